@@ -1,0 +1,154 @@
+//! The figures of `docs/performance.md`: `cargo bench --bench gateway -- NAME...`, with nothing else running.
+//!
+//! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if a promise is broken.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use support::*;
+
+const BENCHMARKS: [(&str, fn()); 6] = [
+    ("chat", chat),
+    ("crash", crash),
+    ("idle", idle),
+    ("storm", storm),
+    ("backlog", backlog),
+    ("heartbeat", heartbeat),
+];
+
+/// Long enough for the allocator to give back what a burst took.
+const SETTLE: Duration = Duration::from_secs(5);
+const MIB: u64 = 1 << 20;
+
+fn main() {
+    let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for name in &names {
+        assert!(
+            BENCHMARKS.iter().any(|(known, _)| known == name),
+            "choose from {:?}",
+            BENCHMARKS.map(|(name, _)| name)
+        );
+    }
+    for (name, run) in BENCHMARKS {
+        if names.is_empty() || names.iter().any(|asked| asked == name) {
+            println!("== {name}");
+            run();
+        }
+    }
+}
+
+fn gateway(max_connections: usize) -> Gateway {
+    Gateway::new("auto").unset("workers").set("max_connections", max_connections)
+}
+
+fn await_phase(load: &Load, phase: &str) {
+    eventually(&format!("the load is {phase}"), || load.output().contains(&format!("s {phase}: ")));
+}
+
+fn print_table(load: &mut Load) {
+    load.succeed();
+    load.output().lines().skip_while(|line| !line.starts_with("connected")).for_each(|line| println!("{line}"));
+}
+
+fn chat() {
+    let gateway = gateway(210_000).started();
+    let mut load = Load::start(&gateway, "chat --connections 200000 --rate 10000 --duration 60s");
+    await_phase(&load, "running");
+    let cpu_s = || gateway.metrics()["process_cpu_seconds_total"];
+    let (cpu_before_s, mut resident) = (cpu_s(), 0);
+    for _ in 0..11 {
+        sleep(Duration::from_secs(5));
+        assert_eq!(gateway.metric("ringgate_connections"), 200_000);
+        resident = resident.max(gateway.resident_bytes());
+    }
+    let cores = (cpu_s() - cpu_before_s) / 55.0;
+    print_table(&mut load);
+    assert_eq!(gateway.metric("ringgate_messages_stored_total"), 600_000);
+    println!("gateway     ringgate_connections 200000 throughout; {cores:.2} cores; {} MiB at most", resident / MIB);
+}
+
+fn crash() {
+    let mut gateway = gateway(210_000).started();
+    let mut load = Load::start(&gateway, "chat --connections 20000 --rate 10000 --duration 60s");
+    await_phase(&load, "running");
+    sleep(Duration::from_secs(30));
+    let killed = Instant::now();
+    gateway.crash_and_restart();
+    let ready = killed.elapsed();
+    gateway.await_metric("ringgate_connections", 20_000);
+    println!("after kill -9: ready in {ready:.1?}, ringgate_connections back at 20000 in {:.1?}", killed.elapsed());
+    print_table(&mut load);
+}
+
+fn idle() {
+    let gateway = gateway(210_000).started();
+    let hold = |connections: u64, total: u64| {
+        let load = Load::start(&gateway, &format!("hold --connections {connections} --duration 10m"));
+        await_phase(&load, "running");
+        sleep(SETTLE);
+        assert_eq!(gateway.metric("ringgate_connections"), total);
+        (load, gateway.resident_bytes())
+    };
+    let ((_first, few), (_second, many)) = (hold(20_000, 20_000), hold(180_000, 200_000));
+    let each = (many - few) / 180_000;
+    println!(
+        "resident: {} MiB at 20000, {} MiB at 200000; {each} B for each further connection",
+        few / MIB,
+        many / MIB
+    );
+    assert!(each <= 512);
+}
+
+fn storm() {
+    let gateway = gateway(25_000).started();
+    for crowd in [false, true] {
+        let mut chat = Load::start(&gateway, "chat --connections 1000 --rate 1000 --duration 3s");
+        await_phase(&chat, "running");
+        sleep(Duration::from_millis(500));
+        let crowd = crowd.then(|| Load::start(&gateway, "hold --connections 20000 --connect-rate 20000 --duration 4s"));
+        println!("-- 1000 chatting, {}", if crowd.is_some() { "while 20000 connect in a second" } else { "alone" });
+        print_table(&mut chat);
+        if let Some(mut crowd) = crowd {
+            println!("-- the 20000");
+            print_table(&mut crowd);
+        }
+    }
+}
+
+fn backlog() {
+    let mut gateway = gateway(100).set("limits.rate", 0).set("delivery.resend_after", "1h").started();
+    let mut ana = gateway.log_in("ana", "");
+    let resident = [1, 250_001, 500_001, 750_001].map(|first| {
+        ana.send_many(first..=first + 249_999, "user:bob", |cid| format!("{cid:0128}"));
+        gateway.resident_bytes() / MIB
+    });
+    println!("resident after each quarter of a million messages for an offline user: {resident:?} MiB");
+    let killed = Instant::now();
+    gateway.crash_and_restart();
+    let mut bob = gateway.greet(hello("bob", ""));
+    assert_eq!((bob.welcome().head, bob.event(1).cid), (1_000_000, 1));
+    println!("from kill -9 to the first event: {:.2?}, in {} MiB", killed.elapsed(), gateway.resident_bytes() / MIB);
+}
+
+fn heartbeat() {
+    let gateway = gateway(100).started();
+    let [mut silent, mut pinging] = ["silent", "pinging"].map(|user| gateway.log_in(user, ""));
+    let started = Instant::now();
+    silent.stream.set_read_timeout(Some(Duration::from_secs(400))).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (goodbye, after) = (silent.goodbye(), started.elapsed());
+            println!("the silent connection was ended after {after:.3?} with {goodbye}");
+            assert!(goodbye.code() == Code::Idle && after.as_secs() == 300);
+        });
+        for _ in 0..2 {
+            sleep(Duration::from_mins(3));
+            pinging.assert_quiet();
+            println!("the pinging connection got its pong at {:.0?}", started.elapsed());
+        }
+    });
+}

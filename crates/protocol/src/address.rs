@@ -1,0 +1,116 @@
+//! Ids and addresses, checked once where they enter.
+
+use std::fmt;
+use std::str::FromStr;
+
+use compact_str::CompactString;
+
+/// The id of a user, device, group or channel. It is compared byte for byte.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(CompactString);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum IdError {
+    #[error("the id is empty")]
+    Empty,
+    #[error("the id has {0} bytes; the most is {max}", max = Id::MAX_BYTES)]
+    TooLong(usize),
+    #[error("the id has a control character")]
+    Control,
+}
+
+/// Where a message or a signal goes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    User(Id),
+    Group(Id),
+    Channel(Id),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    #[error("an address is user:ID, group:ID or channel:ID")]
+    Kind,
+    #[error("\"system\" holds the backend's notices and cannot be sent to")]
+    System,
+    #[error(transparent)]
+    Id(#[from] IdError),
+}
+
+impl Id {
+    pub const MAX_BYTES: usize = 128;
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Id {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        match text.len() {
+            0 => Err(IdError::Empty),
+            bytes if bytes > Self::MAX_BYTES => Err(IdError::TooLong(bytes)),
+            _ if text.chars().any(char::is_control) => Err(IdError::Control),
+            _ => Ok(Self(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        match text.split_once(':') {
+            Some(("user", id)) => Ok(Self::User(id.parse()?)),
+            Some(("group", id)) => Ok(Self::Group(id.parse()?)),
+            Some(("channel", id)) => Ok(Self::Channel(id.parse()?)),
+            None if text == "system" => Err(AddressError::System),
+            _ => Err(AddressError::Kind),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(id) => write!(f, "user:{id}"),
+            Self::Group(id) => write!(f, "group:{id}"),
+            Self::Channel(id) => write!(f, "channel:{id}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_ids_survive_an_address() {
+        for id in ["ana@example.com", "auth0|7", "a:b/{c}", "小明", "aB ", &"x".repeat(128)] {
+            let text = format!("user:{id}");
+            let address: Address = text.parse().unwrap();
+            assert_eq!(address, Address::User(id.parse().unwrap()));
+            assert_eq!(address.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_bad_address_names_its_fault() {
+        let fault = |text: &str| text.parse::<Address>().unwrap_err();
+        assert_eq!(fault("bob"), AddressError::Kind);
+        assert_eq!(fault("User:bob"), AddressError::Kind);
+        assert_eq!(fault("system"), AddressError::System);
+        assert_eq!(fault("user:"), IdError::Empty.into());
+        assert_eq!(fault("group:a\nb"), IdError::Control.into());
+        assert_eq!(fault("user:a\u{85}"), IdError::Control.into());
+        assert_eq!(fault(&format!("user:{}", "明".repeat(43))), IdError::TooLong(129).into());
+    }
+}

@@ -1,0 +1,243 @@
+//! TCP sockets on io_uring or epoll, behind one small interface.
+//!
+//! A [`Ring`] belongs to one thread, which calls [`Ring::wait`], takes the [`Event`]s, and gives its orders. Orders are
+//! submitted together at the next wait.
+//!
+//! Invariants:
+//! - The caller names each socket with a [`Key`], and may use that key again only after [`Event::Released`]. By then
+//!   the kernel is done with the socket, so an event never belongs to an earlier holder of its key.
+//! - A socket has one send in flight, and its bytes go out whole and in order.
+//! - An idle socket owns no buffer.
+//!
+//! All of ringgate's unsafe code is in this crate: the `uring` module, and two calls in `host`.
+
+pub mod host;
+
+mod epoll;
+mod probe;
+#[allow(unsafe_code)]
+mod uring;
+mod waker;
+
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use probe::{explain, probe_file_table, probe_uring};
+pub use waker::Waker;
+
+/// How long accepting rests after it has failed, as it does without free descriptors.
+const ACCEPT_REST: Duration = Duration::from_millis(100);
+const CAREFUL_ACCEPTS: usize = 16;
+
+/// The caller's name for a socket. Keys index a table, so keep them dense, as a slab does.
+pub type Key = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    Uring,
+    Epoll,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub io: Io,
+    /// The size of the submission queue; the completion queue has eight times as many. A power of two.
+    pub entries: u32,
+    /// How many 4 KiB receive buffers the sockets share. A power of two, up to 32,768.
+    pub buffers: u16,
+    /// The size of the ring's own file table, or 0 for none. At most the open-file limit.
+    pub file_table: u32,
+    /// How many sockets to expect. Address space for them is reserved at once, so that growth moves nothing.
+    pub sockets: usize,
+}
+
+/// How to take new connections. Those that are not taken wait in the listener's backlog.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Accepting {
+    /// A few may still be on their way.
+    #[default]
+    No,
+    /// A handful a turn, for when descriptors are scarce.
+    Carefully,
+    /// As many in one turn as the completion queue holds.
+    Freely,
+}
+
+/// Where a socket's descriptor is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the process's table, from where it can be detached.
+    Process,
+    /// In the ring's own table, where it does not count as an open file. Without room there, in the process's.
+    Ring,
+}
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    Accepted(OwnedFd),
+    /// Accepting resumes by itself after a rest.
+    AcceptFailed(io::Error),
+    Received(Key, &'a [u8]),
+    /// The kernel has taken all of the last send.
+    Flushed(Key),
+    /// The peer has sent its last byte. It may still be reading.
+    Ended(Key),
+    /// The socket is of no more use; close it.
+    Broken(Key, io::Error),
+    /// The key is free again. A detached socket comes with its descriptor.
+    Released(Key, Option<OwnedFd>),
+}
+
+pub struct Ring {
+    backend: Box<dyn Backend + Send>,
+    waker: Waker,
+    accepting: Accepting,
+    accept_rests_until: Option<Instant>,
+}
+
+trait Backend {
+    fn listen(&mut self, listener: Arc<TcpListener>);
+    fn set_accepting(&mut self, accepting: Accepting);
+    fn attach(&mut self, key: Key, socket: OwnedFd, place: Place);
+    fn set_reading(&mut self, key: Key, reading: bool);
+    fn send(&mut self, key: Key, bytes: Vec<u8>);
+    fn shut_down(&mut self, key: Key);
+    fn release(&mut self, key: Key, fate: Fate);
+    fn wait(&mut self, timeout: Duration) -> io::Result<()>;
+    fn next_event(&mut self) -> Option<Event<'_>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    Close,
+    Detach,
+}
+
+/// A send in flight.
+struct Sending {
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Ring {
+    /// Any thread may make a ring; from its first use it belongs to the thread that used it.
+    pub fn new(options: Options) -> io::Result<Self> {
+        let waker = Waker::new()?;
+        let backend: Box<dyn Backend + Send> = match options.io {
+            Io::Uring => Box::new(uring::Uring::new(options, waker.clone())?),
+            Io::Epoll => Box::new(epoll::Epoll::new(options, &waker)?),
+        };
+        Ok(Self { backend, waker, accepting: Accepting::No, accept_rests_until: None })
+    }
+
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Gives the ring its one listener, which must be non-blocking. Rings may share it.
+    pub fn listen(&mut self, listener: Arc<TcpListener>) {
+        self.backend.listen(listener);
+    }
+
+    pub fn set_accepting(&mut self, accepting: Accepting) {
+        self.accepting = accepting;
+        if self.accept_rests_until.is_none() {
+            self.backend.set_accepting(accepting);
+        }
+    }
+
+    /// Takes a non-blocking socket, which may still be connecting. It is not read until `set_reading`.
+    pub fn attach(&mut self, key: Key, socket: OwnedFd, place: Place) {
+        self.backend.attach(key, socket, place);
+    }
+
+    /// Bytes that the kernel has already handed over are still reported after reading is turned off.
+    pub fn set_reading(&mut self, key: Key, reading: bool) {
+        self.backend.set_reading(key, reading);
+    }
+
+    /// Sends all of `bytes`. The next send on this socket must wait for [`Event::Flushed`].
+    pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
+        assert!(!bytes.is_empty());
+        self.backend.send(key, bytes);
+    }
+
+    /// Tells the peer that nothing more will be sent. No send may be in flight.
+    pub fn shut_down(&mut self, key: Key) {
+        self.backend.shut_down(key);
+    }
+
+    /// Closes the socket. A send in flight gets one try. Only [`Event::Released`] follows.
+    pub fn close(&mut self, key: Key) {
+        self.backend.release(key, Fate::Close);
+    }
+
+    /// Gives back a socket that is in [`Place::Process`] and has no send in flight.
+    ///
+    /// Bytes that were already taken from it are reported before [`Event::Released`].
+    pub fn detach(&mut self, key: Key) {
+        self.backend.release(key, Fate::Detach);
+    }
+
+    /// Submits the orders and waits for an event, a [`Waker`] or the timeout. Take every event before waiting again.
+    pub fn wait(&mut self, mut timeout: Duration) -> io::Result<()> {
+        if let Some(until) = self.accept_rests_until {
+            match until.checked_duration_since(Instant::now()) {
+                Some(left) => timeout = timeout.min(left),
+                None => {
+                    self.accept_rests_until = None;
+                    self.backend.set_accepting(self.accepting);
+                }
+            }
+        }
+        let may_sleep = !timeout.is_zero() && self.waker.fall_asleep();
+        let result = self.backend.wait(if may_sleep { timeout } else { Duration::ZERO });
+        self.waker.get_up();
+        result
+    }
+
+    pub fn next_event(&mut self) -> Option<Event<'_>> {
+        let event = self.backend.next_event();
+        // The backend has stopped accepting by itself.
+        if let Some(Event::AcceptFailed(_)) = event {
+            self.accept_rests_until = Some(Instant::now() + ACCEPT_REST);
+        }
+        event
+    }
+}
+
+impl Io {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uring => "uring",
+            Self::Epoll => "epoll",
+        }
+    }
+}
+
+impl Options {
+    pub fn new(io: Io) -> Self {
+        Self { io, entries: 512, buffers: 1024, file_table: 0, sockets: 0 }
+    }
+}
+
+impl Sending {
+    fn new(bytes: Vec<u8>) -> Box<Self> {
+        Box::new(Self { bytes, taken: 0 })
+    }
+
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.taken..]
+    }
+}
+
+/// The slot of `key`, with the table grown to hold it.
+fn slot_for<S: Default>(slots: &mut Vec<S>, key: Key) -> &mut S {
+    if slots.len() <= key as usize {
+        slots.resize_with(key as usize + 1, S::default);
+    }
+    &mut slots[key as usize]
+}

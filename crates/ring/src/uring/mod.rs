@@ -1,0 +1,419 @@
+//! Sockets on io_uring: multishot accept and recv, shared receive buffers, and one system call a turn.
+//!
+//! Invariants:
+//! - A slot keeps its descriptor and its send's bytes until the last completion of every request that names them.
+//! - The kernel touches receive buffers only inside `Queues::enter`, which needs `&mut self`. So no event's bytes can
+//!   change while they are borrowed.
+
+mod buffers;
+mod queues;
+mod table;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use io_uring::{cqueue, opcode, squeue, types};
+use nix::errno::Errno;
+use nix::libc;
+
+use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Waker, slot_for};
+use buffers::Buffers;
+use queues::Queues;
+use table::{Descriptor, FileTable, request};
+
+pub struct Uring {
+    queues: Queues,
+    buffers: Buffers,
+    table: FileTable,
+    slots: Vec<Slot>,
+    /// Sockets whose recv is to be armed. Those that found no buffer last time go before those that got some bytes.
+    starved: VecDeque<Key>,
+    unarmed: VecDeque<Key>,
+    /// Sockets that have been read dry in this turn.
+    emptied: Vec<Key>,
+    released: VecDeque<Key>,
+    listener: Option<Arc<TcpListener>>,
+    accepting: Accepting,
+    accepts_armed: usize,
+    waker: Waker,
+    waker_armed: bool,
+}
+
+#[derive(Default)]
+struct Slot {
+    descriptor: Option<Descriptor>,
+    sending: Option<Box<Sending>>,
+    fate: Option<Fate>,
+    recv: Recv,
+    reading: bool,
+    shutting_down: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Recv {
+    #[default]
+    Idle,
+    /// Waiting in `starved` or `unarmed`.
+    Queued,
+    Armed {
+        fed: bool,
+    },
+    /// The stream has ended or failed.
+    Over,
+}
+
+/// The low byte of a request's `user_data`; the key is above it.
+#[derive(Clone, Copy)]
+enum Op {
+    Recv,
+    Send,
+    Shutdown,
+    Accept,
+    Wake,
+    Check,
+    Cancel,
+}
+
+/// An event whose bytes, if it has any, are not borrowed yet.
+enum Found {
+    Event(Event<'static>),
+    Bytes { key: Key, buffer: u16, length: usize },
+}
+
+impl Uring {
+    pub fn new(options: Options, waker: Waker) -> io::Result<Self> {
+        let queues = Queues::new(options.entries)?;
+        Ok(Self {
+            table: FileTable::register(queues.ring(), options.file_table)?,
+            buffers: Buffers::register(queues.ring(), options.buffers)?,
+            queues,
+            slots: Vec::with_capacity(options.sockets),
+            starved: VecDeque::new(),
+            unarmed: VecDeque::new(),
+            emptied: Vec::new(),
+            released: VecDeque::new(),
+            listener: None,
+            accepting: Accepting::No,
+            accepts_armed: 0,
+            waker,
+            waker_armed: false,
+        })
+    }
+
+    fn push(&mut self, op: Op, key: Key, request: squeue::Entry) {
+        // SAFETY: a request names a slot's descriptor and send, the listener, or the waker. `release_if_done` keeps
+        // a slot until its requests are complete (a check is, once submitted), the other two live as long as the
+        // ring, and `drop` leaks any send.
+        unsafe { self.queues.push(request.user_data(op.tag(key))) };
+    }
+
+    /// Requests are issued in order, so a cancel never meets a later request with the same tag.
+    fn cancel(&mut self, op: Op, key: Key) {
+        self.push(Op::Cancel, key, opcode::AsyncCancel::new(op.tag(key)).build().flags(squeue::Flags::SKIP_SUCCESS));
+    }
+
+    fn arm(&mut self) {
+        if !std::mem::replace(&mut self.waker_armed, true) {
+            let bell = types::Fd(self.waker.bell().as_raw_fd());
+            self.push(Op::Wake, 0, opcode::PollAdd::new(bell, libc::POLLIN as u32).multi(true).build());
+        }
+        self.arm_accepts();
+        self.check_for_resets();
+        // More sockets than buffers would only come back starved.
+        for _ in 0..self.buffers.count() {
+            let Some(key) = self.starved.pop_front().or_else(|| self.unarmed.pop_front()) else {
+                break;
+            };
+            let slot = &mut self.slots[key as usize];
+            if slot.reading {
+                slot.recv = Recv::Armed { fed: false };
+                let recv = request!(slot.descriptor(), |socket| opcode::RecvMulti::new(socket, buffers::GROUP));
+                self.push(Op::Recv, key, recv);
+            } else {
+                slot.recv = Recv::Idle;
+                self.release_if_done(key);
+            }
+        }
+    }
+
+    /// A multishot recv can miss a reset that comes just as it takes the last bytes, and then waits for ever. An empty
+    /// send fails on such a socket, and otherwise posts nothing. A real send in flight finds out by itself.
+    fn check_for_resets(&mut self) {
+        while let Some(key) = self.emptied.pop() {
+            let slot = &self.slots[key as usize];
+            if slot.reading && slot.sending.is_none() {
+                let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+                let check = request!(slot.descriptor(), |socket| opcode::Send::new(socket, null(), 0).flags(flags));
+                self.push(Op::Check, key, check.flags(squeue::Flags::SKIP_SUCCESS));
+            }
+        }
+    }
+
+    /// A multishot accept empties the backlog in one go, so care takes single ones.
+    fn arm_accepts(&mut self) {
+        let Some(listener) = self.listener.as_ref().map(|listener| types::Fd(listener.as_raw_fd())) else {
+            return;
+        };
+        let flags = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        let (wanted, accept) = match self.accepting {
+            Accepting::No => return,
+            Accepting::Carefully => {
+                (CAREFUL_ACCEPTS, opcode::Accept::new(listener, null_mut(), null_mut()).flags(flags).build())
+            }
+            Accepting::Freely => (1, opcode::AcceptMulti::new(listener).flags(flags).build()),
+        };
+        while self.accepts_armed < wanted {
+            self.accepts_armed += 1;
+            self.push(Op::Accept, 0, accept.clone());
+        }
+    }
+
+    fn push_send(&mut self, key: Key) {
+        let slot = &self.slots[key as usize];
+        let rest = slot.sending.as_ref().expect("a send is in flight").rest();
+        let length = u32::try_from(rest.len()).unwrap_or(u32::MAX);
+        let send = request!(slot.descriptor(), |socket| {
+            opcode::Send::new(socket, rest.as_ptr(), length).flags(libc::MSG_NOSIGNAL)
+        });
+        self.push(Op::Send, key, send);
+    }
+
+    /// Closing cancels nothing, so a slot waits for its last completion.
+    fn release_if_done(&mut self, key: Key) {
+        let slot = &self.slots[key as usize];
+        let busy = slot.sending.is_some() || slot.shutting_down || !matches!(slot.recv, Recv::Idle | Recv::Over);
+        if slot.fate.is_some() && !busy {
+            self.released.push_back(key);
+        }
+    }
+
+    fn vacate(&mut self, key: Key) -> Event<'static> {
+        let slot = std::mem::take(&mut self.slots[key as usize]);
+        match slot.descriptor.expect("the key is attached") {
+            Descriptor::Process(socket) => Event::Released(key, (slot.fate == Some(Fate::Detach)).then_some(socket)),
+            Descriptor::Table(index) => {
+                self.table.close(self.queues.ring(), index);
+                Event::Released(key, None)
+            }
+        }
+    }
+
+    fn complete(&mut self, completion: &cqueue::Entry) -> Option<Found> {
+        let (op, key) = Op::from_tag(completion.user_data());
+        let result = usize::try_from(completion.result()).map_err(|_| Errno::from_raw(-completion.result()));
+        let more = cqueue::more(completion.flags());
+        match op {
+            Op::Recv => {
+                self.emptied.extend((more && !cqueue::sock_nonempty(completion.flags())).then_some(key));
+                self.complete_recv(key, result, more, cqueue::buffer_select(completion.flags()))
+            }
+            Op::Send => self.complete_send(key, result).map(Found::Event),
+            Op::Accept => self.complete_accept(result, more).map(Found::Event),
+            Op::Shutdown => {
+                self.slots[key as usize].shutting_down = false;
+                self.release_if_done(key);
+                None
+            }
+            Op::Wake => {
+                self.waker_armed = more;
+                None
+            }
+            // Armed anew, the recv reports what is left and then the end.
+            Op::Check => {
+                self.cancel(Op::Recv, key);
+                None
+            }
+            Op::Cancel => None,
+        }
+    }
+
+    fn complete_recv(
+        &mut self,
+        key: Key,
+        result: nix::Result<usize>,
+        more: bool,
+        buffer: Option<u16>,
+    ) -> Option<Found> {
+        if let Some(buffer) = buffer {
+            // Given back before it is read, which is safe because the kernel fills it only in the next wait.
+            self.buffers.give_back(buffer);
+        }
+        let slot = &mut self.slots[key as usize];
+        let starved = result == Err(Errno::ENOBUFS) && slot.recv == Recv::Armed { fed: false };
+        let (found, over) = match (result, buffer) {
+            (Ok(length @ 1..), Some(buffer)) => (Some(Found::Bytes { key, buffer, length }), false),
+            (Ok(_), _) => (Some(Found::Event(Event::Ended(key))), true),
+            (Err(Errno::ENOBUFS | Errno::ECANCELED | Errno::EINTR | Errno::EAGAIN), _) => (None, false),
+            (Err(errno), _) => (Some(Found::Event(Event::Broken(key, errno.into()))), true),
+        };
+        // A detached socket's next owner reads its end for itself.
+        let wanted = slot.fate.is_none() || (slot.fate == Some(Fate::Detach) && !over);
+        if more {
+            slot.recv = Recv::Armed { fed: true };
+        } else if slot.reading && !over {
+            // The request ended for want of buffers or of room in the completion queue.
+            slot.recv = Recv::Queued;
+            if starved { &mut self.starved } else { &mut self.unarmed }.push_back(key);
+        } else {
+            slot.recv = if over { Recv::Over } else { Recv::Idle };
+            self.release_if_done(key);
+        }
+        found.filter(|_| wanted)
+    }
+
+    fn complete_send(&mut self, key: Key, result: nix::Result<usize>) -> Option<Event<'static>> {
+        let slot = &mut self.slots[key as usize];
+        let mut sending = slot.sending.take().expect("a send is in flight");
+        if slot.fate.is_some() {
+            self.release_if_done(key);
+            return None;
+        }
+        match result {
+            Ok(taken) if taken == sending.rest().len() => Some(Event::Flushed(key)),
+            Ok(_) | Err(Errno::EINTR | Errno::EAGAIN) => {
+                sending.taken += result.unwrap_or(0);
+                slot.sending = Some(sending);
+                self.push_send(key);
+                None
+            }
+            Err(errno) => Some(Event::Broken(key, errno.into())),
+        }
+    }
+
+    fn complete_accept(&mut self, result: nix::Result<usize>, more: bool) -> Option<Event<'static>> {
+        self.accepts_armed -= usize::from(!more);
+        match result {
+            // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+            Ok(socket) => Some(Event::Accepted(unsafe { OwnedFd::from_raw_fd(socket as i32) })),
+            Err(Errno::ECANCELED | Errno::ECONNABORTED | Errno::EINTR | Errno::EAGAIN) => None,
+            Err(_) if self.accepting == Accepting::No => None,
+            Err(errno) => {
+                self.set_accepting(Accepting::No);
+                Some(Event::AcceptFailed(errno.into()))
+            }
+        }
+    }
+}
+
+impl Backend for Uring {
+    fn listen(&mut self, listener: Arc<TcpListener>) {
+        assert!(self.listener.replace(listener).is_none(), "a ring has one listener");
+    }
+
+    fn set_accepting(&mut self, accepting: Accepting) {
+        if std::mem::replace(&mut self.accepting, accepting) != accepting {
+            let every_accept = types::CancelBuilder::user_data(Op::Accept.tag(0)).all();
+            self.push(
+                Op::Cancel,
+                0,
+                opcode::AsyncCancel2::new(every_accept).build().flags(squeue::Flags::SKIP_SUCCESS),
+            );
+        }
+    }
+
+    fn attach(&mut self, key: Key, socket: OwnedFd, place: Place) {
+        let slot = slot_for(&mut self.slots, key);
+        assert!(slot.descriptor.is_none(), "key {key} is in use");
+        slot.descriptor = Some(match place {
+            Place::Process => Descriptor::Process(socket),
+            Place::Ring => self.table.admit(self.queues.ring(), socket),
+        });
+    }
+
+    fn set_reading(&mut self, key: Key, reading: bool) {
+        let slot = &mut self.slots[key as usize];
+        assert!(slot.fate.is_none());
+        match (std::mem::replace(&mut slot.reading, reading), reading, slot.recv) {
+            (false, true, Recv::Idle) => {
+                slot.recv = Recv::Queued;
+                self.unarmed.push_back(key);
+            }
+            (true, false, Recv::Armed { .. }) => self.cancel(Op::Recv, key),
+            _ => {}
+        }
+    }
+
+    fn send(&mut self, key: Key, bytes: Vec<u8>) {
+        let slot = &mut self.slots[key as usize];
+        assert!(slot.sending.is_none() && slot.fate.is_none());
+        slot.sending = Some(Sending::new(bytes));
+        self.push_send(key);
+    }
+
+    fn shut_down(&mut self, key: Key) {
+        let slot = &mut self.slots[key as usize];
+        assert!(slot.sending.is_none() && slot.fate.is_none() && !slot.shutting_down);
+        slot.shutting_down = true;
+        let shutdown = request!(slot.descriptor(), |socket| opcode::Shutdown::new(socket, libc::SHUT_WR));
+        self.push(Op::Shutdown, key, shutdown);
+    }
+
+    fn release(&mut self, key: Key, fate: Fate) {
+        self.set_reading(key, false);
+        let slot = &mut self.slots[key as usize];
+        assert!(fate == Fate::Close || matches!(slot.descriptor(), Descriptor::Process(_)));
+        slot.fate = Some(fate);
+        if slot.sending.is_some() {
+            self.cancel(Op::Send, key);
+        }
+        self.release_if_done(key);
+    }
+
+    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+        self.arm();
+        let idle = self.starved.is_empty() && self.unarmed.is_empty() && self.released.is_empty();
+        self.queues.enter(if idle { timeout } else { Duration::ZERO })
+    }
+
+    fn next_event(&mut self) -> Option<Event<'_>> {
+        while let Some(completion) = self.queues.next_completion() {
+            match self.complete(&completion) {
+                Some(Found::Event(event)) => return Some(event),
+                Some(Found::Bytes { key, buffer, length }) => {
+                    // SAFETY: the kernel writes to buffers only in `wait`, which the borrow of `self` rules out.
+                    return Some(Event::Received(key, unsafe { self.buffers.filled(buffer, length) }));
+                }
+                None => {}
+            }
+        }
+        let key = self.released.pop_front()?;
+        Some(self.vacate(key))
+    }
+}
+
+impl Drop for Uring {
+    /// The kernel takes a ring down in its own time, so memory that it may still use is leaked.
+    fn drop(&mut self) {
+        self.slots.iter_mut().for_each(|slot| std::mem::forget(slot.sending.take()));
+        if self.queues.ring().submitter().unregister_buf_ring(buffers::GROUP).is_ok() {
+            // SAFETY: no recv can pick a buffer any more, and this is the last use of `self.buffers`.
+            unsafe { self.buffers.free() };
+        }
+    }
+}
+
+impl Slot {
+    fn descriptor(&self) -> &Descriptor {
+        self.descriptor.as_ref().expect("the key is attached")
+    }
+}
+
+impl Op {
+    const ALL: [Self; 7] =
+        [Self::Recv, Self::Send, Self::Shutdown, Self::Accept, Self::Wake, Self::Check, Self::Cancel];
+
+    fn tag(self, key: Key) -> u64 {
+        u64::from(key) << 8 | self as u64
+    }
+
+    fn from_tag(tag: u64) -> (Self, Key) {
+        (Self::ALL[usize::from(tag as u8)], (tag >> 8) as Key)
+    }
+}
+
+const _: () = assert!(size_of::<Slot>() <= 24);

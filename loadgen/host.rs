@@ -1,0 +1,125 @@
+//! Checks that this host can hold the connections, and spreads them over source addresses and rings.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+
+use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
+use ringgate_ring::host::{MAX_FILE_TABLE, raise_open_file_limit, usable_cores};
+use ringgate_ring::{Io, Options};
+
+const FIRST_LOOPBACK_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
+/// Linux's range, where the real one cannot be read.
+const DEFAULT_PORTS: usize = 28_232;
+/// One end of an idle connection in the kernel, and one client here.
+const SOCKET_BYTES: u64 = 4400;
+const CLIENT_BYTES: u64 = 1500;
+const OTHER_DESCRIPTORS: usize = 16;
+
+pub struct Layout {
+    /// Empty leaves the choice to the kernel.
+    pub sources: Vec<IpAddr>,
+    pub threads: usize,
+    pub ring: Options,
+}
+
+pub fn lay_out(
+    connections: usize,
+    target: SocketAddr,
+    sources: Vec<IpAddr>,
+    threads: Option<usize>,
+    io: Option<Io>,
+) -> anyhow::Result<Layout> {
+    check_memory(connections as u64, target)?;
+    let sources = choose_sources(connections, target, sources)?;
+    let (threads, ring) = choose_rings(connections, threads, choose_io(io)?)?;
+    Ok(Layout { sources, threads, ring })
+}
+
+fn check_memory(connections: u64, target: SocketAddr) -> anyhow::Result<()> {
+    let sockets = if target.ip().is_loopback() { 2 } else { 1 };
+    let needed = connections * (sockets * SOCKET_BYTES + CLIENT_BYTES);
+    let available = numbers_in("/proc/meminfo", "MemAvailable:").first().map_or(u64::MAX, |kib| kib * 1024);
+    ensure!(
+        needed <= available,
+        "{connections} connections need about {} of memory, and {} is available",
+        ByteSize(needed),
+        ByteSize(available)
+    );
+    Ok(())
+}
+
+fn choose_sources(connections: usize, target: SocketAddr, given: Vec<IpAddr>) -> anyhow::Result<Vec<IpAddr>> {
+    let ports = match numbers_in("/proc/sys/net/ipv4/ip_local_port_range", "")[..] {
+        [first, last] => (last - first + 1) as usize,
+        _ => DEFAULT_PORTS,
+    };
+    if given.is_empty() && target.is_ipv4() && target.ip().is_loopback() {
+        // The kernel's search for a free port slows down sharply once half of an address's ports are taken.
+        let count = connections.div_ceil(ports.div_ceil(3)) as u32;
+        return Ok((0..count).map(|index| Ipv4Addr::from(FIRST_LOOPBACK_SOURCE.to_bits() + index).into()).collect());
+    }
+    for source in &given {
+        ensure!(source.is_ipv4() == target.is_ipv4(), "--source {source} is not of the same IP version as {target}");
+        TcpListener::bind((*source, 0)).with_context(|| format!("--source {source} is not an address of this host"))?;
+    }
+    ensure!(
+        connections <= ports * given.len().max(1),
+        "{connections} connections need {} source addresses, at {ports} ports each; name them with --source, or widen \
+         net.ipv4.ip_local_port_range",
+        connections.div_ceil(ports)
+    );
+    Ok(given)
+}
+
+fn choose_io(asked: Option<Io>) -> anyhow::Result<Io> {
+    if asked == Some(Io::Epoll) {
+        return Ok(Io::Epoll);
+    }
+    match (ringgate_ring::probe_uring(), asked) {
+        (Ok(()), _) => Ok(Io::Uring),
+        (Err(why), Some(_)) => bail!("io is uring, but {why}"),
+        (Err(why), None) => {
+            ringgate::cli::tell(format_args!("using epoll, because {why}"));
+            Ok(Io::Epoll)
+        }
+    }
+}
+
+fn choose_rings(connections: usize, asked_threads: Option<usize>, io: Io) -> anyhow::Result<(usize, Options)> {
+    let open_files = raise_open_file_limit().context("cannot read the open-file limit")?;
+    let threads = asked_threads.unwrap_or(usable_cores().div_ceil(2)).min(connections);
+    let options = |threads: usize, file_table: usize| Options {
+        file_table: file_table as u32,
+        sockets: connections.div_ceil(threads),
+        ..Options::new(io)
+    };
+    // A client that reconnects holds its old socket for a turn.
+    let needed = connections + connections / 16 + 2 * threads + OTHER_DESCRIPTORS;
+    if needed <= open_files {
+        return Ok((threads, options(threads, 0)));
+    }
+    let tables =
+        if io == Io::Uring { ringgate_ring::probe_file_table() } else { Err("epoll has no file tables".into()) };
+    if let Err(why) = tables {
+        bail!(
+            "{connections} connections need an open-file limit of {needed}, and it is {open_files} ({why}); raise it"
+        );
+    }
+    let table = open_files.min(MAX_FILE_TABLE);
+    let rings = connections.div_ceil(table - table / 16);
+    ensure!(
+        asked_threads.is_none_or(|asked| asked >= rings) && 4 * rings + OTHER_DESCRIPTORS <= open_files,
+        "{connections} connections need {rings} threads under the open-file limit of {open_files}; raise --threads or \
+         the limit"
+    );
+    let threads = threads.max(rings);
+    Ok((threads, options(threads, table)))
+}
+
+/// The numbers on the first line of the file that starts with `label`.
+fn numbers_in(path: &str, label: &str) -> Vec<u64> {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
+    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+}

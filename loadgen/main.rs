@@ -1,0 +1,128 @@
+//! `ringgate-loadgen`: holds many real clients on a gateway, and accounts for every message.
+
+mod accounts;
+mod host;
+mod plan;
+mod report;
+mod run;
+mod sockets;
+mod tally;
+mod worker;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand};
+use ringgate::cli;
+use ringgate::config::{self, Layers, Settings, values};
+use ringgate_protocol::framing::MAX_BODY_BYTES;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DEFAULT_CHAT_RATE: u64 = 1000;
+
+/// Capacity tests for a ringgate gateway. It exits 1 on any loss, duplicate, reordering or connection not made.
+#[derive(Parser)]
+#[command(name = "ringgate-loadgen", version)]
+struct Cli {
+    #[command(subcommand)]
+    scenario: Scenario,
+}
+
+#[derive(Subcommand)]
+enum Scenario {
+    /// Log in and stay, with heartbeats
+    Hold(Arguments),
+    /// Log in and send stored messages, each to one of the sender's ten contacts
+    Chat(Arguments),
+}
+
+#[derive(Args)]
+struct Arguments {
+    /// The gateway's client port [default: its `listen` setting]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::address)]
+    target: Option<SocketAddr>,
+    /// The secret that signs tokens [default: RINGGATE_AUTH__SECRET, or the gateway's own]
+    #[arg(long)]
+    secret: Option<String>,
+    /// How many clients, each a user of its own
+    #[arg(long, default_value = "1000", value_name = "N", value_parser = values::number(1..=100_000_000_u32))]
+    connections: u32,
+    /// How long to run once all are logged in
+    #[arg(long, default_value = "10s", value_parser = values::duration)]
+    duration: Duration,
+    /// Messages a second, from all clients together [default: 1000 for chat, 0 for hold]
+    #[arg(long, value_name = "N", value_parser = values::number(0..=100_000_000_u64))]
+    rate: Option<u64>,
+    /// The size of a body
+    #[arg(long, default_value = "128", value_parser = values::size(accounts::STAMP_BYTES..=MAX_BODY_BYTES))]
+    size: usize,
+    /// Also write the results to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Connections to open a second, whether or not the gateway keeps up [default: as fast as it takes them]
+    #[arg(long, value_name = "N", value_parser = values::number(1..=100_000_000_u64))]
+    connect_rate: Option<u64>,
+    /// How long to wait without progress, for logins and for the last messages
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = values::duration)]
+    timeout: Duration,
+    /// Local addresses to connect from [default: enough loopback ones for a loopback target]
+    #[arg(long, value_name = "IP,...", value_delimiter = ',')]
+    source: Vec<IpAddr>,
+    /// Threads, each with a ring [default: half the cores, or more if file tables need it]
+    #[arg(long, value_name = "N", value_parser = values::number(1..=config::MAX_WORKERS))]
+    threads: Option<usize>,
+    /// auto, uring or epoll [default: auto]
+    #[arg(long, value_name = "KIND")]
+    io: Option<String>,
+    /// The gateway's settings file, to find its address and secret
+    #[arg(long, value_name = "FILE", env = config::FILE_VARIABLE)]
+    config: Option<PathBuf>,
+    /// The gateway's data folder, to find its secret [default: ringgate-data]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<String>,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().scenario {
+        Scenario::Hold(arguments) => run_scenario("hold", 0, arguments),
+        Scenario::Chat(arguments) => run_scenario("chat", DEFAULT_CHAT_RATE, arguments),
+    };
+    cli::exit_code("ringgate-loadgen", result)
+}
+
+fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let flags = [("auth.secret", &arguments.secret), ("data_dir", &arguments.data_dir), ("io", &arguments.io)];
+    let layers = Layers::load(arguments.config.as_deref(), &flags)?;
+    layers.warnings.iter().for_each(|warning| cli::tell(format_args!("ringgate-loadgen: warning: {warning}")));
+    let settings = Settings::parse(&layers)?;
+    let target = arguments.target.unwrap_or(settings.local_address());
+    let tokens = settings.tokens()?;
+    let layout =
+        host::lay_out(arguments.connections as usize, target, arguments.source, arguments.threads, settings.io)?;
+    // Made before the run, so that a bad path does not cost its results.
+    let cannot_write = || format!("cannot write {}", arguments.json.clone().unwrap_or_default().display());
+    let json = arguments.json.as_ref().map(std::fs::File::create).transpose().with_context(cannot_write)?;
+
+    let plan = plan::Plan {
+        scenario,
+        name: fastrand::u32(..),
+        target,
+        tokens,
+        layout,
+        connections: arguments.connections,
+        connect_rate: arguments.connect_rate,
+        rate: arguments.rate.unwrap_or(default_rate),
+        size: arguments.size,
+        duration: arguments.duration,
+        timeout: arguments.timeout,
+    };
+    let report = run::run(&plan)?;
+    cli::print(&report)?;
+    json.map(|file| serde_json::to_writer_pretty(file, &report)).transpose().with_context(cannot_write)?;
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

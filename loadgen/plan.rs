@@ -1,0 +1,55 @@
+//! What a run is to do: who the clients are, whom they write to, and when.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ringgate::auth::{Claims, Tokens};
+use ringgate_protocol::Id;
+
+use crate::host::Layout;
+
+pub const CONTACTS: usize = 10;
+
+/// Added to a token's life beyond the run's own, for logging in and for the last messages.
+const TOKEN_MARGIN: Duration = Duration::from_hours(24);
+
+pub struct Plan {
+    pub scenario: &'static str,
+    /// Part of every user's id, so that a run never meets an earlier one's messages.
+    pub name: u32,
+    pub target: SocketAddr,
+    pub tokens: Tokens,
+    pub layout: Layout,
+    pub connections: u32,
+    pub connect_rate: Option<u64>,
+    pub rate: u64,
+    pub size: usize,
+    pub duration: Duration,
+    pub timeout: Duration,
+}
+
+impl Plan {
+    pub fn user(&self, number: u32) -> Id {
+        format!("load-{:08x}-{number}", self.name).parse().expect("the id is short and plain")
+    }
+
+    pub fn token(&self, number: u32, unix_ms: u64) -> String {
+        self.tokens.sign(&Claims::new(&self.user(number), unix_ms, self.duration + TOKEN_MARGIN))
+    }
+
+    pub fn messages(&self) -> u64 {
+        (u128::from(self.rate) * self.duration.as_millis() / 1000) as u64
+    }
+}
+
+/// A user's contact in place `place`. Each place is one fixed step round all the users, so a recipient has one sender
+/// in each place too.
+pub fn contact(user: u32, place: u8, users: u32) -> u32 {
+    let step = 1 + u64::from(place) * 2_654_435_761 % u64::from(users - 1).max(1);
+    ((u64::from(user) + step) % u64::from(users)) as u32
+}
+
+/// When the `index`th of a series at `rate` a second is due, from the series' start.
+pub fn due_ns(index: u64, rate: u64) -> u64 {
+    (u128::from(index) * 1_000_000_000 / u128::from(rate)) as u64
+}

@@ -1,0 +1,112 @@
+//! One worker's connections, as frames in and out. It knows clients only by their numbers.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use nix::sys::socket::{setsockopt, sockopt};
+use ringgate_protocol::framing::{self, Unread};
+use ringgate_protocol::wire::{ClientFrame, ServerFrame};
+use ringgate_ring::{Event, Key, Place, Ring};
+use slab::Slab;
+use socket2::{Domain, Socket, Type};
+
+pub struct Sockets {
+    ring: Ring,
+    links: Slab<Link>,
+    /// Links that may have bytes to send.
+    unflushed: Vec<Key>,
+}
+
+struct Link {
+    client: usize,
+    unread: Unread,
+    output: Vec<u8>,
+    sending: bool,
+    closed: bool,
+}
+
+pub enum News {
+    Frame(ServerFrame),
+    Lost(String),
+    Garbled(String),
+}
+
+impl Sockets {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, links: Slab::new(), unflushed: Vec::new() }
+    }
+
+    /// Starts to connect. Frames can be written at once, and a failure comes later as `News::Lost`.
+    pub fn connect(&mut self, client: usize, source: Option<IpAddr>, target: SocketAddr) -> io::Result<Key> {
+        let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
+        socket.set_tcp_nodelay(true)?;
+        // Closing then leaves nothing in TIME_WAIT, so the next run finds its ports free.
+        socket.set_linger(Some(Duration::ZERO))?;
+        if let Some(source) = source {
+            // The port is then picked at connect, where it need only be unique for this target.
+            setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        match socket.connect(&target.into()) {
+            Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let link = Link { client, unread: Unread::default(), output: Vec::new(), sending: false, closed: false };
+        let key = self.links.insert(link) as Key;
+        self.ring.attach(key, socket.into(), Place::Ring);
+        self.ring.set_reading(key, true);
+        Ok(key)
+    }
+
+    pub fn write(&mut self, key: Key, frame: &ClientFrame) {
+        let link = &mut self.links[key as usize];
+        if link.output.is_empty() {
+            self.unflushed.push(key);
+        }
+        framing::encode(frame, &mut link.output);
+    }
+
+    pub fn close(&mut self, key: Key) {
+        self.links[key as usize].closed = true;
+        self.ring.close(key);
+    }
+
+    /// Sends what was written, waits, and adds what happened to `news`, each with its client and its key.
+    pub fn exchange(&mut self, timeout: Duration, news: &mut Vec<(usize, Key, News)>) -> io::Result<()> {
+        for key in self.unflushed.drain(..) {
+            if let Some(link) = self.links.get_mut(key as usize)
+                && !(link.sending || link.closed || link.output.is_empty())
+            {
+                link.sending = true;
+                self.ring.send(key, std::mem::take(&mut link.output));
+            }
+        }
+        self.ring.wait(timeout)?;
+        while let Some(event) = self.ring.next_event() {
+            let (key, item) = match event {
+                Event::Received(key, bytes) => {
+                    let Link { client, unread, .. } = &mut self.links[key as usize];
+                    match unread.frames(bytes, |frame| news.push((*client, key, News::Frame(frame)))) {
+                        Ok(()) => continue,
+                        Err(error) => (key, News::Garbled(error.to_string())),
+                    }
+                }
+                Event::Ended(key) => (key, News::Lost("the gateway closed the connection".into())),
+                Event::Broken(key, error) => (key, News::Lost(error.to_string())),
+                Event::Flushed(key) => {
+                    self.links[key as usize].sending = false;
+                    self.unflushed.push(key);
+                    continue;
+                }
+                Event::Released(key, _) => {
+                    self.links.remove(key as usize);
+                    continue;
+                }
+                Event::Accepted(_) | Event::AcceptFailed(_) => unreachable!("the ring has no listener"),
+            };
+            news.push((self.links[key as usize].client, key, item));
+        }
+        Ok(())
+    }
+}

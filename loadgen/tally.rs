@@ -1,0 +1,111 @@
+//! What workers count and measure, and what they share with the main thread.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use hdrhistogram::Histogram;
+use ringgate::clock::Clock;
+
+/// Further kinds are counted together: a reason may differ in every frame.
+const MAX_NOTES: usize = 20;
+
+pub struct Shared {
+    pub clock: Clock,
+    /// Set once all clients are logged in.
+    pub sending_since_ns: OnceLock<u64>,
+    /// How many to send in all. An interrupt lowers it.
+    pub messages: AtomicU64,
+    pub stopped: AtomicBool,
+    pub counts: Vec<Counts>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    /// Clients that have logged in at least once.
+    LoggedIn,
+    Welcomes,
+    /// Sessions that ended.
+    Drops,
+    FailedAttempts,
+    /// Clients that a goodbye told to stop.
+    Stopped,
+    Sent,
+    Acked,
+    /// Refused for good.
+    Refused,
+    /// Distinct messages, in the recipient's inbox and in the sender's own.
+    Delivered,
+    Echoed,
+    Duplicated,
+    Reordered,
+    /// Bodies that this run did not send there, frames that do not decode, resets and expiries.
+    Faults,
+}
+
+/// One worker's counts, read by the main thread as the run goes.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Counts([AtomicU64; Count::Faults as usize + 1]);
+
+/// All workers' counts at one moment.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Totals([u64; Count::Faults as usize + 1]);
+
+/// What a worker hands in at the end. Times are in microseconds.
+pub struct Measures {
+    pub login: Histogram<u64>,
+    pub ack: Histogram<u64>,
+    pub delivery: Histogram<u64>,
+    /// Goodbyes, refusals and socket errors, and how often each came.
+    pub notes: BTreeMap<String, u64>,
+}
+
+impl Counts {
+    pub fn add(&self, count: Count) {
+        self.0[count as usize].fetch_add(1, Relaxed);
+    }
+}
+
+impl Totals {
+    pub fn of(workers: &[Counts]) -> Self {
+        Self(std::array::from_fn(|index| workers.iter().map(|counts| counts.0[index].load(Relaxed)).sum()))
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize]
+    }
+
+    pub fn online(&self) -> u64 {
+        self.get(Count::Welcomes).saturating_sub(self.get(Count::Drops))
+    }
+
+    /// Messages, not refused, that have not been counted as `count`.
+    pub fn not_yet(&self, count: Count) -> u64 {
+        self.get(Count::Sent).saturating_sub(self.get(Count::Refused) + self.get(count))
+    }
+
+    /// Messages missing from the recipient's inbox or from the sender's own.
+    pub fn missing(&self) -> u64 {
+        self.not_yet(Count::Delivered).max(self.not_yet(Count::Echoed))
+    }
+}
+
+impl Measures {
+    pub fn new() -> Self {
+        let [login, ack, delivery] = [(); 3].map(|()| Histogram::new(3).expect("three digits are allowed"));
+        Self { login, ack, delivery, notes: BTreeMap::new() }
+    }
+
+    pub fn note(&mut self, what: String, times: u64) {
+        let known = self.notes.len() < MAX_NOTES || self.notes.contains_key(&what);
+        *self.notes.entry(if known { what } else { "other".into() }).or_default() += times;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.login += other.login;
+        self.ack += other.ack;
+        self.delivery += other.delivery;
+        other.notes.into_iter().for_each(|(what, times)| self.note(what, times));
+    }
+}

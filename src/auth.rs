@@ -1,0 +1,231 @@
+//! Login tokens: JWTs signed with HS256.
+//!
+//! No error here repeats any part of a token, because errors are logged.
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use ringgate_protocol::wire::{Code, Problem};
+use ringgate_protocol::{Id, Now};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// The issuer's clock may be this far ahead of ours.
+const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
+
+/// Signs and verifies tokens.
+#[derive(Clone)]
+pub struct Tokens {
+    signing_key: EncodingKey,
+    verifying_key: DecodingKey,
+    validation: Validation,
+    issuer: Option<String>,
+    audience: Option<String>,
+}
+
+/// What a valid token allows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub user: Id,
+    /// On the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX` is never.
+    pub expires_ms: u64,
+    pub may_send: bool,
+}
+
+/// What to put in a new token.
+#[derive(Default, Serialize)]
+pub struct Claims<'a> {
+    pub sub: &'a str,
+    pub iat: u64,
+    pub exp: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub subscribe: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub publish: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Issued<'a> {
+    #[serde(flatten)]
+    claims: &'a Claims<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    iss: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    aud: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Presented {
+    /// Raw, so that a number keeps all its digits.
+    sub: Option<Box<RawValue>>,
+    exp: Option<f64>,
+    nbf: Option<f64>,
+    device: Option<String>,
+    send: Option<bool>,
+}
+
+impl Tokens {
+    pub fn new(secret: &[u8], issuer: Option<String>, audience: Option<String>) -> Self {
+        let mut validation = Validation::new(Algorithm::HS256);
+        validation.required_spec_claims.clear();
+        // Times are checked in `verify`, against the clock that it is handed.
+        validation.validate_exp = false;
+        validation.validate_aud = audience.is_some();
+        if let Some(issuer) = &issuer {
+            validation.set_issuer(&[issuer]);
+            validation.required_spec_claims.insert("iss".into());
+        }
+        if let Some(audience) = &audience {
+            validation.set_audience(&[audience]);
+            validation.required_spec_claims.insert("aud".into());
+        }
+        let signing_key = EncodingKey::from_secret(secret).expect("a secret is long enough");
+        let verifying_key = DecodingKey::from_secret(secret).expect("a secret is long enough");
+        Self { signing_key, verifying_key, validation, issuer, audience }
+    }
+
+    pub fn sign(&self, claims: &Claims) -> String {
+        let issued = Issued { claims, iss: self.issuer.as_deref(), aud: self.audience.as_deref() };
+        jsonwebtoken::encode(&Header::default(), &issued, &self.signing_key).expect("HS256 signs any claims")
+    }
+
+    pub fn verify(&self, token: &str, device: &Id, now: Now) -> Result<Grant, Problem> {
+        let claims = jsonwebtoken::decode::<Presented>(token, &self.verifying_key, &self.validation)
+            .map_err(|error| bad_token(describe(error.kind())))?
+            .claims;
+        let user = subject(claims.sub.as_deref())?;
+        let now_s = now.unix_ms as f64 / 1000.0;
+        if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
+            return Err(bad_token("the token is not valid yet (nbf)"));
+        }
+        if claims.device.is_some_and(|claimed| claimed != device.as_str()) {
+            return Err(bad_token("the token is for another device"));
+        }
+        let expires_ms = match claims.exp {
+            Some(expires_s) if expires_s <= now_s => return Err(expired()),
+            Some(expires_s) => now.ms.saturating_add(((expires_s - now_s) * 1000.0).ceil() as u64),
+            None => u64::MAX,
+        };
+        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true) })
+    }
+}
+
+impl<'a> Claims<'a> {
+    pub fn new(user: &'a Id, unix_ms: u64, ttl: std::time::Duration) -> Self {
+        let iat = unix_ms / 1000;
+        Self { sub: user.as_str(), iat, exp: iat.saturating_add(ttl.as_secs_f64().ceil() as u64), ..Self::default() }
+    }
+}
+
+pub fn expired() -> Problem {
+    Problem::new(Code::TokenExpired, "the token has expired")
+}
+
+fn bad_token(reason: impl Into<String>) -> Problem {
+    Problem::new(Code::BadToken, reason)
+}
+
+fn subject(sub: Option<&RawValue>) -> Result<Id, Problem> {
+    let json = sub.ok_or_else(|| bad_token("the token has no sub claim"))?.get();
+    let is_whole_number = json.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
+    let text = match is_whole_number {
+        true => json.to_owned(),
+        false => serde_json::from_str(json).map_err(|_| bad_token("the token's sub is not text or a whole number"))?,
+    };
+    text.parse().map_err(|error| bad_token(format!("the token's sub is not a user id: {error}")))
+}
+
+fn describe(error: &ErrorKind) -> String {
+    match error {
+        ErrorKind::InvalidSignature => "the token's signature does not match the gateway's secret".into(),
+        ErrorKind::InvalidAlgorithm => "the token is not signed with HS256".into(),
+        ErrorKind::InvalidIssuer => "the token's iss is not the configured issuer".into(),
+        ErrorKind::InvalidAudience => "the token's aud is not the configured audience".into(),
+        ErrorKind::MissingRequiredClaim(claim) => format!("the token has no {claim} claim"),
+        ErrorKind::InvalidClaimFormat(claim) => format!("the token's {claim} claim has the wrong type"),
+        ErrorKind::Json(error) if error.is_data() => {
+            "the token has an unknown alg or a claim of the wrong type: exp and nbf are numbers, send is true or \
+             false, device is text"
+                .into()
+        }
+        _ => "the token is not a JWT".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const SECRET: &[u8] = b"0123456789abcdef0123456789abcdef";
+    const NOW: Now = Now { ms: 7, unix_ms: 1_000_000 };
+
+    fn signed(algorithm: Algorithm, secret: &[u8], claims: &impl Serialize) -> String {
+        jsonwebtoken::encode(&Header::new(algorithm), claims, &EncodingKey::from_secret(secret).unwrap()).unwrap()
+    }
+
+    fn check(tokens: &Tokens, token: &str) -> Result<Grant, String> {
+        tokens.verify(token, &"phone".parse().unwrap(), NOW).map_err(|problem| problem.to_string())
+    }
+
+    fn verify(claims: impl Serialize) -> Result<Grant, String> {
+        check(&Tokens::new(SECRET, None, None), &signed(Algorithm::HS256, SECRET, &claims))
+    }
+
+    #[test]
+    fn a_token_needs_only_a_subject() {
+        let grant = verify(json!({"sub": "小明", "aud": "anything"})).unwrap();
+        assert_eq!(grant, Grant { user: "小明".parse().unwrap(), expires_ms: u64::MAX, may_send: true });
+    }
+
+    #[test]
+    fn a_numeric_subject_keeps_its_digits() {
+        let claims = RawValue::from_string(r#"{"sub": 123456789012345678901234567890}"#.into()).unwrap();
+        assert_eq!(verify(claims).unwrap().user.as_str(), "123456789012345678901234567890");
+    }
+
+    #[test]
+    fn expiry_has_no_leeway_and_not_before_has_a_minute() {
+        assert_eq!(verify(json!({"sub": "a", "exp": 1000.5})).unwrap().expires_ms, 507);
+        assert!(verify(json!({"sub": "a", "exp": 1000})).unwrap_err().starts_with("TOKEN_EXPIRED"));
+        assert_eq!(verify(json!({"sub": "a", "exp": 1e300})).unwrap().expires_ms, u64::MAX);
+        assert!(verify(json!({"sub": "a", "nbf": 1060})).is_ok());
+        assert!(verify(json!({"sub": "a", "nbf": 1061})).unwrap_err().contains("nbf"));
+    }
+
+    #[test]
+    fn bad_claims_are_named() {
+        let cases: [(Value, &str); 6] = [
+            (json!({}), "no sub"),
+            (json!({"sub": ""}), "empty"),
+            (json!({"sub": 1.5}), "whole number"),
+            (json!({"sub": "a", "exp": "soon"}), "wrong type"),
+            (json!({"sub": "a", "send": "false"}), "wrong type"),
+            (json!({"sub": "a", "device": "tablet"}), "another device"),
+        ];
+        for (claims, cause) in cases {
+            let error = verify(claims).unwrap_err();
+            assert!(error.starts_with("BAD_TOKEN") && error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_hs256_with_the_secret_passes() {
+        let (tokens, claims) = (Tokens::new(SECRET, None, None), json!({"sub": "a"}));
+        assert!(check(&tokens, &signed(Algorithm::HS256, &[1; 32], &claims)).unwrap_err().contains("signature"));
+        assert!(check(&tokens, &signed(Algorithm::HS512, &[1; 64], &claims)).unwrap_err().contains("HS256"));
+        let unsigned = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0.";
+        assert!(check(&tokens, unsigned).unwrap_err().starts_with("BAD_TOKEN"));
+        assert!(check(&tokens, "").unwrap_err().contains("not a JWT"));
+    }
+
+    #[test]
+    fn a_configured_issuer_and_audience_are_required_and_issued() {
+        let tokens = Tokens::new(SECRET, Some("us".into()), Some("chat".into()));
+        let fault = |claims: Value| check(&tokens, &signed(Algorithm::HS256, SECRET, &claims)).unwrap_err();
+        assert!(fault(json!({"sub": "a", "aud": "chat"})).contains("no iss"));
+        assert!(fault(json!({"sub": "a", "iss": "them", "aud": "chat"})).contains("issuer"));
+        assert!(fault(json!({"sub": "a", "iss": "us", "aud": ["mail"]})).contains("audience"));
+        assert!(check(&tokens, &tokens.sign(&Claims { sub: "a", exp: 2000, ..Claims::default() })).is_ok());
+    }
+}

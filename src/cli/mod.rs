@@ -1,0 +1,147 @@
+//! The `ringgate` command: its arguments, and the exit code for each kind of failure.
+
+mod link;
+mod listen;
+mod send;
+mod serve;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use ringgate_protocol::Id;
+
+use crate::auth::Claims;
+use crate::config::{self, Layers, Settings};
+use crate::{clock, server};
+
+/// Holds the long connections of a chat or push product, and stores and delivers its messages.
+#[derive(Parser)]
+#[command(name = "ringgate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway; this is the default
+    Serve,
+    /// Print a login token for a user
+    Token(TokenArguments),
+    /// Send one message, and exit 0 only once it is on disk
+    Send(send::Arguments),
+    /// Follow a user's inbox
+    Listen(listen::Arguments),
+    /// Print the settings in force, with the secret hidden
+    Config,
+    /// Look after the store of a gateway that is not running
+    #[command(subcommand)]
+    Store(StoreCommand),
+}
+
+#[derive(Subcommand)]
+enum StoreCommand {
+    /// Start a new history, as is needed after a restore: messages stay, and every cursor is void
+    NewEpoch,
+}
+
+#[derive(Args)]
+struct TokenArguments {
+    user: Id,
+    /// How long the token is good for
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    ttl: Duration,
+    /// Add a channel to the token's subscribe claim
+    #[arg(long, value_name = "ID")]
+    subscribe: Vec<String>,
+    /// Add a channel to the token's publish claim
+    #[arg(long, value_name = "ID")]
+    publish: Vec<String>,
+}
+
+/// The top-level settings. They stay text here, to be checked like those of the other layers.
+#[derive(Args)]
+#[command(next_help_heading = "Settings (`ringgate config` prints them all)")]
+struct Flags {
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE", env = config::FILE_VARIABLE)]
+    config: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:7700]
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where metrics and health checks are served [default: 127.0.0.1:7701]
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    admin: Option<String>,
+    /// The folder of the store and the secret [default: ringgate-data]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    data_dir: Option<String>,
+    /// The most logged-in connections [default: what the open-file limit allows]
+    #[arg(long, global = true, value_name = "N")]
+    max_connections: Option<String>,
+    /// Shards, each a pinned thread with a ring [default: the usable cores]
+    #[arg(long, global = true, value_name = "N")]
+    workers: Option<String>,
+    /// auto, uring or epoll [default: auto]
+    #[arg(long, global = true, value_name = "KIND")]
+    io: Option<String>,
+}
+
+pub fn main() -> ExitCode {
+    exit_code("ringgate", run(Cli::parse()).map(|()| ExitCode::SUCCESS))
+}
+
+/// Reports an error, if there is one: 2 for bad settings, as for bad usage, and 1 for a failure.
+pub fn exit_code(program: &str, result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        tell(format_args!("{program}: {error:#}"));
+        ExitCode::from(if error.is::<config::Error>() { 2 } else { 1 })
+    })
+}
+
+/// A line for the user, on standard error. That nobody reads it is no failure.
+pub fn tell(line: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+/// A line of output. A reader that has left, as `head` does, is no failure.
+pub fn print(line: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
+    let given = [
+        ("listen", &flags.listen),
+        ("admin", &flags.admin),
+        ("data_dir", &flags.data_dir),
+        ("max_connections", &flags.max_connections),
+        ("workers", &flags.workers),
+        ("io", &flags.io),
+    ];
+    let layers = Layers::load(flags.config.as_deref(), &given)?;
+    let settings = Settings::parse(&layers)?;
+    let command = command.unwrap_or(Command::Serve);
+    if !matches!(command, Command::Serve) {
+        layers.warnings.iter().for_each(|warning| tell(format_args!("ringgate: warning: {warning}")));
+    }
+    match command {
+        Command::Serve => serve::run(&settings, &layers.warnings),
+        Command::Send(arguments) => send::run(&settings, arguments),
+        Command::Listen(arguments) => listen::run(&settings, arguments),
+        Command::Config => Ok(print(layers.to_toml())?),
+        Command::Token(TokenArguments { user, ttl, subscribe, publish }) => {
+            let claims =
+                Claims { subscribe: &subscribe, publish: &publish, ..Claims::new(&user, clock::unix_ms(), ttl) };
+            Ok(print(settings.tokens()?.sign(&claims))?)
+        }
+        Command::Store(StoreCommand::NewEpoch) => {
+            let epoch = server::new_epoch(&settings)?;
+            Ok(print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?)
+        }
+    }
+}

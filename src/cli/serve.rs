@@ -1,0 +1,53 @@
+//! `ringgate serve`: the log, and what is printed once the gateway is ready.
+
+use std::io::{self, IsTerminal};
+
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::config::{Log, Settings};
+use crate::server::{self, Ready};
+
+/// Lines waiting for standard error. Further ones are dropped, so a blocked log blocks no shard.
+const LOG_QUEUE_LINES: usize = 4096;
+
+pub fn run(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
+    let _flush_at_exit = start_log(&settings.log);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    server::serve(settings, |ready| _ = super::print(banner(settings, ready)))
+}
+
+fn start_log(log: &Log) -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(LOG_QUEUE_LINES).finish(io::stderr());
+    // Libraries may speak only of trouble: at lower levels they quote keys and requests.
+    let levels =
+        Targets::new().with_default(LevelFilter::WARN.min(log.level.into())).with_target("ringgate", log.level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let lines = if log.json {
+        lines.json().flatten_event(true).boxed()
+    } else {
+        lines.with_ansi(io::stderr().is_terminal()).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(levels).init();
+    guard
+}
+
+fn banner(settings: &Settings, ready: &Ready) -> String {
+    let Ready { listen, admin, io, workers, max_connections, epoch } = ready;
+    format!(
+        "ringgate {version} is ready
+  clients   {listen}
+  admin     http://{admin} (/metrics, /healthz, /readyz)
+  capacity  {max_connections} connections, {workers} worker{plural}, io {io}
+  store     {folder}, epoch {epoch}
+Try, from this folder and with the same settings:
+  ringgate send --as ana --to user:bob hello
+  ringgate listen bob",
+        version = env!("CARGO_PKG_VERSION"),
+        plural = if *workers == 1 { "" } else { "s" },
+        io = io.name(),
+        folder = settings.data_dir.display(),
+    )
+}

@@ -1,0 +1,73 @@
+//! Every setting's name, default and meaning.
+
+pub struct Key {
+    pub name: &'static str,
+    pub default: Option<&'static str>,
+    pub help: &'static str,
+}
+
+/// Top-level keys come first and each section's keys stand together, as TOML needs them.
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    key("listen", "127.0.0.1:7700", "Where clients connect."),
+    key("admin", "127.0.0.1:7701", "Where /metrics, /healthz and /readyz are served."),
+    key("data_dir", "ringgate-data", "The folder of the store and the secret. One process uses it at a time."),
+    unset("max_connections", "The most logged-in connections. Unset: what the open-file limit allows."),
+    unset("workers", "Shards, each a pinned thread with a ring. Unset: the usable cores, or more if file tables need it."),
+    key("io", "auto", "auto, uring or epoll."),
+    unset("auth.secret", "Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir."),
+    unset("auth.issuer", "If set, a token's iss must be this."),
+    unset("auth.audience", "If set, a token's aud must include this."),
+    key("heartbeat.interval", "3m", "How often clients are told to ping."),
+    key("heartbeat.timeout", "5m", "A connection with no whole frame for this long is ended."),
+    key("heartbeat.retry_interval", "20s", "How long clients are told to wait for a pong."),
+    key("heartbeat.retries", "5", "How many more pings clients are told to try before they reconnect."),
+    key("delivery.window", "256", "How many sends may be unanswered, and how many events unacked."),
+    key("delivery.resend_after", "30s", "When acks make no progress for this long, events are sent again."),
+    key("limits.hello_timeout", "10s", "The time from accept to Hello."),
+    key("limits.body", "64KiB", "The largest body of a message or a signal."),
+    key("limits.rate", "1000", "Sends, signals and requests of one user, a second. 0 is no limit."),
+    key("limits.burst", "5000", "How many of those may come at once."),
+    key("limits.devices", "32", "Devices of one user that may be online."),
+    key("limits.buffered", "512MiB", "Bytes buffered for all connections together."),
+    key("store.timeout", "5s", "A send or a login that the store has not answered by then gets UNAVAILABLE."),
+    key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
+    key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
+    key("log.level", "info", "error, warn, info or debug."),
+    key("log.format", "text", "text or json."),
+];
+
+impl Key {
+    pub fn find(name: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| key.name == name)
+    }
+
+    /// The key that a mistyped or misplaced name most likely means.
+    pub fn nearest(name: &str) -> Option<&'static Self> {
+        let name = name.to_lowercase();
+        let last = name.rsplit('.').next().unwrap_or_default();
+        let likeness = |key: &Self| strsim::normalized_damerau_levenshtein(&name, key.name);
+        let closest = KEYS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|key| likeness(key) > 0.7);
+        closest.or_else(|| KEYS.iter().find(|key| key.section_and_rest().1 == last))
+    }
+
+    pub fn variable(&self) -> String {
+        format!("RINGGATE_{}", self.name.replace('.', "__").to_uppercase())
+    }
+
+    pub fn section_and_rest(&self) -> (&'static str, &'static str) {
+        self.name.split_once('.').unwrap_or(("", self.name))
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.name == "auth.secret"
+    }
+}
+
+const fn key(name: &'static str, default: &'static str, help: &'static str) -> Key {
+    Key { name, default: Some(default), help }
+}
+
+const fn unset(name: &'static str, help: &'static str) -> Key {
+    Key { name, default: None, help }
+}

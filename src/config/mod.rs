@@ -1,0 +1,154 @@
+//! Settings: flags over the environment over a file over the defaults, parsed into types.
+
+pub mod secret;
+pub mod values;
+
+mod keys;
+mod layers;
+#[cfg(test)]
+mod tests;
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringgate_protocol::framing::MAX_BODY_BYTES;
+use ringgate_ring::Io;
+
+use crate::auth::Tokens;
+pub use layers::{FILE_VARIABLE, Layers};
+use secret::Secret;
+
+/// Settings that cannot be used. The text says where they are wrong and what would be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub data_dir: PathBuf,
+    pub max_connections: Option<usize>,
+    pub workers: Option<usize>,
+    /// `None` is `auto`.
+    pub io: Option<Io>,
+    pub auth: Auth,
+    pub heartbeat: Heartbeat,
+    pub delivery: Delivery,
+    pub limits: Limits,
+    pub store_timeout: Duration,
+    pub ring: Ring,
+    pub log: Log,
+}
+
+#[derive(Debug)]
+pub struct Auth {
+    pub secret: Option<Secret>,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Heartbeat {
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub retry_interval: Duration,
+    pub retries: u32,
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub window: u32,
+    pub resend_after: Duration,
+}
+
+#[derive(Debug)]
+pub struct Limits {
+    pub hello_timeout: Duration,
+    pub body: usize,
+    pub rate: u32,
+    pub burst: u32,
+    pub devices: usize,
+    pub buffered: usize,
+}
+
+#[derive(Debug)]
+pub struct Ring {
+    pub entries: u32,
+    pub buffers: u16,
+}
+
+#[derive(Debug)]
+pub struct Log {
+    pub level: tracing::Level,
+    pub json: bool,
+}
+
+pub const MAX_WORKERS: usize = 1024;
+
+impl Settings {
+    pub fn parse(layers: &Layers) -> Result<Self, Error> {
+        use tracing::Level;
+        use values::*;
+
+        let io = [("auto", None), ("uring", Some(Io::Uring)), ("epoll", Some(Io::Epoll))];
+        let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+        Ok(Self {
+            listen: layers.get("listen", address)?,
+            admin: layers.get("admin", address)?,
+            data_dir: layers.get("data_dir", text)?.into(),
+            max_connections: layers.optional("max_connections", number(1..=1_000_000_000))?,
+            workers: layers.optional("workers", number(1..=MAX_WORKERS))?,
+            io: layers.get("io", one_of(&io))?,
+            auth: Auth {
+                secret: layers.optional("auth.secret", Secret::parse)?,
+                issuer: layers.optional("auth.issuer", text)?,
+                audience: layers.optional("auth.audience", text)?,
+            },
+            heartbeat: Heartbeat {
+                interval: layers.get("heartbeat.interval", duration)?,
+                timeout: layers.get("heartbeat.timeout", duration)?,
+                retry_interval: layers.get("heartbeat.retry_interval", duration)?,
+                retries: layers.get("heartbeat.retries", number(0..=1000))?,
+            },
+            delivery: Delivery {
+                window: layers.get("delivery.window", number(1..=65_536))?,
+                resend_after: layers.get("delivery.resend_after", duration)?,
+            },
+            limits: Limits {
+                hello_timeout: layers.get("limits.hello_timeout", duration)?,
+                body: layers.get("limits.body", size(1..=MAX_BODY_BYTES))?,
+                rate: layers.get("limits.rate", number(0..=1_000_000_000))?,
+                burst: layers.get("limits.burst", number(1..=1_000_000_000))?,
+                devices: layers.get("limits.devices", number(1..=10_000))?,
+                buffered: layers.get("limits.buffered", size(1 << 20..=1 << 40))?,
+            },
+            store_timeout: layers.get("store.timeout", duration)?,
+            ring: Ring {
+                entries: layers.get("ring.entries", power_of_two(2..=8192))?,
+                buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
+            },
+            log: Log {
+                level: layers.get("log.level", one_of(&levels))?,
+                json: layers.get("log.format", one_of(&[("text", false), ("json", true)]))?,
+            },
+        })
+    }
+
+    /// Signs and verifies with the configured secret, or else the one in the data folder.
+    pub fn tokens(&self) -> Result<Tokens, Error> {
+        let Auth { secret, issuer, audience } = &self.auth;
+        let secret = secret.clone().map_or_else(|| Secret::read(&self.data_dir), Ok)?;
+        Ok(Tokens::new(secret.as_bytes(), issuer.clone(), audience.clone()))
+    }
+
+    /// Where a client on the gateway's own machine finds it.
+    pub fn local_address(&self) -> SocketAddr {
+        match self.listen {
+            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+            address => address,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Parsers for the values of settings and flags. An error says what would be right.
+
+use std::fmt::Display;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+/// `Welcome` carries durations as 32 bits of milliseconds, which is 49 days.
+const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
+
+pub fn text(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("it is empty".into()) } else { Ok(text.into()) }
+}
+
+/// A name that has both kinds of address means its IPv4 one.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "expected a known host and a port, such as 127.0.0.1:7700, 0.0.0.0:7700 or [::]:7700".into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).ok().filter(|duration| DURATIONS.contains(duration));
+    duration.ok_or_else(|| "expected a duration with its unit, such as 500ms, 20s or 3m, from 1ms to 30d".into())
+}
+
+pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| {
+        let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+        let (least, most) = (range.start(), range.end());
+        (bytes.filter(|bytes| range.contains(bytes)))
+            .ok_or_else(|| format!("expected a size such as 64KiB or 512MiB, from {least} to {most} bytes"))
+    }
+}
+
+pub fn number<N>(range: RangeInclusive<N>) -> impl Fn(&str) -> Result<N, String> + Clone
+where
+    N: FromStr + PartialOrd + Display + Clone,
+{
+    move |text| {
+        let number = text.trim().replace('_', "").parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub fn power_of_two(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {
+    move |text| {
+        let number = number(range.clone())(text).ok().filter(|number| number.is_power_of_two());
+        number.ok_or_else(|| format!("expected a power of two from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        chosen.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names()))
+    }
+}

@@ -1,0 +1,164 @@
+//! The bounded queues into each shard.
+//!
+//! | Queue | When it is full |
+//! |---|---|
+//! | outcomes | the store's thread waits |
+//! | arrivals | the connection stays with its sender, which tries again |
+//! | relays | the signals are dropped, and counted |
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use prometheus_client::metrics::gauge::Gauge;
+use ringgate_ring::Waker;
+
+use crate::ledger::{Addressee, Outcome};
+use crate::shard::{Homes, Login, Relay};
+use crate::store;
+
+const OUTCOME_BATCHES: usize = 128;
+const ARRIVALS: usize = 256;
+const RELAY_BATCHES: usize = 4096;
+const RELAY_BYTES: usize = 16 << 20;
+
+/// A connection on its way home.
+pub struct Arrival {
+    pub login: Login,
+    pub socket: OwnedFd,
+}
+
+/// The sending ends, for every shard.
+#[derive(Clone)]
+pub struct PostOffice {
+    homes: Homes,
+    addresses: Arc<[Address]>,
+    depth: Gauge,
+}
+
+/// One shard's receiving ends.
+pub struct Mailbox {
+    outcomes: Receiver<Vec<Outcome>>,
+    arrivals: Receiver<Arrival>,
+    relays: Receiver<Vec<Relay>>,
+    relay_bytes: Arc<AtomicUsize>,
+    depth: Gauge,
+}
+
+struct Address {
+    outcomes: Sender<Vec<Outcome>>,
+    arrivals: Sender<Arrival>,
+    relays: Sender<Vec<Relay>>,
+    relay_bytes: Arc<AtomicUsize>,
+    waker: Waker,
+}
+
+impl PostOffice {
+    /// `depth` follows how much is in all the queues.
+    pub fn new(homes: Homes, wakers: impl Iterator<Item = Waker>, depth: &Gauge) -> (Self, Vec<Mailbox>) {
+        let ends = wakers.map(|waker| {
+            let (outcomes, arrivals, relays) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(RELAY_BATCHES));
+            let relay_bytes = Arc::<AtomicUsize>::default();
+            let mailbox = Mailbox {
+                outcomes: outcomes.1,
+                arrivals: arrivals.1,
+                relays: relays.1,
+                relay_bytes: relay_bytes.clone(),
+                depth: depth.clone(),
+            };
+            (Address { outcomes: outcomes.0, arrivals: arrivals.0, relays: relays.0, relay_bytes, waker }, mailbox)
+        });
+        let (addresses, mailboxes): (Vec<_>, _) = ends.unzip();
+        (Self { homes, addresses: addresses.into(), depth: depth.clone() }, mailboxes)
+    }
+
+    pub fn wake_all(&self) {
+        self.addresses.iter().for_each(|address| address.waker.wake());
+    }
+
+    /// Those for which there is no room stay in `departures`.
+    pub(super) fn send_home(&self, departures: &mut VecDeque<Arrival>) {
+        for _ in 0..departures.len() {
+            let arrival = departures.pop_front().expect("counted above");
+            let address = &self.addresses[arrival.login.home as usize];
+            match address.arrivals.try_send(arrival) {
+                Ok(()) => self.announce(address),
+                Err(refused) => departures.push_back(refused.into_inner()),
+            }
+        }
+    }
+
+    /// Empties `relays`, and returns how many were dropped.
+    pub(super) fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
+        let mut dropped = 0;
+        for (address, batch) in self.sort(relays.drain(..)) {
+            let (count, bytes) = (batch.len() as u64, weigh(&batch));
+            if address.relay_bytes.fetch_add(bytes, Relaxed) < RELAY_BYTES && address.relays.try_send(batch).is_ok() {
+                self.announce(address);
+            } else {
+                address.relay_bytes.fetch_sub(bytes, Relaxed);
+                dropped += count;
+            }
+        }
+        dropped
+    }
+
+    /// One batch for each shard that has items, in their order.
+    fn sort<T>(&self, items: impl Iterator<Item = (u32, T)>) -> impl Iterator<Item = (&Address, Vec<T>)> {
+        let mut batches = Vec::new();
+        for (shard, item) in items {
+            batches.resize_with(self.addresses.len(), Vec::new);
+            batches[shard as usize].push(item);
+        }
+        self.addresses.iter().zip(batches).filter(|(_, batch)| !batch.is_empty())
+    }
+
+    fn announce(&self, address: &Address) {
+        self.depth.inc();
+        address.waker.wake();
+    }
+}
+
+impl store::Post for PostOffice {
+    fn deliver(&self, outcomes: Vec<Outcome>) {
+        let addressed = outcomes.into_iter().map(|outcome| match outcome.addressee() {
+            Addressee::Shard(shard) => (shard, outcome),
+            Addressee::HomeOf(user) => (self.homes.of(user), outcome),
+        });
+        for (address, batch) in self.sort(addressed) {
+            // It fails only for a shard that has stopped.
+            if address.outcomes.send(batch).is_ok() {
+                self.announce(address);
+            }
+        }
+    }
+}
+
+impl Mailbox {
+    pub(super) fn outcomes(&self) -> impl Iterator<Item = Outcome> {
+        self.waiting(&self.outcomes).flatten()
+    }
+
+    pub(super) fn relays(&self) -> impl Iterator<Item = Relay> {
+        self.waiting(&self.relays).inspect(|batch| _ = self.relay_bytes.fetch_sub(weigh(batch), Relaxed)).flatten()
+    }
+
+    pub(super) fn arrivals(&self) -> impl Iterator<Item = Arrival> {
+        self.waiting(&self.arrivals)
+    }
+
+    pub(super) fn has_arrivals(&self) -> bool {
+        !self.arrivals.is_empty()
+    }
+
+    /// Only what is there now, so that a busy sender cannot keep the turn going.
+    fn waiting<T>(&self, queue: &Receiver<T>) -> impl Iterator<Item = T> {
+        queue.try_iter().take(queue.len()).inspect(|_| _ = self.depth.dec())
+    }
+}
+
+fn weigh(batch: &[Relay]) -> usize {
+    batch.iter().map(|relay| relay.bytes).sum()
+}

@@ -1,0 +1,183 @@
+//! Joins a shard to its ring and its queues: the loop that one pinned thread runs.
+//!
+//! The loop waits only on its ring. Every queue that it writes to is tried, and has its own answer to being full.
+
+mod mail;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use ringgate_ring::{Accepting, Event, Place, Ring};
+
+use crate::clock::Clock;
+use crate::metrics::Metrics;
+use crate::shard::{Order, Shard};
+use crate::store;
+use mail::Arrival;
+pub use mail::{Mailbox, PostOffice};
+
+/// Connections taken in from other shards in one turn.
+const ARRIVALS_PER_TURN: usize = 64;
+/// What accepting freely may bring in one turn. With fewer descriptors to spare, that could take the store's.
+const ACCEPT_BURST: usize = 8192;
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+const ACCEPT_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How the main thread steers the shards. It wakes them after a change.
+#[derive(Default)]
+pub struct Control {
+    pub draining: AtomicBool,
+    /// How many shards have nothing left to finish.
+    pub drained: AtomicUsize,
+    pub stopped: AtomicBool,
+}
+
+/// What all drivers have in common.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub clock: Clock,
+    pub office: PostOffice,
+    pub store: store::Handle,
+    pub control: Arc<Control>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub struct Driver {
+    shard: Shard,
+    ring: Ring,
+    mailbox: Mailbox,
+    around: Surroundings,
+    /// Connections whose home had no room in its queue yet. They count as in the lobby, which bounds them.
+    departures: VecDeque<Arrival>,
+    drained: bool,
+    housekeeping_at: Instant,
+    accept_log_at: Instant,
+}
+
+impl Driver {
+    pub fn new(shard: Shard, ring: Ring, mailbox: Mailbox, around: Surroundings) -> Self {
+        let (departures, now) = (VecDeque::new(), Instant::now());
+        Self { shard, ring, mailbox, around, departures, drained: false, housekeeping_at: now, accept_log_at: now }
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        let mut timeout = Duration::ZERO;
+        while !self.around.control.stopped.load(SeqCst) {
+            self.ring.wait(timeout)?;
+            let started = Instant::now();
+            self.shard.begin_turn(self.around.clock.now());
+            self.take_events();
+            self.take_mail();
+            if self.around.control.draining.load(SeqCst) {
+                self.shard.drain();
+            }
+            self.carry_out_effects();
+            self.keep_house(started);
+            self.around.metrics.loop_lag.observe(started.elapsed());
+            timeout = self.timeout();
+        }
+        Ok(())
+    }
+
+    fn take_events(&mut self) {
+        while let Some(event) = self.ring.next_event() {
+            match event {
+                Event::Received(key, bytes) => self.shard.handle_received(key, bytes),
+                Event::Flushed(key) => self.shard.handle_flushed(key),
+                Event::Ended(key) => self.shard.handle_ended(key),
+                Event::Broken(key, _) => self.shard.handle_broken(key),
+                Event::Accepted(socket) => self.ring.attach(self.shard.handle_accepted(), socket, Place::Process),
+                Event::AcceptFailed(error) => self.note_accept_failure(&error),
+                Event::Released(key, socket) => {
+                    let departure = self.shard.handle_released(key).zip(socket);
+                    self.departures.extend(departure.map(|(login, socket)| Arrival { login, socket }));
+                }
+            }
+        }
+    }
+
+    fn take_mail(&mut self) {
+        self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
+        self.mailbox.relays().for_each(|relay| self.shard.handle_relay(&relay));
+        for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
+            self.ring.attach(self.shard.handle_arrival(login), socket, Place::Ring);
+        }
+    }
+
+    fn carry_out_effects(&mut self) {
+        let Surroundings { office, store, metrics, .. } = &self.around;
+        let effects = self.shard.end_turn();
+        self.ring.set_accepting(match effects.accept_room {
+            0 => Accepting::No,
+            1..ACCEPT_BURST => Accepting::Carefully,
+            ACCEPT_BURST.. => Accepting::Freely,
+        });
+        for (key, order) in effects.orders.drain(..) {
+            match order {
+                Order::Read(reading) => self.ring.set_reading(key, reading),
+                Order::Send(bytes) => self.ring.send(key, bytes),
+                Order::ShutDown => self.ring.shut_down(key),
+                Order::Close => self.ring.close(key),
+                Order::Detach => self.ring.detach(key),
+            }
+        }
+        office.send_home(&mut self.departures);
+        effects.tally.signals_dropped += office.relay(&mut effects.relays);
+
+        let tally = &mut effects.tally;
+        let counts = [
+            (&mut tally.logins, &metrics.logins),
+            (&mut tally.events_sent, &metrics.events_sent),
+            (&mut tally.signals_sent, &metrics.signals_sent),
+            (&mut tally.signals_dropped, &metrics.signals_dropped),
+            (&mut tally.signals_offline, &metrics.signals_offline),
+        ];
+        for (count, counter) in counts.into_iter().filter(|(count, _)| **count > 0) {
+            counter.inc_by(std::mem::take(count));
+        }
+        tally.refusals.drain(..).for_each(|code| _ = metrics.refusals[code as usize].inc());
+        tally.goodbyes.drain(..).for_each(|code| _ = metrics.goodbyes[code as usize].inc());
+
+        let refused =
+            [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
+        refused.into_iter().filter_map(Result::err).flatten().for_each(|outcome| self.shard.handle_outcome(outcome));
+    }
+
+    fn keep_house(&mut self, now: Instant) {
+        let drained = self.shard.is_drained();
+        match (std::mem::replace(&mut self.drained, drained), drained) {
+            (false, true) => _ = self.around.control.drained.fetch_add(1, SeqCst),
+            (true, false) => _ = self.around.control.drained.fetch_sub(1, SeqCst),
+            _ => {}
+        }
+        // mimalloc gives memory back only while it is being called, so after a burst an idle shard would keep it.
+        if now >= self.housekeeping_at {
+            self.housekeeping_at = now + HOUSEKEEPING_INTERVAL;
+            mimalloc::collect(false);
+        }
+    }
+
+    fn timeout(&self) -> Duration {
+        let most_ms = match (self.mailbox.has_arrivals(), self.departures.is_empty()) {
+            (true, _) => 0,
+            (false, false) => 1,
+            (false, true) => u64::MAX,
+        };
+        Duration::from_millis(self.shard.idle_ms().min(most_ms))
+    }
+
+    fn note_accept_failure(&mut self, error: &io::Error) {
+        // Draining shuts the listener down under the rings.
+        if self.around.control.draining.load(SeqCst) {
+            return;
+        }
+        self.around.metrics.accept_failures.inc();
+        if Instant::now() >= self.accept_log_at {
+            self.accept_log_at = Instant::now() + ACCEPT_LOG_INTERVAL;
+            tracing::warn!(%error, "cannot accept connections; trying again shortly");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The numbers behind `/metrics`.
+//!
+//! Each is an atomic that its thread updates without waiting, and labels come from fixed sets. So a scrape walks no
+//! connections, and the series are the same from start to stop.
+
+mod histogram;
+mod process;
+
+use std::sync::Arc;
+
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use ringgate_protocol::wire::Code;
+
+pub use histogram::Durations;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub struct Metrics {
+    pub connections: Gauge,
+    pub pending_connections: Gauge,
+    pub buffered_bytes: Gauge,
+    pub logins: Counter,
+    pub accept_failures: Counter,
+    pub messages_stored: Counter,
+    pub events_sent: Counter,
+    pub signals_sent: Counter,
+    pub signals_dropped: Counter,
+    pub signals_offline: Counter,
+    /// By the code's number.
+    pub refusals: Vec<Counter>,
+    pub goodbyes: Vec<Counter>,
+    pub store_failures: Counter,
+    pub commit_time: Durations,
+    pub loop_lag: Durations,
+    pub commit_queue: Gauge,
+    pub read_queue: Gauge,
+    pub shard_queue: Gauge,
+    registry: Registry,
+}
+
+impl Metrics {
+    pub fn new(io: &'static str, max_connections: usize) -> Arc<Self> {
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(process::Process));
+        let ours = registry.sub_registry_with_prefix("ringgate");
+
+        let build = Family::<[(&str, &str); 2], Gauge>::default();
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION")), ("io", io)]).set(1);
+        ours.register("build_info", "The version, and whether sockets are on io_uring or epoll", build);
+        ours.register("max_connections", "How many logged-in connections fit", ConstGauge::new(max_connections as i64));
+
+        Arc::new(Self {
+            connections: add(ours, "connections", "Logged-in connections"),
+            pending_connections: add(ours, "pending_connections", "Connections that are logging in or closing"),
+            buffered_bytes: add(ours, "buffered_bytes", "Bytes buffered for all connections"),
+            logins: add(ours, "logins", "Welcomes sent"),
+            accept_failures: add(ours, "accept_failures", "Times that accepting failed and rested"),
+            messages_stored: add(ours, "messages_stored", "Messages committed"),
+            events_sent: add(ours, "events_sent", "Inbox events written to connections, repeats included"),
+            signals_sent: add(ours, "signals_sent", "Signals written to connections"),
+            signals_dropped: add(ours, "signals_dropped", "Signals refused, or lost to a slow reader or a full queue"),
+            signals_offline: add(ours, "signals_offline", "Signals for a user with no device to take them"),
+            refusals: by_code(ours, "refusals", "Sends, signals and requests that were refused"),
+            goodbyes: by_code(ours, "goodbyes", "Connections that the gateway ended"),
+            store_failures: add(ours, "store_failures", "Commits and reads that failed"),
+            commit_time: add(ours, "commit_seconds", "Time to load, write and sync one batch"),
+            loop_lag: add(ours, "loop_lag_seconds", "Time that one turn of a shard keeps its sockets waiting"),
+            commit_queue: add(ours, "commit_queue_depth", "Writes waiting for the committer"),
+            read_queue: add(ours, "read_queue_depth", "Logins and pages waiting for a reader"),
+            shard_queue: add(ours, "shard_queue_depth", "Connections and batches waiting for the shards"),
+            registry,
+        })
+    }
+
+    /// Every series, in Prometheus's text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &self.registry).expect("a String has room");
+        text
+    }
+}
+
+fn add<M: prometheus_client::registry::Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn by_code(registry: &mut Registry, name: &str, help: &str) -> Vec<Counter> {
+    let family: Family<[(&str, &str); 1], Counter> = add(registry, name, help);
+    Code::all().map(|code| family.get_or_create_owned(&[("code", code.as_str_name())])).collect()
+}

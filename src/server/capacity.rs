@@ -1,0 +1,159 @@
+//! How many workers to run and how many connections fit, from the settings and the host's limits.
+
+use anyhow::ensure;
+use ringgate_ring::host::MAX_FILE_TABLE;
+
+use crate::api;
+use crate::config::MAX_WORKERS;
+use crate::shard::Room;
+use crate::store::embedded::MIN_OPEN_FILES;
+
+/// Standard streams, listeners, locks, the store's journals and the files of a running compaction.
+const OTHER_DESCRIPTORS: usize = 48;
+/// A ring and its waker.
+const DESCRIPTORS_PER_WORKER: usize = 2;
+const MOST_STORE_FILES: usize = 2048;
+
+pub struct Host {
+    pub open_files: usize,
+    pub cores: usize,
+    /// The error says why the rings' own file tables cannot be used.
+    pub file_tables: Result<(), String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub workers: usize,
+    pub room: Room,
+    /// Why there are more workers than cores, if that was not asked for.
+    pub note: Option<String>,
+    /// Why fewer connections fit than were asked for, and what to change.
+    pub shortfall: Option<String>,
+}
+
+impl Host {
+    /// How many table files the store may keep open.
+    pub fn store_files(&self) -> usize {
+        (self.open_files / 64).clamp(MIN_OPEN_FILES, MOST_STORE_FILES)
+    }
+
+    pub fn plan(&self, max_connections: Option<usize>, workers: Option<usize>) -> anyhow::Result<Plan> {
+        let plain_workers = workers.unwrap_or(self.cores);
+        let descriptors = self.descriptors(plain_workers)?;
+        let ordinary = descriptors - self.least_lobby();
+        let wanted = max_connections.unwrap_or(ordinary);
+        if wanted > ordinary && self.file_tables.is_ok() {
+            let plan = self.plan_file_tables(wanted, workers)?;
+            if plan.room.sessions > ordinary {
+                return Ok(plan);
+            }
+        }
+        let sessions = wanted.min(ordinary);
+        let shortfall = (wanted > ordinary).then(|| {
+            let why_not = self.file_tables.as_ref().err().map_or("raising workers would also do it", String::as_str);
+            format!(
+                "only {ordinary} of the {wanted} connections fit the open-file limit of {}; raise it to {} with \
+                 `ulimit -n` or systemd's LimitNOFILE ({why_not})",
+                self.open_files,
+                (wanted + wanted / 8 + 1000).next_multiple_of(1000),
+            )
+        });
+        let lobby = (descriptors - sessions).min(self.open_files / 4);
+        let room = Room { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
+        Ok(Plan { workers: plain_workers, room, note: None, shortfall })
+    }
+
+    fn plan_file_tables(&self, wanted: usize, asked_workers: Option<usize>) -> anyhow::Result<Plan> {
+        let table = self.open_files.min(MAX_FILE_TABLE);
+        // Users fall on shards at random. Five standard deviations of headroom keep any one table from filling first.
+        let per_worker = table - 5 * table.isqrt();
+        let needed = wanted.div_ceil(per_worker);
+        let most = MAX_WORKERS.min(self.open_files / 8);
+        let workers = asked_workers.unwrap_or(needed.min(most).max(self.cores));
+        let descriptors = self.descriptors(workers)?;
+        let sessions = wanted.min(workers * per_worker);
+        let lobby = (descriptors / 2).min(self.open_files / 4).max(1);
+        let note = (asked_workers.is_none() && workers > self.cores).then(|| {
+            format!(
+                "running {workers} workers on {} cores: the open-file limit is {}, so connections go in each ring's \
+                 own file table, which holds no more than that",
+                self.cores, self.open_files
+            )
+        });
+        let shortfall = (sessions < wanted).then(|| {
+            let cure = if needed <= most { format!("set workers to {needed}, or ") } else { String::new() };
+            format!(
+                "only {sessions} of the {wanted} connections fit the file tables of {workers} workers; {cure}raise \
+                 the open-file limit with `ulimit -n` or systemd's LimitNOFILE"
+            )
+        });
+        let room = Room { sessions, sessions_per_shard: table, lobby, descriptors, file_tables: true };
+        Ok(Plan { workers, room, note, shortfall })
+    }
+
+    /// What is left of the open-file limit for sockets.
+    fn descriptors(&self, workers: usize) -> anyhow::Result<usize> {
+        let reserved = self.store_files() + api::MAX_CONNECTIONS + OTHER_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER;
+        ensure!(
+            self.open_files > reserved + self.least_lobby(),
+            "the open-file limit of {} leaves no room for connections beside {workers} workers; raise it with \
+             `ulimit -n` or systemd's LimitNOFILE",
+            self.open_files
+        );
+        Ok(self.open_files - reserved)
+    }
+
+    fn least_lobby(&self) -> usize {
+        self.open_files / 16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(open_files: usize) -> Host {
+        Host { open_files, cores: 2, file_tables: Ok(()) }
+    }
+
+    #[test]
+    fn a_tuned_host_uses_ordinary_descriptors() {
+        let plan = host(1_200_000).plan(Some(1_000_000), None).unwrap();
+        assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (2, 1_000_000, false));
+        assert!(plan.room.sessions + plan.room.lobby <= plan.room.descriptors);
+        assert_eq!((plan.note, plan.shortfall), (None, None));
+    }
+
+    #[test]
+    fn the_default_is_what_the_limit_allows() {
+        let Room { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
+        assert_eq!((sessions, lobby, file_tables), (18_354, 1250, false));
+    }
+
+    #[test]
+    fn above_the_limit_workers_are_added_for_their_file_tables() {
+        let plan = host(20_000).plan(Some(210_000), None).unwrap();
+        assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (11, 210_000, true));
+        assert!(plan.note.unwrap().contains("11 workers on 2 cores"));
+    }
+
+    #[test]
+    fn a_shortfall_names_the_setting_to_change() {
+        let few_workers = host(20_000).plan(Some(210_000), Some(4)).unwrap();
+        assert!(few_workers.shortfall.unwrap().contains("only 77180 of the 210000 connections"));
+
+        let old_kernel = Host { file_tables: Err("too old".into()), ..host(20_000) };
+        let shortfall = old_kernel.plan(Some(210_000), None).unwrap().shortfall.unwrap();
+        assert!(
+            shortfall.contains("only 18354")
+                && shortfall.contains("raise it to 238000")
+                && shortfall.contains("too old")
+        );
+        assert_eq!(Host { open_files: 238_000, ..old_kernel }.plan(Some(210_000), None).unwrap().shortfall, None);
+    }
+
+    #[test]
+    fn a_limit_with_no_room_is_an_error() {
+        assert!(host(64).plan(None, None).unwrap_err().to_string().contains("no room"));
+    }
+}

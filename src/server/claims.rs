@@ -1,0 +1,71 @@
+//! Takes the data folder and the ports for this process alone.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use socket2::{Domain, Socket, Type};
+
+/// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.
+const PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// Beyond this, unsent bytes stay with the gateway. So a stalled reader pins little kernel memory, and a pong does
+/// not wait behind megabytes.
+const UNSENT_BYTES: u32 = 128 << 10;
+
+/// The folder is this process's until the file is closed.
+pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
+    let cannot = || format!("cannot use the data folder {}", folder.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot)?;
+    let path = folder.join("lock");
+    let mut file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
+    match patiently(|| file.try_lock(), |error| matches!(error, TryLockError::WouldBlock)) {
+        Ok(()) => {}
+        Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+        Err(TryLockError::WouldBlock) => bail!(
+            "the data folder {} is in use by another ringgate (process {}); stop that one, or set another data_dir",
+            folder.display(),
+            fs::read_to_string(&path).unwrap_or_default().trim(),
+        ),
+    }
+    file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id())).with_context(cannot)?;
+    Ok(file)
+}
+
+/// A non-blocking listener. `setting` names the address in errors.
+pub fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    match patiently(|| bind(address), in_use) {
+        Err(error) if in_use(&error) => {
+            bail!("the address {address} is in use; stop the program that has it, or set another with --{setting}")
+        }
+        result => result.with_context(|| format!("cannot listen on {address} ({setting})")),
+    }
+}
+
+/// Without `SO_REUSEPORT`, which would let a second gateway share the port in silence.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit these. A sandbox may lack the second, which is only a saving.
+    socket.set_tcp_nodelay(true)?;
+    _ = socket.set_tcp_notsent_lowat(UNSENT_BYTES);
+    socket.bind(&address.into())?;
+    // The kernel cuts the backlog down to net.core.somaxconn.
+    socket.listen(i32::MAX)?;
+    Ok(socket.into())
+}
+
+fn patiently<T, E>(mut attempt: impl FnMut() -> Result<T, E>, is_busy: impl Fn(&E) -> bool) -> Result<T, E> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => std::thread::sleep(RETRY_INTERVAL),
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Wires the gateway together and takes it through its phases: claim, open, start, serve, drain, stop.
+
+mod capacity;
+mod claims;
+mod rings;
+
+use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use ringgate_protocol::wire::Heartbeat;
+use ringgate_ring::{Io, host};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::api;
+use crate::clock::{self, Clock};
+use crate::config::Settings;
+use crate::config::secret::Secret;
+use crate::driver::{Control, Driver, PostOffice, Surroundings};
+use crate::ledger::Epoch;
+use crate::metrics::Metrics;
+use crate::shard::{Census, Homes, Room, Rules, Shard};
+use crate::store::{self, embedded::Embedded};
+use rings::Rings;
+
+/// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
+const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+/// A long compaction is not waited for. The store opens as well without its end.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a gateway that has started says of itself.
+pub struct Ready {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub io: Io,
+    pub workers: usize,
+    pub max_connections: usize,
+    pub epoch: Epoch,
+}
+
+struct Gateway {
+    listener: Arc<TcpListener>,
+    control: Arc<Control>,
+    census: Arc<Census>,
+    office: PostOffice,
+    workers: usize,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// Runs the gateway until SIGTERM or SIGINT.
+pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
+    runtime.block_on(async {
+        let mut stop_signals = StopSignals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let _lock = claims::lock_folder(&settings.data_dir)?;
+        let (gateway, ready) = Gateway::start(settings)?;
+        on_ready(&ready);
+
+        stop_signals.next().await;
+        tracing::info!(connections = gateway.census.sessions.get(), "draining");
+        tokio::select! {
+            () = gateway.drain() => gateway.stop().await,
+            () = stop_signals.next() => tracing::warn!("stopping at once, on a second signal"),
+            () = tokio::time::sleep(settings.store_timeout + DRAIN_MARGIN) => {
+                tracing::warn!("stopping before the last cursors are saved; those devices may get events again");
+            }
+        }
+        tracing::info!("stopped");
+        Ok(())
+    })
+}
+
+/// Starts a new epoch in the store of a gateway that is not running.
+pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {
+    let folder = &settings.data_dir;
+    ensure!(Embedded::exists(folder), "there is no store in {}; give the gateway's --data-dir", folder.display());
+    let _lock = claims::lock_folder(folder)?;
+    Embedded::new_epoch(folder, clock::unix_ms())
+        .with_context(|| format!("cannot open the store in {}", folder.display()))
+}
+
+impl Gateway {
+    fn start(settings: &Settings) -> anyhow::Result<(Self, Ready)> {
+        let folder = &settings.data_dir;
+        let listener = Arc::new(claims::listen("listen", settings.listen)?);
+        let admin_listener = tokio::net::TcpListener::from_std(claims::listen("admin", settings.admin)?)?;
+        if settings.auth.secret.is_none() {
+            Secret::create_if_missing(folder)
+                .with_context(|| format!("cannot keep a secret in {}", folder.display()))?;
+        }
+        let Rings { io, plan, store_files, rings } = rings::make(settings)?;
+        plan.note.inspect(|note| tracing::info!("{note}"));
+        plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
+        let (workers, cores, max_connections) = (plan.workers, host::usable_cores(), plan.room.sessions);
+        let rules = Arc::new(rules(settings, workers, plan.room)?);
+        let store = Embedded::open(folder, store_files)
+            .with_context(|| format!("cannot open the store in {}", folder.display()))?;
+        let (listen, admin, epoch) = (listener.local_addr()?, admin_listener.local_addr()?, store.epoch());
+
+        let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), max_connections));
+        let (control, census) = (Arc::<Control>::default(), Arc::<Census>::default());
+        let (office, mailboxes) =
+            PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
+        let (reader, readers) = (store.reader(), (cores / 2).clamp(1, 4));
+        let (store, mut threads) = store::start(store, reader, readers, office.clone(), clock, metrics.clone())?;
+
+        let around = Surroundings { clock, office: office.clone(), store, control: control.clone(), metrics };
+        for (index, ((mut ring, mailbox), cpu)) in
+            (0..).zip(rings.into_iter().zip(mailboxes).zip(rings::cpus(workers)?))
+        {
+            ring.listen(listener.clone());
+            let shard = Shard::new(index, rules.clone(), census.clone(), clock.now());
+            threads.push(spawn_shard(index, cpu, workers > cores, Driver::new(shard, ring, mailbox, around.clone()))?);
+        }
+        let state = api::Admin {
+            metrics: around.metrics,
+            census: census.clone(),
+            control: control.clone(),
+            store: around.store.status(),
+            store_timeout_ms: rules.store_timeout_ms,
+        };
+        tokio::spawn(api::serve(admin_listener, state));
+        let ready = Ready { listen, admin, io, workers, max_connections, epoch };
+        Ok((Self { listener, control, census, office, workers, threads }, ready))
+    }
+
+    async fn drain(&self) {
+        self.control.draining.store(true, SeqCst);
+        self.office.wake_all();
+        // New clients are then refused at once. If this fails, they are when the process ends.
+        _ = socket2::SockRef::from(&*self.listener).shutdown(Shutdown::Read);
+        until(|| self.control.drained.load(SeqCst) == self.workers && self.census.lobby.get() == 0).await;
+    }
+
+    /// The store's threads end by themselves once the shards have.
+    async fn stop(&self) {
+        self.control.stopped.store(true, SeqCst);
+        self.office.wake_all();
+        _ = tokio::time::timeout(STOP_PATIENCE, until(|| self.threads.iter().all(JoinHandle::is_finished))).await;
+    }
+}
+
+struct StopSignals(Signal, Signal);
+
+impl StopSignals {
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}
+
+fn rules(settings: &Settings, workers: usize, room: Room) -> anyhow::Result<Rules> {
+    let Settings { heartbeat, delivery, limits, .. } = settings;
+    if heartbeat.interval >= heartbeat.timeout {
+        tracing::warn!(
+            "heartbeat.interval is not below heartbeat.timeout, so quiet clients are ended before they ping"
+        );
+    }
+    let ms = |duration: Duration| duration.as_millis() as u32;
+    let mut home_key = [0; 16];
+    getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
+    Ok(Rules {
+        homes: Homes::new(home_key, workers as u32),
+        tokens: settings.tokens()?,
+        room,
+        heartbeat: Heartbeat {
+            interval_ms: ms(heartbeat.interval),
+            timeout_ms: ms(heartbeat.timeout),
+            retry_interval_ms: ms(heartbeat.retry_interval),
+            retries: heartbeat.retries,
+        },
+        hello_timeout_ms: ms(limits.hello_timeout).into(),
+        resend_after_ms: ms(delivery.resend_after).into(),
+        store_timeout_ms: ms(settings.store_timeout).into(),
+        window: delivery.window,
+        body_bytes: limits.body,
+        rate: limits.rate,
+        burst: limits.burst,
+        devices: limits.devices,
+        buffered_bytes: limits.buffered,
+    })
+}
+
+fn spawn_shard(index: u32, cpu: usize, crowded: bool, driver: Driver) -> anyhow::Result<JoinHandle<()>> {
+    let run = move || {
+        if let Err(error) = host::pin_this_thread(cpu) {
+            tracing::warn!(%error, "shard {index} cannot be pinned to CPU {cpu}, and runs unpinned");
+        }
+        if crowded && let Err(error) = host::share_cores_politely() {
+            tracing::warn!(%error, "shard {index} cannot be given the batch scheduling policy");
+        }
+        // Its users would have no home, so the gateway cannot go on without it.
+        driver.run().unwrap_or_else(|error| panic!("the ring of shard {index} has failed: {error}"));
+    };
+    thread::Builder::new().name(format!("shard-{index}")).spawn(run).context("cannot start a shard's thread")
+}
+
+async fn until(done: impl Fn() -> bool) {
+    while !done() {
+        tokio::time::sleep(DRAIN_CHECK_INTERVAL).await;
+    }
+}

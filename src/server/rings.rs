@@ -1,0 +1,55 @@
+//! Chooses io_uring or epoll, and makes a ring for each worker.
+
+use anyhow::{Context, anyhow};
+use ringgate_ring::{Io, Options, Ring, host};
+
+use super::capacity::{Host, Plan};
+use crate::config::Settings;
+
+pub struct Rings {
+    pub io: Io,
+    pub plan: Plan,
+    pub store_files: usize,
+    pub rings: Vec<Ring>,
+}
+
+pub fn make(settings: &Settings) -> anyhow::Result<Rings> {
+    let open_files = host::raise_open_file_limit().context("cannot read the open-file limit")?;
+    let host = |file_tables| Host { open_files, cores: host::usable_cores(), file_tables };
+    let on_epoll = host(Err("ring file tables need io_uring".into()));
+    let epoll_plan = on_epoll.plan(settings.max_connections, settings.workers)?;
+
+    if settings.io != Some(Io::Epoll) {
+        let on_uring = host(ringgate_ring::probe_file_table());
+        let plan = on_uring.plan(settings.max_connections, settings.workers)?;
+        // One ring may work where all of them do not: they share the locked-memory limit.
+        let made = ringgate_ring::probe_uring()
+            .and_then(|()| build(settings, Io::Uring, &on_uring, plan).map_err(|error| ringgate_ring::explain(&error)));
+        match (made, settings.io) {
+            (Ok(rings), _) => return Ok(rings),
+            (Err(why), Some(_)) => return Err(anyhow!("io is uring, but {why}; set io to auto or epoll")),
+            (Err(why), None) => tracing::warn!("using epoll, because {why}"),
+        }
+    }
+    build(settings, Io::Epoll, &on_epoll, epoll_plan).context("cannot set up epoll")
+}
+
+/// The CPU of each worker, in turn. Where there are CPUs to spare, the first is drawn at random: gateways that share
+/// a large host under quotas would otherwise all sit on its first cores.
+pub fn cpus(workers: usize) -> anyhow::Result<impl Iterator<Item = usize>> {
+    let allowed = host::allowed_cpus().context("cannot read the allowed CPUs")?;
+    let first = if workers < allowed.len() { fastrand::usize(..allowed.len()) } else { 0 };
+    Ok(allowed.into_iter().cycle().skip(first))
+}
+
+fn build(settings: &Settings, io: Io, host: &Host, plan: Plan) -> std::io::Result<Rings> {
+    let options = Options {
+        io,
+        entries: settings.ring.entries,
+        buffers: settings.ring.buffers,
+        file_table: if plan.room.file_tables { plan.room.sessions_per_shard as u32 } else { 0 },
+        sockets: plan.room.expected_per_shard(plan.workers),
+    };
+    let rings = (0..plan.workers).map(|_| Ring::new(options)).collect::<Result<_, _>>()?;
+    Ok(Rings { io, plan, store_files: host.store_files(), rings })
+}

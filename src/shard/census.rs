@@ -1,0 +1,35 @@
+//! The three totals that limits hold across shards. They are all the state that shards share.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Default)]
+pub struct Census {
+    pub sessions: Count,
+    /// Connections that are logging in, on their way home, or closing.
+    pub lobby: Count,
+    pub buffered_bytes: Count,
+}
+
+/// On a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Count(AtomicUsize);
+
+impl Count {
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    pub(super) fn add(&self, amount: usize) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub(super) fn subtract(&self, amount: usize) {
+        self.0.fetch_sub(amount, Relaxed);
+    }
+
+    /// Adds one, unless the count has reached `limit`.
+    pub(super) fn add_one_below(&self, limit: usize) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1)).is_ok()
+    }
+}

@@ -1,0 +1,118 @@
+//! A connection's state. It is plain data, and it is most of what an idle client costs.
+
+use ringgate_protocol::{Cid, Id, Now};
+
+use super::answers::Answers;
+use super::cursor::Cursor;
+use super::login::{Login, Start};
+use super::users::UserKey;
+use super::{Key, Order};
+use crate::transport::Wire;
+
+pub struct Connection {
+    /// Tells it from earlier holders of its key. Older connections have lower ones.
+    pub serial: u64,
+    /// When its phase began or, once it is welcomed, when its last whole frame came.
+    pub since_ms: u64,
+    pub phase: Phase,
+    pub wire: Wire,
+    /// Its share of the shard's `held_bytes`.
+    pub counted_bytes: u32,
+    pub touched: bool,
+    /// The client has sent its last byte.
+    pub ended: bool,
+    ordered: Ordered,
+}
+
+pub enum Phase {
+    /// Before `Hello`. `queued` while its bytes wait for a turn with room for another login.
+    Greeting {
+        queued: bool,
+    },
+    /// Its token is good, and its socket is leaving this ring for home.
+    Moving(Box<Login>),
+    Session(Session),
+    /// Its last frames are going out. What the client still sends is read and dropped: closing on unread bytes resets
+    /// the connection, which can destroy the goodbye.
+    Closing,
+    /// Waiting for the ring to release its key.
+    Closed,
+}
+
+pub struct Session {
+    pub user: UserKey,
+    /// The same user's next session.
+    pub sibling: Option<Key>,
+    pub device: Id,
+    pub expires_ms: u64,
+    pub may_send: bool,
+    /// Set until `Welcome`, while the store is read.
+    pub joining: Option<Box<Start>>,
+    /// A send beyond the window waits in the unread bytes.
+    pub paused: bool,
+    pub last_cid: Cid,
+    pub answers: Answers,
+    pub cursor: Cursor,
+}
+
+/// What the ring has been told so far.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Ordered {
+    #[default]
+    Idle,
+    Reading,
+    /// And still reading.
+    ShutDown,
+    Released,
+}
+
+const _: () = assert!(size_of::<Connection>() <= 192);
+
+impl Connection {
+    pub fn new(serial: u64, now: Now, phase: Phase) -> Self {
+        let (wire, ordered) = Default::default();
+        Self { serial, since_ms: now.ms, phase, wire, counted_bytes: 0, touched: false, ended: false, ordered }
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        if let Phase::Session(session) = &self.phase { Some(session) } else { None }
+    }
+
+    pub fn session_mut(&mut self) -> Option<&mut Session> {
+        if let Phase::Session(session) = &mut self.phase { Some(session) } else { None }
+    }
+
+    /// The session and its wire, once `Welcome` has been written.
+    pub fn welcomed(&mut self) -> Option<(&mut Session, &mut Wire)> {
+        match &mut self.phase {
+            Phase::Session(session) if session.joining.is_none() => Some((session, &mut self.wire)),
+            _ => None,
+        }
+    }
+
+    /// Brings the socket in line with the state.
+    pub fn give_orders(&mut self, mut order: impl FnMut(Order)) {
+        if self.ordered == Ordered::Released {
+            return;
+        }
+        if let Some(bytes) = self.wire.take_output() {
+            order(Order::Send(bytes));
+        }
+        let reading = match &self.phase {
+            Phase::Moving(_) | Phase::Closed => {
+                self.ordered = Ordered::Released;
+                return order(if matches!(self.phase, Phase::Closed) { Order::Close } else { Order::Detach });
+            }
+            Phase::Session(session) => session.joining.is_none() && !session.paused,
+            Phase::Greeting { .. } | Phase::Closing => true,
+        };
+        if reading == (self.ordered == Ordered::Idle) {
+            self.ordered = if reading { Ordered::Reading } else { Ordered::Idle };
+            order(Order::Read(reading));
+        }
+        if matches!(self.phase, Phase::Closing) && !self.wire.is_sending() && self.ordered != Ordered::ShutDown {
+            self.ordered = Ordered::ShutDown;
+            order(Order::ShutDown);
+        }
+    }
+}

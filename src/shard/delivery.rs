@@ -1,0 +1,144 @@
+//! Feeds each session its inbox.
+//!
+//! An event that follows on from the cursor is written at once. In every other case (a login, a gap, a full window, a
+//! slow reader, a resend) the next page is read from the store.
+
+use ringgate_protocol::wire::{self, server_frame::Kind};
+use ringgate_protocol::{Id, Seq};
+
+use super::cursor::PageState;
+use super::{Key, Shard};
+use crate::ledger::{Entry, Page, PageRange, Read, Ticket};
+use crate::transport::Wire;
+
+/// Events wait in the store while this much is unsent, so a pong never queues behind more.
+const EVENT_BACKLOG_BYTES: usize = 128 << 10;
+const PAGE_BYTES: usize = 128 << 10;
+/// Reads that one shard has with the store. Further sessions wait their turn.
+const MAX_READS: usize = 128;
+
+impl Shard {
+    /// The user's inbox now reaches `head`; `entry` is that entry, where it is at hand.
+    pub(super) fn handle_head(&mut self, user: &Id, head: Seq, entry: Option<&Entry>) {
+        let Some(user) = self.users.find(user).map(|user| &mut self.users[user]) else {
+            return;
+        };
+        user.head = user.head.max(head);
+        let (mut next, now, window) = (user.first, self.now, self.rules.window);
+        while let Some(key) = next {
+            next = self.session(key).sibling;
+            if let Some(entry) = entry
+                && let Some((session, wire)) = self.connections[key as usize].welcomed()
+                && session.cursor.page == PageState::None
+                && session.cursor.sent().next() == entry.seq
+                && session.cursor.room(window) > 0
+                && wire.backlog_bytes() < EVENT_BACKLOG_BYTES
+            {
+                wire.write_event(entry.seq, session.cursor.advance(now, entry.seq), entry.message.clone());
+                self.effects.tally.events_sent += 1;
+            }
+            self.touch(key);
+        }
+    }
+
+    pub(super) fn handle_page(&mut self, key: Key, page: Option<Page>) {
+        let (session, wire) = self.connections[key as usize].welcomed().expect("only a welcomed session reads pages");
+        let cursor = &mut session.cursor;
+        cursor.page = if page.is_some() { PageState::None } else { PageState::Failed };
+        // A page is of no use if the cursor has moved since it was asked for.
+        if let Some(Page { through, entries, .. }) = page.filter(|page| page.after == cursor.sent()) {
+            if entries.is_empty() {
+                write_synced(wire, through, cursor.skip_to(self.now, through));
+                cursor.replaying &= through < self.users[session.user].head;
+            }
+            for Entry { seq, message } in entries.into_iter().take(cursor.room(self.rules.window)) {
+                wire.write_event(seq, cursor.advance(self.now, seq), message);
+                self.effects.tally.events_sent += 1;
+            }
+        }
+        self.touch(key);
+        self.pump(key);
+    }
+
+    pub(super) fn handle_ack(&mut self, key: Key, ack: wire::Ack) {
+        let (now, seq) = (self.now, Seq(ack.seq));
+        if self.session(key).cursor.ack(now, seq) {
+            self.saves.note(now, self.device_key(key), seq);
+        }
+    }
+
+    pub(super) fn handle_pull(&mut self, key: Key, pull: wire::Pull) {
+        let (now, user) = (self.now, self.session(key).user);
+        let after = Seq(pull.after).min(self.users[user].head);
+        self.session(key).cursor.restart(now, after);
+        self.pump(key);
+    }
+
+    /// Ends a replay that has caught up, or asks for the page that a session is ready for.
+    pub(super) fn pump(&mut self, key: Key) {
+        let Some((session, wire)) = self.connections[key as usize].welcomed() else {
+            return;
+        };
+        let cursor = &mut session.cursor;
+        if cursor.sent() == self.users[session.user].head {
+            if std::mem::take(&mut cursor.replaying) {
+                write_synced(wire, cursor.sent(), cursor.sent());
+            }
+        } else if cursor.page == PageState::None && cursor.room(self.rules.window) > 0 && !wire.is_sending() {
+            cursor.page = PageState::Asked;
+            self.queue_read(key);
+        }
+    }
+
+    pub(super) fn queue_read(&mut self, key: Key) {
+        // Sessions that end while the store is stalled leave their places behind.
+        if self.waiting_reads.len() > 2 * self.sessions + MAX_READS {
+            let mut waiting = std::mem::take(&mut self.waiting_reads);
+            waiting.retain(|&(key, serial)| self.is_session(key, serial));
+            self.waiting_reads = waiting;
+        }
+        self.waiting_reads.push_back((key, self.connections[key as usize].serial));
+    }
+
+    pub(super) fn issue_reads(&mut self) {
+        while self.reads_in_flight < MAX_READS
+            && let Some((key, serial)) = self.waiting_reads.pop_front()
+        {
+            if self.is_session(key, serial)
+                && let Some(read) = self.read_for(self.ticket(key, serial))
+            {
+                self.reads_in_flight += 1;
+                self.effects.reads.push(read);
+            }
+        }
+    }
+
+    /// True if the session that asked is still there.
+    pub(super) fn finish_read(&mut self, ticket: Ticket) -> bool {
+        self.reads_in_flight -= 1;
+        self.is_session(ticket.key, ticket.serial)
+    }
+
+    /// Made only when its turn comes, so it asks for what the session needs by then.
+    fn read_for(&mut self, ticket: Ticket) -> Option<Read> {
+        let Some((session, _)) = self.connections[ticket.key as usize].welcomed() else {
+            return Some(Read::Standing { ticket, device: self.device_key(ticket.key) });
+        };
+        let (user, cursor) = (&self.users[session.user], &mut session.cursor);
+        let (after, max_entries) = (cursor.sent(), cursor.room(self.rules.window));
+        if after == user.head || max_entries == 0 {
+            cursor.page = PageState::None;
+            return None;
+        }
+        let range = PageRange { user: user.id.clone(), after, through: user.head, max_entries, max_bytes: PAGE_BYTES };
+        Some(Read::Page { ticket, range })
+    }
+
+    fn is_session(&self, key: Key, serial: u64) -> bool {
+        self.connections.get(key as usize).is_some_and(|found| found.serial == serial && found.session().is_some())
+    }
+}
+
+fn write_synced(wire: &mut Wire, seq: Seq, prev_seq: Seq) {
+    wire.write(&Kind::Synced(wire::Synced { seq: seq.0, prev_seq: prev_seq.0 }).into());
+}

@@ -1,0 +1,51 @@
+//! What a turn asks of the world.
+
+use ringgate_protocol::Id;
+use ringgate_protocol::wire::{Code, ServerFrame};
+
+use super::Key;
+use crate::ledger::{Read, Write};
+
+#[derive(Default)]
+pub struct Effects {
+    pub orders: Vec<(Key, Order)>,
+    pub writes: Vec<Write>,
+    pub reads: Vec<Read>,
+    /// Signals for users of other shards, each with its shard.
+    pub relays: Vec<(u32, Relay)>,
+    /// How many more sockets there are descriptors for, or 0 while no new ones are wanted.
+    pub accept_room: usize,
+    pub tally: Tally,
+}
+
+/// What to do with a socket.
+#[derive(Debug, PartialEq)]
+pub enum Order {
+    Read(bool),
+    /// Answered by `handle_flushed`.
+    Send(Vec<u8>),
+    ShutDown,
+    /// Answered by `handle_released`, as `Detach` is.
+    Close,
+    Detach,
+}
+
+/// A signal on its way to its recipient's home.
+pub struct Relay {
+    pub user: Id,
+    pub frame: ServerFrame,
+    /// About what it takes in a queue.
+    pub bytes: usize,
+}
+
+/// What happened, for the metrics.
+#[derive(Default)]
+pub struct Tally {
+    pub logins: u64,
+    pub events_sent: u64,
+    pub signals_sent: u64,
+    pub signals_dropped: u64,
+    pub signals_offline: u64,
+    pub refusals: Vec<Code>,
+    pub goodbyes: Vec<Code>,
+}

@@ -1,0 +1,88 @@
+//! Reads a connection's bytes as frames, and hands each to its rule.
+
+use ringgate_protocol::Address;
+use ringgate_protocol::wire::client_frame::Kind;
+use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
+
+use super::{Key, Phase, Shard};
+use crate::transport;
+
+/// Events and signals stop well short of this, so only a client that asks without reading gets here.
+const MAX_BACKLOG_BYTES: usize = 4 << 20;
+
+impl Shard {
+    /// With no `fresh` bytes, takes up the frames that had to wait.
+    pub fn handle_received(&mut self, key: Key, fresh: &[u8]) {
+        let mut unread = std::mem::take(&mut self.touch(key).wire.unread);
+        unread.feed(fresh, |bytes| self.consume(key, bytes));
+        self.connections[key as usize].wire.unread = unread;
+    }
+
+    /// The checks that sends and signals share, in the protocol's order after the rate.
+    pub(super) fn check_message(&self, to: &str, body: Option<&[u8]>) -> Result<Address, Problem> {
+        let to = to.parse().map_err(|error| Problem::new(Code::Invalid, format!("to: {error}")))?;
+        let body = body.ok_or_else(|| Problem::new(Code::Invalid, "there is no body: set text or data"))?;
+        if body.len() > self.rules.body_bytes {
+            let reason = format!("a body of {} bytes is over the limit of {}", body.len(), self.rules.body_bytes);
+            return Err(Problem::new(Code::TooLarge, reason));
+        }
+        Ok(to)
+    }
+
+    /// Counts a frame against its user's rate.
+    pub(super) fn charge(&mut self, key: Key, body_bytes: usize) -> Result<(), Problem> {
+        let user = self.session(key).user;
+        self.users[user].bucket.charge(self.now, &self.rules, body_bytes)
+    }
+
+    /// Returns how many of `bytes` it used.
+    fn consume(&mut self, key: Key, bytes: &[u8]) -> usize {
+        let mut used = 0;
+        loop {
+            let connection = &mut self.connections[key as usize];
+            let session = match &mut connection.phase {
+                Phase::Greeting { queued: false } => return self.greet(key, bytes),
+                Phase::Session(session) if session.joining.is_none() && !session.paused => session,
+                Phase::Closing | Phase::Closed => return bytes.len(),
+                Phase::Greeting { .. } | Phase::Moving(_) | Phase::Session(_) => return used,
+            };
+            match transport::decode(&bytes[used..]) {
+                Ok(None) => return used,
+                Ok(Some((ClientFrame { kind: Some(Kind::Send(_)), .. }, _)))
+                    if session.answers.len() >= self.rules.window as usize =>
+                {
+                    session.paused = true;
+                }
+                Ok(Some(_)) if connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => {
+                    self.goodbye(key, Problem::new(Code::SlowReader, "the client does not read its answers"));
+                }
+                Ok(Some((frame, length))) => {
+                    used += length;
+                    connection.since_ms = self.now.ms;
+                    self.handle_frame(key, frame);
+                }
+                Err(problem) => self.goodbye(key, problem),
+            }
+        }
+    }
+
+    fn handle_frame(&mut self, key: Key, ClientFrame { kind, request }: ClientFrame) {
+        match kind {
+            Some(Kind::Ping(_)) => self.reply(key, request, server_frame::Kind::Pong(wire::Pong {})),
+            Some(Kind::Send(send)) => self.handle_send(key, request, send),
+            Some(Kind::Ack(ack)) => self.handle_ack(key, ack),
+            Some(Kind::Pull(pull)) => self.handle_pull(key, pull),
+            Some(Kind::Signal(signal)) => self.handle_signal(key, request, signal),
+            Some(Kind::Refresh(refresh)) => self.handle_refresh(key, request, &refresh),
+            Some(Kind::Hello(_)) => self.goodbye(key, Problem::new(Code::BadFrame, "Hello comes only once")),
+            None if request == 0 => {}
+            None
+            | Some(Kind::Read(_) | Kind::History(_) | Kind::ListConversations(_))
+            | Some(Kind::Subscribe(_) | Kind::Unsubscribe(_)) => {
+                let unsupported = || Problem::new(Code::Unsupported, "this gateway does not serve this kind of frame");
+                let problem = self.charge(key, 0).err().unwrap_or_else(unsupported);
+                self.fail(key, request, problem);
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! One core's connections and the protocol's rules for them. No I/O: the shard is handed bytes, time and outcomes,
+//! and returns [`Effects`].
+//!
+//! A turn is `begin_turn`, any number of `handle_*` calls, and `end_turn`. Handlers change state and mark the
+//! connection as touched. `end_turn` then settles each touched connection once: what to send, whether to read, and
+//! when to look at it again all follow from its state.
+//!
+//! Invariants:
+//! - A key is in use from `handle_accepted` or `handle_arrival` until `handle_released`.
+//! - Every session of a user is on that user's home shard.
+//! - A connection has no queue of events. It has a cursor, and what it is behind on stays in the store.
+
+mod answers;
+mod census;
+mod closing;
+mod connection;
+mod cursor;
+mod delivery;
+mod effects;
+mod frames;
+mod homes;
+mod lobby;
+mod login;
+mod rate;
+mod rules;
+mod saves;
+mod sending;
+mod signals;
+mod timers;
+mod users;
+mod wheel;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ringgate_protocol::Now;
+use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
+use slab::Slab;
+
+use crate::ledger::{Outcome, Ticket};
+pub use census::Census;
+use connection::{Connection, Phase, Session};
+pub use effects::{Effects, Order, Relay};
+pub use homes::Homes;
+use lobby::Lobby;
+pub use login::Login;
+pub use rules::{Room, Rules};
+use saves::Saves;
+use users::Users;
+use wheel::Wheel;
+
+/// A connection's place in the slab, and its name on the ring.
+pub type Key = u32;
+
+pub struct Shard {
+    index: u32,
+    rules: Arc<Rules>,
+    census: Arc<Census>,
+    now: Now,
+    connections: Slab<Connection>,
+    users: Users,
+    wheel: Wheel,
+    lobby: Lobby,
+    saves: Saves,
+    /// Sessions that need the store read, with their serials, and how many reads are with the store.
+    waiting_reads: VecDeque<(Key, u64)>,
+    reads_in_flight: usize,
+    touched: VecDeque<Key>,
+    last_serial: u64,
+    sessions: usize,
+    /// What this shard's connections buffer, and how much of it the census has been told.
+    held_bytes: usize,
+    published_bytes: usize,
+    draining: bool,
+    effects: Effects,
+}
+
+impl Shard {
+    pub fn new(index: u32, rules: Arc<Rules>, census: Arc<Census>, now: Now) -> Self {
+        // Reserved address space costs nothing until it is used, and growing a full slab would stall a turn.
+        let expected = rules.room.expected_per_shard(rules.homes.count());
+        Self {
+            index,
+            census,
+            now,
+            connections: Slab::with_capacity(expected),
+            users: Users::with_capacity(expected),
+            wheel: Wheel::new(now.ms, expected),
+            lobby: Lobby::default(),
+            saves: Saves::default(),
+            waiting_reads: VecDeque::new(),
+            reads_in_flight: 0,
+            touched: VecDeque::new(),
+            last_serial: 0,
+            sessions: 0,
+            held_bytes: 0,
+            published_bytes: 0,
+            draining: false,
+            effects: Effects::default(),
+            rules,
+        }
+    }
+
+    pub fn begin_turn(&mut self, now: Now) {
+        self.now = now;
+        self.greet_waiting();
+    }
+
+    pub fn handle_flushed(&mut self, key: Key) {
+        self.touch(key).wire.handle_flushed();
+    }
+
+    pub fn handle_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Answered { ticket, answer } => self.handle_answer(ticket, answer),
+            Outcome::CursorsSaved { saved, .. } => self.saves.handle_saved(self.now, saved),
+            Outcome::Appended { user, entry } => self.handle_head(&user, entry.seq, Some(&entry)),
+            Outcome::Advanced { user, head } => self.handle_head(&user, head, None),
+            Outcome::Standing { ticket, standing } => {
+                if self.finish_read(ticket) {
+                    self.handle_standing(ticket.key, standing);
+                }
+            }
+            Outcome::Page { ticket, page } => {
+                if self.finish_read(ticket) {
+                    self.handle_page(ticket.key, page);
+                }
+            }
+        }
+    }
+
+    /// From now on each connection gets its outstanding answers, and then `DRAINING`.
+    pub fn drain(&mut self) {
+        if !std::mem::replace(&mut self.draining, true) {
+            let keys: Vec<_> = self.connections.iter().map(|(key, _)| key as Key).collect();
+            keys.into_iter().for_each(|key| _ = self.touch(key));
+        }
+    }
+
+    /// The caller carries out and empties the effects.
+    pub fn end_turn(&mut self) -> &mut Effects {
+        self.run_timers();
+        self.relieve_lobby();
+        self.settle_touched();
+        self.relieve_buffers();
+        self.issue_reads();
+        self.saves.poll(self.now, self.ticket(0, 0), &mut self.effects.writes);
+        self.users.forget_repaid(self.now);
+        self.effects.accept_room = self.accept_room();
+        &mut self.effects
+    }
+
+    /// How long the shard can sleep if nothing happens.
+    pub fn idle_ms(&self) -> u64 {
+        if !self.touched.is_empty() || self.lobby.has_waiting() {
+            return 0;
+        }
+        let due_ms = self.wheel.next_due_ms().min(self.saves.due_ms());
+        due_ms.saturating_sub(self.now.ms).min(self.lobby_check_ms())
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.draining && self.connections.is_empty() && self.saves.is_empty()
+    }
+
+    fn settle_touched(&mut self) {
+        while let Some(key) = self.touched.pop_front() {
+            // It may have been released since it was touched.
+            if self.connections.contains(key as usize) {
+                self.resume_if_room(key);
+                self.leave_if_done(key);
+                self.pump(key);
+                self.settle(key);
+            }
+        }
+    }
+
+    fn settle(&mut self, key: Key) {
+        let connection = &mut self.connections[key as usize];
+        connection.touched = false;
+        connection.give_orders(|order| self.effects.orders.push((key, order)));
+        self.held_bytes -= connection.counted_bytes as usize;
+        connection.counted_bytes = connection.wire.held_bytes().try_into().unwrap_or(u32::MAX);
+        self.held_bytes += connection.counted_bytes as usize;
+        match connection.deadline_ms(self.now, &self.rules) {
+            Some(deadline_ms) => self.wheel.due_by(key, deadline_ms),
+            None => self.wheel.remove(key),
+        }
+    }
+
+    fn insert(&mut self, phase: Phase) -> Key {
+        let connection = Connection::new(self.next_serial(), self.now, phase);
+        let key = self.connections.insert(connection) as Key;
+        self.touch(key);
+        key
+    }
+
+    /// The connection, to be settled at the end of the turn.
+    fn touch(&mut self, key: Key) -> &mut Connection {
+        let connection = &mut self.connections[key as usize];
+        if !std::mem::replace(&mut connection.touched, true) {
+            self.touched.push_back(key);
+        }
+        connection
+    }
+
+    fn session(&mut self, key: Key) -> &mut Session {
+        self.connections[key as usize].session_mut().expect("the connection is logged in")
+    }
+
+    fn reply(&mut self, key: Key, request: u32, kind: Kind) {
+        self.touch(key).wire.write(&ServerFrame { kind: Some(kind), request });
+    }
+
+    fn fail(&mut self, key: Key, request: u32, problem: Problem) {
+        self.effects.tally.refusals.push(problem.code());
+        self.reply(key, request, Kind::Failed(problem));
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    fn ticket(&self, key: Key, serial: u64) -> Ticket {
+        Ticket { shard: self.index, key, serial }
+    }
+}

@@ -1,0 +1,47 @@
+//! The settings that shards follow.
+
+use ringgate_protocol::wire::Heartbeat;
+
+use super::Homes;
+use crate::auth::Tokens;
+
+/// More than this is not reserved ahead, however high the limits are.
+const MOST_EXPECTED: usize = 1 << 20;
+
+pub struct Rules {
+    pub homes: Homes,
+    pub tokens: Tokens,
+    pub room: Room,
+    pub heartbeat: Heartbeat,
+    pub hello_timeout_ms: u64,
+    pub resend_after_ms: u64,
+    pub store_timeout_ms: u64,
+    pub window: u32,
+    pub body_bytes: usize,
+    /// A second, for each user; 0 is no limit.
+    pub rate: u32,
+    pub burst: u32,
+    pub devices: usize,
+    pub buffered_bytes: usize,
+}
+
+/// How many connections fit, of each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub sessions: usize,
+    pub sessions_per_shard: usize,
+    /// Connections that are logging in or closing.
+    pub lobby: usize,
+    /// The ordinary descriptors that sockets may take. The store needs the rest.
+    pub descriptors: usize,
+    /// Sessions are in the rings' own file tables, and take no ordinary descriptor.
+    pub file_tables: bool,
+}
+
+impl Room {
+    /// How many connections to reserve address space for on each of `shards`.
+    pub fn expected_per_shard(&self, shards: usize) -> usize {
+        let sessions = self.sessions / shards;
+        (sessions + sessions / 8 + self.lobby).min(MOST_EXPECTED)
+    }
+}

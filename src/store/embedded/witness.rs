@@ -1,0 +1,55 @@
+//! A copy of the last batch's [`Meta`], kept outside fjall.
+//!
+//! fjall can open a damaged journal without its last batches and not say so. The witness is written after each sync
+//! and is not synced itself, so it can lag but never lead: a store that is behind it has lost something.
+
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::records::{self, Meta};
+use crate::store::Error;
+
+/// A checksum, a length, the record and padding: always this long, so that it is overwritten in place.
+const FILE_BYTES: usize = 64;
+
+pub struct Witness {
+    file: File,
+}
+
+impl Witness {
+    /// Opens the file, and returns what it last saw.
+    pub fn open(path: &Path) -> Result<(Self, Option<Meta>), Error> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        let mut bytes = Vec::new();
+        (&file).take(FILE_BYTES as u64).read_to_end(&mut bytes)?;
+        let seen = intact_record(&bytes).map(records::decode).transpose()?;
+        if seen.is_none() && !bytes.is_empty() {
+            tracing::warn!(
+                "{} is damaged, so this start cannot tell whether the store has lost batches",
+                path.display()
+            );
+        }
+        Ok((Self { file }, seen))
+    }
+
+    pub fn note(&self, meta: &Meta) -> io::Result<()> {
+        let record = records::encode(meta);
+        let mut bytes = [&xxh3_64(&record).to_be_bytes()[..], &[record.len() as u8], &record].concat();
+        bytes.resize(FILE_BYTES, 0);
+        self.file.write_all_at(&bytes, 0)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_all()
+    }
+}
+
+fn intact_record(bytes: &[u8]) -> Option<&[u8]> {
+    let (checksum, rest) = bytes.split_first_chunk()?;
+    let (&length, rest) = rest.split_first()?;
+    rest.get(..length.into()).filter(|record| xxh3_64(record).to_be_bytes() == *checksum)
+}

@@ -1,0 +1,34 @@
+//! The real binaries, on real sockets and a real disk.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+/// Makes each function a test on io_uring and a test on epoll.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod uring { $(#[test] fn $test() { super::$test("uring") })* }
+        mod epoll { $(#[test] fn $test() { super::$test("epoll") })* }
+    };
+}
+
+mod commands;
+mod devices;
+mod host;
+mod input;
+mod lifecycle;
+mod load;
+mod memory;
+mod metrics;
+mod receiving;
+mod ring;
+mod sending;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const MIB: u64 = 1 << 20;
+
+/// Held by tests that open thousands of sockets, so that together they stay under the open-file limit.
+fn many_sockets() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}

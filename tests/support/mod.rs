@@ -1,0 +1,25 @@
+//! Runs the real binaries on loopback, for the tests and the benchmarks.
+
+mod faults;
+mod gateway;
+mod load;
+mod peer;
+
+use std::time::{Duration, Instant};
+
+pub use faults::Switch;
+pub use gateway::*;
+pub use load::Load;
+pub use peer::*;
+
+/// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
