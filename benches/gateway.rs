@@ -35,10 +35,21 @@ fn main() {
     }
     for (name, run) in BENCHMARKS {
         if names.is_empty() || names.iter().any(|asked| asked == name) {
+            await_quiet_host();
             println!("== {name}");
             run();
         }
     }
+}
+
+/// The kernel closes an earlier run's sockets in the background, for seconds after its processes are gone.
+fn await_quiet_host() {
+    let sockets = || std::fs::read_to_string("/proc/net/sockstat").unwrap().lines().next().map(str::to_owned);
+    eventually("no sockets come or go", || {
+        let before = sockets();
+        sleep(Duration::from_secs(3));
+        sockets() == before
+    });
 }
 
 fn gateway(max_connections: usize) -> Gateway {
