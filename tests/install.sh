@@ -25,6 +25,7 @@ install_missing() {
     ((EUID == 0)) || as_root=(sudo)
     echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing_packages[*]}"
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
     missing_packages=()
 }

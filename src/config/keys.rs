@@ -13,7 +13,7 @@ pub const KEYS: &[Key] = &[
     key("admin", "127.0.0.1:7701", "Where /metrics, /healthz and /readyz are served."),
     key("data_dir", "ringgate-data", "The folder of the store and the secret. One process uses it at a time."),
     unset("max_connections", "The most logged-in connections. Unset: what the open-file limit allows."),
-    unset("workers", "Shards, each a pinned thread with a ring. Unset: the usable cores, or more if file tables need it."),
+    unset("workers", "Shards, each a pinned thread with a ring. Unset: the usable cores, or more for file tables."),
     key("io", "auto", "auto, uring or epoll."),
     unset("auth.secret", "Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir."),
     unset("auth.issuer", "If set, a token's iss must be this."),
