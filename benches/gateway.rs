@@ -1,6 +1,6 @@
 //! The figures of `docs/performance.md`: `cargo bench --bench gateway -- NAME...`, with nothing else running.
 //!
-//! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if a promise is broken.
+//! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if it misses its target.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/support/mod.rs"]
@@ -22,6 +22,9 @@ const BENCHMARKS: [(&str, fn()); 6] = [
 
 /// Long enough for the allocator to give back what a burst took.
 const SETTLE: Duration = Duration::from_secs(5);
+/// A tenth or so of the time that the crowd needs, for which an unrationed shard would be away.
+const STORM_P99_US: u64 = 200_000;
+const QUICK_START: Duration = Duration::from_secs(5);
 const MIB: u64 = 1 << 20;
 
 fn main() {
@@ -53,16 +56,17 @@ fn await_quiet_host() {
 }
 
 fn gateway(max_connections: usize) -> Gateway {
-    Gateway::new("auto").unset("workers").set("max_connections", max_connections)
+    Gateway::new("auto").unset("workers").unset("store.timeout").set("max_connections", max_connections)
 }
 
 fn await_phase(load: &Load, phase: &str) {
     eventually(&format!("the load is {phase}"), || load.output().contains(&format!("s {phase}: ")));
 }
 
-fn print_table(load: &mut Load) {
-    load.succeed();
+fn print_table(load: &mut Load) -> serde_json::Value {
+    let report = load.succeed();
     load.output().lines().skip_while(|line| !line.starts_with("connected")).for_each(|line| println!("{line}"));
+    report
 }
 
 fn chat() {
@@ -77,7 +81,7 @@ fn chat() {
         resident = resident.max(gateway.resident_bytes());
     }
     let cores = (cpu_s() - cpu_before_s) / 55.0;
-    print_table(&mut load);
+    assert_eq!(print_table(&mut load)["reconnects"], 0);
     assert_eq!(gateway.metric("ringgate_messages_stored_total"), 600_000);
     println!("gateway     ringgate_connections 200000 throughout; {cores:.2} cores; {} MiB at most", resident / MIB);
 }
@@ -111,7 +115,7 @@ fn idle() {
         few / MIB,
         many / MIB
     );
-    assert!(each <= 512);
+    assert!(each <= 512 && gateway.metric("ringgate_logins_total") == 200_000);
 }
 
 fn storm() {
@@ -122,7 +126,7 @@ fn storm() {
         sleep(Duration::from_millis(500));
         let crowd = crowd.then(|| Load::start(&gateway, "hold --connections 20000 --connect-rate 20000 --duration 4s"));
         println!("-- 1000 chatting, {}", if crowd.is_some() { "while 20000 connect in a second" } else { "alone" });
-        print_table(&mut chat);
+        assert!(print_table(&mut chat)["latency_us"]["p99"].as_u64() < Some(STORM_P99_US));
         if let Some(mut crowd) = crowd {
             println!("-- the 20000");
             print_table(&mut crowd);
@@ -143,6 +147,7 @@ fn backlog() {
     let mut bob = gateway.greet(hello("bob", ""));
     assert_eq!((bob.welcome().head, bob.event(1).cid), (1_000_000, 1));
     println!("from kill -9 to the first event: {:.2?}, in {} MiB", killed.elapsed(), gateway.resident_bytes() / MIB);
+    assert!(killed.elapsed() < QUICK_START);
 }
 
 fn heartbeat() {

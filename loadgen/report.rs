@@ -19,6 +19,7 @@ pub struct Report {
     reconnects: u64,
     login_s: f64,
     duration_s: f64,
+    delivered_per_s: u64,
     sent: u64,
     acked: u64,
     delivered: u64,
@@ -32,6 +33,14 @@ pub struct Report {
     notes: BTreeMap<String, u64>,
 }
 
+/// How long each phase took.
+#[derive(Default)]
+pub struct Times {
+    pub login: Duration,
+    pub send: Duration,
+    pub settle: Duration,
+}
+
 #[derive(Serialize)]
 struct Percentiles {
     p50: u64,
@@ -41,7 +50,7 @@ struct Percentiles {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, totals: &Totals, measures: Measures, login_time: Duration, send_time: Duration) -> Self {
+    pub fn new(plan: &Plan, totals: &Totals, measures: Measures, times: Times) -> Self {
         let (connections, connected, lost) = (plan.connections.into(), totals.online(), totals.missing());
         let (duplicated, reordered) = (totals.get(Count::Duplicated), totals.get(Count::Reordered));
         let errors = [Count::Refused, Count::Stopped, Count::Faults].map(|count| totals.get(count)).iter().sum::<u64>()
@@ -52,8 +61,10 @@ impl Report {
             connections,
             connected,
             reconnects: totals.get(Count::Welcomes) - totals.get(Count::LoggedIn),
-            login_s: login_time.as_millis() as f64 / 1000.0,
-            duration_s: send_time.as_millis() as f64 / 1000.0,
+            login_s: times.login.as_millis() as f64 / 1000.0,
+            duration_s: times.send.as_millis() as f64 / 1000.0,
+            delivered_per_s: (totals.get(Count::Delivered) as f64 / (times.send + times.settle).as_secs_f64()).round()
+                as u64,
             sent: totals.get(Count::Sent),
             acked: totals.get(Count::Acked),
             delivered: totals.get(Count::Delivered),
@@ -72,12 +83,13 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { connected, connections, login_s, reconnects, sent, duration_s, acked, delivered, .. } = self;
-        let Self { lost, duplicated, reordered, errors, .. } = self;
+        let Self { delivered_per_s, lost, duplicated, reordered, errors, .. } = self;
         writeln!(
             f,
             "connected   {connected} of {connections}; logging in took {login_s:.1} s; {reconnects} reconnects"
         )?;
         writeln!(f, "messages    {sent} sent in {duration_s:.1} s, {acked} acked, {delivered} delivered")?;
+        writeln!(f, "rate        {delivered_per_s} delivered a second, up to the last one")?;
         writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered, {errors} errors")?;
         writeln!(f, "latency, ms {:>10}{:>10}{:>10}{:>10}", "p50", "p99", "p99.9", "max")?;
         let rows = [("login", &self.login_latency_us), ("ack", &self.ack_latency_us), ("delivery", &self.latency_us)];

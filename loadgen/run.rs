@@ -12,7 +12,7 @@ use ringgate::clock::Clock;
 use ringgate_ring::{Ring, Waker};
 
 use crate::plan::Plan;
-use crate::report::Report;
+use crate::report::{Report, Times};
 use crate::tally::{Count, Measures, Shared, Totals};
 use crate::worker::Worker;
 
@@ -57,11 +57,10 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
     thread::scope(|scope| {
         let spawn = |(index, ring)| scope.spawn(move || Worker::new(plan, shared, index, ring).run());
         let workers: Vec<_> = rings.into_iter().enumerate().map(spawn).collect();
-        let login_time = watcher.log_in();
-        let mut send_time = Duration::ZERO;
+        let mut times = Times { login: watcher.log_in(), ..Times::default() };
         if watcher.totals().get(Count::LoggedIn) == u64::from(connections) {
-            send_time = watcher.send();
-            watcher.settle();
+            times.send = watcher.send();
+            times.settle = watcher.settle();
         }
         shared.stopped.store(true, SeqCst);
         watcher.wakers.iter().for_each(Waker::wake);
@@ -71,7 +70,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
         for worker in workers {
             measures.merge(worker.join().expect("a worker does not panic").context("a ring failed")?);
         }
-        Ok(Report::new(plan, &watcher.totals(), measures, login_time, send_time))
+        Ok(Report::new(plan, &watcher.totals(), measures, times))
     })
 }
 
@@ -93,32 +92,37 @@ impl Watcher<'_> {
         started.elapsed()
     }
 
+    /// Returns how long it took: longer than planned, if the workers could not keep up.
     fn send(&mut self) -> Duration {
-        let (started, duration) = (Instant::now(), self.plan.duration);
+        let (started, duration, messages) = (Instant::now(), self.plan.duration, self.plan.messages());
         self.shared.sending_since_ns.get_or_init(|| self.shared.clock.elapsed_ns());
         self.wakers.iter().for_each(Waker::wake);
-        // Here the passing of time is progress.
-        self.watch("running", |_| Instant::now(), |_| started.elapsed() >= duration || INTERRUPTED.load(SeqCst));
-        if started.elapsed() < duration {
+        self.watch(
+            "running",
+            |totals| (started.elapsed().min(duration), totals.get(Count::Sent)),
+            |totals| (started.elapsed() >= duration && totals.get(Count::Sent) >= messages) || INTERRUPTED.load(SeqCst),
+        );
+        let took = started.elapsed();
+        if INTERRUPTED.load(SeqCst) {
             self.shared.messages.store(0, SeqCst);
+            // A worker that has not seen this yet may still be sending.
+            thread::sleep(CHECK_INTERVAL);
         }
-        started.elapsed().min(duration)
+        took
     }
 
-    fn settle(&mut self) {
-        let (all, messages) = (u64::from(self.plan.connections), self.shared.messages.load(SeqCst));
-        // A worker that has not seen an interrupt yet may still be sending.
-        thread::sleep(CHECK_INTERVAL);
-        self.watch(
-            "finishing",
-            |totals| [Count::Acked, Count::Refused, Count::Delivered, Count::Echoed].map(|count| totals.get(count)),
-            |totals| {
-                totals.get(Count::Sent) >= messages
-                    && totals.missing() + totals.not_yet(Count::Acked) == 0
-                    && totals.online() + totals.get(Count::Stopped) >= all
-            },
-        );
+    /// Returns how long the last messages took.
+    fn settle(&mut self) -> Duration {
+        let (started, all) = (Instant::now(), u64::from(self.plan.connections));
+        let progress = |totals: &Totals| {
+            [Count::Acked, Count::Refused, Count::Delivered, Count::Echoed].map(|count| totals.get(count))
+        };
+        self.watch("finishing", progress, |totals| {
+            totals.missing() + totals.not_yet(Count::Acked) == 0 && totals.online() + totals.get(Count::Stopped) >= all
+        });
+        let took = started.elapsed();
         thread::sleep(AFTERMATH);
+        took
     }
 
     /// Shows progress until `done`, or until `progress` has not changed for the plan's timeout.

@@ -3,13 +3,14 @@
 //!
 //! With `n` workers, worker `w` has users `w`, `w + n`, `w + 2n`, and sends the messages with those indexes too.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use ringgate_protocol::client::{Action, Client, Options};
-use ringgate_protocol::wire::{self, Advice, event, message, send::Body};
+use ringgate_protocol::wire::{self, Advice, ServerFrame, event, message, send::Body, server_frame};
 use ringgate_protocol::{Address, Now};
 use ringgate_ring::{Key, Ring, host};
 
@@ -49,6 +50,8 @@ struct Member {
     /// When it was meant to connect, until its first login.
     started_ns: Option<u64>,
     online: bool,
+    /// Of the events that have followed on.
+    last_seq: u64,
 }
 
 impl<'a> Worker<'a> {
@@ -107,7 +110,15 @@ impl<'a> Worker<'a> {
             let token = self.plan.token(user, self.now.unix_ms);
             let client = Client::new(Options { token, seed: fastrand::u64(..), ..Options::default() });
             let (account, started_ns) = (Account::default(), Some(started_ns));
-            self.members.push(Member { client, account, key: None, timer_ms: None, started_ns, online: false });
+            self.members.push(Member {
+                client,
+                account,
+                key: None,
+                timer_ms: None,
+                started_ns,
+                online: false,
+                last_seq: 0,
+            });
             self.logging_in += 1;
             self.drive(self.members.len() - 1, |client, now, actions| client.handle_timeout(now, actions));
         }
@@ -159,6 +170,7 @@ impl<'a> Worker<'a> {
     fn handle_news(&mut self, member: usize, news: News) {
         match news {
             News::Frame(frame) => {
+                self.inspect(member, &frame);
                 return self.drive(member, |client, now, actions| client.handle_frame(now, frame, actions));
             }
             News::Lost(why) => self.measures.note(why, 1),
@@ -166,6 +178,20 @@ impl<'a> Worker<'a> {
         }
         self.hang_up(member);
         self.drive(member, |client, now, _| client.handle_disconnected(now));
+    }
+
+    /// The client mends repeats and holes in silence, so they are looked for before it sees the frame.
+    fn inspect(&mut self, member: usize, frame: &ServerFrame) {
+        let Some(server_frame::Kind::Event(event)) = &frame.kind else {
+            return;
+        };
+        let last_seq = &mut self.members[member].last_seq;
+        match event.prev_seq.cmp(last_seq) {
+            Ordering::Equal => *last_seq = event.seq,
+            // The protocol allows it, when acks are late.
+            Ordering::Less => self.measures.note("an event came again, and the client dropped it".into(), 1),
+            Ordering::Greater => self.note(Count::Faults, "an event came after a hole, and the client pulled".into()),
+        }
     }
 
     /// Calls the client, carries out what it asks, and sets its timer.
@@ -228,6 +254,7 @@ impl<'a> Worker<'a> {
 
     fn handle_welcome(&mut self, member: usize, welcome: &wire::Welcome) {
         self.members[member].online = true;
+        self.members[member].last_seq = welcome.cursor;
         self.counts.add(Count::Welcomes);
         if let Some(started_ns) = self.members[member].started_ns.take() {
             self.logging_in -= 1;

@@ -1,4 +1,4 @@
-//! The one place that reads the clocks.
+//! The time that rules are handed.
 
 use std::time::{Instant, SystemTime};
 

@@ -103,7 +103,8 @@ impl Driver {
         self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
         self.mailbox.relays().for_each(|relay| self.shard.handle_relay(&relay));
         for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
-            self.ring.attach(self.shard.handle_arrival(login), socket, Place::Ring);
+            let key = self.shard.handle_arrival(login, || ringgate_ring::peer_has_ended(&socket));
+            self.ring.attach(key, socket, Place::Ring);
         }
     }
 

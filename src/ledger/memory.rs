@@ -19,7 +19,7 @@ pub struct Memory {
     pub cursors: BTreeMap<DeviceKey, Seq>,
     heads: BTreeMap<Id, Seq>,
     last_cids: BTreeMap<DeviceKey, Cid>,
-    sends: BTreeMap<(DeviceKey, Cid), Bytes>,
+    sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
 }
 
 impl Memory {
@@ -31,7 +31,7 @@ impl Memory {
                 self.inboxes.insert((entry.user, entry.seq), changes.messages[entry.message].encoded.clone());
             assert!(replaced.is_none());
         }
-        self.sends.extend(changes.messages.into_iter().map(|new| ((new.sender, new.cid), new.encoded)));
+        self.sends.extend(changes.messages.into_iter().map(|new| ((new.sender, new.cid), new.stored)));
         self.contacts.extend(changes.first_contacts);
         self.conversations.extend(changes.conversations);
         self.heads.extend(changes.heads);
@@ -81,8 +81,8 @@ impl Source for Memory {
         look_up(&self.conversations, conversations)
     }
 
-    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<Bytes>>, Infallible> {
-        Ok(sends.iter().map(|key| self.sends.get(key).cloned()).collect())
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Infallible> {
+        Ok(sends.iter().map(|key| self.sends.get(key).copied()).collect())
     }
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Infallible> {

@@ -16,8 +16,9 @@ pub mod memory;
 mod tests;
 
 use prost::Message as _;
-use ringgate_protocol::wire::{self, Code, Problem};
+use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::ids::Snowflakes;
 pub use requests::*;
@@ -78,32 +79,33 @@ impl Batch<'_> {
 
     fn repeat(&self, send: &SendRequest) -> Result<wire::Sent, Problem> {
         let reused = |why: &str| Problem::new(Code::CidReused, format!("cid {} {why}", send.cid.0));
-        let encoded = self.state.earlier.get(&(send.sender.clone(), send.cid));
-        let encoded = encoded.ok_or_else(|| reused("is not above this device's last cid, and names no message"))?;
-        let first = wire::Message::decode(encoded.clone()).expect("a stored message was encoded here");
-        if first.to != send.to.to_string() || first.body != Some(send.body.clone().into()) {
+        let first = self.state.earlier.get(&(send.sender.clone(), send.cid));
+        let first = first.ok_or_else(|| reused("is not above this device's last cid, and names no message"))?;
+        if first.digest != digest(&send.to.to_string(), &send.body) {
             return Err(reused("was used for another message"));
         }
-        Ok(wire::Sent { duplicate: true, ..sent(&first) })
+        Ok(wire::Sent { duplicate: true, ..sent(send.cid, first) })
     }
 
     fn store(&mut self, recipient: Id, send: SendRequest) {
         let SendRequest { ticket, sender, cid, to, body, .. } = send;
         let conversation = Conversation::between(sender.user.clone(), recipient);
         let position = self.advance(&conversation, &sender.user);
+        let (to, time_ms) = (to.to_string(), self.changes.time_ms);
+        let stored = StoredSend { id: self.ids.next(time_ms), position, time_ms, digest: digest(&to, &body) };
         let message = wire::Message {
-            id: self.ids.next(self.changes.time_ms),
+            id: stored.id,
             from: sender.user.as_str().to_owned(),
-            to: to.to_string(),
+            to,
             position: position.0,
-            time_ms: self.changes.time_ms,
+            time_ms,
             device: sender.device.as_str().to_owned(),
             cid: cid.0,
             body: Some(body.into()),
         };
         // Encoded once, for the store and for every device that gets it.
         let encoded = bytes::Bytes::from(message.encode_to_vec());
-        self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(sent(&message)) });
+        self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(sent(cid, &stored)) });
 
         for user in conversation.participants() {
             let head = self.state.heads.get_mut(user).expect("the inbox was loaded");
@@ -117,8 +119,8 @@ impl Batch<'_> {
             self.outcomes
                 .push(Outcome::Appended { user: user.clone(), entry: Entry { seq: *head, message: encoded.clone() } });
         }
-        self.note_cid(&sender, cid, &encoded);
-        self.changes.messages.push(NewMessage { conversation, position, sender, cid, encoded });
+        self.note_cid(&sender, cid, stored);
+        self.changes.messages.push(NewMessage { conversation, stored, sender, cid, encoded });
     }
 
     /// Takes the conversation's next position. Sending also marks the conversation read.
@@ -133,14 +135,19 @@ impl Batch<'_> {
         head.position
     }
 
-    fn note_cid(&mut self, sender: &DeviceKey, cid: Cid, encoded: &bytes::Bytes) {
+    fn note_cid(&mut self, sender: &DeviceKey, cid: Cid, stored: StoredSend) {
         self.state.last_cids.insert(sender.clone(), cid);
-        self.state.earlier.insert((sender.clone(), cid), encoded.clone());
+        self.state.earlier.insert((sender.clone(), cid), stored);
         self.changes.last_cids.insert(sender.clone(), cid);
     }
 }
 
-fn sent(message: &wire::Message) -> wire::Sent {
-    let &wire::Message { cid, id, position, time_ms, .. } = message;
-    wire::Sent { cid, id, position, time_ms, duplicate: false }
+fn sent(cid: Cid, &StoredSend { id, position, time_ms, .. }: &StoredSend) -> wire::Sent {
+    wire::Sent { cid: cid.0, id, position: position.0, time_ms, duplicate: false }
+}
+
+/// It is stored, so it never changes. It need not be cryptographic: whoever crafts a collision fools only themselves.
+fn digest(to: &str, body: &Body) -> u128 {
+    let kind: &[u8] = if matches!(body, Body::Text(_)) { b"t" } else { b"d" };
+    xxh3_128(&[kind, to.as_bytes(), &xxh3_128(body.as_bytes()).to_be_bytes()].concat())
 }

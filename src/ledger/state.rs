@@ -20,6 +20,17 @@ pub struct ConversationHead {
     pub read: [Position; 2],
 }
 
+/// What a repeat is judged by and answered with. It is small whatever the message was, so a batch of empty repeats
+/// cannot make the store load gigabytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StoredSend {
+    pub id: u64,
+    pub position: Position,
+    pub time_ms: u64,
+    /// Of the address and the body.
+    pub digest: u128,
+}
+
 /// Where state is loaded from. Each call gets sorted keys and answers in their order; what is absent is zero.
 ///
 /// The calls come in the order below, so a store that locks what it reads always locks in one order.
@@ -28,15 +39,14 @@ pub trait Source {
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
-    /// The encoded messages that were stored under these cids.
-    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<Bytes>>, Self::Error>;
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
 }
 
 pub struct State {
     pub(super) last_cids: HashMap<DeviceKey, Cid>,
     pub(super) conversations: HashMap<Conversation, ConversationHead>,
-    pub(super) earlier: HashMap<(DeviceKey, Cid), Bytes>,
+    pub(super) earlier: HashMap<(DeviceKey, Cid), StoredSend>,
     pub(super) heads: HashMap<Id, Seq>,
 }
 
@@ -58,7 +68,7 @@ pub struct Changes {
 #[derive(Debug)]
 pub struct NewMessage {
     pub conversation: Conversation,
-    pub position: Position,
+    pub stored: StoredSend,
     pub sender: DeviceKey,
     pub cid: Cid,
     pub encoded: Bytes,

@@ -8,6 +8,8 @@ use ringgate_protocol::wire::{Code, Problem, server_frame::Kind};
 use super::{Key, Login, Phase, Shard};
 
 const FULL_RETRY_MS: u32 = 1000;
+/// How long an evicted connection has to take the send in flight, and the goodbye behind it.
+const EVICTION_GRACE_MS: u64 = 100;
 
 impl Shard {
     /// The client has sent its last byte. It still gets the answers to what it sent.
@@ -53,7 +55,9 @@ impl Shard {
                 return;
             }
             Phase::Greeting { queued } => *queued,
-            Phase::Session(session) if session.answers.is_empty() => session.joining.is_some(),
+            Phase::Session(session) if session.answers.is_empty() => {
+                session.joining.is_some() || session.paused.is_some()
+            }
             _ => return,
         };
         if self.draining {
@@ -102,14 +106,12 @@ impl Shard {
         match connection.phase {
             // Their memory is about to leave with them.
             Phase::Moving(_) | Phase::Closed => {}
+            Phase::Closing if self.now.ms < connection.since_ms + EVICTION_GRACE_MS => {}
+            // Its send is stuck, and keeps its bytes until the close.
             Phase::Closing => self.close(key),
             Phase::Greeting { .. } | Phase::Session(_) => {
                 connection.wire.discard_output();
                 self.goodbye(key, full("the gateway's buffers are full, and this connection holds the most"));
-                // A send that is stuck keeps its bytes until the close, and no goodbye can pass it.
-                if self.connections[key as usize].wire.is_sending() {
-                    self.close(key);
-                }
             }
         }
     }

@@ -19,6 +19,8 @@ pub struct Connection {
     /// Its share of the shard's `held_bytes`.
     pub counted_bytes: u32,
     pub touched: bool,
+    /// Since it was last settled.
+    pub frames_read: u16,
     /// The client has sent its last byte.
     pub ended: bool,
     ordered: Ordered,
@@ -48,11 +50,19 @@ pub struct Session {
     pub may_send: bool,
     /// Set until `Welcome`, while the store is read.
     pub joining: Option<Box<Start>>,
-    /// A send beyond the window waits in the unread bytes.
-    pub paused: bool,
+    /// While set, the socket is not read, and further frames wait in the unread bytes.
+    pub paused: Option<Pause>,
     pub last_cid: Cid,
     pub answers: Answers,
     pub cursor: Cursor,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    /// The next frame is a send beyond the window.
+    Window,
+    /// It has had its share of this turn.
+    Turn,
 }
 
 /// What the ring has been told so far.
@@ -71,7 +81,17 @@ const _: () = assert!(size_of::<Connection>() <= 192);
 impl Connection {
     pub fn new(serial: u64, now: Now, phase: Phase) -> Self {
         let (wire, ordered) = Default::default();
-        Self { serial, since_ms: now.ms, phase, wire, counted_bytes: 0, touched: false, ended: false, ordered }
+        Self {
+            serial,
+            since_ms: now.ms,
+            phase,
+            wire,
+            counted_bytes: 0,
+            touched: false,
+            frames_read: 0,
+            ended: false,
+            ordered,
+        }
     }
 
     pub fn session(&self) -> Option<&Session> {
@@ -103,7 +123,7 @@ impl Connection {
                 self.ordered = Ordered::Released;
                 return order(if matches!(self.phase, Phase::Closed) { Order::Close } else { Order::Detach });
             }
-            Phase::Session(session) => session.joining.is_none() && !session.paused,
+            Phase::Session(session) => session.joining.is_none() && session.paused.is_none(),
             Phase::Greeting { .. } | Phase::Closing => true,
         };
         if reading == (self.ordered == Ordered::Idle) {

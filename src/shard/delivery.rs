@@ -133,10 +133,6 @@ impl Shard {
         let range = PageRange { user: user.id.clone(), after, through: user.head, max_entries, max_bytes: PAGE_BYTES };
         Some(Read::Page { ticket, range })
     }
-
-    fn is_session(&self, key: Key, serial: u64) -> bool {
-        self.connections.get(key as usize).is_some_and(|found| found.serial == serial && found.session().is_some())
-    }
 }
 
 fn write_synced(wire: &mut Wire, seq: Seq, prev_seq: Seq) {

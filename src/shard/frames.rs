@@ -4,11 +4,15 @@ use ringgate_protocol::Address;
 use ringgate_protocol::wire::client_frame::Kind;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
 
+use super::connection::Pause;
 use super::{Key, Phase, Shard};
 use crate::transport;
 
 /// Events and signals stop well short of this, so only a client that asks without reading gets here.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
+/// One connection's share of a turn. Acks and pings are under no rate limit, and a flood of them would otherwise make
+/// every turn as long as the receive buffers are large.
+const FRAMES_PER_TURN: u16 = 512;
 
 impl Shard {
     /// With no `fresh` bytes, takes up the frames that had to wait.
@@ -16,6 +20,16 @@ impl Shard {
         let mut unread = std::mem::take(&mut self.touch(key).wire.unread);
         unread.feed(fresh, |bytes| self.consume(key, bytes));
         self.connections[key as usize].wire.unread = unread;
+    }
+
+    /// Takes up the connections that had more frames than their share of the last turn.
+    pub(super) fn resume_next_turn(&mut self) {
+        for (key, serial) in std::mem::take(&mut self.next_turn) {
+            if self.is_session(key, serial) {
+                self.session(key).paused = None;
+                self.handle_received(key, &[]);
+            }
+        }
     }
 
     /// The checks that sends and signals share, in the protocol's order after the rate.
@@ -42,7 +56,7 @@ impl Shard {
             let connection = &mut self.connections[key as usize];
             let session = match &mut connection.phase {
                 Phase::Greeting { queued: false } => return self.greet(key, bytes),
-                Phase::Session(session) if session.joining.is_none() && !session.paused => session,
+                Phase::Session(session) if session.joining.is_none() && session.paused.is_none() => session,
                 Phase::Closing | Phase::Closed => return bytes.len(),
                 Phase::Greeting { .. } | Phase::Moving(_) | Phase::Session(_) => return used,
             };
@@ -51,13 +65,18 @@ impl Shard {
                 Ok(Some((ClientFrame { kind: Some(Kind::Send(_)), .. }, _)))
                     if session.answers.len() >= self.rules.window as usize =>
                 {
-                    session.paused = true;
+                    session.paused = Some(Pause::Window);
+                }
+                Ok(Some(_)) if connection.frames_read >= FRAMES_PER_TURN => {
+                    session.paused = Some(Pause::Turn);
+                    self.next_turn.push((key, connection.serial));
                 }
                 Ok(Some(_)) if connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => {
                     self.goodbye(key, Problem::new(Code::SlowReader, "the client does not read its answers"));
                 }
                 Ok(Some((frame, length))) => {
                     used += length;
+                    connection.frames_read += 1;
                     connection.since_ms = self.now.ms;
                     self.handle_frame(key, frame);
                 }

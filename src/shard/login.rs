@@ -57,12 +57,12 @@ impl Start {
 }
 
 impl Shard {
-    /// Takes in a connection whose home this is.
-    pub fn handle_arrival(&mut self, login: Login) -> Key {
+    /// Takes in a connection whose home this is. `has_ended` is asked only if it would replace another.
+    pub fn handle_arrival(&mut self, login: Login, has_ended: impl FnOnce() -> bool) -> Key {
         let Login { grant, device, mut start, unread, .. } = login;
         // It has counted as in the lobby all the way here.
         let key = self.insert(Phase::Closing);
-        if let Err(problem) = self.take_seat(&grant.user, &device) {
+        if let Err(problem) = self.take_seat(&grant.user, &device, has_ended) {
             self.goodbye(key, problem);
             return key;
         }
@@ -75,7 +75,7 @@ impl Shard {
             expires_ms: grant.expires_ms,
             may_send: grant.may_send,
             joining: Some(Box::new(start)),
-            paused: false,
+            paused: None,
             last_cid: Cid(0),
             answers: Default::default(),
             cursor: Default::default(),
@@ -152,11 +152,19 @@ impl Shard {
     }
 
     /// A device that is already online takes over its own seat, so it gets in also when the gateway is full.
-    fn take_seat(&mut self, user: &Id, device: &Id) -> Result<(), Problem> {
+    fn take_seat(&mut self, user: &Id, device: &Id, has_ended: impl FnOnce() -> bool) -> Result<(), Problem> {
         let others = || self.users.find(user).into_iter().flat_map(|user| self.sessions_of(user));
         let replaced = others().find(|(_, other)| other.device == *device).map(|(key, _)| key);
         let room = self.rules.room;
         if let Some(replaced) = replaced {
+            // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
+            // one would tell the client to stop for good.
+            if !self.connections[replaced as usize].ended && has_ended() {
+                return Err(Problem::new(
+                    Code::Replaced,
+                    "this device is logged in on a connection that is still open",
+                ));
+            }
             self.census.sessions.add(1);
             self.goodbye(replaced, Problem::new(Code::Replaced, "this device has logged in again"));
         } else if others().count() >= self.rules.devices {

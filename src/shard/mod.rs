@@ -68,6 +68,8 @@ pub struct Shard {
     /// Sessions that need the store read, with their serials, and how many reads are with the store.
     waiting_reads: VecDeque<(Key, u64)>,
     reads_in_flight: usize,
+    /// Sessions whose frames wait for the next turn, with their serials.
+    next_turn: Vec<(Key, u64)>,
     touched: VecDeque<Key>,
     last_serial: u64,
     sessions: usize,
@@ -93,6 +95,7 @@ impl Shard {
             saves: Saves::default(),
             waiting_reads: VecDeque::new(),
             reads_in_flight: 0,
+            next_turn: Vec::new(),
             touched: VecDeque::new(),
             last_serial: 0,
             sessions: 0,
@@ -107,6 +110,7 @@ impl Shard {
     pub fn begin_turn(&mut self, now: Now) {
         self.now = now;
         self.greet_waiting();
+        self.resume_next_turn();
     }
 
     pub fn handle_flushed(&mut self, key: Key) {
@@ -155,7 +159,7 @@ impl Shard {
 
     /// How long the shard can sleep if nothing happens.
     pub fn idle_ms(&self) -> u64 {
-        if !self.touched.is_empty() || self.lobby.has_waiting() {
+        if !self.touched.is_empty() || !self.next_turn.is_empty() || self.lobby.has_waiting() {
             return 0;
         }
         let due_ms = self.wheel.next_due_ms().min(self.saves.due_ms());
@@ -180,7 +184,7 @@ impl Shard {
 
     fn settle(&mut self, key: Key) {
         let connection = &mut self.connections[key as usize];
-        connection.touched = false;
+        (connection.touched, connection.frames_read) = (false, 0);
         connection.give_orders(|order| self.effects.orders.push((key, order)));
         self.held_bytes -= connection.counted_bytes as usize;
         connection.counted_bytes = connection.wire.held_bytes().try_into().unwrap_or(u32::MAX);
@@ -209,6 +213,10 @@ impl Shard {
 
     fn session(&mut self, key: Key) -> &mut Session {
         self.connections[key as usize].session_mut().expect("the connection is logged in")
+    }
+
+    fn is_session(&self, key: Key, serial: u64) -> bool {
+        self.connections.get(key as usize).is_some_and(|found| found.serial == serial && found.session().is_some())
     }
 
     fn reply(&mut self, key: Key, request: u32, kind: Kind) {

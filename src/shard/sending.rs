@@ -5,6 +5,7 @@ use ringgate_protocol::wire::{self, Code, Problem, send::Body, server_frame::Kin
 
 use super::answers::Unanswered;
 use super::closing::draining;
+use super::connection::Pause;
 use super::{Key, Shard};
 use crate::ledger::{Answer, SendRequest, Ticket, Write};
 
@@ -55,10 +56,10 @@ impl Shard {
     pub(super) fn resume_if_room(&mut self, key: Key) {
         let window = self.rules.window as usize;
         if let Some(session) = self.connections[key as usize].session_mut()
-            && session.paused
+            && session.paused == Some(Pause::Window)
             && session.answers.len() < window
         {
-            session.paused = false;
+            session.paused = None;
             self.handle_received(key, &[]);
         }
     }

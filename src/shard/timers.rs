@@ -38,7 +38,9 @@ impl Connection {
         let allowed_ms = match &self.phase {
             Phase::Greeting { queued: false } => rules.hello_timeout_ms + IDLE_SLACK_MS,
             Phase::Session(session) if session.joining.is_some() => rules.store_timeout_ms,
-            Phase::Session(session) if !session.paused => u64::from(rules.heartbeat.timeout_ms) + IDLE_SLACK_MS,
+            Phase::Session(session) if session.paused.is_none() => {
+                u64::from(rules.heartbeat.timeout_ms) + IDLE_SLACK_MS
+            }
             Phase::Closing => LINGER_MS,
             _ => return None,
         };

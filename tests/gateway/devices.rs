@@ -1,9 +1,13 @@
+use std::net::Shutdown;
 use std::time::Duration;
+
+use nix::sys::signal::Signal;
 
 use crate::support::*;
 
 on_both!(
     a_late_clean_up_of_the_old_link_leaves_the_new_one,
+    attempts_given_up_during_a_stall_replace_nobody,
     no_token_and_no_secret_is_logged,
     a_token_expires_unless_it_is_refreshed,
     silence_ends_a_connection_and_pings_keep_one,
@@ -24,6 +28,19 @@ fn a_late_clean_up_of_the_old_link_leaves_the_new_one(io: &str) {
     ana.say(signal("user:bob", "still online"));
     assert!(matches!(new.next(), Down::Signal(_)));
     assert_eq!(gateway.metric("ringgate_connections"), 2);
+}
+
+fn attempts_given_up_during_a_stall_replace_nobody(io: &str) {
+    let gateway = Gateway::new(io).started();
+    let hello = |number| hello(&format!("u{number}"), "");
+    let mut live = gateway.log_in_many("u", 50);
+    gateway.signal(Signal::SIGSTOP);
+    eventually("it has stopped", || gateway.is_stopped());
+    let abandoned = (0..50).map(|number| gateway.greet(hello(number)));
+    let mut abandoned: Vec<_> = abandoned.inspect(|peer| peer.stream.shutdown(Shutdown::Write).unwrap()).collect();
+    gateway.signal(Signal::SIGCONT);
+    abandoned.iter_mut().for_each(|peer| assert_eq!(peer.goodbye().code(), Code::Replaced));
+    live.iter_mut().for_each(Peer::assert_quiet);
 }
 
 fn no_token_and_no_secret_is_logged(io: &str) {

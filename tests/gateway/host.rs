@@ -120,12 +120,16 @@ fn workers_follow_the_cpu_set_and_the_quota(io: &str) {
 }
 
 fn a_step_of_the_clock_drops_nobody_and_repeats_no_id(io: &str) {
-    let mut gateway = Gateway::new(io).with_faults().started();
+    let mut gateway = Gateway::new(io).with_faults().set("heartbeat.timeout", "4s").started();
     let half_an_hour = wire::Hello { token: token("ana", Duration::from_mins(30)), ..Default::default() };
     let (mut ana, mut sent) = (gateway.greet(half_an_hour).synced(), Vec::new());
     for (cid, step_s) in (1..).zip([0, 3600, 0, -3600, 3600]) {
         gateway.switches.set(Switch::ClockStepSeconds, step_s);
-        std::thread::sleep(Duration::from_millis(300));
+        // An hour ahead the token would have expired, so there the connection's deadlines get time to come due.
+        for _ in 0..if cid == 2 { 45 } else { 3 } {
+            std::thread::sleep(Duration::from_millis(100));
+            ana.say(ping());
+        }
         sent.push(ana.send(cid, "user:bob", "").unwrap());
     }
     assert!(sent[1].time_ms > sent[2].time_ms + 3_000_000, "the clock did not step");

@@ -9,7 +9,7 @@ use crate::support::*;
 on_both!(sigterm_finishes_what_is_in_flight_and_says_draining, a_port_or_a_folder_in_use_is_a_clear_error);
 
 fn sigterm_finishes_what_is_in_flight_and_says_draining(io: &str) {
-    let mut gateway = Gateway::new(io).with_faults().set("store.timeout", "2m").started();
+    let mut gateway = Gateway::new(io).with_faults().started();
     let (mut stranger, mut idle, mut ana) = (gateway.connect(), gateway.log_in("bob", ""), gateway.log_in("ana", ""));
     gateway.switches.set(Switch::HoldSyncs, 1);
     ana.say(send(1, None, "user:bob", "in flight"));

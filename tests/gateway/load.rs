@@ -61,8 +61,8 @@ fn a_connection_not_made_is_a_failure_with_its_cause() {
     fails(&gateway.under(&["prlimit", "--nofile=256"]), "--connections 1000 --io epoll", "open-file limit");
 }
 
-/// Runs one client that writes to itself, through a proxy that puts other messages into its events.
-fn through_a_lying_proxy(source_of: fn(u64) -> u64) -> [u64; 3] {
+/// Runs one client that writes to itself, through a proxy that sends these seqs with those messages.
+fn through_a_lying_proxy(events: impl Iterator<Item = (u64, usize)>) -> [u64; 4] {
     let gateway = Gateway::new("auto").started();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let target = listener.local_addr().unwrap();
@@ -84,19 +84,19 @@ fn through_a_lying_proxy(source_of: fn(u64) -> u64) -> [u64; 3] {
             other => forward(other),
         }
     }
-    for seq in 1..=40 {
-        forward(Down::Event(wire::Event { seq, prev_seq: seq - 1, kind: held[source_of(seq) as usize - 1].clone() }));
+    for (seq, source) in events {
+        forward(Down::Event(wire::Event { seq, prev_seq: seq - 1, kind: held[source - 1].clone() }));
     }
     let (code, report) = load.finish();
     assert_eq!(code, 1);
-    ["lost", "duplicated", "reordered"].map(|name| report[name].as_u64().unwrap())
+    ["lost", "duplicated", "reordered", "errors"].map(|name| report[name].as_u64().unwrap())
 }
 
 #[test]
-fn the_load_generator_catches_a_loss_a_duplicate_and_a_reordering() {
-    let [lost, duplicated, _] = through_a_lying_proxy(|seq| if seq == 20 { 19 } else { seq });
+fn the_load_generator_catches_a_loss_a_duplicate_a_reordering_and_a_hole() {
+    let [lost, duplicated, ..] = through_a_lying_proxy((1..).zip((1..=19).chain([19]).chain(21..=40)));
     assert!(lost == 1 && duplicated > 0);
-    let [lost, duplicated, reordered] =
-        through_a_lying_proxy(|seq| if (20..=21).contains(&seq) { 41 - seq } else { seq });
+    let [lost, duplicated, reordered, _] = through_a_lying_proxy((1..).zip((1..=19).chain([21, 20]).chain(22..=40)));
     assert!(lost == 0 && duplicated == 0 && reordered > 0);
+    assert_eq!(through_a_lying_proxy([(2, 2)].into_iter().chain((1..).zip(1..=40))), [0, 0, 0, 1]);
 }

@@ -9,7 +9,7 @@ on_both!(memory_falls_back_after_one_large_message_each, memory_follows_bytes_re
 
 fn memory_falls_back_after_one_large_message_each(io: &str) {
     let _turn = many_sockets();
-    let gateway = Gateway::new(io).set("delivery.resend_after", "1h").set("store.timeout", "1m").started();
+    let gateway = Gateway::new(io).set("delivery.resend_after", "1h").started();
     let mut peers = gateway.log_in_many("u", 8000);
     let (before, text) = (gateway.resident_bytes(), "x".repeat(65_536));
     // Signals first: they fill the same buffers, and leave the store out of it.

@@ -29,6 +29,7 @@ fn the_series_count_what_happened_and_are_all_in_the_manual() {
     let [mut ana, mut bob] = ["ana", "bob"].map(|user| gateway.log_in(user, ""));
     [1, 1, 2].into_iter().for_each(|cid| _ = ana.send(cid, "user:bob", "hi").unwrap());
     ana.say_all([signal("user:nobody", ""), signal("nonsense", ""), ping()]);
+    (1..=2).for_each(|seq| _ = bob.event(seq));
     bob.say(Up::Hello(hello("bob", "")));
     let expected = [
         ("connections", 1),

@@ -73,15 +73,17 @@ fn a_new_user_who_returns_gets_what_came_meanwhile(io: &str) {
 }
 
 fn a_reader_that_stops_costs_nothing_and_misses_nothing(io: &str) {
-    const COUNT: u64 = 3200;
+    const COUNT: u64 = 6400;
     let text = |cid: u64| format!("{cid:08}").repeat(8192);
     let gateway = Gateway::new(io).set("limits.rate", 0).set("delivery.resend_after", "1h").started();
     let [mut ana, mut bob, mut cy] = ["ana", "bob", "cy"].map(|user| gateway.log_in(user, ""));
-    for round in 0..8 {
+    for round in 0..16 {
         ana.send_many(round * 400 + 1..=round * 400 + 400, "user:bob", text);
         cy.send(round + 1, "user:dee", "others go on").unwrap();
         assert!(gateway.metric("ringgate_buffered_bytes") < 2 * MIB);
     }
+    // 400 MiB are waiting. After a burst fjall may keep up to six memtables.
+    eventually("memory is flat", || gateway.resident_bytes() < 320 * MIB);
 
     bob.say(ping());
     let (mut seq, mut before_the_pong) = (0, None);

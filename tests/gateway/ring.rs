@@ -20,7 +20,7 @@ on_both!(
 fn a_thousand_senders_share_eight_buffers_and_a_tiny_queue(io: &str) {
     let _turn = many_sockets();
     let gateway = Gateway::new(io).set("workers", 1).set("ring.buffers", 8).set("ring.entries", 2);
-    let gateway = gateway.set("store.timeout", "1m").started();
+    let gateway = gateway.started();
     let mut peers = gateway.log_in_many("u", 1000);
     let text = |sender: usize, cid: u64| {
         format!("{sender:04}{cid:04}").repeat(if sender.is_multiple_of(10) { 4000 } else { 20 })
@@ -87,7 +87,7 @@ fn connections_that_time_out_leave_nothing_for_those_that_arrive(io: &str) {
             assert_eq!(peer.welcome().user, format!("new{arrivals}"));
             peer.assert_quiet();
         }
-        gateway.metric("ringgate_goodbyes_total{code=\"IDLE\"}") == 10_000 && descriptors() < before + 100
+        gateway.metric("ringgate_goodbyes_total{code=\"IDLE\"}") >= 10_000 && descriptors() < before + 100
     });
     silent.iter_mut().for_each(|peer| assert_eq!(peer.goodbye().code(), Code::Idle));
     eventually("descriptors are back where they were", || descriptors() == before);

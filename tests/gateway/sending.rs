@@ -158,7 +158,7 @@ fn a_chain_that_meets_the_rate_limit_ends_up_stored_in_order(io: &str) {
 }
 
 fn nobody_sees_a_batch_that_a_power_cut_takes(io: &str) {
-    let mut gateway = Gateway::new(io).with_faults().set("delivery.window", 100).set("store.timeout", "2m").started();
+    let mut gateway = Gateway::new(io).with_faults().set("delivery.window", 100).started();
     let (mut ana, mut live_bob) = (gateway.log_in("ana", ""), gateway.log_in("bob", "live"));
     ana.send_many(1..=90, "user:bob", number);
     gateway.copy("ringgate-data", "on-disk");

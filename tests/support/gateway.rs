@@ -30,7 +30,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Not started yet. It has three workers, so that connections move between shards.
+    /// Not started yet. It has three workers, so that connections move between shards, and waits out a slow disk.
     pub fn new(io: &str) -> Self {
         ringgate_ring::host::raise_open_file_limit().unwrap();
         // On a real disk, and not in a temporary file system, so that syncs are real.
@@ -40,7 +40,7 @@ impl Gateway {
         let switches = Switches::create(&folder.path().join("switches"));
         let (launcher, variables) = (vec![GATEWAY.into()], BTreeMap::new());
         let gateway = Self { address, admin: address, switches, launcher, variables, folder, child: None };
-        gateway.set("io", io).set("workers", "3").set("auth.secret", SECRET)
+        gateway.set("io", io).set("workers", "3").set("auth.secret", SECRET).set("store.timeout", "2m")
     }
 
     pub fn set(self, key: &str, value: impl ToString) -> Self {
@@ -127,6 +127,13 @@ impl Gateway {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        threads.all(|thread| {
+            fs::read_to_string(thread.unwrap().path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+        })
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -48,19 +48,26 @@ pub fn decode<F: Message + Default>(bytes: &[u8], limit: usize) -> Result<Option
 ///
 /// Its memory follows the bytes received, never a length that the peer announced. Between frames it has none.
 #[derive(Debug, Default)]
-pub struct Unread(Vec<u8>);
+pub struct Unread(Option<Box<Kept>>);
+
+#[derive(Debug)]
+struct Kept {
+    bytes: Vec<u8>,
+    /// How many at the front are used. They are dropped once they are half, so a long queue is not copied each time.
+    used: usize,
+}
 
 impl Unread {
     /// Shows `consume` what was kept followed by `fresh`, and keeps what is left after the count that it returns.
     pub fn feed(&mut self, fresh: &[u8], consume: impl FnOnce(&[u8]) -> usize) {
-        if self.0.is_empty() {
-            self.0 = fresh[consume(fresh)..].to_vec();
+        let Some(kept) = &mut self.0 else {
+            *self = Self::keep(&fresh[consume(fresh)..]);
             return;
-        }
-        self.0.extend_from_slice(fresh);
-        let used = consume(&self.0);
-        if used > 0 {
-            self.0 = self.0[used..].to_vec();
+        };
+        kept.bytes.extend_from_slice(fresh);
+        kept.used += consume(&kept.bytes[kept.used..]);
+        if kept.used * 2 >= kept.bytes.len() {
+            *self = Self::keep(&kept.bytes[kept.used..]);
         }
     }
 
@@ -87,10 +94,14 @@ impl Unread {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.0.capacity()
+        self.0.as_ref().map_or(0, |kept| kept.bytes.capacity())
+    }
+
+    fn keep(bytes: &[u8]) -> Self {
+        Self((!bytes.is_empty()).then(|| Box::new(Kept { bytes: bytes.to_vec(), used: 0 })))
     }
 }

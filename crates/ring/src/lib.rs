@@ -21,9 +21,11 @@ mod waker;
 
 use std::io;
 use std::net::TcpListener;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use probe::{explain, probe_file_table, probe_uring};
 pub use waker::Waker;
@@ -232,6 +234,12 @@ impl Sending {
     fn rest(&self) -> &[u8] {
         &self.bytes[self.taken..]
     }
+}
+
+/// Whether the peer has closed its side or is gone, even if bytes of it are still unread. It does not wait.
+pub fn peer_has_ended(socket: &OwnedFd) -> bool {
+    let ended = PollFd::new(socket.as_fd(), PollFlags::from_bits_retain(nix::libc::POLLRDHUP));
+    poll(&mut [ended], PollTimeout::ZERO) == Ok(1)
 }
 
 /// The slot of `key`, with the table grown to hold it.

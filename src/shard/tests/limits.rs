@@ -67,6 +67,35 @@ fn past_the_buffer_limit_those_holding_most_are_ended() {
 }
 
 #[test]
+fn an_evicted_reader_gets_its_goodbye_unless_it_is_stuck() {
+    let mut world = World::with(|rules| rules.buffered_bytes = 1 << 20);
+    let devices: Vec<_> = (0..30).map(|device| world.log_in("ana", &device.to_string())).collect();
+    world.commit_for("ana", 1, &"x".repeat(65_536));
+    world.run();
+    let told = devices.iter().filter(|&&peer| world.heard(peer) == ["event 1", "goodbye FULL"]).count();
+    assert!(told > 10 && told == world.shard.effects.tally.goodbyes.len());
+
+    let stuck: Vec<_> = (0..30).map(|device| world.log_in("bob", &device.to_string())).collect();
+    stuck.iter().for_each(|&peer| world.stall(peer, true));
+    world.commit_for("bob", 1, &"x".repeat(65_536));
+    world.advance(SECOND);
+    assert!(world.shard.census.buffered_bytes.get() <= 1 << 20);
+    world.assert_clean_exit();
+}
+
+#[test]
+fn a_flood_of_frames_gets_only_its_share_of_each_turn() {
+    let mut world = World::new();
+    let ana = world.log_in("ana", "");
+    world.write(ana, &encode((0..5000).map(|_| ping())));
+    (0..2).for_each(|_| _ = world.turn());
+    assert!(world.heard(ana).len() == 512 && !world.is_read(ana));
+    world.hang_up(ana);
+    assert_eq!(world.heard(ana), ["pong"; 5000 - 512]);
+    world.assert_clean_exit();
+}
+
+#[test]
 fn a_client_that_asks_and_never_reads_is_cut_off() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");

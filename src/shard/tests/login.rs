@@ -117,6 +117,18 @@ fn a_second_login_replaces_only_its_own_device() {
 }
 
 #[test]
+fn a_login_that_was_given_up_does_not_replace_its_successor() {
+    let mut world = World::new();
+    let abandoned = world.accept();
+    let live = world.log_in("ana", "phone");
+    world.write(abandoned, &encode([Up::Hello(hello("ana", "phone"))]));
+    world.hang_up(abandoned);
+    world.post("ana", 1);
+    assert_eq!([abandoned, live].map(|peer| world.heard(peer)), [["goodbye REPLACED"], ["event 1"]]);
+    world.assert_clean_exit();
+}
+
+#[test]
 fn a_login_that_the_store_does_not_answer_is_unavailable() {
     let mut world = World::new();
     world.fail_reads = true;

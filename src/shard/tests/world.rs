@@ -247,7 +247,8 @@ impl World {
                 socket.deliver();
                 self.by_key.remove(&key);
                 (socket.reading, socket.end_reported) = (false, false);
-                socket.key = self.shard.handle_released(key).map(|login| self.shard.handle_arrival(login));
+                socket.key =
+                    self.shard.handle_released(key).map(|login| self.shard.handle_arrival(login, || socket.hung_up));
                 assert_eq!(socket.key.is_some(), order == Order::Detach);
                 self.by_key.extend(socket.key.map(|key| (key, peer)));
             }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, Readable, Snapshot};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::records::{self, Pointer};
+use super::records::{self, InboxEntry};
 use crate::store::Error;
 
 const CACHE_BYTES: u64 = 64 << 20;
@@ -77,8 +77,8 @@ impl View<'_> {
         self.snapshot.range(self.records, first..=last)
     }
 
-    pub fn message(&self, pointer: &Pointer) -> Result<Bytes, Error> {
-        let value = self.snapshot.get(self.records, &pointer.message_key)?;
+    pub fn message(&self, entry: &InboxEntry) -> Result<Bytes, Error> {
+        let value = self.snapshot.get(self.records, &entry.message_key)?;
         records::decode_message(&value.ok_or_else(|| Error::Damaged("a message is missing".into()))?)
     }
 }

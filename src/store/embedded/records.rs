@@ -18,9 +18,22 @@ pub struct Meta {
     pub id_ceiling_ms: u64,
 }
 
-/// An inbox entry, or a send by its cid.
 #[derive(Message)]
-pub struct Pointer {
+pub struct SendByCid {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+    #[prost(uint64, tag = "3")]
+    pub time_ms: u64,
+    #[prost(fixed64, tag = "4")]
+    pub digest_high: u64,
+    #[prost(fixed64, tag = "5")]
+    pub digest_low: u64,
+}
+
+#[derive(Message)]
+pub struct InboxEntry {
     #[prost(bytes = "vec", tag = "1")]
     pub message_key: Vec<u8>,
     #[prost(uint64, tag = "2")]

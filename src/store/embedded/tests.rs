@@ -52,19 +52,21 @@ fn the_records_of_format_1() {
 
     let time: &[u8] = b"\x81\xd0\xea\xb6\xb7\x33";
     let message_key: &[u8] = b"c\x2b\xd2\x6cu\x01a\x01be\0\0\0\0\0\0\0\x01";
-    let pointer = [b"\x01\x0a\x12", message_key, b"\x10", time].concat();
+    let entry = [b"\x01\x0a\x12", message_key, b"\x10", time].concat();
     let message =
         [b"\x01\x08\x80\x80\x80\x02\x12\x01a\x1a\x06user:b\x20\x01\x28", time, b"\x32\x01d\x38\x02\x42\x02hi"].concat();
+    let digest: &[u8] = b"\x21\xd3\xf3\xa9\x5d\x26\x66\x5e\xe4\x29\xdc\xbd\x0a\x63\x70\xd9\xbe\xbc";
+    let send = [b"\x01\x09\0\0\x40\0\0\0\0\0\x10\x01\x18", time, digest].concat();
     let expected: [(&[u8], Vec<u8>); 12] = [
         (message_key, message),
         (b"c\x2b\xd2\x6cu\x01a\x01bh", [b"\x01\x08\x01\x10\x01\x20", time].concat()),
-        (b"u\x21\xc8\x32\x01ae\0\0\0\0\0\0\0\x01", pointer.clone()),
+        (b"u\x21\xc8\x32\x01ae\0\0\0\0\0\0\0\x01", entry.clone()),
         (b"u\x21\xc8\x32\x01ah", b"\x01\x08\x01".into()),
-        (b"u\x21\xc8\x32\x01ai\x01de\0\0\0\0\0\0\0\x02", pointer.clone()),
+        (b"u\x21\xc8\x32\x01ai\x01de\0\0\0\0\0\0\0\x02", send),
         (b"u\x21\xc8\x32\x01ai\x01dh", [b"\x01\x08\x02\x10", time].concat()),
         (b"u\x21\xc8\x32\x01ai\x01dk", [b"\x01\x09\x0e\0\0\0\0\0\0\0\x10\x01\x18", time].concat()),
         (b"u\x21\xc8\x32\x01apu\x01b", b"\x01".into()),
-        (b"u\x94\x47\x47\x01be\0\0\0\0\0\0\0\x01", pointer),
+        (b"u\x94\x47\x47\x01be\0\0\0\0\0\0\0\x01", entry),
         (b"u\x94\x47\x47\x01bh", b"\x01\x08\x01".into()),
         (b"u\x94\x47\x47\x01bpu\x01a", b"\x01".into()),
         (b"~", b"\x01\x09\x0e\0\0\0\0\0\0\0\x10\x02\x18\x03".into()),

@@ -1,15 +1,14 @@
 //! The committer's side: loads a batch's state, and turns its changes into records.
 
-use bytes::Bytes;
 use fjall::PersistMode;
 use quick_cache::unsync::Cache;
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::engine::{Engine, View};
-use super::records::{self, Meta, Pointer, encode};
+use super::records::{self, InboxEntry, Meta, SendByCid, encode};
 use super::{Embedded, check_not_behind, keys};
 use crate::ids::Snowflakes;
-use crate::ledger::{Changes, Conversation, ConversationHead, DeviceKey, Source};
+use crate::ledger::{Changes, Conversation, ConversationHead, DeviceKey, Source, StoredSend};
 use crate::store::{Error, Writer};
 
 /// One process has the store, so its worker number never varies.
@@ -58,9 +57,14 @@ impl Source for Embedded {
         })
     }
 
-    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<Bytes>>, Error> {
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
         self.load(sends, |view, (device, cid)| {
-            view.get(&keys::send(device, *cid))?.map(|pointer| view.message(&pointer)).transpose()
+            Ok(view.get(&keys::send(device, *cid))?.map(
+                |SendByCid { id, position, time_ms, digest_high, digest_low }| {
+                    let digest = u128::from(digest_high) << 64 | u128::from(digest_low);
+                    StoredSend { id, position: Position(position), time_ms, digest }
+                },
+            ))
         })
     }
 
@@ -107,16 +111,18 @@ pub(super) fn sorted_records(changes: &Changes, meta: &Meta) -> Vec<(Vec<u8>, Ve
     let mut records = Vec::with_capacity(changes.messages.len() * 10 + changes.cursors.len() + 1);
     let mut put = |key, value| records.push((key, value));
     let time_ms = changes.time_ms;
-    let mut pointers = Vec::with_capacity(changes.messages.len());
+    let mut entries = Vec::with_capacity(changes.messages.len());
     for message in &changes.messages {
-        let message_key = keys::message(&message.conversation, message.position);
+        let StoredSend { id, position, digest, .. } = message.stored;
+        let message_key = keys::message(&message.conversation, position);
         put(message_key.clone(), records::encode_message(&message.encoded));
-        let pointer = encode(&Pointer { message_key, time_ms });
-        put(keys::send(&message.sender, message.cid), pointer.clone());
-        pointers.push(pointer);
+        let (digest_high, digest_low) = ((digest >> 64) as u64, digest as u64);
+        let send = SendByCid { id, position: position.0, time_ms, digest_high, digest_low };
+        put(keys::send(&message.sender, message.cid), encode(&send));
+        entries.push(encode(&InboxEntry { message_key, time_ms }));
     }
     for entry in &changes.entries {
-        put(keys::entry(&entry.user, entry.seq), pointers[entry.message].clone());
+        put(keys::entry(&entry.user, entry.seq), entries[entry.message].clone());
     }
     for (conversation, head) in &changes.conversations {
         let [first_user_read, second_user_read] = head.read.map(|position| position.0);
