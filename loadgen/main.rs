@@ -79,8 +79,8 @@ struct Arguments {
     /// auto, uring or epoll [default: auto]
     #[arg(long, value_name = "KIND")]
     io: Option<String>,
-    /// The gateway's settings file, to find its address and secret
-    #[arg(long, value_name = "FILE", env = config::FILE_VARIABLE)]
+    /// The gateway's settings file, to find its address and secret [default: RINGGATE_CONFIG]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The gateway's data folder, to find its secret [default: ringgate-data]
     #[arg(long, value_name = "FOLDER")]

@@ -140,6 +140,10 @@ impl Watcher<'_> {
                 self.show(phase);
             }
         }
+        if last.1.elapsed() >= self.plan.timeout {
+            self.clear_line();
+            tell(format_args!("gave up {phase}, after {:?} without progress (--timeout)", self.plan.timeout));
+        }
     }
 
     /// One line that is rewritten on a terminal, and a line now and then elsewhere.

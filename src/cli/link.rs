@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{bail, ensure};
 use ringgate_protocol::client::{Action, Client, Options};
 use ringgate_protocol::framing::{self, Unread};
 use ringgate_protocol::wire::{Advice, Code, Problem, send::Body};
@@ -27,17 +27,35 @@ pub struct Link {
     user: Id,
     socket: Option<(TcpStream, Unread)>,
     actions: VecDeque<Action>,
-    /// Until the gateway has been heard, a failure means a wrong address and is not tried again.
-    heard: bool,
+    /// Until the gateway has been heard, a failure after this time means a wrong address and is not tried again.
+    first_answer_by: Option<Instant>,
+    last_failure: Option<io::Error>,
 }
 
 impl Link {
-    /// `options` need no token or seed.
-    pub fn new(settings: &Settings, user: Id, options: Options) -> anyhow::Result<Self> {
+    /// `options` need no token or seed. A gateway that is starting has `patience` to answer.
+    pub fn new(settings: &Settings, user: Id, options: Options, patience: Duration) -> anyhow::Result<Self> {
+        if let Some(bare) = user.as_str().strip_prefix("user:") {
+            super::tell(format_args!(
+                "ringgate: warning: this acts as the user {:?}; did you mean {bare:?}?",
+                user.as_str()
+            ));
+        }
         let tokens = settings.tokens()?;
         let client = Client::new(Options { token: token(&tokens, &user), seed: fastrand::u64(..), ..options });
-        let (clock, address) = (Clock::start(), settings.local_address());
-        Ok(Self { client, clock, address, tokens, user, socket: None, actions: VecDeque::new(), heard: false })
+        let (clock, address, first_answer_by) =
+            (Clock::start(), settings.local_address(), Some(Instant::now() + patience));
+        Ok(Self {
+            client,
+            clock,
+            address,
+            tokens,
+            user,
+            socket: None,
+            actions: VecDeque::new(),
+            first_answer_by,
+            last_failure: None,
+        })
     }
 
     pub fn send(&mut self, to: &Address, body: Body) -> anyhow::Result<()> {
@@ -49,6 +67,11 @@ impl Link {
     pub fn next(&mut self, deadline: Option<Instant>) -> anyhow::Result<Option<Action>> {
         loop {
             let Some(action) = self.actions.pop_front() else {
+                if self.first_answer_by.is_some_and(|time| Instant::now() >= time)
+                    && let Some(error) = &self.last_failure
+                {
+                    bail!("no gateway answers at {} ({error}); is `ringgate serve` running?", self.address);
+                }
                 if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                     return Ok(None);
                 }
@@ -115,11 +138,11 @@ impl Link {
         };
         let (now, mut actions) = (self.clock.now(), Vec::new());
         let decoded = unread.frames(&buffer[..count], |frame| {
-            self.heard = true;
+            self.first_answer_by = None;
             self.client.handle_frame(now, frame, &mut actions);
         });
         self.actions.extend(actions);
-        decoded.map_err(io::Error::other)
+        decoded.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
     /// Acks at once what the app has been handed, since a person may end the command at any moment.
@@ -128,11 +151,9 @@ impl Link {
     }
 
     fn check(&mut self, result: io::Result<()>) -> anyhow::Result<()> {
-        if !self.heard {
-            return result
-                .with_context(|| format!("no gateway answers at {}; is `ringgate serve` running?", self.address));
-        }
-        if result.is_err() {
+        if let Err(error) = result {
+            ensure!(error.kind() != io::ErrorKind::InvalidData, "{}: {error}", self.address);
+            self.last_failure = Some(error);
             self.socket = None;
             self.client.handle_disconnected(self.clock.now());
         }

@@ -12,6 +12,7 @@ use super::link::Link;
 use super::tell;
 use crate::config::Settings;
 
+const START_PATIENCE: Duration = Duration::from_secs(3);
 /// The last moment that RFC 3339 can write.
 const LAST_TIME_MS: u64 = 253_402_300_799_999;
 
@@ -39,7 +40,7 @@ enum Heard {
 
 pub fn run(settings: &Settings, Arguments { user, json, device, after }: Arguments) -> anyhow::Result<()> {
     let options = Options { device: device.to_string(), cursor: after.map(Seq), ..Options::default() };
-    let mut link = Link::new(settings, user, options)?;
+    let mut link = Link::new(settings, user, options, START_PATIENCE)?;
     while let Some(action) = link.next(None)? {
         let heard = match action {
             Action::Event(event) => Heard::Event(event),

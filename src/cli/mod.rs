@@ -68,8 +68,8 @@ struct TokenArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Settings (`ringgate config` prints them all)")]
 struct Flags {
-    /// A TOML file of settings
-    #[arg(long, global = true, value_name = "FILE", env = config::FILE_VARIABLE)]
+    /// A TOML file of settings [default: RINGGATE_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where clients connect [default: 127.0.0.1:7700]
     #[arg(long, global = true, value_name = "HOST:PORT")]

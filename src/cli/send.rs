@@ -27,7 +27,7 @@ pub struct Arguments {
 pub fn run(settings: &Settings, Arguments { user, to, text, timeout }: Arguments) -> anyhow::Result<()> {
     // A device of its own, so that commands which run together neither replace each other nor share cids.
     let device = format!("send-{:016x}", fastrand::u64(..));
-    let mut link = Link::new(settings, user, Options { device, skip_backlog: true, ..Options::default() })?;
+    let mut link = Link::new(settings, user, Options { device, skip_backlog: true, ..Options::default() }, timeout)?;
     link.send(&to, Body::Text(text))?;
 
     let (deadline, mut last_trouble) = (Instant::now() + timeout, String::new());

@@ -10,7 +10,7 @@ use super::Error;
 use super::keys::{KEYS, Key};
 
 /// Names the settings file, so it is no setting itself.
-pub const FILE_VARIABLE: &str = "RINGGATE_CONFIG";
+const FILE_VARIABLE: &str = "RINGGATE_CONFIG";
 
 /// Later layers win.
 #[derive(Default)]
@@ -30,7 +30,8 @@ impl Layers {
     /// `flags` are pairs of a key's name and its value, if the flag was given.
     pub fn load(file: Option<&Path>, flags: &[(&str, &Option<String>)]) -> Result<Self, Error> {
         let mut layers = Self::default();
-        if let Some(path) = file {
+        let named = std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
+        if let Some(path) = file.or(named.as_deref().map(Path::new)) {
             let bytes = std::fs::read(path).map_err(|error| Error(format!("{}: {error}", path.display())))?;
             layers.add_file(&path.display().to_string(), &bytes)?;
         }
@@ -90,7 +91,10 @@ impl Layers {
         })?;
         // Only the parser's message: its full report quotes the line, which may hold the secret.
         let table = DeTable::parse(text).map_err(|error| {
-            Error(format!("{}: {}", origin(error.span().map_or(0, |span| span.start)), error.message()))
+            let at = error.span().map_or(0, |span| span.start);
+            let line = text.get(..at).and_then(|before| before.rsplit('\n').next()).unwrap_or_default();
+            let key = line.split_once('=').map(|(key, _)| format!("in the value of {}: ", key.trim()));
+            Error(format!("{}: {}{}", origin(at), key.unwrap_or_default(), error.message()))
         })?;
         self.add_table("", table.get_ref(), &origin)
     }

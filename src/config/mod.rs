@@ -16,7 +16,7 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_ring::Io;
 
 use crate::auth::Tokens;
-pub use layers::{FILE_VARIABLE, Layers};
+pub use layers::Layers;
 use secret::Secret;
 
 /// Settings that cannot be used. The text says where they are wrong and what would be right.
@@ -97,7 +97,7 @@ impl Settings {
         Ok(Self {
             listen: layers.get("listen", address)?,
             admin: layers.get("admin", address)?,
-            data_dir: layers.get("data_dir", text)?.into(),
+            data_dir: layers.get("data_dir", folder)?,
             max_connections: layers.optional("max_connections", number(1..=1_000_000_000))?,
             workers: layers.optional("workers", number(1..=MAX_WORKERS))?,
             io: layers.get("io", one_of(&io))?,

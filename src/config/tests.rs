@@ -38,6 +38,8 @@ fn a_fault_in_the_file_is_named_with_its_line() {
         ("store.timeout = 5", r#"1: bad value "5" for store.timeout: expected a duration with its unit"#),
         ("limits.body = \"1MiB\"", r#"1: bad value "1MiB" for limits.body: expected a size"#),
         ("workers = 1\nworkers = 2", "2: duplicate key"),
+        ("[store]\ntimeout=5s", "2: in the value of timeout: string values must be quoted"),
+        ("data_dir = \"~/rg\"", r#"1: bad value "~/rg" for data_dir: only a shell expands ~"#),
     ];
     for (file, expected) in cases {
         assert!(fault(file).starts_with(&format!("ringgate.toml:{expected}")), "{}", fault(file));

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -13,6 +14,13 @@ const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration:
 
 pub fn text(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("it is empty".into()) } else { Ok(text.into()) }
+}
+
+pub fn folder(path: &str) -> Result<PathBuf, String> {
+    if path.starts_with('~') {
+        return Err("only a shell expands ~; write the whole path".into());
+    }
+    text(path).map(PathBuf::from)
 }
 
 /// A name that has both kinds of address means its IPv4 one.
@@ -31,7 +39,7 @@ pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, Stri
         let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());
         let (least, most) = (range.start(), range.end());
         (bytes.filter(|bytes| range.contains(bytes)))
-            .ok_or_else(|| format!("expected a size such as 64KiB or 512MiB, from {least} to {most} bytes"))
+            .ok_or_else(|| format!("expected a size from {least} to {most} bytes, bare or with a unit such as KiB"))
     }
 }
 

@@ -58,7 +58,7 @@ impl Host {
                 (wanted + wanted / 8 + 1000).next_multiple_of(1000),
             )
         });
-        let lobby = (descriptors - sessions).min(self.open_files / 4);
+        let lobby = self.lobby(descriptors);
         let room = Room { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
         Ok(Plan { workers: plain_workers, room, note: None, shortfall })
     }
@@ -72,7 +72,7 @@ impl Host {
         let workers = asked_workers.unwrap_or(needed.min(most).max(self.cores));
         let descriptors = self.descriptors(workers)?;
         let sessions = wanted.min(workers * per_worker);
-        let lobby = (descriptors / 2).min(self.open_files / 4).max(1);
+        let lobby = self.lobby(descriptors);
         let note = (asked_workers.is_none() && workers > self.cores).then(|| {
             format!(
                 "running {workers} workers on {} cores: the open-file limit is {}, so connections go in each ring's \
@@ -103,6 +103,11 @@ impl Host {
         Ok(self.open_files - reserved)
     }
 
+    fn lobby(&self, descriptors: usize) -> usize {
+        descriptors.min(self.open_files / 4)
+    }
+
+    /// What is left of the lobby when the gateway is full.
     fn least_lobby(&self) -> usize {
         self.open_files / 16
     }
@@ -120,14 +125,14 @@ mod tests {
     fn a_tuned_host_uses_ordinary_descriptors() {
         let plan = host(1_200_000).plan(Some(1_000_000), None).unwrap();
         assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (2, 1_000_000, false));
-        assert!(plan.room.sessions + plan.room.lobby <= plan.room.descriptors);
+        assert!(plan.room.sessions + 75_000 <= plan.room.descriptors);
         assert_eq!((plan.note, plan.shortfall), (None, None));
     }
 
     #[test]
     fn the_default_is_what_the_limit_allows() {
         let Room { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
-        assert_eq!((sessions, lobby, file_tables), (18_354, 1250, false));
+        assert_eq!((sessions, lobby, file_tables), (18_354, 5000, false));
     }
 
     #[test]

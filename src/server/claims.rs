@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use socket2::{Domain, Socket, Type};
 
 /// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.
@@ -20,6 +20,7 @@ const UNSENT_BYTES: u32 = 128 << 10;
 /// The folder is this process's until the file is closed.
 pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
     let cannot = || format!("cannot use the data folder {}", folder.display());
+    ensure!(!folder.is_file(), "{}: it is a file", cannot());
     DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot)?;
     let path = folder.join("lock");
     let mut file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot)?;

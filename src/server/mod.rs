@@ -56,6 +56,8 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Resu
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
     runtime.block_on(async {
         let mut stop_signals = StopSignals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        // Caught and ignored: a terminal that closes, or a log rotator's habit, must not drop every client.
+        let _hang_up = signal(SignalKind::hangup())?;
         let _lock = claims::lock_folder(&settings.data_dir)?;
         let (gateway, ready) = Gateway::start(settings)?;
         on_ready(&ready);

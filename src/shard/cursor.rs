@@ -41,8 +41,11 @@ impl Cursor {
 
     /// Replays from after `seq`, for a login or a `Pull`.
     pub fn restart(&mut self, now: Now, seq: Seq) {
+        // Pulling is no progress, so it buys a client that owes an ack no time.
+        if self.acked == self.furthest {
+            self.note_progress(now);
+        }
         (self.acked, self.sent, self.furthest) = (seq, seq, self.furthest.max(seq));
-        self.progress_ms = now.ms;
         self.replaying = true;
     }
 

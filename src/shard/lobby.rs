@@ -14,7 +14,7 @@ use crate::transport;
 /// Tokens checked in one turn. A crowd that logs in together delays the others by no more than these.
 const HELLOS_PER_TURN: usize = 64;
 /// A newcomer is not the one to make room before it has had this long to say `Hello`.
-const GRACE_MS: u64 = 1000;
+const GRACE_MS: u64 = 250;
 /// Other shards fill and empty the lobby too, and do not tell this one.
 const PAUSED_CHECK_MS: u64 = 5;
 const OCCUPIED_CHECK_MS: u64 = 100;
@@ -105,7 +105,7 @@ impl Shard {
 
     pub(super) fn relieve_lobby(&mut self) {
         let room = self.rules.room;
-        while self.census.lobby.get() > room.lobby {
+        while self.census.lobby.get() > room.lobby || self.descriptors_in_use() > room.descriptors {
             if let Some((_, &key)) = self.lobby.closing.first_key_value() {
                 self.set_phase(key, Phase::Closed);
                 continue;

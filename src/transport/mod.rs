@@ -98,7 +98,7 @@ impl Wire {
 fn goodbye_for(error: FrameError) -> Problem {
     let code = match error {
         FrameError::TooLarge { .. } => Code::TooLarge,
-        FrameError::Undecodable(_) => Code::BadFrame,
+        FrameError::Undecodable(_) | FrameError::Http => Code::BadFrame,
     };
     Problem::new(code, error.to_string())
 }

@@ -76,8 +76,20 @@ fn send_fails_unless_the_message_is_on_disk() {
     fails(&gateway, &["--to", "user:bob", "--timeout", "500ms"], 1, "may or may not be stored");
     gateway = gateway.set("auth.secret", "x".repeat(32));
     fails(&gateway, &["--to", "user:bob"], 1, "BAD_TOKEN");
+    fails(&gateway, &["--to", "user:bob", "--listen", &gateway.admin.to_string()], 1, "the answer is HTTP");
     gateway.kill();
-    fails(&gateway, &["--to", "user:bob"], 1, "is `ringgate serve` running?");
+    fails(&gateway, &["--to", "user:bob", "--timeout", "500ms"], 1, "is `ringgate serve` running?");
+}
+
+#[test]
+fn send_waits_for_a_gateway_that_is_restarting() {
+    let mut gateway = Gateway::new("auto").started();
+    gateway.kill();
+    let mut send = gateway.command(&["send", "--as", "ana", "--to", "user:bob", "hi", "--timeout", "1m"]);
+    let send = send.stdout(Stdio::piped()).spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    gateway.start();
+    assert!(send.wait_with_output().unwrap().status.success());
 }
 
 #[test]
@@ -95,7 +107,7 @@ fn flags_win_over_the_environment_and_that_over_the_file() {
 
 #[test]
 fn bad_settings_stop_start_up_with_exit_code_2() {
-    let gateway = Gateway::new("auto");
+    let gateway = Gateway::new("auto").variable("RINGGATE_CONFIG", "");
     fs::write(gateway.path("a.toml"), "[heartbeat]\ntimout = \"1m\"\n").unwrap();
     let cases: [(&[&str], &str); 4] = [
         (&["--config", "a.toml"], "a.toml:2: unknown key \"heartbeat.timout\"; did you mean \"timeout\"?"),

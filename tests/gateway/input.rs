@@ -58,15 +58,15 @@ fn garbage_costs_only_its_own_connection(io: &str) {
 
 fn strangers_make_room_for_a_login(io: &str) {
     let gateway = Gateway::new(io).set("limits.hello_timeout", "1h").under(&["prlimit", "--nofile=512"]).started();
-    let mut strangers: Vec<_> = (0..120).map(|_| gateway.connect()).collect();
+    let mut strangers: Vec<_> = (0..300).map(|_| gateway.connect()).collect();
     gateway.log_in("ana", "").send(1, "user:bob", "through the crowd").unwrap();
-    eventually("the lobby is within its share", || gateway.metric("ringgate_pending_connections") <= 32);
+    eventually("the lobby is within its share", || gateway.metric("ringgate_pending_connections") <= 128);
     let is_answered = |stranger: &&mut Peer| {
         stranger.stream.set_nonblocking(true).unwrap();
         (stranger.stream.peek(&mut [0]).is_ok(), stranger.stream.set_nonblocking(false).unwrap()).0
     };
     let codes: Vec<_> = strangers.iter_mut().filter(is_answered).map(|stranger| stranger.goodbye().code()).collect();
-    assert!(codes.len() >= 60 && codes.iter().all(|&code| code == Code::Full));
+    assert!(codes.len() >= 150 && codes.iter().all(|&code| code == Code::Full));
 }
 
 fn a_client_that_has_finished_writing_gets_its_answer(io: &str) {

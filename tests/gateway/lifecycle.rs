@@ -2,7 +2,7 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 
-use nix::sys::signal::Signal::SIGTERM;
+use nix::sys::signal::Signal::{SIGHUP, SIGTERM};
 
 use crate::support::*;
 
@@ -11,6 +11,7 @@ on_both!(sigterm_finishes_what_is_in_flight_and_says_draining, a_port_or_a_folde
 fn sigterm_finishes_what_is_in_flight_and_says_draining(io: &str) {
     let mut gateway = Gateway::new(io).with_faults().started();
     let (mut stranger, mut idle, mut ana) = (gateway.connect(), gateway.log_in("bob", ""), gateway.log_in("ana", ""));
+    gateway.signal(SIGHUP);
     gateway.switches.set(Switch::HoldSyncs, 1);
     ana.say(send(1, None, "user:bob", "in flight"));
     eventually("the send is in flight", || gateway.switches.is_on(Switch::SyncsHeld));

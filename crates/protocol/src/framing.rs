@@ -17,6 +17,8 @@ pub enum FrameError {
     TooLarge { bytes: usize, limit: usize },
     #[error("a frame does not decode: {0}")]
     Undecodable(#[from] prost::DecodeError),
+    #[error("the answer is HTTP, so this is not a gateway's client port")]
+    Http,
 }
 
 /// Appends `frame` and its length to `out`.
@@ -83,7 +85,7 @@ impl Unread {
                         each(frame);
                     }
                     Err(error) => {
-                        result = Err(error);
+                        result = Err(if bytes[used..].starts_with(b"HTTP") { FrameError::Http } else { error });
                         break;
                     }
                 }

@@ -17,7 +17,7 @@ fn a_full_gateway_or_user_still_lets_a_device_replace_itself() {
 fn a_crowded_lobby_stops_accepting_and_then_turns_out_its_oldest() {
     let mut world = World::with(|rules| rules.room.lobby = 3);
     let peers = [(); 5].map(|()| world.accept());
-    world.advance(900);
+    world.advance(200);
     assert!(world.shard.effects.accept_room == 0 && peers.iter().all(|&peer| !world.is_closed(peer)));
     world.advance(200);
     assert_eq!(peers.map(|peer| world.heard(peer).concat()), ["goodbye FULL", "goodbye FULL", "", "", ""]);
@@ -27,7 +27,7 @@ fn a_crowded_lobby_stops_accepting_and_then_turns_out_its_oldest() {
 
 #[test]
 fn the_lobby_gets_no_grace_where_it_would_take_the_stores_descriptors() {
-    let mut world = World::with(|rules| (rules.room.lobby, rules.room.descriptors) = (2, 5));
+    let mut world = World::with(|rules| (rules.room.lobby, rules.room.descriptors) = (10, 5));
     world.log_in("ana", "");
     let peers = [(); 6].map(|()| world.accept());
     world.run();

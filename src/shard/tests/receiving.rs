@@ -103,6 +103,37 @@ fn pull_replays_and_ends_with_synced() {
 }
 
 #[test]
+fn pulling_is_no_substitute_for_acking() {
+    let mut world = World::new();
+    let ana = world.log_in("ana", "");
+    world.post("ana", 1);
+    for _ in 0..13 {
+        world.say(ana, Up::Pull(wire::Pull { after: 0 }));
+        world.advance(10 * SECOND);
+    }
+    assert_eq!(world.heard(ana).last().unwrap(), "goodbye SLOW_READER");
+}
+
+#[test]
+fn a_client_that_has_finished_writing_gets_the_replay_that_its_window_allows() {
+    let mut world = World::with(|rules| rules.window = 3);
+    for (count, expected) in
+        [(2, ["welcome", "event 1", "event 2", "synced 2"]), (2, ["welcome", "event 1", "event 2", "event 3"])]
+    {
+        world.post("ana", count);
+        let ana = world.accept();
+        world.hold_reads = true;
+        world.say(ana, Up::Hello(hello("ana", "")));
+        // The login's read is answered, and the page's only after the end of the stream has been seen.
+        world.mail.push(world.memory.read(world.reads.remove(0)));
+        world.hang_up(ana);
+        world.hold_reads = false;
+        world.run();
+        assert!(world.heard(ana) == expected && world.is_closed(ana));
+    }
+}
+
+#[test]
 fn a_page_that_a_pull_has_overtaken_is_not_sent() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");

@@ -191,7 +191,7 @@ impl World {
 
     /// Hangs up on everyone, and checks that nothing of them is left.
     pub fn assert_clean_exit(mut self) {
-        (self.hold_writes, self.hold_reads) = (false, false);
+        (self.hold_writes, self.hold_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
         let Shard { connections, users, census, saves, sessions, reads_in_flight, .. } = &self.shard;

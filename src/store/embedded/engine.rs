@@ -6,9 +6,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, Readable, Snapshot};
+use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Snapshot};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::records::{self, InboxEntry};
@@ -16,6 +17,9 @@ use crate::store::Error;
 
 const CACHE_BYTES: u64 = 64 << 20;
 const MEMTABLE_BYTES: u64 = 32 << 20;
+/// At four fjall does the waiting itself, and does not notice if the flush fails.
+const MAX_SEALED: usize = 3;
+const FLUSH_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// fjall's least. Journals are replayed at every start, so fewer mean a quicker one.
 const JOURNAL_BYTES: u64 = 64 << 20;
 
@@ -43,6 +47,23 @@ impl Engine {
         View { snapshot: self.database.snapshot(), records: &self.records }
     }
 
+    /// Hands a full memtable over to be flushed. It waits while too many are, which bounds the memory.
+    ///
+    /// fjall is told never to do this itself. It would ask its worker, so the memtable would grow for as long as a
+    /// compaction lasts, and the requests could fill the queue that the worker itself has to write to.
+    pub fn seal_if_full(&self) -> Result<(), Error> {
+        if self.records.tree.active_memtable().size() < MEMTABLE_BYTES {
+            return Ok(());
+        }
+        while self.records.sealed_memtable_count() >= MAX_SEALED {
+            // This fails once a flush has, and then the wait would never end.
+            self.database.persist(PersistMode::Buffer)?;
+            std::thread::sleep(FLUSH_CHECK_INTERVAL);
+        }
+        self.records.rotate_memtable()?;
+        Ok(())
+    }
+
     /// Made aside and renamed, so that a first start that is cut short leaves nothing half made.
     fn create(path: &Path, open_files: usize) -> Result<(), Error> {
         let draft = path.with_extension("new");
@@ -62,8 +83,7 @@ impl Engine {
             // With more, fjall's first worker spins on its queue for as long as the others are busy compacting.
             .worker_threads(1)
             .open()?;
-        let records =
-            database.keyspace("records", || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES))?;
+        let records = database.keyspace("records", || KeyspaceCreateOptions::default().max_memtable_size(u64::MAX))?;
         Ok(Self { database, records })
     }
 }

@@ -81,6 +81,7 @@ impl Writer for Embedded {
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         let meta = Meta { batch: self.meta.batch + 1, id_ceiling_ms: changes.id_ceiling_ms, ..self.meta };
         self.engine.with(|engine| {
+            engine.seal_if_full()?;
             // fjall syncs its journal before it lets any read see the batch.
             let mut batch = engine.database.batch().durability(Some(PersistMode::SyncData));
             sorted_records(changes, &meta)
