@@ -29,6 +29,15 @@ pub struct Grant {
     /// On the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX` is never.
     pub expires_ms: u64,
     pub may_send: bool,
+    pub issue: Issue,
+}
+
+/// What decides whether a revocation covers a token.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Issue {
+    /// Its `iat`. Without one it is 0, which every revocation covers.
+    pub at_s: u64,
+    pub names_device: bool,
 }
 
 /// What to put in a new token.
@@ -59,6 +68,7 @@ struct Presented {
     sub: Option<Box<RawValue>>,
     exp: Option<f64>,
     nbf: Option<f64>,
+    iat: Option<f64>,
     device: Option<String>,
     send: Option<bool>,
 }
@@ -97,6 +107,7 @@ impl Tokens {
         if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
             return Err(bad_token("the token is not valid yet (nbf)"));
         }
+        let issue = Issue { at_s: claims.iat.unwrap_or(0.0) as u64, names_device: claims.device.is_some() };
         if claims.device.is_some_and(|claimed| claimed != device.as_str()) {
             return Err(bad_token("the token is for another device"));
         }
@@ -105,7 +116,7 @@ impl Tokens {
             Some(expires_s) => now.ms.saturating_add(((expires_s - now_s) * 1000.0).ceil() as u64),
             None => u64::MAX,
         };
-        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true) })
+        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true), issue })
     }
 }
 
@@ -118,6 +129,10 @@ impl<'a> Claims<'a> {
 
 pub fn expired() -> Problem {
     Problem::new(Code::TokenExpired, "the token has expired")
+}
+
+pub fn revoked() -> Problem {
+    Problem::new(Code::Revoked, "the token has been revoked")
 }
 
 fn bad_token(reason: impl Into<String>) -> Problem {
@@ -143,8 +158,8 @@ fn describe(error: &ErrorKind) -> String {
         ErrorKind::MissingRequiredClaim(claim) => format!("the token has no {claim} claim"),
         ErrorKind::InvalidClaimFormat(claim) => format!("the token's {claim} claim has the wrong type"),
         ErrorKind::Json(error) if error.is_data() => {
-            "the token has an unknown alg or a claim of the wrong type: exp and nbf are numbers, send is true or \
-             false, device is text"
+            "the token has an unknown alg or a claim of the wrong type: exp, nbf and iat are numbers, send is true \
+             or false, device is text"
                 .into()
         }
         _ => "the token is not a JWT".into(),
@@ -175,7 +190,10 @@ mod tests {
     #[test]
     fn a_token_needs_only_a_subject() {
         let grant = verify(json!({"sub": "小明", "aud": "anything"})).unwrap();
-        assert_eq!(grant, Grant { user: "小明".parse().unwrap(), expires_ms: u64::MAX, may_send: true });
+        assert_eq!(
+            grant,
+            Grant { user: "小明".parse().unwrap(), expires_ms: u64::MAX, may_send: true, issue: Issue::default() }
+        );
     }
 
     #[test]

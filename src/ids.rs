@@ -6,6 +6,7 @@
 const ORIGIN_UNIX_MS: u64 = 1_767_225_600_000;
 const TIME_BITS: u32 = 41;
 const WORKER_BITS: u32 = 10;
+pub const WORKERS: u32 = 1 << WORKER_BITS;
 const COUNTER_BITS: u32 = 12;
 /// How far ahead the ceiling is reserved. Ids run at most this far ahead of the clock after a restart.
 const RESERVE_MS: u64 = 1000;
@@ -21,7 +22,7 @@ pub struct Snowflakes {
 impl Snowflakes {
     /// Continues above the ceiling that was last stored.
     pub fn resume(worker: u16, ceiling_ms: u64) -> Self {
-        assert!(worker < 1 << WORKER_BITS);
+        assert!(u32::from(worker) < WORKERS);
         Self { worker: worker.into(), time_ms: ceiling_ms, counter: 0, ceiling_ms }
     }
 

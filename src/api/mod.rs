@@ -1,81 +1,96 @@
-//! The admin port: health, readiness and metrics, on tokio and off the shards' threads.
+//! The admin port: the backend's API, health and metrics. It runs on tokio, off the shards' threads.
+
+mod backend;
+mod failure;
+mod groups;
+mod health;
+mod input;
+mod messages;
+mod openapi;
+mod port;
+mod users;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, Method, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use ringgate_protocol::wire::Code;
+use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::driver::Control;
-use crate::metrics::{self, Metrics};
-use crate::shard::Census;
-use crate::store;
+pub use backend::{Backend, InFlight};
+use failure::Failure;
 
-/// Further connections wait in the backlog, so this port cannot take the store's descriptors.
-pub const MAX_CONNECTIONS: usize = 32;
-/// Also ends a kept-alive connection that asks nothing more.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
-/// Ends a connection that does not read its answers.
-const LIFETIME: Duration = Duration::from_secs(300);
-const HEAD_BYTES: usize = 16 << 10;
-const ACCEPT_REST: Duration = Duration::from_millis(100);
+type Shared = State<Arc<Backend>>;
 
-pub struct Admin {
-    pub metrics: Arc<Metrics>,
-    pub census: Arc<Census>,
-    pub control: Arc<Control>,
-    pub store: Arc<store::Status>,
-    pub store_timeout_ms: u64,
+/// Serves up to `connections` at a time. Dropping the future ends them all.
+pub async fn serve(listener: TcpListener, connections: usize, backend: Backend) {
+    port::serve(listener, connections, router(Arc::new(backend))).await;
 }
 
-pub async fn serve(listener: TcpListener, admin: Admin) {
-    let routes = Router::new()
+fn router(backend: Arc<Backend>) -> Router {
+    let (routes, document) = OpenApiRouter::new()
+        .routes(routes!(messages::post_message))
+        .routes(routes!(messages::post_batch))
+        .routes(routes!(messages::post_signal))
+        .routes(routes!(users::get_inbox))
+        .routes(routes!(users::get_history))
+        .routes(routes!(users::list_conversations))
+        .routes(routes!(users::get_presence))
+        .routes(routes!(users::revoke_tokens))
+        .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))
+        .routes(routes!(groups::put_member, groups::delete_member))
+        .split_for_parts();
+    routes
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(scrape))
-        .fallback((StatusCode::NOT_FOUND, "this port serves /metrics, /healthz and /readyz\n"))
-        .with_state(Arc::new(admin));
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_REST).await;
-            continue;
-        };
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        tokio::spawn(async move {
-            // A connection that fails concerns only its client.
-            _ = tokio::time::timeout(LIFETIME, connection).await;
-            drop(place);
-        });
-    }
+        .route("/readyz", get(health::readiness))
+        .route("/metrics", get(health::scrape))
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], openapi::finish(document))))
+        .fallback(async || {
+            Failure::new(
+                Code::NotFound,
+                "no such route; this port serves /metrics, /healthz, /readyz and what /openapi.json lists",
+            )
+        })
+        .method_not_allowed_fallback(async |method: Method| {
+            Failure::new(Code::Unsupported, format!("this route does not take {method}"))
+        })
+        .layer(middleware::from_fn_with_state(backend.clone(), admit))
+        .with_state(backend)
 }
 
-/// Ready means that a message can be stored.
-async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
-    let draining = admin.control.draining.load(SeqCst).then_some("the gateway is stopping");
-    match draining.or_else(|| admin.store.trouble(admin.store_timeout_ms)) {
-        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
-        None => (StatusCode::OK, "ready\n".into()),
+/// Guards all of `/v1`, before any of a body is read.
+async fn admit(State(backend): Shared, request: Request, next: Next) -> Response {
+    if !request.uri().path().starts_with("/v1/") {
+        return next.run(request).await;
     }
+    let _counted = backend.in_flight.enter();
+    let response = match check_key(request.headers(), backend.api_key.as_str()) {
+        Err(failure) => failure.into_response(),
+        Ok(()) if backend.control.draining.load(SeqCst) => {
+            Failure::new(Code::Draining, "the gateway is stopping").into_response()
+        }
+        Ok(()) => next.run(request).await,
+    };
+    backend.metrics.count_api_answer(response.status().as_u16());
+    response
 }
 
-async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    let Admin { metrics, census, .. } = &*admin;
-    metrics.connections.set(census.sessions.get() as i64);
-    metrics.pending_connections.set(census.lobby.get() as i64);
-    metrics.buffered_bytes.set(census.buffered_bytes.get() as i64);
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
+fn check_key(headers: &HeaderMap, key: &str) -> Result<(), Failure> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        Some((_, given)) if given.trim().as_bytes().ct_eq(key.as_bytes()).into() => Ok(()),
+        Some(_) => Err(Failure::new(Code::BadToken, "this is not the API key; `ringgate api-key` prints it")),
+        None => Err(Failure::new(
+            Code::BadToken,
+            "send the header Authorization: Bearer KEY; `ringgate api-key` prints the key",
+        )),
+    }
 }

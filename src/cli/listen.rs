@@ -82,15 +82,30 @@ impl Heard {
                     Some(message::Body::Text(text)) => text.clone(),
                     None => String::new(),
                 };
-                format!("{seq} {} {} -> {}: {body}", humantime::format_rfc3339_seconds(time), message.from, message.to)
+                format!(
+                    "{seq} {} {} -> {}: {body}",
+                    humantime::format_rfc3339_seconds(time),
+                    name(&message.from),
+                    message.to
+                )
             }
-            Self::Event(event) => format!("{} (not a message; --json shows it)", event.seq),
+            Self::Event(wire::Event { seq, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
+                format!("{seq} {} has read {} up to {}", receipt.user, receipt.conversation, receipt.position)
+            }
+            Self::Event(wire::Event { seq, kind: Some(event::Kind::Membership(membership)), .. }) => {
+                format!("{seq} {} {}", if membership.member { "joined" } else { "left" }, membership.conversation)
+            }
+            Self::Event(event) => format!("{} (of a kind that this version does not know)", event.seq),
             Self::Signal(wire::Signal { from, body: Some(signal::Body::Text(text)), .. }) => {
-                format!("signal from {from}: {text}")
+                format!("signal from {}: {text}", name(from))
             }
-            Self::Signal(signal) => format!("signal from {} (data)", signal.from),
+            Self::Signal(signal) => format!("signal from {} (data)", name(&signal.from)),
         };
         // Other users' text must not move the cursor, retitle the terminal or forge a line.
         line.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
     }
+}
+
+fn name(from: &str) -> &str {
+    if from.is_empty() { "(the backend)" } else { from }
 }

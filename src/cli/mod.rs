@@ -4,6 +4,7 @@ mod link;
 mod listen;
 mod send;
 mod serve;
+mod store;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -14,8 +15,8 @@ use clap::{Args, Parser, Subcommand};
 use ringgate_protocol::Id;
 
 use crate::auth::Claims;
+use crate::clock;
 use crate::config::{self, Layers, Settings};
-use crate::{clock, server};
 
 /// Holds the long connections of a chat or push product, and stores and delivers its messages.
 #[derive(Parser)]
@@ -33,21 +34,17 @@ enum Command {
     Serve,
     /// Print a login token for a user
     Token(TokenArguments),
+    /// Print the key that the backend's requests need
+    ApiKey,
     /// Send one message, and exit 0 only once it is on disk
     Send(send::Arguments),
     /// Follow a user's inbox
     Listen(listen::Arguments),
-    /// Print the settings in force, with the secret hidden
+    /// Print the settings in force, with secrets hidden
     Config,
-    /// Look after the store of a gateway that is not running
+    /// Back up, restore or move the store
     #[command(subcommand)]
-    Store(StoreCommand),
-}
-
-#[derive(Subcommand)]
-enum StoreCommand {
-    /// Start a new history, as is needed after a restore: messages stay, and every cursor is void
-    NewEpoch,
+    Store(store::Command),
 }
 
 #[derive(Args)]
@@ -74,10 +71,10 @@ struct Flags {
     /// Where clients connect [default: 127.0.0.1:7700]
     #[arg(long, global = true, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Where metrics and health checks are served [default: 127.0.0.1:7701]
+    /// Where the backend's API, metrics and health checks are served [default: 127.0.0.1:7701]
     #[arg(long, global = true, value_name = "HOST:PORT")]
     admin: Option<String>,
-    /// The folder of the store and the secret [default: ringgate-data]
+    /// The folder of the embedded store and the keys [default: ringgate-data]
     #[arg(long, global = true, value_name = "FOLDER")]
     data_dir: Option<String>,
     /// The most logged-in connections [default: what the open-file limit allows]
@@ -139,9 +136,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
                 Claims { subscribe: &subscribe, publish: &publish, ..Claims::new(&user, clock::unix_ms(), ttl) };
             Ok(print(settings.tokens()?.sign(&claims))?)
         }
-        Command::Store(StoreCommand::NewEpoch) => {
-            let epoch = server::new_epoch(&settings)?;
-            Ok(print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?)
-        }
+        Command::ApiKey => Ok(print(settings.api_key()?.as_str())?),
+        Command::Store(command) => store::run(&settings, command),
     }
 }

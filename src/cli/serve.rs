@@ -39,15 +39,17 @@ fn banner(settings: &Settings, ready: &Ready) -> String {
     format!(
         "ringgate {version} is ready
   clients   {listen}
-  admin     http://{admin} (/metrics, /healthz, /readyz)
+  admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
   capacity  {max_connections} connections, {workers} worker{plural}, io {io}
-  store     {folder}, epoch {epoch}
+  store     {store}, epoch {epoch}{cache}
 Try, from this folder and with the same settings:
   ringgate send --as ana --to user:bob hello
   ringgate listen bob",
         version = env!("CARGO_PKG_VERSION"),
         plural = if *workers == 1 { "" } else { "s" },
         io = io.name(),
-        folder = settings.data_dir.display(),
+        store =
+            settings.store.mysql.as_ref().map_or_else(|| settings.data_dir.display().to_string(), ToString::to_string),
+        cache = settings.store.redis.as_ref().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),
     )
 }

@@ -10,12 +10,13 @@ pub struct Key {
 #[rustfmt::skip]
 pub const KEYS: &[Key] = &[
     key("listen", "127.0.0.1:7700", "Where clients connect."),
-    key("admin", "127.0.0.1:7701", "Where /metrics, /healthz and /readyz are served."),
-    key("data_dir", "ringgate-data", "The folder of the store and the secret. One process uses it at a time."),
+    key("admin", "127.0.0.1:7701", "Where the backend's API, /metrics, /healthz and /readyz are served."),
+    key("data_dir", "ringgate-data", "The folder of the embedded store and the keys. One process uses it at a time."),
     unset("max_connections", "The most logged-in connections. Unset: what the open-file limit allows."),
     unset("workers", "Shards, each a pinned thread with a ring. Unset: the usable cores, or more for file tables."),
     key("io", "auto", "auto, uring or epoll."),
     unset("auth.secret", "Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir."),
+    unset("auth.api_key", "The backend's key for /v1; at least 32 bytes. Unset: made and kept like auth.secret."),
     unset("auth.issuer", "If set, a token's iss must be this."),
     unset("auth.audience", "If set, a token's aud must include this."),
     key("heartbeat.interval", "3m", "How often clients are told to ping."),
@@ -29,8 +30,12 @@ pub const KEYS: &[Key] = &[
     key("limits.rate", "1000", "Sends, signals and requests of one user, a second. 0 is no limit."),
     key("limits.burst", "5000", "How many of those may come at once."),
     key("limits.devices", "32", "Devices of one user that may be online."),
+    key("limits.group_members", "2000", "Members of one group."),
     key("limits.buffered", "512MiB", "Bytes buffered for all connections together."),
-    key("store.timeout", "5s", "A send or a login that the store has not answered by then gets UNAVAILABLE."),
+    unset("store.mysql", "mysql://USER:PASSWORD@HOST:3306/DATABASE. Unset: the embedded store, in data_dir."),
+    unset("store.redis", "redis://:PASSWORD@HOST:6379/0, to cache inboxes beside store.mysql."),
+    key("store.retention", "30d", "How long messages and inbox entries are kept."),
+    key("store.timeout", "5s", "A send, login or request that the store has not answered by then gets UNAVAILABLE."),
     key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
     key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
     key("log.level", "info", "error, warn, info or debug."),
@@ -60,7 +65,7 @@ impl Key {
     }
 
     pub fn is_secret(&self) -> bool {
-        self.name == "auth.secret"
+        ["auth.secret", "auth.api_key", "store.mysql", "store.redis"].contains(&self.name)
     }
 }
 

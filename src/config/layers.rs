@@ -46,7 +46,7 @@ impl Layers {
         Ok(layers)
     }
 
-    /// The settings in force, as a file that gives them again. The secret is left out.
+    /// The settings in force, as a file that gives them again. Secrets are left out.
     pub fn to_toml(&self) -> String {
         let (mut toml, mut current) = (String::new(), "");
         for key in KEYS {

@@ -1,6 +1,7 @@
 //! Settings: flags over the environment over a file over the defaults, parsed into types.
 
 pub mod secret;
+pub mod urls;
 pub mod values;
 
 mod keys;
@@ -17,7 +18,8 @@ use ringgate_ring::Io;
 
 use crate::auth::Tokens;
 pub use layers::Layers;
-use secret::Secret;
+use secret::{Secret, SecretFile};
+use urls::{MysqlUrl, RedisUrl};
 
 /// Settings that cannot be used. The text says where they are wrong and what would be right.
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +39,7 @@ pub struct Settings {
     pub heartbeat: Heartbeat,
     pub delivery: Delivery,
     pub limits: Limits,
-    pub store_timeout: Duration,
+    pub store: Store,
     pub ring: Ring,
     pub log: Log,
 }
@@ -45,6 +47,7 @@ pub struct Settings {
 #[derive(Debug)]
 pub struct Auth {
     pub secret: Option<Secret>,
+    pub api_key: Option<Secret>,
     pub issuer: Option<String>,
     pub audience: Option<String>,
 }
@@ -70,7 +73,16 @@ pub struct Limits {
     pub rate: u32,
     pub burst: u32,
     pub devices: usize,
+    pub group_members: usize,
     pub buffered: usize,
+}
+
+#[derive(Debug)]
+pub struct Store {
+    pub mysql: Option<MysqlUrl>,
+    pub redis: Option<RedisUrl>,
+    pub retention: Duration,
+    pub timeout: Duration,
 }
 
 #[derive(Debug)]
@@ -94,6 +106,15 @@ impl Settings {
 
         let io = [("auto", None), ("uring", Some(Io::Uring)), ("epoll", Some(Io::Epoll))];
         let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+        let store = Store {
+            mysql: layers.optional("store.mysql", MysqlUrl::parse)?,
+            redis: layers.optional("store.redis", RedisUrl::parse)?,
+            retention: layers.get("store.retention", retention)?,
+            timeout: layers.get("store.timeout", duration)?,
+        };
+        if store.redis.is_some() && store.mysql.is_none() {
+            return Err(Error("store.redis is a cache beside MySQL; set store.mysql too, or unset store.redis".into()));
+        }
         Ok(Self {
             listen: layers.get("listen", address)?,
             admin: layers.get("admin", address)?,
@@ -103,6 +124,7 @@ impl Settings {
             io: layers.get("io", one_of(&io))?,
             auth: Auth {
                 secret: layers.optional("auth.secret", Secret::parse)?,
+                api_key: layers.optional("auth.api_key", Secret::parse_for_header)?,
                 issuer: layers.optional("auth.issuer", text)?,
                 audience: layers.optional("auth.audience", text)?,
             },
@@ -122,9 +144,10 @@ impl Settings {
                 rate: layers.get("limits.rate", number(0..=1_000_000_000))?,
                 burst: layers.get("limits.burst", number(1..=1_000_000_000))?,
                 devices: layers.get("limits.devices", number(1..=10_000))?,
+                group_members: layers.get("limits.group_members", number(1..=10_000))?,
                 buffered: layers.get("limits.buffered", size(1 << 20..=1 << 40))?,
             },
-            store_timeout: layers.get("store.timeout", duration)?,
+            store,
             ring: Ring {
                 entries: layers.get("ring.entries", power_of_two(2..=8192))?,
                 buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
@@ -138,9 +161,20 @@ impl Settings {
 
     /// Signs and verifies with the configured secret, or else the one in the data folder.
     pub fn tokens(&self) -> Result<Tokens, Error> {
-        let Auth { secret, issuer, audience } = &self.auth;
-        let secret = secret.clone().map_or_else(|| Secret::read(&self.data_dir), Ok)?;
-        Ok(Tokens::new(secret.as_bytes(), issuer.clone(), audience.clone()))
+        let Auth { secret, issuer, audience, .. } = &self.auth;
+        let secret = secret.clone().map_or_else(|| SecretFile::TOKENS.read(&self.data_dir), Ok)?;
+        Ok(Tokens::new(secret.as_str().as_bytes(), issuer.clone(), audience.clone()))
+    }
+
+    /// The configured one, or else the one in the data folder.
+    pub fn api_key(&self) -> Result<Secret, Error> {
+        self.auth.api_key.clone().map_or_else(|| SecretFile::API_KEY.read(&self.data_dir), Ok)
+    }
+
+    /// Makes the secrets that are not configured and not yet in the data folder. The caller holds the folder's lock.
+    pub fn create_secrets(&self) -> std::io::Result<()> {
+        let files = [(&self.auth.secret, SecretFile::TOKENS), (&self.auth.api_key, SecretFile::API_KEY)];
+        files.iter().filter(|(set, _)| set.is_none()).try_for_each(|(_, file)| file.create_if_missing(&self.data_dir))
     }
 
     /// Where a client on the gateway's own machine finds it.

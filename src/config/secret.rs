@@ -1,4 +1,4 @@
-//! The secret that signs tokens, and its file in the data folder.
+//! The secret that signs tokens and the API key, and their files in the data folder.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,14 +6,20 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::Error;
+use super::keys::Key;
 
-const FILE_NAME: &str = "auth.secret";
 /// HS256 is no stronger than its key, and asks for one as long as its hash (RFC 7518, section 3.2).
 const MIN_BYTES: usize = 32;
 
 /// Used as the bytes that were typed. It does not show in `Debug`.
 #[derive(Clone)]
 pub struct Secret(String);
+
+/// Where a secret that is not configured is kept. The file has its setting's name.
+pub struct SecretFile {
+    setting: &'static str,
+    parse: fn(&str) -> Result<Secret, String>,
+}
 
 impl Secret {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -23,23 +29,40 @@ impl Secret {
         Ok(Self(text.into()))
     }
 
-    pub fn read(data_dir: &Path) -> Result<Self, Error> {
-        let path = data_dir.join(FILE_NAME);
+    pub fn parse_for_header(text: &str) -> Result<Self, String> {
+        if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("it travels in an HTTP header, so it must be ASCII without spaces".into());
+        }
+        Self::parse(text)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl SecretFile {
+    pub const TOKENS: Self = Self { setting: "auth.secret", parse: Secret::parse };
+    pub const API_KEY: Self = Self { setting: "auth.api_key", parse: Secret::parse_for_header };
+
+    pub fn read(&self, data_dir: &Path) -> Result<Secret, Error> {
+        let path = data_dir.join(self.setting);
         let text = fs::read_to_string(&path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => Error(format!(
                 "there is no secret at {}; start `ringgate serve` first, run this from its folder, give its \
-                 --data-dir or --config, or set RINGGATE_AUTH__SECRET",
-                path.display()
+                 --data-dir or --config, or set {}",
+                path.display(),
+                Key::find(self.setting).expect("it is a setting").variable()
             )),
             _ => Error(format!("cannot read {}: {error}", path.display())),
         })?;
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        Self::parse(text).map_err(|why| Error(format!("{}: bad secret: {why}", path.display())))
+        (self.parse)(text).map_err(|why| Error(format!("{}: bad secret: {why}", path.display())))
     }
 
     /// Makes the file, for its owner alone, unless it is there. The caller holds the folder's lock.
-    pub fn create_if_missing(data_dir: &Path) -> io::Result<()> {
-        let path = data_dir.join(FILE_NAME);
+    pub fn create_if_missing(&self, data_dir: &Path) -> io::Result<()> {
+        let path = data_dir.join(self.setting);
         if path.try_exists()? {
             return Ok(());
         }
@@ -51,10 +74,6 @@ impl Secret {
         file.sync_all()?;
         fs::rename(draft, path)?;
         File::open(data_dir)?.sync_all()
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
     }
 }
 

@@ -34,6 +34,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "expected a duration with its unit, such as 500ms, 20s or 3m, from 1ms to 30d".into())
 }
 
+pub fn retention(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
+    let duration = humantime::parse_duration(text.trim()).ok().filter(|duration| allowed.contains(duration));
+    duration.ok_or_else(|| "expected a duration with its unit, such as 12h, 30d or 2y, from 1s to 100y".into())
+}
+
 pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());

@@ -5,6 +5,7 @@
 //! | outcomes | the store's thread waits |
 //! | arrivals | the connection stays with its sender, which tries again |
 //! | relays | the signals are dropped, and counted |
+//! | inquiries | the backend is answered `UNAVAILABLE` |
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
@@ -13,15 +14,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_protocol::{Id, wire};
 use ringgate_ring::Waker;
+use tokio::sync::oneshot;
 
+use super::desk::Desk;
 use crate::ledger::{Addressee, Outcome};
-use crate::shard::{Homes, Login, Relay};
+use crate::shard::{Homes, Login, Presence, Relay};
 use crate::store;
 
 const OUTCOME_BATCHES: usize = 128;
 const ARRIVALS: usize = 256;
 const RELAY_BATCHES: usize = 4096;
+const INQUIRIES: usize = 1024;
 const RELAY_BYTES: usize = 16 << 20;
 
 /// A connection on its way home.
@@ -30,11 +35,18 @@ pub struct Arrival {
     pub socket: OwnedFd,
 }
 
+/// Asks a user's home which of their devices are online.
+pub struct Inquiry {
+    pub user: Id,
+    pub reply: oneshot::Sender<Vec<Presence>>,
+}
+
 /// The sending ends, for every shard.
 #[derive(Clone)]
 pub struct PostOffice {
     homes: Homes,
     addresses: Arc<[Address]>,
+    desk: Arc<Desk>,
     depth: Gauge,
 }
 
@@ -43,6 +55,7 @@ pub struct Mailbox {
     outcomes: Receiver<Vec<Outcome>>,
     arrivals: Receiver<Arrival>,
     relays: Receiver<Vec<Relay>>,
+    inquiries: Receiver<Inquiry>,
     relay_bytes: Arc<AtomicUsize>,
     depth: Gauge,
 }
@@ -51,6 +64,7 @@ struct Address {
     outcomes: Sender<Vec<Outcome>>,
     arrivals: Sender<Arrival>,
     relays: Sender<Vec<Relay>>,
+    inquiries: Sender<Inquiry>,
     relay_bytes: Arc<AtomicUsize>,
     waker: Waker,
 }
@@ -60,22 +74,50 @@ impl PostOffice {
     pub fn new(homes: Homes, wakers: impl Iterator<Item = Waker>, depth: &Gauge) -> (Self, Vec<Mailbox>) {
         let ends = wakers.map(|waker| {
             let (outcomes, arrivals, relays) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(RELAY_BATCHES));
-            let relay_bytes = Arc::<AtomicUsize>::default();
+            let (inquiries, relay_bytes) = (bounded(INQUIRIES), Arc::<AtomicUsize>::default());
             let mailbox = Mailbox {
                 outcomes: outcomes.1,
                 arrivals: arrivals.1,
                 relays: relays.1,
+                inquiries: inquiries.1,
                 relay_bytes: relay_bytes.clone(),
                 depth: depth.clone(),
             };
-            (Address { outcomes: outcomes.0, arrivals: arrivals.0, relays: relays.0, relay_bytes, waker }, mailbox)
+            (
+                Address {
+                    outcomes: outcomes.0,
+                    arrivals: arrivals.0,
+                    relays: relays.0,
+                    inquiries: inquiries.0,
+                    relay_bytes,
+                    waker,
+                },
+                mailbox,
+            )
         });
         let (addresses, mailboxes): (Vec<_>, _) = ends.unzip();
-        (Self { homes, addresses: addresses.into(), depth: depth.clone() }, mailboxes)
+        (Self { homes, addresses: addresses.into(), desk: Arc::default(), depth: depth.clone() }, mailboxes)
     }
 
     pub fn wake_all(&self) {
         self.addresses.iter().for_each(|address| address.waker.wake());
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.desk
+    }
+
+    /// `None` if their home has too many inquiries waiting, or has stopped.
+    pub async fn presence(&self, user: Id) -> Option<Vec<Presence>> {
+        let (address, (reply, answer)) = (&self.addresses[self.homes.of(&user) as usize], oneshot::channel());
+        address.inquiries.try_send(Inquiry { user, reply }).ok()?;
+        self.announce(address);
+        answer.await.ok()
+    }
+
+    /// Sends the backend's signal, and returns for how many users it was dropped.
+    pub fn signal(&self, users: Vec<Id>, signal: &wire::Signal) -> u64 {
+        self.relay(&mut Relay::fan_out(self.homes, users, signal).collect())
     }
 
     /// Those for which there is no room stay in `departures`.
@@ -90,11 +132,11 @@ impl PostOffice {
         }
     }
 
-    /// Empties `relays`, and returns how many were dropped.
+    /// Empties `relays`, and returns for how many users they were dropped.
     pub(super) fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
         let mut dropped = 0;
         for (address, batch) in self.sort(relays.drain(..)) {
-            let (count, bytes) = (batch.len() as u64, weigh(&batch));
+            let (count, bytes) = (batch.iter().map(|relay| relay.users.len() as u64).sum::<u64>(), weigh(&batch));
             if address.relay_bytes.fetch_add(bytes, Relaxed) < RELAY_BYTES && address.relays.try_send(batch).is_ok() {
                 self.announce(address);
             } else {
@@ -123,16 +165,25 @@ impl PostOffice {
 
 impl store::Post for PostOffice {
     fn deliver(&self, outcomes: Vec<Outcome>) {
-        let addressed = outcomes.into_iter().map(|outcome| match outcome.addressee() {
-            Addressee::Shard(shard) => (shard, outcome),
-            Addressee::HomeOf(user) => (self.homes.of(user), outcome),
-        });
-        for (address, batch) in self.sort(addressed) {
+        let (mut for_shards, mut for_backend) = (Vec::with_capacity(outcomes.len()), Vec::new());
+        for outcome in outcomes {
+            match outcome.addressee() {
+                Addressee::Shard(shard) => for_shards.push((shard, outcome)),
+                Addressee::HomeOf(user) => for_shards.push((self.homes.of(user), outcome)),
+                Addressee::AllShards => {
+                    for_shards.extend((0..self.homes.count() as u32).map(|shard| (shard, outcome.clone())))
+                }
+                Addressee::Backend(serial) => for_backend.push((serial, outcome)),
+            }
+        }
+        for (address, batch) in self.sort(for_shards.into_iter()) {
             // It fails only for a shard that has stopped.
             if address.outcomes.send(batch).is_ok() {
                 self.announce(address);
             }
         }
+        // Last, so that whatever the backend does next reaches the shards after the effects of what it did before.
+        for_backend.into_iter().for_each(|(serial, outcome)| self.desk.hand_over(serial, outcome));
     }
 }
 
@@ -143,6 +194,10 @@ impl Mailbox {
 
     pub(super) fn relays(&self) -> impl Iterator<Item = Relay> {
         self.waiting(&self.relays).inspect(|batch| _ = self.relay_bytes.fetch_sub(weigh(batch), Relaxed)).flatten()
+    }
+
+    pub(super) fn inquiries(&self) -> impl Iterator<Item = Inquiry> {
+        self.waiting(&self.inquiries)
     }
 
     pub(super) fn arrivals(&self) -> impl Iterator<Item = Arrival> {

@@ -2,6 +2,7 @@
 //!
 //! The loop waits only on its ring. Every queue that it writes to is tried, and has its own answer to being full.
 
+mod desk;
 mod mail;
 
 use std::collections::VecDeque;
@@ -16,7 +17,7 @@ use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::shard::{Order, Shard};
 use crate::store;
-use mail::Arrival;
+use mail::{Arrival, Inquiry};
 pub use mail::{Mailbox, PostOffice};
 
 /// Connections taken in from other shards in one turn.
@@ -100,7 +101,10 @@ impl Driver {
     }
 
     fn take_mail(&mut self) {
+        // Taken before the outcomes and answered after them, so an answer shows all that the backend was told before.
+        let inquiries: Vec<_> = self.mailbox.inquiries().collect();
         self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
+        inquiries.into_iter().for_each(|Inquiry { user, reply }| _ = reply.send(self.shard.presence(&user)));
         self.mailbox.relays().for_each(|relay| self.shard.handle_relay(&relay));
         for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
             let key = self.shard.handle_arrival(login, || ringgate_ring::peer_has_ended(&socket));
@@ -144,7 +148,7 @@ impl Driver {
 
         let refused =
             [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
-        refused.into_iter().filter_map(Result::err).flatten().for_each(|outcome| self.shard.handle_outcome(outcome));
+        refused.into_iter().flatten().for_each(|outcome| self.shard.handle_outcome(outcome));
     }
 
     fn keep_house(&mut self, now: Instant) {

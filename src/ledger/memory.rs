@@ -1,105 +1,283 @@
 //! A store in memory, for tests of the rules.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
-use ringgate_protocol::{Cid, Id, Seq};
+use prost::{DecodeError, Message as _};
+use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::*;
 
 pub const EPOCH: Epoch = Epoch(0xe);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Memory {
-    id_ceiling_ms: u64,
+    pub id_ceiling_ms: u64,
     pub conversations: BTreeMap<Conversation, ConversationHead>,
-    pub contacts: Vec<Conversation>,
-    pub inboxes: BTreeMap<(Id, Seq), Bytes>,
+    pub contacts: BTreeSet<(Id, Conversation)>,
+    pub messages: BTreeMap<(Conversation, Position), StoredMessage>,
+    pub inboxes: BTreeMap<(Id, Seq), Content>,
     pub cursors: BTreeMap<DeviceKey, Seq>,
-    heads: BTreeMap<Id, Seq>,
+    pub heads: BTreeMap<Id, Seq>,
+    members: BTreeMap<Id, BTreeMap<Id, Member>>,
     last_cids: BTreeMap<DeviceKey, Cid>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
+    posts: BTreeMap<String, StoredPost>,
+    revocations: BTreeMap<Holder, u64>,
 }
 
 impl Memory {
+    /// In as many batches as it takes.
     pub fn commit(&mut self, writes: Vec<Write>, unix_ms: u64) -> Vec<Outcome> {
-        let Ok(state) = State::load(self, &writes);
-        let (changes, outcomes) = apply(state, writes, &mut Snowflakes::resume(0, self.id_ceiling_ms), unix_ms);
-        for entry in changes.entries {
-            let replaced =
-                self.inboxes.insert((entry.user, entry.seq), changes.messages[entry.message].encoded.clone());
-            assert!(replaced.is_none());
+        let (mut rest, mut all) = (&writes[..], Vec::new());
+        while !rest.is_empty() {
+            let batch = rest.split_off(..State::load(self, rest).unwrap().fits).unwrap();
+            let (changes, outcomes) = self.prepare(batch, unix_ms);
+            self.write(&changes);
+            all.extend(outcomes);
         }
-        self.sends.extend(changes.messages.into_iter().map(|new| ((new.sender, new.cid), new.stored)));
-        self.contacts.extend(changes.first_contacts);
-        self.conversations.extend(changes.conversations);
-        self.heads.extend(changes.heads);
-        self.last_cids.extend(changes.last_cids);
-        self.cursors.extend(changes.cursors);
-        self.id_ceiling_ms = changes.id_ceiling_ms;
-        outcomes
+        all
     }
 
-    pub fn read(&self, read: Read) -> Outcome {
-        match read {
-            Read::Standing { ticket, device } => {
-                let standing = Standing {
-                    epoch: EPOCH,
-                    head: self.heads.get(&device.user).copied().unwrap_or_default(),
-                    last_cid: self.last_cids.get(&device).copied().unwrap_or_default(),
-                    cursor: self.cursors.get(&device).copied(),
+    /// Runs one batch, and writes nothing.
+    pub fn prepare(&mut self, batch: &[Write], unix_ms: u64) -> (Changes, Vec<Outcome>) {
+        apply(State::load(self, batch).unwrap(), batch, &mut Snowflakes::resume(0, self.id_ceiling_ms), unix_ms)
+    }
+
+    pub fn read(&mut self, read: Read) -> Outcome {
+        answer(self, &[read]).unwrap().remove(0)
+    }
+
+    pub fn write(&mut self, changes: &Changes) {
+        let (entries, others): (Vec<_>, Vec<_>) =
+            changes.records.iter().cloned().partition(|record| matches!(record, Record::Entry { .. }));
+        others.into_iter().chain(entries).for_each(|record| self.put(record));
+        self.id_ceiling_ms = changes.id_ceiling_ms;
+    }
+
+    fn put(&mut self, record: Record) {
+        match record {
+            Record::Message(stored) => {
+                self.sends.extend(stored.origin().map(|origin| (origin, stored.as_send())));
+                let place = (stored.conversation.clone(), Position(stored.message.position));
+                assert!(self.messages.insert(place, *stored).is_none());
+            }
+            Record::Entry { user, seq, item, .. } => {
+                let content = match item {
+                    Item::Message(to) => {
+                        Content::Message(self.messages[&(to.conversation.clone(), to.position)].encoded.clone())
+                    }
+                    Item::Note(note) => note,
                 };
-                Outcome::Standing { ticket, standing: Some(standing) }
+                assert!(self.inboxes.insert((user, seq), content).is_none());
             }
-            Read::Page { ticket, range: PageRange { user, after, through, max_entries, max_bytes } } => {
-                let mut bytes = 0;
-                let entries = (self.inboxes.range((user.clone(), after.next())..=(user, through)))
-                    .map(|(&(_, seq), message)| Entry { seq, message: message.clone() })
-                    .take_while(|entry| (bytes < max_bytes, bytes += entry.message.len()).0)
-                    .take(max_entries)
-                    .collect();
-                Outcome::Page { ticket, page: Some(Page { after, through, entries }) }
+            Record::Inbox { user, head, is_new } => assert_eq!(self.heads.insert(user, head).is_none(), is_new),
+            Record::Device { device, last_cid, is_new } => {
+                assert_eq!(self.last_cids.insert(device, last_cid).is_none(), is_new);
             }
+            Record::Cursor { device, seq } => _ = self.cursors.insert(device, seq),
+            Record::Conversation { conversation, head, is_new } => {
+                self.contacts
+                    .extend(conversation.participants().iter().map(|user| (user.clone(), conversation.clone())));
+                assert_eq!(self.conversations.insert(conversation, head).is_none(), is_new);
+            }
+            Record::Member { group, user, member } => {
+                let contact = (user.clone(), Conversation::Group(group.clone()));
+                let members = self.members.entry(group).or_default();
+                match member {
+                    Some(member) => _ = (members.insert(user, member), self.contacts.insert(contact)),
+                    None => _ = (members.remove(&user), self.contacts.remove(&contact)),
+                }
+            }
+            Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
+            Record::Post { key, post } => assert!(self.posts.insert(key, post).is_none()),
         }
     }
 }
 
-fn look_up<K: Ord, V: Copy + Default>(map: &BTreeMap<K, V>, keys: &[K]) -> Result<Vec<V>, Infallible> {
+fn find<K: Ord, V: Clone>(map: &BTreeMap<K, V>, keys: &[K]) -> Result<Vec<Option<V>>, DecodeError> {
     assert!(keys.is_sorted());
-    Ok(keys.iter().map(|key| map.get(key).copied().unwrap_or_default()).collect())
+    Ok(keys.iter().map(|key| map.get(key).cloned()).collect())
+}
+
+fn find_or_zero<K: Ord, V: Clone + Default>(map: &BTreeMap<K, V>, keys: &[K]) -> Result<Vec<V>, DecodeError> {
+    Ok(find(map, keys)?.into_iter().map(Option::unwrap_or_default).collect())
 }
 
 impl Source for Memory {
-    type Error = Infallible;
+    type Error = DecodeError;
 
-    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Infallible> {
-        look_up(&self.last_cids, devices)
+    fn epoch(&self) -> Epoch {
+        EPOCH
     }
 
-    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Infallible> {
-        look_up(&self.conversations, conversations)
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, DecodeError> {
+        find_or_zero(&self.last_cids, devices)
     }
 
-    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Infallible> {
-        Ok(sends.iter().map(|key| self.sends.get(key).copied()).collect())
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, DecodeError> {
+        find_or_zero(&self.conversations, conversations)
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Infallible> {
-        look_up(&self.heads, users)
+    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, DecodeError> {
+        find(&self.posts, keys)
     }
+
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, DecodeError> {
+        find(&self.sends, sends)
+    }
+
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, DecodeError> {
+        find_or_zero(&self.members, groups)
+    }
+
+    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, DecodeError> {
+        Ok(keys.iter().map(|(group, user)| self.members.get(group)?.get(user).copied()).collect())
+    }
+
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, DecodeError> {
+        find(&self.revocations, holders)
+    }
+
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, DecodeError> {
+        find_or_zero(&self.heads, users)
+    }
+}
+
+impl View for Memory {
+    fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, DecodeError> {
+        find(&self.cursors, devices)
+    }
+
+    fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, DecodeError> {
+        let stored = self.inboxes.range((range.user.clone(), range.after.next())..=(range.user.clone(), range.through));
+        let entries =
+            stored.map(|(&(_, seq), content)| Entry { seq, content: content.clone() }).take(range.max_entries);
+        Ok(up_to(range.max_bytes, entries, |entry| entry.content.bytes().len()).collect())
+    }
+
+    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, DecodeError> {
+        Ok(self.contacts.iter().filter(|(owner, _)| owner == user).map(|(_, contact)| contact.clone()).collect())
+    }
+
+    fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, DecodeError> {
+        let place = |position| (span.conversation.clone(), position);
+        let mut stored = self.messages.range(place(span.first)..=place(span.last));
+        let stored = std::iter::from_fn(|| if span.newest_first { stored.next_back() } else { stored.next() });
+        let messages = stored.map(|(_, stored)| stored.message.clone()).take(span.max_messages);
+        Ok(up_to(span.max_bytes, messages, wire::Message::encoded_len).collect())
+    }
+
+    fn messages(
+        &mut self,
+        places: &[(Conversation, Position)],
+        max_bytes: usize,
+    ) -> Result<Vec<Option<wire::Message>>, DecodeError> {
+        let messages = places.iter().map(|place| self.messages.get(place).map(|stored| stored.message.clone()));
+        Ok(up_to(max_bytes, messages, |message| message.as_ref().map_or(0, wire::Message::encoded_len)).collect())
+    }
+}
+
+pub fn id(text: &str) -> Id {
+    text.parse().unwrap()
 }
 
 /// A send from `user`'s `device`, with no `prev_cid`.
 pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendRequest {
     SendRequest {
         ticket: Ticket::default(),
-        sender: DeviceKey { user: user.parse().unwrap(), device: device.parse().unwrap() },
+        sender: DeviceKey { user: id(user), device: id(device) },
         cid: Cid(cid),
         prev_cid: None,
         to: to.parse().unwrap(),
         body: wire::send::Body::Text(text.into()),
         may_send: true,
+        paid_members: 0,
         stale_at_ms: u64::MAX,
     }
+}
+
+/// As the backend gives it.
+pub fn command(command: Command) -> Write {
+    Write::Command { ticket: Ticket { shard: Ticket::BACKEND, ..Ticket::default() }, command, stale_at_ms: u64::MAX }
+}
+
+pub fn change_group(group: &str, change: GroupChange) -> Write {
+    command(Command::ChangeGroup { group: id(group), change, max_members: 2000 })
+}
+
+pub fn set_group<S: AsRef<str>>(group: &str, members: impl IntoIterator<Item = S>) -> Write {
+    change_group(group, GroupChange::Set(members.into_iter().map(|user| id(user.as_ref())).collect()))
+}
+
+pub fn posting(from: Option<&str>, to: &str, text: &str) -> Posting {
+    Posting { from: from.map(id), to: to.parse().unwrap(), body: wire::send::Body::Text(text.into()) }
+}
+
+/// Ids that a careless store would take for one another.
+pub const NEAR_IDS: [&str; 6] = ["aB", "Ab", "aB ", "a\u{1f600}", "a\u{1f601}", "a'\\b"];
+
+/// Writes of every kind among [`NEAR_IDS`], some of them repeats and some refused. Cids rise with `round`.
+pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
+    let mut one = || {
+        let [user, other, group] = [(); 3].map(|()| rng.choice(NEAR_IDS).unwrap());
+        let to = if rng.bool() { format!("user:{other}") } else { format!("group:{group}") };
+        match rng.u8(0..16) {
+            0 => set_group(group, NEAR_IDS.into_iter().filter(|_| rng.u8(0..4) > 0)),
+            1 => change_group(group, GroupChange::Add(id(user))),
+            2 if rng.u8(0..4) == 0 => change_group(group, GroupChange::Delete),
+            2 => change_group(group, GroupChange::Remove(id(user))),
+            3 => command(Command::Revoke(Holder { user: id(user), device: rng.bool().then(|| id(other)) })),
+            4 | 5 => {
+                let key =
+                    rng.bool().then(|| IdempotencyKey { key: format!("{other}{}", round / 3), digest: rng.u128(0..2) });
+                command(Command::Post { messages: vec![posting(rng.bool().then_some(user), &to, other)], key })
+            }
+            6 | 7 => {
+                let (conversation, position) =
+                    (Conversation::addressed_by(&id(user), &to).unwrap(), Position(rng.u64(0..40)));
+                command(Command::MarkRead { user: id(user), conversation, position })
+            }
+            8 => {
+                let cursors = vec![(DeviceKey { user: id(user), device: id(other) }, Seq(round))];
+                Write::SaveCursors { ticket: Ticket::default(), epoch: EPOCH, cursors }
+            }
+            9 => Write::Send(SendRequest {
+                body: wire::send::Body::Data(vec![0, 0xff, b'\''].into()),
+                ..send(user, other, round * 2, &to, "")
+            }),
+            _ => Write::Send(send(user, other, round * 2 + rng.u64(0..4), &to, group)),
+        }
+    };
+    (0..count).map(|_| one()).collect()
+}
+
+/// Reads of every kind, which between them show all that [`busy_writes`] stores.
+pub fn busy_reads() -> Vec<Read> {
+    let (ticket, mut reads) = (Ticket::default(), Vec::new());
+    for user in NEAR_IDS.map(id) {
+        let mut queries = vec![
+            Query::Members { group: user.clone() },
+            Query::inbox(user.clone(), Seq(2), 500),
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500 },
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2 },
+        ];
+        for other in NEAR_IDS {
+            reads.push(Read::Standing { ticket, device: DeviceKey { user: user.clone(), device: id(other) } });
+            for conversation in [format!("user:{other}"), format!("group:{other}"), "system".into()] {
+                for (before, after, limit) in [(0, None, 500), (6, None, 2), (0, Some(1), 3)] {
+                    let request = wire::History { conversation: conversation.clone(), before, limit, after };
+                    queries.push(Query::history(user.clone(), &request).unwrap());
+                }
+            }
+        }
+        for (after, through, max_entries, max_bytes) in
+            [(0, 10_000, 10_000, 1 << 20), (3, 50, 4, 1 << 20), (1, 9, 9, 100)]
+        {
+            let range =
+                PageRange { user: user.clone(), after: Seq(after), through: Seq(through), max_entries, max_bytes };
+            reads.push(Read::Page { ticket, range });
+        }
+        reads.extend(queries.into_iter().map(|query| Read::Query { ticket, query }));
+    }
+    reads
 }

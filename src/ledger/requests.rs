@@ -1,17 +1,23 @@
-//! What shards ask of a store, and what comes back. Every request gets one outcome with its ticket.
+//! What shards and the API ask of a store. Every request gets one outcome with its ticket.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use bytes::Bytes;
-use ringgate_protocol::wire::{self, Code, Problem};
-use ringgate_protocol::{Address, Cid, Id, Seq};
+use ringgate_protocol::wire::{self, Code, Problem, send::Body};
+use ringgate_protocol::{Address, Cid, Id, Position, Seq};
+
+use super::{Answer, Conversation, Outcome};
 
 /// What a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
 const UNAVAILABLE_RETRY_MS: u32 = 1000;
+const ROWS_PER_MESSAGE: usize = 10;
+const DEFAULT_LIMIT: usize = 50;
+const MAX_LIMIT: usize = 500;
 
 /// Finds the asker again. A store hands it back untouched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket {
+    /// A shard's index, or [`Ticket::BACKEND`].
     pub shard: u32,
     pub key: u32,
     /// Never used twice on a shard, so a late outcome cannot reach the key's next connection.
@@ -24,6 +30,13 @@ pub struct DeviceKey {
     pub device: Id,
 }
 
+/// Whose tokens a revocation is for: all of a user's, or those that name one device.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Holder {
+    pub user: Id,
+    pub device: Option<Id>,
+}
+
 /// Names one history of a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(pub u64);
@@ -31,7 +44,17 @@ pub struct Epoch(pub u64);
 #[derive(Clone, Debug)]
 pub enum Write {
     Send(SendRequest),
-    SaveCursors { ticket: Ticket, cursors: Vec<(DeviceKey, Seq)> },
+    /// Dropped if the store is no longer in `epoch`.
+    SaveCursors {
+        ticket: Ticket,
+        epoch: Epoch,
+        cursors: Vec<(DeviceKey, Seq)>,
+    },
+    Command {
+        ticket: Ticket,
+        command: Command,
+        stale_at_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -41,18 +64,64 @@ pub struct SendRequest {
     pub cid: Cid,
     pub prev_cid: Option<Cid>,
     pub to: Address,
-    pub body: wire::send::Body,
+    pub body: Body,
     /// Judged after the chain, so that a stored message is never answered `FORBIDDEN`.
     pub may_send: bool,
+    /// The size of the group, as the sender's rate was charged for it.
+    pub paid_members: u32,
     /// If its commit has not begun by then, it is refused. Under overload the store then works only for clients who
     /// are still waiting.
     pub stale_at_ms: u64,
 }
 
 #[derive(Clone, Debug)]
+pub enum Command {
+    MarkRead {
+        user: Id,
+        conversation: Conversation,
+        position: Position,
+    },
+    /// The backend's messages, all or none.
+    Post {
+        messages: Vec<Posting>,
+        key: Option<IdempotencyKey>,
+    },
+    ChangeGroup {
+        group: Id,
+        change: GroupChange,
+        max_members: usize,
+    },
+    Revoke(Holder),
+}
+
+#[derive(Clone, Debug)]
+pub struct Posting {
+    pub from: Option<Id>,
+    pub to: Address,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub struct IdempotencyKey {
+    pub key: String,
+    /// Of the request, which tells a repeat from another use of the key.
+    pub digest: u128,
+}
+
+#[derive(Clone, Debug)]
+pub enum GroupChange {
+    /// Makes the group if there is none.
+    Set(BTreeSet<Id>),
+    Add(Id),
+    Remove(Id),
+    Delete,
+}
+
+#[derive(Clone, Debug)]
 pub enum Read {
     Standing { ticket: Ticket, device: DeviceKey },
     Page { ticket: Ticket, range: PageRange },
+    Query { ticket: Ticket, query: Query },
 }
 
 /// The first entries of an inbox after `after`, none beyond `through`.
@@ -66,103 +135,75 @@ pub struct PageRange {
     pub max_bytes: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
-    Answered {
-        ticket: Ticket,
-        answer: Answer,
-    },
-    CursorsSaved {
-        ticket: Ticket,
-        saved: bool,
-    },
-    /// `None` if the store could not be read, here and in `Page`.
-    Standing {
-        ticket: Ticket,
-        standing: Option<Standing>,
-    },
-    Page {
-        ticket: Ticket,
-        page: Option<Page>,
-    },
-    /// For the user's home shard: their inbox has a new entry.
-    Appended {
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// Backwards from `before`, unless `after` is set.
+    History {
         user: Id,
-        entry: Entry,
+        conversation: Conversation,
+        before: Position,
+        after: Option<Position>,
+        limit: usize,
     },
-    /// For the user's home shard: their inbox reaches this far, whatever it was told before.
-    Advanced {
+    /// Those whose last activity has an id below `before_id`.
+    Conversations {
         user: Id,
-        head: Seq,
+        before_id: u64,
+        limit: usize,
+    },
+    Inbox {
+        user: Id,
+        after: Seq,
+        limit: usize,
+    },
+    Members {
+        group: Id,
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Sent(wire::Sent),
-    /// `last_cid` is 0 where the store was not asked.
-    Refused {
-        problem: Problem,
-        last_cid: Cid,
-    },
-}
-
-/// What a login needs to know.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
-    pub epoch: Epoch,
-    pub head: Seq,
-    pub last_cid: Cid,
-    /// The last seq that the device acked in this epoch.
-    pub cursor: Option<Seq>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Page {
-    pub after: Seq,
-    pub through: Seq,
-    /// In order. A seq that is passed over has expired; with no entries, all through `through` have.
-    pub entries: Vec<Entry>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub seq: Seq,
-    /// An encoded [`wire::Message`].
-    pub message: Bytes,
-}
-
-/// Whose shard an outcome is for.
-pub enum Addressee<'a> {
-    Shard(u32),
-    HomeOf(&'a Id),
+impl Ticket {
+    pub const BACKEND: u32 = u32::MAX;
 }
 
 impl Write {
     /// The outcome when the store cannot take this write, or cannot tell whether it did.
     pub fn unavailable(&self, reason: &str) -> Outcome {
-        match self {
-            Self::Send(send) => Outcome::Answered { ticket: send.ticket, answer: Answer::unavailable(reason) },
-            &Self::SaveCursors { ticket, .. } => Outcome::CursorsSaved { ticket, saved: false },
+        match *self {
+            Self::Send(ref send) => Outcome::Answered { ticket: send.ticket, answer: Answer::unavailable(reason) },
+            Self::SaveCursors { ticket, .. } => Outcome::CursorsSaved { ticket, saved: false },
+            Self::Command { ticket, .. } => Outcome::Done { ticket, result: Err(unavailable(reason)) },
         }
     }
 
     pub fn is_stale(&self, now_ms: u64) -> bool {
-        matches!(self, Self::Send(send) if now_ms > send.stale_at_ms)
+        match *self {
+            Self::Send(SendRequest { stale_at_ms, .. }) | Self::Command { stale_at_ms, .. } => now_ms > stale_at_ms,
+            Self::SaveCursors { .. } => false,
+        }
     }
 
-    /// How many records it writes, at most.
+    /// About how many records it writes, apart from a group's inboxes: only the store knows how many those are.
     pub fn rows(&self) -> usize {
         match self {
-            Self::Send(_) => 10,
             Self::SaveCursors { cursors, .. } => cursors.len(),
+            Self::Command { command: Command::Post { messages, .. }, .. } => messages.len() * ROWS_PER_MESSAGE,
+            Self::Command { command: Command::ChangeGroup { change: GroupChange::Set(members), .. }, .. } => {
+                1 + members.len() * 4
+            }
+            Self::Send(_) | Self::Command { .. } => ROWS_PER_MESSAGE,
         }
     }
 
     /// About how much memory it takes on its way through a commit.
     pub fn bytes(&self) -> usize {
-        let body = if let Self::Send(send) = self { send.body.as_bytes().len() } else { 0 };
-        body + self.rows() * 100
+        let bodies = match self {
+            Self::Send(send) => send.body.as_bytes().len(),
+            Self::Command { command: Command::Post { messages, .. }, .. } => {
+                messages.iter().map(|message| message.body.as_bytes().len()).sum()
+            }
+            _ => 0,
+        };
+        bodies + self.rows() * 100
     }
 }
 
@@ -171,38 +212,40 @@ impl Read {
         match *self {
             Self::Standing { ticket, .. } => Outcome::Standing { ticket, standing: None },
             Self::Page { ticket, .. } => Outcome::Page { ticket, page: None },
+            Self::Query { ticket, .. } => {
+                Outcome::Found { ticket, result: Err(unavailable("the store cannot be read")) }
+            }
         }
     }
 }
 
-impl Outcome {
-    /// What is left of the ledger's outcome when its commit has failed.
-    pub fn undone(self, reason: &str) -> Option<Self> {
-        match self {
-            Self::Answered { ticket, .. } => Some(Self::Answered { ticket, answer: Answer::unavailable(reason) }),
-            Self::CursorsSaved { ticket, .. } => Some(Self::CursorsSaved { ticket, saved: false }),
-            _ => None,
-        }
+impl Query {
+    pub fn history(user: Id, request: &wire::History) -> Result<Self, Problem> {
+        Ok(Self::History {
+            conversation: Conversation::addressed_by(&user, &request.conversation)?,
+            before: Position(if request.before == 0 { u64::MAX } else { request.before }),
+            after: request.after.map(Position),
+            limit: page_limit(request.limit),
+            user,
+        })
     }
 
-    pub fn addressee(&self) -> Addressee<'_> {
-        match self {
-            Self::Answered { ticket, .. }
-            | Self::CursorsSaved { ticket, .. }
-            | Self::Standing { ticket, .. }
-            | Self::Page { ticket, .. } => Addressee::Shard(ticket.shard),
-            Self::Appended { user, .. } | Self::Advanced { user, .. } => Addressee::HomeOf(user),
-        }
+    pub fn conversations(user: Id, request: &wire::ListConversations) -> Result<Self, Problem> {
+        let before_id = match request.page.as_str() {
+            "" => u64::MAX,
+            page => page.parse().map_err(|_| Problem::new(Code::Invalid, "page is not the next of an earlier list"))?,
+        };
+        Ok(Self::Conversations { user, before_id, limit: page_limit(request.limit) })
+    }
+
+    pub fn inbox(user: Id, after: Seq, limit: u32) -> Self {
+        Self::Inbox { user, after, limit: page_limit(limit) }
     }
 }
 
-impl Answer {
-    pub fn refused(problem: Problem) -> Self {
-        Self::Refused { problem, last_cid: Cid(0) }
-    }
-
-    pub fn unavailable(reason: &str) -> Self {
-        Self::refused(unavailable(reason))
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
     }
 }
 
@@ -210,8 +253,6 @@ pub fn unavailable(reason: &str) -> Problem {
     Problem::new(Code::Unavailable, reason).retry_after(UNAVAILABLE_RETRY_MS)
 }
 
-impl fmt::Display for Epoch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
+fn page_limit(asked: u32) -> usize {
+    if asked == 0 { DEFAULT_LIMIT } else { MAX_LIMIT.min(asked as usize) }
 }

@@ -1,147 +1,234 @@
-//! The stored state that a batch reads, and the changes that it makes.
+//! The stored state that a batch touches: which it is, and how it is loaded.
 
-use bytes::Bytes;
+use std::collections::{BTreeMap, BTreeSet};
+
 use foldhash::HashMap;
-use ringgate_protocol::{Address, Cid, Id, Position, Seq};
+use ringgate_protocol::{Cid, Id, Seq};
 
-use super::{DeviceKey, SendRequest, Write};
+use super::*;
 
-/// The log that two users share, or that one has with themselves.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Conversation {
-    /// Sorted, so both find the same one.
-    users: [Id; 2],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ConversationHead {
-    pub position: Position,
-    /// How far each has read, in the order of [`Conversation::users`].
-    pub read: [Position; 2],
-}
-
-/// What a repeat is judged by and answered with. It is small whatever the message was, so a batch of empty repeats
-/// cannot make the store load gigabytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct StoredSend {
-    pub id: u64,
-    pub position: Position,
-    pub time_ms: u64,
-    /// Of the address and the body.
-    pub digest: u128,
-}
+/// A batch ends before the write that would take it past this many inbox entries.
+const BATCH_ENTRIES: usize = 10_000;
+/// One write that is larger still gets a batch of its own, up to this. Beyond it, it is refused.
+pub const MAX_ENTRIES: usize = 50_000;
 
 /// Where state is loaded from. Each call gets sorted keys and answers in their order; what is absent is zero.
 ///
-/// The calls come in the order below, so a store that locks what it reads always locks in one order.
+/// A batch makes its calls in the order below, so a store that locks what it reads always locks in one order.
 pub trait Source {
     type Error;
 
+    fn epoch(&self) -> Epoch;
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
+    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Self::Error>;
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Self::Error>;
+    /// Each key is a group and a user.
+    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Self::Error>;
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Self::Error>;
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
 }
 
 pub struct State {
-    pub(super) last_cids: HashMap<DeviceKey, Cid>,
-    pub(super) conversations: HashMap<Conversation, ConversationHead>,
-    pub(super) earlier: HashMap<(DeviceKey, Cid), StoredSend>,
-    pub(super) heads: HashMap<Id, Seq>,
+    /// How many of the writes, from the first, make one batch. It was loaded for those.
+    pub fits: usize,
+    pub(super) epoch: Epoch,
+    pub(super) last_cids: Table<DeviceKey, Cid>,
+    pub(super) conversations: Table<Conversation, ConversationHead>,
+    pub(super) posts: Table<String, Option<StoredPost>>,
+    pub(super) sends: HashMap<(DeviceKey, Cid), StoredSend>,
+    /// All of a group's members where the batch needs them all, and otherwise those that it names.
+    pub(super) members: HashMap<Id, BTreeMap<Id, Member>>,
+    pub(super) revocations: Table<Holder, Option<u64>>,
+    pub(super) heads: Table<Id, Seq>,
 }
 
-/// All that one commit writes.
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub time_ms: u64,
-    pub id_ceiling_ms: u64,
-    pub messages: Vec<NewMessage>,
-    pub entries: Vec<NewEntry>,
-    /// Conversations that begin in this batch, to be noted for their participants.
-    pub first_contacts: Vec<Conversation>,
-    pub conversations: HashMap<Conversation, ConversationHead>,
-    pub heads: HashMap<Id, Seq>,
-    pub last_cids: HashMap<DeviceKey, Cid>,
-    pub cursors: HashMap<DeviceKey, Seq>,
+/// Loaded values by their sorted keys, and what the batch has made of them.
+pub(super) struct Table<K, V> {
+    keys: Vec<K>,
+    loaded: Vec<V>,
+    values: Vec<V>,
 }
 
-#[derive(Debug)]
-pub struct NewMessage {
-    pub conversation: Conversation,
-    pub stored: StoredSend,
-    pub sender: DeviceKey,
-    pub cid: Cid,
-    pub encoded: Bytes,
-}
-
-#[derive(Debug)]
-pub struct NewEntry {
-    pub user: Id,
-    pub seq: Seq,
-    /// An index into [`Changes::messages`].
-    pub message: usize,
-}
-
-impl Conversation {
-    pub fn between(one: Id, other: Id) -> Self {
-        Self { users: if one <= other { [one, other] } else { [other, one] } }
-    }
-
-    pub fn users(&self) -> &[Id; 2] {
-        &self.users
-    }
-
-    /// Each user once.
-    pub fn participants(&self) -> &[Id] {
-        if self.users[0] == self.users[1] { &self.users[..1] } else { &self.users }
-    }
-
-    pub fn peer_of(&self, user: &Id) -> &Id {
-        &self.users[1 - self.side_of(user)]
-    }
-
-    pub(super) fn side_of(&self, user: &Id) -> usize {
-        usize::from(*user != self.users[0])
-    }
+/// What one write does in one conversation.
+enum Touch<'a> {
+    Message(Conversation),
+    Read(Conversation, &'a Id),
+    Change(Conversation, &'a GroupChange),
 }
 
 impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write]) -> Result<Self, S::Error> {
-        let sends = || writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None });
-        let last_cids = fetch(sends().map(|send| send.sender.clone()), |keys| source.last_cids(keys))?;
-        let is_repeat = |send: &&SendRequest| send.cid <= last_cids[&send.sender];
+        let last_cids = Table::fetch(sends(writes).map(|send| send.sender.clone()), |keys| source.last_cids(keys))?;
+        let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
+        let mut touches = Vec::with_capacity(writes.len());
+        for (index, write) in writes.iter().enumerate() {
+            if !matches!(write, Write::Send(send) if is_repeat(send)) {
+                Touch::each_of(write, |touch| touches.push((index, touch)));
+            }
+        }
+        let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
+        let conversations = Table::fetch(touched, |keys| source.conversations(keys))?;
+        let (fits, entries) = measure(&touches, &conversations).unwrap_or((writes.len(), 0));
+        // A last write that is going to be refused for its size needs no members and no inboxes.
+        let served = fits - usize::from(entries > MAX_ENTRIES);
+        let touches = touches.iter().take_while(|(index, _)| *index < served).map(|(_, touch)| touch);
+        let writes = &writes[..fits];
 
-        let touched = sends().filter(|send| !is_repeat(send)).filter_map(|send| match &send.to {
-            Address::User(user) => Some(Conversation::between(send.sender.user.clone(), user.clone())),
-            Address::Group(_) | Address::Channel(_) => None,
+        let keys = commands(writes).filter_map(|command| match command {
+            Command::Post { key, .. } => key.as_ref().map(|key| key.key.clone()),
+            _ => None,
         });
-        let conversations = fetch(touched, |keys| source.conversations(keys))?;
-
-        let repeats = sends().filter(is_repeat).map(|send| (send.sender.clone(), send.cid));
-        let earlier = fetch(repeats, |keys| source.earlier_sends(keys))?;
-        let earlier = earlier.into_iter().filter_map(|(key, message)| Some((key, message?))).collect();
-
-        let users = conversations.keys().flat_map(Conversation::participants).cloned();
-        let heads = fetch(users, |keys| source.heads(keys))?;
-        Ok(Self { last_cids, conversations, earlier, heads })
+        let posts = Table::fetch(keys, |keys| source.earlier_posts(keys))?;
+        let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
+        let sends = Table::fetch(repeats, |keys| source.earlier_sends(keys))?;
+        let sends = sends.into_loaded().filter_map(|(key, send)| Some((key, send?))).collect();
+        let members = load_members(source, touches.clone())?;
+        let holders = commands(writes).filter_map(|command| match command {
+            Command::Revoke(holder) => Some(holder.clone()),
+            _ => None,
+        });
+        let revocations = Table::fetch(holders, |keys| source.revocations(keys))?;
+        let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
+        let heads = Table::fetch(users.cloned(), |keys| source.heads(keys))?;
+        Ok(Self { fits, epoch: source.epoch(), last_cids, conversations, posts, sends, members, revocations, heads })
     }
 }
 
-impl Changes {
-    /// A batch of repeats and refusals has nothing to commit.
-    pub fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.cursors.is_empty()
+impl<K: Ord, V: Clone + PartialEq> Table<K, V> {
+    pub(super) fn fetch<E>(
+        keys: impl Iterator<Item = K>,
+        get: impl FnOnce(&[K]) -> Result<Vec<V>, E>,
+    ) -> Result<Self, E> {
+        let mut keys: Vec<K> = keys.collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let loaded = if keys.is_empty() { Vec::new() } else { get(&keys)? };
+        assert_eq!(keys.len(), loaded.len());
+        Ok(Self { keys, values: loaded.clone(), loaded })
+    }
+
+    pub(super) fn get(&self, key: &K) -> &V {
+        &self.values[self.place(key)]
+    }
+
+    pub(super) fn get_mut(&mut self, key: &K) -> &mut V {
+        let place = self.place(key);
+        &mut self.values[place]
+    }
+
+    /// Each value that differs from what was loaded, and whether that was nothing.
+    pub(super) fn into_changed(self) -> impl Iterator<Item = (K, V, bool)>
+    where
+        V: Default,
+    {
+        let rows = self.keys.into_iter().zip(self.loaded).zip(self.values);
+        rows.filter(|((_, loaded), value)| loaded != value)
+            .map(|((key, loaded), value)| (key, value, loaded == V::default()))
+    }
+
+    fn into_loaded(self) -> impl Iterator<Item = (K, V)> {
+        self.keys.into_iter().zip(self.loaded)
+    }
+
+    fn place(&self, key: &K) -> usize {
+        self.keys.binary_search(key).expect("what a batch touches was loaded")
     }
 }
 
-fn fetch<K: Ord + std::hash::Hash, V, E>(
-    keys: impl Iterator<Item = K>,
-    get: impl FnOnce(&[K]) -> Result<Vec<V>, E>,
-) -> Result<HashMap<K, V>, E> {
-    let mut keys: Vec<K> = keys.collect();
-    keys.sort_unstable();
-    keys.dedup();
-    let values = if keys.is_empty() { Vec::new() } else { get(&keys)? };
-    assert_eq!(keys.len(), values.len());
-    Ok(keys.into_iter().zip(values).collect())
+impl<'a> Touch<'a> {
+    fn each_of(write: &'a Write, mut note: impl FnMut(Self)) {
+        match write {
+            Write::Send(send) => {
+                Conversation::of_message(Some(&send.sender.user), &send.to)
+                    .into_iter()
+                    .map(Self::Message)
+                    .for_each(note);
+            }
+            Write::Command { command: Command::Post { messages, .. }, .. } => {
+                let conversations = messages.iter().map(|post| Conversation::of_message(post.from.as_ref(), &post.to));
+                conversations.flatten().map(Self::Message).for_each(note);
+            }
+            Write::Command { command: Command::MarkRead { user, conversation, .. }, .. } => {
+                note(Self::Read(conversation.clone(), user));
+            }
+            Write::Command { command: Command::ChangeGroup { group, change, .. }, .. } => {
+                note(Self::Change(Conversation::Group(group.clone()), change));
+            }
+            Write::Command { command: Command::Revoke(_), .. } | Write::SaveCursors { .. } => {}
+        }
+    }
+
+    fn conversation(&self) -> &Conversation {
+        let (Self::Message(conversation) | Self::Read(conversation, _) | Self::Change(conversation, _)) = self;
+        conversation
+    }
+
+    /// The one member that it concerns, unless it concerns them all.
+    fn member(&self) -> Option<&'a Id> {
+        match *self {
+            Self::Read(_, user) | Self::Change(_, GroupChange::Add(user) | GroupChange::Remove(user)) => Some(user),
+            _ => None,
+        }
+    }
+
+    /// The users that it names.
+    fn users(&self) -> impl Iterator<Item = &Id> {
+        let listed = if let Self::Change(_, GroupChange::Set(members)) = self { Some(members) } else { None };
+        self.conversation().participants().iter().chain(self.member()).chain(listed.into_iter().flatten())
+    }
+}
+
+/// Where the batch must end, if not with its last write, and how many inbox entries it then has at most.
+fn measure(touches: &[(usize, Touch)], heads: &Table<Conversation, ConversationHead>) -> Option<(usize, usize)> {
+    let (mut joiners, mut entries) = (HashMap::<&Conversation, usize>::default(), 0);
+    for of_one_write in touches.chunk_by(|(one, _), (other, _)| one == other) {
+        let (index, before) = (of_one_write[0].0, entries);
+        for (_, touch) in of_one_write {
+            let conversation = touch.conversation();
+            entries += touch.users().count();
+            if conversation.group().is_some() {
+                let joiners = joiners.entry(conversation).or_default();
+                if touch.member().is_none() {
+                    entries += heads.get(conversation).members.unwrap_or(0) as usize + *joiners;
+                }
+                if matches!(touch, Touch::Change(..)) {
+                    *joiners += touch.users().count();
+                }
+            }
+        }
+        if entries > BATCH_ENTRIES {
+            return Some(if before == 0 { (index + 1, entries) } else { (index, before) });
+        }
+    }
+    None
+}
+
+fn load_members<'a, S: Source>(
+    source: &mut S,
+    touches: impl Iterator<Item = &'a Touch<'a>>,
+) -> Result<HashMap<Id, BTreeMap<Id, Member>>, S::Error> {
+    let (mut whole, mut single) = (BTreeSet::new(), Vec::new());
+    for (group, touch) in touches.filter_map(|touch| Some((touch.conversation().group()?.clone(), touch))) {
+        match touch.member() {
+            Some(user) => single.push((group, user.clone())),
+            None => _ = whole.insert(group),
+        }
+    }
+    single.retain(|(group, _)| !whole.contains(group));
+    let mut members: HashMap<_, _> =
+        Table::fetch(whole.into_iter(), |groups| source.all_members(groups))?.into_loaded().collect();
+    for ((group, user), member) in Table::fetch(single.into_iter(), |keys| source.members(keys))?.into_loaded() {
+        members.entry(group).or_default().extend(member.map(|member| (user, member)));
+    }
+    Ok(members)
+}
+
+fn sends(writes: &[Write]) -> impl Iterator<Item = &SendRequest> {
+    writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None })
+}
+
+fn commands(writes: &[Write]) -> impl Iterator<Item = &Command> {
+    writes.iter().filter_map(|write| if let Write::Command { command, .. } = write { Some(command) } else { None })
 }

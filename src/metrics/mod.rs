@@ -19,6 +19,8 @@ pub use histogram::Durations;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+const API_STATUSES: [u16; 10] = [200, 400, 401, 403, 404, 405, 408, 409, 413, 503];
+
 pub struct Metrics {
     pub connections: Gauge,
     pub pending_connections: Gauge,
@@ -34,6 +36,12 @@ pub struct Metrics {
     pub refusals: Vec<Counter>,
     pub goodbyes: Vec<Counter>,
     pub store_failures: Counter,
+    pub commit_retries: Counter,
+    pub cache_hits: Counter,
+    pub cache_misses: Counter,
+    pub cache_up: Gauge,
+    /// By [`API_STATUSES`].
+    api_requests: Vec<Counter>,
     pub commit_time: Durations,
     pub loop_lag: Durations,
     pub commit_queue: Gauge,
@@ -67,13 +75,29 @@ impl Metrics {
             refusals: by_code(ours, "refusals", "Sends, signals and requests that were refused"),
             goodbyes: by_code(ours, "goodbyes", "Connections that the gateway ended"),
             store_failures: add(ours, "store_failures", "Commits and reads that failed"),
+            commit_retries: add(ours, "commit_retries", "Batches run again after a deadlock or another writer's row"),
+            cache_hits: add(ours, "cache_hits", "Inbox pages that came from Redis"),
+            cache_misses: add(ours, "cache_misses", "Inbox pages that Redis lacked, and that came from MySQL"),
+            cache_up: add(ours, "cache_up", "1 while Redis takes new entries"),
+            api_requests: {
+                let family: Family<[(&str, u16); 1], Counter> = add(ours, "api_requests", "Answers on /v1 routes");
+                API_STATUSES.map(|status| family.get_or_create_owned(&[("status", status)])).into()
+            },
             commit_time: add(ours, "commit_seconds", "Time to load, write and sync one batch"),
             loop_lag: add(ours, "loop_lag_seconds", "Time that one turn of a shard keeps its sockets waiting"),
             commit_queue: add(ours, "commit_queue_depth", "Writes waiting for the committer"),
-            read_queue: add(ours, "read_queue_depth", "Logins and pages waiting for a reader"),
+            read_queue: add(ours, "read_queue_depth", "Logins, pages and queries waiting for a reader"),
             shard_queue: add(ours, "shard_queue_depth", "Connections and batches waiting for the shards"),
             registry,
         })
+    }
+
+    pub fn count_api_answer(&self, status: u16) {
+        API_STATUSES
+            .iter()
+            .zip(&self.api_requests)
+            .filter(|(known, _)| **known == status)
+            .for_each(|(_, count)| _ = count.inc());
     }
 
     /// Every series, in Prometheus's text format.

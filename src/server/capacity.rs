@@ -3,16 +3,17 @@
 use anyhow::ensure;
 use ringgate_ring::host::MAX_FILE_TABLE;
 
-use crate::api;
 use crate::config::MAX_WORKERS;
 use crate::shard::Room;
 use crate::store::embedded::MIN_OPEN_FILES;
 
-/// Standard streams, listeners, locks, the store's journals and the files of a running compaction.
+/// Standard streams, listeners, locks, and the store's journals and compactions or its links to MySQL and Redis.
 const OTHER_DESCRIPTORS: usize = 48;
 /// A ring and its waker.
 const DESCRIPTORS_PER_WORKER: usize = 2;
 const MOST_STORE_FILES: usize = 2048;
+const LEAST_ADMIN_CONNECTIONS: usize = 32;
+const MOST_ADMIN_CONNECTIONS: usize = 1024;
 
 pub struct Host {
     pub open_files: usize,
@@ -35,6 +36,10 @@ impl Host {
     /// How many table files the store may keep open.
     pub fn store_files(&self) -> usize {
         (self.open_files / 64).clamp(MIN_OPEN_FILES, MOST_STORE_FILES)
+    }
+
+    pub fn admin_connections(&self) -> usize {
+        (self.open_files / 64).clamp(LEAST_ADMIN_CONNECTIONS, MOST_ADMIN_CONNECTIONS)
     }
 
     pub fn plan(&self, max_connections: Option<usize>, workers: Option<usize>) -> anyhow::Result<Plan> {
@@ -93,7 +98,8 @@ impl Host {
 
     /// What is left of the open-file limit for sockets.
     fn descriptors(&self, workers: usize) -> anyhow::Result<usize> {
-        let reserved = self.store_files() + api::MAX_CONNECTIONS + OTHER_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER;
+        let reserved =
+            self.store_files() + self.admin_connections() + OTHER_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER;
         ensure!(
             self.open_files > reserved + self.least_lobby(),
             "the open-file limit of {} leaves no room for connections beside {workers} workers; raise it with \
@@ -132,7 +138,7 @@ mod tests {
     #[test]
     fn the_default_is_what_the_limit_allows() {
         let Room { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
-        assert_eq!((sessions, lobby, file_tables), (18_354, 5000, false));
+        assert_eq!((sessions, lobby, file_tables), (18_074, 5000, false));
     }
 
     #[test]
@@ -150,7 +156,7 @@ mod tests {
         let old_kernel = Host { file_tables: Err("too old".into()), ..host(20_000) };
         let shortfall = old_kernel.plan(Some(210_000), None).unwrap().shortfall.unwrap();
         assert!(
-            shortfall.contains("only 18354")
+            shortfall.contains("only 18074")
                 && shortfall.contains("raise it to 238000")
                 && shortfall.contains("too old")
         );

@@ -1,5 +1,7 @@
 //! Wires the gateway together and takes it through its phases: claim, open, start, serve, drain, stop.
 
+pub mod stores;
+
 mod capacity;
 mod claims;
 mod rings;
@@ -10,20 +12,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use ringgate_protocol::wire::Heartbeat;
 use ringgate_ring::{Io, host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::api;
-use crate::clock::{self, Clock};
+use crate::clock::Clock;
 use crate::config::Settings;
-use crate::config::secret::Secret;
 use crate::driver::{Control, Driver, PostOffice, Surroundings};
 use crate::ledger::Epoch;
 use crate::metrics::Metrics;
 use crate::shard::{Census, Homes, Room, Rules, Shard};
-use crate::store::{self, embedded::Embedded};
 use rings::Rings;
 
 /// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
@@ -49,6 +49,8 @@ struct Gateway {
     office: PostOffice,
     workers: usize,
     threads: Vec<JoinHandle<()>>,
+    api: tokio::task::JoinHandle<()>,
+    in_flight: api::InFlight,
 }
 
 /// Runs the gateway until SIGTERM or SIGINT.
@@ -67,7 +69,7 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Resu
         tokio::select! {
             () = gateway.drain() => gateway.stop().await,
             () = stop_signals.next() => tracing::warn!("stopping at once, on a second signal"),
-            () = tokio::time::sleep(settings.store_timeout + DRAIN_MARGIN) => {
+            () = tokio::time::sleep(settings.store.timeout + DRAIN_MARGIN) => {
                 tracing::warn!("stopping before the last cursors are saved; those devices may get events again");
             }
         }
@@ -76,58 +78,50 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Resu
     })
 }
 
-/// Starts a new epoch in the store of a gateway that is not running.
-pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {
-    let folder = &settings.data_dir;
-    ensure!(Embedded::exists(folder), "there is no store in {}; give the gateway's --data-dir", folder.display());
-    let _lock = claims::lock_folder(folder)?;
-    Embedded::new_epoch(folder, clock::unix_ms())
-        .with_context(|| format!("cannot open the store in {}", folder.display()))
-}
-
 impl Gateway {
     fn start(settings: &Settings) -> anyhow::Result<(Self, Ready)> {
         let folder = &settings.data_dir;
         let listener = Arc::new(claims::listen("listen", settings.listen)?);
         let admin_listener = tokio::net::TcpListener::from_std(claims::listen("admin", settings.admin)?)?;
-        if settings.auth.secret.is_none() {
-            Secret::create_if_missing(folder)
-                .with_context(|| format!("cannot keep a secret in {}", folder.display()))?;
-        }
-        let Rings { io, plan, store_files, rings } = rings::make(settings)?;
+        settings.create_secrets().with_context(|| format!("cannot keep a secret in {}", folder.display()))?;
+        let Rings { io, plan, store_files, admin_connections, rings } = rings::make(settings)?;
         plan.note.inspect(|note| tracing::info!("{note}"));
         plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
         let (workers, cores, max_connections) = (plan.workers, host::usable_cores(), plan.room.sessions);
         let rules = Arc::new(rules(settings, workers, plan.room)?);
-        let store = Embedded::open(folder, store_files)
-            .with_context(|| format!("cannot open the store in {}", folder.display()))?;
-        let (listen, admin, epoch) = (listener.local_addr()?, admin_listener.local_addr()?, store.epoch());
+        let (listen, admin, api_key) = (listener.local_addr()?, admin_listener.local_addr()?, settings.api_key()?);
 
         let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), max_connections));
         let (control, census) = (Arc::<Control>::default(), Arc::<Census>::default());
         let (office, mailboxes) =
             PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
-        let (reader, readers) = (store.reader(), (cores / 2).clamp(1, 4));
-        let (store, mut threads) = store::start(store, reader, readers, office.clone(), clock, metrics.clone())?;
+        let stores::Started { handle: store, mut threads, epoch } =
+            stores::start(settings, store_files, office.clone(), clock, metrics.clone())?;
 
         let around = Surroundings { clock, office: office.clone(), store, control: control.clone(), metrics };
         for (index, ((mut ring, mailbox), cpu)) in
             (0..).zip(rings.into_iter().zip(mailboxes).zip(rings::cpus(workers)?))
         {
             ring.listen(listener.clone());
-            let shard = Shard::new(index, rules.clone(), census.clone(), clock.now());
+            let shard = Shard::new(index, rules.clone(), census.clone(), epoch, clock.now());
             threads.push(spawn_shard(index, cpu, workers > cores, Driver::new(shard, ring, mailbox, around.clone()))?);
         }
-        let state = api::Admin {
-            metrics: around.metrics,
+        let (Surroundings { store, metrics, .. }, in_flight) = (around, api::InFlight::default());
+        let backend = api::Backend {
+            api_key,
+            max_group_members: settings.limits.group_members,
+            rules,
+            clock,
+            store,
+            office: office.clone(),
+            metrics,
             census: census.clone(),
             control: control.clone(),
-            store: around.store.status(),
-            store_timeout_ms: rules.store_timeout_ms,
+            in_flight: in_flight.clone(),
         };
-        tokio::spawn(api::serve(admin_listener, state));
+        let api = tokio::spawn(api::serve(admin_listener, admin_connections, backend));
         let ready = Ready { listen, admin, io, workers, max_connections, epoch };
-        Ok((Self { listener, control, census, office, workers, threads }, ready))
+        Ok((Self { listener, control, census, office, workers, threads, api, in_flight }, ready))
     }
 
     async fn drain(&self) {
@@ -136,10 +130,12 @@ impl Gateway {
         // New clients are then refused at once. If this fails, they are when the process ends.
         _ = socket2::SockRef::from(&*self.listener).shutdown(Shutdown::Read);
         until(|| self.control.drained.load(SeqCst) == self.workers && self.census.lobby.get() == 0).await;
+        until(|| self.in_flight.is_empty()).await;
     }
 
-    /// The store's threads end by themselves once the shards have.
+    /// The store's threads end by themselves once the shards and the API have.
     async fn stop(&self) {
+        self.api.abort();
         self.control.stopped.store(true, SeqCst);
         self.office.wake_all();
         _ = tokio::time::timeout(STOP_PATIENCE, until(|| self.threads.iter().all(JoinHandle::is_finished))).await;
@@ -179,7 +175,7 @@ fn rules(settings: &Settings, workers: usize, room: Room) -> anyhow::Result<Rule
         },
         hello_timeout_ms: ms(limits.hello_timeout).into(),
         resend_after_ms: ms(delivery.resend_after).into(),
-        store_timeout_ms: ms(settings.store_timeout).into(),
+        store_timeout_ms: ms(settings.store.timeout).into(),
         window: delivery.window,
         body_bytes: limits.body,
         rate: limits.rate,

@@ -55,7 +55,7 @@ impl Shard {
                 return;
             }
             Phase::Greeting { queued } => *queued,
-            Phase::Session(session) if session.answers.is_empty() => {
+            Phase::Session(session) if session.answers.is_empty() && session.requests.is_empty() => {
                 let (cursor, head) = (&session.cursor, self.users[session.user].head);
                 let can_be_fed = cursor.sent() < head && cursor.room(self.rules.window) > 0;
                 session.joining.is_some() || session.paused.is_some() || can_be_fed

@@ -5,8 +5,10 @@ use ringgate_protocol::{Cid, Id, Now};
 use super::answers::Answers;
 use super::cursor::Cursor;
 use super::login::{Login, Start};
+use super::requests::Requests;
 use super::users::UserKey;
 use super::{Key, Order};
+use crate::ledger::Revocations;
 use crate::transport::Wire;
 
 pub struct Connection {
@@ -48,12 +50,16 @@ pub struct Session {
     pub device: Id,
     pub expires_ms: u64,
     pub may_send: bool,
+    /// As they stood at the login, if there were any. A later one ends the session, so `Refresh` needs no read.
+    pub revocations: Option<Box<Revocations>>,
+    pub since_unix_ms: u64,
     /// Set until `Welcome`, while the store is read.
     pub joining: Option<Box<Start>>,
     /// While set, the socket is not read, and further frames wait in the unread bytes.
     pub paused: Option<Pause>,
     pub last_cid: Cid,
     pub answers: Answers,
+    pub requests: Requests,
     pub cursor: Cursor,
 }
 
@@ -76,7 +82,7 @@ enum Ordered {
     Released,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 192);
+const _: () = assert!(size_of::<Connection>() <= 216);
 
 impl Connection {
     pub fn new(serial: u64, now: Now, phase: Phase) -> Self {
@@ -100,6 +106,10 @@ impl Connection {
 
     pub fn session_mut(&mut self) -> Option<&mut Session> {
         if let Phase::Session(session) = &mut self.phase { Some(session) } else { None }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.wire.held_bytes() + self.session().map_or(0, |session| session.requests.held_bytes())
     }
 
     /// The session and its wire, once `Welcome` has been written.

@@ -34,7 +34,7 @@ impl Shard {
                 && session.cursor.room(window) > 0
                 && wire.backlog_bytes() < EVENT_BACKLOG_BYTES
             {
-                wire.write_event(entry.seq, session.cursor.advance(now, entry.seq), entry.message.clone());
+                wire.write_event(entry.seq, session.cursor.advance(now, entry.seq), entry.content.clone());
                 self.effects.tally.events_sent += 1;
             }
             self.touch(key);
@@ -51,8 +51,8 @@ impl Shard {
                 write_synced(wire, through, cursor.skip_to(self.now, through));
                 cursor.replaying &= through < self.users[session.user].head;
             }
-            for Entry { seq, message } in entries.into_iter().take(cursor.room(self.rules.window)) {
-                wire.write_event(seq, cursor.advance(self.now, seq), message);
+            for Entry { seq, content } in entries.into_iter().take(cursor.room(self.rules.window)) {
+                wire.write_event(seq, cursor.advance(self.now, seq), content);
                 self.effects.tally.events_sent += 1;
             }
         }

@@ -1,9 +1,8 @@
 //! What a turn asks of the world.
 
-use ringgate_protocol::Id;
-use ringgate_protocol::wire::{Code, ServerFrame};
+use ringgate_protocol::wire::Code;
 
-use super::Key;
+use super::{Key, Relay};
 use crate::ledger::{Read, Write};
 
 #[derive(Default)]
@@ -28,14 +27,6 @@ pub enum Order {
     /// Answered by `handle_released`, as `Detach` is.
     Close,
     Detach,
-}
-
-/// A signal on its way to its recipient's home.
-pub struct Relay {
-    pub user: Id,
-    pub frame: ServerFrame,
-    /// About what it takes in a queue.
-    pub bytes: usize,
 }
 
 /// What happened, for the metrics.

@@ -1,6 +1,5 @@
 //! Reads a connection's bytes as frames, and hands each to its rule.
 
-use ringgate_protocol::Address;
 use ringgate_protocol::wire::client_frame::Kind;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
 
@@ -30,23 +29,6 @@ impl Shard {
                 self.handle_received(key, &[]);
             }
         }
-    }
-
-    /// The checks that sends and signals share, in the protocol's order after the rate.
-    pub(super) fn check_message(&self, to: &str, body: Option<&[u8]>) -> Result<Address, Problem> {
-        let to = to.parse().map_err(|error| Problem::new(Code::Invalid, format!("to: {error}")))?;
-        let body = body.ok_or_else(|| Problem::new(Code::Invalid, "there is no body: set text or data"))?;
-        if body.len() > self.rules.body_bytes {
-            let reason = format!("a body of {} bytes is over the limit of {}", body.len(), self.rules.body_bytes);
-            return Err(Problem::new(Code::TooLarge, reason));
-        }
-        Ok(to)
-    }
-
-    /// Counts a frame against its user's rate.
-    pub(super) fn charge(&mut self, key: Key, body_bytes: usize) -> Result<(), Problem> {
-        let user = self.session(key).user;
-        self.users[user].bucket.charge(self.now, &self.rules, body_bytes)
     }
 
     /// Returns how many of `bytes` it used.
@@ -94,12 +76,13 @@ impl Shard {
             Some(Kind::Signal(signal)) => self.handle_signal(key, request, signal),
             Some(Kind::Refresh(refresh)) => self.handle_refresh(key, request, &refresh),
             Some(Kind::Hello(_)) => self.goodbye(key, Problem::new(Code::BadFrame, "Hello comes only once")),
+            Some(Kind::Read(read)) => self.handle_read(key, request, &read),
+            Some(Kind::History(history)) => self.handle_history(key, request, &history),
+            Some(Kind::ListConversations(list)) => self.handle_list(key, request, &list),
             None if request == 0 => {}
-            None
-            | Some(Kind::Read(_) | Kind::History(_) | Kind::ListConversations(_))
-            | Some(Kind::Subscribe(_) | Kind::Unsubscribe(_)) => {
+            None | Some(Kind::Subscribe(_) | Kind::Unsubscribe(_)) => {
                 let unsupported = || Problem::new(Code::Unsupported, "this gateway does not serve this kind of frame");
-                let problem = self.charge(key, 0).err().unwrap_or_else(unsupported);
+                let problem = self.charge(key, 0, 0).err().unwrap_or_else(unsupported);
                 self.fail(key, request, problem);
             }
         }

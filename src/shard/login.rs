@@ -1,4 +1,4 @@
-//! From a good `Hello` to `Welcome`, on the user's home shard; and the end of a session.
+//! From a good `Hello` to `Welcome`, on the user's home shard; and `Refresh`.
 //!
 //! A session is registered before the store is read. So a commit is either in what is read, or is announced to the
 //! session afterwards.
@@ -7,11 +7,10 @@ use ringgate_protocol::framing::Unread;
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Cid, Id, Now, Seq, VERSION};
 
-use super::closing::full;
-use super::users::UserKey;
+use super::seats::new_epoch;
 use super::{Key, Phase, Rules, Session, Shard};
-use crate::auth::Grant;
-use crate::ledger::{self, DeviceKey, Standing};
+use crate::auth::{self, Grant, Issue};
+use crate::ledger::{self, DeviceKey, Revocations, Standing};
 
 const DEFAULT_DEVICE: &str = "default";
 
@@ -31,6 +30,7 @@ pub struct Start {
     cursor: Option<Seq>,
     epoch: String,
     skip_backlog: bool,
+    issue: Issue,
     /// An ack that the store may not have had when it was read.
     unsaved: Option<Seq>,
 }
@@ -42,7 +42,7 @@ impl Login {
             .parse()
             .map_err(|error| Problem::new(Code::Invalid, format!("device: {error}")))?;
         let grant = rules.tokens.verify(&token, &device, now)?;
-        let start = Start { request, cursor: cursor.map(Seq), epoch, skip_backlog, unsaved: None };
+        let start = Start { request, cursor: cursor.map(Seq), epoch, skip_backlog, issue: grant.issue, unsaved: None };
         Ok(Self { home: rules.homes.of(&grant.user), grant, device, start, unread: Unread::default() })
     }
 }
@@ -74,10 +74,13 @@ impl Shard {
             device,
             expires_ms: grant.expires_ms,
             may_send: grant.may_send,
+            revocations: None,
+            since_unix_ms: self.now.unix_ms,
             joining: Some(Box::new(start)),
             paused: None,
             last_cid: Cid(0),
             answers: Default::default(),
+            requests: Default::default(),
             cursor: Default::default(),
         };
         self.set_phase(key, Phase::Session(session));
@@ -87,13 +90,19 @@ impl Shard {
     }
 
     pub(super) fn handle_standing(&mut self, key: Key, standing: Option<Standing>) {
-        let Some(standing) = standing else {
-            return self.goodbye(key, ledger::unavailable("the store cannot be read"));
+        let standing = match self.judge(key, standing) {
+            Ok(standing) => standing,
+            Err(problem) => return self.goodbye(key, problem),
         };
+        self.replace_earlier(key);
+        // The connection that it replaces may have acked more since this one arrived.
+        let unsaved = self.saves.unsaved(&self.device_key(key));
         let connection = &mut self.connections[key as usize];
         connection.since_ms = self.now.ms;
         let session = connection.session_mut().expect("only a session reads");
-        let start = session.joining.take().expect("a standing is read once");
+        let mut start = session.joining.take().expect("a standing is read once");
+        start.unsaved = unsaved.or(start.unsaved);
+        session.revocations = (standing.revocations != Revocations::default()).then(|| Box::new(standing.revocations));
         let user = &mut self.users[session.user];
         user.head = user.head.max(standing.head);
         let epoch = standing.epoch.to_string();
@@ -121,59 +130,19 @@ impl Shard {
     }
 
     pub(super) fn handle_refresh(&mut self, key: Key, request: u32, refresh: &wire::Refresh) {
-        match self.charge(key, 0).and_then(|()| self.refresh(key, &refresh.token)) {
+        match self.charge(key, 0, 0).and_then(|()| self.refresh(key, &refresh.token)) {
             Ok(()) => self.reply(key, request, Kind::Done(wire::Done {})),
             Err(problem) => self.fail(key, request, problem),
         }
     }
 
-    /// Undoes `handle_arrival`. The caller changes the phase.
-    pub(super) fn log_out(&mut self, key: Key) {
-        self.saves.hurry(&self.device_key(key));
-        let &mut Session { user, sibling, .. } = self.session(key);
-        let before = self.sessions_of(user).find(|(_, session)| session.sibling == Some(key));
-        match before.map(|(before, _)| before) {
-            Some(before) => self.session(before).sibling = sibling,
-            None if sibling.is_some() => self.users[user].first = sibling,
-            None => self.users.remove(user, self.now),
+    fn judge(&mut self, key: Key, standing: Option<Standing>) -> Result<Standing, Problem> {
+        let standing = standing.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
+        if standing.epoch != self.epoch {
+            return Err(new_epoch());
         }
-        self.sessions -= 1;
-        self.census.sessions.subtract(1);
-    }
-
-    pub(super) fn device_key(&self, key: Key) -> DeviceKey {
-        let session = self.connections[key as usize].session().expect("the connection is logged in");
-        DeviceKey { user: self.users[session.user].id.clone(), device: session.device.clone() }
-    }
-
-    fn sessions_of(&self, user: UserKey) -> impl Iterator<Item = (Key, &Session)> {
-        let session = |key: Key| (key, self.connections[key as usize].session().expect("only sessions are linked"));
-        std::iter::successors(self.users[user].first.map(session), move |(_, last)| last.sibling.map(session))
-    }
-
-    /// A device that is already online takes over its own seat, so it gets in also when the gateway is full.
-    fn take_seat(&mut self, user: &Id, device: &Id, has_ended: impl FnOnce() -> bool) -> Result<(), Problem> {
-        let others = || self.users.find(user).into_iter().flat_map(|user| self.sessions_of(user));
-        let replaced = others().find(|(_, other)| other.device == *device).map(|(key, _)| key);
-        let room = self.rules.room;
-        if let Some(replaced) = replaced {
-            // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
-            // one would tell the client to stop for good.
-            if !self.connections[replaced as usize].ended && has_ended() {
-                return Err(Problem::new(
-                    Code::Replaced,
-                    "this device is logged in on a connection that is still open",
-                ));
-            }
-            self.census.sessions.add(1);
-            self.goodbye(replaced, Problem::new(Code::Replaced, "this device has logged in again"));
-        } else if others().count() >= self.rules.devices {
-            return Err(full(format!("this user has {} devices online, which is the most", self.rules.devices)));
-        } else if self.sessions >= room.sessions_per_shard || !self.census.sessions.add_one_below(room.sessions) {
-            return Err(full("the gateway holds as many connections as it can"));
-        }
-        self.sessions += 1;
-        Ok(())
+        let start = self.session(key).joining.as_ref().expect("a standing is read once");
+        check_revoked(start.issue, &standing.revocations).map(|()| standing)
     }
 
     fn refresh(&mut self, key: Key, token: &str) -> Result<(), Problem> {
@@ -183,7 +152,13 @@ impl Shard {
             return Err(Problem::new(Code::BadToken, "the token is for another user"));
         }
         let session = self.session(key);
+        session.revocations.iter().try_for_each(|revocations| check_revoked(grant.issue, revocations))?;
         (session.expires_ms, session.may_send) = (grant.expires_ms, grant.may_send);
         Ok(())
     }
+}
+
+fn check_revoked(issue: Issue, revocations: &Revocations) -> Result<(), Problem> {
+    let through_s = revocations.user_s.max(revocations.device_s.filter(|_| issue.names_device));
+    if through_s.is_some_and(|through_s| issue.at_s <= through_s) { Err(auth::revoked()) } else { Ok(()) }
 }

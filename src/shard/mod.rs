@@ -22,8 +22,11 @@ mod homes;
 mod lobby;
 mod login;
 mod rate;
+mod relay;
+mod requests;
 mod rules;
 mod saves;
+mod seats;
 mod sending;
 mod signals;
 mod timers;
@@ -33,22 +36,25 @@ mod wheel;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use ringgate_protocol::Now;
+use quick_cache::unsync::Cache;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
+use ringgate_protocol::{Id, Now};
 use slab::Slab;
 
-use crate::ledger::{Outcome, Ticket};
+use crate::ledger::{Epoch, Outcome, Ticket};
 pub use census::Census;
 use connection::{Connection, Phase, Session};
-pub use effects::{Effects, Order, Relay};
+pub use effects::{Effects, Order};
 pub use homes::Homes;
 use lobby::Lobby;
 pub use login::Login;
+pub use relay::Relay;
 pub use rules::{Room, Rules};
 use saves::Saves;
+pub use seats::Presence;
 use users::Users;
 use wheel::Wheel;
 
@@ -59,6 +65,7 @@ pub struct Shard {
     index: u32,
     rules: Arc<Rules>,
     census: Arc<Census>,
+    epoch: Epoch,
     now: Now,
     connections: Slab<Connection>,
     users: Users,
@@ -68,6 +75,10 @@ pub struct Shard {
     /// Sessions that need the store read, with their serials, and how many reads are with the store.
     waiting_reads: VecDeque<(Key, u64)>,
     reads_in_flight: usize,
+    /// Likewise for queries, by their serials.
+    waiting_queries: BTreeMap<u64, Key>,
+    queries_in_flight: usize,
+    group_sizes: Cache<Id, u32>,
     /// Sessions whose frames wait for the next turn, with their serials.
     next_turn: Vec<(Key, u64)>,
     touched: VecDeque<Key>,
@@ -81,12 +92,13 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(index: u32, rules: Arc<Rules>, census: Arc<Census>, now: Now) -> Self {
+    pub fn new(index: u32, rules: Arc<Rules>, census: Arc<Census>, epoch: Epoch, now: Now) -> Self {
         // Reserved address space costs nothing until it is used, and growing a full slab would stall a turn.
         let expected = rules.room.expected_per_shard(rules.homes.count());
         Self {
             index,
             census,
+            epoch,
             now,
             connections: Slab::with_capacity(expected),
             users: Users::with_capacity(expected),
@@ -95,6 +107,9 @@ impl Shard {
             saves: Saves::default(),
             waiting_reads: VecDeque::new(),
             reads_in_flight: 0,
+            waiting_queries: BTreeMap::new(),
+            queries_in_flight: 0,
+            group_sizes: Cache::new(rate::KNOWN_GROUPS),
             next_turn: Vec::new(),
             touched: VecDeque::new(),
             last_serial: 0,
@@ -123,6 +138,13 @@ impl Shard {
             Outcome::CursorsSaved { saved, .. } => self.saves.handle_saved(self.now, saved),
             Outcome::Appended { user, entry } => self.handle_head(&user, entry.seq, Some(&entry)),
             Outcome::Advanced { user, head } => self.handle_head(&user, head, None),
+            Outcome::Done { ticket, result } => self.handle_done(ticket, result.map(drop)),
+            Outcome::Found { ticket, result } => self.handle_found(ticket, result),
+            Outcome::GroupSize { user, group, members, paid_members } => {
+                self.handle_group_size(&user, group, members, paid_members);
+            }
+            Outcome::Revoked(holder) => self.handle_revoked(&holder),
+            Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
             Outcome::Standing { ticket, standing } => {
                 if self.finish_read(ticket) {
                     self.handle_standing(ticket.key, standing);
@@ -151,7 +173,8 @@ impl Shard {
         self.settle_touched();
         self.relieve_buffers();
         self.issue_reads();
-        self.saves.poll(self.now, self.ticket(0, 0), &mut self.effects.writes);
+        self.issue_queries();
+        self.saves.poll(self.now, self.ticket(0, 0), self.epoch, &mut self.effects.writes);
         self.users.forget_repaid(self.now);
         self.effects.accept_room = self.accept_room();
         &mut self.effects
@@ -176,6 +199,7 @@ impl Shard {
             if self.connections.contains(key as usize) {
                 self.resume_if_room(key);
                 self.leave_if_done(key);
+                self.advance_requests(key);
                 self.pump(key);
                 self.settle(key);
             }
@@ -187,7 +211,7 @@ impl Shard {
         (connection.touched, connection.frames_read) = (false, 0);
         connection.give_orders(|order| self.effects.orders.push((key, order)));
         self.held_bytes -= connection.counted_bytes as usize;
-        connection.counted_bytes = connection.wire.held_bytes().try_into().unwrap_or(u32::MAX);
+        connection.counted_bytes = connection.held_bytes().try_into().unwrap_or(u32::MAX);
         self.held_bytes += connection.counted_bytes as usize;
         match connection.deadline_ms(self.now, &self.rules) {
             Some(deadline_ms) => self.wheel.due_by(key, deadline_ms),

@@ -1,31 +1,57 @@
 //! A user's rate limit: a token bucket, kept as the time at which it will be full again.
+//!
+//! Only the store knows a group's size. A frame is charged for the size that this shard last heard of, and what that
+//! fell short by is charged when the store has answered.
 
-use ringgate_protocol::Now;
 use ringgate_protocol::wire::{Code, Problem};
+use ringgate_protocol::{Id, Now};
 
-use super::Rules;
+use super::{Key, Rules, Shard};
 
-/// A frame counts once more for each of these in its body.
+/// A frame counts once more for each of these in its body, and in its group.
 const BYTES_PER_TOKEN: usize = 4096;
+const MEMBERS_PER_TOKEN: u32 = 10;
 const NS_PER_MS: u64 = 1_000_000;
+/// Groups whose sizes a shard remembers.
+pub const KNOWN_GROUPS: usize = 20_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Bucket {
     full_at_ns: u64,
 }
 
+impl Shard {
+    /// Counts a frame against its user's rate.
+    pub(super) fn charge(&mut self, key: Key, body_bytes: usize, members: u32) -> Result<(), Problem> {
+        let (user, tokens) = (self.session(key).user, 1 + body_bytes / BYTES_PER_TOKEN);
+        self.users[user].bucket.charge(self.now, &self.rules, tokens as u64 + u64::from(members / MEMBERS_PER_TOKEN))
+    }
+
+    /// 0 for anything but a group that this shard has heard of.
+    pub(super) fn known_size(&self, address: &str) -> u32 {
+        let group = address.strip_prefix("group:").and_then(|group| group.parse::<Id>().ok());
+        group.and_then(|group| self.group_sizes.get(&group).copied()).unwrap_or(0)
+    }
+
+    pub(super) fn handle_group_size(&mut self, user: &Id, group: Id, members: u32, paid_members: u32) {
+        self.group_sizes.insert(group, members);
+        let tokens = (members / MEMBERS_PER_TOKEN).saturating_sub(paid_members / MEMBERS_PER_TOKEN);
+        if let Some(user) = self.users.find(user) {
+            self.users[user].bucket.owe(self.now, &self.rules, tokens.into());
+        }
+    }
+}
+
 impl Bucket {
-    /// Pays for one frame. A refusal costs nothing, and says when the frame would pass.
-    pub fn charge(&mut self, now: Now, rules: &Rules, body_bytes: usize) -> Result<(), Problem> {
-        let Some(token_ns) = (1000 * NS_PER_MS).checked_div(rules.rate.into()) else {
-            return Ok(());
-        };
-        let (now_ns, burst) = (now.ms * NS_PER_MS, u64::from(rules.burst));
-        let tokens = (1 + (body_bytes / BYTES_PER_TOKEN) as u64).min(burst);
-        let full_at_ns = self.full_at_ns.max(now_ns) + tokens * token_ns;
-        let excess_ns = (full_at_ns - now_ns).saturating_sub(burst * token_ns);
+    pub fn is_full(self, now: Now) -> bool {
+        self.full_at_ns <= now.ms * NS_PER_MS
+    }
+
+    /// A refusal costs nothing, and says when the frame would pass.
+    fn charge(&mut self, now: Now, rules: &Rules, tokens: u64) -> Result<(), Problem> {
+        let (full_at_ns, excess_ns) = self.after(now, rules, tokens);
         if excess_ns > 0 {
-            let reason = format!("this user is over the limit of {} a second, {burst} in a burst", rules.rate);
+            let reason = format!("this user is over the limit of {} a second, {} in a burst", rules.rate, rules.burst);
             let wait_ms = excess_ns.div_ceil(NS_PER_MS).try_into().unwrap_or(u32::MAX);
             return Err(Problem::new(Code::RateLimited, reason).retry_after(wait_ms));
         }
@@ -33,7 +59,17 @@ impl Bucket {
         Ok(())
     }
 
-    pub fn is_full(self, now: Now) -> bool {
-        self.full_at_ns <= now.ms * NS_PER_MS
+    /// Takes what is there, and no more.
+    fn owe(&mut self, now: Now, rules: &Rules, tokens: u64) {
+        let (full_at_ns, excess_ns) = self.after(now, rules, tokens);
+        self.full_at_ns = full_at_ns - excess_ns;
+    }
+
+    /// When it would be full again after paying, and by how much it would then be overdrawn.
+    fn after(self, now: Now, rules: &Rules, tokens: u64) -> (u64, u64) {
+        let token_ns = (1000 * NS_PER_MS).checked_div(rules.rate.into()).unwrap_or(0);
+        let (now_ns, burst) = (now.ms * NS_PER_MS, u64::from(rules.burst));
+        let full_at_ns = self.full_at_ns.max(now_ns) + tokens.min(burst) * token_ns;
+        (full_at_ns, (full_at_ns - now_ns).saturating_sub(burst * token_ns))
     }
 }

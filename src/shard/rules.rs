@@ -38,6 +38,13 @@ pub struct Room {
     pub file_tables: bool,
 }
 
+impl Rules {
+    /// When a write that is given up at `deadline_ms` is no longer worth starting: a commit needs some time too.
+    pub fn stale_at_ms(&self, deadline_ms: u64) -> u64 {
+        deadline_ms - self.store_timeout_ms / 4
+    }
+}
+
 impl Room {
     /// How many connections to reserve address space for on each of `shards`.
     pub fn expected_per_shard(&self, shards: usize) -> usize {

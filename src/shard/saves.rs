@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use ringgate_protocol::{Now, Seq};
 
-use crate::ledger::{DeviceKey, Ticket, Write};
+use crate::ledger::{DeviceKey, Epoch, Ticket, Write};
 
 /// Leaves the commit more than half of the second within which a cursor is saved.
 const GATHER_MS: u64 = 400;
@@ -52,11 +52,16 @@ impl Saves {
         }
     }
 
+    /// A new epoch has made them all void.
+    pub fn forget(&mut self) {
+        (self.waiting, self.saving) = Default::default();
+    }
+
     pub fn due_ms(&self) -> u64 {
         if self.waiting.is_empty() || self.unanswered > 0 { u64::MAX } else { self.due_ms.max(self.not_before_ms) }
     }
 
-    pub fn poll(&mut self, now: Now, ticket: Ticket, writes: &mut Vec<Write>) {
+    pub fn poll(&mut self, now: Now, ticket: Ticket, epoch: Epoch, writes: &mut Vec<Write>) {
         if now.ms < self.due_ms() {
             return;
         }
@@ -64,7 +69,11 @@ impl Saves {
         let mut cursors = self.saving.iter().map(|(device, &seq)| (device.clone(), seq));
         self.unanswered = self.saving.len().div_ceil(CURSORS_PER_WRITE);
         for _ in 0..self.unanswered {
-            writes.push(Write::SaveCursors { ticket, cursors: cursors.by_ref().take(CURSORS_PER_WRITE).collect() });
+            writes.push(Write::SaveCursors {
+                ticket,
+                epoch,
+                cursors: cursors.by_ref().take(CURSORS_PER_WRITE).collect(),
+            });
         }
     }
 

@@ -7,7 +7,7 @@ use super::answers::Unanswered;
 use super::closing::draining;
 use super::connection::Pause;
 use super::{Key, Shard};
-use crate::ledger::{Answer, SendRequest, Ticket, Write};
+use crate::ledger::{self, Answer, SendRequest, Ticket, Write};
 
 impl Shard {
     pub(super) fn handle_send(&mut self, key: Key, request: u32, send: wire::Send) {
@@ -69,20 +69,21 @@ impl Shard {
             return Err(draining());
         }
         let body = send.body.as_ref().map(Body::as_bytes);
-        self.charge(ticket.key, body.map_or(0, <[u8]>::len))?;
+        let paid_members = self.known_size(&send.to);
+        self.charge(ticket.key, body.map_or(0, <[u8]>::len), paid_members)?;
         if send.cid == 0 {
             return Err(Problem::new(Code::Invalid, "cid must be above 0"));
         }
         Ok(SendRequest {
-            to: self.check_message(&send.to, body)?,
+            to: ledger::check_message(&send.to, body, self.rules.body_bytes)?,
             body: send.body.expect("checked above"),
             ticket,
             sender: self.device_key(ticket.key),
             cid: Cid(send.cid),
             prev_cid: send.prev_cid.map(Cid),
             may_send: self.session(ticket.key).may_send,
-            // The last quarter is for the commit itself.
-            stale_at_ms: self.now.ms + self.rules.store_timeout_ms * 3 / 4,
+            paid_members,
+            stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.store_timeout_ms),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Signals: not stored, and for whoever is online now.
 
-use ringgate_protocol::Id;
-use ringgate_protocol::wire::{self, Problem, ServerFrame, server_frame::Kind, signal::Body};
+use ringgate_protocol::wire::{self, Problem, ServerFrame, signal::Body};
+use ringgate_protocol::{Address, Id};
 
 use super::{Key, Relay, Shard};
 use crate::ledger;
@@ -10,37 +10,61 @@ use crate::ledger;
 const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
 
 impl Shard {
-    /// Takes a signal from another shard.
+    /// Takes a signal from another shard, or from the backend.
     pub fn handle_relay(&mut self, relay: &Relay) {
-        self.deliver_signal(&relay.user, &relay.frame, None);
+        relay.users.iter().for_each(|user| self.deliver_signal(user, &relay.frame, None));
     }
 
-    pub(super) fn handle_signal(&mut self, key: Key, request: u32, mut signal: wire::Signal) {
-        let body = signal.body.as_ref().map(Body::as_bytes);
-        let user = match self.check_signal(key, &signal.to, body) {
-            Ok(user) => user,
-            Err(problem) => {
-                self.effects.tally.signals_dropped += 1;
-                return match request {
-                    0 => self.effects.tally.refusals.push(problem.code()),
-                    _ => self.fail(key, request, problem),
-                };
-            }
-        };
-        let bytes = size_of::<Relay>() + body.map_or(0, <[u8]>::len);
-        let sender = self.session(key).user;
-        signal.from = self.users[sender].id.as_str().to_owned();
-        let frame = Kind::Signal(signal).into();
-        match self.rules.homes.of(&user) {
-            home if home == self.index => self.deliver_signal(&user, &frame, Some(key)),
-            home => self.effects.relays.push((home, Relay { user, frame, bytes })),
+    pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: wire::Signal) {
+        if let Err(problem) = self.route_signal(key, request, signal) {
+            self.refuse_signal(key, request, problem);
         }
     }
 
-    fn check_signal(&mut self, key: Key, to: &str, body: Option<&[u8]>) -> Result<Id, Problem> {
-        self.charge(key, body.map_or(0, <[u8]>::len))?;
-        let to = self.check_message(to, body)?;
-        ledger::recipient(&to, self.session(key).may_send).cloned()
+    /// `members` are sorted.
+    pub(super) fn signal_group(&mut self, key: Key, request: u32, signal: wire::Signal, members: Vec<Id>) {
+        let sender = self.user_of(key).clone();
+        if let Ok(Address::Group(group)) = signal.to.parse() {
+            self.handle_group_size(&sender, group, members.len() as u32, self.known_size(&signal.to));
+        }
+        if members.binary_search(&sender).is_err() {
+            return self.refuse_signal(key, request, ledger::not_a_member());
+        }
+        for (home, relay) in Relay::fan_out(self.rules.homes, members, &signal) {
+            self.pass_on(key, home, relay);
+        }
+    }
+
+    pub(super) fn refuse_signal(&mut self, key: Key, request: u32, problem: Problem) {
+        self.effects.tally.signals_dropped += 1;
+        match request {
+            0 => self.effects.tally.refusals.push(problem.code()),
+            _ => self.fail(key, request, problem),
+        }
+    }
+
+    fn route_signal(&mut self, key: Key, request: u32, mut signal: wire::Signal) -> Result<(), Problem> {
+        let body = signal.body.as_ref().map(Body::as_bytes);
+        self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(&signal.to))?;
+        let to = ledger::check_message(&signal.to, body, self.rules.body_bytes)?;
+        if !self.session(key).may_send {
+            return Err(ledger::may_not_send());
+        }
+        signal.from = self.user_of(key).as_str().to_owned();
+        match to {
+            Address::User(user) => self.pass_on(key, self.rules.homes.of(&user), Relay::new([user].into(), signal)),
+            Address::Group(group) => self.ask_members(key, request, group, signal)?,
+            Address::Channel(_) => return Err(ledger::no_such_channel()),
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, origin: Key, home: u32, relay: Relay) {
+        if home == self.index {
+            relay.users.iter().for_each(|user| self.deliver_signal(user, &relay.frame, Some(origin)));
+        } else {
+            self.effects.relays.push((home, relay));
+        }
     }
 
     fn deliver_signal(&mut self, user: &Id, frame: &ServerFrame, origin: Option<Key>) {

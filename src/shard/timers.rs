@@ -27,10 +27,17 @@ impl Connection {
         };
         let resend_ms = session.cursor.stalled_since_ms().map(|since_ms| since_ms + rules.resend_after_ms);
         let page_ms = (session.cursor.page == PageState::Failed).then_some(now.ms + PAGE_RETRY_MS);
-        [phase_ms, Some(session.expires_ms), session.answers.deadline_ms(), resend_ms, page_ms]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            phase_ms,
+            Some(session.expires_ms),
+            session.answers.deadline_ms(),
+            session.requests.deadline_ms(),
+            resend_ms,
+            page_ms,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// When it has been in its phase, or silent, for too long. Time that the gateway keeps it waiting does not count.
@@ -89,6 +96,7 @@ impl Shard {
             cursor.page = PageState::None;
         }
         self.write_answers(key);
+        self.expire_requests(key);
     }
 }
 

@@ -3,20 +3,36 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringgate_protocol::Id;
 
-use crate::ledger::Write;
+use crate::ledger::{Command, Ticket, Write};
 
 /// A batch ends with the write that reaches either cap.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_ROWS: usize = 20_000;
 
-/// Users take turns, so one with much to say delays the others by a single write. Cursor saves count as one user.
+/// Lanes take turns, so one with much to say delays the others by a single write.
 #[derive(Default)]
 pub struct Backlog {
-    queues: HashMap<Option<Id>, VecDeque<Write>>,
-    turns: VecDeque<Option<Id>>,
+    queues: HashMap<Lane, VecDeque<Write>>,
+    turns: VecDeque<Lane>,
+}
+
+/// Writes that keep their order.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Lane {
+    User(Id),
+    Saves,
+    /// One request. The backend orders its own by waiting for their answers.
+    Backend(u64),
+}
+
+/// The room that writes take in a queue.
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub writes: usize,
+    pub bytes: usize,
 }
 
 impl Backlog {
@@ -25,8 +41,7 @@ impl Backlog {
     }
 
     pub fn push(&mut self, write: Write) {
-        let user = if let Write::Send(send) = &write { Some(send.sender.user.clone()) } else { None };
-        match self.queues.entry(user) {
+        match self.queues.entry(Lane::of(&write)) {
             Entry::Occupied(queue) => queue.into_mut().push_back(write),
             Entry::Vacant(place) => {
                 self.turns.push_back(place.key().clone());
@@ -35,14 +50,26 @@ impl Backlog {
         }
     }
 
+    /// Returns the end of a batch that was too large. Its first write is first in the next.
+    pub fn put_back(&mut self, writes: Vec<Write>) {
+        if writes.is_empty() {
+            return;
+        }
+        let mut seen = HashSet::default();
+        let first: Vec<Lane> = writes.iter().map(Lane::of).filter(|lane| seen.insert(lane.clone())).collect();
+        self.turns.retain(|lane| !seen.contains(lane));
+        first.into_iter().rev().for_each(|lane| self.turns.push_front(lane));
+        writes.into_iter().rev().for_each(|write| self.queues.entry(Lane::of(&write)).or_default().push_front(write));
+    }
+
     /// The next batch, and the stale writes that were ahead of it or among it.
     pub fn take_batch(&mut self, now_ms: u64) -> (Vec<Write>, Vec<Write>) {
         let (mut batch, mut stale, mut bytes, mut rows) = (Vec::new(), Vec::new(), 0, 0);
         while bytes < BATCH_BYTES
             && rows < BATCH_ROWS
-            && let Some(user) = self.turns.pop_front()
+            && let Some(lane) = self.turns.pop_front()
         {
-            let queue = self.queues.get_mut(&user).expect("whoever has a turn has a queue");
+            let queue = self.queues.get_mut(&lane).expect("whoever has a turn has a queue");
             let write = queue.pop_front().expect("an empty queue is removed");
             if write.is_stale(now_ms) {
                 stale.push(write);
@@ -52,12 +79,35 @@ impl Backlog {
                 batch.push(write);
             }
             if queue.is_empty() {
-                self.queues.remove(&user);
+                self.queues.remove(&lane);
             } else {
-                self.turns.push_back(user);
+                self.turns.push_back(lane);
             }
         }
         (batch, stale)
+    }
+}
+
+impl Lane {
+    fn of(write: &Write) -> Self {
+        match write {
+            Write::Send(send) => Self::User(send.sender.user.clone()),
+            Write::Command { command: Command::MarkRead { user, .. }, .. } => Self::User(user.clone()),
+            Write::Command { ticket: Ticket { serial, .. }, .. } => Self::Backend(*serial),
+            Write::SaveCursors { .. } => Self::Saves,
+        }
+    }
+}
+
+impl Weight {
+    pub fn of(write: &Write) -> Self {
+        Self { writes: 1, bytes: write.bytes() }
+    }
+}
+
+impl std::iter::Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::default(), |sum, one| Self { writes: sum.writes + one.writes, bytes: sum.bytes + one.bytes })
     }
 }
 
@@ -66,6 +116,21 @@ mod tests {
     use super::*;
     use crate::ledger::SendRequest;
     use crate::ledger::memory::send;
+
+    fn cids_of(batch: &[Write]) -> Vec<u64> {
+        batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }).collect()
+    }
+
+    #[test]
+    fn what_is_put_back_goes_first_and_keeps_its_order() {
+        let mut backlog = Backlog::default();
+        let write = |user, cid| Write::Send(send(user, "d", cid, "user:x", ""));
+        [("a", 1), ("b", 2), ("a", 3), ("b", 4)].into_iter().for_each(|(user, cid)| backlog.push(write(user, cid)));
+        let (mut batch, _) = backlog.take_batch(0);
+        [("c", 5), ("a", 6)].into_iter().for_each(|(user, cid)| backlog.push(write(user, cid)));
+        backlog.put_back(batch.split_off(1));
+        assert_eq!(cids_of(&backlog.take_batch(0).0), [2, 3, 5, 4, 6]);
+    }
 
     #[test]
     fn a_heavy_sender_keeps_its_order_and_does_not_hold_up_a_light_one() {
@@ -77,7 +142,7 @@ mod tests {
         while !backlog.is_empty() {
             let (batch, _) = backlog.take_batch(0);
             assert!(batch.len() <= 65);
-            cids.extend(batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }));
+            cids.extend(cids_of(&batch));
         }
         assert_eq!(cids, [1, 0].into_iter().chain(2..=256).collect::<Vec<_>>());
     }

@@ -1,143 +1,145 @@
-//! Takes the writes that are waiting, runs the ledger, commits once, and gives out the outcomes.
-//!
-//! It sets no timer. Writes gather while the last commit syncs, so batches grow with the load.
+//! Takes the writes that are waiting, runs the ledger and commits once. It has no thread and no clock, so the
+//! simulation runs it too.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use ringgate_protocol::{Id, Now};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
-use ringgate_protocol::Id;
-
-use super::backlog::Backlog;
-use super::{Error, Post, Status, Writer};
+use super::backlog::{Backlog, Weight};
+use super::{Error, Writer};
 use crate::ids::Snowflakes;
-use crate::ledger::{self, Changes, Outcome, State, Write};
+use crate::ledger::{self, Changes, Epoch, Outcome, Source, State, Write};
 
-const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// A batch that meets this many conflicts in a row counts as failed.
+const MAX_ATTEMPTS: u64 = 20;
 const FAILED: &str = "the store has failed";
 const OVERLOADED: &str = "the store is too far behind";
 
-pub struct Committer<W, P> {
+pub struct Committer<W> {
     store: W,
     ids: Snowflakes,
-    queue: Receiver<Vec<Write>>,
+    epoch: Epoch,
     backlog: Backlog,
-    post: P,
-    status: Arc<Status>,
+    /// From an error until the store has been reopened.
+    failed: bool,
     /// The inboxes that a commit of unknown outcome touched.
     in_doubt: Vec<Id>,
 }
 
-impl<W: Writer, P: Post> Committer<W, P> {
-    pub fn new(store: W, queue: Receiver<Vec<Write>>, post: P, status: Arc<Status>) -> Self {
-        Self { ids: store.ids(), store, queue, backlog: Backlog::default(), post, status, in_doubt: Vec::new() }
+/// What one call did.
+#[derive(Default)]
+pub struct Step {
+    /// To be given out, also after an error.
+    pub outcomes: Vec<Outcome>,
+    /// Of the writes that these answer.
+    pub answered: Weight,
+    /// How many messages, if something was committed.
+    pub stored: Option<usize>,
+    pub retries: u64,
+    pub error: Option<Error>,
+}
+
+impl<W: Writer> Committer<W> {
+    pub fn new(store: W) -> Self {
+        let (ids, epoch) = (store.ids(), store.epoch());
+        Self { store, ids, epoch, backlog: Backlog::default(), failed: false, in_doubt: Vec::new() }
     }
 
-    pub fn run(mut self) {
-        while self.gather() {
-            let now_ms = self.status.clock.now().ms;
-            let (batch, stale) = self.backlog.take_batch(now_ms);
-            self.refuse(&stale, OVERLOADED);
-            self.status.dequeued(&batch);
-            self.status.busy_since_ms.store(now_ms, Relaxed);
-            let result = self.commit(batch);
-            self.status.busy_since_ms.store(u64::MAX, Relaxed);
-            match result {
-                Ok(outcomes) => self.post.deliver(outcomes),
-                Err((error, refusals)) => {
-                    tracing::error!(%error, "a commit failed; sends are refused until the store is reopened");
-                    self.status.metrics.store_failures.inc();
-                    self.status.failed.store(true, Relaxed);
-                    self.post.deliver(refusals);
-                    self.recover();
+    pub fn push(&mut self, write: Write) {
+        self.backlog.push(write);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// Answers the next batch: by committing it or, after a failure, by refusing it.
+    pub fn step(&mut self, now: Now) -> Step {
+        let (mut batch, stale) = self.backlog.take_batch(now.ms);
+        let mut step = Step { outcomes: refusals(&stale, OVERLOADED).collect(), ..Step::default() };
+        if self.failed {
+            step.outcomes.extend(refusals(&batch, FAILED));
+        } else if !batch.is_empty() {
+            while let Err(error) = self.attempt(&mut batch, now, &mut step) {
+                step.retries += 1;
+                if !matches!(error, Error::Conflict(_))
+                    || step.retries == MAX_ATTEMPTS
+                    || self.store.roll_back().is_err()
+                {
+                    step.outcomes.extend(refusals(&batch, FAILED));
+                    (step.retries, step.error) = (step.retries - 1, Some(error));
+                    break;
                 }
             }
         }
+        self.failed |= step.error.is_some();
+        step.answered = stale.iter().chain(&batch).map(Weight::of).sum();
+        step
     }
 
-    /// Waits for work. False once there is none and none can come.
-    fn gather(&mut self) -> bool {
-        let first = if self.backlog.is_empty() { self.wait() } else { None };
-        let waiting = first.into_iter().chain(self.queue.try_iter().take(self.queue.len()));
-        waiting.flatten().for_each(|write| self.backlog.push(write));
-        !self.backlog.is_empty()
+    /// Commits nothing, which shows that commits work.
+    pub fn keep_alive(&mut self) -> Step {
+        let error = self.commit_nothing().err();
+        self.failed |= error.is_some();
+        Step { error, ..Step::default() }
     }
 
-    fn wait(&self) -> Option<Vec<Write>> {
-        self.queue.recv_timeout(IDLE_AFTER).ok().or_else(|| {
-            // Other threads free what this one allocates, and only this one can give that memory back.
-            mimalloc::collect(true);
-            self.queue.recv().ok()
-        })
+    pub fn reopen(&mut self) -> Step {
+        let (outcomes, error) = match self.try_reopen() {
+            Ok(outcomes) => (outcomes, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        self.failed = error.is_some();
+        Step { outcomes, error, ..Step::default() }
     }
 
-    fn commit(&mut self, batch: Vec<Write>) -> Result<Vec<Outcome>, (Error, Vec<Outcome>)> {
-        let started = Instant::now();
-        let state = State::load(&mut self.store, &batch).map_err(|error| (error, refusals(&batch, FAILED)))?;
-        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, self.status.clock.now().unix_ms);
-        if changes.is_empty() {
-            return Ok(outcomes);
-        }
-        if let Err(error) = self.store.commit(&changes) {
-            self.in_doubt.extend(changes.heads.into_keys());
-            return Err((error, outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)).collect()));
-        }
-        self.status.metrics.messages_stored.inc_by(changes.messages.len() as u64);
-        self.status.metrics.commit_time.observe(started.elapsed());
-        Ok(outcomes)
-    }
-
-    /// Refuses writes until the store works again, or the gateway stops.
-    fn recover(&mut self) {
-        while !self.backlog.is_empty() {
-            let (batch, _) = self.backlog.take_batch(0);
-            self.refuse(&batch, FAILED);
-        }
-        let mut pause = FIRST_REOPEN_PAUSE;
-        while self.refuse_for(pause) {
-            match self.reopen() {
-                Ok(()) => {
-                    self.status.failed.store(false, Relaxed);
-                    return tracing::info!("the store is working again");
+    /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
+    fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
+        let state = State::load(&mut self.store.begin()?, batch)?;
+        self.backlog.put_back(batch.split_off(state.fits));
+        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, now.unix_ms);
+        if changes.records.is_empty() {
+            self.store.roll_back()?;
+        } else {
+            match self.store.commit(&changes) {
+                Ok(()) => step.stored = Some(changes.message_count()),
+                Err(conflict @ Error::Conflict(_)) => return Err(conflict),
+                Err(error) => {
+                    self.in_doubt.extend(changes.inboxes().cloned());
+                    step.outcomes.extend(outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)));
+                    step.error = Some(error);
+                    return Ok(());
                 }
-                Err(error) => tracing::error!(%error, "the store cannot be reopened yet"),
             }
-            pause = (pause * 2).min(LONGEST_REOPEN_PAUSE);
         }
+        step.outcomes.extend(outcomes);
+        Ok(())
     }
 
-    fn reopen(&mut self) -> Result<(), Error> {
+    fn try_reopen(&mut self) -> Result<Vec<Outcome>, Error> {
         self.store.reopen()?;
+        self.ids = self.store.ids();
         // The failed batch may be there after all, and its recipients may never send another frame.
         self.in_doubt.sort_unstable();
-        let heads = self.store.heads(&self.in_doubt)?;
-        self.post
-            .deliver(self.in_doubt.drain(..).zip(heads).map(|(user, head)| Outcome::Advanced { user, head }).collect());
-        // Only a commit shows that commits work.
-        self.store.commit(&Changes { id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
-    }
+        let heads = self.store.begin()?.heads(&self.in_doubt)?;
+        self.store.roll_back()?;
+        self.commit_nothing()?;
 
-    fn refuse_for(&self, pause: Duration) -> bool {
-        let until = Instant::now() + pause;
-        while Instant::now() < until {
-            match self.queue.recv_deadline(until) {
-                Ok(writes) => self.refuse(&writes, FAILED),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return false,
-            }
+        let (epoch, in_doubt) = (self.store.epoch(), self.in_doubt.drain(..));
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            return Ok(vec![Outcome::NewEpoch(epoch)]);
         }
-        true
+        Ok(in_doubt.zip(heads).map(|(user, head)| Outcome::Advanced { user, head }).collect())
     }
 
-    fn refuse(&self, writes: &[Write], reason: &str) {
-        self.status.dequeued(writes);
-        self.post.deliver(refusals(writes, reason));
+    fn commit_nothing(&mut self) -> Result<(), Error> {
+        self.store.begin()?;
+        self.store.commit(&Changes { id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
     }
 }
 
-fn refusals(writes: &[Write], reason: &str) -> Vec<Outcome> {
-    writes.iter().map(|write| write.unavailable(reason)).collect()
+fn refusals(writes: &[Write], reason: &str) -> impl Iterator<Item = Outcome> {
+    writes.iter().map(move |write| write.unavailable(reason))
 }

@@ -4,10 +4,11 @@
 //! - Frames that are written while a send is in flight gather into the next one.
 //! - With nothing half read and nothing to write, a wire owns no memory.
 
-use bytes::Bytes;
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::{self, FrameError, MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
 use ringgate_protocol::wire::{ClientFrame, Code, Problem, ServerFrame};
+
+use crate::ledger::Content;
 
 /// A frame and how many bytes it took, `None` until it is whole, or the goodbye that the bytes earn.
 pub type Decoded = Result<Option<(ClientFrame, usize)>, Problem>;
@@ -20,7 +21,7 @@ pub struct Wire {
     in_flight_bytes: u32,
 }
 
-/// A `ServerFrame` with an `Event`, whose message is already encoded. On the wire the two are the same.
+/// A `ServerFrame` with an `Event`, whose content is already encoded. On the wire the two are the same.
 #[derive(prost::Message)]
 struct EventFrame {
     #[prost(message, required, tag = "5")]
@@ -33,8 +34,8 @@ struct EncodedEvent {
     seq: u64,
     #[prost(uint64, tag = "2")]
     prev_seq: u64,
-    #[prost(bytes = "bytes", tag = "3")]
-    message: Bytes,
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    content: Option<Content>,
 }
 
 /// The first frame of a connection. Its first byte tells the transport.
@@ -58,8 +59,8 @@ impl Wire {
         framing::encode(frame, &mut self.output);
     }
 
-    pub fn write_event(&mut self, seq: Seq, prev_seq: Seq, message: Bytes) {
-        let event = EncodedEvent { seq: seq.0, prev_seq: prev_seq.0, message };
+    pub fn write_event(&mut self, seq: Seq, prev_seq: Seq, content: Content) {
+        let event = EncodedEvent { seq: seq.0, prev_seq: prev_seq.0, content: Some(content) };
         framing::encode(&EventFrame { event }, &mut self.output);
     }
 
@@ -114,7 +115,7 @@ mod tests {
     fn an_encoded_event_is_the_schemas_event() {
         let message = wire::Message { id: 7, from: "ana".into(), ..Default::default() };
         let (mut ours, mut schemas) = (Wire::default(), Wire::default());
-        ours.write_event(Seq(1), Seq(0), message.encode_to_vec().into());
+        ours.write_event(Seq(1), Seq(0), Content::Message(message.encode_to_vec().into()));
         let event = wire::Event { seq: 1, prev_seq: 0, kind: Some(wire::event::Kind::Message(message)) };
         schemas.write(&Kind::Event(event).into());
         assert_eq!(ours.take_output(), schemas.take_output());

@@ -14,6 +14,8 @@ on_both!(
     the_limits_on_devices_and_connections_say_full,
 );
 
+on_mysql!(a_late_clean_up_of_the_old_link_leaves_the_new_one, no_token_and_no_secret_is_logged,);
+
 fn a_late_clean_up_of_the_old_link_leaves_the_new_one(io: &str) {
     let gateway = Gateway::new(io).started();
     let [mut old, mut new] = [(); 2].map(|()| gateway.log_in("bob", "phone"));
@@ -66,7 +68,11 @@ fn no_token_and_no_secret_is_logged(io: &str) {
     let log = gateway.log();
     assert_eq!(log.matches("BAD_TOKEN").count(), 4);
     assert!(log.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
-    assert!(["MARKER", "eyJ", SECRET].iter().all(|marker| !(log.clone() + &gateway.banner()).contains(marker)));
+    assert!(
+        ["MARKER", "eyJ", SECRET, API_KEY, "hunter2"]
+            .iter()
+            .all(|marker| !(log.clone() + &gateway.banner()).contains(marker))
+    );
 }
 
 fn a_token_expires_unless_it_is_refreshed(io: &str) {

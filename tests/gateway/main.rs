@@ -11,6 +11,20 @@ macro_rules! on_both {
     };
 }
 
+/// Makes each function a test on the embedded store and a test on MariaDB with Redis.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod embedded { $(#[test] fn $test() { super::$test("auto") })* }
+        on_mysql!($($test),*);
+    };
+}
+
+macro_rules! on_mysql {
+    ($($test:ident),* $(,)?) => {
+        mod mysql { $(#[test] fn $test() { super::$test("mysql") })* }
+    };
+}
+
 mod commands;
 mod devices;
 mod host;

@@ -55,8 +55,8 @@ fn the_series_count_what_happened_and_are_all_in_the_manual() {
 
 #[test]
 fn the_admin_port_outlasts_clients_that_never_finish_asking() {
-    let gateway = Gateway::new("auto").started();
-    let mut idlers: Vec<_> = (0..40).map(|_| TcpStream::connect(gateway.admin).unwrap()).collect();
+    let gateway = Gateway::new("auto").under(&["prlimit", "--nofile=16384"]).started();
+    let mut idlers: Vec<_> = (0..400).map(|_| TcpStream::connect(gateway.admin).unwrap()).collect();
     idlers.iter_mut().for_each(|idler| idler.write_all(b"GET /met").unwrap());
     assert_eq!((gateway.get("/healthz"), gateway.get("/nothing").0), ((200, "ok\n".into()), 404));
 }

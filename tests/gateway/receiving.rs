@@ -12,6 +12,14 @@ on_both!(
     signals_cross_shards_in_order,
 );
 
+on_mysql!(
+    a_replay_and_live_traffic_are_one_stream,
+    a_message_that_races_a_login_arrives_with_no_more_traffic,
+    one_devices_acks_take_nothing_from_another,
+    a_new_user_who_returns_gets_what_came_meanwhile,
+    unacked_events_are_sent_again_and_then_the_reader_is_too_slow,
+);
+
 fn a_replay_and_live_traffic_are_one_stream(io: &str) {
     let gateway = Gateway::new(io).set("delivery.window", 16).started();
     let mut ana = gateway.log_in("ana", "");

@@ -19,6 +19,15 @@ on_both!(
     sends_far_beyond_the_window_are_all_answered_in_order,
 );
 
+on_mysql!(
+    every_acked_message_survives_a_kill_once_and_in_order,
+    a_repeat_after_a_lost_answer_and_a_restart_gets_the_first_result,
+    a_refusal_uses_up_nothing,
+    a_chain_that_meets_the_rate_limit_ends_up_stored_in_order,
+    a_reinstalled_device_never_gets_a_false_sent,
+    sends_far_beyond_the_window_are_all_answered_in_order,
+);
+
 fn every_acked_message_survives_a_kill_once_and_in_order(io: &str) {
     let mut gateway = Gateway::new(io).set("limits.rate", 0).started();
     let mut ana = gateway.log_in("ana", "");

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::faults::{self, Switches};
-use super::{PATIENCE, eventually};
+use super::{API_KEY, Mysql, Redis, eventually};
 
 pub const SECRET: &str = "a secret for the tests, of 32 bytes or more";
 pub const GATEWAY: &str = env!("CARGO_BIN_EXE_ringgate");
@@ -31,7 +30,13 @@ pub struct Gateway {
 
 impl Gateway {
     /// Not started yet. It has three workers, so that connections move between shards, and waits out a slow disk.
+    ///
+    /// `io` is that setting, or `mysql` for a new database on the shared MariaDB, with the shared Redis.
     pub fn new(io: &str) -> Self {
+        if io == "mysql" {
+            let server = Mysql::shared();
+            return Self::on(server.url(&server.database())).set("store.redis", Redis::shared().url());
+        }
         ringgate_ring::host::raise_open_file_limit().unwrap();
         // On a real disk, and not in a temporary file system, so that syncs are real.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -40,7 +45,16 @@ impl Gateway {
         let switches = Switches::create(&folder.path().join("switches"));
         let (launcher, variables) = (vec![GATEWAY.into()], BTreeMap::new());
         let gateway = Self { address, admin: address, switches, launcher, variables, folder, child: None };
-        gateway.set("io", io).set("workers", "3").set("auth.secret", SECRET).set("store.timeout", "2m")
+        gateway
+            .set("io", io)
+            .set("workers", "3")
+            .set("auth.secret", SECRET)
+            .set("auth.api_key", API_KEY)
+            .set("store.timeout", "2m")
+    }
+
+    pub fn on(mysql_url: String) -> Self {
+        Self::new("auto").set("store.mysql", mysql_url)
     }
 
     pub fn set(self, key: &str, value: impl ToString) -> Self {
@@ -172,16 +186,6 @@ impl Gateway {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
-    }
-
-    /// The status and the body.
-    pub fn get(&self, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(self.admin).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n").unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     pub fn metrics(&self) -> BTreeMap<String, f64> {

@@ -1,16 +1,20 @@
 //! Runs the real binaries on loopback, for the tests and the benchmarks.
 
+mod backend;
 mod faults;
 mod gateway;
 mod load;
 mod peer;
+mod servers;
 
 use std::time::{Duration, Instant};
 
+pub use backend::*;
 pub use faults::Switch;
 pub use gateway::*;
 pub use load::Load;
 pub use peer::*;
+pub use servers::*;
 
 /// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -4,6 +4,10 @@ use std::fmt;
 
 pub use generated::*;
 
+/// The schema as an encoded `FileDescriptorSet`.
+#[doc(hidden)]
+pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
+
 #[allow(clippy::all)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/ringgate.v1.rs"));

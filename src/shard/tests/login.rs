@@ -83,7 +83,7 @@ fn unknown_frames_are_ignored_or_failed_and_a_second_hello_is_not() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
     world.write(ana, &encode([0, 4].map(|request| wire::ClientFrame { kind: None, request })));
-    world.ask(ana, 5, Up::History(wire::History::default()));
+    world.ask(ana, 5, Up::Subscribe(wire::Subscribe::default()));
     world.ask(ana, 6, ping());
     world.say(ana, Up::Hello(hello("ana", "")));
     assert_eq!(world.heard(ana), ["#4 failed UNSUPPORTED", "#5 failed UNSUPPORTED", "#6 pong", "goodbye BAD_FRAME"]);

@@ -1,8 +1,11 @@
 //! The shard's rules on a virtual clock, against the real ledger and a store in memory.
 
+mod groups;
 mod limits;
 mod login;
 mod receiving;
+mod requests;
+mod revocation;
 mod sending;
 mod signals;
 mod world;

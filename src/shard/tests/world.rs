@@ -79,7 +79,7 @@ impl World {
         change(&mut rules);
         let now = Now { ms: 1234, unix_ms: UNIX_S * 1000 };
         Self {
-            shard: Shard::new(0, Arc::new(rules), Arc::default(), now),
+            shard: Shard::new(0, Arc::new(rules), Arc::default(), memory::EPOCH, now),
             now,
             memory: Memory::default(),
             hold_writes: false,
@@ -149,6 +149,13 @@ impl World {
         self.posted += count;
     }
 
+    /// Commits what the backend asks, and lets the shard hear of it.
+    pub fn backend(&mut self, write: Write) {
+        let outcomes = self.memory.commit(vec![write], self.now.unix_ms);
+        self.mail.extend(outcomes.into_iter().filter(|outcome| !matches!(outcome, Outcome::Done { .. })));
+        self.run();
+    }
+
     pub fn post(&mut self, user: &str, count: u64) {
         self.commit_for(user, count, "hi");
         self.run();
@@ -194,8 +201,9 @@ impl World {
         (self.hold_writes, self.hold_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
-        let Shard { connections, users, census, saves, sessions, reads_in_flight, .. } = &self.shard;
+        let Shard { connections, users, census, saves, sessions, reads_in_flight, queries_in_flight, .. } = &self.shard;
         assert!(connections.is_empty() && users.is_empty() && saves.is_empty());
+        assert!(self.shard.waiting_queries.is_empty() && *queries_in_flight == 0);
         let counts =
             [census.sessions.get(), census.lobby.get(), census.buffered_bytes.get(), *sessions, *reads_in_flight];
         assert_eq!(counts, [0; 5]);
@@ -301,6 +309,10 @@ fn describe(frame: &ServerFrame) -> String {
         Down::Sent(sent) => format!("sent {}{}", sent.cid, if sent.duplicate { " again" } else { "" }),
         Down::Refused(wire::Refused { cid, last_cid, problem }) => {
             format!("refused {cid} {}, last {last_cid}", code(problem.as_ref().unwrap()))
+        }
+        Down::Page(page) => format!("page of {}", page.messages.len()),
+        Down::Conversations(list) => {
+            format!("unread {:?}", list.conversations.iter().map(|one| one.unread).collect::<Vec<_>>())
         }
         Down::Event(event) if event.prev_seq + 1 == event.seq => format!("event {}", event.seq),
         Down::Event(event) => format!("event {} after {}", event.seq, event.prev_seq),

@@ -1,26 +1,29 @@
 //! The default store: fjall, in the data folder. The caller holds the folder's lock.
 
 mod engine;
+mod expiry;
 mod keys;
-mod reader;
+mod recent;
 mod records;
-mod witness;
+mod transfer;
+mod view;
 mod writer;
 
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, RwLock};
 
-use super::Error;
+use super::witness::Witness;
+use super::{Error, Parts, Reader, Retention, Writer, random};
 use crate::ids;
-use crate::ledger::{Changes, Epoch};
-use engine::{Engine, View};
-pub use reader::EmbeddedReader;
+use crate::ledger::{self, Changes, Epoch, Outcome, Read};
+use engine::{Engine, Place};
+use expiry::EmbeddedSweeper;
+use recent::Recent;
 use records::Meta;
-use witness::Witness;
-use writer::Recent;
+pub use transfer::EmbeddedImport;
 
 const STORE_FOLDER: &str = "store";
 const WITNESS_FILE: &str = "last-batch";
@@ -28,13 +31,18 @@ const WITNESS_FILE: &str = "last-batch";
 pub const MIN_OPEN_FILES: usize = 10;
 
 pub struct Embedded {
-    path: PathBuf,
-    open_files: usize,
+    place: Place,
     engine: Shared,
     witness: Witness,
     /// As of the last batch known to be committed.
     meta: Meta,
     recent: Recent,
+}
+
+#[derive(Clone)]
+pub struct EmbeddedReader {
+    engine: Shared,
+    epoch: Epoch,
 }
 
 /// Empty from a failure until the store has been reopened.
@@ -43,23 +51,23 @@ struct Shared(Arc<RwLock<Option<Engine>>>);
 
 impl Embedded {
     /// Opens the store in `data_dir`, or makes it. It keeps up to `open_files` table files open.
-    pub fn open(data_dir: &Path, open_files: usize) -> Result<Self, Error> {
-        let (mut store, witnessed) = Self::open_unchecked(data_dir, open_files)?;
+    pub fn open(data_dir: &Path, open_files: usize, retention: Retention) -> Result<Self, Error> {
+        let (mut store, witnessed) = Self::open_unchecked(data_dir, open_files, retention)?;
         if let Some(witnessed) = witnessed {
             check_not_behind(store.meta, witnessed)?;
         }
         if store.meta.batch == 0 {
-            store.meta.epoch = random_epoch()?;
+            store.meta.epoch = random()?;
         }
         store.write_meta(store.meta.id_ceiling_ms)?;
         Ok(store)
     }
 
     /// Starts a new history from what the store in `data_dir` now holds.
-    pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
+    pub fn new_epoch(data_dir: &Path, retention: Retention, unix_ms: u64) -> Result<Epoch, Error> {
+        let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES, retention)?;
         let known_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
-        store.meta.epoch = random_epoch()?;
+        store.meta.epoch = random()?;
         store.write_meta(ids::raised_ceiling_ms(known_ms, unix_ms))?;
         Ok(store.epoch())
     }
@@ -68,36 +76,40 @@ impl Embedded {
         [STORE_FOLDER, WITNESS_FILE].iter().any(|name| data_dir.join(name).exists())
     }
 
-    pub fn epoch(&self) -> Epoch {
-        Epoch(self.meta.epoch)
+    pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
+        let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
+        let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.place.retention);
+        Parts { readers: [readers.clone(), readers], sweeper, writer: self }
     }
 
-    pub fn reader(&self) -> EmbeddedReader {
+    fn reader(&self) -> EmbeddedReader {
         EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch() }
     }
 
-    fn open_unchecked(data_dir: &Path, open_files: usize) -> Result<(Self, Option<Meta>), Error> {
+    fn open_unchecked(data_dir: &Path, open_files: usize, retention: Retention) -> Result<(Self, Option<Meta>), Error> {
         let (witness, witnessed) = Witness::open(&data_dir.join(WITNESS_FILE))?;
-        let path = data_dir.join(STORE_FOLDER);
-        let engine = Engine::open(&path, open_files)?;
-        let meta = engine.view().get(keys::META)?.unwrap_or_default();
+        let place = Place { path: data_dir.join(STORE_FOLDER), open_files, retention };
+        let engine = place.open()?;
+        let meta = engine.meta()?;
         let engine = Shared(Arc::new(RwLock::new(Some(engine))));
-        Ok((Self { path, open_files, engine, witness, meta, recent: Recent::new() }, witnessed))
+        Ok((Self { place, engine, witness, meta, recent: Recent::new() }, witnessed))
     }
 
     fn write_meta(&mut self, id_ceiling_ms: u64) -> Result<(), Error> {
-        super::Writer::commit(self, &Changes { id_ceiling_ms, ..Changes::default() })?;
+        self.commit(&Changes { id_ceiling_ms, ..Changes::default() })?;
         Ok(self.witness.sync()?)
+    }
+}
+
+impl Reader for EmbeddedReader {
+    fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error> {
+        self.engine.with(|engine| ledger::answer(&mut engine.view(self.epoch), reads))
     }
 }
 
 impl Shared {
     fn with<T>(&self, work: impl FnOnce(&Engine) -> Result<T, Error>) -> Result<T, Error> {
         work(self.0.read().expect("no holder panics").as_ref().ok_or(Error::Closed)?)
-    }
-
-    fn view<T>(&self, read: impl FnOnce(&View) -> Result<T, Error>) -> Result<T, Error> {
-        self.with(|engine| read(&engine.view()))
     }
 
     fn replace(&self, engine: Option<Engine>) -> Option<Engine> {
@@ -117,8 +129,4 @@ fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {
         )));
     }
     Ok(())
-}
-
-fn random_epoch() -> Result<u64, Error> {
-    getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()).into())
 }

@@ -1,20 +1,21 @@
-//! A copy of the last batch's [`Meta`], kept outside fjall.
+//! A small record of the last committed batch, kept in the data folder and outside the store.
 //!
-//! fjall can open a damaged journal without its last batches and not say so. The witness is written after each sync
-//! and is not synced itself, so it can lag but never lead: a store that is behind it has lost something.
+//! A store can come back without its last batches and not say so: fjall from a damaged journal, MySQL from a backup.
+//! The witness is written after each sync and is not synced itself, so it can lag but never lead. A store that is
+//! behind it has lost something.
 
 use std::fs::File;
 use std::io::{self, Read as _};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::records::{self, Meta};
-use crate::store::Error;
+use super::Error;
 
 /// A checksum, a length, the record and padding: always this long, so that it is overwritten in place.
-const FILE_BYTES: usize = 64;
+const FILE_BYTES: usize = 128;
 
 pub struct Witness {
     file: File,
@@ -22,11 +23,11 @@ pub struct Witness {
 
 impl Witness {
     /// Opens the file, and returns what it last saw.
-    pub fn open(path: &Path) -> Result<(Self, Option<Meta>), Error> {
+    pub fn open<R: Message + Default>(path: &Path) -> Result<(Self, Option<R>), Error> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let mut bytes = Vec::new();
         (&file).take(FILE_BYTES as u64).read_to_end(&mut bytes)?;
-        let seen = intact_record(&bytes).map(records::decode).transpose()?;
+        let seen = intact_record(&bytes).map(R::decode).transpose()?;
         if seen.is_none() && !bytes.is_empty() {
             tracing::warn!(
                 "{} is damaged, so this start cannot tell whether the store has lost batches",
@@ -36,8 +37,13 @@ impl Witness {
         Ok((Self { file }, seen))
     }
 
-    pub fn note(&self, meta: &Meta) -> io::Result<()> {
-        let record = records::encode(meta);
+    /// What it last saw, for a command that runs beside its gateway.
+    pub fn peek<R: Message + Default>(path: &Path) -> Option<R> {
+        R::decode(intact_record(&std::fs::read(path).ok()?)?).ok()
+    }
+
+    pub fn note(&self, record: &impl Message) -> io::Result<()> {
+        let record = record.encode_to_vec();
         let mut bytes = [&xxh3_64(&record).to_be_bytes()[..], &[record.len() as u8], &record].concat();
         bytes.resize(FILE_BYTES, 0);
         self.file.write_all_at(&bytes, 0)

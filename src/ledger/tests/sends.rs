@@ -1,12 +1,10 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use ringgate_protocol::Seq;
+use prost::Message as _;
 
-use super::memory::{Memory, send};
 use super::*;
 
-const UNIX_MS: u64 = 1_800_000_000_000;
 const USERS: [&str; 4] = ["a", "A", "a:b", "小明"];
 
 fn answers(outcomes: &[Outcome]) -> impl Iterator<Item = Result<wire::Sent, (Code, u64)>> {
@@ -47,8 +45,8 @@ fn sending_marks_the_conversation_read_for_the_sender_alone() {
     for (cid, (from, to)) in (1..).zip([("bob", "user:ana"), ("ana", "user:bob"), ("ana", "user:bob")]) {
         commit(&mut memory, send(from, "d", cid, to, "")).unwrap();
     }
-    let heads: Vec<_> = memory.conversations.values().copied().collect();
-    assert_eq!(heads, [ConversationHead { position: Position(3), read: [Position(3), Position(1)] }]);
+    let heads: Vec<_> = memory.conversations.values().map(|head| (head.position, head.read)).collect();
+    assert_eq!(heads, [(Position(3), [Position(3), Position(1)])]);
 }
 
 /// The protocol's table of answers, over a plain list of what was stored.
@@ -126,18 +124,18 @@ fn random_batches_agree_with_the_model() {
                 assert_eq!(*first, (sent.id, sent.time_ms), "seed {seed}");
             }
             appended.extend(outcomes.into_iter().filter_map(|outcome| match outcome {
-                Outcome::Appended { user, entry } => Some(((user, entry.seq), entry.message)),
+                Outcome::Appended { user, entry } => Some(((user, entry.seq), entry.content)),
                 _ => None,
             }));
         }
 
         assert_eq!(ids.values().map(|(id, _)| id).collect::<BTreeSet<_>>().len(), model.stored.len(), "seed {seed}");
-        assert_eq!(memory.contacts.len(), memory.conversations.len(), "seed {seed}");
         appended.sort();
         assert!(appended.into_iter().eq(memory.inboxes.clone()), "seed {seed}: shards hear of exactly what is stored");
         for user in USERS {
             let inbox = memory.inboxes.iter().filter(|((owner, _), _)| owner.as_str() == user);
-            let inbox = inbox.map(|((_, seq), message)| (*seq, wire::Message::decode(message.clone()).unwrap().id));
+            let inbox =
+                inbox.map(|((_, seq), message)| (*seq, wire::Message::decode(message.bytes().clone()).unwrap().id));
             let belongs = model.stored.iter().filter(|(send, _)| pair(send).contains(&format!("user:{user}")));
             let expected = (1..).map(Seq).zip(belongs.map(|(send, _)| ids[&(send.sender.clone(), send.cid)].0));
             assert!(inbox.eq(expected), "seed {seed}, inbox of {user}");

@@ -1,0 +1,56 @@
+//! Errors as the backend sees them: the protocol's code, a reason, and the status that fits.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use ringgate_protocol::wire::{Code, Problem};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Failure {
+    #[schema(value_type = super::openapi::Code)]
+    code: Code,
+    /// For people: it names the cause.
+    reason: String,
+}
+
+impl Failure {
+    pub fn new(code: Code, reason: impl Into<String>) -> Self {
+        Self { code, reason: reason.into() }
+    }
+
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::new(Code::Invalid, reason)
+    }
+
+    /// Says which part of the request it is about.
+    pub fn at(self, place: impl std::fmt::Display) -> Self {
+        Self::new(self.code, format!("{place}: {}", self.reason))
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.code(), problem.reason)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, advice) = match self.code {
+            Code::BadToken => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
+            Code::Forbidden => (StatusCode::FORBIDDEN, None),
+            Code::NotFound => (StatusCode::NOT_FOUND, None),
+            Code::Unsupported => (StatusCode::METHOD_NOT_ALLOWED, None),
+            Code::Idle => (StatusCode::REQUEST_TIMEOUT, None),
+            Code::Conflict | Code::Full => (StatusCode::CONFLICT, None),
+            Code::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            Code::Unavailable | Code::Draining => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),
+            _ => (StatusCode::BAD_REQUEST, None),
+        };
+        let mut response = (status, Json(self)).into_response();
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

@@ -1,0 +1,27 @@
+//! Readiness and metrics. They need no key.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+
+use super::{Backend, Shared};
+use crate::metrics;
+
+/// Ready means that a message can be stored.
+pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
+    let draining = backend.control.draining.load(SeqCst).then_some("the gateway is stopping");
+    match draining.or_else(|| backend.store.status().trouble(backend.rules.store_timeout_ms)) {
+        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
+        None => (StatusCode::OK, "ready\n".into()),
+    }
+}
+
+pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
+    let Backend { metrics, census, .. } = &*backend;
+    metrics.connections.set(census.sessions.get() as i64);
+    metrics.pending_connections.set(census.lobby.get() as i64);
+    metrics.buffered_bytes.set(census.buffered_bytes.get() as i64);
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
+}

@@ -1,0 +1,141 @@
+//! Reads bodies, paths and queries. Whatever is wrong with them becomes a [`Failure`] that says where.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::request::Parts;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use ringgate_protocol::Id;
+use ringgate_protocol::wire::{Code, send::Body};
+use serde::de::{self, DeserializeOwned, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::Failure;
+
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A JSON object, whatever the `Content-Type` says. No body at all is an object without fields.
+pub struct JsonBody<T>(pub T);
+
+/// The ids in the path, in order.
+pub struct Ids<const N: usize>(pub [Id; N]);
+
+pub struct Params<T>(pub T);
+
+/// The query or the body of a route that takes none.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// An id in JSON: text, or a whole number, which stands for its digits.
+pub struct JsonId(pub Id);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_BODY_BYTES).collect());
+        let bytes = match read.await {
+            Ok(Ok(collected)) => collected.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                return Err(Failure::new(Code::TooLarge, format!("the request's body is over {MAX_BODY_BYTES} bytes")));
+            }
+            Ok(Err(error)) => return Err(Failure::invalid(format!("the body cannot be read: {error}"))),
+            Err(_) => return Err(Failure::new(Code::Idle, format!("the body did not come within {BODY_TIMEOUT:?}"))),
+        };
+        parse_object(&bytes).map(Self)
+    }
+}
+
+fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| Failure::invalid("the body is not UTF-8"))?.trim_start_matches('\u{feff}');
+    let text = match text.trim_start().chars().next() {
+        None => "{}",
+        Some('{') => text,
+        Some(_) => return Err(Failure::invalid("the body must be a JSON object")),
+    };
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().is_data() {
+        true => Failure::invalid(error.to_string()),
+        false => Failure::invalid(format!("the body is not JSON: {}", error.inner())),
+    })?;
+    json.end().map_err(|error| Failure::invalid(format!("the body is not one JSON object: {error}")))?;
+    Ok(value)
+}
+
+impl<const N: usize, S: Send + Sync> FromRequestParts<S> for Ids<N> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let named = Path::<Vec<(String, String)>>::from_request_parts(parts, state).await;
+        let Path(named) = named.map_err(|_| Failure::invalid("an id in the path is not percent-encoded UTF-8"))?;
+        let ids =
+            named.iter().map(|(name, id)| id.parse().map_err(|error| Failure::invalid(format!("{name}: {error}"))));
+        Ok(Self(ids.collect::<Result<Vec<_>, _>>()?.try_into().expect("the route has this many ids")))
+    }
+}
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params)).map_err(|rejection| {
+            let text = rejection.body_text();
+            Failure::invalid(text.split_once(": ").map_or(&*text, |(_, cause)| cause)).at("in the query")
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for JsonId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl Visitor<'_> for Either {
+            type Value = JsonId;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an id: text, or a whole number")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<JsonId, E> {
+                text.parse().map(JsonId).map_err(E::custom)
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<JsonId, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<JsonId, E> {
+                self.visit_str(&number.to_string())
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+/// For a query's numbers. An empty one is as good as none.
+pub fn number<'de, D: Deserializer<'de>, N: FromStr>(deserializer: D) -> Result<Option<N>, D::Error> {
+    let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(|_| de::Error::custom("expected a whole number, 0 or more"))).transpose()
+}
+
+/// `data` is base64 of either alphabet, padded or not, as in protobuf's JSON.
+pub fn body(text: Option<String>, data: Option<String>) -> Result<Option<Body>, Failure> {
+    match (text, data) {
+        (Some(_), Some(_)) => Err(Failure::invalid("set text or data, not both")),
+        (None, Some(data)) => {
+            match STANDARD_NO_PAD.decode(data.trim_end_matches('=').replace('-', "+").replace('_', "/")) {
+                Ok(bytes) => Ok(Some(Body::Data(bytes.into()))),
+                Err(error) => Err(Failure::invalid(format!("data is not base64: {error}"))),
+            }
+        }
+        (text, None) => Ok(text.map(Body::Text)),
+    }
+}

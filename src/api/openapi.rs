@@ -1,0 +1,107 @@
+//! The OpenAPI document. Paths and their types come from the routes, and the protocol's types from its schema.
+
+use std::sync::LazyLock;
+
+use prost::Message as _;
+use prost_types::field_descriptor_proto::{Label, Type as FieldType};
+use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet};
+use ringgate_protocol::wire;
+use serde::Serialize;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Array, Content, Info, ObjectBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
+
+use super::Failure;
+
+const KEY_SCHEME: &str = "api_key";
+
+static PROTOCOL: LazyLock<FileDescriptorProto> =
+    LazyLock::new(|| FileDescriptorSet::decode(wire::SCHEMA).expect("the build wrote it").file.remove(0));
+
+/// The answer that says only that it is done.
+#[derive(Serialize, ToSchema)]
+pub struct Empty {}
+
+/// Types that stand for the protocol's of the same names.
+macro_rules! from_protocol {
+    ($($name:ident),*) => {
+        const FROM_PROTOCOL: &[&str] = &[$(stringify!($name)),*];
+        $(
+            pub enum $name {}
+
+            impl ToSchema for $name {}
+
+            impl PartialSchema for $name {
+                fn schema() -> RefOr<Schema> {
+                    describe(stringify!($name))
+                }
+            }
+        )*
+    };
+}
+
+from_protocol!(Code, Event, Page, ConversationList);
+
+/// Adds what all routes share, and returns the JSON.
+pub fn finish(mut document: OpenApi) -> String {
+    document.info = Info::new("ringgate", env!("CARGO_PKG_VERSION"));
+    document.security = Some(vec![SecurityRequirement::new(KEY_SCHEME, [""; 0])]);
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme(KEY_SCHEME, SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    components.schemas.insert(Failure::name().into(), Failure::schema());
+    let mut wanted = FROM_PROTOCOL.to_vec();
+    while let Some(name) = wanted.pop() {
+        components.schemas.insert(name.into(), describe(name));
+        wanted.extend(message(name).iter().flat_map(|message| &message.field).filter_map(named_type));
+    }
+
+    let failure = Content::new(Some(Ref::from_schema_name(Failure::name())));
+    let failure = ResponseBuilder::new().description("A failure").content("application/json", failure).build();
+    for item in document.paths.paths.values_mut() {
+        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+    }
+    document.to_pretty_json().expect("the document is JSON")
+}
+
+/// A message or an enum, by protobuf's JSON mapping.
+fn describe(name: &str) -> RefOr<Schema> {
+    let Some(message) = message(name) else {
+        let values = PROTOCOL.enum_type.iter().filter(|one| one.name() == name).flat_map(|one| &one.value);
+        return ObjectBuilder::new()
+            .schema_type(Type::String)
+            .enum_values(Some(values.map(|value| value.name())))
+            .into();
+    };
+    let add = |object: ObjectBuilder, field: &FieldDescriptorProto| {
+        let (name, one) = (field.name(), describe_field(field));
+        match field.label() {
+            Label::Repeated => object.property(name, Array::new(one)).required(name),
+            _ if field.oneof_index.is_some() || field.r#type() == FieldType::Message => object.property(name, one),
+            _ => object.property(name, one).required(name),
+        }
+    };
+    message.field.iter().fold(ObjectBuilder::new(), add).into()
+}
+
+fn describe_field(field: &FieldDescriptorProto) -> RefOr<Schema> {
+    let of_type = |kind| ObjectBuilder::new().schema_type(kind);
+    match (named_type(field), field.r#type()) {
+        (Some(name), _) => Ref::from_schema_name(name).into(),
+        (_, FieldType::Bool) => of_type(Type::Boolean).into(),
+        (_, FieldType::Uint32) => of_type(Type::Integer).into(),
+        (_, FieldType::Uint64) => of_type(Type::String).pattern(Some("^[0-9]+$")).into(),
+        (_, FieldType::Bytes) => of_type(Type::String).content_encoding("base64").into(),
+        (_, FieldType::String) => of_type(Type::String).into(),
+        (_, other) => unreachable!("the protocol has no {other:?}"),
+    }
+}
+
+fn message(name: &str) -> Option<&'static DescriptorProto> {
+    PROTOCOL.message_type.iter().find(|message| message.name() == name)
+}
+
+fn named_type(field: &FieldDescriptorProto) -> Option<&str> {
+    field.type_name.as_ref()?.rsplit('.').next()
+}

@@ -1,0 +1,164 @@
+//! What the backend can see and do of one user.
+
+use axum::Json;
+use axum::extract::State;
+use ringgate_protocol::{Seq, wire};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Ids, JsonBody, JsonId, Nothing, Params, number};
+use super::openapi::{self, Empty};
+use super::{Failure, Shared};
+use crate::ledger::{self, Command, Found, Holder, Query};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct InboxParams {
+    /// A seq. 0, the default, is before the first.
+    #[serde(default, deserialize_with = "number")]
+    #[param(value_type = Option<String>)]
+    after: Option<u64>,
+    /// 50 by default; above 500 means 500.
+    #[serde(default, deserialize_with = "number")]
+    limit: Option<u64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct HistoryParams {
+    /// As the user addresses it: `user:ID`, `group:ID` or `system`.
+    conversation: String,
+    /// Only positions below this. By default, from the newest.
+    #[serde(default, deserialize_with = "number")]
+    #[param(value_type = Option<String>)]
+    before: Option<u64>,
+    /// Page forwards instead, from after this position.
+    #[serde(default, deserialize_with = "number")]
+    #[param(value_type = Option<String>)]
+    after: Option<u64>,
+    /// 50 by default; above 500 means 500.
+    #[serde(default, deserialize_with = "number")]
+    limit: Option<u64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    /// The `next` of the page before.
+    page: Option<String>,
+    /// 50 by default; above 500 means 500.
+    #[serde(default, deserialize_with = "number")]
+    limit: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Inbox {
+    #[schema(value_type = Vec<openapi::Event>)]
+    events: Vec<wire::Event>,
+    /// The newest seq in the inbox.
+    head: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Presence {
+    online: bool,
+    devices: Vec<OnlineDevice>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct OnlineDevice {
+    device: String,
+    /// When it logged in, in Unix milliseconds.
+    since_ms: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revocation {
+    /// Only this device's connection, and the tokens whose `device` claim names it.
+    #[schema(value_type = Option<String>)]
+    device: Option<JsonId>,
+}
+
+/// Read a user's inbox, oldest first
+#[utoipa::path(get, path = "/v1/users/{user}/inbox", params(("user" = String, Path), InboxParams),
+    responses((status = 200, body = Inbox)))]
+pub async fn get_inbox(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    Params(InboxParams { after, limit }): Params<InboxParams>,
+) -> Result<Json<Inbox>, Failure> {
+    match backend.query(Query::inbox(user, Seq(after.unwrap_or(0)), narrow(limit))).await? {
+        Found::Inbox { events, head } => Ok(Json(Inbox { events, head: head.0.to_string() })),
+        other => unreachable!("an inbox was answered {other:?}"),
+    }
+}
+
+/// Read a conversation as the user sees it
+#[utoipa::path(get, path = "/v1/users/{user}/history", params(("user" = String, Path), HistoryParams),
+    responses((status = 200, body = openapi::Page)))]
+pub async fn get_history(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    Params(HistoryParams { conversation, before, after, limit }): Params<HistoryParams>,
+) -> Result<Json<wire::Page>, Failure> {
+    let request = wire::History { conversation, before: before.unwrap_or(0), limit: narrow(limit), after };
+    match backend.query(Query::history(user, &request)?).await? {
+        Found::History(page) => Ok(Json(page)),
+        other => unreachable!("a history was answered {other:?}"),
+    }
+}
+
+/// List a user's conversations, most recently active first
+#[utoipa::path(get, path = "/v1/users/{user}/conversations", params(("user" = String, Path), ListParams),
+    responses((status = 200, body = openapi::ConversationList)))]
+pub async fn list_conversations(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    Params(ListParams { page, limit }): Params<ListParams>,
+) -> Result<Json<wire::ConversationList>, Failure> {
+    let request = wire::ListConversations { page: page.unwrap_or_default(), limit: narrow(limit) };
+    match backend.query(Query::conversations(user, &request)?).await? {
+        Found::Conversations(list) => Ok(Json(list)),
+        other => unreachable!("a list was answered {other:?}"),
+    }
+}
+
+/// See which of a user's devices are online
+#[utoipa::path(get, path = "/v1/users/{user}/presence", params(("user" = String, Path)),
+    responses((status = 200, body = Presence)))]
+pub async fn get_presence(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    _: Params<Nothing>,
+) -> Result<Json<Presence>, Failure> {
+    let mut online =
+        backend.office.presence(user).await.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
+    online.sort_by(|one, other| one.device.cmp(&other.device));
+    let devices = online
+        .iter()
+        .map(|one| OnlineDevice { device: one.device.to_string(), since_ms: one.since_unix_ms.to_string() });
+    Ok(Json(Presence { online: !online.is_empty(), devices: devices.collect() }))
+}
+
+/// End a user's connections and revoke their tokens
+///
+/// Tokens issued up to this second, or without `iat`, get `REVOKED` from now on.
+#[utoipa::path(post, path = "/v1/users/{user}/revoke", params(("user" = String, Path)),
+    request_body = Option<Revocation>, responses((status = 200, body = Empty)))]
+pub async fn revoke_tokens(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    _: Params<Nothing>,
+    JsonBody(Revocation { device }): JsonBody<Revocation>,
+) -> Result<Json<Empty>, Failure> {
+    backend.command(Command::Revoke(Holder { user, device: device.map(|JsonId(device)| device) })).await?;
+    Ok(Json(Empty {}))
+}
+
+fn narrow(limit: Option<u64>) -> u32 {
+    limit.unwrap_or(0).try_into().unwrap_or(u32::MAX)
+}

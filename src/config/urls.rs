@@ -1,0 +1,246 @@
+//! The URLs of MySQL and Redis. They hold passwords, so no error quotes them and they show only where they lead.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+
+use super::values::one_of;
+
+const MYSQL_FORM: &str = "expected mysql://USER:PASSWORD@HOST:3306/DATABASE";
+const REDIS_FORM: &str = "expected redis://:PASSWORD@HOST:6379/0, or redis+sentinel://HOST:26379,HOST:26379/MASTER; \
+                          rediss for TLS";
+
+#[derive(Clone)]
+pub struct MysqlUrl {
+    pub login: Login,
+    pub host: Host,
+    /// Used in place of the host.
+    pub socket: Option<String>,
+    pub database: String,
+    pub tls: SslMode,
+    pub ca: Option<PathBuf>,
+}
+
+/// As the `mysql` client's `--ssl-mode`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SslMode {
+    Disabled,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
+}
+
+#[derive(Clone)]
+pub struct RedisUrl {
+    pub login: Login,
+    /// The server, or the sentinels.
+    pub hosts: Vec<Host>,
+    /// The name of the master that the sentinels watch.
+    pub master: Option<String>,
+    pub sentinel_login: Login,
+    pub database: i64,
+    pub tls: bool,
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Default)]
+pub struct Login {
+    pub user: Option<String>,
+    pub password: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    pub name: String,
+    pub port: u16,
+}
+
+impl MysqlUrl {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut url = Pieces::split(text).filter(|url| ["mysql", "mariadb"].contains(&url.scheme)).ok_or(MYSQL_FORM)?;
+        let modes = [
+            ("disabled", SslMode::Disabled),
+            ("required", SslMode::Required),
+            ("verify_ca", SslMode::VerifyCa),
+            ("verify_identity", SslMode::VerifyIdentity),
+        ];
+        let [mode, ca, socket] = url.options(["ssl-mode", "ssl-ca", "socket"])?;
+        let tls = match mode {
+            Some(mode) => one_of(&modes)(&mode.replace('-', "_")).map_err(|why| format!("ssl-mode: {why}"))?,
+            None if ca.is_some() => SslMode::VerifyIdentity,
+            None => SslMode::Disabled,
+        };
+        // Whoever names an authority expects it to be used.
+        let tls = match (tls, &ca) {
+            (SslMode::Required, Some(_)) => SslMode::VerifyCa,
+            (SslMode::Disabled, Some(_)) => return Err("ssl-ca is set, but ssl-mode is disabled".into()),
+            _ => tls,
+        };
+        let (Ok([host]), Ok([database])) = (<[_; 1]>::try_from(url.hosts(3306)?), <[_; 1]>::try_from(url.path)) else {
+            return Err(format!("it needs one host and a database; {MYSQL_FORM}"));
+        };
+        Ok(Self { login: url.login, host, socket, database, tls, ca: ca.map(PathBuf::from) })
+    }
+}
+
+impl RedisUrl {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut url = Pieces::split(text).ok_or(REDIS_FORM)?;
+        let (tls, has_sentinels) = match url.scheme {
+            "redis" => (false, false),
+            "rediss" => (true, false),
+            "redis+sentinel" => (false, true),
+            "rediss+sentinel" => (true, true),
+            _ => return Err(REDIS_FORM.into()),
+        };
+        let [ca, user, password] = url.options(["ca", "sentinel_user", "sentinel_password"])?;
+        if ca.is_some() && !tls {
+            return Err("ca is set, so the scheme must be rediss or rediss+sentinel".into());
+        }
+        let hosts = url.hosts(if has_sentinels { 26379 } else { 6379 })?;
+        let (master, database) = match (has_sentinels, &url.path[..]) {
+            (true, [master, database @ ..]) => (Some(master.clone()), database),
+            (false, database) if hosts.len() == 1 => (None, database),
+            _ => return Err(REDIS_FORM.into()),
+        };
+        let database = match database {
+            [] => Some(0),
+            [number] => number.parse::<u32>().ok(),
+            _ => None,
+        };
+        let database = database.ok_or("its database must be a number")?.into();
+        let (sentinel_login, ca) = (Login { user, password }, ca.map(PathBuf::from));
+        Ok(Self { login: url.login, hosts, master, sentinel_login, database, tls, ca })
+    }
+}
+
+/// A URL's parts. Unlike a general parser's, its password may hold any character but `%` as it is.
+struct Pieces<'a> {
+    scheme: &'a str,
+    login: Login,
+    hosts: &'a str,
+    path: Vec<String>,
+    query: Vec<(&'a str, String)>,
+}
+
+impl<'a> Pieces<'a> {
+    fn split(text: &'a str) -> Option<Self> {
+        let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
+        let (scheme, rest) = text.trim().split_once("://")?;
+        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let [user, password] =
+            [decode(user)?, decode(password)?].map(|text| Some(text).filter(|text| !text.is_empty()));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let path = path.split('/').filter(|step| !step.is_empty()).map(decode).collect::<Option<_>>()?;
+        let option = |pair: &'a str| pair.split_once('=').and_then(|(name, value)| Some((name, decode(value)?)));
+        let query = query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Option<_>>()?;
+        Some(Self { scheme, login: Login { user, password }, hosts, path, query })
+    }
+
+    fn hosts(&self, default_port: u16) -> Result<Vec<Host>, String> {
+        let host = |text: &str| {
+            let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+                Some((name, port)) => (name, port.parse().ok()?),
+                None => (text, default_port),
+            };
+            let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+            let name = bracketed.or(Some(name).filter(|name| !name.is_empty() && !name.contains(':')))?;
+            Some(Host { name: name.into(), port })
+        };
+        let hosts = self.hosts.split(',').map(host).collect::<Option<_>>();
+        hosts.ok_or_else(|| "a host or a port is wrong; write HOST, HOST:PORT or [IPV6]:PORT".into())
+    }
+
+    fn options<const N: usize>(&mut self, names: [&str; N]) -> Result<[Option<String>; N], String> {
+        let mut values = [const { None }; N];
+        for (name, value) in self.query.drain(..) {
+            let place = names.iter().position(|known| *known == name);
+            values[place.ok_or_else(|| format!("it has an unknown option; the options are {}", names.join(", ")))?] =
+                Some(value);
+        }
+        Ok(values)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, port } = self;
+        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+    }
+}
+
+impl fmt::Display for MysqlUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.socket.clone().unwrap_or_else(|| self.host.to_string());
+        write!(f, "MySQL database {} at {place}", self.database)
+    }
+}
+
+impl fmt::Display for RedisUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts = self.hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(", ");
+        match &self.master {
+            Some(master) => write!(f, "Redis master {master}, by the sentinels at {hosts}"),
+            None => write!(f, "Redis at {hosts}"),
+        }
+    }
+}
+
+impl fmt::Debug for MysqlUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for RedisUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_may_be_written_raw_or_encoded() {
+        for written in ["p@ss/w:rd?#", "p%40ss%2Fw%3Ard%3F%23"] {
+            let url = MysqlUrl::parse(&format!(" mysql://app:{written}@[::1]/chat?ssl-ca=/ca.pem\r")).unwrap();
+            assert_eq!((url.login.password.as_deref(), url.tls), (Some("p@ss/w:rd?#"), SslMode::VerifyIdentity));
+            assert_eq!(format!("{url:?}"), "MySQL database chat at [::1]:3306");
+        }
+    }
+
+    #[test]
+    fn redis_is_one_server_or_a_master_behind_sentinels() {
+        let url = RedisUrl::parse("rediss://:pw@cache/3").unwrap();
+        assert_eq!((url.to_string().as_str(), url.database, url.tls), ("Redis at cache:6379", 3, true));
+        let url = RedisUrl::parse("redis+sentinel://a,b:1/main?sentinel_password=s").unwrap();
+        assert_eq!(url.to_string(), "Redis master main, by the sentinels at a:26379, b:1");
+        assert_eq!((url.login.password, url.sentinel_login.password), (None, Some("s".into())));
+    }
+
+    #[test]
+    fn a_fault_is_named_without_the_password() {
+        let mysql = [
+            ("postgres://a:hunter2@h/d", "expected mysql://"),
+            ("mysql://a:hunter2@h", "a database"),
+            ("mysql://a:hunter2/d", "port is wrong"),
+            ("mysql://h/d?password=hunter2", "unknown option"),
+            ("mysql://h/d?ssl-mode=preferred", "verify_identity"),
+        ];
+        let redis = [
+            ("redis://:hunter2@a,b", "redis+sentinel"),
+            ("redis+sentinel://a", "MASTER"),
+            ("redis://h/hunter2", "number"),
+            ("redis://h?ca=x", "rediss"),
+        ];
+        let faults = mysql.map(|(url, cause)| (MysqlUrl::parse(url).unwrap_err(), cause)).into_iter();
+        for (fault, cause) in faults.chain(redis.map(|(url, cause)| (RedisUrl::parse(url).unwrap_err(), cause))) {
+            assert!(fault.contains(cause) && !fault.contains("hunter2"), "{fault}");
+        }
+    }
+}

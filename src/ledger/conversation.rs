@@ -1,0 +1,123 @@
+//! Conversations, and what is kept of each beside its messages.
+
+use ringgate_protocol::wire::{Code, Problem};
+use ringgate_protocol::{Address, AddressError, Id, Position};
+
+/// A log of messages.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Conversation {
+    /// Sorted, so both users find the same one. They may be the same user.
+    Direct([Id; 2]),
+    Group(Id),
+    /// The backend's notices to one user.
+    System(Id),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ConversationHead {
+    pub position: Position,
+    /// The id of its last message, or one drawn when the group was made. Lists are sorted by it.
+    pub last_id: u64,
+    /// How far each has read, in the order of [`Conversation::participants`]. Members keep their own.
+    pub read: [Position; 2],
+    /// Set while a group exists. A deleted group keeps its head, so its positions never start again.
+    pub members: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Member {
+    /// History up to here is hidden from them.
+    pub joined_after: Position,
+    /// An id drawn when they joined, which places the group in their list until it has a message for them.
+    pub joined_id: u64,
+    pub read: Position,
+}
+
+impl Conversation {
+    pub fn between(one: Id, other: Id) -> Self {
+        Self::Direct(if one <= other { [one, other] } else { [other, one] })
+    }
+
+    /// Where a message goes. Without `from` it is a notice.
+    pub fn of_message(from: Option<&Id>, to: &Address) -> Result<Self, Problem> {
+        match (from, to) {
+            (Some(from), Address::User(to)) => Ok(Self::between(from.clone(), to.clone())),
+            (None, Address::User(to)) => Ok(Self::System(to.clone())),
+            (_, Address::Group(group)) => Ok(Self::Group(group.clone())),
+            (_, Address::Channel(_)) => Err(no_such_channel()),
+        }
+    }
+
+    /// The one that `user` calls `address`.
+    pub fn addressed_by(user: &Id, address: &str) -> Result<Self, Problem> {
+        match address.parse() {
+            Ok(address) => Self::of_message(Some(user), &address),
+            Err(AddressError::System) => Ok(Self::System(user.clone())),
+            Err(AddressError::Kind) => {
+                Err(Problem::new(Code::Invalid, "conversation: write user:ID, group:ID or system"))
+            }
+            Err(error) => Err(Problem::new(Code::Invalid, format!("conversation: {error}"))),
+        }
+    }
+
+    pub fn address_for(&self, user: &Id) -> String {
+        match self {
+            Self::Direct(users) => format!("user:{}", users[1 - self.side_of(user)]),
+            Self::Group(group) => format!("group:{group}"),
+            Self::System(_) => "system".into(),
+        }
+    }
+
+    /// What MySQL and backups call it. A tab parts two ids, since no id has one.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Direct([one, other]) => ["direct:", one.as_str(), "\t", other.as_str()].concat(),
+            Self::Group(group) => ["group:", group.as_str()].concat(),
+            Self::System(user) => ["system:", user.as_str()].concat(),
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name.split_once(':')? {
+            ("direct", users) => {
+                let (one, other) = users.split_once('\t')?;
+                Some(Self::between(one.parse().ok()?, other.parse().ok()?))
+            }
+            ("group", group) => group.parse().ok().map(Self::Group),
+            ("system", user) => user.parse().ok().map(Self::System),
+            _ => None,
+        }
+    }
+
+    /// Each user once. A group has members instead.
+    pub fn participants(&self) -> &[Id] {
+        match self {
+            Self::Direct(users) if users[0] == users[1] => &users[..1],
+            Self::Direct(users) => users,
+            Self::Group(_) => &[],
+            Self::System(user) => std::slice::from_ref(user),
+        }
+    }
+
+    pub fn group(&self) -> Option<&Id> {
+        if let Self::Group(group) = self { Some(group) } else { None }
+    }
+
+    /// Where a participant stands in [`ConversationHead::read`].
+    pub(super) fn side_of(&self, user: &Id) -> usize {
+        usize::from(self.participants().first() != Some(user))
+    }
+}
+
+/// Also for a group that does not exist, so that nobody can probe for groups.
+pub fn not_a_member() -> Problem {
+    Problem::new(Code::Forbidden, "no such group, or this user is not in it")
+}
+
+pub fn no_such_group(group: &Id) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no group {:?}", group.as_str()))
+}
+
+pub fn no_such_channel() -> Problem {
+    Problem::new(Code::Forbidden, "no such channel")
+}

@@ -1,0 +1,176 @@
+//! A device's sends and the backend's posts.
+
+use std::sync::Arc;
+
+use ringgate_protocol::wire::{self, Code, Problem, send::Body};
+use ringgate_protocol::{Address, Cid, Id};
+
+use super::*;
+
+/// The checks that all messages and signals share, in the protocol's order.
+pub fn check_message(to: &str, body: Option<&[u8]>, max_bytes: usize) -> Result<Address, Problem> {
+    let to = to.parse().map_err(|error| Problem::new(Code::Invalid, format!("to: {error}")))?;
+    let body = body.ok_or_else(|| Problem::new(Code::Invalid, "there is no body: set text or data"))?;
+    if body.len() > max_bytes {
+        let reason = format!("a body of {} bytes is over the limit of {max_bytes}", body.len());
+        return Err(Problem::new(Code::TooLarge, reason));
+    }
+    Ok(to)
+}
+
+pub fn may_not_send() -> Problem {
+    Problem::new(Code::Forbidden, "the token does not allow sending")
+}
+
+impl Batch<'_> {
+    pub(super) fn send(&mut self, send: &SendRequest) {
+        let last_cid = *self.state.last_cids.get(&send.sender);
+        let refuse = |problem| Answer::Refused { problem, last_cid };
+        let answer = if send.cid <= last_cid {
+            self.repeat(send).map_or_else(refuse, Answer::Sent)
+        } else if let Some(prev_cid) = send.prev_cid.filter(|&prev_cid| prev_cid != last_cid) {
+            let reason = format!("prev_cid is {}, but this device's last stored cid is {}", prev_cid.0, last_cid.0);
+            refuse(Problem::new(Code::Gap, reason))
+        } else {
+            match self.permit(send) {
+                Ok(conversation) => return self.accept(send, conversation),
+                Err(problem) => refuse(problem),
+            }
+        };
+        self.outcomes.push(Outcome::Answered { ticket: send.ticket, answer });
+    }
+
+    pub(super) fn post(
+        &mut self,
+        messages: &[Posting],
+        key: Option<&IdempotencyKey>,
+    ) -> Result<Vec<wire::Sent>, Problem> {
+        if let Some(key) = key
+            && let Some(first) = self.state.posts.get(&key.key)
+        {
+            if first.digest != key.digest.to_be_bytes() {
+                return Err(Problem::new(Code::Conflict, "this Idempotency-Key was used for another request"));
+            }
+            return Ok(first.results.iter().map(|&sent| wire::Sent { duplicate: true, ..sent }).collect());
+        }
+        let mut results = Vec::with_capacity(messages.len());
+        for (Posting { from, to, body }, conversation) in messages.iter().zip(self.check_post(messages)?) {
+            let stored = self.compose(conversation, from.as_ref(), to, body, None);
+            results.push(sent(Cid(0), &stored.as_send()));
+            self.deliver(stored);
+        }
+        if let Some(IdempotencyKey { key, digest }) = key {
+            let post =
+                StoredPost { digest: digest.to_be_bytes().into(), time_ms: self.time_ms, results: results.clone() };
+            *self.state.posts.get_mut(key) = Some(post);
+        }
+        Ok(results)
+    }
+
+    fn repeat(&self, send: &SendRequest) -> Result<wire::Sent, Problem> {
+        let reused = |why: &str| Problem::new(Code::CidReused, format!("cid {} {why}", send.cid.0));
+        let first = self.state.sends.get(&(send.sender.clone(), send.cid));
+        let first = first.ok_or_else(|| reused("is not above this device's last cid, and names no message"))?;
+        if first.digest != digest(&send.to.to_string(), matches!(send.body, Body::Text(_)), send.body.as_bytes()) {
+            return Err(reused("was used for another message"));
+        }
+        Ok(wire::Sent { duplicate: true, ..sent(send.cid, first) })
+    }
+
+    fn permit(&self, send: &SendRequest) -> Result<Conversation, Problem> {
+        if !send.may_send {
+            return Err(may_not_send());
+        }
+        let conversation = Conversation::of_message(Some(&send.sender.user), &send.to)?;
+        match conversation.group() {
+            Some(group) if !self.state.members[group].contains_key(&send.sender.user) => Err(not_a_member()),
+            _ => Ok(conversation),
+        }
+    }
+
+    fn accept(&mut self, send: &SendRequest, conversation: Conversation) {
+        let &SendRequest { ticket, ref sender, cid, paid_members, .. } = send;
+        if let Some(group) = conversation.group()
+            && let members = self.state.members[group].len() as u32
+            && members != paid_members
+        {
+            let (user, group) = (sender.user.clone(), group.clone());
+            self.outcomes.push(Outcome::GroupSize { user, group, members, paid_members });
+        }
+        let stored = self.compose(conversation, Some(&sender.user), &send.to, &send.body, Some((&sender.device, cid)));
+        let first = stored.as_send();
+        *self.state.last_cids.get_mut(sender) = cid;
+        self.state.sends.insert((sender.clone(), cid), first);
+        self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(sent(cid, &first)) });
+        self.deliver(stored);
+    }
+
+    /// Each message's conversation, if all of them can be stored.
+    fn check_post(&self, messages: &[Posting]) -> Result<Vec<Conversation>, Problem> {
+        let (mut conversations, mut entries) = (Vec::with_capacity(messages.len()), 0);
+        for Posting { from, to, .. } in messages {
+            let conversation = Conversation::of_message(from.as_ref(), to)?;
+            entries += match conversation.group() {
+                Some(group) => {
+                    self.state.conversations.get(&conversation).members.ok_or_else(|| no_such_group(group))? as usize
+                }
+                None => conversation.participants().len(),
+            };
+            conversations.push(conversation);
+        }
+        if entries > MAX_ENTRIES {
+            let reason =
+                format!("these messages make {entries} inbox entries; the most in one request is {MAX_ENTRIES}");
+            return Err(Problem::new(Code::TooLarge, reason));
+        }
+        Ok(conversations)
+    }
+
+    /// Takes an id and the conversation's next position. Sending also marks the conversation read.
+    fn compose(
+        &mut self,
+        conversation: Conversation,
+        from: Option<&Id>,
+        to: &Address,
+        body: &Body,
+        origin: Option<(&Id, Cid)>,
+    ) -> StoredMessage {
+        let head = self.state.conversations.get_mut(&conversation);
+        (head.position, head.last_id) = (head.position.next(), self.ids.next(self.time_ms));
+        let ConversationHead { position, last_id, .. } = *head;
+        if let Some(from) = from {
+            self.advance_read(from, &conversation, position);
+        }
+        let text = |id: Option<&Id>| id.map_or("", Id::as_str).to_owned();
+        let message = wire::Message {
+            id: last_id,
+            from: text(from),
+            to: to.to_string(),
+            position: position.0,
+            time_ms: self.time_ms,
+            device: text(origin.map(|(device, _)| device)),
+            cid: origin.map_or(0, |(_, cid)| cid.0),
+            body: Some(body.clone().into()),
+        };
+        StoredMessage::new(conversation, message)
+    }
+
+    fn deliver(&mut self, stored: StoredMessage) {
+        let (item, content) = (Item::Message(Arc::new(stored.pointer())), Content::Message(stored.encoded.clone()));
+        let members: Vec<Id> = stored
+            .conversation
+            .group()
+            .into_iter()
+            .flat_map(|group| self.state.members[group].keys())
+            .cloned()
+            .collect();
+        for user in stored.conversation.participants().iter().chain(&members) {
+            self.append(user, item.clone(), content.clone());
+        }
+        self.records.push(Record::Message(Box::new(stored)));
+    }
+}
+
+fn sent(cid: Cid, &StoredSend { id, position, time_ms, .. }: &StoredSend) -> wire::Sent {
+    wire::Sent { cid: cid.0, id, position: position.0, time_ms, duplicate: false }
+}

@@ -1,0 +1,198 @@
+//! What comes back from a store: answers for those who asked, and news for the shards.
+
+use bytes::Bytes;
+use ringgate_protocol::wire::{self, Problem};
+use ringgate_protocol::{Cid, Id, Seq};
+
+use super::{Epoch, Holder, Ticket, unavailable};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Answered {
+        ticket: Ticket,
+        answer: Answer,
+    },
+    CursorsSaved {
+        ticket: Ticket,
+        saved: bool,
+    },
+    /// A command's answer, with one `Sent` for each message that it posted.
+    Done {
+        ticket: Ticket,
+        result: Result<Vec<wire::Sent>, Problem>,
+    },
+    /// `None` if the store could not be read, here and in `Page`.
+    Standing {
+        ticket: Ticket,
+        standing: Option<Standing>,
+    },
+    Page {
+        ticket: Ticket,
+        page: Option<Page>,
+    },
+    Found {
+        ticket: Ticket,
+        result: Result<Found, Problem>,
+    },
+    /// The user's inbox has a new entry.
+    Appended {
+        user: Id,
+        entry: Entry,
+    },
+    /// The user's inbox reaches this far, whatever their shard was told before.
+    Advanced {
+        user: Id,
+        head: Seq,
+    },
+    /// The user sent to a group whose size was not the one that they paid for.
+    GroupSize {
+        user: Id,
+        group: Id,
+        members: u32,
+        paid_members: u32,
+    },
+    Revoked(Holder),
+    /// Every seq that was known before is void.
+    NewEpoch(Epoch),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Sent(wire::Sent),
+    /// `last_cid` is 0 where the store was not asked.
+    Refused {
+        problem: Problem,
+        last_cid: Cid,
+    },
+}
+
+/// What a login needs to know.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    pub epoch: Epoch,
+    pub head: Seq,
+    pub last_cid: Cid,
+    /// The last seq that the device acked in this epoch.
+    pub cursor: Option<Seq>,
+    pub revocations: Revocations,
+}
+
+/// The last second, in Unix time, whose tokens are revoked: all of the user's, and those that name the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Revocations {
+    pub user_s: Option<u64>,
+    pub device_s: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Page {
+    pub after: Seq,
+    pub through: Seq,
+    /// In order. A seq that is passed over has expired; with no entries, all through `through` have.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub seq: Seq,
+    pub content: Content,
+}
+
+/// The `kind` of a [`wire::Event`], already encoded. On the wire the two are the same.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Oneof)]
+pub enum Content {
+    #[prost(bytes = "bytes", tag = "3")]
+    Message(Bytes),
+    #[prost(bytes = "bytes", tag = "4")]
+    Receipt(Bytes),
+    #[prost(bytes = "bytes", tag = "5")]
+    Membership(Bytes),
+}
+
+/// The answer to the query of the same name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    History(wire::Page),
+    Conversations(wire::ConversationList),
+    Inbox {
+        events: Vec<wire::Event>,
+        head: Seq,
+    },
+    /// Sorted. `None` if there is no such group.
+    Members(Option<Vec<Id>>),
+}
+
+/// Whom an outcome is for.
+pub enum Addressee<'a> {
+    Shard(u32),
+    HomeOf(&'a Id),
+    AllShards,
+    /// The API's request with this serial.
+    Backend(u64),
+}
+
+impl Outcome {
+    /// What is left of the ledger's outcome when its commit has failed.
+    pub fn undone(self, reason: &str) -> Option<Self> {
+        match self {
+            Self::Answered { ticket, .. } => Some(Self::Answered { ticket, answer: Answer::unavailable(reason) }),
+            Self::CursorsSaved { ticket, .. } => Some(Self::CursorsSaved { ticket, saved: false }),
+            Self::Done { ticket, .. } => Some(Self::Done { ticket, result: Err(unavailable(reason)) }),
+            // It may have been stored. If it was not, the connections that end can log in again.
+            Self::Revoked(_) => Some(self),
+            _ => None,
+        }
+    }
+
+    pub fn addressee(&self) -> Addressee<'_> {
+        match self {
+            Self::Answered { ticket, .. }
+            | Self::CursorsSaved { ticket, .. }
+            | Self::Done { ticket, .. }
+            | Self::Standing { ticket, .. }
+            | Self::Page { ticket, .. }
+            | Self::Found { ticket, .. } => match ticket.shard {
+                Ticket::BACKEND => Addressee::Backend(ticket.serial),
+                shard => Addressee::Shard(shard),
+            },
+            Self::Appended { user, .. }
+            | Self::Advanced { user, .. }
+            | Self::GroupSize { user, .. }
+            | Self::Revoked(Holder { user, .. }) => Addressee::HomeOf(user),
+            Self::NewEpoch(_) => Addressee::AllShards,
+        }
+    }
+}
+
+impl Answer {
+    pub fn refused(problem: Problem) -> Self {
+        Self::Refused { problem, last_cid: Cid(0) }
+    }
+
+    pub fn unavailable(reason: &str) -> Self {
+        Self::refused(unavailable(reason))
+    }
+}
+
+impl Content {
+    pub fn bytes(&self) -> &Bytes {
+        let (Self::Message(bytes) | Self::Receipt(bytes) | Self::Membership(bytes)) = self;
+        bytes
+    }
+
+    /// The number of its field in [`wire::Event`], which is how stores tell the kinds apart.
+    pub fn tag(&self) -> u8 {
+        match self {
+            Self::Message(_) => 3,
+            Self::Receipt(_) => 4,
+            Self::Membership(_) => 5,
+        }
+    }
+
+    pub fn from_tag(tag: u8, bytes: Bytes) -> Option<Self> {
+        [Self::Message, Self::Receipt, Self::Membership]
+            .into_iter()
+            .map(|kind| kind(bytes.clone()))
+            .find(|kind| kind.tag() == tag)
+    }
+}

@@ -1,0 +1,129 @@
+//! Opens the store that the settings name: to serve from it, or to look after it.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, ensure};
+
+use super::claims;
+use crate::clock::{self, Clock};
+use crate::config::Settings;
+use crate::driver::PostOffice;
+use crate::ledger::Epoch;
+use crate::metrics::Metrics;
+use crate::store::backup::{self, Summary};
+use crate::store::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
+use crate::store::mysql::{Mysql, MysqlImport, MysqlSnapshot, Server};
+use crate::store::{self, Retention, Writer, redis};
+
+/// A store whose threads are running.
+pub struct Started {
+    pub handle: store::Handle,
+    pub threads: Vec<JoinHandle<()>>,
+    pub epoch: Epoch,
+}
+
+/// What the store is, for people. It shows no password.
+pub fn describe(settings: &Settings) -> String {
+    settings
+        .store
+        .mysql
+        .as_ref()
+        .map_or_else(|| format!("store in {}", settings.data_dir.display()), ToString::to_string)
+}
+
+/// The caller holds the data folder's lock.
+pub(super) fn start(
+    settings: &Settings,
+    open_files: usize,
+    office: PostOffice,
+    clock: Clock,
+    metrics: Arc<Metrics>,
+) -> anyhow::Result<Started> {
+    let (folder, retention, cannot) = (&settings.data_dir, retention(settings), || cannot_open(settings));
+    let Some(server) = server(settings)? else {
+        let store = Embedded::open(folder, open_files, retention).with_context(cannot)?;
+        let (epoch, parts) = (store.epoch(), store.into_parts(ringgate_ring::host::usable_cores()));
+        let (handle, threads) = store::start(parts, office, clock, metrics)?;
+        return Ok(Started { handle, threads, epoch });
+    };
+    if Embedded::exists(folder) {
+        let folder = folder.display();
+        tracing::warn!(
+            "store.mysql is set, so the embedded store in {folder} is not used; `ringgate store` can move it"
+        );
+    }
+    let store = Mysql::open(server, folder, retention).with_context(cannot)?;
+    tracing::info!("message ids are those of worker {}", store.worker());
+    let (epoch, fence, parts) = (store.epoch(), store.fence(), store.into_parts());
+    let (handle, threads) = match &settings.store.redis {
+        None => store::start(parts, office, clock, metrics)?,
+        Some(url) => {
+            let cached = redis::attach(url, parts, office, fence, retention, metrics.clone())
+                .context("cannot use store.redis")?;
+            let (handle, mut threads) = store::start(cached.parts, cached.post, clock, metrics)?;
+            threads.push(cached.thread);
+            (handle, threads)
+        }
+    };
+    Ok(Started { handle, threads, epoch })
+}
+
+pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {
+    let (folder, now_ms) = (&settings.data_dir, clock::unix_ms());
+    let epoch = match server(settings)? {
+        Some(server) => Mysql::new_epoch(&server, folder, now_ms),
+        None => {
+            let _lock = lock_existing(settings)?;
+            Embedded::new_epoch(folder, retention(settings), now_ms)
+        }
+    };
+    epoch.with_context(|| cannot_open(settings))
+}
+
+pub fn export(settings: &Settings, file: impl Write) -> anyhow::Result<Summary> {
+    let (retention, cannot) = (retention(settings), || cannot_open(settings));
+    let summary = match server(settings)? {
+        Some(server) => backup::export(MysqlSnapshot::take(&server, retention).with_context(cannot)?, file),
+        None => {
+            let _lock = lock_existing(settings)?;
+            backup::export(Embedded::open(&settings.data_dir, MIN_OPEN_FILES, retention).with_context(cannot)?, file)
+        }
+    };
+    Ok(summary?)
+}
+
+pub fn import(settings: &Settings, file: impl Read, is_move: bool) -> anyhow::Result<Summary> {
+    let folder = &settings.data_dir;
+    Ok(match server(settings)? {
+        Some(server) => backup::import(file, is_move, |origin| MysqlImport::begin(&server, origin))?,
+        None => {
+            let _lock = claims::lock_folder(folder)?;
+            backup::import(file, is_move, |origin| EmbeddedImport::begin(folder, retention(settings), origin))?
+        }
+    })
+}
+
+fn server(settings: &Settings) -> anyhow::Result<Option<Server>> {
+    let server = settings.store.mysql.as_ref().map(|url| Server::new(url, settings.store.timeout));
+    server.transpose().context("cannot use store.mysql")
+}
+
+fn lock_existing(settings: &Settings) -> anyhow::Result<std::fs::File> {
+    let folder = &settings.data_dir;
+    ensure!(
+        Embedded::exists(folder),
+        "there is no store in {}; give the gateway's --data-dir or --config",
+        folder.display()
+    );
+    claims::lock_folder(folder)
+}
+
+fn retention(settings: &Settings) -> Retention {
+    Retention(settings.store.retention)
+}
+
+fn cannot_open(settings: &Settings) -> String {
+    format!("cannot open the {}", describe(settings))
+}

@@ -1,0 +1,244 @@
+//! A connection's requests that need the store, and its signals to groups, which need the members.
+//!
+//! They take effect in the order in which they came. Commands go to the store together, since it keeps a user's
+//! order. A query waits for all that is before it, and for its client to read the answers so far: a few bytes can ask
+//! for a megabyte.
+
+use std::collections::VecDeque;
+
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
+use ringgate_protocol::{Id, Position};
+
+use super::closing::draining;
+use super::{Key, Shard};
+use crate::ledger::{self, Command, Conversation, Found, Query, Read, Ticket, Write};
+
+const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
+/// Queries that one shard has with the store. Further ones wait their turn.
+const MAX_QUERIES: usize = 32;
+const OVERFLOW_RETRY_MS: u32 = 100;
+
+/// One pointer while there are none, which is nearly always.
+#[derive(Default)]
+pub struct Requests(Option<Box<Queue>>);
+
+#[derive(Default)]
+struct Queue {
+    pending: VecDeque<Pending>,
+    bytes: usize,
+}
+
+struct Pending {
+    /// Its ticket's. They rise along the queue.
+    serial: u64,
+    request: u32,
+    deadline_ms: u64,
+    stage: Stage,
+    /// Set if the query is for the members who are to get this.
+    signal: Option<wire::Signal>,
+}
+
+enum Stage {
+    Command(Command),
+    Query(Query),
+    /// In the shard's line for the store.
+    InLine(Query),
+    Committing,
+    Reading,
+}
+
+impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |queue| queue.bytes)
+    }
+
+    pub fn deadline_ms(&self) -> Option<u64> {
+        Some(self.0.as_ref()?.pending.front()?.deadline_ms)
+    }
+
+    pub fn signal_count(&self) -> usize {
+        self.0.iter().flat_map(|queue| &queue.pending).filter(|pending| pending.signal.is_some()).count()
+    }
+
+    fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |queue| queue.pending.len())
+    }
+
+    fn push(&mut self, pending: Pending) {
+        let queue = self.0.get_or_insert_default();
+        queue.bytes += pending.bytes();
+        queue.pending.push_back(pending);
+    }
+
+    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Pending> {
+        self.0.iter_mut().flat_map(|queue| &mut queue.pending)
+    }
+
+    /// The first that `is_it`.
+    fn take(&mut self, is_it: impl Fn(&Pending) -> bool) -> Option<Pending> {
+        let queue = self.0.as_mut()?;
+        let pending = queue.pending.remove(queue.pending.iter().position(is_it)?)?;
+        queue.bytes -= pending.bytes();
+        if queue.pending.is_empty() {
+            self.0 = None;
+        }
+        Some(pending)
+    }
+}
+
+impl Pending {
+    fn bytes(&self) -> usize {
+        let body = self.signal.iter().flat_map(|signal| &signal.body);
+        size_of::<Self>() + body.map(|body| body.as_bytes().len()).sum::<usize>()
+    }
+}
+
+impl Shard {
+    pub(super) fn handle_read(&mut self, key: Key, request: u32, read: &wire::Read) {
+        self.ask(key, request, |user| {
+            let conversation = Conversation::addressed_by(&user, &read.conversation)?;
+            Ok(Stage::Command(Command::MarkRead { user, conversation, position: Position(read.position) }))
+        });
+    }
+
+    pub(super) fn handle_history(&mut self, key: Key, request: u32, history: &wire::History) {
+        self.ask(key, request, |user| Query::history(user, history).map(Stage::Query));
+    }
+
+    pub(super) fn handle_list(&mut self, key: Key, request: u32, list: &wire::ListConversations) {
+        self.ask(key, request, |user| Query::conversations(user, list).map(Stage::Query));
+    }
+
+    pub(super) fn ask_members(
+        &mut self,
+        key: Key,
+        request: u32,
+        group: Id,
+        signal: wire::Signal,
+    ) -> Result<(), Problem> {
+        self.enqueue(key, request, Stage::Query(Query::Members { group }), Some(signal))
+    }
+
+    pub(super) fn handle_done(&mut self, ticket: Ticket, result: Result<(), Problem>) {
+        match (self.take_pending(ticket), result) {
+            (Some(pending), Ok(())) => self.reply(ticket.key, pending.request, Kind::Done(wire::Done {})),
+            (Some(pending), Err(problem)) => self.give_up(ticket.key, &pending, problem),
+            (None, _) => {}
+        }
+    }
+
+    pub(super) fn handle_found(&mut self, ticket: Ticket, result: Result<Found, Problem>) {
+        self.queries_in_flight -= 1;
+        let Some(pending) = self.take_pending(ticket) else {
+            return;
+        };
+        let (key, request) = (ticket.key, pending.request);
+        match result {
+            Ok(Found::History(page)) => self.reply(key, request, Kind::Page(page)),
+            Ok(Found::Conversations(list)) => self.reply(key, request, Kind::Conversations(list)),
+            Ok(Found::Members(members)) => {
+                let signal = pending.signal.expect("members are asked for a signal");
+                self.signal_group(key, request, signal, members.unwrap_or_default());
+            }
+            Ok(Found::Inbox { .. }) => unreachable!("a shard reads an inbox in pages"),
+            Err(problem) => self.give_up(key, &pending, problem),
+        }
+    }
+
+    pub(super) fn expire_requests(&mut self, key: Key) {
+        let now_ms = self.now.ms;
+        while let Some(pending) = self.session(key).requests.take(|pending| pending.deadline_ms <= now_ms) {
+            self.give_up(key, &pending, ledger::unavailable("the store did not answer in time"));
+        }
+    }
+
+    /// Starts those whose turn has come.
+    pub(super) fn advance_requests(&mut self, key: Key) {
+        let Some((session, wire)) = self.connections[key as usize].welcomed() else {
+            return;
+        };
+        for (place, pending) in session.requests.iter_mut().enumerate() {
+            let ticket = Ticket { shard: self.index, key, serial: pending.serial };
+            let is_next = place == 0 && (pending.signal.is_some() || wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
+            pending.stage = match std::mem::replace(&mut pending.stage, Stage::Committing) {
+                Stage::Command(command) => {
+                    let stale_at_ms = self.rules.stale_at_ms(pending.deadline_ms);
+                    self.effects.writes.push(Write::Command { ticket, command, stale_at_ms });
+                    Stage::Committing
+                }
+                Stage::Query(query) if is_next => {
+                    self.waiting_queries.insert(pending.serial, key);
+                    Stage::InLine(query)
+                }
+                stage => stage,
+            };
+            if !matches!(pending.stage, Stage::Committing) {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn issue_queries(&mut self) {
+        while self.queries_in_flight < MAX_QUERIES
+            && let Some((serial, key)) = self.waiting_queries.pop_first()
+        {
+            let first = self.session(key).requests.iter_mut().next().expect("what is in line is pending");
+            let Stage::InLine(query) = std::mem::replace(&mut first.stage, Stage::Reading) else {
+                unreachable!("only the first of a connection is in line");
+            };
+            self.queries_in_flight += 1;
+            self.effects.reads.push(Read::Query { ticket: self.ticket(key, serial), query });
+        }
+    }
+
+    /// For a session that is ending.
+    pub(super) fn forget_requests(&mut self, key: Key) {
+        let mut requests = std::mem::take(&mut self.session(key).requests);
+        self.effects.tally.signals_dropped += requests.signal_count() as u64;
+        requests.iter_mut().take(1).for_each(|first| _ = self.waiting_queries.remove(&first.serial));
+    }
+
+    fn ask(&mut self, key: Key, request: u32, make: impl FnOnce(Id) -> Result<Stage, Problem>) {
+        let stage = self.charge(key, 0, 0).and_then(|()| make(self.user_of(key).clone()));
+        if let Err(problem) = stage.and_then(|stage| self.enqueue(key, request, stage, None)) {
+            self.fail(key, request, problem);
+        }
+    }
+
+    fn enqueue(&mut self, key: Key, request: u32, stage: Stage, signal: Option<wire::Signal>) -> Result<(), Problem> {
+        let window = self.rules.window;
+        if self.draining {
+            return Err(draining());
+        }
+        if self.session(key).requests.len() >= window as usize {
+            let reason =
+                format!("{window} requests and group signals of this connection are waiting, which is the most");
+            return Err(Problem::new(Code::RateLimited, reason).retry_after(OVERFLOW_RETRY_MS));
+        }
+        let (serial, deadline_ms) = (self.next_serial(), self.now.ms + self.rules.store_timeout_ms);
+        self.session(key).requests.push(Pending { serial, request, deadline_ms, stage, signal });
+        // At once, so that a command keeps its place among the sends around it.
+        self.advance_requests(key);
+        Ok(())
+    }
+
+    /// `None` if its connection has gone, or its time has run out.
+    fn take_pending(&mut self, ticket: Ticket) -> Option<Pending> {
+        let session = self.connections.get_mut(ticket.key as usize)?.session_mut()?;
+        let pending = session.requests.take(|pending| pending.serial == ticket.serial)?;
+        self.touch(ticket.key);
+        Some(pending)
+    }
+
+    fn give_up(&mut self, key: Key, pending: &Pending, problem: Problem) {
+        self.waiting_queries.remove(&pending.serial);
+        match pending.signal {
+            Some(_) => self.refuse_signal(key, pending.request, problem),
+            None => self.fail(key, pending.request, problem),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Who is logged in: a session's seat from its arrival to its end, and what ends one from outside.
+
+use ringgate_protocol::Id;
+use ringgate_protocol::wire::{Code, Problem};
+
+use super::closing::full;
+use super::users::UserKey;
+use super::{Key, Session, Shard};
+use crate::auth;
+use crate::ledger::{self, DeviceKey, Epoch, Holder};
+
+/// The one that is online, and those that wait for the store before they may replace it.
+const SESSIONS_PER_DEVICE: usize = 4;
+
+/// A device that is online.
+pub struct Presence {
+    pub device: Id,
+    pub since_unix_ms: u64,
+}
+
+impl Shard {
+    pub fn presence(&self, user: &Id) -> Vec<Presence> {
+        let online = self.sessions_by_id(user).filter(|(_, session)| session.joining.is_none());
+        online
+            .map(|(_, session)| Presence { device: session.device.clone(), since_unix_ms: session.since_unix_ms })
+            .collect()
+    }
+
+    pub(super) fn handle_revoked(&mut self, Holder { user, device }: &Holder) {
+        self.end_sessions(user, &auth::revoked(), |session| {
+            device.as_ref().is_none_or(|device| *device == session.device)
+        });
+    }
+
+    pub(super) fn handle_new_epoch(&mut self, epoch: Epoch) {
+        let sessions = self.connections.iter().filter(|(_, connection)| connection.session().is_some());
+        for key in sessions.map(|(key, _)| key as Key).collect::<Vec<_>>() {
+            self.goodbye(key, new_epoch());
+        }
+        self.epoch = epoch;
+        self.saves.forget();
+    }
+
+    /// A device that is already online shares its own seat for a moment, so it gets in also when the gateway is full.
+    pub(super) fn take_seat(
+        &mut self,
+        user: &Id,
+        device: &Id,
+        has_ended: impl FnOnce() -> bool,
+    ) -> Result<(), Problem> {
+        let same_device = || self.sessions_by_id(user).filter(|(_, other)| other.device == *device);
+        let room = self.rules.room;
+        if same_device().next().is_some() {
+            // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
+            // one would tell the client to stop for good.
+            if same_device().any(|(other, _)| !self.connections[other as usize].ended) && has_ended() {
+                return Err(Problem::new(
+                    Code::Replaced,
+                    "this device is logged in on a connection that is still open",
+                ));
+            }
+            if same_device().count() >= SESSIONS_PER_DEVICE {
+                return Err(full("this device is logging in on several other connections"));
+            }
+            self.census.sessions.add(1);
+        } else if self.sessions_by_id(user).count() >= self.rules.devices {
+            return Err(full(format!("this user has {} devices online, which is the most", self.rules.devices)));
+        } else if self.sessions >= room.sessions_per_shard || !self.census.sessions.add_one_below(room.sessions) {
+            return Err(full("the gateway holds as many connections as it can"));
+        }
+        self.sessions += 1;
+        Ok(())
+    }
+
+    /// Only once the store has said that the new token is not revoked: a revoked one must not end anybody's session.
+    pub(super) fn replace_earlier(&mut self, key: Key) {
+        let session = self.connections[key as usize].session().expect("the connection is logged in");
+        // A user's sessions are linked newest first.
+        let earlier = self.sessions_of(session.user).skip_while(|&(other, _)| other != key).skip(1);
+        let replaced = earlier.filter(|(_, other)| other.device == session.device).map(|(other, _)| other);
+        for other in replaced.collect::<Vec<_>>() {
+            self.goodbye(other, Problem::new(Code::Replaced, "this device has logged in again"));
+        }
+    }
+
+    /// Undoes `handle_arrival`. The caller changes the phase.
+    pub(super) fn log_out(&mut self, key: Key) {
+        self.saves.hurry(&self.device_key(key));
+        self.forget_requests(key);
+        let &mut Session { user, sibling, .. } = self.session(key);
+        let before = self.sessions_of(user).find(|(_, session)| session.sibling == Some(key));
+        match before.map(|(before, _)| before) {
+            Some(before) => self.session(before).sibling = sibling,
+            None if sibling.is_some() => self.users[user].first = sibling,
+            None => self.users.remove(user, self.now),
+        }
+        self.sessions -= 1;
+        self.census.sessions.subtract(1);
+    }
+
+    pub(super) fn user_of(&self, key: Key) -> &Id {
+        &self.users[self.connections[key as usize].session().expect("the connection is logged in").user].id
+    }
+
+    pub(super) fn device_key(&self, key: Key) -> DeviceKey {
+        let session = self.connections[key as usize].session().expect("the connection is logged in");
+        DeviceKey { user: self.users[session.user].id.clone(), device: session.device.clone() }
+    }
+
+    fn end_sessions(&mut self, user: &Id, problem: &Problem, chosen: impl Fn(&Session) -> bool) {
+        let keys: Vec<_> =
+            self.sessions_by_id(user).filter(|(_, session)| chosen(session)).map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| self.goodbye(key, problem.clone()));
+    }
+
+    fn sessions_by_id(&self, user: &Id) -> impl Iterator<Item = (Key, &Session)> {
+        self.users.find(user).into_iter().flat_map(|user| self.sessions_of(user))
+    }
+
+    fn sessions_of(&self, user: UserKey) -> impl Iterator<Item = (Key, &Session)> {
+        let session = |key: Key| (key, self.connections[key as usize].session().expect("only sessions are linked"));
+        std::iter::successors(self.users[user].first.map(session), move |(_, last)| last.sibling.map(session))
+    }
+}
+
+pub(super) fn new_epoch() -> Problem {
+    ledger::unavailable("the store has started a new epoch")
+}

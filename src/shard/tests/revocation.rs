@@ -1,0 +1,77 @@
+use super::*;
+use crate::ledger::memory::{command, id};
+use crate::ledger::{Command, Epoch, Holder};
+
+fn revoke(world: &mut World, device: Option<&str>) {
+    world.backend(command(Command::Revoke(Holder { user: id("ana"), device: device.map(id) })));
+}
+
+fn try_token(world: &mut World, device: &str, claims: serde_json::Value) -> (Peer, String) {
+    let peer = world.greet(wire::Hello { token: token(claims), device: device.into(), ..Default::default() });
+    (peer, world.heard(peer).remove(0))
+}
+
+#[test]
+fn tokens_up_to_that_second_or_without_iat_are_revoked() {
+    let mut world = World::new();
+    let (phone, bob) = (world.log_in("ana", "phone"), world.log_in("bob", "phone"));
+    revoke(&mut world, None);
+    assert_eq!((world.heard(phone), world.heard(bob)), (vec!["goodbye REVOKED".to_owned()], vec![]));
+    for (iat, answer) in [
+        (json!(null), "goodbye REVOKED"),
+        (json!(UNIX_S as f64 + 0.9), "goodbye REVOKED"),
+        (json!(UNIX_S + 1), "welcome"),
+    ] {
+        assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "iat": iat})).1, answer);
+    }
+    world.assert_clean_exit();
+}
+
+#[test]
+fn revoking_a_device_covers_only_tokens_that_name_it() {
+    let mut world = World::new();
+    let (phone, tablet) = (world.log_in("ana", "phone"), world.log_in("ana", "tablet"));
+    revoke(&mut world, Some("phone"));
+    assert_eq!((world.heard(phone), world.heard(tablet)), (vec!["goodbye REVOKED".to_owned()], vec![]));
+    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "device": "phone"})).1, "goodbye REVOKED");
+    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana"})).1, "welcome");
+    assert_eq!(try_token(&mut world, "watch", json!({"sub": "ana", "device": "watch"})).1, "welcome");
+}
+
+#[test]
+fn a_revoked_token_neither_replaces_a_session_nor_refreshes_one() {
+    let mut world = World::new();
+    revoke(&mut world, None);
+    let (phone, _) = try_token(&mut world, "phone", json!({"sub": "ana", "iat": UNIX_S + 1}));
+    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana"})).1, "goodbye REVOKED");
+    world.ask(phone, 1, Up::Refresh(wire::Refresh { token: token(json!({"sub": "ana"})) }));
+    assert_eq!(world.heard(phone), ["#1 failed REVOKED"]);
+}
+
+#[test]
+fn a_revocation_between_a_logins_read_and_its_welcome_is_not_missed() {
+    let mut world = World::new();
+    world.hold_reads = true;
+    let phone = world.greet(hello("ana", "phone"));
+    let standing = world.memory.read(world.reads.remove(0));
+    revoke(&mut world, None);
+    world.mail.push(standing);
+    world.run();
+    assert_eq!(world.heard(phone), ["goodbye REVOKED"]);
+    world.assert_clean_exit();
+}
+
+#[test]
+fn a_new_epoch_ends_every_session_and_saves_none_of_their_cursors() {
+    let mut world = World::new();
+    let phone = world.log_in("ana", "phone");
+    world.post("ana", 1);
+    world.say(phone, ack(1));
+    world.mail.push(Outcome::NewEpoch(Epoch(2)));
+    world.advance(2 * SECOND);
+    assert_eq!(world.heard(phone), ["event 1", "goodbye UNAVAILABLE"]);
+    assert!(world.memory.cursors.is_empty());
+    let late = world.greet(hello("ana", "phone"));
+    assert_eq!(world.heard(late), ["goodbye UNAVAILABLE"], "this standing is of the old epoch");
+    world.assert_clean_exit();
+}

@@ -1,0 +1,219 @@
+//! The backup file: a store's records in no store's own form, streamed and checksummed.
+//!
+//! After the magic line come blocks: a 4-byte length, a protobuf [`Block`], and 8 bytes of XXH3 over both, seeded with
+//! the checksum before it. So no block can be changed, lost, doubled or moved unnoticed. The first holds the header
+//! and the last the trailer. Numbers are big-endian.
+
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Read, Write};
+
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Error;
+use crate::ledger::{Epoch, Record};
+use rows::Row;
+
+const MAGIC: &[u8; 16] = b"ringgate export\n";
+const VERSION: u32 = 1;
+/// A block ends with the record that reaches this.
+const BLOCK_BYTES: usize = 1 << 20;
+const MAX_BLOCK_BYTES: usize = 4 << 20;
+
+/// What a store is beside its records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Origin {
+    pub epoch: Epoch,
+    /// Above every id that any of its workers has given.
+    pub id_ceiling_ms: u64,
+}
+
+/// A store as it was at one moment.
+pub trait Snapshot {
+    fn origin(&self) -> Origin;
+    /// Hands over every record that has not expired. True if no gateway was writing to the store meanwhile.
+    fn export(self, put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error>;
+}
+
+/// An empty store being filled. Until `finish`, no gateway serves from it.
+pub trait Import {
+    fn write(&mut self, records: Vec<Record>) -> Result<(), Error>;
+    fn finish(self) -> Result<(), Error>;
+}
+
+#[derive(Message)]
+struct Block {
+    #[prost(message, optional, tag = "1")]
+    header: Option<Header>,
+    #[prost(message, repeated, tag = "2")]
+    rows: Vec<Row>,
+    #[prost(message, optional, tag = "3")]
+    trailer: Option<Trailer>,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(uint32, tag = "1")]
+    version: u32,
+    #[prost(fixed64, tag = "2")]
+    epoch: u64,
+    #[prost(uint64, tag = "3")]
+    id_ceiling_ms: u64,
+}
+
+#[derive(Message)]
+struct Trailer {
+    /// The store was at rest, so the file holds all that its clients have seen.
+    #[prost(bool, tag = "1")]
+    settled: bool,
+}
+
+/// What a file held.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Summary {
+    /// Of the store that was read or made.
+    pub epoch: Epoch,
+    pub records: u64,
+    pub messages: u64,
+    pub settled: bool,
+}
+
+pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, Error> {
+    let Origin { epoch, id_ceiling_ms } = snapshot.origin();
+    file.write_all(MAGIC)?;
+    let mut checksum = 0;
+    let mut write = |block: Block| {
+        let mut bytes = (block.encoded_len() as u32).to_be_bytes().to_vec();
+        block.encode(&mut bytes).expect("a Vec has room");
+        checksum = xxh3_64_with_seed(&bytes, checksum);
+        bytes.extend(checksum.to_be_bytes());
+        file.write_all(&bytes)
+    };
+    write(Block { header: Some(Header { version: VERSION, epoch: epoch.0, id_ceiling_ms }), ..Block::default() })?;
+    let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
+    summary.settled = snapshot.export(|record| {
+        summary.count(&record);
+        let row = Row::from(record);
+        bytes += row.encoded_len();
+        rows.push(row);
+        if bytes >= BLOCK_BYTES {
+            write(Block { rows: std::mem::take(&mut rows), ..Block::default() })?;
+            bytes = 0;
+        }
+        Ok(())
+    })?;
+    write(Block { header: None, rows, trailer: Some(Trailer { settled: summary.settled }) })?;
+    file.flush()?;
+    Ok(summary)
+}
+
+/// Fills the store that `begin` makes. Unless it `is_move`, that store starts a new epoch.
+pub fn import<I: Import>(
+    file: impl Read,
+    is_move: bool,
+    begin: impl FnOnce(Origin) -> Result<I, Error>,
+) -> Result<Summary, Error> {
+    let mut blocks = Blocks::open(file)?;
+    let header = blocks.next()?.header.ok_or_else(|| blocks.damaged("it has no header"))?;
+    if header.version > VERSION {
+        let version = header.version;
+        return Err(Error::Unusable(format!(
+            "it is in format {version}, which a newer ringgate wrote; run that version"
+        )));
+    }
+    let origin = match is_move {
+        true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms },
+        false => Origin {
+            epoch: Epoch(super::random()?),
+            id_ceiling_ms: crate::ids::raised_ceiling_ms(header.id_ceiling_ms, crate::clock::unix_ms()),
+        },
+    };
+    let (mut store, mut summary) = (begin(origin)?, Summary::new(origin.epoch));
+    let trailer = loop {
+        let Block { rows, trailer, .. } = blocks.next()?;
+        let records: Option<Vec<_>> = rows.into_iter().map(Row::into_record).collect();
+        let mut records = records.ok_or_else(|| blocks.damaged("a record makes no sense"))?;
+        records.retain(|record| is_move || !matches!(record, Record::Cursor { .. }));
+        records.iter().for_each(|record| summary.count(record));
+        store.write(records)?;
+        if let Some(trailer) = trailer {
+            break trailer;
+        }
+    };
+    if blocks.file.read(&mut [0])? > 0 {
+        return Err(blocks.damaged("more follows its end"));
+    }
+    if is_move && !trailer.settled {
+        return Err(Error::Unusable(
+            "a gateway was running during this export, so clients may have seen more than it holds; stop every \
+             gateway and export again, or import without --move"
+                .into(),
+        ));
+    }
+    store.finish()?;
+    Ok(Summary { settled: trailer.settled, ..summary })
+}
+
+impl Summary {
+    fn new(epoch: Epoch) -> Self {
+        Self { epoch, records: 0, messages: 0, settled: false }
+    }
+
+    fn count(&mut self, record: &Record) {
+        self.records += 1;
+        self.messages += u64::from(matches!(record, Record::Message(_)));
+    }
+}
+
+struct Blocks<R> {
+    file: R,
+    /// Where the block that was read last begins, and where the next does.
+    start: usize,
+    end: usize,
+    checksum: u64,
+}
+
+impl<R: Read> Blocks<R> {
+    fn open(mut file: R) -> Result<Self, Error> {
+        let mut magic = Vec::new();
+        file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut magic)?;
+        if magic != MAGIC {
+            return Err(Error::Unusable("it is not a file that `ringgate store export` wrote".into()));
+        }
+        Ok(Self { file, start: 0, end: MAGIC.len(), checksum: 0 })
+    }
+
+    fn next(&mut self) -> Result<Block, Error> {
+        let (mut length, mut checksum) = ([0; 4], [0; 8]);
+        self.start = self.end;
+        self.fill(&mut length)?;
+        let size = u32::from_be_bytes(length) as usize;
+        if size > MAX_BLOCK_BYTES {
+            return Err(self.damaged("a length is wrong"));
+        }
+        let mut bytes = length.to_vec();
+        bytes.resize(length.len() + size, 0);
+        self.fill(&mut bytes[length.len()..])?;
+        self.fill(&mut checksum)?;
+        self.checksum = xxh3_64_with_seed(&bytes, self.checksum);
+        if self.checksum.to_be_bytes() != checksum {
+            return Err(self.damaged("a checksum does not match"));
+        }
+        Block::decode(&bytes[length.len()..]).map_err(|error| self.damaged(&error.to_string()))
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<(), Error> {
+        self.end += bytes.len();
+        self.file.read_exact(bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged("it is cut short"),
+            _ => error.into(),
+        })
+    }
+
+    fn damaged(&self, how: &str) -> Error {
+        Error::Unusable(format!("the file is damaged in the block at byte {}: {how}", self.start))
+    }
+}

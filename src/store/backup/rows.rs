@@ -1,0 +1,174 @@
+//! Records as a backup holds them. Fields and kinds may be added; none is ever renumbered or reused.
+
+use std::sync::Arc;
+
+use prost::{Message, Oneof};
+use ringgate_protocol::{Cid, Id, Position, Seq, wire};
+
+use crate::ledger::*;
+
+#[derive(Message)]
+pub struct Row {
+    /// Whose it is, where it is somebody's.
+    #[prost(string, tag = "1")]
+    user: String,
+    #[prost(string, tag = "2")]
+    device: String,
+    /// By [`Conversation::name`].
+    #[prost(string, tag = "3")]
+    conversation: String,
+    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    kind: Option<Kind>,
+}
+
+#[derive(Oneof)]
+enum Kind {
+    #[prost(message, tag = "4")]
+    Message(wire::Message),
+    #[prost(message, tag = "5")]
+    Entry(EntryRow),
+    #[prost(uint64, tag = "6")]
+    Head(u64),
+    #[prost(uint64, tag = "7")]
+    LastCid(u64),
+    #[prost(uint64, tag = "8")]
+    Cursor(u64),
+    #[prost(message, tag = "9")]
+    Conversation(ConversationRow),
+    #[prost(message, tag = "10")]
+    Member(MemberRow),
+    #[prost(uint64, tag = "11")]
+    RevokedThroughS(u64),
+    #[prost(message, tag = "12")]
+    Post(PostRow),
+}
+
+#[derive(Message)]
+struct EntryRow {
+    #[prost(uint64, tag = "1")]
+    seq: u64,
+    #[prost(uint64, tag = "2")]
+    time_ms: u64,
+    /// Without one, the entry points at the message that the other fields describe.
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    note: Option<Content>,
+    #[prost(uint64, tag = "6")]
+    position: u64,
+    #[prost(fixed64, tag = "7")]
+    id: u64,
+    #[prost(string, tag = "8")]
+    from: String,
+    #[prost(uint64, tag = "9")]
+    bytes: u64,
+}
+
+#[derive(Message)]
+struct ConversationRow {
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    #[prost(fixed64, tag = "2")]
+    last_id: u64,
+    #[prost(uint64, tag = "3")]
+    first_read: u64,
+    #[prost(uint64, tag = "4")]
+    second_read: u64,
+    #[prost(uint32, optional, tag = "5")]
+    members: Option<u32>,
+}
+
+#[derive(Message)]
+struct MemberRow {
+    #[prost(uint64, tag = "1")]
+    joined_after: u64,
+    #[prost(fixed64, tag = "2")]
+    joined_id: u64,
+    #[prost(uint64, tag = "3")]
+    read: u64,
+}
+
+#[derive(Message)]
+struct PostRow {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(message, required, tag = "2")]
+    post: StoredPost,
+}
+
+impl From<Record> for Row {
+    fn from(record: Record) -> Self {
+        let row = |user: Option<&Id>, device: Option<&Id>, conversation: Option<&Conversation>, kind| Self {
+            user: user.map(Id::to_string).unwrap_or_default(),
+            device: device.map(Id::to_string).unwrap_or_default(),
+            conversation: conversation.map(Conversation::name).unwrap_or_default(),
+            kind: Some(kind),
+        };
+        let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
+        match record {
+            Record::Message(stored) => row(None, None, Some(&stored.conversation), Kind::Message(stored.message)),
+            Record::Entry { user, seq: Seq(seq), time_ms, item: Item::Note(note) } => {
+                let entry = EntryRow { seq, time_ms, note: Some(note), ..EntryRow::default() };
+                row(Some(&user), None, None, Kind::Entry(entry))
+            }
+            Record::Entry { user, seq: Seq(seq), time_ms, item: Item::Message(pointer) } => {
+                let Pointer { conversation, position: Position(position), id, from, bytes } =
+                    Arc::unwrap_or_clone(pointer);
+                let entry = EntryRow { seq, time_ms, note: None, position, id, from, bytes: bytes as u64 };
+                row(Some(&user), None, Some(&conversation), Kind::Entry(entry))
+            }
+            Record::Inbox { user, head, .. } => row(Some(&user), None, None, Kind::Head(head.0)),
+            Record::Device { device, last_cid, .. } => of_device(device, Kind::LastCid(last_cid.0)),
+            Record::Cursor { device, seq } => of_device(device, Kind::Cursor(seq.0)),
+            Record::Conversation { conversation, head, .. } => {
+                let ConversationHead { position: Position(position), last_id, read, members } = head;
+                let head =
+                    ConversationRow { position, last_id, first_read: read[0].0, second_read: read[1].0, members };
+                row(None, None, Some(&conversation), Kind::Conversation(head))
+            }
+            Record::Member { group, user, member } => {
+                let Member { joined_after, joined_id, read } = member.expect("a snapshot holds no removals");
+                let member = MemberRow { joined_after: joined_after.0, joined_id, read: read.0 };
+                row(Some(&user), None, Some(&Conversation::Group(group)), Kind::Member(member))
+            }
+            Record::Revocation { holder, through_s } => {
+                row(Some(&holder.user), holder.device.as_ref(), None, Kind::RevokedThroughS(through_s))
+            }
+            Record::Post { key, post } => row(None, None, None, Kind::Post(PostRow { key, post })),
+        }
+    }
+}
+
+impl Row {
+    /// `None` if it lacks what its kind needs.
+    pub fn into_record(self) -> Option<Record> {
+        let (user, device): (Option<Id>, Option<Id>) = (self.user.parse().ok(), self.device.parse().ok());
+        let conversation = Conversation::from_name(&self.conversation);
+        let key = || Some(DeviceKey { user: user.clone()?, device: device.clone()? });
+        Some(match self.kind? {
+            Kind::Message(message) => Record::Message(Box::new(StoredMessage::new(conversation?, message))),
+            Kind::Entry(EntryRow { seq, time_ms, note, position, id, from, bytes }) => {
+                let (position, bytes) = (Position(position), bytes as usize);
+                let item = match note {
+                    Some(note) => Item::Note(note),
+                    None => Item::Message(Arc::new(Pointer { conversation: conversation?, position, id, from, bytes })),
+                };
+                Record::Entry { user: user?, seq: Seq(seq), time_ms, item }
+            }
+            Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head), is_new: true },
+            Kind::LastCid(cid) => Record::Device { device: key()?, last_cid: Cid(cid), is_new: true },
+            Kind::Cursor(seq) => Record::Cursor { device: key()?, seq: Seq(seq) },
+            Kind::Conversation(ConversationRow { position, last_id, first_read, second_read, members }) => {
+                let read = [first_read, second_read].map(Position);
+                let head = ConversationHead { position: Position(position), last_id, read, members };
+                Record::Conversation { conversation: conversation?, head, is_new: true }
+            }
+            Kind::Member(MemberRow { joined_after, joined_id, read }) => {
+                let member = Member { joined_after: Position(joined_after), joined_id, read: Position(read) };
+                Record::Member { group: conversation?.group()?.clone(), user: user?, member: Some(member) }
+            }
+            Kind::RevokedThroughS(through_s) => {
+                Record::Revocation { holder: Holder { user: user?, device }, through_s }
+            }
+            Kind::Post(PostRow { key, post }) => Record::Post { key, post },
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! What recent commits wrote. Nobody else writes, so it stays true, and it spares three of a message's four reads.
+
+use quick_cache::unsync::Cache;
+use ringgate_protocol::{Cid, Id, Seq};
+
+use crate::ledger::{DeviceKey, Record};
+
+/// Of each kind, at about 70 and 100 bytes.
+const REMEMBERED: usize = 500_000;
+
+pub struct Recent {
+    pub heads: Cache<Id, Seq>,
+    pub last_cids: Cache<DeviceKey, Cid>,
+}
+
+impl Recent {
+    pub fn new() -> Self {
+        Self { heads: Cache::new(REMEMBERED), last_cids: Cache::new(REMEMBERED) }
+    }
+
+    pub fn note(&mut self, record: &Record) {
+        match record {
+            Record::Inbox { user, head, .. } => self.heads.insert(user.clone(), *head),
+            Record::Device { device, last_cid, .. } => self.last_cids.insert(device.clone(), *last_cid),
+            _ => {}
+        }
+    }
+}

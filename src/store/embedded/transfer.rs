@@ -1,0 +1,136 @@
+//! Export and import.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fjall::{PersistMode, Readable};
+use ringgate_protocol::{Cid, Seq, wire};
+
+use super::engine::{Engine, Place};
+use super::keys::{self, Named};
+use super::records::{self, InboxEntry, Meta, Number, decode};
+use super::view::View;
+use super::writer::sorted_records;
+use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE};
+use crate::ledger::{Changes, Item, Record, StoredMessage, StoredPost};
+use crate::store::backup::{Import, Origin, Snapshot};
+use crate::store::witness::Witness;
+use crate::store::{Error, Retention, Writer};
+
+const DRAFT_FOLDER: &str = "store.import";
+
+/// It is built aside, and takes the store's place when it is whole.
+pub struct EmbeddedImport {
+    engine: Engine,
+    meta: Meta,
+    data_dir: PathBuf,
+}
+
+impl Snapshot for Embedded {
+    fn origin(&self) -> Origin {
+        Origin { epoch: self.epoch(), id_ceiling_ms: self.meta.id_ceiling_ms }
+    }
+
+    fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
+        self.engine.with(|engine| {
+            let view = engine.view(self.epoch());
+            for found in view.snapshot.iter(&view.records) {
+                let (key, value) = found.into_inner()?;
+                view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
+            }
+            Ok(true)
+        })
+    }
+}
+
+impl View<'_> {
+    /// `None` for what has expired or is void, and for what an import makes from other records.
+    fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
+        let is_live = |time_ms| time_ms >= self.cutoff_ms;
+        Ok(match named {
+            Named::Message(conversation) => Some(decode::<wire::Message>(value)?)
+                .filter(|message| is_live(message.time_ms))
+                .map(|message| Record::Message(Box::new(StoredMessage::new(conversation, message)))),
+            Named::Entry(user, seq) => match decode::<InboxEntry>(value)? {
+                entry @ InboxEntry { time_ms, .. } if is_live(time_ms) => {
+                    self.item(entry)?.map(|item| Record::Entry { user, seq, time_ms, item })
+                }
+                _ => None,
+            },
+            Named::Post(key) => Some(decode::<StoredPost>(value)?)
+                .filter(|post| is_live(post.time_ms))
+                .map(|post| Record::Post { key, post }),
+            Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
+                .filter(|saved| saved.epoch == self.epoch.0)
+                .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),
+            Named::ConversationHead(conversation) => {
+                let head = decode::<records::ConversationHead>(value)?.into();
+                Some(Record::Conversation { conversation, head, is_new: true })
+            }
+            Named::Member { group, user } => {
+                Some(Record::Member { group, user, member: Some(decode::<records::Member>(value)?.into()) })
+            }
+            Named::InboxHead(user) => {
+                Some(Record::Inbox { user, head: Seq(decode::<Number>(value)?.number), is_new: true })
+            }
+            Named::LastCid(device) => {
+                Some(Record::Device { device, last_cid: Cid(decode::<records::LastCid>(value)?.cid), is_new: true })
+            }
+            Named::Revocation(holder) => {
+                Some(Record::Revocation { holder, through_s: decode::<Number>(value)?.number })
+            }
+            Named::Contact(_) | Named::Send | Named::Meta => None,
+        })
+    }
+
+    fn item(&self, InboxEntry { message_key, note, .. }: InboxEntry) -> Result<Option<Item>, Error> {
+        if let Some(note) = note {
+            return Ok(Some(Item::Note(note)));
+        }
+        let (Named::Message(conversation), Some(message)) = (keys::parse(&message_key)?, self.get(&message_key)?)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Item::Message(Arc::new(StoredMessage::new(conversation, message).pointer()))))
+    }
+}
+
+impl EmbeddedImport {
+    /// A store that is there and has never held anything is replaced.
+    pub fn begin(data_dir: &Path, retention: Retention, origin: Origin) -> Result<Self, Error> {
+        let place = |folder| Place { path: data_dir.join(folder), open_files: MIN_OPEN_FILES, retention };
+        let (store, draft) = (place(STORE_FOLDER), place(DRAFT_FOLDER));
+        if store.path.try_exists()? && !store.open().and_then(|engine| engine.is_blank()).unwrap_or(false) {
+            let path = store.path.display();
+            return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
+        }
+        if draft.path.try_exists()? {
+            fs::remove_dir_all(&draft.path)?;
+        }
+        let meta = Meta { epoch: origin.epoch.0, batch: 1, id_ceiling_ms: origin.id_ceiling_ms };
+        Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into() })
+    }
+}
+
+impl Import for EmbeddedImport {
+    fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
+        let changes = Changes { time_ms: crate::clock::unix_ms(), records, ..Changes::default() };
+        self.engine.write(sorted_records(&changes, &self.meta), PersistMode::Buffer)
+    }
+
+    fn finish(mut self) -> Result<(), Error> {
+        self.write(Vec::new())?;
+        let Self { engine, meta, data_dir } = self;
+        engine.database.persist(PersistMode::SyncAll)?;
+        drop(engine);
+        let store = data_dir.join(STORE_FOLDER);
+        if store.try_exists()? {
+            fs::remove_dir_all(&store)?;
+        }
+        let (witness, _) = Witness::open::<Meta>(&data_dir.join(WITNESS_FILE))?;
+        witness.note(&meta).and_then(|()| witness.sync())?;
+        fs::rename(data_dir.join(DRAFT_FOLDER), store)?;
+        Ok(fs::File::open(data_dir)?.sync_all()?)
+    }
+}

@@ -1,0 +1,187 @@
+//! The store as it was after some synced batch, as the ledger reads it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fjall::{Keyspace, Readable, Snapshot};
+use prost::Message;
+use ringgate_protocol::{Cid, Id, Position, Seq, wire};
+
+use super::keys::{self, Named};
+use super::recent::Recent;
+use super::records::{self, InboxEntry, Number};
+use crate::ledger::{self, *};
+use crate::store::Error;
+
+pub struct View<'a> {
+    pub snapshot: Snapshot,
+    pub records: Keyspace,
+    pub epoch: Epoch,
+    /// Older messages and entries are hidden: compactions remove them only in their own time.
+    pub cutoff_ms: u64,
+    /// The committer's alone.
+    pub recent: Option<&'a Recent>,
+}
+
+impl View<'_> {
+    pub fn get<R: Message + Default>(&self, key: &[u8]) -> Result<Option<R>, Error> {
+        self.snapshot.get(&self.records, key)?.map(|value| records::decode(&value)).transpose()
+    }
+
+    fn head(&self, user: &Id) -> Result<Seq, Error> {
+        match self.recent.and_then(|recent| recent.heads.get(user)) {
+            Some(&head) => Ok(head),
+            None => Ok(Seq(self.get::<Number>(&keys::inbox_head(user))?.unwrap_or_default().number)),
+        }
+    }
+
+    fn last_cid(&self, device: &DeviceKey) -> Result<Cid, Error> {
+        match self.recent.and_then(|recent| recent.last_cids.get(device)) {
+            Some(&cid) => Ok(cid),
+            None => Ok(Cid(self.get::<records::LastCid>(&keys::last_cid(device))?.unwrap_or_default().cid)),
+        }
+    }
+
+    /// `None` once its message is gone.
+    fn content(&self, entry: InboxEntry) -> Result<Option<Content>, Error> {
+        if entry.note.is_some() {
+            return Ok(entry.note);
+        }
+        let value = self.snapshot.get(&self.records, &entry.message_key)?;
+        value.map(|value| Ok(Content::Message(Bytes::copy_from_slice(records::payload(&value)?)))).transpose()
+    }
+
+    fn each<K, R: Message + Default, V>(
+        &self,
+        keys: &[K],
+        key: impl Fn(&K) -> Vec<u8>,
+        convert: impl Fn(Option<R>) -> V,
+    ) -> Result<Vec<V>, Error> {
+        keys.iter().map(|one| self.get(&key(one)).map(&convert)).collect()
+    }
+}
+
+impl Source for View<'_> {
+    type Error = Error;
+
+    fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
+        devices.iter().map(|device| self.last_cid(device)).collect()
+    }
+
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
+        self.each(conversations, keys::conversation_head, |head: Option<records::ConversationHead>| {
+            head.unwrap_or_default().into()
+        })
+    }
+
+    fn earlier_posts(&mut self, posts: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
+        self.each(posts, |key| keys::post(key), |post| post)
+    }
+
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
+        self.each(
+            sends,
+            |(device, cid)| keys::send(device, *cid),
+            |send: Option<records::SendByCid>| send.map(Into::into),
+        )
+    }
+
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Error> {
+        let member = |found| match read::<records::Member>(found)? {
+            (Named::Member { user, .. }, member) => Ok((user, member.into())),
+            _ => Err(misplaced()),
+        };
+        groups
+            .iter()
+            .map(|group| self.snapshot.prefix(&self.records, keys::members(group)).map(member).collect())
+            .collect()
+    }
+
+    fn members(&mut self, members: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Error> {
+        self.each(
+            members,
+            |(group, user)| keys::member(group, user),
+            |member: Option<records::Member>| member.map(Into::into),
+        )
+    }
+
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
+        self.each(holders, keys::revocation, |through_s: Option<Number>| Some(through_s?.number))
+    }
+
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+        users.iter().map(|user| self.head(user)).collect()
+    }
+}
+
+impl ledger::View for View<'_> {
+    fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
+        self.each(devices, keys::cursor, |saved: Option<records::Cursor>| {
+            saved.filter(|saved| saved.epoch == self.epoch.0).map(|saved| Seq(saved.seq))
+        })
+    }
+
+    fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
+        let entry = |found| match read::<InboxEntry>(found)? {
+            (_, entry) if entry.time_ms < self.cutoff_ms => Ok(None),
+            (Named::Entry(_, seq), entry) => Ok(self.content(entry)?.map(|content| Entry { seq, content })),
+            _ => Err(misplaced()),
+        };
+        let keys = keys::entry(&range.user, range.after.next())..=keys::entry(&range.user, range.through);
+        let entries = self.snapshot.range(&self.records, keys).filter_map(|found| entry(found).transpose());
+        let size = |entry: &Result<Entry, _>| entry.as_ref().map_or(0, |entry| entry.content.bytes().len());
+        up_to(range.max_bytes, entries.take(range.max_entries), size).collect()
+    }
+
+    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Error> {
+        let contact = |found| match read(found)? {
+            (Named::Contact(conversation), ()) => Ok(conversation),
+            _ => Err(misplaced()),
+        };
+        self.snapshot.prefix(&self.records, keys::contacts(user)).map(contact).collect()
+    }
+
+    fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {
+        let keys = keys::message(span.conversation, span.first)..=keys::message(span.conversation, span.last);
+        let mut stored = self.snapshot.range(&self.records, keys);
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        while messages.len() < span.max_messages
+            && bytes < span.max_bytes
+            && let Some(found) = if span.newest_first { stored.next_back() } else { stored.next() }
+        {
+            let message: wire::Message = records::decode(&found.value()?)?;
+            if message.time_ms >= self.cutoff_ms {
+                bytes += message.encoded_len();
+                messages.push(message);
+            } else if span.newest_first {
+                break;
+            }
+        }
+        Ok(messages)
+    }
+
+    fn messages(
+        &mut self,
+        places: &[(Conversation, Position)],
+        max_bytes: usize,
+    ) -> Result<Vec<Option<wire::Message>>, Error> {
+        let messages = places.iter().map(|(conversation, position)| {
+            let message = self.get::<wire::Message>(&keys::message(conversation, *position))?;
+            Ok(message.filter(|message| message.time_ms >= self.cutoff_ms))
+        });
+        up_to(max_bytes, messages, |found| found.iter().flatten().map(Message::encoded_len).sum()).collect()
+    }
+}
+
+fn read<R: Message + Default>(found: fjall::Guard) -> Result<(Named, R), Error> {
+    let (key, value) = found.into_inner()?;
+    Ok((keys::parse(&key)?, records::decode(&value)?))
+}
+
+fn misplaced() -> Error {
+    Error::Damaged("a record lies among those of another kind".into())
+}

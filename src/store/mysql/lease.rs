@@ -1,0 +1,141 @@
+//! A gateway's worker number, and the check that the store has not gone back in time.
+//!
+//! Every batch locks the worker's row, checks that it is still this gateway's, and raises its id ceiling. So no id
+//! repeats even if two gateways believe that they hold one number: time only decides when a number may be taken over.
+
+use prost::Message;
+
+use super::link::Link;
+use super::schema::Identity;
+use crate::ids;
+use crate::ledger::Epoch;
+use crate::store::{Error, random};
+
+/// Every commit renews it, and an idle gateway commits once a second.
+pub const RENEWED: &str = "UTC_TIMESTAMP(3) + INTERVAL 15 SECOND";
+/// Makes every gateway's next batch fail, so that each reads `im_store` again.
+const END_ALL: &str = "UPDATE im_committer SET holder = 0, lease_until = UTC_TIMESTAMP(3)";
+
+/// As of the last batch known to be committed. The witness holds it, so no field is ever renumbered.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Lease {
+    #[prost(fixed64, tag = "1")]
+    pub store_id: u64,
+    #[prost(fixed64, tag = "2")]
+    pub epoch: u64,
+    #[prost(uint64, tag = "3")]
+    pub epoch_started_ms: u64,
+    #[prost(uint32, tag = "4")]
+    pub worker: u32,
+    /// Drawn by each process.
+    #[prost(fixed64, tag = "5")]
+    pub holder: u64,
+    #[prost(uint64, tag = "6")]
+    pub batch: u64,
+    #[prost(uint64, tag = "7")]
+    pub id_ceiling_ms: u64,
+}
+
+/// A row of `im_committer`.
+#[derive(Clone, Copy, Default)]
+struct Worker {
+    number: u32,
+    holder: u64,
+    batch: u64,
+    id_ceiling_ms: u64,
+    is_leased: bool,
+}
+
+/// Leases the number that the gateway had, if it is free or still its own, and otherwise the lowest that is free.
+pub fn take(link: &mut Link, known: Option<Lease>, holder: u64) -> Result<Lease, Error> {
+    link.execute("START TRANSACTION")?;
+    let store = Identity::read(link, "FOR UPDATE")?;
+    store.check_whole()?;
+    let workers = read_workers(link, "")?;
+    let find = |workers: &[Worker], number| workers.iter().find(|worker| worker.number == number).copied();
+    if let Some(loss) = known.and_then(|known| loss(&known, &store, find(&workers, known.worker), holder)) {
+        // For the gateways that cannot tell by themselves.
+        link.execute(&format!("UPDATE im_store SET state = 'behind' WHERE id = 1; {END_ALL}; COMMIT"))?;
+        return Err(Error::Behind(loss));
+    }
+    store.check_serving()?;
+
+    let known_here = known.filter(|known| known.store_id == store.store_id);
+    let is_free = |worker: &Worker| {
+        !worker.is_leased || worker.holder == holder || known_here.is_some_and(|known| known.holder == worker.holder)
+    };
+    let numbers = known_here.map(|known| known.worker).into_iter().chain(0..ids::WORKERS);
+    for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
+        // The lock waits for a commit that is still under way, which may renew the lease.
+        let locked = read_workers(link, &format!("WHERE worker = {number} FOR UPDATE"))?.pop().unwrap_or_default();
+        if !is_free(&locked) {
+            continue;
+        }
+        let id_ceiling_ms =
+            locked.id_ceiling_ms.max(store.id_floor_ms).max(known.map_or(0, |known| known.id_ceiling_ms));
+        let (Identity { store_id, epoch, epoch_started_ms, .. }, batch) = (store, locked.batch + 1);
+        link.execute(&format!(
+            "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}); COMMIT"
+        ))?;
+        return Ok(Lease { store_id, epoch, epoch_started_ms, worker: number, holder, batch, id_ceiling_ms });
+    }
+    Err(Error::Unusable(format!("all {} worker numbers are leased to other gateways", ids::WORKERS)))
+}
+
+pub fn release(link: &mut Link, &Lease { worker, holder, .. }: &Lease) -> Result<(), Error> {
+    link.execute(&format!(
+        "UPDATE im_committer SET lease_until = UTC_TIMESTAMP(3) WHERE worker = {worker} AND holder = {holder}"
+    ))
+}
+
+pub fn any_is_held(link: &mut Link) -> Result<bool, Error> {
+    Ok(read_workers(link, "")?.iter().any(|worker| worker.is_leased))
+}
+
+/// Above the ids of every worker.
+pub fn id_ceiling_ms(link: &mut Link, store: &Identity) -> Result<u64, Error> {
+    Ok(link.number("SELECT MAX(id_ceiling_ms) FROM im_committer")?.max(store.id_floor_ms))
+}
+
+/// Gateways may be running. Each ends its connections and goes on in the new epoch.
+pub fn start_epoch(link: &mut Link, known: Option<Lease>, unix_ms: u64) -> Result<Epoch, Error> {
+    link.execute("START TRANSACTION")?;
+    let (store, known) = (Identity::read(link, "FOR UPDATE")?, known.unwrap_or_default());
+    store.check_whole()?;
+    link.execute(END_ALL)?;
+    let floor_ms = ids::raised_ceiling_ms(id_ceiling_ms(link, &store)?.max(known.id_ceiling_ms), unix_ms);
+    let (epoch, started_ms) = (random()?, unix_ms.max(store.epoch_started_ms.max(known.epoch_started_ms) + 1));
+    link.execute(&format!(
+        "UPDATE im_store SET epoch = {epoch}, epoch_started_ms = {started_ms}, id_floor_ms = {floor_ms}, state = 'serving'
+         WHERE id = 1; COMMIT"
+    ))?;
+    Ok(Epoch(epoch))
+}
+
+/// What shows that the store has lost something since `known`.
+fn loss(known: &Lease, store: &Identity, worker: Option<Worker>, holder: u64) -> Option<String> {
+    let (stored_epoch, known_epoch) = (Epoch(store.epoch), Epoch(known.epoch));
+    let batch = worker.unwrap_or_default().batch;
+    match (store.store_id == known.store_id, stored_epoch == known_epoch) {
+        (true, true) if batch < known.batch => Some(format!(
+            "it ends at batch {batch} of worker {}, but batch {} was committed",
+            known.worker, known.batch
+        )),
+        (true, false) if store.epoch_started_ms < known.epoch_started_ms => {
+            Some(format!("it holds epoch {stored_epoch}, but the later epoch {known_epoch} was last served"))
+        }
+        // A move is made while no gateway runs, so this one has served more than the export holds.
+        (false, true) if known.holder == holder => {
+            Some("an export was moved into its place while it was being served".into())
+        }
+        _ => None,
+    }
+}
+
+fn read_workers(link: &mut Link, tail: &str) -> Result<Vec<Worker>, Error> {
+    let columns = "worker, holder, batch, id_ceiling_ms, lease_until > UTC_TIMESTAMP(3)";
+    link.all(&format!("SELECT {columns} FROM im_committer {tail}"), |row| {
+        let (number, holder, batch, id_ceiling_ms) = (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
+        Ok(Worker { number, holder, batch, id_ceiling_ms, is_leased: row.parse::<u8>()? == 1 })
+    })
+}

@@ -1,0 +1,195 @@
+//! The store on MySQL or MariaDB: one transaction a batch.
+//!
+//! A batch locks its gateway's lease, then devices, conversations and inboxes, each in sorted order, and keeps
+//! nothing of them afterwards. So several gateways can write to one database.
+
+mod fence;
+mod lease;
+mod link;
+mod reader;
+mod rows;
+mod schema;
+mod sql;
+mod sweeper;
+mod tables;
+mod transfer;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::witness::Witness;
+use super::{Error, Parts, Retention, Writer, random};
+use crate::ids::Snowflakes;
+use crate::ledger::{Changes, Epoch, Source};
+pub use fence::Fence;
+use lease::{Lease, RENEWED};
+pub use link::Server;
+use link::{Link, Purpose};
+use reader::MysqlReader;
+use sql::Script;
+use sweeper::MysqlSweeper;
+use tables::Tables;
+pub use transfer::{MysqlImport, MysqlSnapshot};
+
+const WITNESS_FILE: &str = "mysql-lease";
+/// For a server that is starting beside the gateway.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+const START_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// For logins and pages, and for queries. They mostly wait for the server, so the cores do not matter.
+const READERS: [usize; 2] = [3, 3];
+
+pub struct Mysql {
+    server: Server,
+    retention: Retention,
+    /// `None` from a failure until the store has been reopened.
+    link: Option<Link>,
+    lease: Lease,
+    fence: Arc<Fence>,
+    witness: Witness,
+}
+
+impl Mysql {
+    /// Makes or migrates the tables, and leases a worker number. The caller holds the lock of `data_dir`.
+    pub fn open(server: Server, data_dir: &Path, retention: Retention) -> Result<Self, Error> {
+        let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
+        let (deadline, holder) = (Instant::now() + START_PATIENCE, random()?);
+        let (link, lease) = loop {
+            let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
+                if !schema::is_current(&mut link)? {
+                    schema::migrate(&mut server.connect(Purpose::Maintaining)?, &server)?;
+                    link = server.connect(Purpose::Committing)?;
+                }
+                schema::check_server(&mut link)?;
+                lease::take(&mut link, known, holder).map(|lease| (link, lease))
+            });
+            match attempt {
+                Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {
+                    std::thread::sleep(START_RETRY_PAUSE)
+                }
+                result => break result?,
+            }
+        };
+        if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
+            tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
+        }
+        let mut store = Self { server, retention, link: None, lease, fence: Arc::default(), witness };
+        store.resume(link, lease)?;
+        Ok(store)
+    }
+
+    /// Starts a new history from what the database now holds. Gateways may be running.
+    pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
+        let mut link = connect_to_store(server)?;
+        lease::start_epoch(&mut link, Witness::peek(&data_dir.join(WITNESS_FILE)), unix_ms)
+    }
+
+    pub fn fence(&self) -> Arc<Fence> {
+        self.fence.clone()
+    }
+
+    pub fn worker(&self) -> u32 {
+        self.lease.worker
+    }
+
+    pub fn into_parts(self) -> Parts<Self, MysqlReader, MysqlSweeper> {
+        let reader = || MysqlReader::new(self.server.clone(), self.fence(), self.retention);
+        let readers = READERS.map(|count| std::iter::repeat_with(reader).take(count).collect());
+        Parts { readers, sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.retention), writer: self }
+    }
+
+    fn resume(&mut self, link: Link, lease: Lease) -> Result<(), Error> {
+        self.link = Some(link);
+        self.confirm(lease)?;
+        Ok(self.witness.sync()?)
+    }
+
+    fn confirm(&mut self, lease: Lease) -> Result<(), Error> {
+        self.lease = lease;
+        self.witness.note(&lease)?;
+        self.fence.set(Some(lease));
+        Ok(())
+    }
+
+    /// After any error but a conflict the link is dropped, which ends its transaction.
+    fn on_link<T>(&mut self, work: impl FnOnce(&mut Link) -> Result<T, Error>) -> Result<T, Error> {
+        let result = work(self.link.as_mut().ok_or(Error::Closed)?);
+        if result.as_ref().is_err_and(|error| !matches!(error, Error::Conflict(_))) {
+            self.close();
+        }
+        result
+    }
+
+    fn close(&mut self) {
+        self.fence.set(None);
+        self.link = None;
+    }
+}
+
+impl Writer for Mysql {
+    /// It renews the lease, and notices a server that has gone or changed while nobody sends.
+    const KEEP_ALIVE: Option<Duration> = Some(Duration::from_secs(1));
+
+    fn epoch(&self) -> Epoch {
+        Epoch(self.lease.epoch)
+    }
+
+    fn ids(&self) -> Snowflakes {
+        Snowflakes::resume(self.lease.worker as u16, self.lease.id_ceiling_ms)
+    }
+
+    fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
+        let Lease { worker, holder, batch, epoch, .. } = self.lease;
+        let lock =
+            format!("START TRANSACTION; SELECT holder, batch FROM im_committer WHERE worker = {worker} FOR UPDATE");
+        self.on_link(|link| match link.one(&lock, |row| Ok((row.parse()?, row.parse()?)))? {
+            Some(found) if found == (holder, batch) => Ok(()),
+            _ => Err(io::Error::other(format!("the lease of worker {worker} is not as this gateway left it")).into()),
+        })?;
+        let link = self.link.as_mut().ok_or(Error::Closed)?;
+        Ok(Tables { link, lock: "FOR UPDATE", epoch: Epoch(epoch), cutoff_ms: 0 })
+    }
+
+    fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
+        let lease = Lease { batch: self.lease.batch + 1, id_ceiling_ms: changes.id_ceiling_ms, ..self.lease };
+        let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
+        rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
+        script.add(&format!(
+            "UPDATE im_committer SET batch = {batch}, id_ceiling_ms = {id_ceiling_ms}, lease_until = {RENEWED}
+             WHERE worker = {worker}"
+        ));
+        script.add("COMMIT");
+        self.on_link(|link| link.run(&script))?;
+        self.confirm(lease)
+    }
+
+    fn roll_back(&mut self) -> Result<(), Error> {
+        self.on_link(|link| link.execute("ROLLBACK"))
+    }
+
+    fn reopen(&mut self) -> Result<(), Error> {
+        self.close();
+        let mut link = self.server.connect(Purpose::Committing)?;
+        let lease = lease::take(&mut link, Some(self.lease), self.lease.holder)?;
+        self.resume(link, lease)
+    }
+}
+
+impl Drop for Mysql {
+    fn drop(&mut self) {
+        let lease = self.lease;
+        // If this fails, the lease runs out by itself.
+        _ = self.on_link(|link| lease::release(link, &lease));
+    }
+}
+
+/// For commands that must not make a store where there is none.
+fn connect_to_store(server: &Server) -> Result<Link, Error> {
+    let mut link = server.connect(Purpose::Maintaining)?;
+    if schema::version(&mut link)? == 0 {
+        return Err(Error::Unusable("it holds no store; check store.mysql".into()));
+    }
+    schema::migrate(&mut link, server)?;
+    Ok(link)
+}

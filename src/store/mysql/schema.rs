@@ -1,0 +1,157 @@
+//! Makes and migrates the tables, and reads the row that says what the store is.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::link::{Link, Server};
+use super::sql::LEAST_MAX_PACKET;
+use crate::clock;
+use crate::store::{Error, random};
+
+/// The script at index N brings version N to N + 1. The server commits each statement by itself, so a script that was
+/// cut short must be able to run again.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const LOCK_PATIENCE_S: u32 = 600;
+/// All but `im_store`.
+pub const TABLES: [&str; 11] = [
+    "im_committer",
+    "im_message_send",
+    "im_message_receive",
+    "im_inbox",
+    "im_device",
+    "im_cursor",
+    "im_conversation",
+    "im_contact",
+    "im_member",
+    "im_revocation",
+    "im_idempotency",
+];
+
+/// The row of `im_store`.
+pub struct Identity {
+    pub store_id: u64,
+    pub epoch: u64,
+    pub epoch_started_ms: u64,
+    /// No worker's ids start below it.
+    pub id_floor_ms: u64,
+    pub state: String,
+}
+
+impl Identity {
+    /// `lock` is empty, or `FOR UPDATE`.
+    pub fn read(link: &mut Link, lock: &str) -> Result<Self, Error> {
+        let columns = "schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, state";
+        let found = link.one(&format!("SELECT {columns} FROM im_store WHERE id = 1 {lock}"), |row| {
+            check_known(row.parse()?)?;
+            let (store_id, epoch, epoch_started_ms, id_floor_ms) =
+                (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
+            Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, state: row.text()? })
+        })?;
+        found.ok_or_else(|| Error::Damaged("im_store is empty".into()))
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.state == "importing"
+    }
+
+    pub fn check_whole(&self) -> Result<(), Error> {
+        match self.is_importing() {
+            true => Err(Error::Unusable(
+                "an import into it is running or was cut short; run `ringgate store import` again, or drop its im_ tables"
+                    .into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub fn check_serving(&self) -> Result<(), Error> {
+        self.check_whole()?;
+        if self.state == "serving" { Ok(()) } else { Err(Error::Behind("a gateway has found batches missing".into())) }
+    }
+}
+
+/// Whether the tables are all there, and of this version.
+pub fn is_current(link: &mut Link) -> Result<bool, Error> {
+    Ok(version(link)? == MIGRATIONS.len())
+}
+
+/// Needs no right but to read where there is nothing to do. Gateways that start together take turns.
+pub fn migrate(link: &mut Link, server: &Server) -> Result<(), Error> {
+    if is_current(link)? {
+        return Ok(());
+    }
+    let lock = lock(link, server, "migrate", LOCK_PATIENCE_S)?;
+    for (done, script) in MIGRATIONS.iter().enumerate().skip(version(link)?) {
+        if done == 0 {
+            check_no_strangers(link)?;
+        }
+        link.execute(script.trim_end())?;
+        let (version, store_id, epoch, now_ms) = (done + 1, random()?, random()?, clock::unix_ms());
+        link.execute(&format!(
+            "INSERT INTO im_store VALUES (1, {version}, {store_id}, {epoch}, {now_ms}, 0, 'serving')
+             ON DUPLICATE KEY UPDATE schema_version = {version}"
+        ))?;
+        tracing::info!("the tables are now of version {version}");
+    }
+    link.execute(&format!("DO RELEASE_LOCK('{lock}')"))
+}
+
+/// Held until it is released or the link ends. Returns its name.
+pub fn lock(link: &mut Link, server: &Server, purpose: &str, patience_s: u32) -> Result<String, Error> {
+    // Names are server-wide, and at most 64 characters long.
+    let name = format!("ringgate-{purpose}-{:016x}", xxh3_64(server.database.as_bytes()));
+    match link.number(&format!("SELECT GET_LOCK('{name}', {patience_s})"))? {
+        1 => Ok(name),
+        _ => Err(Error::Unusable(format!(
+            "another ringgate is at work on the tables ({purpose}); try again when it is done"
+        ))),
+    }
+}
+
+/// Refuses settings that cannot work, and warns of those that lose acknowledged messages.
+pub fn check_server(link: &mut Link) -> Result<(), Error> {
+    let packet = link.number("SELECT @@max_allowed_packet")?;
+    if packet < LEAST_MAX_PACKET {
+        return Err(Error::Unusable(format!(
+            "its max_allowed_packet is {packet}; raise that to at least {LEAST_MAX_PACKET}"
+        )));
+    }
+    let warn = |what: String| tracing::warn!("MySQL is not durable: {what}. A crash can lose acknowledged messages");
+    // MariaDB's 3 syncs even more often than 1.
+    if let flush @ (0 | 2) = link.number("SELECT @@innodb_flush_log_at_trx_commit")? {
+        warn(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
+    }
+    if link.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
+        warn("the binary log is on and sync_binlog is not 1; set it to 1".into());
+    }
+    Ok(())
+}
+
+/// 0 where there is no store.
+pub fn version(link: &mut Link) -> Result<usize, Error> {
+    if !table_names(link)?.iter().any(|name| name == "im_store") {
+        return Ok(0);
+    }
+    check_known(link.number("SELECT schema_version FROM im_store WHERE id = 1")? as u32)
+}
+
+fn check_known(version: u32) -> Result<usize, Error> {
+    if version as usize > MIGRATIONS.len() { Err(Error::Newer(version)) } else { Ok(version as usize) }
+}
+
+/// Another program's tables of the same names, or ours from a restore that is not finished, are left alone.
+fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
+    let names = table_names(link)?;
+    let was_begun = names.iter().any(|name| name == "im_store");
+    for name in names.iter().filter(|name| TABLES.contains(&name.as_str())) {
+        if !was_begun || link.number(&format!("SELECT EXISTS (SELECT 1 FROM {name})"))? == 1 {
+            return Err(Error::Unusable(format!(
+                "it has a table {name}, but no store that ringgate made; finish restoring it, or use another database"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn table_names(link: &mut Link) -> Result<Vec<String>, Error> {
+    link.all("SHOW TABLES", |row| row.text())
+}

@@ -1,0 +1,119 @@
+-- Version 1 of the tables. A released version is never changed: a later one is a further script.
+-- Ids are VARBINARY, because every collation takes some different ids for the same. Times are Unix milliseconds.
+-- A conversation is named "direct:A<tab>B" with A <= B, "group:ID" or "system:USER".
+
+-- One row. It is made first and filled last.
+CREATE TABLE IF NOT EXISTS im_store (
+    id               TINYINT UNSIGNED NOT NULL PRIMARY KEY,
+    schema_version   INT UNSIGNED NOT NULL,
+    store_id         BIGINT UNSIGNED NOT NULL,
+    epoch            BIGINT UNSIGNED NOT NULL,
+    epoch_started_ms BIGINT UNSIGNED NOT NULL,
+    id_floor_ms      BIGINT UNSIGNED NOT NULL,
+    state            VARBINARY(16) NOT NULL -- serving, behind or importing
+) ENGINE = InnoDB;
+
+-- One row for each Snowflake worker number that has been leased. Every batch locks and counts in its gateway's.
+CREATE TABLE IF NOT EXISTS im_committer (
+    worker        SMALLINT UNSIGNED NOT NULL PRIMARY KEY,
+    holder        BIGINT UNSIGNED NOT NULL,
+    batch         BIGINT UNSIGNED NOT NULL,
+    id_ceiling_ms BIGINT UNSIGNED NOT NULL,
+    lease_until   DATETIME(3) NOT NULL -- UTC, by the server's clock
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_message_send (
+    conversation VARBINARY(270) NOT NULL,
+    position     BIGINT UNSIGNED NOT NULL,
+    msg_id       BIGINT UNSIGNED NOT NULL,
+    msg_from     VARBINARY(128) NOT NULL, -- empty in a notice
+    msg_to       VARBINARY(140) NOT NULL, -- the address
+    device       VARBINARY(128) NOT NULL, -- empty from the backend
+    msg_seq      BIGINT UNSIGNED NOT NULL, -- the cid
+    send_time    BIGINT UNSIGNED NOT NULL,
+    msg_type     TINYINT UNSIGNED NOT NULL, -- 1 text, 2 data
+    msg_content  MEDIUMBLOB NOT NULL,
+    size         INT UNSIGNED NOT NULL, -- of the message in a frame
+    digest       BINARY(16) NOT NULL, -- what a repeat is judged by
+    PRIMARY KEY (conversation, position),
+    KEY by_cid (msg_from, device, msg_seq),
+    KEY by_time (send_time)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- Inbox entries. A message's entry points at it. A receipt or a membership is in note, as protobuf.
+CREATE TABLE IF NOT EXISTS im_message_receive (
+    msg_to       VARBINARY(128) NOT NULL, -- the inbox's owner
+    seq          BIGINT UNSIGNED NOT NULL,
+    send_time    BIGINT UNSIGNED NOT NULL,
+    kind         TINYINT UNSIGNED NOT NULL, -- 3 message, 4 receipt, 5 membership
+    note         VARBINARY(1024) NOT NULL,
+    conversation VARBINARY(270) NOT NULL,
+    position     BIGINT UNSIGNED NOT NULL,
+    msg_id       BIGINT UNSIGNED NOT NULL,
+    msg_from     VARBINARY(128) NOT NULL,
+    size         INT UNSIGNED NOT NULL,
+    PRIMARY KEY (msg_to, seq),
+    KEY by_time (send_time)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+CREATE TABLE IF NOT EXISTS im_inbox (
+    user_id VARBINARY(128) NOT NULL PRIMARY KEY,
+    head    BIGINT UNSIGNED NOT NULL
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_device (
+    user_id   VARBINARY(128) NOT NULL,
+    device    VARBINARY(128) NOT NULL,
+    last_cid  BIGINT UNSIGNED NOT NULL,
+    seen_time BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (user_id, device)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_cursor (
+    user_id   VARBINARY(128) NOT NULL,
+    device    VARBINARY(128) NOT NULL,
+    epoch     BIGINT UNSIGNED NOT NULL,
+    seq       BIGINT UNSIGNED NOT NULL,
+    seen_time BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (user_id, device)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_conversation (
+    conversation VARBINARY(270) NOT NULL PRIMARY KEY,
+    position     BIGINT UNSIGNED NOT NULL,
+    last_id      BIGINT UNSIGNED NOT NULL,
+    first_read   BIGINT UNSIGNED NOT NULL,
+    second_read  BIGINT UNSIGNED NOT NULL,
+    members      INT UNSIGNED NULL -- set while a group exists
+) ENGINE = InnoDB;
+
+-- Each user's conversations, apart from groups.
+CREATE TABLE IF NOT EXISTS im_contact (
+    user_id      VARBINARY(128) NOT NULL,
+    conversation VARBINARY(270) NOT NULL,
+    PRIMARY KEY (user_id, conversation)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_member (
+    group_id      VARBINARY(128) NOT NULL,
+    user_id       VARBINARY(128) NOT NULL,
+    joined_after  BIGINT UNSIGNED NOT NULL,
+    joined_id     BIGINT UNSIGNED NOT NULL,
+    read_position BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (group_id, user_id),
+    KEY by_user (user_id)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_revocation (
+    user_id   VARBINARY(128) NOT NULL,
+    device    VARBINARY(128) NOT NULL, -- empty for all of the user's tokens
+    through_s BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (user_id, device)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS im_idempotency (
+    request_key VARBINARY(255) NOT NULL PRIMARY KEY,
+    answer      MEDIUMBLOB NOT NULL, -- protobuf
+    send_time   BIGINT UNSIGNED NOT NULL,
+    KEY by_time (send_time)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

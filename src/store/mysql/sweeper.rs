@@ -1,0 +1,61 @@
+//! Deletes what has expired, in transactions small enough to hold nobody up.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::fence::Fence;
+use super::link::{Link, Purpose, Server};
+use crate::store::{Error, Retention, Sweeper};
+
+/// Entries go before the messages that they point at.
+const TABLES: [&str; 3] = ["im_message_receive", "im_message_send", "im_idempotency"];
+const ROWS_PER_STEP: u64 = 500;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+
+pub struct MysqlSweeper {
+    server: Server,
+    fence: Arc<Fence>,
+    retention: Retention,
+    round: Option<Round>,
+}
+
+/// One pass over the tables.
+struct Round {
+    link: Link,
+    cutoff_ms: u64,
+    table: usize,
+}
+
+impl MysqlSweeper {
+    pub(super) fn new(server: Server, fence: Arc<Fence>, retention: Retention) -> Self {
+        Self { server, fence, retention, round: None }
+    }
+}
+
+impl Sweeper for MysqlSweeper {
+    fn step(&mut self) -> Result<Duration, Error> {
+        let (round, started) = (self.round.take(), Instant::now());
+        // A store that is being restored is left alone.
+        if self.fence.get().is_err() {
+            return Ok(SHORTEST_REST);
+        }
+        let mut round = match round {
+            Some(round) => round,
+            None => {
+                Round { link: self.server.connect(Purpose::Sweeping)?, cutoff_ms: self.retention.cutoff_ms(), table: 0 }
+            }
+        };
+        let (table, cutoff_ms) = (TABLES[round.table], round.cutoff_ms);
+        round.link.execute(&format!(
+            "DELETE FROM {table} WHERE send_time < {cutoff_ms} ORDER BY send_time LIMIT {ROWS_PER_STEP}"
+        ))?;
+        round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
+        if round.table == TABLES.len() {
+            return Ok((self.retention.0 / 8).clamp(SHORTEST_REST, LONGEST_REST));
+        }
+        self.round = Some(round);
+        // The busier the server, the longer the rest.
+        Ok(started.elapsed() / 2)
+    }
+}

@@ -1,0 +1,142 @@
+//! Export and import.
+
+use std::time::{Duration, Instant};
+
+use ringgate_protocol::{Cid, Seq};
+
+use super::link::{Cells, Link, Purpose, Server};
+use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
+use super::schema::{self, Identity, TABLES};
+use super::sql::Script;
+use super::{connect_to_store, lease};
+use crate::clock;
+use crate::ledger::{Epoch, Holder, Record, StoredMessage};
+use crate::store::backup::{Import, Origin, Snapshot};
+use crate::store::{Error, Retention, random};
+
+const ALL_BATCHES: &str = "SELECT SUM(batch) FROM im_committer";
+/// A running gateway commits more often than this, also when it is idle.
+const SILENCE: Duration = Duration::from_millis(2500);
+
+/// Gateways may go on writing while it is read.
+pub struct MysqlSnapshot {
+    link: Link,
+    origin: Origin,
+    cutoff_ms: u64,
+}
+
+pub struct MysqlImport {
+    link: Link,
+    epoch: Epoch,
+}
+
+impl MysqlSnapshot {
+    pub fn take(server: &Server, retention: Retention) -> Result<Self, Error> {
+        let mut link = connect_to_store(server)?;
+        link.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
+        let store = Identity::read(&mut link, "")?;
+        store.check_serving()?;
+        let origin = Origin { epoch: Epoch(store.epoch), id_ceiling_ms: lease::id_ceiling_ms(&mut link, &store)? };
+        Ok(Self { link, origin, cutoff_ms: retention.cutoff_ms() })
+    }
+}
+
+impl Snapshot for MysqlSnapshot {
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
+        let (started, batches) = (Instant::now(), self.link.number(ALL_BATCHES)?);
+        let unexpired = format!("FORCE INDEX (PRIMARY) WHERE send_time >= {}", self.cutoff_ms);
+        let mut copy = |select: String, read: fn(&mut Cells) -> Result<Record, Error>| {
+            self.link.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
+        };
+        copy(format!("conversation, {HEAD_COLUMNS} FROM im_conversation"), |row| {
+            Ok(Record::Conversation { conversation: row.conversation()?, head: rows::head(row)?, is_new: true })
+        })?;
+        copy(format!("group_id, user_id, {MEMBER_COLUMNS} FROM im_member"), |row| {
+            Ok(Record::Member { group: row.parse()?, user: row.parse()?, member: Some(rows::member(row)?) })
+        })?;
+        copy(format!("conversation, {MESSAGE_COLUMNS} FROM im_message_send {unexpired}"), |row| {
+            Ok(Record::Message(Box::new(StoredMessage::new(row.conversation()?, rows::message(row)?))))
+        })?;
+        copy(format!("msg_to, seq, send_time, {ITEM_COLUMNS} FROM im_message_receive {unexpired}"), |row| {
+            Ok(Record::Entry {
+                user: row.parse()?,
+                seq: Seq(row.parse()?),
+                time_ms: row.parse()?,
+                item: rows::item(row)?,
+            })
+        })?;
+        copy("user_id, head FROM im_inbox".into(), |row| {
+            Ok(Record::Inbox { user: row.parse()?, head: Seq(row.parse()?), is_new: true })
+        })?;
+        copy("user_id, device, last_cid FROM im_device".into(), |row| {
+            Ok(Record::Device { device: rows::device(row)?, last_cid: Cid(row.parse()?), is_new: true })
+        })?;
+        copy(format!("user_id, device, seq FROM im_cursor WHERE epoch = {}", self.origin.epoch.0), |row| {
+            Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) })
+        })?;
+        copy("user_id, device, through_s FROM im_revocation".into(), |row| {
+            Ok(Record::Revocation {
+                holder: Holder { user: row.parse()?, device: row.optional()? },
+                through_s: row.parse()?,
+            })
+        })?;
+        copy(format!("request_key, answer FROM im_idempotency {unexpired}"), |row| {
+            Ok(Record::Post { key: row.text()?, post: rows::post(row)? })
+        })?;
+        self.link.execute("COMMIT")?;
+        // A lease may be that of a gateway that was killed.
+        if lease::any_is_held(&mut self.link)? {
+            std::thread::sleep(SILENCE.saturating_sub(started.elapsed()));
+        }
+        Ok(self.link.number(ALL_BATCHES)? == batches)
+    }
+}
+
+impl MysqlImport {
+    /// Into tables that have never held anything, or only what an unfinished import left.
+    pub fn begin(server: &Server, origin: Origin) -> Result<Self, Error> {
+        let mut link = server.connect(Purpose::Maintaining)?;
+        schema::check_server(&mut link)?;
+        schema::migrate(&mut link, server)?;
+        schema::lock(&mut link, server, "import", 0)?;
+        link.execute("START TRANSACTION")?;
+        if !Identity::read(&mut link, "FOR UPDATE")?.is_importing() {
+            if lease::any_is_held(&mut link)? {
+                return Err(Error::Unusable(
+                    "a gateway is serving it, or was until a moment ago; stop it first".into(),
+                ));
+            }
+            for table in TABLES.iter().filter(|table| **table != "im_committer") {
+                if link.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
+                    return Err(Error::Unusable("it already holds data; import into an empty database".into()));
+                }
+            }
+        }
+        let (Origin { epoch, id_ceiling_ms }, store_id, now_ms) = (origin, random()?, clock::unix_ms());
+        link.execute(&format!(
+            "UPDATE im_store SET state = 'importing', store_id = {store_id}, epoch = {}, epoch_started_ms = {now_ms},
+                 id_floor_ms = {id_ceiling_ms} WHERE id = 1; COMMIT",
+            epoch.0
+        ))?;
+        TABLES.iter().try_for_each(|table| link.execute(&format!("TRUNCATE TABLE {table}")))?;
+        Ok(Self { link, epoch })
+    }
+}
+
+impl Import for MysqlImport {
+    fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
+        let mut script = Script::default();
+        script.add("START TRANSACTION");
+        rows::write(&mut script, &records, self.epoch, clock::unix_ms());
+        script.add("COMMIT");
+        self.link.run(&script)
+    }
+
+    fn finish(mut self) -> Result<(), Error> {
+        self.link.execute("UPDATE im_store SET state = 'serving' WHERE id = 1")
+    }
+}

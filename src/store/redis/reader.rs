@@ -1,0 +1,93 @@
+//! Answers the pages that Redis has, and hands all other reads to the store.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use redis::{Client, Connection, RedisResult};
+
+use super::finder::connect;
+use super::{Cache, entries};
+use crate::clock;
+use crate::ledger::{Entry, Outcome, Page, PageRange, Read};
+use crate::store::{Error, Reader};
+
+/// A slow Redis costs a reader this much, and is then left alone for the second.
+const TIMEOUT: Duration = Duration::from_millis(250);
+const REST: Duration = Duration::from_secs(2);
+const ENTRIES_PER_PAGE: usize = 64;
+
+pub struct CachedReader<R> {
+    cache: Arc<Cache>,
+    store: R,
+    /// And the server that it leads to.
+    connection: Option<(Connection, Arc<Client>)>,
+    rest_until: Instant,
+}
+
+impl<R> CachedReader<R> {
+    pub(super) fn new(cache: Arc<Cache>, store: R) -> Self {
+        Self { cache, store, connection: None, rest_until: Instant::now() }
+    }
+
+    /// For each range what Redis has of it, or nothing at all.
+    fn look_up(&mut self, ranges: &[&PageRange]) -> Vec<Vec<Entry>> {
+        let usable = !ranges.is_empty() && Instant::now() >= self.rest_until;
+        let Some((server, history)) = usable.then(|| self.cache.server().zip(self.cache.fence.history())).flatten()
+        else {
+            return Vec::new();
+        };
+        self.ask(server, &history, ranges).unwrap_or_else(|error| {
+            tracing::debug!(%error, "a read from Redis failed");
+            self.rest_until = Instant::now() + REST;
+            Vec::new()
+        })
+    }
+
+    fn ask(&mut self, server: Arc<Client>, history: &str, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
+        let mut connection = match self.connection.take() {
+            Some((connection, to)) if Arc::ptr_eq(&to, &server) => connection,
+            _ => connect(&server, TIMEOUT)?,
+        };
+        let (keys, mut pipeline): (Vec<_>, _) =
+            (ranges.iter().map(|range| entries::key(history, &range.user)).collect(), redis::pipe());
+        for (key, range) in keys.iter().zip(ranges) {
+            pipeline.cmd("ZRANGEBYSCORE").arg(key).arg(range.after.next().0).arg(range.through.0);
+            pipeline.arg("LIMIT").arg(0).arg(range.max_entries.min(ENTRIES_PER_PAGE));
+        }
+        let found: Vec<Vec<Vec<u8>>> = pipeline.query(&mut connection)?;
+        self.connection = Some((connection, server));
+        let oldest_ms = clock::unix_ms().saturating_sub(self.cache.life_ms);
+        Ok(found
+            .into_iter()
+            .zip(keys)
+            .zip(ranges)
+            .map(|((members, key), range)| entries::run_of(&key, members, range, oldest_ms))
+            .collect())
+    }
+}
+
+impl<R: Reader> Reader for CachedReader<R> {
+    fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error> {
+        let ranges: Vec<_> = reads
+            .iter()
+            .filter_map(|read| if let Read::Page { range, .. } = read { Some(range) } else { None })
+            .collect();
+        let mut runs = self.look_up(&ranges).into_iter();
+        let (mut outcomes, mut others) = (Vec::new(), Vec::new());
+        for read in reads {
+            if let Read::Page { ticket, range: PageRange { after, through, .. } } = *read
+                && let Some(entries) = runs.next().filter(|entries| !entries.is_empty())
+            {
+                outcomes.push(Outcome::Page { ticket, page: Some(Page { after, through, entries }) });
+            } else {
+                others.push(read.clone());
+            }
+        }
+        self.cache.metrics.cache_hits.inc_by(outcomes.len() as u64);
+        self.cache.metrics.cache_misses.inc_by((ranges.len() - outcomes.len()) as u64);
+        if !others.is_empty() {
+            outcomes.extend(self.store.read(&others)?);
+        }
+        Ok(outcomes)
+    }
+}

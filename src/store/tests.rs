@@ -1,0 +1,225 @@
+//! One suite for both stores: each must answer exactly as the ledger's store in memory does.
+
+#[path = "../../tests/support/servers.rs"]
+#[expect(dead_code)]
+mod servers;
+
+use std::time::Duration;
+
+use ringgate_protocol::wire;
+use tempfile::TempDir;
+
+use super::backup::{self, Import, Origin, Snapshot};
+use super::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
+use super::mysql::{Mysql, MysqlImport, MysqlSnapshot, Server};
+use super::*;
+use crate::clock;
+use crate::config::urls::MysqlUrl;
+use crate::ledger::memory::{self, EPOCH, Memory, busy_reads, busy_writes};
+use crate::ledger::{self, Answer, Found, Query, State, Ticket, Write};
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// Where a store of one kind is, or is to be.
+trait Place: Sized {
+    fn empty() -> Self;
+    fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper>;
+    fn snapshot(&self, retention: Retention) -> impl Snapshot;
+    fn import(&self, origin: Origin) -> Result<impl Import, Error>;
+
+    /// With the epoch of the store in memory.
+    fn like_memory() -> Self {
+        let place = Self::empty();
+        place.import(Origin { epoch: EPOCH, id_ceiling_ms: 0 }).unwrap().finish().unwrap();
+        place
+    }
+
+    fn export(&self, retention: Retention) -> Vec<u8> {
+        let mut file = Vec::new();
+        backup::export(self.snapshot(retention), &mut file).unwrap();
+        file
+    }
+}
+
+struct InFolder(TempDir);
+
+struct InMysql(TempDir, Server);
+
+impl Place for InFolder {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper> {
+        Embedded::open(self.0.path(), MIN_OPEN_FILES, retention).unwrap().into_parts(1)
+    }
+
+    fn snapshot(&self, retention: Retention) -> impl Snapshot {
+        Embedded::open(self.0.path(), MIN_OPEN_FILES, retention).unwrap()
+    }
+
+    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
+        EmbeddedImport::begin(self.0.path(), Retention::FOREVER, origin)
+    }
+}
+
+impl Place for InMysql {
+    fn empty() -> Self {
+        let server = servers::Mysql::shared();
+        let url = MysqlUrl::parse(&server.url(&server.database())).unwrap();
+        Self(tempfile::tempdir().unwrap(), Server::new(&url, Duration::from_secs(120)).unwrap())
+    }
+
+    fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper> {
+        Mysql::open(self.1.clone(), self.0.path(), retention).unwrap().into_parts()
+    }
+
+    fn snapshot(&self, retention: Retention) -> impl Snapshot {
+        MysqlSnapshot::take(&self.1, retention).unwrap()
+    }
+
+    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
+        MysqlImport::begin(&self.1, origin)
+    }
+}
+
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod in_folder { $(#[test] fn $test() { super::$test::<super::InFolder>() })* }
+        mod in_mysql { $(#[test] fn $test() { super::$test::<super::InMysql>() })* }
+    };
+}
+
+on_both_stores!(
+    it_agrees_with_the_store_in_memory_across_reopening,
+    a_batch_of_thousands_of_keys_agrees_too,
+    what_has_expired_is_hidden_and_then_freed_and_numbers_go_on,
+    a_move_into_either_store_keeps_everything,
+    an_import_that_fails_can_be_run_again_and_never_overwrites,
+);
+
+fn commit(writer: &mut impl Writer, writes: &[Write], unix_ms: u64) -> Vec<Outcome> {
+    let state = State::load(&mut writer.begin().unwrap(), writes).unwrap();
+    let (changes, outcomes) = ledger::apply(state, writes, &mut writer.ids(), unix_ms);
+    writer.commit(&changes).unwrap();
+    outcomes
+}
+
+/// Commits the same rounds to both.
+fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::Range<u64>) {
+    for round in rounds {
+        let writes = busy_writes(&mut fastrand::Rng::with_seed(round), round, 40);
+        let unix_ms = 1_800_000_000_000 + round * 700;
+        assert_eq!(commit(writer, &writes, unix_ms), memory.commit(writes, unix_ms), "round {round}");
+    }
+}
+
+fn assert_same_reads(reader: &mut impl Reader, memory: &mut Memory, reads: &[Read]) {
+    for (read, outcome) in reads.iter().zip(reader.read(reads).unwrap()) {
+        assert_eq!(outcome, memory.read(read.clone()), "{read:?}");
+    }
+}
+
+fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    for first in [1, 21] {
+        let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+        run_beside(&mut writer, &mut memory, first..first + 10);
+        writer.reopen().unwrap();
+        run_beside(&mut writer, &mut memory, first + 10..first + 20);
+        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+    }
+    assert!(memory.messages.len() > 300);
+}
+
+fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+    let users = || (0..2000).map(|number| format!("u{number}"));
+    let sends =
+        |cid| users().map(|user| Write::Send(memory::send(&user, "d", cid, "user:hub", &user.repeat(100)))).collect();
+    let group = |count| vec![memory::set_group("all", users().take(count))];
+    for writes in [sends(1), sends(1), group(2000), sends(2), group(10)] {
+        assert!(commit(&mut writer, &writes, 0) == memory.commit(writes, 0));
+    }
+    let queries = [
+        Query::Members { group: memory::id("all") },
+        Query::conversations(memory::id("hub"), &Default::default()).unwrap(),
+    ];
+    assert_same_reads(
+        &mut readers[0],
+        &mut memory,
+        &queries.map(|query| Read::Query { ticket: Ticket::default(), query }),
+    );
+}
+
+fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
+    let (place, now_ms) = (P::like_memory(), clock::unix_ms());
+    let send = |cid| Write::Send(memory::send("ana", "d", cid, "user:bob", "hi"));
+    let seen = |reader: &mut dyn Reader| {
+        let history = wire::History { conversation: "user:ana".into(), ..Default::default() };
+        let queries = [
+            Query::inbox(memory::id("bob"), Default::default(), 1),
+            Query::history(memory::id("bob"), &history).unwrap(),
+        ];
+        match &reader.read(&queries.map(|query| Read::Query { ticket: Ticket::default(), query })).unwrap()[..] {
+            [
+                Outcome::Found { result: Ok(Found::Inbox { events, head }), .. },
+                Outcome::Found { result: Ok(Found::History(page)), .. },
+            ] => (events.first().map(|event| event.seq), head.0, page.messages.len()),
+            other => panic!("{other:?}"),
+        }
+    };
+    {
+        let Parts { mut writer, readers: [mut readers, _], mut sweeper } = place.open(Retention(DAY));
+        commit(&mut writer, &(1..=3000).map(send).collect::<Vec<_>>(), now_ms - 2 * DAY.as_millis() as u64);
+        assert_eq!(seen(&mut readers[0]), (None, 3000, 0));
+        commit(&mut writer, &[send(3001)], now_ms);
+        assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
+        let steps = (1..).find(|_| sweeper.step().unwrap() >= Duration::from_secs(60));
+        assert!(steps > Some(5));
+    }
+    let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+    assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
+    let answers = commit(&mut writer, &[send(3000), send(3002)], now_ms);
+    assert!(
+        matches!(&answers[0], Outcome::Answered { answer: Answer::Refused { problem, .. }, .. } if problem.code() == wire::Code::CidReused)
+    );
+    assert!(matches!(answers[1], Outcome::Answered { answer: Answer::Sent(wire::Sent { position: 3002, .. }), .. }));
+}
+
+fn filled<P: Place>() -> (P, Memory) {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    run_beside(&mut place.open(Retention::FOREVER).writer, &mut memory, 1..20);
+    (place, memory)
+}
+
+fn a_move_into_either_store_keeps_everything<P: Place>() {
+    fn move_into(place: &impl Place, file: &[u8], mut memory: Memory) {
+        backup::import(file, true, |origin| place.import(origin)).unwrap();
+        let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+        // The first of these are repeats, of sends and of idempotency keys.
+        run_beside(&mut writer, &mut memory, 18..22);
+    }
+
+    let (place, memory) = filled::<P>();
+    let file = place.export(Retention::FOREVER);
+    move_into(&InFolder::empty(), &file, memory.clone());
+    move_into(&InMysql::empty(), &file, memory);
+}
+
+fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
+    let (source, mut memory) = filled::<InFolder>();
+    let (file, place) = (source.export(Retention::FOREVER), P::empty());
+    let import =
+        |file: &[u8]| backup::import(file, true, |origin| place.import(origin)).map_err(|error| error.to_string());
+    assert!(import(&[&file[..], b"x"].concat()).unwrap_err().contains("damaged"));
+    // MySQL lets go of the first import's lock only once it has noticed the end of its connection.
+    let settled = |file| {
+        std::iter::repeat_with(|| import(file)).find(|result| !matches!(result, Err(why) if why.contains("at work")))
+    };
+    settled(&file).unwrap().unwrap();
+    assert!(settled(&file).unwrap().unwrap_err().contains("already holds data"));
+    assert_same_reads(&mut place.open(Retention::FOREVER).readers[0][0], &mut memory, &busy_reads());
+}

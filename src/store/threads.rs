@@ -1,0 +1,186 @@
+//! The loops that a store's threads run.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use super::committer::{Committer, Step};
+use super::{Error, Handle, Post, Reader, Status, Sweeper, Writer};
+use crate::clock::Clock;
+use crate::ledger::{Outcome, Read, Write};
+use crate::metrics::Metrics;
+
+const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// A reader joins waiting batches until it has this many reads.
+const READS_AT_ONCE: usize = 256;
+/// Failed reads are tried again by every connection that waits, so their log is thinned out.
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+/// An open store, in the pieces that its threads take.
+pub struct Parts<W, R, S> {
+    pub writer: W,
+    /// For logins and pages, and for queries. Neither is empty.
+    pub readers: [Vec<R>; 2],
+    pub sweeper: S,
+}
+
+pub fn start(
+    parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
+    post: impl Post,
+    clock: Clock,
+    metrics: Arc<Metrics>,
+) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
+    let (handle, queues) = Handle::new(clock, metrics);
+    let mut threads = Vec::new();
+    let kinds = [("reader", queues.reads, READS_AT_ONCE), ("querier", queues.queries, 1)];
+    for (readers, (name, queue, at_once)) in parts.readers.into_iter().zip(kinds) {
+        for (index, store) in readers.into_iter().enumerate() {
+            let reading = Reading { store, status: handle.status(), quiet_until: Instant::now() };
+            let (queue, post) = (queue.clone(), post.clone());
+            threads.push(spawn(format!("{name}-{index}"), move || reading.run(&queue, at_once, &post))?);
+        }
+    }
+    threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
+    let committing =
+        Committing { committer: Committer::new(parts.writer), queue: queues.writes, post, status: handle.status() };
+    threads.push(spawn("committer".into(), move || committing.run())?);
+    Ok((handle, threads))
+}
+
+fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name).spawn(run)
+}
+
+struct Committing<W, P> {
+    committer: Committer<W>,
+    queue: Receiver<Vec<Write>>,
+    post: P,
+    status: Arc<Status>,
+}
+
+impl<W: Writer, P: Post> Committing<W, P> {
+    /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
+    fn run(mut self) {
+        let mut keep_alive_at = Instant::now();
+        loop {
+            if self.committer.has_failed() && !self.recover() {
+                return;
+            }
+            // Also under load: batches of nothing but refusals and repeats commit nothing.
+            if let Some(interval) = W::KEEP_ALIVE.filter(|_| Instant::now() >= keep_alive_at) {
+                self.work(|committer, _| committer.keep_alive());
+                keep_alive_at = Instant::now() + interval;
+                continue;
+            }
+            let until = if W::KEEP_ALIVE.is_some() { keep_alive_at } else { Instant::now() + IDLE_AFTER };
+            match self.gather(until) {
+                Ok(()) => self.work(Committer::step),
+                // Other threads free what this one allocates, and only this one can give that memory back.
+                Err(RecvTimeoutError::Timeout) => mimalloc::collect(true),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn gather(&mut self, until: Instant) -> Result<(), RecvTimeoutError> {
+        let first = if self.committer.is_idle() { Some(self.queue.recv_deadline(until)?) } else { None };
+        let waiting = first.into_iter().chain(self.queue.try_iter().take(self.queue.len()));
+        waiting.flatten().for_each(|write| self.committer.push(write));
+        Ok(())
+    }
+
+    fn work(&mut self, work: impl FnOnce(&mut Committer<W>, ringgate_protocol::Now) -> Step) {
+        let Status { clock, metrics, failed, busy_since_ms, .. } = &*self.status;
+        let (now, started) = (clock.now(), Instant::now());
+        busy_since_ms.store(now.ms, Relaxed);
+        let Step { outcomes, answered, stored, retries, error } = work(&mut self.committer, now);
+        busy_since_ms.store(u64::MAX, Relaxed);
+        self.status.dequeued(answered);
+        metrics.commit_retries.inc_by(retries);
+        if let Some(messages) = stored {
+            metrics.messages_stored.inc_by(messages as u64);
+            metrics.commit_time.observe(started.elapsed());
+        }
+        match (failed.swap(self.committer.has_failed(), Relaxed), error) {
+            (false, Some(error)) => {
+                metrics.store_failures.inc();
+                tracing::error!(%error, "a commit failed; sends are refused until the store is reopened");
+            }
+            (true, Some(error)) => tracing::error!(%error, "the store cannot be reopened yet"),
+            (true, None) if !self.committer.has_failed() => tracing::info!("the store is working again"),
+            (_, None) => {}
+        }
+        self.post.deliver(outcomes);
+    }
+
+    /// Refuses writes until the store works again. False if the gateway stops first.
+    fn recover(&mut self) -> bool {
+        let mut pause = FIRST_REOPEN_PAUSE;
+        while self.committer.has_failed() {
+            let until = Instant::now() + pause;
+            loop {
+                match self.gather(until) {
+                    Ok(()) => self.work(Committer::step),
+                    Err(RecvTimeoutError::Timeout) => break,
+                    Err(RecvTimeoutError::Disconnected) => return false,
+                }
+            }
+            self.work(|committer, _| committer.reopen());
+            pause = (pause * 2).min(LONGEST_REOPEN_PAUSE);
+        }
+        true
+    }
+}
+
+struct Reading<R> {
+    store: R,
+    status: Arc<Status>,
+    quiet_until: Instant,
+}
+
+impl<R: Reader> Reading<R> {
+    fn run(mut self, queue: &Receiver<Vec<Read>>, at_once: usize, post: &impl Post) {
+        for mut reads in queue {
+            while reads.len() < at_once
+                && let Ok(more) = queue.try_recv()
+            {
+                reads.extend(more);
+            }
+            self.status.metrics.read_queue.dec_by(reads.len() as i64);
+            post.deliver(self.answer(&reads));
+        }
+    }
+
+    fn answer(&mut self, reads: &[Read]) -> Vec<Outcome> {
+        match self.store.read(reads) {
+            Ok(outcomes) => outcomes,
+            // One user's damaged record must not fail the others' reads.
+            Err(Error::Damaged(_)) if reads.len() > 1 => reads.chunks(1).flat_map(|one| self.answer(one)).collect(),
+            Err(error) => {
+                self.status.metrics.store_failures.inc_by(reads.len() as u64);
+                if Instant::now() >= self.quiet_until {
+                    tracing::error!(%error, "a read failed");
+                    self.quiet_until = Instant::now() + LOG_INTERVAL;
+                }
+                reads.iter().map(Read::unavailable).collect()
+            }
+        }
+    }
+}
+
+fn sweep(mut sweeper: impl Sweeper, alive: &Receiver<()>) {
+    let mut pause = Duration::from_secs(1);
+    while alive.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        pause = sweeper.step().unwrap_or_else(|error| {
+            tracing::warn!(%error, "what has expired cannot be freed now");
+            SWEEP_RETRY_PAUSE
+        });
+    }
+}

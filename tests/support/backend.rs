@@ -1,0 +1,82 @@
+//! The product's backend: HTTP requests to a [`Gateway`]'s admin port, a connection each.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::{Value, json};
+
+use super::{Gateway, PATIENCE};
+
+pub const API_KEY: &str = "a-key-for-the-tests-of-32-bytes-or-more";
+
+impl Gateway {
+    /// The status and the body. `line` is a method and a path, and each of `headers` ends in CRLF.
+    pub fn http(&self, line: &str, headers: &str, body: &[u8]) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.admin).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let head = format!(
+            "{line} HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+            body.len()
+        );
+        // A refusal may come, and the connection end, before all of this is written.
+        _ = stream.write_all(&[head.as_bytes(), body].concat());
+        let mut response = String::new();
+        _ = stream.read_to_string(&mut response);
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.http(&format!("GET {path}"), "", b"")
+    }
+
+    /// With the key.
+    pub fn api(&self, line: &str, headers: &str, body: impl AsRef<[u8]>) -> (u16, Value) {
+        let (status, text) = self.http(line, &format!("Authorization: Bearer {API_KEY}\r\n{headers}"), body.as_ref());
+        (status, serde_json::from_str(&text).unwrap_or_else(|_| panic!("{line} gave {status} {text:?}")))
+    }
+
+    /// The answer to a request that must succeed. A null body is none.
+    #[track_caller]
+    pub fn call(&self, line: &str, body: Value) -> Value {
+        let (status, answer) = self.api(line, "", if body.is_null() { String::new() } else { body.to_string() });
+        assert_eq!(status, 200, "{line}: {answer}");
+        answer
+    }
+
+    #[track_caller]
+    pub fn fetch(&self, path: &str) -> Value {
+        self.call(&format!("GET {path}"), Value::Null)
+    }
+
+    #[track_caller]
+    pub fn set_group<S: AsRef<str>>(&self, group: &str, members: impl IntoIterator<Item = S>) {
+        let members: Vec<_> = members.into_iter().map(|user| user.as_ref().to_owned()).collect();
+        self.call(&format!("PUT /v1/groups/{group}"), json!({"members": members}));
+    }
+
+    /// Every event of the user's inbox that has not expired.
+    pub fn events(&self, user: &str) -> Vec<Value> {
+        let mut events: Vec<Value> = Vec::new();
+        loop {
+            let after = events.last().map_or("0", |event| event["seq"].as_str().unwrap());
+            let page = self.fetch(&format!("/v1/users/{}/inbox?after={after}&limit=500", escaped(user)));
+            match page["events"].as_array().unwrap() {
+                more if more.is_empty() => return events,
+                more => events.extend(more.iter().cloned()),
+            }
+        }
+    }
+
+    pub fn await_ready(&self, is_ready: bool) {
+        super::eventually(&format!("readiness is {is_ready}"), || (self.get("/readyz").0 == 200) == is_ready);
+    }
+}
+
+pub fn escaped(id: &str) -> String {
+    percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// One field of each item, such as `/message/text`. Items that lack it are passed over.
+pub fn pluck<'a>(items: impl IntoIterator<Item = &'a Value>, pointer: &str) -> Vec<String> {
+    items.into_iter().filter_map(|item| Some(item.pointer(pointer)?.as_str()?.to_owned())).collect()
+}
