@@ -25,15 +25,23 @@ macro_rules! on_mysql {
     };
 }
 
+mod api;
+mod backup;
+mod chaos;
 mod commands;
 mod devices;
+mod groups;
 mod host;
 mod input;
 mod lifecycle;
 mod load;
 mod memory;
 mod metrics;
+mod mysql_faults;
+mod mysql_start;
 mod receiving;
+mod redis;
+mod retention;
 mod ring;
 mod sending;
 

@@ -1,19 +1,23 @@
 //! Runs the real binaries on loopback, for the tests and the benchmarks.
 
 mod backend;
+mod certificates;
 mod faults;
 mod gateway;
 mod load;
 mod peer;
+mod proxy;
 mod servers;
 
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use certificates::Certificates;
 pub use faults::Switch;
 pub use gateway::*;
 pub use load::Load;
 pub use peer::*;
+pub use proxy::{Lose, Proxy};
 pub use servers::*;
 
 /// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.

@@ -121,14 +121,38 @@ impl Peer {
 
     /// The next event, which must be `seq` and follow on. It is not acked.
     #[track_caller]
-    pub fn event(&mut self, seq: u64) -> wire::Message {
+    pub fn note(&mut self, seq: u64) -> wire::event::Kind {
         match self.next() {
-            Down::Synced(_) => self.event(seq),
-            Down::Event(wire::Event { seq: got, prev_seq, kind: Some(wire::event::Kind::Message(message)) }) => {
+            Down::Synced(_) => self.note(seq),
+            Down::Event(wire::Event { seq: got, prev_seq, kind: Some(kind) }) => {
                 assert_eq!((prev_seq, got), (seq - 1, seq));
-                message
+                kind
             }
             other => panic!("expected event {seq}, got {other:?}"),
+        }
+    }
+
+    /// As `note`, for a message.
+    #[track_caller]
+    pub fn event(&mut self, seq: u64) -> wire::Message {
+        match self.note(seq) {
+            wire::event::Kind::Message(message) => message,
+            other => panic!("expected a message, got {other:?}"),
+        }
+    }
+
+    /// The answer to a request, passing over what comes unasked.
+    #[track_caller]
+    pub fn ask(&mut self, kind: Up) -> Result<Down, Code> {
+        let mut bytes = Vec::new();
+        framing::encode(&ClientFrame { kind: Some(kind), request: 1 }, &mut bytes);
+        self.stream.write_all(&bytes).unwrap();
+        loop {
+            match self.next() {
+                Down::Event(_) | Down::Synced(_) => {}
+                Down::Failed(problem) => return Err(problem.code()),
+                answer => return Ok(answer),
+            }
         }
     }
 

@@ -57,6 +57,7 @@ impl Process {
         }
     }
 
+    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn cpu_seconds(&self) -> f64 {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.as_ref().unwrap().id())).unwrap();
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
@@ -79,7 +80,6 @@ impl Process {
     }
 
     /// For a server in a static, which is never dropped: the end of this process closes the watcher's input.
-    #[expect(clippy::zombie_processes)]
     fn end_with_the_tests(&self) {
         let (pid, script) = (self.child.as_ref().unwrap().id().to_string(), r#"read -r _; kill -9 "$0"; rm -rf "$1""#);
         let mut watcher = Command::new("sh");

@@ -3,21 +3,27 @@
 //! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if it misses its target.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 mod support;
+
+mod stores;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use support::*;
 
-const BENCHMARKS: [(&str, fn()); 6] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("chat", chat),
     ("crash", crash),
     ("idle", idle),
     ("storm", storm),
     ("backlog", backlog),
     ("heartbeat", heartbeat),
+    ("mysql-rate", stores::mysql_rate),
+    ("mysql-crowd", stores::mysql_crowd),
+    ("frozen-redis", stores::frozen_redis),
+    ("long-history", stores::long_history),
 ];
 
 /// Long enough for the allocator to give back what a burst took.

@@ -1,0 +1,134 @@
+//! On MariaDB and Redis, and what both stores must do alike.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+
+use crate::support::*;
+use crate::{MIB, await_phase, gateway, print_table};
+
+const LEAST_BATCH: f64 = 500.0;
+/// A rate is reached if this share of it is delivered.
+const REACHED: f64 = 0.95;
+/// Well beyond the noise between two runs, and far below what a scan or a wait would cost.
+const SAME_WITHIN: f64 = 3.0;
+
+struct Servers {
+    gateway: Gateway,
+    mysql: Mysql,
+    redis: Redis,
+}
+
+impl Servers {
+    fn start(gateway: Gateway) -> Self {
+        let (mysql, redis) =
+            (Mysql::new(&["--innodb-buffer-pool-size=4G", "--innodb-log-file-size=1G"]), Redis::new(""));
+        let gateway =
+            gateway.set("store.mysql", mysql.url(&mysql.database())).set("store.redis", redis.url()).started();
+        Self { gateway, mysql, redis }
+    }
+
+    /// Watches a running load for `seconds`. True if the database is what limits it.
+    fn watch(&self, seconds: u64) -> bool {
+        let read = || {
+            let metrics = self.gateway.metrics();
+            let [messages, batches, cpu_s] =
+                ["ringgate_messages_stored_total", "ringgate_commit_seconds_count", "process_cpu_seconds_total"]
+                    .map(|name| metrics[name]);
+            [messages, batches, cpu_s, self.mysql.process.cpu_seconds(), self.redis.process.cpu_seconds()]
+        };
+        let before = read();
+        sleep(Duration::from_secs(seconds));
+        let after = read();
+        let [messages, batches, gateway, mysql, redis] =
+            std::array::from_fn(|at| (after[at] - before[at]) / seconds as f64);
+        println!(
+            "stored {messages:.0}/s in batches of {:.0}; cores: gateway {gateway:.2}, MariaDB {mysql:.2}, Redis {redis:.2}; gateway {} MiB",
+            messages / batches,
+            self.gateway.resident_bytes() / MIB
+        );
+        messages / batches >= LEAST_BATCH && gateway < mysql
+    }
+}
+
+pub fn mysql_rate() {
+    let mut highest = None;
+    for rate in (6000..).step_by(2000) {
+        println!("-- {rate} a second");
+        let servers = Servers::start(gateway(11_000));
+        let mut load = Load::start(
+            &servers.gateway,
+            &format!("chat --connections 10000 --rate {rate} --duration 40s --timeout 2m"),
+        );
+        await_phase(&load, "running");
+        sleep(Duration::from_secs(5));
+        let is_limited_by_mysql = servers.watch(30);
+        if print_table(&mut load)["delivered_per_s"].as_f64() < Some(f64::from(rate) * REACHED) {
+            break;
+        }
+        highest = Some((rate, is_limited_by_mysql));
+    }
+    let (rate, is_limited_by_mysql) = highest.unwrap();
+    println!("the highest rate reached is {rate} a second");
+    assert!(is_limited_by_mysql);
+}
+
+pub fn mysql_crowd() {
+    let servers = Servers::start(gateway(210_000));
+    let mut load = Load::start(&servers.gateway, "chat --connections 200000 --rate 5000 --duration 60s");
+    await_phase(&load, "running");
+    servers.watch(55);
+    assert_eq!(servers.gateway.metric("ringgate_connections"), 200_000);
+    assert_eq!(print_table(&mut load)["reconnects"], 0);
+}
+
+pub fn frozen_redis() {
+    let servers = Servers::start(gateway(2000));
+    let [healthy_us, frozen_us] = [SIGCONT, SIGSTOP].map(|signal| {
+        let mut load = Load::start(&servers.gateway, "chat --connections 1000 --rate 2000 --duration 10s");
+        await_phase(&load, "running");
+        servers.redis.process.signal(signal);
+        load.succeed()["ack_latency_us"]["p99"].as_f64().unwrap()
+    });
+    println!("Sent takes {healthy_us} µs at p99 with Redis healthy, and {frozen_us} µs with it frozen");
+    assert!(frozen_us < healthy_us * SAME_WITHIN);
+}
+
+pub fn long_history() {
+    let unlimited = || gateway(100).set("limits.rate", 0).set("delivery.resend_after", "1h");
+    time_requests("embedded", &unlimited().started());
+    time_requests("MariaDB", &Servers::start(unlimited()).gateway);
+}
+
+fn time_requests(store: &str, gateway: &Gateway) {
+    let median_us = |peer: &mut Peer, request: &Up| {
+        let mut time_us = || {
+            let started = Instant::now();
+            peer.ask(request.clone()).unwrap();
+            started.elapsed().as_secs_f64() * 1e6
+        };
+        let mut times: Vec<_> = (0..501).map(|_| time_us()).collect();
+        times.sort_by(f64::total_cmp);
+        times[250].round()
+    };
+    let lengths = [1000, 500_000];
+    lengths.iter().for_each(|length| {
+        gateway
+            .log_in(&format!("a{length}"), "")
+            .send_many(1..=*length, &format!("user:b{length}"), |cid| format!("{cid:0128}"))
+    });
+    sleep(crate::SETTLE);
+    let [short, long] = lengths.map(|length| {
+        let history = |before| {
+            Up::History(wire::History { conversation: format!("user:a{length}"), before, ..Default::default() })
+        };
+        let mut reader = gateway.log_in(&format!("b{length}"), "");
+        [history(0), history(length / 2), Up::ListConversations(Default::default())]
+            .map(|request| median_us(&mut reader, &request))
+    });
+    println!(
+        "{store}: the newest page, a middle page and the list take {short:?} µs at 1,000 messages, {long:?} µs at 500,000"
+    );
+    assert!(short.iter().zip(long).all(|(short, long)| long < short * SAME_WITHIN));
+}

@@ -1,0 +1,67 @@
+use std::fs;
+use std::path::Path;
+
+use crate::MIB;
+use crate::support::*;
+
+on_both_stores!(a_client_is_told_of_what_has_expired_and_numbers_go_on);
+
+fn a_client_is_told_of_what_has_expired_and_numbers_go_on(store: &str) {
+    let mut gateway = Gateway::new(store).set("store.retention", "1s").started();
+    gateway.log_in("ana", "").send_many(1..=5, "user:bob", number);
+    eventually("they have expired", || gateway.events("bob").is_empty());
+    gateway.crash_and_restart();
+    let mut bob = gateway.greet(wire::Hello { cursor: Some(2), ..hello("bob", "") });
+    assert_eq!((bob.welcome().head, bob.next()), (5, Down::Synced(wire::Synced { seq: 5, prev_seq: 2 })));
+    let listed = &gateway.fetch("/v1/users/bob/conversations")["conversations"][0];
+    assert!(listed["unread"] == "5" && listed["last"].is_null());
+
+    let mut ana = gateway.log_in("ana", "");
+    ana.say(send(6, Some(5), "user:bob", "6"));
+    assert_eq!(bob.event(6).position, 6);
+}
+
+/// Stores 100 MiB that do not compress.
+fn flood(gateway: &Gateway) {
+    let text: String = std::iter::repeat_with(fastrand::alphanumeric).take(64 << 10).collect();
+    gateway.log_in("ana", "").send_many(1..=1600, "user:bob", |_| text.clone());
+}
+
+fn bytes_in(path: &Path) -> u64 {
+    let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| bytes_in(&entry.path()));
+    inside.sum::<u64>() + fs::metadata(path).map_or(0, |found| std::os::unix::fs::MetadataExt::blocks(&found) * 512)
+}
+
+#[test]
+fn the_embedded_store_gives_the_disk_back_beside_live_traffic() {
+    let mut gateway = Gateway::new("auto").set("limits.rate", 0).started();
+    flood(&gateway);
+    gateway.stop();
+    let tables = gateway.path("ringgate-data/store/keyspaces");
+    assert!(bytes_in(&tables) > 60 * MIB);
+
+    let gateway = gateway.set("store.retention", "2s").started();
+    let (mut cy, mut cid) = (gateway.log_in("cy", ""), 0);
+    eventually("the space is free", || {
+        cid += 1;
+        assert_eq!(cy.send(cid, "user:dee", "").unwrap().position, cid);
+        bytes_in(&tables) < MIB && bytes_in(&gateway.path("ringgate-data")) < 70 * MIB
+    });
+}
+
+#[test]
+fn mysql_loses_the_rows_beside_live_traffic() {
+    let (server, database) = (Mysql::shared(), Mysql::shared().database());
+    let gateway = Gateway::on(server.url(&database)).set("store.retention", "2s").set("limits.rate", 0).started();
+    gateway.api("POST /v1/messages", "Idempotency-Key: k\r\n", r#"{"to": "user:bob", "text": ""}"#);
+    gateway.log_in("ana", "").send_many(1..=3000, "user:bob", number);
+    let (mut cy, mut cid) = (gateway.log_in("cy", ""), 0);
+    let left =
+        ["im_message_send WHERE msg_from <> 'cy'", "im_message_receive WHERE msg_from <> 'cy'", "im_idempotency"];
+    eventually("the rows are gone", || {
+        cid += 1;
+        assert_eq!(cy.send(cid, "user:dee", "").unwrap().position, cid);
+        left.iter().all(|rows| server.count(&format!("{database}.{rows}")) == 0)
+    });
+    assert_eq!(gateway.fetch("/v1/users/bob/inbox")["head"], "3001");
+}
