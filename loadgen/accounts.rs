@@ -1,4 +1,4 @@
-//! Accounts for every message without keeping any.
+//! Accounts for every direct message without keeping any.
 //!
 //! A body carries two numbers: its place among its sender's messages to that contact, and among all its sender's. So
 //! the recipient and the sender's own inbox each see 0, 1, 2, and anything else is a fault.
@@ -18,7 +18,7 @@ pub struct Stamp {
     pub sender: u32,
     pub place: u8,
     in_pair: u32,
-    in_all: u32,
+    pub in_all: u32,
 }
 
 /// One client's counts. The last place is for all its own messages.

@@ -1,20 +1,25 @@
 //! `ringgate-loadgen`: holds many real clients on a gateway, and accounts for every message.
 
 mod accounts;
+mod admin;
+mod group_accounts;
+mod groups;
 mod host;
 mod plan;
+mod progress;
 mod report;
 mod run;
 mod sockets;
 mod tally;
 mod worker;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand};
 use ringgate::cli;
 use ringgate::config::{self, Layers, Settings, values};
@@ -24,6 +29,8 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_CHAT_RATE: u64 = 1000;
+/// The most that `limits.group_members` can be.
+const MAX_GROUP_SIZE: u32 = 10_000;
 
 /// Capacity tests for a ringgate gateway. It exits 1 on any loss, duplicate, reordering or connection not made.
 #[derive(Parser)]
@@ -37,7 +44,7 @@ struct Cli {
 enum Scenario {
     /// Log in and stay, with heartbeats
     Hold(Arguments),
-    /// Log in and send stored messages, each to one of the sender's ten contacts
+    /// Log in and send stored messages, each to one of the sender's ten contacts or to the sender's group
     Chat(Arguments),
 }
 
@@ -49,9 +56,19 @@ struct Arguments {
     /// The secret that signs tokens [default: RINGGATE_AUTH__SECRET, or the gateway's own]
     #[arg(long)]
     secret: Option<String>,
+    /// The gateway's admin port, where groups are made [default: its `admin` setting, unless --target is elsewhere]
+    #[arg(long, value_name = "HOST:PORT", requires = "group_size")]
+    admin: Option<String>,
+    /// The key of the backend's API [default: RINGGATE_AUTH__API_KEY, or the gateway's own]
+    // Taken for a flag, a key that starts with a hyphen would be quoted in the error.
+    #[arg(long, value_name = "KEY", requires = "group_size", allow_hyphen_values = true)]
+    api_key: Option<String>,
     /// How many clients, each a user of its own
     #[arg(long, default_value = "1000", value_name = "N", value_parser = values::number(1..=100_000_000_u32))]
     connections: u32,
+    /// Put the users in groups of this many, and any remainder in a smaller one [default: direct messages]
+    #[arg(long, value_name = "N", value_parser = values::number(1..=MAX_GROUP_SIZE))]
+    group_size: Option<u32>,
     /// How long to run once all are logged in
     #[arg(long, default_value = "10s", value_parser = values::duration)]
     duration: Duration,
@@ -67,7 +84,7 @@ struct Arguments {
     /// Connections to open a second, whether or not the gateway keeps up [default: as fast as it takes them]
     #[arg(long, value_name = "N", value_parser = values::number(1..=100_000_000_u64))]
     connect_rate: Option<u64>,
-    /// How long to wait without progress, for logins and for the last messages
+    /// How long to wait without progress, for groups, logins and the last messages
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = values::duration)]
     timeout: Duration,
     /// Local addresses to connect from [default: enough loopback ones for a loopback target]
@@ -79,10 +96,10 @@ struct Arguments {
     /// auto, uring or epoll [default: auto]
     #[arg(long, value_name = "KIND")]
     io: Option<String>,
-    /// The gateway's settings file, to find its address and secret [default: RINGGATE_CONFIG]
+    /// The gateway's settings file, to find its addresses and secrets [default: RINGGATE_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The gateway's data folder, to find its secret [default: ringgate-data]
+    /// The gateway's data folder, to find its secrets [default: ringgate-data]
     #[arg(long, value_name = "FOLDER")]
     data_dir: Option<String>,
 }
@@ -96,12 +113,20 @@ fn main() -> ExitCode {
 }
 
 fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let flags = [("auth.secret", &arguments.secret), ("data_dir", &arguments.data_dir), ("io", &arguments.io)];
+    let flags = [
+        ("admin", &arguments.admin),
+        ("auth.secret", &arguments.secret),
+        ("auth.api_key", &arguments.api_key),
+        ("data_dir", &arguments.data_dir),
+        ("io", &arguments.io),
+    ];
     let layers = Layers::load(arguments.config.as_deref(), &flags)?;
     layers.warnings.iter().for_each(|warning| cli::tell(format_args!("ringgate-loadgen: warning: {warning}")));
     let settings = Settings::parse(&layers)?;
     let target = arguments.target.unwrap_or(settings.local_address());
+    check_groups(&arguments, &settings).unwrap_or_else(|error| error.exit());
     let tokens = settings.tokens()?;
+    let admin = arguments.group_size.map(|_| find_admin(&settings)).transpose()?;
     let layout =
         host::lay_out(arguments.connections as usize, target, arguments.source, arguments.threads, settings.io)?;
     // Made before the run, so that a bad path does not cost its results.
@@ -115,14 +140,44 @@ fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments)
         tokens,
         layout,
         connections: arguments.connections,
+        groups: arguments.group_size.map(|size| plan::Groups { size, users: arguments.connections }),
         connect_rate: arguments.connect_rate,
         rate: arguments.rate.unwrap_or(default_rate),
         size: arguments.size,
         duration: arguments.duration,
         timeout: arguments.timeout,
     };
+    if let Some((groups, admin)) = plan.groups.zip(admin) {
+        groups::make(&plan, groups, &admin)?;
+    }
     let report = run::run(&plan)?;
     cli::print(&report)?;
     json.map(|file| serde_json::to_writer_pretty(file, &report)).transpose().with_context(cannot_write)?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// `limits.group_members` is left to the gateway: the settings found here need not be the ones that it runs with.
+fn check_groups(arguments: &Arguments, settings: &Settings) -> Result<(), clap::Error> {
+    let (connections, local) = (arguments.connections, settings.local_address());
+    let why = match (arguments.group_size, arguments.target) {
+        (Some(size), _) if size > connections => {
+            format!("--group-size {size} is over --connections {connections}; lower the one or raise the other")
+        }
+        // The `admin` setting may belong to another gateway, and a guess could hand the key to anything.
+        (Some(_), Some(target)) if target != local && arguments.admin.is_none() => format!(
+            "--target {target} is not the `listen` setting, {local}, so its admin port is not known; name it with \
+             --admin HOST:PORT, where the API key will be sent"
+        ),
+        _ => return Ok(()),
+    };
+    Err(clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n"))
+}
+
+fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {
+    let address = match settings.admin {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        address => address,
+    };
+    Ok(admin::Admin { address, key: settings.api_key()? })
 }

@@ -1,6 +1,7 @@
 //! What a run is to do: who the clients are, whom they write to, and when.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::Duration;
 
 use ringgate::auth::{Claims, Tokens};
@@ -9,18 +10,22 @@ use ringgate_protocol::Id;
 use crate::host::Layout;
 
 pub const CONTACTS: usize = 10;
+/// With nothing but failed connections by then, the address is wrong.
+pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Added to a token's life beyond the run's own, for logging in and for the last messages.
 const TOKEN_MARGIN: Duration = Duration::from_hours(24);
 
 pub struct Plan {
     pub scenario: &'static str,
-    /// Part of every user's id, so that a run never meets an earlier one's messages.
+    /// Part of every user's and group's id, so that a run never meets an earlier one's messages.
     pub name: u32,
     pub target: SocketAddr,
     pub tokens: Tokens,
     pub layout: Layout,
     pub connections: u32,
+    /// `None` in a run of direct messages.
+    pub groups: Option<Groups>,
     pub connect_rate: Option<u64>,
     pub rate: u64,
     pub size: usize,
@@ -28,9 +33,20 @@ pub struct Plan {
     pub timeout: Duration,
 }
 
+/// Users in the order of their numbers, `size` to a group. Any remainder makes a last, smaller one.
+#[derive(Clone, Copy)]
+pub struct Groups {
+    pub size: u32,
+    pub users: u32,
+}
+
 impl Plan {
     pub fn user(&self, number: u32) -> Id {
         format!("load-{:08x}-{number}", self.name).parse().expect("the id is short and plain")
+    }
+
+    pub fn group(&self, number: u32) -> Id {
+        format!("load-{:08x}-group-{number}", self.name).parse().expect("the id is short and plain")
     }
 
     pub fn token(&self, number: u32, unix_ms: u64) -> String {
@@ -39,6 +55,20 @@ impl Plan {
 
     pub fn messages(&self) -> u64 {
         (u128::from(self.rate) * self.duration.as_millis() / 1000) as u64
+    }
+}
+
+impl Groups {
+    pub fn count(self) -> u32 {
+        self.users.div_ceil(self.size)
+    }
+
+    pub fn of(self, user: u32) -> u32 {
+        user / self.size
+    }
+
+    pub fn members(self, group: u32) -> Range<u32> {
+        group * self.size..((group + 1) * self.size).min(self.users)
     }
 }
 

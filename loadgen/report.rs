@@ -15,6 +15,7 @@ pub struct Report {
     scenario: &'static str,
     pub ok: bool,
     connections: u64,
+    group_size: Option<u32>,
     connected: u64,
     reconnects: u64,
     login_s: f64,
@@ -50,15 +51,17 @@ struct Percentiles {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, totals: &Totals, measures: Measures, times: Times) -> Self {
-        let (connections, connected, lost) = (plan.connections.into(), totals.online(), totals.missing());
+    pub fn new(plan: &Plan, totals: &Totals, connected: u64, measures: Measures, times: Times) -> Self {
+        let (connections, lost) = (plan.connections.into(), totals.missing());
         let (duplicated, reordered) = (totals.get(Count::Duplicated), totals.get(Count::Reordered));
         let errors = [Count::Refused, Count::Stopped, Count::Faults].map(|count| totals.get(count)).iter().sum::<u64>()
-            + totals.not_yet(Count::Acked);
+            + totals.not_yet(Count::Acked)
+            + totals.not_joined(plan);
         Self {
             scenario: plan.scenario,
             ok: connected == connections && lost + duplicated + reordered + errors == 0,
             connections,
+            group_size: plan.groups.map(|groups| groups.size),
             connected,
             reconnects: totals.get(Count::Welcomes) - totals.get(Count::LoggedIn),
             login_s: times.login.as_millis() as f64 / 1000.0,
@@ -88,6 +91,9 @@ impl fmt::Display for Report {
             f,
             "connected   {connected} of {connections}; logging in took {login_s:.1} s; {reconnects} reconnects"
         )?;
+        if let Some(size) = self.group_size {
+            writeln!(f, "groups      of {size}; a message is delivered when its last member has it")?;
+        }
         writeln!(f, "messages    {sent} sent in {duration_s:.1} s, {acked} acked, {delivered} delivered")?;
         writeln!(f, "rate        {delivered_per_s} delivered a second, up to the last one")?;
         writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered, {errors} errors")?;

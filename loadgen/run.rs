@@ -1,6 +1,6 @@
 //! A run's phases, watched from the main thread: log in, send, and wait for the last messages.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use nix::sys::signal::{SigSet, Signal};
 use ringgate::cli::tell;
-use ringgate::clock::Clock;
 use ringgate_ring::{Ring, Waker};
 
-use crate::plan::Plan;
+use crate::plan::{FIRST_CONTACT_PATIENCE, Plan};
+use crate::progress::Progress;
 use crate::report::{Report, Times};
 use crate::tally::{Count, Measures, Shared, Totals};
 use crate::worker::Worker;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// With not one login by then, and failures, the target is wrong.
-const FIRST_LOGIN_PATIENCE: Duration = Duration::from_secs(3);
+/// For a client's last try to succeed.
+const LAST_TRY_MS: u64 = 2000;
 /// A duplicate of one of the last messages would come in this time.
 const AFTERMATH: Duration = Duration::from_millis(200);
 
@@ -28,7 +28,7 @@ struct Watcher<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
     wakers: Vec<Waker>,
-    shown_at: Instant,
+    line: Progress,
 }
 
 pub fn run(plan: &Plan) -> anyhow::Result<Report> {
@@ -44,48 +44,46 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
         layout.threads,
         layout.ring.io.name()
     ));
-    let shared = &Shared {
-        clock: Clock::start(),
-        sending_since_ns: Default::default(),
-        messages: plan.messages().into(),
-        stopped: false.into(),
-        counts: rings.iter().map(|_| Default::default()).collect(),
-    };
-    let mut watcher =
-        Watcher { plan, shared, wakers: rings.iter().map(Ring::waker).collect(), shown_at: Instant::now() };
+    let shared = &Shared::new(plan);
+    let mut watcher = Watcher { plan, shared, wakers: rings.iter().map(Ring::waker).collect(), line: Progress::new() };
 
     thread::scope(|scope| {
         let spawn = |(index, ring)| scope.spawn(move || Worker::new(plan, shared, index, ring).run());
         let workers: Vec<_> = rings.into_iter().enumerate().map(spawn).collect();
         let mut times = Times { login: watcher.log_in(), ..Times::default() };
+        let mut connected = watcher.totals().online();
         if watcher.totals().get(Count::LoggedIn) == u64::from(connections) {
             times.send = watcher.send();
-            times.settle = watcher.settle();
+            (times.settle, connected) = watcher.settle();
         }
         shared.stopped.store(true, SeqCst);
         watcher.wakers.iter().for_each(Waker::wake);
-        watcher.clear_line();
+        watcher.line.clear();
 
         let mut measures = Measures::new();
         for worker in workers {
             measures.merge(worker.join().expect("a worker does not panic").context("a ring failed")?);
         }
-        Ok(Report::new(plan, &watcher.totals(), measures, times))
+        watcher.close_accounts(&mut measures);
+        Ok(Report::new(plan, &watcher.totals(), connected, measures, times))
     })
 }
 
 impl Watcher<'_> {
     fn log_in(&mut self) -> Duration {
         let (started, all) = (Instant::now(), u64::from(self.plan.connections));
+        // A gateway that has made the groups, or has said goodbye, is there, and its outage may pass.
+        let made_groups = self.plan.groups.is_some();
         self.watch(
             "logging in",
             |totals| totals.get(Count::LoggedIn),
             |totals| {
                 let logged_in = totals.get(Count::LoggedIn);
-                let unreachable = logged_in == 0 && totals.get(Count::FailedAttempts) > 0;
+                let is_there = made_groups || logged_in + totals.get(Count::Goodbyes) > 0;
+                let unreachable = !is_there && totals.get(Count::FailedAttempts) > 0;
                 logged_in == all
                     || totals.get(Count::Stopped) > 0
-                    || (unreachable && started.elapsed() > FIRST_LOGIN_PATIENCE)
+                    || (unreachable && started.elapsed() > FIRST_CONTACT_PATIENCE)
                     || INTERRUPTED.load(SeqCst)
             },
         );
@@ -111,58 +109,79 @@ impl Watcher<'_> {
         took
     }
 
-    /// Returns how long the last messages took.
-    fn settle(&mut self) -> Duration {
-        let (started, all) = (Instant::now(), u64::from(self.plan.connections));
+    /// Returns how long the last messages took, and how many clients were online then.
+    fn settle(&mut self) -> (Duration, u64) {
+        let (started, plan, mut most_online) = (Instant::now(), self.plan, 0);
         let progress = |totals: &Totals| {
-            [Count::Acked, Count::Refused, Count::Delivered, Count::Echoed].map(|count| totals.get(count))
+            // Not every login: clients that are let in and dropped for ever would keep the run going.
+            most_online = totals.online().max(most_online);
+            let counts = [Count::Acked, Count::Refused, Count::Arrivals];
+            (most_online, counts.map(|count| totals.get(count)))
         };
-        self.watch("finishing", progress, |totals| {
-            totals.missing() + totals.not_yet(Count::Acked) == 0 && totals.online() + totals.get(Count::Stopped) >= all
+        let totals = self.watch("finishing", progress, |totals| {
+            totals.missing() + totals.not_yet(Count::Acked) + totals.not_joined(plan) == 0
+                && totals.online() + totals.get(Count::Stopped) >= plan.connections.into()
         });
         let took = started.elapsed();
         thread::sleep(AFTERMATH);
-        took
+        (took, totals.online())
     }
 
-    /// Shows progress until `done`, or until `progress` has not changed for the plan's timeout.
-    fn watch<P: PartialEq>(&mut self, phase: &str, progress: impl Fn(&Totals) -> P, done: impl Fn(&Totals) -> bool) {
-        let mut last = (progress(&self.totals()), Instant::now());
-        self.show(phase);
-        while !done(&self.totals()) && last.1.elapsed() < self.plan.timeout {
-            thread::sleep(CHECK_INTERVAL);
-            let now = progress(&self.totals());
-            if now != last.0 {
-                last = (now, Instant::now());
+    /// Counts the faults that show only when nothing more will come.
+    fn close_accounts(&self, measures: &mut Measures) {
+        for group in 0..self.shared.groups.len() as u32 {
+            if self.shared.group(group).has_unused_positions() {
+                self.shared.counts[0].add(Count::Faults);
+                measures.note("a group's positions ran beyond its messages".into(), 1);
             }
-            let interval_ms = if io::stderr().is_terminal() { 250 } else { 5000 };
-            if self.shown_at.elapsed() >= Duration::from_millis(interval_ms) {
+        }
+        let not_joined = self.totals().not_joined(self.plan);
+        if not_joined > 0 {
+            measures.note("an inbox did not tell its user of joining the group".into(), not_joined);
+        }
+    }
+
+    /// Shows progress until `done`, or until `progress` has not changed for the plan's timeout. Returns those totals.
+    ///
+    /// An outage can end within the timeout and leave clients backing off beyond it, so each gets one more try.
+    fn watch<P: PartialEq>(
+        &mut self,
+        phase: &str,
+        mut progress: impl FnMut(&Totals) -> P,
+        done: impl Fn(&Totals) -> bool,
+    ) -> Totals {
+        let (mut last, mut last_at, mut give_up_ms) = (progress(&self.totals()), Instant::now(), None);
+        self.show(phase);
+        loop {
+            let totals = self.totals();
+            if done(&totals) {
+                return totals;
+            }
+            let now = progress(&totals);
+            if now != last {
+                (last, last_at, give_up_ms) = (now, Instant::now(), None);
+            }
+            if last_at.elapsed() >= self.plan.timeout {
+                let give_up_ms = give_up_ms.get_or_insert(self.shared.retried_by_ms.load(SeqCst) + LAST_TRY_MS);
+                if self.shared.clock.now().ms >= *give_up_ms {
+                    self.line.clear();
+                    tell(format_args!("gave up {phase}, after {:.1?} without progress (--timeout)", last_at.elapsed()));
+                    return totals;
+                }
+            }
+            if self.line.is_due() {
                 self.show(phase);
             }
-        }
-        if last.1.elapsed() >= self.plan.timeout {
-            self.clear_line();
-            tell(format_args!("gave up {phase}, after {:?} without progress (--timeout)", self.plan.timeout));
+            thread::sleep(CHECK_INTERVAL);
         }
     }
 
-    /// One line that is rewritten on a terminal, and a line now and then elsewhere.
     fn show(&mut self, phase: &str) {
         let totals = self.totals();
         let [sent, acked, delivered] = [Count::Sent, Count::Acked, Count::Delivered].map(|count| totals.get(count));
         let (second, online) = (self.shared.clock.now().ms / 1000, totals.online());
-        let end = if io::stderr().is_terminal() { "" } else { "\n" };
-        self.clear_line();
-        let line =
-            format!("{second:>4}s {phase}: {online} online, {sent} sent, {acked} acked, {delivered} delivered{end}");
-        _ = io::stderr().write_all(line.as_bytes());
-        self.shown_at = Instant::now();
-    }
-
-    fn clear_line(&self) {
-        if io::stderr().is_terminal() {
-            _ = write!(io::stderr(), "\r\x1b[K");
-        }
+        let line = format_args!("{phase}: {online} online, {sent} sent, {acked} acked, {delivered} delivered");
+        self.line.show(second, line);
     }
 
     fn totals(&self) -> Totals {

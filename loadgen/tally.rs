@@ -1,11 +1,14 @@
 //! What workers count and measure, and what they share with the main thread.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use hdrhistogram::Histogram;
 use ringgate::clock::Clock;
+
+use crate::group_accounts::GroupAccount;
+use crate::plan::Plan;
 
 /// Further kinds are counted together: a reason may differ in every frame.
 const MAX_NOTES: usize = 20;
@@ -17,7 +20,11 @@ pub struct Shared {
     /// How many to send in all. An interrupt lowers it.
     pub messages: AtomicU64,
     pub stopped: AtomicBool,
+    /// By then, every client that is now backing off will have tried again.
+    pub retried_by_ms: AtomicU64,
     pub counts: Vec<Counts>,
+    /// A group's members are spread over the workers.
+    pub groups: Vec<Mutex<GroupAccount>>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,15 +35,21 @@ pub enum Count {
     /// Sessions that ended.
     Drops,
     FailedAttempts,
+    /// Those that say to try again.
+    Goodbyes,
     /// Clients that a goodbye told to stop.
     Stopped,
+    /// Clients whose inbox has told them of their group.
+    Joined,
     Sent,
     Acked,
     /// Refused for good.
     Refused,
-    /// Distinct messages, in the recipient's inbox and in the sender's own.
+    /// Distinct messages, in the inbox of the recipient or of every member, and in the sender's own.
     Delivered,
     Echoed,
+    /// First arrivals of any event in any inbox.
+    Arrivals,
     Duplicated,
     Reordered,
     /// Bodies that this run did not send there, frames that do not decode, resets and expiries.
@@ -59,6 +72,25 @@ pub struct Measures {
     pub delivery: Histogram<u64>,
     /// Goodbyes, refusals and socket errors, and how often each came.
     pub notes: BTreeMap<String, u64>,
+}
+
+impl Shared {
+    pub fn new(plan: &Plan) -> Self {
+        let members = plan.groups.iter().flat_map(|groups| (0..groups.count()).map(|group| groups.members(group)));
+        Self {
+            groups: members.map(|users| GroupAccount::new(users).into()).collect(),
+            clock: Clock::start(),
+            sending_since_ns: OnceLock::new(),
+            messages: plan.messages().into(),
+            stopped: false.into(),
+            retried_by_ms: 0.into(),
+            counts: (0..plan.layout.threads).map(|_| Counts::default()).collect(),
+        }
+    }
+
+    pub fn group(&self, number: u32) -> MutexGuard<'_, GroupAccount> {
+        self.groups[number as usize].lock().expect("a worker does not panic")
+    }
 }
 
 impl Counts {
@@ -85,9 +117,14 @@ impl Totals {
         self.get(Count::Sent).saturating_sub(self.get(Count::Refused) + self.get(count))
     }
 
-    /// Messages missing from the recipient's inbox or from the sender's own.
+    /// Messages missing from a recipient's inbox or from the sender's own.
     pub fn missing(&self) -> u64 {
         self.not_yet(Count::Delivered).max(self.not_yet(Count::Echoed))
+    }
+
+    /// Clients that have logged in and have not been told of their group.
+    pub fn not_joined(&self, plan: &Plan) -> u64 {
+        plan.groups.map_or(0, |_| self.get(Count::LoggedIn).saturating_sub(self.get(Count::Joined)))
     }
 }
 

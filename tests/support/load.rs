@@ -16,7 +16,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// `arguments` are split at spaces. It finds the address, the secret and `io` as the gateway does.
+    /// `arguments` are split at spaces. It finds the addresses, the secrets and `io` as the gateway does.
     pub fn start(gateway: &Gateway, arguments: &str) -> Self {
         let stem = gateway.path(&format!("load-{}", fastrand::u64(..)));
         let output = File::create(stem.with_extension("txt")).unwrap();
@@ -44,7 +44,7 @@ impl Load {
         (code, serde_json::from_slice(&json).unwrap_or_default())
     }
 
-    /// The JSON of a run that must have gone without a fault.
+    /// The JSON of a run that must have gone without a fault. A group's message is delivered once, when all have it.
     #[track_caller]
     pub fn succeed(&mut self) -> Value {
         let (code, report) = self.finish();

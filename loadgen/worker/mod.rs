@@ -3,18 +3,19 @@
 //!
 //! With `n` workers, worker `w` has users `w`, `w + n`, `w + 2n`, and sends the messages with those indexes too.
 
-use std::cmp::Ordering;
+mod events;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ringgate_protocol::client::{Action, Client, Options};
-use ringgate_protocol::wire::{self, Advice, ServerFrame, event, message, send::Body, server_frame};
+use ringgate_protocol::client::{Action, Client, MAX_UNSETTLED, Options};
+use ringgate_protocol::wire::{self, Advice, Problem, send::Body};
 use ringgate_protocol::{Address, Now};
 use ringgate_ring::{Key, Ring, host};
 
-use crate::accounts::{Account, Holes, Stamp, Verdict};
+use crate::accounts::{Account, Holes};
 use crate::plan::{self, CONTACTS, Plan};
 use crate::sockets::{News, Sockets};
 use crate::tally::{Count, Counts, Measures, Shared};
@@ -24,6 +25,9 @@ const LOGINS_IN_FLIGHT: usize = 2000;
 /// Of connections opened and of messages sent, so that a worker that is behind still reads.
 const STARTS_PER_TURN: usize = 256;
 const LONGEST_WAIT_NS: u64 = 1_000_000_000;
+/// A client's longest backoff. It does not tell when it will repeat a refused send.
+const LONGEST_BACKOFF_MS: u64 = 20_000;
+const FULL_OUTBOX_PAUSE_NS: u64 = 10_000_000;
 
 pub struct Worker<'a> {
     plan: &'a Plan,
@@ -50,6 +54,7 @@ struct Member {
     /// When it was meant to connect, until its first login.
     started_ns: Option<u64>,
     online: bool,
+    unsettled: u32,
     /// Of the events that have followed on.
     last_seq: u64,
 }
@@ -117,6 +122,7 @@ impl<'a> Worker<'a> {
                 timer_ms: None,
                 started_ns,
                 online: false,
+                unsettled: 0,
                 last_seq: 0,
             });
             self.logging_in += 1;
@@ -138,8 +144,13 @@ impl<'a> Worker<'a> {
             if intended_ns > self.now_ns {
                 return intended_ns;
             }
+            let member = fastrand::usize(..self.members.len());
+            // A long outage can fill an outbox. The message then waits here, and its latency still counts.
+            if self.members[member].unsettled as usize == MAX_UNSETTLED {
+                return self.now_ns + FULL_OUTBOX_PAUSE_NS;
+            }
             self.next_message += self.plan.layout.threads as u64;
-            self.send(fastrand::usize(..self.members.len()), intended_ns);
+            self.send(member, intended_ns);
         }
         0
     }
@@ -158,12 +169,18 @@ impl<'a> Worker<'a> {
     fn send(&mut self, member: usize, intended_ns: u64) {
         let user = self.user(member);
         let stamp = self.members[member].account.stamp(intended_ns, user, fastrand::u8(..CONTACTS as u8));
-        let to = Address::User(self.plan.user(stamp.recipient(self.plan.connections)));
+        let to = match self.plan.groups.map(|groups| groups.of(user)) {
+            Some(group) => {
+                self.shared.group(group).send(stamp);
+                Address::Group(self.plan.group(group))
+            }
+            None => Address::User(self.plan.user(stamp.recipient(self.plan.connections))),
+        };
         let body = Body::Data(stamp.to_body(self.plan.size));
         self.counts.add(Count::Sent);
-        if let Err(error) = self.drive(member, |client, now, actions| client.send(now, intended_ns, &to, body, actions))
-        {
-            self.note(Count::Refused, error.to_string());
+        match self.drive(member, |client, now, actions| client.send(now, intended_ns, &to, body, actions)) {
+            Ok(()) => self.members[member].unsettled += 1,
+            Err(error) => self.note(Count::Refused, error.to_string()),
         }
     }
 
@@ -180,30 +197,19 @@ impl<'a> Worker<'a> {
         self.drive(member, |client, now, _| client.handle_disconnected(now));
     }
 
-    /// The client mends repeats and holes in silence, so they are looked for before it sees the frame.
-    fn inspect(&mut self, member: usize, frame: &ServerFrame) {
-        let Some(server_frame::Kind::Event(event)) = &frame.kind else {
-            return;
-        };
-        let last_seq = &mut self.members[member].last_seq;
-        match event.prev_seq.cmp(last_seq) {
-            Ordering::Equal => *last_seq = event.seq,
-            // The protocol allows it, when acks are late.
-            Ordering::Less => self.measures.note("an event came again, and the client dropped it".into(), 1),
-            Ordering::Greater => self.note(Count::Faults, "an event came after a hole, and the client pulled".into()),
-        }
-    }
-
     /// Calls the client, carries out what it asks, and sets its timer.
     fn drive<T>(&mut self, member: usize, call: impl FnOnce(&mut Client, Now, &mut Vec<Action>) -> T) -> T {
         let mut actions = Vec::new();
         let result = call(&mut self.members[member].client, self.now, &mut actions);
         actions.into_iter().for_each(|action| self.carry_out(member, action));
-        let Member { client, timer_ms, .. } = &mut self.members[member];
+        let Member { client, timer_ms, key, .. } = &mut self.members[member];
         let due_ms = client.next_timeout_ms();
         if due_ms != *timer_ms {
             std::mem::replace(timer_ms, due_ms).map(|old_ms| self.timers.remove(&(old_ms, member)));
             self.timers.extend(due_ms.map(|due_ms| (due_ms, member)));
+            if let (None, Some(due_ms)) = (key, due_ms) {
+                self.shared.retried_by_ms.fetch_max(due_ms, SeqCst);
+            }
         }
         result
     }
@@ -216,13 +222,17 @@ impl<'a> Worker<'a> {
             Action::Welcome(welcome) => self.handle_welcome(member, &welcome),
             Action::Event(event) => self.handle_event(member, event),
             Action::Sent { tag: intended_ns, .. } => {
+                self.members[member].unsettled -= 1;
                 self.counts.add(Count::Acked);
                 self.measures.ack += self.since_us(intended_ns);
             }
-            Action::Failed { problem, .. } => self.note(Count::Refused, format!("refused {problem}")),
-            Action::Retrying(problem) => self.measures.note(format!("retried after {problem}"), 1),
+            Action::Failed { problem, .. } => {
+                self.members[member].unsettled -= 1;
+                self.note(Count::Refused, format!("refused {problem}"));
+            }
+            Action::Retrying(problem) => self.handle_retrying(&problem),
             Action::Goodbye(problem) if problem.advice() == Advice::Retry => {
-                self.measures.note(format!("goodbye {problem}"), 1);
+                self.note(Count::Goodbyes, format!("goodbye {problem}"));
             }
             // A token outlasts the run, so a new one would do no better.
             Action::Goodbye(problem) => self.note(Count::Stopped, format!("goodbye {problem}")),
@@ -266,36 +276,10 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn handle_event(&mut self, member: usize, event: wire::Event) {
-        let (user, users) = (self.user(member), self.plan.connections);
-        let stamp = match event.kind {
-            Some(event::Kind::Message(wire::Message { body: Some(message::Body::Data(body)), .. })) => {
-                Stamp::from_body(&body, self.plan.size)
-            }
-            _ => None,
-        };
-        let Some(stamp) = stamp.filter(|stamp| stamp.sender == user || stamp.recipient(users) == user) else {
-            return self.note(Count::Faults, "an event was not one that this run sent to its user".into());
-        };
-        if stamp.sender == user {
-            let verdict = self.members[member].account.receive_own(stamp, &mut self.holes);
-            self.count(verdict, Count::Echoed);
-        }
-        if stamp.recipient(users) == user {
-            let verdict = self.members[member].account.receive(user, stamp, &mut self.holes);
-            if self.count(verdict, Count::Delivered) {
-                self.measures.delivery += self.since_us(stamp.intended_ns);
-            }
-        }
-    }
-
-    /// True for a message's first arrival.
-    fn count(&self, verdict: Verdict, arrived: Count) -> bool {
-        if verdict == Verdict::Reordered {
-            self.counts.add(Count::Reordered);
-        }
-        self.counts.add(if verdict == Verdict::Duplicate { Count::Duplicated } else { arrived });
-        verdict != Verdict::Duplicate
+    fn handle_retrying(&mut self, problem: &Problem) {
+        let by_ms = self.now.ms + u64::from(problem.retry_after_ms) + LONGEST_BACKOFF_MS;
+        self.shared.retried_by_ms.fetch_max(by_ms, SeqCst);
+        self.measures.note(format!("retried after {problem}"), 1);
     }
 
     fn note(&mut self, count: Count, what: String) {
