@@ -13,7 +13,7 @@ mod sockets;
 mod tally;
 mod worker;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -174,10 +174,5 @@ fn check_groups(arguments: &Arguments, settings: &Settings) -> Result<(), clap::
 }
 
 fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {
-    let address = match settings.admin {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
-        address => address,
-    };
-    Ok(admin::Admin { address, key: settings.api_key()? })
+    Ok(admin::Admin { address: settings.local_admin(), key: settings.api_key()? })
 }

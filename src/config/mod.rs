@@ -179,10 +179,18 @@ impl Settings {
 
     /// Where a client on the gateway's own machine finds it.
     pub fn local_address(&self) -> SocketAddr {
-        match self.listen {
-            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
-            address => address,
-        }
+        locally(self.listen)
+    }
+
+    pub fn local_admin(&self) -> SocketAddr {
+        locally(self.admin)
+    }
+}
+
+fn locally(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        address => address,
     }
 }
