@@ -20,3 +20,6 @@ mod server;
 mod shard;
 mod store;
 mod transport;
+
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,116 @@
+//! What can go wrong and how often, and the count of what did happen.
+
+use std::collections::BTreeMap;
+
+use ringgate_protocol::wire::Code;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    SplitWrite,
+    /// The connection breaks after any byte of a write.
+    CutWrite,
+    DelayedBytes,
+    SlowFlush,
+    Disconnect,
+    NoticedLate,
+    NeverNoticed,
+    ClientRestart,
+    Crash,
+    CrashDuringSync,
+    ShardStall,
+    /// Of outcomes, relays and connections on their way to a shard.
+    DelayedMail,
+    ClockForward,
+    ClockBack,
+    LoadFails,
+    /// Nothing is written.
+    CommitFails,
+    /// The batch is written, and only a reopen or a crash decides whether it stays.
+    SyncFails,
+    /// The batch is synced, and the committer hears an error.
+    CommitUnconfirmed,
+    Conflict,
+    /// More in a row than the committer puts up with.
+    EndlessConflicts,
+    RollBackFails,
+    ReopenFails,
+    /// For longer than the store's timeout.
+    StoreStall,
+    ReadFails,
+    DelayedRead,
+    BackendAnswerLost,
+}
+
+/// How often in 10,000 chances each strikes at the least. A chance is a write, a commit and so on, or else a tick.
+pub const ODDS: [(Fault, u32); 26] = [
+    (Fault::SplitWrite, 1000),
+    (Fault::CutWrite, 25),
+    (Fault::DelayedBytes, 40),
+    (Fault::SlowFlush, 500),
+    (Fault::Disconnect, 15),
+    (Fault::NoticedLate, 1000),
+    (Fault::NeverNoticed, 800),
+    (Fault::ClientRestart, 15),
+    (Fault::Crash, 15),
+    (Fault::CrashDuringSync, 10),
+    (Fault::ShardStall, 20),
+    (Fault::DelayedMail, 60),
+    (Fault::ClockForward, 20),
+    (Fault::ClockBack, 20),
+    (Fault::LoadFails, 10),
+    (Fault::CommitFails, 50),
+    (Fault::SyncFails, 70),
+    (Fault::CommitUnconfirmed, 50),
+    (Fault::Conflict, 300),
+    (Fault::EndlessConflicts, 15),
+    (Fault::RollBackFails, 100),
+    (Fault::ReopenFails, 1000),
+    (Fault::StoreStall, 25),
+    (Fault::ReadFails, 250),
+    (Fault::DelayedRead, 400),
+    (Fault::BackendAnswerLost, 500),
+];
+
+/// A store that breaks its contract, to show that the checks object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    /// A batch that is stored without the committer's knowing keeps its messages, and loses its `last_cid`s.
+    ForgetsCids,
+    ReturnsBeforeSync,
+}
+
+/// What shows that a run had real traffic, and that its faults were felt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sight {
+    DirectSent,
+    GroupSent,
+    RepeatAnswered,
+    Posted,
+    PostRepeated,
+    GroupChanged,
+    Message,
+    Receipt,
+    Membership,
+    Signal,
+    Relay,
+    MoveHome,
+    Page,
+    SavedCursorUsed,
+    UnsyncedKept,
+    UnsyncedLost,
+    Refused(Code),
+    Goodbye(Code),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally {
+    pub faults: BTreeMap<Fault, u64>,
+    pub sights: BTreeMap<Sight, u64>,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: Self) {
+        other.faults.into_iter().for_each(|(fault, count)| *self.faults.entry(fault).or_default() += count);
+        other.sights.into_iter().for_each(|(sight, count)| *self.sights.entry(sight).or_default() += count);
+    }
+}

@@ -1,0 +1,158 @@
+//! One run: a few storms of traffic under faults, each followed by none of either until all is quiet. The clock jumps
+//! to whatever is due next.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::backend::Backend;
+use super::checker::Checker;
+use super::device::{Device, Surroundings};
+use super::disk::Disk;
+use super::faults::{Fault, Sabotage, Tally};
+use super::gateway::Gateway;
+use super::scene::{Scene, Trace, WallClock};
+use crate::ledger::DeviceKey;
+use crate::ledger::memory::id;
+
+const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
+const STORMS: usize = 3;
+/// The longest time between two ticks. At each, apps may act and faults may strike.
+const TICK_MS: u64 = 200;
+const LONGEST_DOWNTIME_MS: u64 = 5000;
+/// Far beyond every timeout and backoff.
+const PATIENCE_MS: u64 = 30 * 60_000;
+const MAX_STEPS_AN_INSTANT: u32 = 10_000;
+
+pub struct World {
+    scene: Rc<Scene>,
+    disk: Rc<RefCell<Disk>>,
+    /// `None` from a crash until `restart_ms`.
+    gateway: Option<Gateway>,
+    restart_ms: u64,
+    clock: WallClock,
+    devices: Vec<Device>,
+    backend: Backend,
+    checker: Checker,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Report {
+    /// Of the trace.
+    pub digest: u64,
+    pub tally: Tally,
+}
+
+impl World {
+    pub fn new(seed: u64, trace: Trace, sabotage: Option<Sabotage>) -> Self {
+        let (scene, disk) = (Rc::new(Scene::new(seed, trace)), Rc::new(RefCell::new(Disk::new(sabotage))));
+        let (clock, mut checker, mut devices) = (WallClock::new(), Checker::new(disk.clone()), Vec::new());
+        let around = Surroundings { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
+        for user in &scene.users {
+            for device in &DEVICES[..=scene.index(DEVICES.len())] {
+                devices.push(Device::new(scene.clone(), DeviceKey { user: user.clone(), device: id(device) }, &around));
+            }
+        }
+        let backend = Backend::new(scene.clone());
+        Self { scene, disk, gateway: None, restart_ms: 0, clock, devices, backend, checker }
+    }
+
+    /// Panics where a promise is broken.
+    pub fn run(mut self) -> Report {
+        for _ in 0..STORMS {
+            self.storm();
+            self.come_to_rest();
+        }
+        Report { digest: self.scene.digest(), tally: self.scene.take_tally() }
+    }
+
+    /// Some end as soon as the store fails, since the next message would make up for news that the failure lost.
+    fn storm(&mut self) {
+        self.scene.begin_storm();
+        let (until_ms, ends_at_failure) = (self.scene.now_ms() + self.scene.draw(1000..=25_000), self.scene.one_in(2));
+        while self.scene.now_ms() < until_ms
+            && !(ends_at_failure && self.gateway.as_ref().is_some_and(Gateway::store_has_failed))
+        {
+            self.tick();
+            self.run_for(self.scene.draw(0..=TICK_MS));
+        }
+    }
+
+    fn come_to_rest(&mut self) {
+        self.scene.heal();
+        let until_ms = self.scene.now_ms() + PATIENCE_MS;
+        while let Some(unrest) = self.unrest() {
+            assert!(self.scene.now_ms() < until_ms, "{unrest}");
+            self.run_for(1000);
+        }
+        self.checker.audit();
+    }
+
+    fn run_for(&mut self, ms: u64) {
+        let (until_ms, mut steps) = (self.scene.now_ms() + ms, 0);
+        while let due_ms = self.due_ms()
+            && due_ms <= until_ms
+        {
+            steps = if due_ms > self.scene.now_ms() { 0 } else { steps + 1 };
+            assert!(steps < MAX_STEPS_AN_INSTANT, "something spins, and time stands still");
+            self.scene.advance_to(due_ms);
+            self.step();
+        }
+        self.scene.advance_to(until_ms);
+    }
+
+    fn due_ms(&self) -> u64 {
+        let gateway_ms = self.gateway.as_ref().map_or(self.restart_ms, Gateway::due_ms);
+        self.devices.iter().map(Device::due_ms).fold(gateway_ms.min(self.backend.due_ms()), u64::min)
+    }
+
+    fn step(&mut self) {
+        let now = self.clock.now(&self.scene);
+        if self.gateway.is_none() && now.ms >= self.restart_ms {
+            self.gateway = Some(Gateway::start(&self.scene, &self.disk, now));
+        }
+        let outcomes = self.gateway.as_mut().map(|gateway| gateway.run(now)).unwrap_or_default();
+        self.checker.catch_up();
+        outcomes.into_iter().for_each(|outcome| self.backend.handle_outcome(outcome, &mut self.checker));
+        self.backend.run(self.gateway.as_mut());
+        self.with_devices(|device, around| {
+            if device.due_ms() <= now.ms {
+                device.run(around);
+            }
+        });
+        if self.disk.borrow().sync_due_ms().is_some() && self.scene.strikes(Fault::CrashDuringSync) {
+            self.crash();
+        }
+    }
+
+    fn tick(&mut self) {
+        self.clock.tick(&self.scene);
+        self.gateway.iter_mut().for_each(Gateway::tick);
+        if self.gateway.is_some() && self.scene.strikes(Fault::Crash) {
+            self.crash();
+        }
+        self.backend.tick(&mut self.checker);
+        self.with_devices(Device::tick);
+    }
+
+    fn with_devices(&mut self, mut act: impl FnMut(&mut Device, &mut Surroundings)) {
+        let unix_ms = self.clock.now(&self.scene).unix_ms;
+        let mut around = Surroundings { gateway: self.gateway.as_mut(), unix_ms, checker: &mut self.checker };
+        self.devices.iter_mut().for_each(|device| act(device, &mut around));
+    }
+
+    fn crash(&mut self) {
+        self.gateway.take().expect("only a running gateway crashes").crash();
+        self.restart_ms = self.scene.within(LONGEST_DOWNTIME_MS);
+        self.disk.borrow_mut().recover(&self.scene);
+        self.checker.catch_up();
+        self.checker.audit();
+    }
+
+    /// Why all is not quiet yet.
+    fn unrest(&self) -> Option<String> {
+        let is_quiet = self.gateway.as_ref().is_some_and(|gateway| gateway.is_quiet(self.devices.len()));
+        (self.devices.iter().find_map(|device| device.owed(&self.checker)))
+            .or_else(|| (!self.backend.is_idle()).then(|| "promise 2: the backend never gets its answer".into()))
+            .or_else(|| (!is_quiet).then(|| "the gateway does not come to rest".into()))
+    }
+}
