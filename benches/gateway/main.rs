@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use support::*;
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("chat", chat),
     ("crash", crash),
     ("idle", idle),
@@ -22,6 +22,7 @@ const BENCHMARKS: [(&str, fn()); 10] = [
     ("heartbeat", heartbeat),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
+    ("mysql-expiry", stores::mysql_expiry),
     ("frozen-redis", stores::frozen_redis),
     ("long-history", stores::long_history),
 ];

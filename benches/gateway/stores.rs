@@ -83,6 +83,18 @@ pub fn mysql_crowd() {
     assert_eq!(print_table(&mut load)["reconnects"], 0);
 }
 
+pub fn mysql_expiry() {
+    let servers = Servers::start(gateway(11_000).set("store.retention", "20s"));
+    let mut load = Load::start(&servers.gateway, "chat --connections 10000 --rate 5000 --duration 90s");
+    await_phase(&load, "running");
+    sleep(Duration::from_secs(30));
+    servers.watch(55);
+    let lag_s = servers.gateway.metric("ringgate_expiry_lag_seconds");
+    print_table(&mut load);
+    println!("after 65 s of expiry, ringgate_expiry_lag_seconds is {lag_s}");
+    assert!(lag_s < 20);
+}
+
 pub fn frozen_redis() {
     let servers = Servers::start(gateway(2000));
     let [healthy_us, frozen_us] = [SIGCONT, SIGSTOP].map(|signal| {

@@ -57,6 +57,7 @@ fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     let text = text.ok_or_else(|| Failure::invalid("the body is not UTF-8"))?.trim_start_matches('\u{feff}');
     let text = match text.trim_start().chars().next() {
         None => "{}",
+        _ if text.trim() == "null" => "{}",
         Some('{') => text,
         Some(_) => return Err(Failure::invalid("the body must be a JSON object")),
     };
@@ -117,6 +118,32 @@ impl<'de> Deserialize<'de> for JsonId {
         }
 
         deserializer.deserialize_any(Either)
+    }
+}
+
+/// For a list of objects. serde would also take each as a list of its fields' values.
+pub fn objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Ok(Vec::<Object<T>>::deserialize(deserializer)?.into_iter().filter_map(|Object(one)| one).collect())
+}
+
+/// Empty while it serves as its own visitor.
+struct Object<T>(Option<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(None))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: de::MapAccess<'de>>(self, map: M) -> Result<Self, M::Error> {
+        T::deserialize(de::value::MapAccessDeserializer::new(map)).map(|one| Self(Some(one)))
     }
 }
 

@@ -36,6 +36,7 @@ pub struct NewMessage {
 #[serde(deny_unknown_fields)]
 pub struct Batch {
     #[schema(max_items = 1000)]
+    #[serde(deserialize_with = "input::objects")]
     messages: Vec<NewMessage>,
 }
 

@@ -1,11 +1,14 @@
 //! The admin port's connections.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::HeaderValue;
-use axum::middleware::map_response;
+use axum::middleware::map_response_with_state;
 use axum::response::Response;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -25,12 +28,11 @@ const ACCEPT_REST: Duration = Duration::from_millis(100);
 
 /// Connections beyond `most` wait in the backlog, so this port cannot take the store's descriptors.
 pub async fn serve(listener: TcpListener, most: usize, routes: Router) {
-    let routes = routes.layer(map_response(async |mut response: Response| {
-        response.headers_mut().insert("keep-alive", KEEP_ALIVE);
-        response
-    }));
+    let is_crowded = Arc::new(AtomicBool::new(false));
+    let routes = routes.layer(map_response_with_state(is_crowded.clone(), advise));
     let mut connections = JoinSet::new();
     loop {
+        is_crowded.store(connections.len() > most - most / 8, Relaxed);
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < most => match accepted {
@@ -39,6 +41,15 @@ pub async fn serve(listener: TcpListener, most: usize, routes: Router) {
             },
         }
     }
+}
+
+/// While the port is nearly full no connection is kept, so a large pool cannot lock out the health checks.
+async fn advise(State(is_crowded): State<Arc<AtomicBool>>, mut response: Response) -> Response {
+    match is_crowded.load(Relaxed) {
+        true => response.headers_mut().insert("connection", HeaderValue::from_static("close")),
+        false => response.headers_mut().insert("keep-alive", KEEP_ALIVE),
+    };
+    response
 }
 
 /// A connection that fails concerns only its client.

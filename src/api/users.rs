@@ -60,6 +60,8 @@ pub struct Inbox {
     events: Vec<wire::Event>,
     /// The newest seq in the inbox.
     head: String,
+    /// When it changes, seqs from before mean nothing: read from 0 again.
+    epoch: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -92,7 +94,9 @@ pub async fn get_inbox(
     Params(InboxParams { after, limit }): Params<InboxParams>,
 ) -> Result<Json<Inbox>, Failure> {
     match backend.query(Query::inbox(user, Seq(after.unwrap_or(0)), narrow(limit))).await? {
-        Found::Inbox { events, head } => Ok(Json(Inbox { events, head: head.0.to_string() })),
+        Found::Inbox { events, head, epoch } => {
+            Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string() }))
+        }
         other => unreachable!("an inbox was answered {other:?}"),
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+use nix::sys::signal::{SigSet, Signal};
 
 use super::{print, tell};
 use crate::config::Settings;
@@ -72,6 +73,7 @@ fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
     }
     let draft = path.with_added_extension(format!("{}.part", std::process::id()));
     let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    remove_if_interrupted(draft.clone())?;
     let written = stores::export(settings, Progress::new(&file, None)).and_then(|summary| {
         file.sync_all()?;
         fs::rename(&draft, path)?;
@@ -79,6 +81,18 @@ fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
         Ok(summary)
     });
     written.inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
+/// The store's threads are started later, and so leave these signals to the one here.
+fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    signals.thread_block()?;
+    std::thread::spawn(move || {
+        _ = (signals.wait(), fs::remove_file(draft));
+        tell("ringgate: the export was interrupted");
+        std::process::exit(1);
+    });
+    Ok(())
 }
 
 fn import(settings: &Settings, path: &Path, is_move: bool) -> anyhow::Result<Summary> {

@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::values::one_of;
 
+const OPTION_STARTS: [&str; 4] = ["?ssl-", "?socket=", "?ca=", "?sentinel_"];
 const MYSQL_FORM: &str = "expected mysql://USER:PASSWORD@HOST:3306/DATABASE";
 const REDIS_FORM: &str = "expected redis://:PASSWORD@HOST:6379/0, or redis+sentinel://HOST:26379,HOST:26379/MASTER; \
                           rediss for TLS";
@@ -58,7 +59,10 @@ pub struct Host {
 
 impl MysqlUrl {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut url = Pieces::split(text).filter(|url| ["mysql", "mariadb"].contains(&url.scheme)).ok_or(MYSQL_FORM)?;
+        let mut url = Pieces::split(text, MYSQL_FORM)?;
+        if !["mysql", "mariadb"].contains(&url.scheme) {
+            return Err(MYSQL_FORM.into());
+        }
         let modes = [
             ("disabled", SslMode::Disabled),
             ("required", SslMode::Required),
@@ -86,7 +90,7 @@ impl MysqlUrl {
 
 impl RedisUrl {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut url = Pieces::split(text).ok_or(REDIS_FORM)?;
+        let mut url = Pieces::split(text, REDIS_FORM)?;
         let (tls, has_sentinels) = match url.scheme {
             "redis" => (false, false),
             "rediss" => (true, false),
@@ -125,19 +129,28 @@ struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    fn split(text: &'a str) -> Option<Self> {
-        let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
-        let (scheme, rest) = text.trim().split_once("://")?;
-        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+    fn split(text: &'a str, form: &str) -> Result<Self, String> {
+        let decode = |text| match percent_decode_str(text).decode_utf8() {
+            Ok(decoded) => Ok(String::from(decoded)),
+            Err(_) => Err("a % in it begins no character; write a % itself as %25".to_owned()),
+        };
+        let (scheme, rest) = text.trim().split_once("://").ok_or(form)?;
+        // An option's value may hold an @ too.
+        let options_at = OPTION_STARTS.iter().filter_map(|start| rest.find(start)).min().unwrap_or(rest.len());
+        let (login, rest) = rest[..options_at].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let [user, password] =
             [decode(user)?, decode(password)?].map(|text| Some(text).filter(|text| !text.is_empty()));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let path = path.split('/').filter(|step| !step.is_empty()).map(decode).collect::<Option<_>>()?;
-        let option = |pair: &'a str| pair.split_once('=').and_then(|(name, value)| Some((name, decode(value)?)));
-        let query = query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Option<_>>()?;
-        Some(Self { scheme, login: Login { user, password }, hosts, path, query })
+        let path = path.split('/').filter(|step| !step.is_empty()).map(decode).collect::<Result<_, _>>()?;
+        let option = |pair: &'a str| {
+            let (name, value) =
+                pair.split_once('=').ok_or("write each option as NAME=VALUE, and a & in a value as %26")?;
+            decode(value).map(|value| (name, value))
+        };
+        let query = query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Result<_, String>>()?;
+        Ok(Self { scheme, login: Login { user, password }, hosts, path, query })
     }
 
     fn hosts(&self, default_port: u16) -> Result<Vec<Host>, String> {
@@ -218,9 +231,9 @@ mod tests {
     fn redis_is_one_server_or_a_master_behind_sentinels() {
         let url = RedisUrl::parse("rediss://:pw@cache/3").unwrap();
         assert_eq!((url.to_string().as_str(), url.database, url.tls), ("Redis at cache:6379", 3, true));
-        let url = RedisUrl::parse("redis+sentinel://a,b:1/main?sentinel_password=s").unwrap();
+        let url = RedisUrl::parse("redis+sentinel://a,b:1/main?sentinel_password=p@ss/word").unwrap();
         assert_eq!(url.to_string(), "Redis master main, by the sentinels at a:26379, b:1");
-        assert_eq!((url.login.password, url.sentinel_login.password), (None, Some("s".into())));
+        assert_eq!((url.login.password, url.sentinel_login.password), (None, Some("p@ss/word".into())));
     }
 
     #[test]
@@ -228,6 +241,7 @@ mod tests {
         let mysql = [
             ("postgres://a:hunter2@h/d", "expected mysql://"),
             ("mysql://a:hunter2@h", "a database"),
+            ("mysql://a:hunter2%effort@h/d", "%25"),
             ("mysql://a:hunter2/d", "port is wrong"),
             ("mysql://h/d?password=hunter2", "unknown option"),
             ("mysql://h/d?ssl-mode=preferred", "verify_identity"),

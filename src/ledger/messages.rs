@@ -25,6 +25,15 @@ pub fn may_not_send() -> Problem {
 impl Batch<'_> {
     pub(super) fn send(&mut self, send: &SendRequest) {
         let last_cid = *self.state.last_cids.get(&send.sender);
+        // Whatever the answer, the group has been loaded for it.
+        if let Address::Group(group) = &send.to
+            && let Some(members) = self.size_if_member(group, &send.sender.user)
+            && send.cid > last_cid
+            && members != send.paid_members
+        {
+            let (user, group, paid_members) = (send.sender.user.clone(), group.clone(), send.paid_members);
+            self.outcomes.push(Outcome::GroupSize { user, group, members, paid_members });
+        }
         let refuse = |problem| Answer::Refused { problem, last_cid };
         let answer = if send.cid <= last_cid {
             self.repeat(send).map_or_else(refuse, Answer::Sent)
@@ -44,6 +53,7 @@ impl Batch<'_> {
         &mut self,
         messages: &[Posting],
         key: Option<&IdempotencyKey>,
+        oversized: Option<usize>,
     ) -> Result<Vec<wire::Sent>, Problem> {
         if let Some(key) = key
             && let Some(first) = self.state.posts.get(&key.key)
@@ -54,7 +64,7 @@ impl Batch<'_> {
             return Ok(first.results.iter().map(|&sent| wire::Sent { duplicate: true, ..sent }).collect());
         }
         let mut results = Vec::with_capacity(messages.len());
-        for (Posting { from, to, body }, conversation) in messages.iter().zip(self.check_post(messages)?) {
+        for (Posting { from, to, body }, conversation) in messages.iter().zip(self.check_post(messages, oversized)?) {
             let stored = self.compose(conversation, from.as_ref(), to, body, None);
             results.push(sent(Cid(0), &stored.as_send()));
             self.deliver(stored);
@@ -83,20 +93,17 @@ impl Batch<'_> {
         }
         let conversation = Conversation::of_message(Some(&send.sender.user), &send.to)?;
         match conversation.group() {
-            Some(group) if !self.state.members[group].contains_key(&send.sender.user) => Err(not_a_member()),
+            Some(group) if self.size_if_member(group, &send.sender.user).is_none() => Err(not_a_member()),
             _ => Ok(conversation),
         }
     }
 
+    fn size_if_member(&self, group: &Id, user: &Id) -> Option<u32> {
+        self.state.members.get(group).filter(|members| members.contains_key(user)).map(|members| members.len() as u32)
+    }
+
     fn accept(&mut self, send: &SendRequest, conversation: Conversation) {
-        let &SendRequest { ticket, ref sender, cid, paid_members, .. } = send;
-        if let Some(group) = conversation.group()
-            && let members = self.state.members[group].len() as u32
-            && members != paid_members
-        {
-            let (user, group) = (sender.user.clone(), group.clone());
-            self.outcomes.push(Outcome::GroupSize { user, group, members, paid_members });
-        }
+        let &SendRequest { ticket, ref sender, cid, .. } = send;
         let stored = self.compose(conversation, Some(&sender.user), &send.to, &send.body, Some((&sender.device, cid)));
         let first = stored.as_send();
         *self.state.last_cids.get_mut(sender) = cid;
@@ -106,7 +113,7 @@ impl Batch<'_> {
     }
 
     /// Each message's conversation, if all of them can be stored.
-    fn check_post(&self, messages: &[Posting]) -> Result<Vec<Conversation>, Problem> {
+    fn check_post(&self, messages: &[Posting], oversized: Option<usize>) -> Result<Vec<Conversation>, Problem> {
         let (mut conversations, mut entries) = (Vec::with_capacity(messages.len()), 0);
         for Posting { from, to, .. } in messages {
             let conversation = Conversation::of_message(from.as_ref(), to)?;
@@ -118,7 +125,7 @@ impl Batch<'_> {
             };
             conversations.push(conversation);
         }
-        if entries > MAX_ENTRIES {
+        if let Some(entries) = oversized.or(Some(entries)).filter(|&entries| entries > MAX_ENTRIES) {
             let reason =
                 format!("these messages make {entries} inbox entries; the most in one request is {MAX_ENTRIES}");
             return Err(Problem::new(Code::TooLarge, reason));

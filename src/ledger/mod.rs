@@ -49,7 +49,7 @@ pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, unix_ms: u64)
         cursors: BTreeMap::new(),
         changed_members: BTreeSet::new(),
     };
-    for write in writes {
+    for (count, write) in (1..).zip(writes) {
         match *write {
             Write::Send(ref send) => batch.send(send),
             Write::SaveCursors { ticket, epoch, ref cursors } => {
@@ -59,7 +59,7 @@ pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, unix_ms: u64)
                 batch.outcomes.push(Outcome::CursorsSaved { ticket, saved: true });
             }
             Write::Command { ticket, ref command, .. } => {
-                let result = batch.command(command);
+                let result = batch.command(command, batch.state.oversized.filter(|_| count == writes.len()));
                 batch.outcomes.push(Outcome::Done { ticket, result });
             }
         }
@@ -80,9 +80,9 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn command(&mut self, command: &Command) -> Result<Vec<wire::Sent>, Problem> {
+    fn command(&mut self, command: &Command, oversized: Option<usize>) -> Result<Vec<wire::Sent>, Problem> {
         match command {
-            Command::Post { messages, key } => return self.post(messages, key.as_ref()),
+            Command::Post { messages, key } => return self.post(messages, key.as_ref(), oversized),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,
             Command::Revoke(holder) => {

@@ -117,6 +117,7 @@ pub enum Found {
     Inbox {
         events: Vec<wire::Event>,
         head: Seq,
+        epoch: Epoch,
     },
     /// Sorted. `None` if there is no such group.
     Members(Option<Vec<Id>>),

@@ -194,7 +194,7 @@ fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, limit: usize) -> Result<F
         };
         events.push(wire::Event { seq: seq.0, prev_seq: std::mem::replace(&mut prev_seq, seq.0), kind: Some(kind) });
     }
-    Ok(Found::Inbox { events, head })
+    Ok(Found::Inbox { events, head, epoch: view.epoch() })
 }
 
 /// How many of `items` fit a frame. Any one does.

@@ -194,6 +194,21 @@ impl Write {
         }
     }
 
+    /// Whether it may reach hundreds of inboxes, as far as can be told without the store.
+    pub fn may_be_wide(&self) -> bool {
+        let is_group = |to: &Address| matches!(to, Address::Group(_));
+        match self {
+            Self::Send(send) => is_group(&send.to) && !(1..100).contains(&send.paid_members),
+            Self::Command { command: Command::Post { messages, .. }, .. } => {
+                messages.iter().any(|post| is_group(&post.to))
+            }
+            Self::Command { command: Command::ChangeGroup { change, .. }, .. } => {
+                matches!(change, GroupChange::Set(_) | GroupChange::Delete)
+            }
+            Self::Command { .. } | Self::SaveCursors { .. } => false,
+        }
+    }
+
     /// About how much memory it takes on its way through a commit.
     pub fn bytes(&self) -> usize {
         let bodies = match self {

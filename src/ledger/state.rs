@@ -7,14 +7,15 @@ use ringgate_protocol::{Cid, Id, Seq};
 
 use super::*;
 
-/// A batch ends before the write that would take it past this many inbox entries.
+/// A batch ends with the write that takes it to this many inbox entries.
 const BATCH_ENTRIES: usize = 10_000;
-/// One write that is larger still gets a batch of its own, up to this. Beyond it, it is refused.
+/// A write that makes more than this by itself is refused.
 pub const MAX_ENTRIES: usize = 50_000;
 
 /// Where state is loaded from. Each call gets sorted keys and answers in their order; what is absent is zero.
 ///
 /// A batch makes its calls in the order below, so a store that locks what it reads always locks in one order.
+/// Only `members` may be asked earlier as well.
 pub trait Source {
     type Error;
 
@@ -33,6 +34,8 @@ pub trait Source {
 pub struct State {
     /// How many of the writes, from the first, make one batch. It was loaded for those.
     pub fits: usize,
+    /// How many entries the last of them would make, if that is too many. Nothing was loaded for it then.
+    pub(super) oversized: Option<usize>,
     pub(super) epoch: Epoch,
     pub(super) last_cids: Table<DeviceKey, Cid>,
     pub(super) conversations: Table<Conversation, ConversationHead>,
@@ -70,9 +73,9 @@ impl State {
         }
         let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
         let conversations = Table::fetch(touched, |keys| source.conversations(keys))?;
-        let (fits, entries) = measure(&touches, &conversations).unwrap_or((writes.len(), 0));
-        // A last write that is going to be refused for its size needs no members and no inboxes.
-        let served = fits - usize::from(entries > MAX_ENTRIES);
+        drop_outsiders(source, writes, &mut touches)?;
+        let (fits, oversized) = measure(&touches, &conversations).unwrap_or((writes.len(), None));
+        let served = fits - usize::from(oversized.is_some());
         let touches = touches.iter().take_while(|(index, _)| *index < served).map(|(_, touch)| touch);
         let writes = &writes[..fits];
 
@@ -92,7 +95,18 @@ impl State {
         let revocations = Table::fetch(holders, |keys| source.revocations(keys))?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
         let heads = Table::fetch(users.cloned(), |keys| source.heads(keys))?;
-        Ok(Self { fits, epoch: source.epoch(), last_cids, conversations, posts, sends, members, revocations, heads })
+        Ok(Self {
+            fits,
+            oversized,
+            epoch: source.epoch(),
+            last_cids,
+            conversations,
+            posts,
+            sends,
+            members,
+            revocations,
+            heads,
+        })
     }
 }
 
@@ -180,26 +194,50 @@ impl<'a> Touch<'a> {
     }
 }
 
-/// Where the batch must end, if not with its last write, and how many inbox entries it then has at most.
-fn measure(touches: &[(usize, Touch)], heads: &Table<Conversation, ConversationHead>) -> Option<(usize, usize)> {
+/// Leaves out the sends to groups that their senders are not in, so that a refusal does not cost a whole group.
+fn drop_outsiders<S: Source>(
+    source: &mut S,
+    writes: &[Write],
+    touches: &mut Vec<(usize, Touch)>,
+) -> Result<(), S::Error> {
+    let changes = touches.iter().filter(|(_, touch)| matches!(touch, Touch::Change(..)));
+    let changing: BTreeSet<Conversation> = changes.map(|(_, touch)| touch.conversation().clone()).collect();
+    let seat = |(index, touch): &(usize, Touch)| match (&writes[*index], touch.conversation()) {
+        (Write::Send(send), conversation @ Conversation::Group(group)) if !changing.contains(conversation) => {
+            Some((group.clone(), send.sender.user.clone()))
+        }
+        _ => None,
+    };
+    let seats = Table::fetch(touches.iter().filter_map(seat), |keys| source.members(keys))?;
+    touches.retain(|touch| seat(touch).is_none_or(|key| seats.get(&key).is_some()));
+    Ok(())
+}
+
+/// How many writes fit, if not all; and how many entries the last would make, if that is too many.
+fn measure(
+    touches: &[(usize, Touch)],
+    heads: &Table<Conversation, ConversationHead>,
+) -> Option<(usize, Option<usize>)> {
     let (mut joiners, mut entries) = (HashMap::<&Conversation, usize>::default(), 0);
     for of_one_write in touches.chunk_by(|(one, _), (other, _)| one == other) {
-        let (index, before) = (of_one_write[0].0, entries);
+        let mut own = 0;
         for (_, touch) in of_one_write {
             let conversation = touch.conversation();
-            entries += touch.users().count();
+            own += touch.users().count();
             if conversation.group().is_some() {
                 let joiners = joiners.entry(conversation).or_default();
                 if touch.member().is_none() {
-                    entries += heads.get(conversation).members.unwrap_or(0) as usize + *joiners;
+                    own += heads.get(conversation).members.unwrap_or(0) as usize;
+                    entries += *joiners;
                 }
                 if matches!(touch, Touch::Change(..)) {
                     *joiners += touch.users().count();
                 }
             }
         }
-        if entries > BATCH_ENTRIES {
-            return Some(if before == 0 { (index + 1, entries) } else { (index, before) });
+        entries += own;
+        if entries >= BATCH_ENTRIES {
+            return Some((of_one_write[0].0 + 1, Some(own).filter(|&own| own > MAX_ENTRIES)));
         }
     }
     None

@@ -15,7 +15,7 @@ use crate::metrics::Metrics;
 use crate::store::backup::{self, Summary};
 use crate::store::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
 use crate::store::mysql::{Mysql, MysqlImport, MysqlSnapshot, Server};
-use crate::store::{self, Retention, Writer, redis};
+use crate::store::{self, Retention, Status, Writer, redis};
 
 /// A store whose threads are running.
 pub struct Started {
@@ -41,11 +41,13 @@ pub(super) fn start(
     clock: Clock,
     metrics: Arc<Metrics>,
 ) -> anyhow::Result<Started> {
-    let (folder, retention, cannot) = (&settings.data_dir, retention(settings), || cannot_open(settings));
+    let (folder, retention, cannot) =
+        (&settings.data_dir, Retention(settings.store.retention), || cannot_open(settings));
+    let status = Status::new(clock, metrics.clone(), settings.store.timeout);
     let Some(server) = server(settings)? else {
         let store = Embedded::open(folder, open_files, retention).with_context(cannot)?;
         let (epoch, parts) = (store.epoch(), store.into_parts(ringgate_ring::host::usable_cores()));
-        let (handle, threads) = store::start(parts, office, clock, metrics)?;
+        let (handle, threads) = store::start(parts, office, status)?;
         return Ok(Started { handle, threads, epoch });
     };
     if Embedded::exists(folder) {
@@ -56,13 +58,13 @@ pub(super) fn start(
     }
     let store = Mysql::open(server, folder, retention).with_context(cannot)?;
     tracing::info!("message ids are those of worker {}", store.worker());
-    let (epoch, fence, parts) = (store.epoch(), store.fence(), store.into_parts());
+    let (epoch, fence, parts) = (store.epoch(), store.fence(), store.into_parts(metrics.expiry_lag.clone()));
     let (handle, threads) = match &settings.store.redis {
-        None => store::start(parts, office, clock, metrics)?,
+        None => store::start(parts, office, status)?,
         Some(url) => {
             let cached = redis::attach(url, parts, office, fence, retention, metrics.clone())
                 .context("cannot use store.redis")?;
-            let (handle, mut threads) = store::start(cached.parts, cached.post, clock, metrics)?;
+            let (handle, mut threads) = store::start(cached.parts, cached.post, status)?;
             threads.push(cached.thread);
             (handle, threads)
         }
@@ -76,19 +78,22 @@ pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {
         Some(server) => Mysql::new_epoch(&server, folder, now_ms),
         None => {
             let _lock = lock_existing(settings)?;
-            Embedded::new_epoch(folder, retention(settings), now_ms)
+            Embedded::new_epoch(folder, now_ms)
         }
     };
     epoch.with_context(|| cannot_open(settings))
 }
 
 pub fn export(settings: &Settings, file: impl Write) -> anyhow::Result<Summary> {
-    let (retention, cannot) = (retention(settings), || cannot_open(settings));
+    let cannot = || cannot_open(settings);
     let summary = match server(settings)? {
-        Some(server) => backup::export(MysqlSnapshot::take(&server, retention).with_context(cannot)?, file),
+        Some(server) => backup::export(MysqlSnapshot::take(&server).with_context(cannot)?, file),
         None => {
             let _lock = lock_existing(settings)?;
-            backup::export(Embedded::open(&settings.data_dir, MIN_OPEN_FILES, retention).with_context(cannot)?, file)
+            backup::export(
+                Embedded::open(&settings.data_dir, MIN_OPEN_FILES, Retention::FOREVER).with_context(cannot)?,
+                file,
+            )
         }
     };
     Ok(summary?)
@@ -100,7 +105,7 @@ pub fn import(settings: &Settings, file: impl Read, is_move: bool) -> anyhow::Re
         Some(server) => backup::import(file, is_move, |origin| MysqlImport::begin(&server, origin))?,
         None => {
             let _lock = claims::lock_folder(folder)?;
-            backup::import(file, is_move, |origin| EmbeddedImport::begin(folder, retention(settings), origin))?
+            backup::import(file, is_move, |origin| EmbeddedImport::begin(folder, origin))?
         }
     })
 }
@@ -118,10 +123,6 @@ fn lock_existing(settings: &Settings) -> anyhow::Result<std::fs::File> {
         folder.display()
     );
     claims::lock_folder(folder)
-}
-
-fn retention(settings: &Settings) -> Retention {
-    Retention(settings.store.retention)
 }
 
 fn cannot_open(settings: &Settings) -> String {

@@ -78,6 +78,8 @@ pub struct Shard {
     /// Likewise for queries, by their serials.
     waiting_queries: BTreeMap<u64, Key>,
     queries_in_flight: usize,
+    /// Whose lists of conversations are among those, with their serials.
+    listing: Vec<(u64, Id)>,
     group_sizes: Cache<Id, u32>,
     /// Sessions whose frames wait for the next turn, with their serials.
     next_turn: Vec<(Key, u64)>,
@@ -109,6 +111,7 @@ impl Shard {
             reads_in_flight: 0,
             waiting_queries: BTreeMap::new(),
             queries_in_flight: 0,
+            listing: Vec::new(),
             group_sizes: Cache::new(rate::KNOWN_GROUPS),
             next_turn: Vec::new(),
             touched: VecDeque::new(),

@@ -133,6 +133,7 @@ impl Shard {
 
     pub(super) fn handle_found(&mut self, ticket: Ticket, result: Result<Found, Problem>) {
         self.queries_in_flight -= 1;
+        self.listing.retain(|(serial, _)| *serial != ticket.serial);
         let Some(pending) = self.take_pending(ticket) else {
             return;
         };
@@ -182,14 +183,25 @@ impl Shard {
         }
     }
 
+    /// A user has one list with the store at a time, since a list costs by their contacts.
     pub(super) fn issue_queries(&mut self) {
+        let mut from = 0;
         while self.queries_in_flight < MAX_QUERIES
-            && let Some((serial, key)) = self.waiting_queries.pop_first()
+            && let Some((&serial, &key)) = self.waiting_queries.range(from..).next()
         {
-            let first = self.session(key).requests.iter_mut().next().expect("what is in line is pending");
+            from = serial + 1;
+            let session = self.connections[key as usize].session_mut().expect("what is in line has its session");
+            let first = session.requests.iter_mut().next().expect("what is in line is pending");
+            if let Stage::InLine(Query::Conversations { user, .. }) = &first.stage {
+                if self.listing.iter().any(|(_, other)| other == user) {
+                    continue;
+                }
+                self.listing.push((serial, user.clone()));
+            }
             let Stage::InLine(query) = std::mem::replace(&mut first.stage, Stage::Reading) else {
                 unreachable!("only the first of a connection is in line");
             };
+            self.waiting_queries.remove(&serial);
             self.queries_in_flight += 1;
             self.effects.reads.push(Read::Query { ticket: self.ticket(key, serial), query });
         }

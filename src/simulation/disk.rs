@@ -99,8 +99,8 @@ impl DiskWriter {
     }
 
     fn meet_conflict(&mut self) -> Result<(), Error> {
-        if self.conflicts_left == 0 && self.scene.strikes(Fault::EndlessConflicts) {
-            self.conflicts_left = u64::MAX;
+        if self.conflicts_left == 0 && self.scene.strikes(Fault::LastingConflict) {
+            self.conflicts_left = self.scene.draw(10..=40);
         } else if self.conflicts_left == 0 && self.scene.strikes(Fault::Conflict) {
             self.conflicts_left = self.scene.draw(1..=3);
         }

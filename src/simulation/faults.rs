@@ -31,7 +31,7 @@ pub enum Fault {
     CommitUnconfirmed,
     Conflict,
     /// More in a row than the committer puts up with.
-    EndlessConflicts,
+    LastingConflict,
     RollBackFails,
     ReopenFails,
     /// For longer than the store's timeout.
@@ -62,7 +62,7 @@ pub const ODDS: [(Fault, u32); 26] = [
     (Fault::SyncFails, 70),
     (Fault::CommitUnconfirmed, 50),
     (Fault::Conflict, 300),
-    (Fault::EndlessConflicts, 15),
+    (Fault::LastingConflict, 15),
     (Fault::RollBackFails, 100),
     (Fault::ReopenFails, 1000),
     (Fault::StoreStall, 25),

@@ -17,6 +17,8 @@ const BATCH_ROWS: usize = 20_000;
 pub struct Backlog {
     queues: HashMap<Lane, VecDeque<Write>>,
     turns: VecDeque<Lane>,
+    /// The last batch had no room for all its writes.
+    was_cut: bool,
 }
 
 /// Writes that keep their order.
@@ -50,11 +52,12 @@ impl Backlog {
         }
     }
 
-    /// Returns the end of a batch that was too large. Its first write is first in the next.
+    /// Returns the end of a batch that was too large. Its writes are first in the next, after any that are small.
     pub fn put_back(&mut self, writes: Vec<Write>) {
         if writes.is_empty() {
             return;
         }
+        self.was_cut = true;
         let mut seen = HashSet::default();
         let first: Vec<Lane> = writes.iter().map(Lane::of).filter(|lane| seen.insert(lane.clone())).collect();
         self.turns.retain(|lane| !seen.contains(lane));
@@ -65,6 +68,10 @@ impl Backlog {
     /// The next batch, and the stale writes that were ahead of it or among it.
     pub fn take_batch(&mut self, now_ms: u64) -> (Vec<Write>, Vec<Write>) {
         let (mut batch, mut stale, mut bytes, mut rows) = (Vec::new(), Vec::new(), 0, 0);
+        if std::mem::take(&mut self.was_cut) {
+            // Each wide write can fill a batch. The others would wait for all of them, and cost them next to nothing.
+            self.turns.make_contiguous().sort_by_cached_key(|lane| self.queues[lane][0].may_be_wide());
+        }
         while bytes < BATCH_BYTES
             && rows < BATCH_ROWS
             && let Some(lane) = self.turns.pop_front()
@@ -115,7 +122,7 @@ impl std::iter::Sum for Weight {
 mod tests {
     use super::*;
     use crate::ledger::SendRequest;
-    use crate::ledger::memory::send;
+    use crate::ledger::memory::{posting, send};
 
     fn cids_of(batch: &[Write]) -> Vec<u64> {
         batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }).collect()
@@ -130,6 +137,20 @@ mod tests {
         [("c", 5), ("a", 6)].into_iter().for_each(|(user, cid)| backlog.push(write(user, cid)));
         backlog.put_back(batch.split_off(1));
         assert_eq!(cids_of(&backlog.take_batch(0).0), [2, 3, 5, 4, 6]);
+    }
+
+    #[test]
+    fn a_direct_message_does_not_wait_for_a_row_of_wide_posts() {
+        let mut backlog = Backlog::default();
+        for serial in 0..4 {
+            let (ticket, messages) = (Ticket { serial, ..Ticket::default() }, vec![posting(None, "group:g", "")]);
+            backlog.push(Write::Command { ticket, command: Command::Post { messages, key: None }, stale_at_ms: 0 });
+        }
+        let (mut batch, _) = backlog.take_batch(0);
+        backlog.put_back(batch.split_off(1));
+        backlog.push(Write::Send(send("ana", "d", 7, "user:x", "")));
+        let (batch, _) = backlog.take_batch(0);
+        assert_eq!((cids_of(&batch[..1]), batch.len()), (vec![7], 4));
     }
 
     #[test]

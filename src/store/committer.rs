@@ -8,8 +8,11 @@ use super::{Error, Writer};
 use crate::ids::Snowflakes;
 use crate::ledger::{self, Changes, Epoch, Outcome, Source, State, Write};
 
-/// A batch that meets this many conflicts in a row counts as failed.
-const MAX_ATTEMPTS: u64 = 20;
+/// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
+const ATTEMPTS_PER_SIZE: u64 = 3;
+/// That write is then refused after this many.
+const ATTEMPTS_ALONE: u64 = 10;
+const CONFLICTED: &str = "this write keeps conflicting with what is stored";
 const FAILED: &str = "the store has failed";
 const OVERLOADED: &str = "the store is too far behind";
 
@@ -34,6 +37,8 @@ pub struct Step {
     /// How many messages, if something was committed.
     pub stored: Option<usize>,
     pub retries: u64,
+    /// The conflict for which one write was refused. The store goes on.
+    pub stuck: Option<Error>,
     pub error: Option<Error>,
 }
 
@@ -62,17 +67,7 @@ impl<W: Writer> Committer<W> {
         if self.failed {
             step.outcomes.extend(refusals(&batch, FAILED));
         } else if !batch.is_empty() {
-            while let Err(error) = self.attempt(&mut batch, now, &mut step) {
-                step.retries += 1;
-                if !matches!(error, Error::Conflict(_))
-                    || step.retries == MAX_ATTEMPTS
-                    || self.store.roll_back().is_err()
-                {
-                    step.outcomes.extend(refusals(&batch, FAILED));
-                    (step.retries, step.error) = (step.retries - 1, Some(error));
-                    break;
-                }
-            }
+            self.commit(&mut batch, now, &mut step);
         }
         self.failed |= step.error.is_some();
         step.answered = stale.iter().chain(&batch).map(Weight::of).sum();
@@ -93,6 +88,31 @@ impl<W: Writer> Committer<W> {
         };
         self.failed = error.is_some();
         Step { outcomes, error, ..Step::default() }
+    }
+
+    fn commit(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) {
+        let mut attempts = 0;
+        while let Err(error) = self.attempt(batch, now, step) {
+            let conflict =
+                if let Error::Conflict(_) = error { self.store.roll_back().map(|()| error) } else { Err(error) };
+            attempts += 1;
+            match conflict {
+                Err(error) => {
+                    step.error = Some(error);
+                    return step.outcomes.extend(refusals(batch, FAILED));
+                }
+                Ok(conflict) if attempts == ATTEMPTS_ALONE => {
+                    step.stuck = Some(conflict);
+                    return step.outcomes.extend(refusals(batch, CONFLICTED));
+                }
+                Ok(_) if attempts == ATTEMPTS_PER_SIZE && batch.len() > 1 => {
+                    self.backlog.put_back(batch.split_off(batch.len() / 2));
+                    attempts = 0;
+                }
+                Ok(_) => {}
+            }
+            step.retries += 1;
+        }
     }
 
     /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.

@@ -16,12 +16,12 @@ pub enum Error {
     #[error("the store is closed after a failure")]
     Closed,
     /// Nothing was written, and the same batch may pass if it is loaded again.
-    #[error("another writer was in the way: {0}")]
+    #[error("{0}")]
     Conflict(String),
     /// Waiting will not mend it. The text says what will.
     #[error("{0}")]
     Unusable(String),
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 

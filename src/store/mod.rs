@@ -15,6 +15,7 @@ mod backlog;
 mod committer;
 mod error;
 mod handle;
+mod served;
 mod threads;
 mod witness;
 
@@ -29,7 +30,7 @@ use crate::ledger::{Changes, Epoch, Outcome, Read, Source};
 #[cfg(test)]
 pub use committer::Committer;
 pub use error::Error;
-pub use handle::{Handle, Status};
+pub use handle::{Handle, READER_KINDS, Status};
 pub use threads::{Parts, start};
 
 /// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit` or
@@ -78,7 +79,7 @@ pub trait Post: Clone + Send + 'static {
 pub struct Retention(pub Duration);
 
 impl Retention {
-    #[cfg(test)]
+    /// For commands that look after a store. They may not have been given the gateway's setting.
     pub const FOREVER: Self = Self(Duration::from_millis(u64::MAX));
 
     /// What was stored before this Unix time has expired.

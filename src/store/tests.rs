@@ -24,19 +24,19 @@ const DAY: Duration = Duration::from_hours(24);
 trait Place: Sized {
     fn empty() -> Self;
     fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper>;
-    fn snapshot(&self, retention: Retention) -> impl Snapshot;
+    fn snapshot(&self) -> impl Snapshot;
     fn import(&self, origin: Origin) -> Result<impl Import, Error>;
 
     /// With the epoch of the store in memory.
     fn like_memory() -> Self {
         let place = Self::empty();
-        place.import(Origin { epoch: EPOCH, id_ceiling_ms: 0 }).unwrap().finish().unwrap();
+        place.import(Origin { epoch: EPOCH, id_ceiling_ms: 0, batches: 0 }).unwrap().finish().unwrap();
         place
     }
 
-    fn export(&self, retention: Retention) -> Vec<u8> {
+    fn export(&self) -> Vec<u8> {
         let mut file = Vec::new();
-        backup::export(self.snapshot(retention), &mut file).unwrap();
+        backup::export(self.snapshot(), &mut file).unwrap();
         file
     }
 }
@@ -54,12 +54,12 @@ impl Place for InFolder {
         Embedded::open(self.0.path(), MIN_OPEN_FILES, retention).unwrap().into_parts(1)
     }
 
-    fn snapshot(&self, retention: Retention) -> impl Snapshot {
-        Embedded::open(self.0.path(), MIN_OPEN_FILES, retention).unwrap()
+    fn snapshot(&self) -> impl Snapshot {
+        Embedded::open(self.0.path(), MIN_OPEN_FILES, Retention::FOREVER).unwrap()
     }
 
     fn import(&self, origin: Origin) -> Result<impl Import, Error> {
-        EmbeddedImport::begin(self.0.path(), Retention::FOREVER, origin)
+        EmbeddedImport::begin(self.0.path(), origin)
     }
 }
 
@@ -71,11 +71,11 @@ impl Place for InMysql {
     }
 
     fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper> {
-        Mysql::open(self.1.clone(), self.0.path(), retention).unwrap().into_parts()
+        Mysql::open(self.1.clone(), self.0.path(), retention).unwrap().into_parts(Default::default())
     }
 
-    fn snapshot(&self, retention: Retention) -> impl Snapshot {
-        MysqlSnapshot::take(&self.1, retention).unwrap()
+    fn snapshot(&self) -> impl Snapshot {
+        MysqlSnapshot::take(&self.1).unwrap()
     }
 
     fn import(&self, origin: Origin) -> Result<impl Import, Error> {
@@ -123,7 +123,7 @@ fn assert_same_reads(reader: &mut impl Reader, memory: &mut Memory, reads: &[Rea
 fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
     let (place, mut memory) = (P::like_memory(), Memory::default());
     for first in [1, 21] {
-        let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Retention::FOREVER);
         run_beside(&mut writer, &mut memory, first..first + 10);
         writer.reopen().unwrap();
         run_beside(&mut writer, &mut memory, first + 10..first + 20);
@@ -134,7 +134,7 @@ fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
 
 fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {
     let (place, mut memory) = (P::like_memory(), Memory::default());
-    let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Retention::FOREVER);
     let users = || (0..2000).map(|number| format!("u{number}"));
     let sends =
         |cid| users().map(|user| Write::Send(memory::send(&user, "d", cid, "user:hub", &user.repeat(100)))).collect();
@@ -164,22 +164,22 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
         ];
         match &reader.read(&queries.map(|query| Read::Query { ticket: Ticket::default(), query })).unwrap()[..] {
             [
-                Outcome::Found { result: Ok(Found::Inbox { events, head }), .. },
+                Outcome::Found { result: Ok(Found::Inbox { events, head, .. }), .. },
                 Outcome::Found { result: Ok(Found::History(page)), .. },
             ] => (events.first().map(|event| event.seq), head.0, page.messages.len()),
             other => panic!("{other:?}"),
         }
     };
     {
-        let Parts { mut writer, readers: [mut readers, _], mut sweeper } = place.open(Retention(DAY));
+        let Parts { mut writer, readers: [mut readers, ..], mut sweeper } = place.open(Retention(DAY));
         commit(&mut writer, &(1..=3000).map(send).collect::<Vec<_>>(), now_ms - 2 * DAY.as_millis() as u64);
         assert_eq!(seen(&mut readers[0]), (None, 3000, 0));
         commit(&mut writer, &[send(3001)], now_ms);
         assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
         let steps = (1..).find(|_| sweeper.step().unwrap() >= Duration::from_secs(60));
-        assert!(steps > Some(5));
+        assert!(steps > Some(4));
     }
-    let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Retention::FOREVER);
     assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
     let answers = commit(&mut writer, &[send(3000), send(3002)], now_ms);
     assert!(
@@ -197,21 +197,21 @@ fn filled<P: Place>() -> (P, Memory) {
 fn a_move_into_either_store_keeps_everything<P: Place>() {
     fn move_into(place: &impl Place, file: &[u8], mut memory: Memory) {
         backup::import(file, true, |origin| place.import(origin)).unwrap();
-        let Parts { mut writer, readers: [mut readers, _], .. } = place.open(Retention::FOREVER);
+        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Retention::FOREVER);
         assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
         // The first of these are repeats, of sends and of idempotency keys.
         run_beside(&mut writer, &mut memory, 18..22);
     }
 
     let (place, memory) = filled::<P>();
-    let file = place.export(Retention::FOREVER);
+    let file = place.export();
     move_into(&InFolder::empty(), &file, memory.clone());
     move_into(&InMysql::empty(), &file, memory);
 }
 
 fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
     let (source, mut memory) = filled::<InFolder>();
-    let (file, place) = (source.export(Retention::FOREVER), P::empty());
+    let (file, place) = (source.export(), P::empty());
     let import =
         |file: &[u8]| backup::import(file, true, |origin| place.import(origin)).map_err(|error| error.to_string());
     assert!(import(&[&file[..], b"x"].concat()).unwrap_err().contains("damaged"));

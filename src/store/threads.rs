@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::committer::{Committer, Step};
-use super::{Error, Handle, Post, Reader, Status, Sweeper, Writer};
-use crate::clock::Clock;
+use super::handle::Reads;
+use super::{Error, Handle, Post, READER_KINDS, Reader, Status, Sweeper, Writer};
 use crate::ledger::{Outcome, Read, Write};
-use crate::metrics::Metrics;
 
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
@@ -26,21 +25,20 @@ const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
 /// An open store, in the pieces that its threads take.
 pub struct Parts<W, R, S> {
     pub writer: W,
-    /// For logins and pages, and for queries. Neither is empty.
-    pub readers: [Vec<R>; 2],
+    /// At least one of each kind.
+    pub readers: [Vec<R>; READER_KINDS],
     pub sweeper: S,
 }
 
 pub fn start(
     parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
     post: impl Post,
-    clock: Clock,
-    metrics: Arc<Metrics>,
+    status: Status,
 ) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
-    let (handle, queues) = Handle::new(clock, metrics);
+    let (handle, queues) = Handle::new(status);
     let mut threads = Vec::new();
-    let kinds = [("reader", queues.reads, READS_AT_ONCE), ("querier", queues.queries, 1)];
-    for (readers, (name, queue, at_once)) in parts.readers.into_iter().zip(kinds) {
+    let kinds = [("reader", READS_AT_ONCE), ("querier", 1), ("lister", 1)].into_iter().zip(queues.reads);
+    for (readers, ((name, at_once), queue)) in parts.readers.into_iter().zip(kinds) {
         for (index, store) in readers.into_iter().enumerate() {
             let reading = Reading { store, status: handle.status(), quiet_until: Instant::now() };
             let (queue, post) = (queue.clone(), post.clone());
@@ -97,16 +95,25 @@ impl<W: Writer, P: Post> Committing<W, P> {
     }
 
     fn work(&mut self, work: impl FnOnce(&mut Committer<W>, ringgate_protocol::Now) -> Step) {
-        let Status { clock, metrics, failed, busy_since_ms, .. } = &*self.status;
+        let Status { clock, metrics, failed, is_behind, busy_since_ms, .. } = &*self.status;
         let (now, started) = (clock.now(), Instant::now());
         busy_since_ms.store(now.ms, Relaxed);
-        let Step { outcomes, answered, stored, retries, error } = work(&mut self.committer, now);
+        let Step { outcomes, answered, stored, retries, stuck, error } = work(&mut self.committer, now);
         busy_since_ms.store(u64::MAX, Relaxed);
         self.status.dequeued(answered);
         metrics.commit_retries.inc_by(retries);
         if let Some(messages) = stored {
             metrics.messages_stored.inc_by(messages as u64);
             metrics.commit_time.observe(started.elapsed());
+        }
+        if let Some(conflict) = stuck {
+            metrics.store_failures.inc();
+            tracing::error!(
+                "a write was refused, because every time {conflict}. Unless many gateways are writing, the tables disagree with each other, as after a restore that was cut short"
+            );
+        }
+        if error.is_some() || !self.committer.has_failed() {
+            is_behind.store(matches!(error, Some(Error::Behind(_))), Relaxed);
         }
         match (failed.swap(self.committer.has_failed(), Relaxed), error) {
             (false, Some(error)) => {
@@ -146,15 +153,24 @@ struct Reading<R> {
 }
 
 impl<R: Reader> Reading<R> {
-    fn run(mut self, queue: &Receiver<Vec<Read>>, at_once: usize, post: &impl Post) {
-        for mut reads in queue {
-            while reads.len() < at_once
-                && let Ok(more) = queue.try_recv()
-            {
-                reads.extend(more);
+    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, post: &impl Post) {
+        for first in queue {
+            let (mut reads, mut outcomes, now_ms) = (Vec::new(), Vec::new(), self.status.clock.now().ms);
+            for waiting in [first].into_iter().chain(queue.try_iter()) {
+                self.status.metrics.read_queue.dec_by(waiting.reads.len() as i64);
+                if now_ms > waiting.stale_at_ms {
+                    outcomes.extend(waiting.reads.iter().map(Read::unavailable));
+                } else {
+                    reads.extend(waiting.reads);
+                }
+                if reads.len() + outcomes.len() >= at_once {
+                    break;
+                }
             }
-            self.status.metrics.read_queue.dec_by(reads.len() as i64);
-            post.deliver(self.answer(&reads));
+            if !reads.is_empty() {
+                outcomes.extend(self.answer(&reads));
+            }
+            post.deliver(outcomes);
         }
     }
 

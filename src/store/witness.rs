@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Error;
 
 /// A checksum, a length, the record and padding: always this long, so that it is overwritten in place.
-const FILE_BYTES: usize = 128;
+const FILE_BYTES: usize = 256;
 
 pub struct Witness {
     file: File,

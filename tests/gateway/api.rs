@@ -129,6 +129,7 @@ fn bad_requests_get_a_status_a_code_and_their_cause() {
         (post, "", 400, "missing field `to`"),
         (post, &text_of(65_537), 413, "over the limit of 65536"),
         (post, &text_of(4 << 20), 413, "over 4194304 bytes"),
+        ("POST /v1/messages/batch", r#"{"messages": [["user:a", null, "", null]]}"#, 400, "expected an object"),
         ("POST /v1/signals", r#"{"to": "group:none", "text": ""}"#, 404, "no group \"none\""),
         ("POST /v1/users/a/revoke?device=phone", "", 400, "unknown field `device`"),
         ("GET /v1/users/a/inbox?after=-1", "", 400, "after: expected a whole number"),

@@ -11,6 +11,8 @@ use crate::support::*;
 on_both_stores!(
     a_move_to_the_other_store_and_back_is_not_noticed_by_clients,
     a_restore_starts_a_new_epoch_and_a_damaged_file_starts_nothing,
+    a_store_that_a_move_left_behind_is_not_served_again,
+    an_export_does_not_go_by_the_retention_that_it_happens_to_be_given,
     every_released_export_imports,
 );
 
@@ -134,6 +136,41 @@ fn a_restore_starts_a_new_epoch_and_a_damaged_file_starts_nothing(kind: &str) {
     assert_eq!(json!(target.events("bob")), seen["users"][1]["inbox"]);
 }
 
+fn a_store_that_a_move_left_behind_is_not_served_again(kind: &str) {
+    let (gateway, _) = filled(kind);
+    let (file, home) = (gateway.path("export"), gateway.setting("store.mysql"));
+    store(&gateway, "export", &file).unwrap();
+    let elsewhere = || Mysql::shared().url(&Mysql::shared().database());
+    let mut gateway = gateway.set("store.mysql", elsewhere());
+    store(&gateway, "import --move", &file).unwrap();
+    gateway.start();
+    gateway.log_in("cy", "").send(1, "user:bob", "after the move").unwrap();
+    gateway.stop();
+
+    let is_refused = |gateway: &mut Gateway| {
+        !gateway.try_start() && gateway.log().lines().last().unwrap().contains("gone back in time")
+    };
+    let mut gateway = gateway.set("store.mysql", elsewhere());
+    store(&gateway, "import --move", &file).unwrap();
+    assert!(is_refused(&mut gateway), "the same file, moved in again");
+    // An empty database in between must not make it forget.
+    let mut gateway = gateway.set("store.mysql", elsewhere()).started();
+    gateway.stop();
+    let mut gateway = match home {
+        Some(url) => gateway.set("store.mysql", url),
+        None => gateway.unset("store.mysql"),
+    };
+    assert!(is_refused(&mut gateway), "the old store");
+    assert_eq!(gateway.run(&["store", "new-epoch"]).0, 0);
+    gateway.start();
+}
+
+fn an_export_does_not_go_by_the_retention_that_it_happens_to_be_given(kind: &str) {
+    let source = filled(kind).0.set("store.retention", "1s");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    assert!(store(&source, "export", &source.path("export")).unwrap().contains("Exported 6 messages"));
+}
+
 /// Runs `open` on each version's folder, and checks that the gateway shows what that version did, and goes on.
 fn check_fixtures(open: impl Fn(&Path) -> Gateway) {
     let versions: Vec<_> =
@@ -180,7 +217,7 @@ fn write_fixtures() {
     fs::create_dir(&folder).unwrap();
     let (embedded, seen) = filled("auto");
     fs::write(folder.join("view.json"), format!("{seen:#}\n")).unwrap();
-    let files = ["ringgate-data/store", "ringgate-data/last-batch"];
+    let files = ["ringgate-data/store", "ringgate-data/last-batch", "ringgate-data/served"];
     succeed(embedded.beside("tar").args(["--sparse", "-czf"]).arg(folder.join("embedded.tar.gz")).args(files));
     store(&embedded, "export", &folder.join("export")).unwrap();
 

@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::support::*;
@@ -59,4 +59,17 @@ fn the_admin_port_outlasts_clients_that_never_finish_asking() {
     let mut idlers: Vec<_> = (0..400).map(|_| TcpStream::connect(gateway.admin).unwrap()).collect();
     idlers.iter_mut().for_each(|idler| idler.write_all(b"GET /met").unwrap());
     assert_eq!((gateway.get("/healthz"), gateway.get("/nothing").0), ((200, "ok\n".into()), 404));
+}
+
+#[test]
+fn a_pool_that_fills_the_admin_port_is_told_to_let_go() {
+    let gateway = Gateway::new("auto").under(&["prlimit", "--nofile=1024"]).started();
+    let ask = |_| {
+        let (mut stream, mut answer) = (TcpStream::connect(gateway.admin).unwrap(), [0; 1000]);
+        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: gateway\r\n\r\n").unwrap();
+        let length = stream.read(&mut answer).unwrap();
+        (stream, String::from_utf8_lossy(&answer[..length]).contains("connection: close"))
+    };
+    let pool: Vec<_> = (0..40).map(ask).collect();
+    assert!(!pool[0].1 && pool.iter().any(|(_, is_closed)| *is_closed));
 }

@@ -78,7 +78,7 @@ fn a_minute_of_stall_under_load_costs_no_memory_and_no_message() {
     let server = Mysql::new(&[]);
     let gateway = Gateway::on(server.url(&server.database())).unset("store.timeout").started();
     let mut ana = gateway.log_in("ana", "");
-    let mut load = Load::start(&gateway, "chat --connections 200 --rate 100 --size 4000 --duration 70s --timeout 3m");
+    let mut load = Load::start(&gateway, "chat --connections 200 --rate 100 --size 16000 --duration 70s --timeout 3m");
     eventually("messages flow", || gateway.metric("ringgate_messages_stored_total") > 100);
     let before = gateway.resident_bytes();
     server.process.signal(SIGSTOP);
@@ -87,8 +87,10 @@ fn a_minute_of_stall_under_load_costs_no_memory_and_no_message() {
     for _ in 0..60 {
         std::thread::sleep(Duration::from_secs(1));
         ana.assert_quiet();
-        assert!(gateway.resident_bytes() < before + 150 * MIB && gateway.get("/readyz").0 == 503);
+        assert_eq!(gateway.get("/readyz").0, 503);
     }
+    // 90 MiB have been offered, most of them many times.
+    eventually("memory is flat", || gateway.resident_bytes() < before + 45 * MIB);
     server.process.signal(SIGCONT);
     assert_eq!(load.succeed()["sent"], 7000);
 }
@@ -137,7 +139,8 @@ fn an_older_copy_under_a_running_gateway_is_noticed_and_no_client_skips_an_event
 
     swap("copy", "data");
     eventually("it is noticed", || gateway.log().contains("gone back in time"));
-    assert_eq!((ana.send(3, "user:bob", "new"), gateway.get("/readyz").0), (Err(Code::Unavailable), 503));
+    assert_eq!(ana.send(3, "user:bob", "new"), Err(Code::Unavailable));
+    eventually("readiness says why", || gateway.get("/readyz").1.contains("gone back in time"));
     let mut stranger = Gateway::on(url);
     assert!(!stranger.try_start() && stranger.log().contains("store new-epoch"));
 
@@ -225,4 +228,53 @@ fn a_batch_that_loses_a_deadlock_is_run_again_whole() {
         (gateway.metric("ringgate_commit_retries_total"), gateway.texts("bob")),
         (1, vec!["1".into(), "2".into()])
     );
+}
+
+#[test]
+fn a_copy_that_has_lost_nothing_is_served() {
+    let (database, [mut gateway]) = sharing();
+    let sql = |statements: &str| Mysql::shared().sql(&format!("USE {database}; {statements}"));
+    gateway.log_in("ana", "").send(1, "user:bob", "kept").unwrap();
+    sql("CREATE TABLE old AS SELECT * FROM im_committer");
+    let renewed = "SELECT 1 FROM old JOIN im_committer new USING (worker) WHERE new.lease_until > old.lease_until";
+    eventually("it has committed while idle", || !sql(renewed).is_empty());
+    gateway.stop();
+    sql("REPLACE INTO im_committer SELECT * FROM old");
+    gateway.start();
+}
+
+#[test]
+fn a_write_that_always_conflicts_fails_alone() {
+    let (database, [gateway]) = sharing();
+    let mut peers = gateway.log_in_many("u", 20);
+    peers[7].send(1, "user:bob", "").unwrap();
+    Mysql::shared().sql(&format!("UPDATE {database}.im_conversation SET position = 0"));
+    peers.iter_mut().for_each(|peer| peer.say(send(2, None, "user:bob", "")));
+    let refused: Vec<_> = (0..20).filter(|&number| peers[number].answer().is_err()).collect();
+    assert_eq!((refused, gateway.get("/readyz").0), (vec![7], 200));
+    eventually("the log says why", || gateway.log().contains("the tables disagree"));
+}
+
+#[test]
+fn no_request_reads_more_rows_for_a_long_history() {
+    let server = Mysql::new(&[]);
+    let gateway = Gateway::on(server.url(&server.database())).set("limits.rate", 0).started();
+    gateway.log_in("ana", "").send_many(1..=10_000, "user:bob", number);
+    let rows_read = || {
+        let counts = server.root().query::<(String, u64), _>("SHOW GLOBAL STATUS LIKE 'Handler_read%'").unwrap();
+        counts.iter().map(|(_, count)| count).sum::<u64>()
+    };
+    let (before, history) = (rows_read(), "history?conversation=user:ana");
+    for path in [
+        history,
+        &format!("{history}&before=5000"),
+        &format!("{history}&after=5000"),
+        "conversations",
+        "inbox?after=5000",
+    ] {
+        gateway.fetch(&format!("/v1/users/bob/{path}"));
+    }
+    let mut ana = gateway.log_in("ana", "");
+    assert!(ana.send(5000, "user:bob", "5000").unwrap().duplicate);
+    assert!((200..2500).contains(&(rows_read() - before)));
 }

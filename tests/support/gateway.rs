@@ -61,6 +61,10 @@ impl Gateway {
         self.variable(&variable_of(key), value)
     }
 
+    pub fn setting(&self, key: &str) -> Option<String> {
+        self.variables.get(&variable_of(key)).cloned()
+    }
+
     pub fn unset(mut self, key: &str) -> Self {
         self.variables.remove(&variable_of(key));
         self

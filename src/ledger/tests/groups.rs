@@ -50,11 +50,18 @@ fn a_full_group_takes_nobody_and_its_messages_share_out_over_batches() {
     assert_eq!(memory.run(change_group("g", GroupChange::Add(id("late")))), Err(Code::Full));
     let sends: Vec<_> = (1..=12).map(|cid| Write::Send(send("u0", "d", cid, "group:g", ""))).collect();
     assert_eq!(State::load(&mut memory, &sends).unwrap().fits, 5);
+    let outsiders: Vec<_> = (1..=12).map(|cid| Write::Send(send("eve", "d", cid, "group:g", ""))).collect();
+    let state = State::load(&mut memory, &outsiders).unwrap();
+    assert!(state.fits == 12 && state.members.is_empty());
     memory.commit(sends, UNIX_MS);
     assert_eq!(memory.inbox("u1999").len(), 13);
 
     let post = |count| command(Command::Post { messages: vec![posting(None, "group:g", ""); count], key: None });
     assert_eq!(memory.run(post(26)), Err(Code::TooLarge));
+    let outcomes = memory.commit(vec![change_group("g", GroupChange::Remove(id("u1"))), post(26)], UNIX_MS);
+    assert!(
+        matches!(outcomes.last(), Some(Outcome::Done { result: Err(problem), .. }) if problem.code() == Code::TooLarge)
+    );
     assert_eq!(memory.run(post(6)), Ok((13..=18).collect()));
 }
 

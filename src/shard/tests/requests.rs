@@ -86,3 +86,16 @@ fn a_drain_waits_for_requests_and_takes_no_more() {
     world.run();
     assert_eq!(world.heard(ana), ["#2 failed DRAINING", "#1 unread []", "goodbye DRAINING"]);
 }
+
+#[test]
+fn a_user_has_one_list_with_the_store_however_many_devices_ask() {
+    let mut world = World::new();
+    let peers =
+        [("bot", "1"), ("bot", "2"), ("bot", "3"), ("ana", "")].map(|(user, device)| world.log_in(user, device));
+    world.hold_reads = true;
+    peers.into_iter().for_each(|peer| world.say(peer, list()));
+    assert_eq!(world.reads.len(), 2);
+    world.hold_reads = false;
+    world.run();
+    peers.into_iter().for_each(|peer| assert_eq!(world.heard(peer), ["unread []"]));
+}

@@ -29,12 +29,14 @@ pub struct Origin {
     pub epoch: Epoch,
     /// Above every id that any of its workers has given.
     pub id_ceiling_ms: u64,
+    /// How many have written records.
+    pub batches: u64,
 }
 
 /// A store as it was at one moment.
 pub trait Snapshot {
     fn origin(&self) -> Origin;
-    /// Hands over every record that has not expired. True if no gateway was writing to the store meanwhile.
+    /// Hands over every record. True if no gateway was writing to the store meanwhile.
     fn export(self, put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error>;
 }
 
@@ -62,6 +64,8 @@ struct Header {
     epoch: u64,
     #[prost(uint64, tag = "3")]
     id_ceiling_ms: u64,
+    #[prost(uint64, tag = "4")]
+    batches: u64,
 }
 
 #[derive(Message)]
@@ -82,7 +86,7 @@ pub struct Summary {
 }
 
 pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, Error> {
-    let Origin { epoch, id_ceiling_ms } = snapshot.origin();
+    let Origin { epoch, id_ceiling_ms, batches } = snapshot.origin();
     file.write_all(MAGIC)?;
     let mut checksum = 0;
     let mut write = |block: Block| {
@@ -92,7 +96,10 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
         bytes.extend(checksum.to_be_bytes());
         file.write_all(&bytes)
     };
-    write(Block { header: Some(Header { version: VERSION, epoch: epoch.0, id_ceiling_ms }), ..Block::default() })?;
+    write(Block {
+        header: Some(Header { version: VERSION, epoch: epoch.0, id_ceiling_ms, batches }),
+        ..Block::default()
+    })?;
     let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
     summary.settled = snapshot.export(|record| {
         summary.count(&record);
@@ -125,10 +132,11 @@ pub fn import<I: Import>(
         )));
     }
     let origin = match is_move {
-        true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms },
+        true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms, batches: header.batches },
         false => Origin {
             epoch: Epoch(super::random()?),
             id_ceiling_ms: crate::ids::raised_ceiling_ms(header.id_ceiling_ms, crate::clock::unix_ms()),
+            batches: header.batches,
         },
     };
     let (mut store, mut summary) = (begin(origin)?, Summary::new(origin.epoch));

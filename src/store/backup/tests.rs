@@ -1,7 +1,7 @@
 use super::*;
 use crate::ledger::memory::{Memory, busy_writes};
 
-const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234 };
+const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5 };
 
 struct Listed(Vec<Record>, bool);
 

@@ -15,6 +15,7 @@ mod tests;
 use std::path::Path;
 use std::sync::{Arc, RwLock};
 
+use super::served::Served;
 use super::witness::Witness;
 use super::{Error, Parts, Reader, Retention, Writer, random};
 use crate::ids;
@@ -34,6 +35,7 @@ pub struct Embedded {
     place: Place,
     engine: Shared,
     witness: Witness,
+    served: Served,
     /// As of the last batch known to be committed.
     meta: Meta,
     recent: Recent,
@@ -56,7 +58,10 @@ impl Embedded {
         if let Some(witnessed) = witnessed {
             check_not_behind(store.meta, witnessed)?;
         }
-        if store.meta.batch == 0 {
+        if let Some(loss) = store.served.loss(store.epoch(), store.meta.batch) {
+            return Err(Error::Behind(loss));
+        }
+        if store.meta.epoch == 0 {
             store.meta.epoch = random()?;
         }
         store.write_meta(store.meta.id_ceiling_ms)?;
@@ -64,8 +69,8 @@ impl Embedded {
     }
 
     /// Starts a new history from what the store in `data_dir` now holds.
-    pub fn new_epoch(data_dir: &Path, retention: Retention, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES, retention)?;
+    pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
+        let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES, Retention::FOREVER)?;
         let known_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
         store.meta.epoch = random()?;
         store.write_meta(ids::raised_ceiling_ms(known_ms, unix_ms))?;
@@ -79,7 +84,7 @@ impl Embedded {
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
         let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
         let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.place.retention);
-        Parts { readers: [readers.clone(), readers], sweeper, writer: self }
+        Parts { readers: std::array::repeat(readers), sweeper, writer: self }
     }
 
     fn reader(&self) -> EmbeddedReader {
@@ -92,7 +97,7 @@ impl Embedded {
         let engine = place.open()?;
         let meta = engine.meta()?;
         let engine = Shared(Arc::new(RwLock::new(Some(engine))));
-        Ok((Self { place, engine, witness, meta, recent: Recent::new() }, witnessed))
+        Ok((Self { place, engine, witness, served: Served::open(data_dir)?, meta, recent: Recent::new() }, witnessed))
     }
 
     fn write_meta(&mut self, id_ceiling_ms: u64) -> Result<(), Error> {
@@ -118,7 +123,7 @@ impl Shared {
 }
 
 fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {
-    if stored.batch > 0 && stored.epoch != known.epoch {
+    if stored.epoch != 0 && stored.epoch != known.epoch {
         let (stored, known) = (Epoch(stored.epoch), Epoch(known.epoch));
         return Err(Error::Behind(format!("it holds epoch {stored}, but epoch {known} was last served")));
     }

@@ -10,11 +10,12 @@ use crate::store::Error;
 
 const FORMAT: u8 = 1;
 
-/// Written by every batch.
+/// Written by every commit.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Meta {
     #[prost(fixed64, tag = "1")]
     pub epoch: u64,
+    /// Counts those that have written records.
     #[prost(uint64, tag = "2")]
     pub batch: u64,
     #[prost(uint64, tag = "3")]

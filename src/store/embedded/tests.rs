@@ -69,7 +69,7 @@ fn a_new_epoch_keeps_messages_voids_cursors_and_raises_the_ceiling() {
     drop(store);
     assert_eq!(standing(&open(folder.path())), before);
 
-    let epoch = Embedded::new_epoch(folder.path(), Retention::FOREVER, 0).unwrap();
+    let epoch = Embedded::new_epoch(folder.path(), 0).unwrap();
     let store = open(folder.path());
     assert_ne!(epoch, before.epoch);
     assert_eq!(standing(&store), Standing { epoch, cursor: None, ..before });
@@ -84,7 +84,7 @@ fn a_store_that_vanished_is_behind_and_its_ceiling_survives() {
     for _ in 0..2 {
         assert!(matches!(try_open(folder.path()), Err(Error::Behind(_))));
     }
-    Embedded::new_epoch(folder.path(), Retention::FOREVER, 0).unwrap();
+    Embedded::new_epoch(folder.path(), 0).unwrap();
     assert!(open(folder.path()).meta.id_ceiling_ms > 1001);
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fjall::{PersistMode, Readable};
-use ringgate_protocol::{Cid, Seq, wire};
+use ringgate_protocol::{Cid, Seq};
 
 use super::engine::{Engine, Place};
 use super::keys::{self, Named};
@@ -13,7 +13,7 @@ use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::sorted_records;
 use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE};
-use crate::ledger::{Changes, Item, Record, StoredMessage, StoredPost};
+use crate::ledger::{Changes, Item, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::witness::Witness;
 use crate::store::{Error, Retention, Writer};
@@ -29,7 +29,7 @@ pub struct EmbeddedImport {
 
 impl Snapshot for Embedded {
     fn origin(&self) -> Origin {
-        Origin { epoch: self.epoch(), id_ceiling_ms: self.meta.id_ceiling_ms }
+        Origin { epoch: self.epoch(), id_ceiling_ms: self.meta.id_ceiling_ms, batches: self.meta.batch }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
@@ -45,22 +45,17 @@ impl Snapshot for Embedded {
 }
 
 impl View<'_> {
-    /// `None` for what has expired or is void, and for what an import makes from other records.
+    /// `None` for what is void, and for what an import makes from other records.
     fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
-        let is_live = |time_ms| time_ms >= self.cutoff_ms;
         Ok(match named {
-            Named::Message(conversation) => Some(decode::<wire::Message>(value)?)
-                .filter(|message| is_live(message.time_ms))
-                .map(|message| Record::Message(Box::new(StoredMessage::new(conversation, message)))),
-            Named::Entry(user, seq) => match decode::<InboxEntry>(value)? {
-                entry @ InboxEntry { time_ms, .. } if is_live(time_ms) => {
-                    self.item(entry)?.map(|item| Record::Entry { user, seq, time_ms, item })
-                }
-                _ => None,
-            },
-            Named::Post(key) => Some(decode::<StoredPost>(value)?)
-                .filter(|post| is_live(post.time_ms))
-                .map(|post| Record::Post { key, post }),
+            Named::Message(conversation) => {
+                Some(Record::Message(Box::new(StoredMessage::new(conversation, decode(value)?))))
+            }
+            Named::Entry(user, seq) => {
+                let entry @ InboxEntry { time_ms, .. } = decode(value)?;
+                self.item(entry)?.map(|item| Record::Entry { user, seq, time_ms, item })
+            }
+            Named::Post(key) => Some(Record::Post { key, post: decode(value)? }),
             Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
                 .filter(|saved| saved.epoch == self.epoch.0)
                 .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),
@@ -98,8 +93,9 @@ impl View<'_> {
 
 impl EmbeddedImport {
     /// A store that is there and has never held anything is replaced.
-    pub fn begin(data_dir: &Path, retention: Retention, origin: Origin) -> Result<Self, Error> {
-        let place = |folder| Place { path: data_dir.join(folder), open_files: MIN_OPEN_FILES, retention };
+    pub fn begin(data_dir: &Path, origin: Origin) -> Result<Self, Error> {
+        let place =
+            |folder| Place { path: data_dir.join(folder), open_files: MIN_OPEN_FILES, retention: Retention::FOREVER };
         let (store, draft) = (place(STORE_FOLDER), place(DRAFT_FOLDER));
         if store.path.try_exists()? && !store.open().and_then(|engine| engine.is_blank()).unwrap_or(false) {
             let path = store.path.display();
@@ -108,7 +104,7 @@ impl EmbeddedImport {
         if draft.path.try_exists()? {
             fs::remove_dir_all(&draft.path)?;
         }
-        let meta = Meta { epoch: origin.epoch.0, batch: 1, id_ceiling_ms: origin.id_ceiling_ms };
+        let meta = Meta { epoch: origin.epoch.0, batch: origin.batches, id_ceiling_ms: origin.id_ceiling_ms };
         Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into() })
     }
 }

@@ -28,10 +28,12 @@ impl Writer for Embedded {
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
-        let meta = Meta { batch: self.meta.batch + 1, id_ceiling_ms: changes.id_ceiling_ms, ..self.meta };
+        let batch = self.meta.batch + u64::from(!changes.records.is_empty());
+        let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.meta };
         self.engine.with(|engine| engine.write(sorted_records(changes, &meta), PersistMode::SyncData))?;
         self.meta = meta;
         changes.records.iter().for_each(|record| self.recent.note(record));
+        self.served.note(self.epoch(), batch)?;
         Ok(self.witness.note(&meta)?)
     }
 

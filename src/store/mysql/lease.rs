@@ -9,6 +9,7 @@ use super::link::Link;
 use super::schema::Identity;
 use crate::ids;
 use crate::ledger::Epoch;
+use crate::store::served::Served;
 use crate::store::{Error, random};
 
 /// Every commit renews it, and an idle gateway commits once a second.
@@ -34,6 +35,9 @@ pub struct Lease {
     pub batch: u64,
     #[prost(uint64, tag = "7")]
     pub id_ceiling_ms: u64,
+    /// The store has at least this many beside this worker's.
+    #[prost(uint64, tag = "8")]
+    pub other_batches: u64,
 }
 
 /// A row of `im_committer`.
@@ -47,13 +51,15 @@ struct Worker {
 }
 
 /// Leases the number that the gateway had, if it is free or still its own, and otherwise the lowest that is free.
-pub fn take(link: &mut Link, known: Option<Lease>, holder: u64) -> Result<Lease, Error> {
+pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64) -> Result<Lease, Error> {
     link.execute("START TRANSACTION")?;
     let store = Identity::read(link, "FOR UPDATE")?;
     store.check_whole()?;
     let workers = read_workers(link, "")?;
     let find = |workers: &[Worker], number| workers.iter().find(|worker| worker.number == number).copied();
-    if let Some(loss) = known.and_then(|known| loss(&known, &store, find(&workers, known.worker), holder)) {
+    let batches = store.batch_floor + workers.iter().map(|worker| worker.batch).sum::<u64>();
+    let own_loss = known.and_then(|known| loss(&known, &store, find(&workers, known.worker)));
+    if let Some(loss) = own_loss.or_else(|| served.loss(Epoch(store.epoch), batches)) {
         // For the gateways that cannot tell by themselves.
         link.execute(&format!("UPDATE im_store SET state = 'behind' WHERE id = 1; {END_ALL}; COMMIT"))?;
         return Err(Error::Behind(loss));
@@ -73,11 +79,21 @@ pub fn take(link: &mut Link, known: Option<Lease>, holder: u64) -> Result<Lease,
         }
         let id_ceiling_ms =
             locked.id_ceiling_ms.max(store.id_floor_ms).max(known.map_or(0, |known| known.id_ceiling_ms));
-        let (Identity { store_id, epoch, epoch_started_ms, .. }, batch) = (store, locked.batch + 1);
+        let (Identity { store_id, epoch, epoch_started_ms, .. }, batch) = (store, locked.batch);
+        let other_batches = batches - find(&workers, number).unwrap_or_default().batch;
         link.execute(&format!(
             "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}); COMMIT"
         ))?;
-        return Ok(Lease { store_id, epoch, epoch_started_ms, worker: number, holder, batch, id_ceiling_ms });
+        return Ok(Lease {
+            store_id,
+            epoch,
+            epoch_started_ms,
+            worker: number,
+            holder,
+            batch,
+            id_ceiling_ms,
+            other_batches,
+        });
     }
     Err(Error::Unusable(format!("all {} worker numbers are leased to other gateways", ids::WORKERS)))
 }
@@ -113,7 +129,7 @@ pub fn start_epoch(link: &mut Link, known: Option<Lease>, unix_ms: u64) -> Resul
 }
 
 /// What shows that the store has lost something since `known`.
-fn loss(known: &Lease, store: &Identity, worker: Option<Worker>, holder: u64) -> Option<String> {
+fn loss(known: &Lease, store: &Identity, worker: Option<Worker>) -> Option<String> {
     let (stored_epoch, known_epoch) = (Epoch(store.epoch), Epoch(known.epoch));
     let batch = worker.unwrap_or_default().batch;
     match (store.store_id == known.store_id, stored_epoch == known_epoch) {
@@ -123,10 +139,6 @@ fn loss(known: &Lease, store: &Identity, worker: Option<Worker>, holder: u64) ->
         )),
         (true, false) if store.epoch_started_ms < known.epoch_started_ms => {
             Some(format!("it holds epoch {stored_epoch}, but the later epoch {known_epoch} was last served"))
-        }
-        // A move is made while no gateway runs, so this one has served more than the export holds.
-        (false, true) if known.holder == holder => {
-            Some("an export was moved into its place while it was being served".into())
         }
         _ => None,
     }

@@ -76,7 +76,11 @@ impl Server {
             Purpose::Committing => ("READ COMMITTED", 10, self.io_timeout()),
             Purpose::Reading => ("REPEATABLE READ", 300, self.io_timeout()),
             Purpose::Sweeping => ("READ COMMITTED", 300, self.io_timeout()),
-            Purpose::Maintaining => ("REPEATABLE READ", 3600, Duration::from_hours(1)),
+            Purpose::Maintaining => {
+                // The timeout covers the handshake too, and a server of another kind may never begin one.
+                self.connect(Purpose::Reading)?;
+                ("REPEATABLE READ", 3600, Duration::from_hours(1))
+            }
         };
         let options =
             OptsBuilder::from_opts(self.options.clone()).read_timeout(Some(io_timeout)).write_timeout(Some(io_timeout));
@@ -218,7 +222,9 @@ impl From<mysql::Error> for Error {
         let text = match error {
             // A row that changed since it was read, a duplicate key and a deadlock. Their texts can quote users' ids.
             mysql::Error::MySqlError(refusal) if [1020, 1062, 1213].contains(&refusal.code) => {
-                return Self::Conflict(format!("MySQL error {}", refusal.code));
+                let what =
+                    if refusal.code == 1062 { "a row is there already" } else { "another writer was in the way" };
+                return Self::Conflict(format!("{what} (MySQL error {})", refusal.code));
             }
             mysql::Error::MySqlError(refusal) => format!("MySQL error {}: {}", refusal.code, refusal.message),
             mysql::Error::IoError(error) => describe(&error),

@@ -19,8 +19,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use prometheus_client::metrics::gauge::Gauge;
+
+use super::served::Served;
 use super::witness::Witness;
-use super::{Error, Parts, Retention, Writer, random};
+use super::{Error, Parts, READER_KINDS, Retention, Writer, random};
 use crate::ids::Snowflakes;
 use crate::ledger::{Changes, Epoch, Source};
 pub use fence::Fence;
@@ -37,8 +40,8 @@ const WITNESS_FILE: &str = "mysql-lease";
 /// For a server that is starting beside the gateway.
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const START_RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// For logins and pages, and for queries. They mostly wait for the server, so the cores do not matter.
-const READERS: [usize; 2] = [3, 3];
+/// Of each kind. They mostly wait for the server, so the cores do not matter.
+const READERS: [usize; READER_KINDS] = [3, 2, 2];
 
 pub struct Mysql {
     server: Server,
@@ -48,12 +51,14 @@ pub struct Mysql {
     lease: Lease,
     fence: Arc<Fence>,
     witness: Witness,
+    served: Served,
 }
 
 impl Mysql {
     /// Makes or migrates the tables, and leases a worker number. The caller holds the lock of `data_dir`.
     pub fn open(server: Server, data_dir: &Path, retention: Retention) -> Result<Self, Error> {
         let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
+        let served = Served::open(data_dir)?;
         let (deadline, holder) = (Instant::now() + START_PATIENCE, random()?);
         let (link, lease) = loop {
             let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
@@ -62,7 +67,7 @@ impl Mysql {
                     link = server.connect(Purpose::Committing)?;
                 }
                 schema::check_server(&mut link)?;
-                lease::take(&mut link, known, holder).map(|lease| (link, lease))
+                lease::take(&mut link, &served, known, holder).map(|lease| (link, lease))
             });
             match attempt {
                 Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {
@@ -74,7 +79,7 @@ impl Mysql {
         if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
-        let mut store = Self { server, retention, link: None, lease, fence: Arc::default(), witness };
+        let mut store = Self { server, retention, link: None, lease, fence: Arc::default(), witness, served };
         store.resume(link, lease)?;
         Ok(store)
     }
@@ -93,10 +98,14 @@ impl Mysql {
         self.lease.worker
     }
 
-    pub fn into_parts(self) -> Parts<Self, MysqlReader, MysqlSweeper> {
+    pub fn into_parts(self, expiry_lag: Gauge) -> Parts<Self, MysqlReader, MysqlSweeper> {
         let reader = || MysqlReader::new(self.server.clone(), self.fence(), self.retention);
         let readers = READERS.map(|count| std::iter::repeat_with(reader).take(count).collect());
-        Parts { readers, sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.retention), writer: self }
+        Parts {
+            readers,
+            sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.retention, expiry_lag),
+            writer: self,
+        }
     }
 
     fn resume(&mut self, link: Link, lease: Lease) -> Result<(), Error> {
@@ -108,6 +117,7 @@ impl Mysql {
     fn confirm(&mut self, lease: Lease) -> Result<(), Error> {
         self.lease = lease;
         self.witness.note(&lease)?;
+        self.served.note(self.epoch(), lease.other_batches + lease.batch)?;
         self.fence.set(Some(lease));
         Ok(())
     }
@@ -152,7 +162,8 @@ impl Writer for Mysql {
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
-        let lease = Lease { batch: self.lease.batch + 1, id_ceiling_ms: changes.id_ceiling_ms, ..self.lease };
+        let batch = self.lease.batch + u64::from(!changes.records.is_empty());
+        let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.lease };
         let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
         script.add(&format!(
@@ -171,7 +182,7 @@ impl Writer for Mysql {
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         let mut link = self.server.connect(Purpose::Committing)?;
-        let lease = lease::take(&mut link, Some(self.lease), self.lease.holder)?;
+        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder)?;
         self.resume(link, lease)
     }
 }

@@ -33,18 +33,19 @@ pub struct Identity {
     pub epoch_started_ms: u64,
     /// No worker's ids start below it.
     pub id_floor_ms: u64,
+    pub batch_floor: u64,
     pub state: String,
 }
 
 impl Identity {
     /// `lock` is empty, or `FOR UPDATE`.
     pub fn read(link: &mut Link, lock: &str) -> Result<Self, Error> {
-        let columns = "schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, state";
+        let columns = "schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor, state";
         let found = link.one(&format!("SELECT {columns} FROM im_store WHERE id = 1 {lock}"), |row| {
             check_known(row.parse()?)?;
             let (store_id, epoch, epoch_started_ms, id_floor_ms) =
                 (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
-            Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, state: row.text()? })
+            Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor: row.parse()?, state: row.text()? })
         })?;
         found.ok_or_else(|| Error::Damaged("im_store is empty".into()))
     }
@@ -87,7 +88,7 @@ pub fn migrate(link: &mut Link, server: &Server) -> Result<(), Error> {
         link.execute(script.trim_end())?;
         let (version, store_id, epoch, now_ms) = (done + 1, random()?, random()?, clock::unix_ms());
         link.execute(&format!(
-            "INSERT INTO im_store VALUES (1, {version}, {store_id}, {epoch}, {now_ms}, 0, 'serving')
+            "INSERT INTO im_store VALUES (1, {version}, {store_id}, {epoch}, {now_ms}, 0, 0, 'serving')
              ON DUPLICATE KEY UPDATE schema_version = {version}"
         ))?;
         tracing::info!("the tables are now of version {version}");

@@ -10,14 +10,15 @@ CREATE TABLE IF NOT EXISTS im_store (
     epoch            BIGINT UNSIGNED NOT NULL,
     epoch_started_ms BIGINT UNSIGNED NOT NULL,
     id_floor_ms      BIGINT UNSIGNED NOT NULL,
+    batch_floor      BIGINT UNSIGNED NOT NULL, -- the batches before an import
     state            VARBINARY(16) NOT NULL -- serving, behind or importing
 ) ENGINE = InnoDB;
 
--- One row for each Snowflake worker number that has been leased. Every batch locks and counts in its gateway's.
+-- One row for each Snowflake worker number that has been leased. Every commit locks its gateway's.
 CREATE TABLE IF NOT EXISTS im_committer (
     worker        SMALLINT UNSIGNED NOT NULL PRIMARY KEY,
     holder        BIGINT UNSIGNED NOT NULL,
-    batch         BIGINT UNSIGNED NOT NULL,
+    batch         BIGINT UNSIGNED NOT NULL, -- counts the commits that wrote records
     id_ceiling_ms BIGINT UNSIGNED NOT NULL,
     lease_until   DATETIME(3) NOT NULL -- UTC, by the server's clock
 ) ENGINE = InnoDB;

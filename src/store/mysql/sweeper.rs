@@ -3,13 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use prometheus_client::metrics::gauge::Gauge;
+
 use super::fence::Fence;
 use super::link::{Link, Purpose, Server};
 use crate::store::{Error, Retention, Sweeper};
 
 /// Entries go before the messages that they point at.
 const TABLES: [&str; 3] = ["im_message_receive", "im_message_send", "im_idempotency"];
-const ROWS_PER_STEP: u64 = 500;
+const ROWS_PER_STEP: u64 = 1000;
+/// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
+const HURRY_AFTER: Duration = Duration::from_secs(5);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
@@ -18,6 +22,7 @@ pub struct MysqlSweeper {
     fence: Arc<Fence>,
     retention: Retention,
     round: Option<Round>,
+    lag_seconds: Gauge,
 }
 
 /// One pass over the tables.
@@ -28,8 +33,8 @@ struct Round {
 }
 
 impl MysqlSweeper {
-    pub(super) fn new(server: Server, fence: Arc<Fence>, retention: Retention) -> Self {
-        Self { server, fence, retention, round: None }
+    pub(super) fn new(server: Server, fence: Arc<Fence>, retention: Retention, lag_seconds: Gauge) -> Self {
+        Self { server, fence, retention, round: None, lag_seconds }
     }
 }
 
@@ -51,11 +56,13 @@ impl Sweeper for MysqlSweeper {
             "DELETE FROM {table} WHERE send_time < {cutoff_ms} ORDER BY send_time LIMIT {ROWS_PER_STEP}"
         ))?;
         round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
-        if round.table == TABLES.len() {
+        let lag = Duration::from_millis(self.retention.cutoff_ms().saturating_sub(cutoff_ms));
+        self.lag_seconds.set(lag.as_secs() as i64);
+        if round.table == TABLES.len() && lag < HURRY_AFTER {
             return Ok((self.retention.0 / 8).clamp(SHORTEST_REST, LONGEST_REST));
         }
-        self.round = Some(round);
+        self.round = Some(round).filter(|round| round.table < TABLES.len());
         // The busier the server, the longer the rest.
-        Ok(started.elapsed() / 2)
+        Ok(if lag < HURRY_AFTER { started.elapsed() / 2 } else { Duration::ZERO })
     }
 }

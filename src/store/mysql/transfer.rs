@@ -12,9 +12,10 @@ use super::{connect_to_store, lease};
 use crate::clock;
 use crate::ledger::{Epoch, Holder, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
-use crate::store::{Error, Retention, random};
+use crate::store::{Error, random};
 
-const ALL_BATCHES: &str = "SELECT SUM(batch) FROM im_committer";
+/// Changes with every commit.
+const PULSE: &str = "SELECT CONCAT_WS(' ', SUM(batch), MAX(lease_until)) FROM im_committer";
 /// A running gateway commits more often than this, also when it is idle.
 const SILENCE: Duration = Duration::from_millis(2500);
 
@@ -22,7 +23,6 @@ const SILENCE: Duration = Duration::from_millis(2500);
 pub struct MysqlSnapshot {
     link: Link,
     origin: Origin,
-    cutoff_ms: u64,
 }
 
 pub struct MysqlImport {
@@ -31,13 +31,15 @@ pub struct MysqlImport {
 }
 
 impl MysqlSnapshot {
-    pub fn take(server: &Server, retention: Retention) -> Result<Self, Error> {
+    pub fn take(server: &Server) -> Result<Self, Error> {
         let mut link = connect_to_store(server)?;
         link.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
         let store = Identity::read(&mut link, "")?;
         store.check_serving()?;
-        let origin = Origin { epoch: Epoch(store.epoch), id_ceiling_ms: lease::id_ceiling_ms(&mut link, &store)? };
-        Ok(Self { link, origin, cutoff_ms: retention.cutoff_ms() })
+        let batches = store.batch_floor + link.number("SELECT SUM(batch) FROM im_committer")?;
+        let origin =
+            Origin { batches, epoch: Epoch(store.epoch), id_ceiling_ms: lease::id_ceiling_ms(&mut link, &store)? };
+        Ok(Self { link, origin })
     }
 }
 
@@ -47,8 +49,7 @@ impl Snapshot for MysqlSnapshot {
     }
 
     fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
-        let (started, batches) = (Instant::now(), self.link.number(ALL_BATCHES)?);
-        let unexpired = format!("FORCE INDEX (PRIMARY) WHERE send_time >= {}", self.cutoff_ms);
+        let (started, pulse) = (Instant::now(), self.link.one(PULSE, Cells::bytes)?);
         let mut copy = |select: String, read: fn(&mut Cells) -> Result<Record, Error>| {
             self.link.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
         };
@@ -58,10 +59,10 @@ impl Snapshot for MysqlSnapshot {
         copy(format!("group_id, user_id, {MEMBER_COLUMNS} FROM im_member"), |row| {
             Ok(Record::Member { group: row.parse()?, user: row.parse()?, member: Some(rows::member(row)?) })
         })?;
-        copy(format!("conversation, {MESSAGE_COLUMNS} FROM im_message_send {unexpired}"), |row| {
+        copy(format!("conversation, {MESSAGE_COLUMNS} FROM im_message_send"), |row| {
             Ok(Record::Message(Box::new(StoredMessage::new(row.conversation()?, rows::message(row)?))))
         })?;
-        copy(format!("msg_to, seq, send_time, {ITEM_COLUMNS} FROM im_message_receive {unexpired}"), |row| {
+        copy(format!("msg_to, seq, send_time, {ITEM_COLUMNS} FROM im_message_receive"), |row| {
             Ok(Record::Entry {
                 user: row.parse()?,
                 seq: Seq(row.parse()?),
@@ -84,7 +85,7 @@ impl Snapshot for MysqlSnapshot {
                 through_s: row.parse()?,
             })
         })?;
-        copy(format!("request_key, answer FROM im_idempotency {unexpired}"), |row| {
+        copy("request_key, answer FROM im_idempotency".into(), |row| {
             Ok(Record::Post { key: row.text()?, post: rows::post(row)? })
         })?;
         self.link.execute("COMMIT")?;
@@ -92,7 +93,7 @@ impl Snapshot for MysqlSnapshot {
         if lease::any_is_held(&mut self.link)? {
             std::thread::sleep(SILENCE.saturating_sub(started.elapsed()));
         }
-        Ok(self.link.number(ALL_BATCHES)? == batches)
+        Ok(self.link.one(PULSE, Cells::bytes)? == pulse)
     }
 }
 
@@ -116,10 +117,10 @@ impl MysqlImport {
                 }
             }
         }
-        let (Origin { epoch, id_ceiling_ms }, store_id, now_ms) = (origin, random()?, clock::unix_ms());
+        let (Origin { epoch, id_ceiling_ms, batches }, store_id, now_ms) = (origin, random()?, clock::unix_ms());
         link.execute(&format!(
             "UPDATE im_store SET state = 'importing', store_id = {store_id}, epoch = {}, epoch_started_ms = {now_ms},
-                 id_floor_ms = {id_ceiling_ms} WHERE id = 1; COMMIT",
+                 id_floor_ms = {id_ceiling_ms}, batch_floor = {batches} WHERE id = 1; COMMIT",
             epoch.0
         ))?;
         TABLES.iter().try_for_each(|table| link.execute(&format!("TRUNCATE TABLE {table}")))?;
