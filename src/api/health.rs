@@ -22,6 +22,7 @@ pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
     let Backend { metrics, census, .. } = &*backend;
     metrics.connections.set(census.sessions.get() as i64);
     metrics.pending_connections.set(census.lobby.get() as i64);
+    metrics.subscriptions.set(census.subscriptions.get() as i64);
     metrics.buffered_bytes.set(census.buffered_bytes.get() as i64);
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
 }

@@ -13,6 +13,7 @@ use super::input::{self, JsonBody, JsonId, Nothing, Params};
 use super::openapi::Empty;
 use super::{Backend, Failure, Shared};
 use crate::ledger::{self, Command, IdempotencyKey, Posting};
+use crate::shard::Relay;
 
 const MAX_BATCH: usize = 1000;
 const MAX_KEY_BYTES: usize = 255;
@@ -21,7 +22,7 @@ const MAX_KEY_BYTES: usize = 255;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
-    /// `user:ID` or `group:ID`.
+    /// `user:ID`, `group:ID` or `channel:ID`.
     #[schema(example = "user:bob")]
     to: String,
     /// A user id, who need not be in the group. Without it this is a notice.
@@ -111,12 +112,13 @@ pub async fn post_signal(
         Body::Data(data) => wire::signal::Body::Data(data),
     });
     let signal = wire::Signal { from: from.map(|from| from.to_string()).unwrap_or_default(), to: to.to_string(), body };
-    let users = match to {
-        Address::User(user) => vec![user],
-        Address::Group(group) => backend.members(group).await?,
-        Address::Channel(_) => return Err(ledger::no_such_channel().into()),
+    let homes = backend.rules.homes;
+    let relays = match to {
+        Address::User(user) => Relay::to_users(homes, vec![user], &signal).collect(),
+        Address::Group(group) => Relay::to_users(homes, backend.members(group).await?, &signal).collect(),
+        Address::Channel(channel) => Relay::to_channel(homes, channel, &signal).collect(),
     };
-    backend.metrics.signals_dropped.inc_by(backend.office.signal(users, &signal));
+    backend.metrics.signals_dropped.inc_by(backend.office.relay(&mut { relays }));
     Ok(Json(Empty {}))
 }
 

@@ -28,7 +28,7 @@ pub struct InboxParams {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct HistoryParams {
-    /// As the user addresses it: `user:ID`, `group:ID` or `system`.
+    /// As the user addresses it: `user:ID`, `group:ID`, `channel:ID` or `system`.
     conversation: String,
     /// Only positions below this. By default, from the newest.
     #[serde(default, deserialize_with = "number")]
@@ -73,6 +73,8 @@ pub struct Presence {
 #[derive(Serialize, ToSchema)]
 struct OnlineDevice {
     device: String,
+    /// The IP address that it connects from, or that a PROXY header names.
+    address: String,
     /// When it logged in, in Unix milliseconds.
     since_ms: String,
 }
@@ -142,9 +144,11 @@ pub async fn get_presence(
     let mut online =
         backend.office.presence(user).await.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
     online.sort_by(|one, other| one.device.cmp(&other.device));
-    let devices = online
-        .iter()
-        .map(|one| OnlineDevice { device: one.device.to_string(), since_ms: one.since_unix_ms.to_string() });
+    let devices = online.iter().map(|one| OnlineDevice {
+        device: one.device.to_string(),
+        address: one.address.to_string(),
+        since_ms: one.since_unix_ms.to_string(),
+    });
     Ok(Json(Presence { online: !online.is_empty(), devices: devices.collect() }))
 }
 

@@ -38,7 +38,7 @@ fn banner(settings: &Settings, ready: &Ready) -> String {
     let Ready { listen, admin, io, workers, max_connections, epoch } = ready;
     format!(
         "ringgate {version} is ready
-  clients   {listen}
+  clients   {listen} ({transports}; WebSocket at {scheme}://{listen}/ws)
   admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
   capacity  {max_connections} connections, {workers} worker{plural}, io {io}
   store     {store}, epoch {epoch}{cache}
@@ -47,6 +47,12 @@ Try, from this folder and with the same settings:
   ringgate listen bob",
         version = env!("CARGO_PKG_VERSION"),
         plural = if *workers == 1 { "" } else { "s" },
+        transports = match (&settings.tls, settings.requires_tls) {
+            (None, _) => "plain",
+            (Some(_), false) => "TLS or plain",
+            (Some(_), true) => "TLS only",
+        },
+        scheme = if settings.tls.is_some() { "wss" } else { "ws" },
         io = io.name(),
         store =
             settings.store.mysql.as_ref().map_or_else(|| settings.data_dir.display().to_string(), ToString::to_string),

@@ -17,12 +17,15 @@ pub const KEYS: &[Key] = &[
     key("io", "auto", "auto, uring or epoll."),
     unset("auth.secret", "Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir."),
     unset("auth.api_key", "The backend's key for /v1; at least 32 bytes. Unset: made and kept like auth.secret."),
+    unset("auth.public_key", "A PEM file of public keys, for tokens signed with RS256, ES256 or EdDSA."),
+    unset("auth.jwks_url", "Where an identity provider publishes such keys. It needs issuer and audience."),
     unset("auth.issuer", "If set, a token's iss must be this."),
     unset("auth.audience", "If set, a token's aud must include this."),
     key("heartbeat.interval", "3m", "How often clients are told to ping."),
     key("heartbeat.timeout", "5m", "A connection with no whole frame for this long is ended."),
     key("heartbeat.retry_interval", "20s", "How long clients are told to wait for a pong."),
     key("heartbeat.retries", "5", "How many more pings clients are told to try before they reconnect."),
+    key("heartbeat.websocket_ping", "25s", "How often a quiet WebSocket is pinged, so that proxies keep it."),
     key("delivery.window", "256", "How many sends may be unanswered, and how many events unacked."),
     key("delivery.resend_after", "30s", "When acks make no progress for this long, events are sent again."),
     key("limits.hello_timeout", "10s", "The time from accept to Hello."),
@@ -36,6 +39,10 @@ pub const KEYS: &[Key] = &[
     unset("store.redis", "redis://:PASSWORD@HOST:6379/0, to cache inboxes beside store.mysql."),
     key("store.retention", "30d", "How long messages and inbox entries are kept."),
     key("store.timeout", "5s", "A send, login or request that the store has not answered by then gets UNAVAILABLE."),
+    unset("tls.cert", "A PEM file with the certificate and its chain. The client port then takes TLS too."),
+    unset("tls.key", "A PEM file with its key. Both are read again when they change."),
+    key("tls.required", "false", "Whether the client port refuses connections without TLS."),
+    unset("proxy.trusted", "The networks whose connections may begin with a PROXY header, such as 10.0.0.0/8."),
     key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
     key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
     key("log.level", "info", "error, warn, info or debug."),
@@ -62,6 +69,14 @@ impl Key {
 
     pub fn section_and_rest(&self) -> (&'static str, &'static str) {
         self.name.split_once('.').unwrap_or(("", self.name))
+    }
+
+    pub fn is_switch(&self) -> bool {
+        matches!(self.default, Some("true" | "false"))
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.name == "proxy.trusted"
     }
 
     pub fn is_secret(&self) -> bool {

@@ -57,8 +57,8 @@ impl Layers {
             _ = writeln!(toml, "# {}", key.help);
             _ = match (self.given.iter().rfind(|given| given.key.name == key.name), key.default) {
                 (Some(given), _) if key.is_secret() => writeln!(toml, "# {name} is hidden; from {}\n", given.origin),
-                (Some(given), _) => writeln!(toml, "{name} = {} # from {}\n", literal(&given.text), given.origin),
-                (None, Some(default)) => writeln!(toml, "{name} = {}\n", literal(default)),
+                (Some(given), _) => writeln!(toml, "{name} = {} # from {}\n", literal(key, &given.text), given.origin),
+                (None, Some(default)) => writeln!(toml, "{name} = {}\n", literal(key, default)),
                 (None, None) => writeln!(toml, "# {name} =\n"),
             };
         }
@@ -78,7 +78,8 @@ impl Layers {
         let key = Key::find(name).expect("the key is listed");
         let mut value = key.default.map(|default| parse(default).expect("the default is valid"));
         for Given { text, origin, .. } in self.given.iter().filter(|given| given.key.name == name) {
-            let shown = if key.is_secret() { String::new() } else { format!(" {text:?}") };
+            let shown =
+                if key.is_secret() || text.contains("-----BEGIN") { String::new() } else { format!(" {text:?}") };
             value = Some(parse(text).map_err(|why| Error(format!("{origin}: bad value{shown} for {name}: {why}")))?);
         }
         Ok(value)
@@ -138,6 +139,11 @@ impl Layers {
                     Ok(number) => (key, number.to_string()),
                     Err(_) => (key, number.as_str().to_owned()),
                 },
+                (Some(key), DeValue::Boolean(is_on)) if key.is_switch() => (key, is_on.to_string()),
+                (Some(key), DeValue::Array(items)) if key.is_list() => {
+                    let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
+                    (key, texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?.join(","))
+                }
                 (Some(_), other) => {
                     let found = other.type_str();
                     return Err(Error(format!("{here}: {name} takes quoted text or a whole number, not this {found}")));
@@ -158,7 +164,10 @@ fn hint(prefix: &str, name: &str) -> String {
     }
 }
 
-fn literal(text: &str) -> toml::Value {
+fn literal(key: &Key, text: &str) -> toml::Value {
+    if let Some(is_on) = text.parse::<bool>().ok().filter(|_| key.is_switch()) {
+        return is_on.into();
+    }
     text.parse()
         .ok()
         .filter(|number: &i64| number.to_string() == text)

@@ -16,7 +16,7 @@ use std::time::Duration;
 use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_ring::Io;
 
-use crate::auth::Tokens;
+use crate::auth::{PublicKey, Tokens};
 pub use layers::Layers;
 use secret::{Secret, SecretFile};
 use urls::{MysqlUrl, RedisUrl};
@@ -40,6 +40,9 @@ pub struct Settings {
     pub delivery: Delivery,
     pub limits: Limits,
     pub store: Store,
+    pub tls: Option<TlsFiles>,
+    pub requires_tls: bool,
+    pub proxies: Vec<ipnet::IpNet>,
     pub ring: Ring,
     pub log: Log,
 }
@@ -48,6 +51,8 @@ pub struct Settings {
 pub struct Auth {
     pub secret: Option<Secret>,
     pub api_key: Option<Secret>,
+    pub public_key: Option<PathBuf>,
+    pub jwks_url: Option<reqwest::Url>,
     pub issuer: Option<String>,
     pub audience: Option<String>,
 }
@@ -58,6 +63,7 @@ pub struct Heartbeat {
     pub timeout: Duration,
     pub retry_interval: Duration,
     pub retries: u32,
+    pub websocket_ping: Duration,
 }
 
 #[derive(Debug)]
@@ -83,6 +89,12 @@ pub struct Store {
     pub redis: Option<RedisUrl>,
     pub retention: Duration,
     pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Debug)]
@@ -112,19 +124,23 @@ impl Settings {
             retention: layers.get("store.retention", retention)?,
             timeout: layers.get("store.timeout", duration)?,
         };
-        if store.redis.is_some() && store.mysql.is_none() {
-            return Err(Error("store.redis is a cache beside MySQL; set store.mysql too, or unset store.redis".into()));
-        }
-        Ok(Self {
+        let tls = match (layers.optional("tls.cert", path)?, layers.optional("tls.key", path)?) {
+            (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
+            (None, None) => None,
+            _ => return Err(Error("set both tls.cert and tls.key; they may name the same file".into())),
+        };
+        let settings = Self {
             listen: layers.get("listen", address)?,
             admin: layers.get("admin", address)?,
-            data_dir: layers.get("data_dir", folder)?,
+            data_dir: layers.get("data_dir", path)?,
             max_connections: layers.optional("max_connections", number(1..=1_000_000_000))?,
             workers: layers.optional("workers", number(1..=MAX_WORKERS))?,
             io: layers.get("io", one_of(&io))?,
             auth: Auth {
                 secret: layers.optional("auth.secret", Secret::parse)?,
                 api_key: layers.optional("auth.api_key", Secret::parse_for_header)?,
+                public_key: layers.optional("auth.public_key", path)?,
+                jwks_url: layers.optional("auth.jwks_url", http_url)?,
                 issuer: layers.optional("auth.issuer", text)?,
                 audience: layers.optional("auth.audience", text)?,
             },
@@ -133,6 +149,7 @@ impl Settings {
                 timeout: layers.get("heartbeat.timeout", duration)?,
                 retry_interval: layers.get("heartbeat.retry_interval", duration)?,
                 retries: layers.get("heartbeat.retries", number(0..=1000))?,
+                websocket_ping: layers.get("heartbeat.websocket_ping", duration)?,
             },
             delivery: Delivery {
                 window: layers.get("delivery.window", number(1..=65_536))?,
@@ -148,6 +165,9 @@ impl Settings {
                 buffered: layers.get("limits.buffered", size(1 << 20..=1 << 40))?,
             },
             store,
+            tls,
+            requires_tls: layers.get("tls.required", switch)?,
+            proxies: layers.optional("proxy.trusted", networks)?.unwrap_or_default(),
             ring: Ring {
                 entries: layers.get("ring.entries", power_of_two(2..=8192))?,
                 buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
@@ -156,7 +176,18 @@ impl Settings {
                 level: layers.get("log.level", one_of(&levels))?,
                 json: layers.get("log.format", one_of(&[("text", false), ("json", true)]))?,
             },
-        })
+        };
+        settings.conflict().map_or(Ok(settings), |conflict| Err(Error(conflict.into())))
+    }
+
+    /// Those of `auth.public_key`.
+    pub fn public_keys(&self) -> Result<Vec<PublicKey>, Error> {
+        let Some(path) = &self.auth.public_key else {
+            return Ok(Vec::new());
+        };
+        let text = std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let keys = text.map_err(|error| error.to_string()).and_then(|text| PublicKey::from_pem(&text));
+        keys.map_err(|why| Error(format!("auth.public_key {}: {why}", path.display())))
     }
 
     /// Signs and verifies with the configured secret, or else the one in the data folder.
@@ -175,6 +206,21 @@ impl Settings {
     pub fn create_secrets(&self) -> std::io::Result<()> {
         let files = [(&self.auth.secret, SecretFile::TOKENS), (&self.auth.api_key, SecretFile::API_KEY)];
         files.iter().filter(|(set, _)| set.is_none()).try_for_each(|(_, file)| file.create_if_missing(&self.data_dir))
+    }
+
+    fn conflict(&self) -> Option<&'static str> {
+        let Self { store, auth, .. } = self;
+        if store.redis.is_some() && store.mysql.is_none() {
+            Some("store.redis is a cache beside MySQL; set store.mysql too, or unset store.redis")
+        } else if auth.jwks_url.is_some() && (auth.issuer.is_none() || auth.audience.is_none()) {
+            Some(
+                "auth.jwks_url needs auth.issuer and auth.audience, or the provider's tokens for any other app would pass",
+            )
+        } else if self.requires_tls && self.tls.is_none() {
+            Some("tls.required needs tls.cert and tls.key")
+        } else {
+            None
+        }
     }
 
     /// Where a client on the gateway's own machine finds it.

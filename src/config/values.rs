@@ -1,13 +1,14 @@
 //! Parsers for the values of settings and flags. An error says what would be right.
 
 use std::fmt::Display;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use ipnet::IpNet;
 
 /// `Welcome` carries durations as 32 bits of milliseconds, which is 49 days.
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
@@ -16,7 +17,10 @@ pub fn text(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("it is empty".into()) } else { Ok(text.into()) }
 }
 
-pub fn folder(path: &str) -> Result<PathBuf, String> {
+pub fn path(path: &str) -> Result<PathBuf, String> {
+    if path.contains("-----BEGIN") {
+        return Err("give the path of a file, not what it holds".into());
+    }
     if path.starts_with('~') {
         return Err("only a shell expands ~; write the whole path".into());
     }
@@ -38,6 +42,23 @@ pub fn retention(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
     let duration = humantime::parse_duration(text.trim()).ok().filter(|duration| allowed.contains(duration));
     duration.ok_or_else(|| "expected a duration with its unit, such as 12h, 30d or 2y, from 1s to 100y".into())
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    one_of(&[("true", true), ("false", false)])(text)
+}
+
+/// With commas between them. A bare address is a network of one.
+pub fn networks(text: &str) -> Result<Vec<IpNet>, String> {
+    let network = |text: &str| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    let networks =
+        text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(network).collect::<Result<_, _>>();
+    networks.map_err(|_| "expected networks or addresses, such as 10.0.0.0/8, 192.0.2.7 or fd00::/8".into())
+}
+
+pub fn http_url(text: &str) -> Result<reqwest::Url, String> {
+    let url = reqwest::Url::parse(text.trim()).ok().filter(|url| ["https", "http"].contains(&url.scheme()));
+    url.ok_or_else(|| "expected a URL that begins with https://".into())
 }
 
 pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {

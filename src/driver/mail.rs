@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
-use ringgate_protocol::{Id, wire};
+use ringgate_protocol::Id;
 use ringgate_ring::Waker;
 use tokio::sync::oneshot;
 
@@ -115,11 +115,6 @@ impl PostOffice {
         answer.await.ok()
     }
 
-    /// Sends the backend's signal, and returns for how many users it was dropped.
-    pub fn signal(&self, users: Vec<Id>, signal: &wire::Signal) -> u64 {
-        self.relay(&mut Relay::fan_out(self.homes, users, signal).collect())
-    }
-
     /// Those for which there is no room stay in `departures`.
     pub(super) fn send_home(&self, departures: &mut VecDeque<Arrival>) {
         for _ in 0..departures.len() {
@@ -133,10 +128,10 @@ impl PostOffice {
     }
 
     /// Empties `relays`, and returns for how many users they were dropped.
-    pub(super) fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
+    pub fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
         let mut dropped = 0;
         for (address, batch) in self.sort(relays.drain(..)) {
-            let (count, bytes) = (batch.iter().map(|relay| relay.users.len() as u64).sum::<u64>(), weigh(&batch));
+            let (count, bytes) = (batch.iter().map(|relay| relay.count()).sum::<u64>(), weigh(&batch));
             if address.relay_bytes.fetch_add(bytes, Relaxed) < RELAY_BYTES && address.relays.try_send(batch).is_ok() {
                 self.announce(address);
             } else {

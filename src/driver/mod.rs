@@ -7,6 +7,7 @@ mod mail;
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -90,7 +91,12 @@ impl Driver {
                 Event::Flushed(key) => self.shard.handle_flushed(key),
                 Event::Ended(key) => self.shard.handle_ended(key),
                 Event::Broken(key, _) => self.shard.handle_broken(key),
-                Event::Accepted(socket) => self.ring.attach(self.shard.handle_accepted(), socket, Place::Process),
+                Event::Accepted(socket) => {
+                    // It has none if it has been reset already, which its first read will show.
+                    let peer = socket2::SockRef::from(&socket).peer_addr().ok().and_then(|peer| peer.as_socket());
+                    let key = self.shard.handle_accepted(peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip()));
+                    self.ring.attach(key, socket, Place::Process);
+                }
                 Event::AcceptFailed(error) => self.note_accept_failure(&error),
                 Event::Released(key, socket) => {
                     let departure = self.shard.handle_released(key).zip(socket);
@@ -105,7 +111,7 @@ impl Driver {
         let inquiries: Vec<_> = self.mailbox.inquiries().collect();
         self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
         inquiries.into_iter().for_each(|Inquiry { user, reply }| _ = reply.send(self.shard.presence(&user)));
-        self.mailbox.relays().for_each(|relay| self.shard.handle_relay(&relay));
+        self.mailbox.relays().for_each(|relay| self.shard.handle_relay(relay));
         for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
             let key = self.shard.handle_arrival(login, || ringgate_ring::peer_has_ended(&socket));
             self.ring.attach(key, socket, Place::Ring);
@@ -136,6 +142,7 @@ impl Driver {
         let counts = [
             (&mut tally.logins, &metrics.logins),
             (&mut tally.events_sent, &metrics.events_sent),
+            (&mut tally.posts_sent, &metrics.posts_sent),
             (&mut tally.signals_sent, &metrics.signals_sent),
             (&mut tally.signals_dropped, &metrics.signals_dropped),
             (&mut tally.signals_offline, &metrics.signals_offline),
@@ -143,6 +150,7 @@ impl Driver {
         for (count, counter) in counts.into_iter().filter(|(count, _)| **count > 0) {
             counter.inc_by(std::mem::take(count));
         }
+        tally.handshakes.drain(..).for_each(|result| _ = metrics.tls_handshakes[result as usize].inc());
         tally.refusals.drain(..).for_each(|code| _ = metrics.refusals[code as usize].inc());
         tally.goodbyes.drain(..).for_each(|code| _ = metrics.goodbyes[code as usize].inc());
 

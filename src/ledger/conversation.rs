@@ -11,6 +11,8 @@ pub enum Conversation {
     Group(Id),
     /// The backend's notices to one user.
     System(Id),
+    /// Its posts enter no inbox, and nobody has a read position in it.
+    Channel(Id),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -39,22 +41,22 @@ impl Conversation {
     }
 
     /// Where a message goes. Without `from` it is a notice.
-    pub fn of_message(from: Option<&Id>, to: &Address) -> Result<Self, Problem> {
+    pub fn of_message(from: Option<&Id>, to: &Address) -> Self {
         match (from, to) {
-            (Some(from), Address::User(to)) => Ok(Self::between(from.clone(), to.clone())),
-            (None, Address::User(to)) => Ok(Self::System(to.clone())),
-            (_, Address::Group(group)) => Ok(Self::Group(group.clone())),
-            (_, Address::Channel(_)) => Err(no_such_channel()),
+            (Some(from), Address::User(to)) => Self::between(from.clone(), to.clone()),
+            (None, Address::User(to)) => Self::System(to.clone()),
+            (_, Address::Group(group)) => Self::Group(group.clone()),
+            (_, Address::Channel(channel)) => Self::Channel(channel.clone()),
         }
     }
 
     /// The one that `user` calls `address`.
     pub fn addressed_by(user: &Id, address: &str) -> Result<Self, Problem> {
         match address.parse() {
-            Ok(address) => Self::of_message(Some(user), &address),
+            Ok(address) => Ok(Self::of_message(Some(user), &address)),
             Err(AddressError::System) => Ok(Self::System(user.clone())),
             Err(AddressError::Kind) => {
-                Err(Problem::new(Code::Invalid, "conversation: write user:ID, group:ID or system"))
+                Err(Problem::new(Code::Invalid, "conversation: write user:ID, group:ID, channel:ID or system"))
             }
             Err(error) => Err(Problem::new(Code::Invalid, format!("conversation: {error}"))),
         }
@@ -65,6 +67,7 @@ impl Conversation {
             Self::Direct(users) => format!("user:{}", users[1 - self.side_of(user)]),
             Self::Group(group) => format!("group:{group}"),
             Self::System(_) => "system".into(),
+            Self::Channel(channel) => format!("channel:{channel}"),
         }
     }
 
@@ -74,6 +77,7 @@ impl Conversation {
             Self::Direct([one, other]) => ["direct:", one.as_str(), "\t", other.as_str()].concat(),
             Self::Group(group) => ["group:", group.as_str()].concat(),
             Self::System(user) => ["system:", user.as_str()].concat(),
+            Self::Channel(channel) => ["channel:", channel.as_str()].concat(),
         }
     }
 
@@ -85,6 +89,7 @@ impl Conversation {
             }
             ("group", group) => group.parse().ok().map(Self::Group),
             ("system", user) => user.parse().ok().map(Self::System),
+            ("channel", channel) => channel.parse().ok().map(Self::Channel),
             _ => None,
         }
     }
@@ -94,13 +99,17 @@ impl Conversation {
         match self {
             Self::Direct(users) if users[0] == users[1] => &users[..1],
             Self::Direct(users) => users,
-            Self::Group(_) => &[],
+            Self::Group(_) | Self::Channel(_) => &[],
             Self::System(user) => std::slice::from_ref(user),
         }
     }
 
     pub fn group(&self) -> Option<&Id> {
         if let Self::Group(group) = self { Some(group) } else { None }
+    }
+
+    pub fn channel(&self) -> Option<&Id> {
+        if let Self::Channel(channel) = self { Some(channel) } else { None }
     }
 
     /// Where a participant stands in [`ConversationHead::read`].
@@ -116,8 +125,4 @@ pub fn not_a_member() -> Problem {
 
 pub fn no_such_group(group: &Id) -> Problem {
     Problem::new(Code::NotFound, format!("there is no group {:?}", group.as_str()))
-}
-
-pub fn no_such_channel() -> Problem {
-    Problem::new(Code::Forbidden, "no such channel")
 }

@@ -220,7 +220,7 @@ pub const NEAR_IDS: [&str; 6] = ["aB", "Ab", "aB ", "a\u{1f600}", "a\u{1f601}", 
 pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
     let mut one = || {
         let [user, other, group] = [(); 3].map(|()| rng.choice(NEAR_IDS).unwrap());
-        let to = if rng.bool() { format!("user:{other}") } else { format!("group:{group}") };
+        let to = format!("{}:{group}", rng.choice(["user", "user", "group", "group", "channel"]).unwrap());
         match rng.u8(0..16) {
             0 => set_group(group, NEAR_IDS.into_iter().filter(|_| rng.u8(0..4) > 0)),
             1 => change_group(group, GroupChange::Add(id(user))),
@@ -257,13 +257,16 @@ pub fn busy_reads() -> Vec<Read> {
     for user in NEAR_IDS.map(id) {
         let mut queries = vec![
             Query::Members { group: user.clone() },
+            Query::Channel { channel: user.clone(), after: Some(Position(1)) },
             Query::inbox(user.clone(), Seq(2), 500),
-            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500 },
-            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2 },
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500, max_bytes: 1 << 20 },
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2, max_bytes: 100 },
         ];
         for other in NEAR_IDS {
             reads.push(Read::Standing { ticket, device: DeviceKey { user: user.clone(), device: id(other) } });
-            for conversation in [format!("user:{other}"), format!("group:{other}"), "system".into()] {
+            for conversation in
+                [format!("user:{other}"), format!("group:{other}"), format!("channel:{other}"), "system".into()]
+            {
                 for (before, after, limit) in [(0, None, 500), (6, None, 2), (0, Some(1), 3)] {
                     let request = wire::History { conversation: conversation.clone(), before, limit, after };
                     queries.push(Query::history(user.clone(), &request).unwrap());

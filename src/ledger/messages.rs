@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ringgate_protocol::wire::{self, Code, Problem, send::Body};
-use ringgate_protocol::{Address, Cid, Id};
+use ringgate_protocol::wire::{self, Code, Problem, send::Body, server_frame::Kind};
+use ringgate_protocol::{Address, Cid, Id, Position};
 
 use super::*;
 
@@ -18,8 +18,12 @@ pub fn check_message(to: &str, body: Option<&[u8]>, max_bytes: usize) -> Result<
     Ok(to)
 }
 
-pub fn may_not_send() -> Problem {
-    Problem::new(Code::Forbidden, "the token does not allow sending")
+pub fn may_not_send(to: &Address) -> Problem {
+    let reason = match to {
+        Address::Channel(_) => "the token's publish claim does not cover this channel, or it does not allow sending",
+        Address::User(_) | Address::Group(_) => "the token does not allow sending",
+    };
+    Problem::new(Code::Forbidden, reason)
 }
 
 impl Batch<'_> {
@@ -89,9 +93,9 @@ impl Batch<'_> {
 
     fn permit(&self, send: &SendRequest) -> Result<Conversation, Problem> {
         if !send.may_send {
-            return Err(may_not_send());
+            return Err(may_not_send(&send.to));
         }
-        let conversation = Conversation::of_message(Some(&send.sender.user), &send.to)?;
+        let conversation = Conversation::of_message(Some(&send.sender.user), &send.to);
         match conversation.group() {
             Some(group) if self.size_if_member(group, &send.sender.user).is_none() => Err(not_a_member()),
             _ => Ok(conversation),
@@ -116,7 +120,7 @@ impl Batch<'_> {
     fn check_post(&self, messages: &[Posting], oversized: Option<usize>) -> Result<Vec<Conversation>, Problem> {
         let (mut conversations, mut entries) = (Vec::with_capacity(messages.len()), 0);
         for Posting { from, to, .. } in messages {
-            let conversation = Conversation::of_message(from.as_ref(), to)?;
+            let conversation = Conversation::of_message(from.as_ref(), to);
             entries += match conversation.group() {
                 Some(group) => {
                     self.state.conversations.get(&conversation).members.ok_or_else(|| no_such_group(group))? as usize
@@ -173,6 +177,14 @@ impl Batch<'_> {
             .collect();
         for user in stored.conversation.participants().iter().chain(&members) {
             self.append(user, item.clone(), content.clone());
+        }
+        if let Some(channel) = stored.conversation.channel() {
+            let post = Some(Arc::new(SharedFrame::new(Kind::Post(stored.message.clone()).into())));
+            self.outcomes.push(Outcome::Posted {
+                channel: channel.clone(),
+                head: Position(stored.message.position),
+                post,
+            });
         }
         self.records.push(Record::Message(Box::new(stored)));
     }

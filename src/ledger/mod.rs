@@ -16,6 +16,7 @@ mod queries;
 mod receipts;
 mod records;
 mod requests;
+mod shared_frame;
 mod state;
 
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub use outcomes::*;
 pub use queries::{Span, View, answer, up_to};
 pub use records::*;
 pub use requests::*;
+pub use shared_frame::SharedFrame;
 pub use state::*;
 
 /// Runs `writes` in order against `state`, which must have been loaded for them.

@@ -1,10 +1,13 @@
 //! What comes back from a store: answers for those who asked, and news for the shards.
 
-use bytes::Bytes;
-use ringgate_protocol::wire::{self, Problem};
-use ringgate_protocol::{Cid, Id, Seq};
+use std::sync::Arc;
 
-use super::{Epoch, Holder, Ticket, unavailable};
+use bytes::Bytes;
+use prost::Message as _;
+use ringgate_protocol::wire::{self, Problem};
+use ringgate_protocol::{Cid, Id, Position, Seq};
+
+use super::{Epoch, Holder, SharedFrame, Ticket, unavailable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -21,7 +24,7 @@ pub enum Outcome {
         ticket: Ticket,
         result: Result<Vec<wire::Sent>, Problem>,
     },
-    /// `None` if the store could not be read, here and in `Page`.
+    /// `None` if the store could not be read, here, in `Page` and in `Posts`.
     Standing {
         ticket: Ticket,
         standing: Option<Standing>,
@@ -29,6 +32,12 @@ pub enum Outcome {
     Page {
         ticket: Ticket,
         page: Option<Page>,
+    },
+    Posts {
+        ticket: Ticket,
+        channel: Id,
+        after: Position,
+        posts: Option<Vec<wire::Message>>,
     },
     Found {
         ticket: Ticket,
@@ -43,6 +52,12 @@ pub enum Outcome {
     Advanced {
         user: Id,
         head: Seq,
+    },
+    /// The channel reaches this far. `post` is its newest, unless that commit's outcome was unknown.
+    Posted {
+        channel: Id,
+        head: Position,
+        post: Option<Arc<SharedFrame>>,
     },
     /// The user sent to a group whose size was not the one that they paid for.
     GroupSize {
@@ -121,6 +136,11 @@ pub enum Found {
     },
     /// Sorted. `None` if there is no such group.
     Members(Option<Vec<Id>>),
+    /// Where a subscription starts.
+    Channel {
+        after: Position,
+        head: Position,
+    },
 }
 
 /// Whom an outcome is for.
@@ -152,6 +172,7 @@ impl Outcome {
             | Self::Done { ticket, .. }
             | Self::Standing { ticket, .. }
             | Self::Page { ticket, .. }
+            | Self::Posts { ticket, .. }
             | Self::Found { ticket, .. } => match ticket.shard {
                 Ticket::BACKEND => Addressee::Backend(ticket.serial),
                 shard => Addressee::Shard(shard),
@@ -160,7 +181,7 @@ impl Outcome {
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
             | Self::Revoked(Holder { user, .. }) => Addressee::HomeOf(user),
-            Self::NewEpoch(_) => Addressee::AllShards,
+            Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
         }
     }
 }
@@ -179,6 +200,15 @@ impl Content {
     pub fn bytes(&self) -> &Bytes {
         let (Self::Message(bytes) | Self::Receipt(bytes) | Self::Membership(bytes)) = self;
         bytes
+    }
+
+    pub fn decode(self) -> Result<wire::event::Kind, prost::DecodeError> {
+        use wire::event::Kind;
+        match self {
+            Self::Message(bytes) => wire::Message::decode(bytes).map(Kind::Message),
+            Self::Receipt(bytes) => wire::Receipt::decode(bytes).map(Kind::Receipt),
+            Self::Membership(bytes) => wire::Membership::decode(bytes).map(Kind::Membership),
+        }
     }
 
     /// The number of its field in [`wire::Event`], which is how stores tell the kinds apart.

@@ -2,18 +2,20 @@
 
 use std::cmp::Reverse;
 
-use prost::Message as _;
 use ringgate_protocol::framing::MAX_FRAME_BYTES;
-use ringgate_protocol::wire::{self, Problem, event::Kind};
+use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
 use super::state::Table;
 use super::*;
 
 /// What a frame has room for beside its own few fields.
-const LIST_BYTES: usize = MAX_FRAME_BYTES - 64;
+pub(super) const LIST_BYTES: usize = MAX_FRAME_BYTES - 64;
 /// The tag and the length before each item of a list.
 const ITEM_BYTES: usize = 4;
+/// What a subscriber who is behind gets at a time.
+const POSTS_PER_PAGE: usize = 500;
+const POST_PAGE_BYTES: usize = 128 << 10;
 
 /// A store as it was after some synced batch, without what has expired.
 pub trait View: Source<Error: From<prost::DecodeError>> {
@@ -69,6 +71,10 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
             let page = Page { after: range.after, through: range.through, entries: view.entries(range)? };
             Ok(Outcome::Page { ticket, page: Some(page) })
         }
+        Read::Posts { ticket, ref channel, after, through } => {
+            let posts = Some(posts(view, channel, after, through, POSTS_PER_PAGE)?);
+            Ok(Outcome::Posts { ticket, channel: channel.clone(), after, posts })
+        }
         Read::Query { ticket, ref query } => Ok(Outcome::Found { ticket, result: find(view, query)? }),
     };
     reads.iter().map(answer).collect()
@@ -76,7 +82,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
 
 fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, V::Error> {
     Ok(Ok(match *query {
-        Query::History { ref user, ref conversation, before, after, limit } => {
+        Query::History { ref user, ref conversation, before, after, limit, max_bytes } => {
             let mut hidden = Position(0);
             if let Some(group) = conversation.group() {
                 match view.members(&[(group.clone(), user.clone())])?[0] {
@@ -91,14 +97,19 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
                 newest_first: after.is_none(),
                 // One more shows whether there are more.
                 max_messages: limit + 1,
-                max_bytes: LIST_BYTES,
+                max_bytes,
             };
             Found::History(history(view, &span, limit)?)
         }
-        Query::Conversations { ref user, before_id, limit } => {
-            Found::Conversations(list(view, user, before_id, limit)?)
+        Query::Conversations { ref user, before_id, limit, max_bytes } => {
+            Found::Conversations(list(view, user, before_id, limit, max_bytes)?)
         }
         Query::Inbox { ref user, after, limit } => inbox(view, user, after, limit)?,
+        Query::Channel { ref channel, after } => {
+            let head = view.conversations(&[Conversation::Channel(channel.clone())])?[0].position;
+            let first = posts(view, channel, after.unwrap_or(head), head, 1)?.pop();
+            Found::Channel { after: first.map_or(head, |first| Position(first.position - 1)), head }
+        }
         Query::Members { ref group } => {
             let exists = view.conversations(&[Conversation::Group(group.clone())])?[0].members.is_some();
             let members = view.all_members(std::slice::from_ref(group))?.remove(0);
@@ -109,13 +120,25 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
 
 fn history<V: View>(view: &mut V, span: &Span, limit: usize) -> Result<wire::Page, V::Error> {
     let mut messages = if span.first <= span.last { view.history(span)? } else { Vec::new() };
-    let count = fitting(&messages).min(limit);
+    let count = fitting(&messages, span.max_bytes).min(limit);
     let more = count < messages.len();
     messages.truncate(count);
     if span.newest_first {
         messages.reverse();
     }
     Ok(wire::Page { messages, more })
+}
+
+fn posts<V: View>(
+    view: &mut V,
+    channel: &Id,
+    after: Position,
+    last: Position,
+    most: usize,
+) -> Result<Vec<wire::Message>, V::Error> {
+    let (conversation, first) = (&Conversation::Channel(channel.clone()), after.next());
+    let span = Span { conversation, first, last, newest_first: false, max_messages: most, max_bytes: POST_PAGE_BYTES };
+    if after < last { view.history(&span) } else { Ok(Vec::new()) }
 }
 
 /// A conversation as one user sees it.
@@ -125,7 +148,13 @@ struct Listed {
     member: Member,
 }
 
-fn list<V: View>(view: &mut V, user: &Id, before_id: u64, limit: usize) -> Result<wire::ConversationList, V::Error> {
+fn list<V: View>(
+    view: &mut V,
+    user: &Id,
+    before_id: u64,
+    limit: usize,
+    max_bytes: usize,
+) -> Result<wire::ConversationList, V::Error> {
     let contacts = view.contacts(user)?;
     let heads = Table::fetch(contacts.iter().cloned(), |keys| view.conversations(keys))?;
     let membership = |conversation: &Conversation| Some((conversation.group()?.clone(), user.clone()));
@@ -145,10 +174,10 @@ fn list<V: View>(view: &mut V, user: &Id, before_id: u64, limit: usize) -> Resul
     let last_of =
         |one: &Listed| (one.conversation.clone(), if one.has_message() { one.head.position } else { Position(0) });
     let places: Vec<_> = listed.iter().take(limit).map(last_of).collect();
-    let last_messages = if places.is_empty() { Vec::new() } else { view.messages(&places, LIST_BYTES)? };
+    let last_messages = if places.is_empty() { Vec::new() } else { view.messages(&places, max_bytes)? };
     let mut conversations: Vec<_> =
         listed.iter().zip(last_messages).map(|(one, last)| one.to_wire(user, last)).collect();
-    conversations.truncate(fitting(&conversations));
+    conversations.truncate(fitting(&conversations, max_bytes));
     let next = match conversations.len() {
         count if count < listed.len() => listed[count - 1].id().to_string(),
         _ => String::new(),
@@ -187,24 +216,20 @@ fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, limit: usize) -> Result<F
     let range = PageRange { user: user.clone(), after, through: head, max_entries: limit, max_bytes: LIST_BYTES };
     let (mut events, mut prev_seq) = (Vec::new(), after.0);
     for Entry { seq, content } in if after < head { view.entries(&range)? } else { Vec::new() } {
-        let kind = match content {
-            Content::Message(bytes) => Kind::Message(wire::Message::decode(bytes)?),
-            Content::Receipt(bytes) => Kind::Receipt(wire::Receipt::decode(bytes)?),
-            Content::Membership(bytes) => Kind::Membership(wire::Membership::decode(bytes)?),
-        };
+        let kind = content.decode()?;
         events.push(wire::Event { seq: seq.0, prev_seq: std::mem::replace(&mut prev_seq, seq.0), kind: Some(kind) });
     }
     Ok(Found::Inbox { events, head, epoch: view.epoch() })
 }
 
-/// How many of `items` fit a frame. Any one does.
-fn fitting(items: &[impl prost::Message]) -> usize {
+/// How many of `items` fit. The first counts as fitting, or paging would never get past it.
+fn fitting(items: &[impl prost::Message], max_bytes: usize) -> usize {
     let mut bytes = 0;
     let fits = |item: &&_| {
         bytes += ITEM_BYTES + prost::Message::encoded_len(*item);
-        bytes <= LIST_BYTES
+        bytes <= max_bytes
     };
-    items.iter().take_while(fits).count()
+    items.iter().take_while(fits).count().max(1).min(items.len())
 }
 
 /// Takes items up to and including the one that reaches `max_bytes`, as every [`View`] ends its lists.

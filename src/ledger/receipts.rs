@@ -33,6 +33,7 @@ impl Batch<'_> {
     pub(super) fn advance_read(&mut self, user: &Id, conversation: &Conversation, position: Position) -> bool {
         let read = match conversation.group() {
             Some(group) => self.state.members.get_mut(group).and_then(|all| Some(&mut all.get_mut(user)?.read)),
+            None if conversation.channel().is_some() => None,
             None => Some(&mut self.state.conversations.get_mut(conversation).read[conversation.side_of(user)]),
         };
         let Some(read) = read.filter(|read| **read < position) else {

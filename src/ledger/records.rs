@@ -119,6 +119,14 @@ impl Changes {
         self.records.iter().filter(|record| matches!(record, Record::Message(_))).count()
     }
 
+    /// Those that have new posts.
+    pub fn channels(&self) -> impl Iterator<Item = &Conversation> {
+        self.records.iter().filter_map(|record| match record {
+            Record::Conversation { conversation: channel @ Conversation::Channel(_), .. } => Some(channel),
+            _ => None,
+        })
+    }
+
     /// The users whose inboxes grow.
     pub fn inboxes(&self) -> impl Iterator<Item = &Id> {
         self.records.iter().filter_map(|record| if let Record::Inbox { user, .. } = record { Some(user) } else { None })

@@ -6,6 +6,7 @@ use std::fmt;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
+use super::queries::LIST_BYTES;
 use super::{Answer, Conversation, Outcome};
 
 /// What a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
@@ -119,9 +120,25 @@ pub enum GroupChange {
 
 #[derive(Clone, Debug)]
 pub enum Read {
-    Standing { ticket: Ticket, device: DeviceKey },
-    Page { ticket: Ticket, range: PageRange },
-    Query { ticket: Ticket, query: Query },
+    Standing {
+        ticket: Ticket,
+        device: DeviceKey,
+    },
+    Page {
+        ticket: Ticket,
+        range: PageRange,
+    },
+    /// The first posts after `after`, none beyond `through`.
+    Posts {
+        ticket: Ticket,
+        channel: Id,
+        after: Position,
+        through: Position,
+    },
+    Query {
+        ticket: Ticket,
+        query: Query,
+    },
 }
 
 /// The first entries of an inbox after `after`, none beyond `through`.
@@ -144,12 +161,14 @@ pub enum Query {
         before: Position,
         after: Option<Position>,
         limit: usize,
+        max_bytes: usize,
     },
     /// Those whose last activity has an id below `before_id`.
     Conversations {
         user: Id,
         before_id: u64,
         limit: usize,
+        max_bytes: usize,
     },
     Inbox {
         user: Id,
@@ -158,6 +177,11 @@ pub enum Query {
     },
     Members {
         group: Id,
+    },
+    /// Where a subscription from after `after`, or from the head, can start.
+    Channel {
+        channel: Id,
+        after: Option<Position>,
     },
 }
 
@@ -227,6 +251,9 @@ impl Read {
         match *self {
             Self::Standing { ticket, .. } => Outcome::Standing { ticket, standing: None },
             Self::Page { ticket, .. } => Outcome::Page { ticket, page: None },
+            Self::Posts { ticket, ref channel, after, .. } => {
+                Outcome::Posts { ticket, channel: channel.clone(), after, posts: None }
+            }
             Self::Query { ticket, .. } => {
                 Outcome::Found { ticket, result: Err(unavailable("the store cannot be read")) }
             }
@@ -241,6 +268,7 @@ impl Query {
             before: Position(if request.before == 0 { u64::MAX } else { request.before }),
             after: request.after.map(Position),
             limit: page_limit(request.limit),
+            max_bytes: LIST_BYTES,
             user,
         })
     }
@@ -250,7 +278,15 @@ impl Query {
             "" => u64::MAX,
             page => page.parse().map_err(|_| Problem::new(Code::Invalid, "page is not the next of an earlier list"))?,
         };
-        Ok(Self::Conversations { user, before_id, limit: page_limit(request.limit) })
+        Ok(Self::Conversations { user, before_id, limit: page_limit(request.limit), max_bytes: LIST_BYTES })
+    }
+
+    /// For an answer that will take up to `growth` times its size in protobuf, and still has to fit a frame.
+    pub fn shrunk(mut self, growth: usize) -> Self {
+        if let Self::History { max_bytes, .. } | Self::Conversations { max_bytes, .. } = &mut self {
+            *max_bytes /= growth;
+        }
+        self
     }
 
     pub fn inbox(user: Id, after: Seq, limit: u32) -> Self {

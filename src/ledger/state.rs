@@ -154,15 +154,10 @@ impl<K: Ord, V: Clone + PartialEq> Table<K, V> {
 impl<'a> Touch<'a> {
     fn each_of(write: &'a Write, mut note: impl FnMut(Self)) {
         match write {
-            Write::Send(send) => {
-                Conversation::of_message(Some(&send.sender.user), &send.to)
-                    .into_iter()
-                    .map(Self::Message)
-                    .for_each(note);
-            }
+            Write::Send(send) => note(Self::Message(Conversation::of_message(Some(&send.sender.user), &send.to))),
             Write::Command { command: Command::Post { messages, .. }, .. } => {
                 let conversations = messages.iter().map(|post| Conversation::of_message(post.from.as_ref(), &post.to));
-                conversations.flatten().map(Self::Message).for_each(note);
+                conversations.map(Self::Message).for_each(note);
             }
             Write::Command { command: Command::MarkRead { user, conversation, .. }, .. } => {
                 note(Self::Read(conversation.clone(), user));

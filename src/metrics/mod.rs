@@ -35,6 +35,12 @@ pub struct Metrics {
     /// By the code's number.
     pub refusals: Vec<Counter>,
     pub goodbyes: Vec<Counter>,
+    pub subscriptions: Gauge,
+    pub posts_sent: Counter,
+    /// Full, resumed and failed.
+    pub tls_handshakes: [Counter; 3],
+    pub tls_files_refused: Gauge,
+    pub jwks_failures: Counter,
     pub store_failures: Counter,
     pub commit_retries: Counter,
     pub expiry_lag: Gauge,
@@ -75,6 +81,19 @@ impl Metrics {
             signals_offline: add(ours, "signals_offline", "Signals for a user with no device to take them"),
             refusals: by_code(ours, "refusals", "Sends, signals and requests that were refused"),
             goodbyes: by_code(ours, "goodbyes", "Connections that the gateway ended"),
+            subscriptions: add(ours, "subscriptions", "Subscriptions to channels"),
+            posts_sent: add(ours, "posts_sent", "Posts written to subscribers"),
+            tls_handshakes: {
+                let family: Family<[(&str, &str); 1], Counter> =
+                    add(ours, "tls_handshakes", "TLS handshakes that ended");
+                ["full", "resumed", "failed"].map(|result| family.get_or_create_owned(&[("result", result)]))
+            },
+            tls_files_refused: add(
+                ours,
+                "tls_files_refused",
+                "1 while an earlier certificate is served in place of the files",
+            ),
+            jwks_failures: add(ours, "jwks_failures", "Fetches of auth.jwks_url that failed"),
             store_failures: add(ours, "store_failures", "Commits and reads that failed"),
             commit_retries: add(ours, "commit_retries", "Batches run again after a deadlock or another writer's row"),
             expiry_lag: add(ours, "expiry_lag_seconds", "How long the latest round of deleting expired rows has taken"),

@@ -3,8 +3,11 @@
 pub mod stores;
 
 mod capacity;
+mod certificate;
 mod claims;
+mod jwks;
 mod rings;
+mod rules;
 
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -13,7 +16,6 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Context;
-use ringgate_protocol::wire::Heartbeat;
 use ringgate_ring::{Io, host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -23,7 +25,7 @@ use crate::config::Settings;
 use crate::driver::{Control, Driver, PostOffice, Surroundings};
 use crate::ledger::Epoch;
 use crate::metrics::Metrics;
-use crate::shard::{Census, Homes, Room, Rules, Shard};
+use crate::shard::{Census, Shard};
 use rings::Rings;
 
 /// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
@@ -58,10 +60,10 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Resu
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
     runtime.block_on(async {
         let mut stop_signals = StopSignals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // Caught and ignored: a terminal that closes, or a log rotator's habit, must not drop every client.
-        let _hang_up = signal(SignalKind::hangup())?;
+        // Caught also where there is no certificate to reload: a terminal that closes must not drop every client.
+        let hang_up = signal(SignalKind::hangup())?;
         let _lock = claims::lock_folder(&settings.data_dir)?;
-        let (gateway, ready) = Gateway::start(settings)?;
+        let (gateway, ready) = Gateway::start(settings, hang_up).await?;
         on_ready(&ready);
 
         stop_signals.next().await;
@@ -79,7 +81,7 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Resu
 }
 
 impl Gateway {
-    fn start(settings: &Settings) -> anyhow::Result<(Self, Ready)> {
+    async fn start(settings: &Settings, hang_up: Signal) -> anyhow::Result<(Self, Ready)> {
         let folder = &settings.data_dir;
         let listener = Arc::new(claims::listen("listen", settings.listen)?);
         let admin_listener = tokio::net::TcpListener::from_std(claims::listen("admin", settings.admin)?)?;
@@ -88,10 +90,10 @@ impl Gateway {
         plan.note.inspect(|note| tracing::info!("{note}"));
         plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
         let (workers, cores, max_connections) = (plan.workers, host::usable_cores(), plan.room.sessions);
-        let rules = Arc::new(rules(settings, workers, plan.room)?);
         let (listen, admin, api_key) = (listener.local_addr()?, admin_listener.local_addr()?, settings.api_key()?);
 
         let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), max_connections));
+        let rules = Arc::new(rules::make(settings, workers, plan.room, hang_up, clock, &metrics).await?);
         let (control, census) = (Arc::<Control>::default(), Arc::<Census>::default());
         let (office, mailboxes) =
             PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
@@ -151,38 +153,6 @@ impl StopSignals {
             _ = self.1.recv() => {}
         }
     }
-}
-
-fn rules(settings: &Settings, workers: usize, room: Room) -> anyhow::Result<Rules> {
-    let Settings { heartbeat, delivery, limits, .. } = settings;
-    if heartbeat.interval >= heartbeat.timeout {
-        tracing::warn!(
-            "heartbeat.interval is not below heartbeat.timeout, so quiet clients are ended before they ping"
-        );
-    }
-    let ms = |duration: Duration| duration.as_millis() as u32;
-    let mut home_key = [0; 16];
-    getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
-    Ok(Rules {
-        homes: Homes::new(home_key, workers as u32),
-        tokens: settings.tokens()?,
-        room,
-        heartbeat: Heartbeat {
-            interval_ms: ms(heartbeat.interval),
-            timeout_ms: ms(heartbeat.timeout),
-            retry_interval_ms: ms(heartbeat.retry_interval),
-            retries: heartbeat.retries,
-        },
-        hello_timeout_ms: ms(limits.hello_timeout).into(),
-        resend_after_ms: ms(delivery.resend_after).into(),
-        store_timeout_ms: ms(settings.store.timeout).into(),
-        window: delivery.window,
-        body_bytes: limits.body,
-        rate: limits.rate,
-        burst: limits.burst,
-        devices: limits.devices,
-        buffered_bytes: limits.buffered,
-    })
 }
 
 fn spawn_shard(index: u32, cpu: usize, crowded: bool, driver: Driver) -> anyhow::Result<JoinHandle<()>> {

@@ -1,4 +1,4 @@
-//! The three totals that limits hold across shards. They are all the state that shards share.
+//! The totals across shards, for limits and metrics. They are all the state that shards share.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,6 +8,7 @@ pub struct Census {
     /// Connections that are logging in, on their way home, or closing.
     pub lobby: Count,
     pub buffered_bytes: Count,
+    pub subscriptions: Count,
 }
 
 /// On a cache line of its own.

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use ringgate_protocol::framing::Unread;
-use ringgate_protocol::wire::{Code, Problem, server_frame::Kind};
+use ringgate_protocol::wire::{Code, Problem};
 
 use super::{Key, Login, Phase, Shard};
+use crate::transport::Fault;
 
 const FULL_RETRY_MS: u32 = 1000;
 /// How long an evicted connection has to take the send in flight, and the goodbye behind it.
@@ -19,7 +19,7 @@ impl Shard {
 
     pub fn handle_broken(&mut self, key: Key) {
         // A socket that is moving is found broken at home, where its place in the lobby is given up.
-        if !matches!(self.connections[key as usize].phase, Phase::Moving(_)) {
+        if !self.connections[key as usize].is_leaving() {
             self.close(key);
         }
     }
@@ -32,16 +32,16 @@ impl Shard {
         let Phase::Moving(mut login) = connection.phase else {
             return None;
         };
-        login.unread = connection.wire.unread;
+        (login.wire, login.client) = (connection.wire, connection.client);
         Some(*login)
     }
 
-    pub(super) fn goodbye(&mut self, key: Key, problem: Problem) {
-        tracing::debug!(shard = self.index, key, reason = ?problem.to_string(), "goodbye");
-        self.effects.tally.goodbyes.push(problem.code());
-        self.reply(key, 0, Kind::Goodbye(problem));
+    pub(super) fn goodbye(&mut self, key: Key, fault: impl Into<Fault>) {
+        let (fault, client) = (fault.into(), self.connections[key as usize].client);
+        tracing::debug!(shard = self.index, key, %client, reason = ?fault.problem.to_string(), "goodbye");
+        self.effects.tally.goodbyes.push(fault.problem.code());
         self.set_phase(key, Phase::Closing);
-        self.touch(key).wire.unread = Unread::default();
+        self.touch(key).wire.write_goodbye(fault);
     }
 
     /// Ends a connection that is leaving, or being drained, once nothing is owed to it.
@@ -65,9 +65,12 @@ impl Shard {
         if self.draining {
             self.goodbye(key, draining());
         } else if connection.ended && !busy {
-            if !connection.wire.unread.is_empty() {
-                self.goodbye(key, Problem::new(Code::BadFrame, "the stream ended in the middle of a frame"));
-            } else if connection.wire.held_bytes() > 0 {
+            if !connection.wire.is_between_frames() {
+                return self.goodbye(key, Problem::new(Code::BadFrame, "the stream ended in the middle of a frame"));
+            }
+            let wire = &mut self.touch(key).wire;
+            wire.finish();
+            if wire.is_sending() || wire.backlog_bytes() > 0 {
                 self.set_phase(key, Phase::Closing);
             } else {
                 self.close(key);
@@ -107,10 +110,11 @@ impl Shard {
         let connection = &mut self.connections[key as usize];
         match connection.phase {
             // Their memory is about to leave with them.
-            Phase::Moving(_) | Phase::Closed => {}
+            _ if connection.is_leaving() => {}
+            Phase::Closed => {}
             Phase::Closing if self.now.ms < connection.since_ms + EVICTION_GRACE_MS => {}
             // Its send is stuck, and keeps its bytes until the close.
-            Phase::Closing => self.close(key),
+            Phase::Closing | Phase::Moving(_) => self.close(key),
             Phase::Greeting { .. } | Phase::Session(_) => {
                 connection.wire.discard_output();
                 self.goodbye(key, full("the gateway's buffers are full, and this connection holds the most"));

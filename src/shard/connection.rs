@@ -1,11 +1,15 @@
 //! A connection's state. It is plain data, and it is most of what an idle client costs.
 
+use std::net::IpAddr;
+
 use ringgate_protocol::{Cid, Id, Now};
 
 use super::answers::Answers;
 use super::cursor::Cursor;
 use super::login::{Login, Start};
-use super::requests::Requests;
+use super::pending::Requests;
+use super::seats::Attempt;
+use super::subscriptions::Listener;
 use super::users::UserKey;
 use super::{Key, Order};
 use crate::ledger::Revocations;
@@ -18,6 +22,9 @@ pub struct Connection {
     pub since_ms: u64,
     pub phase: Phase,
     pub wire: Wire,
+    pub client: IpAddr,
+    /// WebSocket pings since `since_ms`.
+    pub pings: u16,
     /// Its share of the shard's `held_bytes`.
     pub counted_bytes: u32,
     pub touched: bool,
@@ -33,7 +40,7 @@ pub enum Phase {
     Greeting {
         queued: bool,
     },
-    /// Its token is good, and its socket is leaving this ring for home.
+    /// Its token is good, and its socket leaves this ring for home once no send is in flight.
     Moving(Box<Login>),
     Session(Session),
     /// Its last frames are going out. What the client still sends is read and dropped: closing on unread bytes resets
@@ -48,6 +55,7 @@ pub struct Session {
     /// The same user's next session.
     pub sibling: Option<Key>,
     pub device: Id,
+    pub attempt: Attempt,
     pub expires_ms: u64,
     pub may_send: bool,
     /// As they stood at the login, if there were any. A later one ends the session, so `Refresh` needs no read.
@@ -60,6 +68,7 @@ pub struct Session {
     pub last_cid: Cid,
     pub answers: Answers,
     pub requests: Requests,
+    pub listener: Option<Box<Listener>>,
     pub cursor: Cursor,
 }
 
@@ -82,21 +91,22 @@ enum Ordered {
     Released,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 216);
+const _: () = assert!(size_of::<Connection>() <= 272);
 
 impl Connection {
-    pub fn new(serial: u64, now: Now, phase: Phase) -> Self {
-        let (wire, ordered) = Default::default();
+    pub fn new(serial: u64, now: Now, phase: Phase, wire: Wire, client: IpAddr) -> Self {
         Self {
             serial,
             since_ms: now.ms,
             phase,
-            wire,
+            client,
+            pings: 0,
             counted_bytes: 0,
             touched: false,
             frames_read: 0,
-            ended: false,
-            ordered,
+            ended: wire.has_ended(),
+            ordered: Ordered::Idle,
+            wire,
         }
     }
 
@@ -120,15 +130,28 @@ impl Connection {
         }
     }
 
+    /// Whether the ring has been told to hand its socket back.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Moving(_)) && self.ordered == Ordered::Released
+    }
+
+    pub fn note_heard(&mut self, now: Now) {
+        (self.since_ms, self.pings) = (now.ms, 0);
+    }
+
     /// Brings the socket in line with the state.
     pub fn give_orders(&mut self, mut order: impl FnMut(Order)) {
         if self.ordered == Ordered::Released {
             return;
         }
-        if let Some(bytes) = self.wire.take_output() {
+        // What a socket has yet to send goes home with it.
+        if !matches!(self.phase, Phase::Moving(_))
+            && let Some(bytes) = self.wire.take_output()
+        {
             order(Order::Send(bytes));
         }
         let reading = match &self.phase {
+            Phase::Moving(_) if self.wire.is_sending() => false,
             Phase::Moving(_) | Phase::Closed => {
                 self.ordered = Ordered::Released;
                 return order(if matches!(self.phase, Phase::Closed) { Order::Close } else { Order::Detach });

@@ -17,6 +17,14 @@ const PAGE_BYTES: usize = 128 << 10;
 /// Reads that one shard has with the store. Further sessions wait their turn.
 const MAX_READS: usize = 128;
 
+/// What a session waits to have read.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    /// Its standing, and then its pages.
+    Inbox,
+    Posts,
+}
+
 impl Shard {
     /// The user's inbox now reaches `head`; `entry` is that entry, where it is at hand.
     pub(super) fn handle_head(&mut self, user: &Id, head: Seq, entry: Option<&Entry>) {
@@ -86,26 +94,26 @@ impl Shard {
             }
         } else if cursor.page == PageState::None && cursor.room(self.rules.window) > 0 && !wire.is_sending() {
             cursor.page = PageState::Asked;
-            self.queue_read(key);
+            self.queue_read(key, Wanted::Inbox);
         }
     }
 
-    pub(super) fn queue_read(&mut self, key: Key) {
+    pub(super) fn queue_read(&mut self, key: Key, wanted: Wanted) {
         // Sessions that end while the store is stalled leave their places behind.
-        if self.waiting_reads.len() > 2 * self.sessions + MAX_READS {
+        if self.waiting_reads.len() > 3 * self.sessions + MAX_READS {
             let mut waiting = std::mem::take(&mut self.waiting_reads);
-            waiting.retain(|&(key, serial)| self.is_session(key, serial));
+            waiting.retain(|&(key, serial, _)| self.is_session(key, serial));
             self.waiting_reads = waiting;
         }
-        self.waiting_reads.push_back((key, self.connections[key as usize].serial));
+        self.waiting_reads.push_back((key, self.connections[key as usize].serial, wanted));
     }
 
     pub(super) fn issue_reads(&mut self) {
         while self.reads_in_flight < MAX_READS
-            && let Some((key, serial)) = self.waiting_reads.pop_front()
+            && let Some((key, serial, wanted)) = self.waiting_reads.pop_front()
         {
             if self.is_session(key, serial)
-                && let Some(read) = self.read_for(self.ticket(key, serial))
+                && let Some(read) = self.read_for(self.ticket(key, serial), wanted)
             {
                 self.reads_in_flight += 1;
                 self.effects.reads.push(read);
@@ -120,7 +128,10 @@ impl Shard {
     }
 
     /// Made only when its turn comes, so it asks for what the session needs by then.
-    fn read_for(&mut self, ticket: Ticket) -> Option<Read> {
+    fn read_for(&mut self, ticket: Ticket, wanted: Wanted) -> Option<Read> {
+        if let Wanted::Posts = wanted {
+            return self.read_for_posts(ticket);
+        }
         let Some((session, _)) = self.connections[ticket.key as usize].welcomed() else {
             return Some(Read::Standing { ticket, device: self.device_key(ticket.key) });
         };

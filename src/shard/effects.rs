@@ -4,6 +4,7 @@ use ringgate_protocol::wire::Code;
 
 use super::{Key, Relay};
 use crate::ledger::{Read, Write};
+use crate::transport::Handshake;
 
 #[derive(Default)]
 pub struct Effects {
@@ -34,9 +35,11 @@ pub enum Order {
 pub struct Tally {
     pub logins: u64,
     pub events_sent: u64,
+    pub posts_sent: u64,
     pub signals_sent: u64,
     pub signals_dropped: u64,
     pub signals_offline: u64,
     pub refusals: Vec<Code>,
     pub goodbyes: Vec<Code>,
+    pub handshakes: Vec<Handshake>,
 }

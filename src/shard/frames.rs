@@ -1,11 +1,12 @@
 //! Reads a connection's bytes as frames, and hands each to its rule.
 
+use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::client_frame::Kind;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
 
 use super::connection::Pause;
 use super::{Key, Phase, Shard};
-use crate::transport;
+use crate::transport::Received;
 
 /// Events and signals stop well short of this, so only a client that asks without reading gets here.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
@@ -16,9 +17,39 @@ const FRAMES_PER_TURN: u16 = 512;
 impl Shard {
     /// With no `fresh` bytes, takes up the frames that had to wait.
     pub fn handle_received(&mut self, key: Key, fresh: &[u8]) {
-        let mut unread = std::mem::take(&mut self.touch(key).wire.unread);
-        unread.feed(fresh, |bytes| self.consume(key, bytes));
-        self.connections[key as usize].wire.unread = unread;
+        let must_wait = self.must_wait_in_lobby(key);
+        self.touch(key);
+        let connection = &mut self.connections[key as usize];
+        let is_greeted = match connection.phase {
+            Phase::Closing | Phase::Closed => return,
+            Phase::Greeting { .. } if !must_wait => false,
+            // A fault in them could not be answered from here.
+            Phase::Greeting { .. } | Phase::Moving(_) => return connection.wire.put_off(fresh),
+            Phase::Session(_) => true,
+        };
+        let Received { frames, heard, client, shook_hands, handshake, fault } =
+            connection.wire.receive(fresh, &self.rules.transport, is_greeted);
+        connection.client = client.map_or(connection.client, |client| client.to_canonical());
+        connection.ended |= connection.wire.has_ended();
+        if heard && connection.welcomed().is_some() {
+            connection.note_heard(self.now);
+        }
+        if shook_hands {
+            self.lobby.note_handshake();
+        }
+        self.effects.tally.handshakes.extend(handshake);
+
+        let mut unread = std::mem::take(&mut connection.wire.unread);
+        unread.feed(&frames, |bytes| self.consume(key, bytes));
+        let connection = &mut self.connections[key as usize];
+        connection.wire.unread = unread;
+        match fault {
+            _ if matches!(connection.phase, Phase::Closing | Phase::Closed) => {}
+            Some(fault) => self.goodbye(key, fault),
+            // A layer's own answers, such as pongs, count too.
+            None if heard && connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => self.goodbye(key, unread_answers()),
+            None => {}
+        }
     }
 
     /// Takes up the connections that had more frames than their share of the last turn.
@@ -42,7 +73,7 @@ impl Shard {
                 Phase::Closing | Phase::Closed => return bytes.len(),
                 Phase::Greeting { .. } | Phase::Moving(_) | Phase::Session(_) => return used,
             };
-            match transport::decode(&bytes[used..]) {
+            match connection.wire.format().decode(&bytes[used..], MAX_FRAME_BYTES) {
                 Ok(None) => return used,
                 Ok(Some((ClientFrame { kind: Some(Kind::Send(_)), .. }, _)))
                     if session.answers.len() >= self.rules.window as usize =>
@@ -54,12 +85,12 @@ impl Shard {
                     self.next_turn.push((key, connection.serial));
                 }
                 Ok(Some(_)) if connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => {
-                    self.goodbye(key, Problem::new(Code::SlowReader, "the client does not read its answers"));
+                    self.goodbye(key, unread_answers());
                 }
                 Ok(Some((frame, length))) => {
                     used += length;
                     connection.frames_read += 1;
-                    connection.since_ms = self.now.ms;
+                    connection.note_heard(self.now);
                     self.handle_frame(key, frame);
                 }
                 Err(problem) => self.goodbye(key, problem),
@@ -79,12 +110,18 @@ impl Shard {
             Some(Kind::Read(read)) => self.handle_read(key, request, &read),
             Some(Kind::History(history)) => self.handle_history(key, request, &history),
             Some(Kind::ListConversations(list)) => self.handle_list(key, request, &list),
+            Some(Kind::Subscribe(subscribe)) => self.handle_subscribe(key, request, &subscribe),
+            Some(Kind::Unsubscribe(unsubscribe)) => self.handle_unsubscribe(key, request, &unsubscribe),
             None if request == 0 => {}
-            None | Some(Kind::Subscribe(_) | Kind::Unsubscribe(_)) => {
-                let unsupported = || Problem::new(Code::Unsupported, "this gateway does not serve this kind of frame");
+            None => {
+                let unsupported = || Problem::new(Code::Unsupported, "this gateway does not know this kind of frame");
                 let problem = self.charge(key, 0, 0).err().unwrap_or_else(unsupported);
                 self.fail(key, request, problem);
             }
         }
     }
+}
+
+fn unread_answers() -> Problem {
+    Problem::new(Code::SlowReader, "the client does not read its answers")
 }

@@ -4,15 +4,19 @@
 //! in the listener's backlog, while the oldest here make room.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 
+use ringgate_protocol::framing::MAX_FIRST_FRAME_BYTES;
 use ringgate_protocol::wire::{ClientFrame, Code, Problem, client_frame::Kind};
 
 use super::closing::full;
 use super::{Key, Login, Phase, Shard};
-use crate::transport;
+use crate::transport::Wire;
 
 /// Tokens checked in one turn. A crowd that logs in together delays the others by no more than these.
 const HELLOS_PER_TURN: usize = 64;
+/// A step of a TLS handshake counts as this many: it may sign with RSA.
+const HELLOS_PER_HANDSHAKE: usize = 8;
 /// A newcomer is not the one to make room before it has had this long to say `Hello`.
 const GRACE_MS: u64 = 250;
 /// Other shards fill and empty the lobby too, and do not tell this one.
@@ -34,6 +38,10 @@ impl Lobby {
         !self.waiting.is_empty()
     }
 
+    pub fn note_handshake(&mut self) {
+        self.ration = self.ration.saturating_sub(HELLOS_PER_HANDSHAKE);
+    }
+
     fn list(&mut self, phase: &Phase) -> Option<&mut BTreeMap<u64, Key>> {
         match phase {
             Phase::Greeting { .. } => Some(&mut self.greeting),
@@ -44,8 +52,8 @@ impl Lobby {
 }
 
 impl Shard {
-    pub fn handle_accepted(&mut self) -> Key {
-        let key = self.insert(Phase::Closed);
+    pub fn handle_accepted(&mut self, peer: IpAddr) -> Key {
+        let key = self.insert(Phase::Closed, Wire::accepted_from(peer, &self.rules.transport), peer.to_canonical());
         self.set_phase(key, Phase::Greeting { queued: false });
         key
     }
@@ -67,18 +75,25 @@ impl Shard {
         (connection.phase, connection.since_ms) = (phase, self.now.ms);
     }
 
+    /// True if this is a greeter whose bytes have to wait for a turn with room for another login.
+    pub(super) fn must_wait_in_lobby(&mut self, key: Key) -> bool {
+        let connection = &mut self.connections[key as usize];
+        let Phase::Greeting { queued } = &mut connection.phase else {
+            return false;
+        };
+        if self.lobby.ration == 0 && !std::mem::replace(queued, true) {
+            self.lobby.waiting.push_back((key, connection.serial));
+        }
+        *queued
+    }
+
     /// Reads a greeter's first frame from `bytes`, and returns how many it used.
     pub(super) fn greet(&mut self, key: Key, bytes: &[u8]) -> usize {
-        if self.lobby.ration == 0 {
-            let connection = &mut self.connections[key as usize];
-            connection.phase = Phase::Greeting { queued: true };
-            self.lobby.waiting.push_back((key, connection.serial));
-            return 0;
-        }
-        let Some(decoded) = transport::decode_first(bytes).transpose() else {
+        let format = self.connections[key as usize].wire.format();
+        let Some(decoded) = format.decode(bytes, MAX_FIRST_FRAME_BYTES).transpose() else {
             return 0;
         };
-        self.lobby.ration -= 1;
+        self.lobby.ration = self.lobby.ration.saturating_sub(1);
         match decoded.and_then(|(frame, used)| Ok((self.check_hello(frame)?, used))) {
             Ok((login, used)) => {
                 self.set_phase(key, Phase::Moving(Box::new(login)));

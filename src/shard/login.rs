@@ -3,25 +3,31 @@
 //! A session is registered before the store is read. So a commit is either in what is read, or is announced to the
 //! session afterwards.
 
-use ringgate_protocol::framing::Unread;
+use std::net::{IpAddr, Ipv4Addr};
+
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Cid, Id, Now, Seq, VERSION};
 
-use super::seats::new_epoch;
+use super::delivery::Wanted;
+use super::seats::{Attempt, new_epoch};
+use super::subscriptions::Listener;
 use super::{Key, Phase, Rules, Session, Shard};
 use crate::auth::{self, Grant, Issue};
 use crate::ledger::{self, DeviceKey, Revocations, Standing};
+use crate::transport::Wire;
 
 const DEFAULT_DEVICE: &str = "default";
 
-/// A connection on its way home, as plain data.
+/// A connection on its way home.
 pub struct Login {
     pub home: u32,
     grant: Grant,
     device: Id,
+    attempt: Attempt,
     start: Start,
-    /// What the client sent after `Hello`.
-    pub(super) unread: Unread,
+    /// With what the client sent after `Hello`. Both are filled in when the socket leaves.
+    pub(super) wire: Wire,
+    pub(super) client: IpAddr,
 }
 
 /// Where `Hello` asked to start.
@@ -37,13 +43,21 @@ pub struct Start {
 
 impl Login {
     pub(super) fn check(hello: wire::Hello, request: u32, rules: &Rules, now: Now) -> Result<Self, Problem> {
-        let wire::Hello { token, device, cursor, epoch, skip_backlog, .. } = hello;
+        let wire::Hello { token, device, cursor, epoch, skip_backlog, run, attempt, .. } = hello;
         let device: Id = (if device.is_empty() { DEFAULT_DEVICE } else { &device })
             .parse()
             .map_err(|error| Problem::new(Code::Invalid, format!("device: {error}")))?;
         let grant = rules.tokens.verify(&token, &device, now)?;
         let start = Start { request, cursor: cursor.map(Seq), epoch, skip_backlog, issue: grant.issue, unsaved: None };
-        Ok(Self { home: rules.homes.of(&grant.user), grant, device, start, unread: Unread::default() })
+        Ok(Self {
+            home: rules.homes.of(&grant.user),
+            grant,
+            device,
+            attempt: Attempt { run, number: attempt },
+            start,
+            wire: Wire::default(),
+            client: Ipv4Addr::UNSPECIFIED.into(),
+        })
     }
 }
 
@@ -59,10 +73,11 @@ impl Start {
 impl Shard {
     /// Takes in a connection whose home this is. `has_ended` is asked only if it would replace another.
     pub fn handle_arrival(&mut self, login: Login, has_ended: impl FnOnce() -> bool) -> Key {
-        let Login { grant, device, mut start, unread, .. } = login;
+        let Login { grant, device, attempt, mut start, wire, client, .. } = login;
         // It has counted as in the lobby all the way here.
-        let key = self.insert(Phase::Closing);
-        if let Err(problem) = self.take_seat(&grant.user, &device, has_ended) {
+        let key = self.insert(Phase::Closing, wire, client);
+        let has_said_so = self.connections[key as usize].ended;
+        if let Err(problem) = self.take_seat(&grant.user, &device, attempt, || has_said_so || has_ended()) {
             self.goodbye(key, problem);
             return key;
         }
@@ -74,6 +89,7 @@ impl Shard {
             device,
             expires_ms: grant.expires_ms,
             may_send: grant.may_send,
+            attempt,
             revocations: None,
             since_unix_ms: self.now.unix_ms,
             joining: Some(Box::new(start)),
@@ -81,11 +97,11 @@ impl Shard {
             last_cid: Cid(0),
             answers: Default::default(),
             requests: Default::default(),
+            listener: Listener::with(grant.channels),
             cursor: Default::default(),
         };
         self.set_phase(key, Phase::Session(session));
-        self.touch(key).wire.unread = unread;
-        self.queue_read(key);
+        self.queue_read(key, Wanted::Inbox);
         key
     }
 
@@ -154,6 +170,7 @@ impl Shard {
         let session = self.session(key);
         session.revocations.iter().try_for_each(|revocations| check_revoked(grant.issue, revocations))?;
         (session.expires_ms, session.may_send) = (grant.expires_ms, grant.may_send);
+        self.set_channel_claims(key, grant.channels);
         Ok(())
     }
 }

@@ -12,6 +12,7 @@
 
 mod answers;
 mod census;
+mod channels;
 mod closing;
 mod connection;
 mod cursor;
@@ -21,6 +22,8 @@ mod frames;
 mod homes;
 mod lobby;
 mod login;
+mod pending;
+mod posts;
 mod rate;
 mod relay;
 mod requests;
@@ -29,6 +32,7 @@ mod saves;
 mod seats;
 mod sending;
 mod signals;
+mod subscriptions;
 mod timers;
 mod users;
 mod wheel;
@@ -45,16 +49,21 @@ use ringgate_protocol::{Id, Now};
 use slab::Slab;
 
 use crate::ledger::{Epoch, Outcome, Ticket};
+use crate::transport::Wire;
 pub use census::Census;
+use channels::Channels;
 use connection::{Connection, Phase, Session};
+use delivery::Wanted;
 pub use effects::{Effects, Order};
 pub use homes::Homes;
 use lobby::Lobby;
 pub use login::Login;
+use posts::FanOut;
 pub use relay::Relay;
 pub use rules::{Room, Rules};
 use saves::Saves;
 pub use seats::Presence;
+use subscriptions::Hunger;
 use users::Users;
 use wheel::Wheel;
 
@@ -69,11 +78,13 @@ pub struct Shard {
     now: Now,
     connections: Slab<Connection>,
     users: Users,
+    channels: Channels,
+    fan_out: FanOut,
     wheel: Wheel,
     lobby: Lobby,
     saves: Saves,
     /// Sessions that need the store read, with their serials, and how many reads are with the store.
-    waiting_reads: VecDeque<(Key, u64)>,
+    waiting_reads: VecDeque<(Key, u64, Wanted)>,
     reads_in_flight: usize,
     /// Likewise for queries, by their serials.
     waiting_queries: BTreeMap<u64, Key>,
@@ -105,6 +116,8 @@ impl Shard {
             connections: Slab::with_capacity(expected),
             users: Users::with_capacity(expected),
             wheel: Wheel::new(now.ms, expected),
+            channels: Channels::default(),
+            fan_out: FanOut::default(),
             lobby: Lobby::default(),
             saves: Saves::default(),
             waiting_reads: VecDeque::new(),
@@ -133,6 +146,9 @@ impl Shard {
 
     pub fn handle_flushed(&mut self, key: Key) {
         self.touch(key).wire.handle_flushed();
+        if self.listener(key).is_some_and(|listener| listener.hunger == Hunger::UntilFlushed) {
+            self.line_up_for_posts(key);
+        }
     }
 
     pub fn handle_outcome(&mut self, outcome: Outcome) {
@@ -151,6 +167,12 @@ impl Shard {
             Outcome::Standing { ticket, standing } => {
                 if self.finish_read(ticket) {
                     self.handle_standing(ticket.key, standing);
+                }
+            }
+            Outcome::Posted { channel, head, post } => self.channels.advance(&channel, head, post),
+            Outcome::Posts { ticket, channel, after, posts } => {
+                if self.finish_read(ticket) {
+                    self.handle_posts(ticket.key, &channel, after, posts);
                 }
             }
             Outcome::Page { ticket, page } => {
@@ -173,6 +195,7 @@ impl Shard {
     pub fn end_turn(&mut self) -> &mut Effects {
         self.run_timers();
         self.relieve_lobby();
+        self.run_fan_out();
         self.settle_touched();
         self.relieve_buffers();
         self.issue_reads();
@@ -185,7 +208,7 @@ impl Shard {
 
     /// How long the shard can sleep if nothing happens.
     pub fn idle_ms(&self) -> u64 {
-        if !self.touched.is_empty() || !self.next_turn.is_empty() || self.lobby.has_waiting() {
+        if !self.touched.is_empty() || !self.next_turn.is_empty() || self.lobby.has_waiting() || self.has_fan_out() {
             return 0;
         }
         let due_ms = self.wheel.next_due_ms().min(self.saves.due_ms());
@@ -222,8 +245,8 @@ impl Shard {
         }
     }
 
-    fn insert(&mut self, phase: Phase) -> Key {
-        let connection = Connection::new(self.next_serial(), self.now, phase);
+    fn insert(&mut self, phase: Phase, wire: Wire, client: std::net::IpAddr) -> Key {
+        let connection = Connection::new(self.next_serial(), self.now, phase, wire, client);
         let key = self.connections.insert(connection) as Key;
         self.touch(key);
         key

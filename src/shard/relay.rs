@@ -10,24 +10,41 @@ use super::Homes;
 type Recipients = SmallVec<[Id; 1]>;
 
 pub struct Relay {
-    pub users: Recipients,
-    pub frame: ServerFrame,
+    pub(super) audience: Audience,
+    pub(super) frame: ServerFrame,
     /// About what it takes in a queue.
     pub bytes: usize,
 }
 
+pub(super) enum Audience {
+    Users(Recipients),
+    Subscribers(Id),
+}
+
 impl Relay {
-    pub(super) fn new(users: Recipients, signal: wire::Signal) -> Self {
+    pub(super) fn new(audience: Audience, signal: wire::Signal) -> Self {
         let body_bytes = signal.body.as_ref().map_or(0, |body| body.as_bytes().len());
-        let bytes = size_of::<Self>() + users.len() * size_of::<Id>() + body_bytes;
-        Self { users, frame: Kind::Signal(signal).into(), bytes }
+        let mut relay = Self { audience, frame: Kind::Signal(signal).into(), bytes: size_of::<Self>() + body_bytes };
+        relay.bytes += relay.count() as usize * size_of::<Id>();
+        relay
     }
 
     /// One for each shard that is home to any of `users`.
-    pub fn fan_out(homes: Homes, users: Vec<Id>, signal: &wire::Signal) -> impl Iterator<Item = (u32, Self)> {
+    pub fn to_users(homes: Homes, users: Vec<Id>, signal: &wire::Signal) -> impl Iterator<Item = (u32, Self)> {
         let mut by_home = vec![Recipients::new(); homes.count()];
         users.into_iter().for_each(|user| by_home[homes.of(&user) as usize].push(user));
         let homes = (0..).zip(by_home).filter(|(_, users)| !users.is_empty());
-        homes.map(|(home, users)| (home, Self::new(users, signal.clone())))
+        homes.map(|(home, users)| (home, Self::new(Audience::Users(users), signal.clone())))
+    }
+
+    /// One for every shard.
+    pub fn to_channel(homes: Homes, channel: Id, signal: &wire::Signal) -> impl Iterator<Item = (u32, Self)> {
+        (0..homes.count() as u32)
+            .map(move |shard| (shard, Self::new(Audience::Subscribers(channel.clone()), signal.clone())))
+    }
+
+    /// What it counts as if it is dropped.
+    pub fn count(&self) -> u64 {
+        if let Audience::Users(users) = &self.audience { users.len() as u64 } else { 1 }
     }
 }

@@ -1,15 +1,15 @@
-//! A connection's requests that need the store, and its signals to groups, which need the members.
+//! A connection's requests that may need the store, and its signals to groups, which need the members.
 //!
 //! They take effect in the order in which they came. Commands go to the store together, since it keeps a user's
 //! order. A query waits for all that is before it, and for its client to read the answers so far: a few bytes can ask
 //! for a megabyte.
 
-use std::collections::VecDeque;
-
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 
 use super::closing::draining;
+use super::pending::{Pending, Purpose, Stage};
+use super::subscriptions::channel_named;
 use super::{Key, Shard};
 use crate::ledger::{self, Command, Conversation, Found, Query, Read, Ticket, Write};
 
@@ -18,99 +18,39 @@ const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
 const MAX_QUERIES: usize = 32;
 const OVERFLOW_RETRY_MS: u32 = 100;
 
-/// One pointer while there are none, which is nearly always.
-#[derive(Default)]
-pub struct Requests(Option<Box<Queue>>);
-
-#[derive(Default)]
-struct Queue {
-    pending: VecDeque<Pending>,
-    bytes: usize,
-}
-
-struct Pending {
-    /// Its ticket's. They rise along the queue.
-    serial: u64,
-    request: u32,
-    deadline_ms: u64,
-    stage: Stage,
-    /// Set if the query is for the members who are to get this.
-    signal: Option<wire::Signal>,
-}
-
-enum Stage {
-    Command(Command),
-    Query(Query),
-    /// In the shard's line for the store.
-    InLine(Query),
-    Committing,
-    Reading,
-}
-
-impl Requests {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |queue| queue.bytes)
-    }
-
-    pub fn deadline_ms(&self) -> Option<u64> {
-        Some(self.0.as_ref()?.pending.front()?.deadline_ms)
-    }
-
-    pub fn signal_count(&self) -> usize {
-        self.0.iter().flat_map(|queue| &queue.pending).filter(|pending| pending.signal.is_some()).count()
-    }
-
-    fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |queue| queue.pending.len())
-    }
-
-    fn push(&mut self, pending: Pending) {
-        let queue = self.0.get_or_insert_default();
-        queue.bytes += pending.bytes();
-        queue.pending.push_back(pending);
-    }
-
-    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Pending> {
-        self.0.iter_mut().flat_map(|queue| &mut queue.pending)
-    }
-
-    /// The first that `is_it`.
-    fn take(&mut self, is_it: impl Fn(&Pending) -> bool) -> Option<Pending> {
-        let queue = self.0.as_mut()?;
-        let pending = queue.pending.remove(queue.pending.iter().position(is_it)?)?;
-        queue.bytes -= pending.bytes();
-        if queue.pending.is_empty() {
-            self.0 = None;
-        }
-        Some(pending)
-    }
-}
-
-impl Pending {
-    fn bytes(&self) -> usize {
-        let body = self.signal.iter().flat_map(|signal| &signal.body);
-        size_of::<Self>() + body.map(|body| body.as_bytes().len()).sum::<usize>()
-    }
-}
-
 impl Shard {
     pub(super) fn handle_read(&mut self, key: Key, request: u32, read: &wire::Read) {
-        self.ask(key, request, |user| {
-            let conversation = Conversation::addressed_by(&user, &read.conversation)?;
-            Ok(Stage::Command(Command::MarkRead { user, conversation, position: Position(read.position) }))
+        self.ask(key, request, |_, user| match Conversation::addressed_by(&user, &read.conversation)? {
+            Conversation::Channel(_) => Err(Problem::new(Code::Invalid, "a channel has no read position")),
+            conversation => {
+                Ok(Stage::Command(Command::MarkRead { user, conversation, position: Position(read.position) }))
+            }
         });
     }
 
     pub(super) fn handle_history(&mut self, key: Key, request: u32, history: &wire::History) {
-        self.ask(key, request, |user| Query::history(user, history).map(Stage::Query));
+        self.ask(key, request, |shard, user| {
+            let query = Query::history(user, history)?;
+            if let Query::History { conversation: Conversation::Channel(channel), .. } = &query {
+                shard.check_may_subscribe(key, channel)?;
+            }
+            Ok(Stage::Query(query))
+        });
     }
 
     pub(super) fn handle_list(&mut self, key: Key, request: u32, list: &wire::ListConversations) {
-        self.ask(key, request, |user| Query::conversations(user, list).map(Stage::Query));
+        self.ask(key, request, |_, user| Query::conversations(user, list).map(Stage::Query));
+    }
+
+    pub(super) fn handle_subscribe(&mut self, key: Key, request: u32, subscribe: &wire::Subscribe) {
+        let after = subscribe.after.map(Position);
+        self.ask(key, request, |_, _| {
+            channel_named(&subscribe.conversation).map(|channel| Stage::Subscribe(channel, after))
+        });
+    }
+
+    pub(super) fn handle_unsubscribe(&mut self, key: Key, request: u32, unsubscribe: &wire::Unsubscribe) {
+        self.ask(key, request, |_, _| channel_named(&unsubscribe.conversation).map(Stage::Unsubscribe));
     }
 
     pub(super) fn ask_members(
@@ -120,7 +60,7 @@ impl Shard {
         group: Id,
         signal: wire::Signal,
     ) -> Result<(), Problem> {
-        self.enqueue(key, request, Stage::Query(Query::Members { group }), Some(signal))
+        self.enqueue(key, request, Stage::Query(Query::Members { group }), Purpose::Signal(signal))
     }
 
     pub(super) fn handle_done(&mut self, ticket: Ticket, result: Result<(), Problem>) {
@@ -138,15 +78,17 @@ impl Shard {
             return;
         };
         let (key, request) = (ticket.key, pending.request);
-        match result {
-            Ok(Found::History(page)) => self.reply(key, request, Kind::Page(page)),
-            Ok(Found::Conversations(list)) => self.reply(key, request, Kind::Conversations(list)),
-            Ok(Found::Members(members)) => {
-                let signal = pending.signal.expect("members are asked for a signal");
+        match (result, pending.purpose) {
+            (Ok(Found::History(page)), _) => self.reply(key, request, Kind::Page(page)),
+            (Ok(Found::Conversations(list)), _) => self.reply(key, request, Kind::Conversations(list)),
+            (Ok(Found::Members(members)), Purpose::Signal(signal)) => {
                 self.signal_group(key, request, signal, members.unwrap_or_default());
             }
-            Ok(Found::Inbox { .. }) => unreachable!("a shard reads an inbox in pages"),
-            Err(problem) => self.give_up(key, &pending, problem),
+            (Ok(Found::Channel { after, head }), Purpose::Subscribe(channel)) => {
+                self.handle_subscribed(key, request, &channel, after, head);
+            }
+            (Ok(other), _) => unreachable!("a shard does not ask for {other:?}"),
+            (Err(problem), purpose) => self.give_up(key, &Pending { purpose, ..pending }, problem),
         }
     }
 
@@ -159,12 +101,14 @@ impl Shard {
 
     /// Starts those whose turn has come.
     pub(super) fn advance_requests(&mut self, key: Key) {
+        while self.change_subscription(key) {}
         let Some((session, wire)) = self.connections[key as usize].welcomed() else {
             return;
         };
         for (place, pending) in session.requests.iter_mut().enumerate() {
             let ticket = Ticket { shard: self.index, key, serial: pending.serial };
-            let is_next = place == 0 && (pending.signal.is_some() || wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
+            let is_next = place == 0
+                && (!matches!(pending.purpose, Purpose::Answer) || wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
             pending.stage = match std::mem::replace(&mut pending.stage, Stage::Committing) {
                 Stage::Command(command) => {
                     let stale_at_ms = self.rules.stale_at_ms(pending.deadline_ms);
@@ -203,6 +147,7 @@ impl Shard {
             };
             self.waiting_queries.remove(&serial);
             self.queries_in_flight += 1;
+            let query = query.shrunk(self.connections[key as usize].wire.format().growth());
             self.effects.reads.push(Read::Query { ticket: self.ticket(key, serial), query });
         }
     }
@@ -214,14 +159,15 @@ impl Shard {
         requests.iter_mut().take(1).for_each(|first| _ = self.waiting_queries.remove(&first.serial));
     }
 
-    fn ask(&mut self, key: Key, request: u32, make: impl FnOnce(Id) -> Result<Stage, Problem>) {
-        let stage = self.charge(key, 0, 0).and_then(|()| make(self.user_of(key).clone()));
-        if let Err(problem) = stage.and_then(|stage| self.enqueue(key, request, stage, None)) {
+    fn ask(&mut self, key: Key, request: u32, make: impl FnOnce(&mut Self, Id) -> Result<Stage, Problem>) {
+        let user = self.user_of(key).clone();
+        let stage = self.charge(key, 0, 0).and_then(|()| make(self, user));
+        if let Err(problem) = stage.and_then(|stage| self.enqueue(key, request, stage, Purpose::Answer)) {
             self.fail(key, request, problem);
         }
     }
 
-    fn enqueue(&mut self, key: Key, request: u32, stage: Stage, signal: Option<wire::Signal>) -> Result<(), Problem> {
+    fn enqueue(&mut self, key: Key, request: u32, stage: Stage, purpose: Purpose) -> Result<(), Problem> {
         let window = self.rules.window;
         if self.draining {
             return Err(draining());
@@ -232,7 +178,7 @@ impl Shard {
             return Err(Problem::new(Code::RateLimited, reason).retry_after(OVERFLOW_RETRY_MS));
         }
         let (serial, deadline_ms) = (self.next_serial(), self.now.ms + self.rules.store_timeout_ms);
-        self.session(key).requests.push(Pending { serial, request, deadline_ms, stage, signal });
+        self.session(key).requests.insert(Pending { serial, request, deadline_ms, stage, purpose });
         // At once, so that a command keeps its place among the sends around it.
         self.advance_requests(key);
         Ok(())
@@ -248,9 +194,42 @@ impl Shard {
 
     fn give_up(&mut self, key: Key, pending: &Pending, problem: Problem) {
         self.waiting_queries.remove(&pending.serial);
-        match pending.signal {
-            Some(_) => self.refuse_signal(key, pending.request, problem),
-            None => self.fail(key, pending.request, problem),
+        match &pending.purpose {
+            Purpose::Signal(_) => return self.refuse_signal(key, pending.request, problem),
+            Purpose::Subscribe(channel) => self.unsubscribe(key, channel),
+            Purpose::Answer => {}
         }
+        self.fail(key, pending.request, problem);
+    }
+
+    /// Carries out the first request if it is to subscribe or unsubscribe. False if it is not.
+    fn change_subscription(&mut self, key: Key) -> bool {
+        let Some(requests) = self.connections[key as usize].session_mut().map(|session| &mut session.requests) else {
+            return false;
+        };
+        if !requests
+            .iter_mut()
+            .next()
+            .is_some_and(|first| matches!(first.stage, Stage::Subscribe(..) | Stage::Unsubscribe(_)))
+        {
+            return false;
+        }
+        let pending = requests.take(|_| true).expect("there is a first");
+        match pending.stage {
+            Stage::Subscribe(channel, after) => match self.subscribe(key, pending.request, channel.clone(), after) {
+                Ok(None) => {}
+                Ok(Some(query)) => {
+                    let (stage, purpose) = (Stage::Query(query), Purpose::Subscribe(channel));
+                    self.session(key).requests.insert(Pending { stage, purpose, ..pending });
+                }
+                Err(problem) => self.fail(key, pending.request, problem),
+            },
+            Stage::Unsubscribe(channel) => {
+                self.unsubscribe(key, &channel);
+                self.reply(key, pending.request, Kind::Done(wire::Done {}));
+            }
+            _ => unreachable!("checked above"),
+        }
+        true
     }
 }

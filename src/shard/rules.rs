@@ -4,6 +4,7 @@ use ringgate_protocol::wire::Heartbeat;
 
 use super::Homes;
 use crate::auth::Tokens;
+use crate::transport::Policy;
 
 /// More than this is not reserved ahead, however high the limits are.
 const MOST_EXPECTED: usize = 1 << 20;
@@ -11,8 +12,10 @@ const MOST_EXPECTED: usize = 1 << 20;
 pub struct Rules {
     pub homes: Homes,
     pub tokens: Tokens,
+    pub transport: Policy,
     pub room: Room,
     pub heartbeat: Heartbeat,
+    pub websocket_ping_ms: u64,
     pub hello_timeout_ms: u64,
     pub resend_after_ms: u64,
     pub store_timeout_ms: u64,

@@ -12,9 +12,17 @@ use crate::ledger::{self, DeviceKey, Epoch, Holder};
 /// The one that is online, and those that wait for the store before they may replace it.
 const SESSIONS_PER_DEVICE: usize = 4;
 
+/// Which of a client's logins a session came from. A `run` of 0 says nothing.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub run: u32,
+    pub number: u32,
+}
+
 /// A device that is online.
 pub struct Presence {
     pub device: Id,
+    pub address: std::net::IpAddr,
     pub since_unix_ms: u64,
 }
 
@@ -22,7 +30,11 @@ impl Shard {
     pub fn presence(&self, user: &Id) -> Vec<Presence> {
         let online = self.sessions_by_id(user).filter(|(_, session)| session.joining.is_none());
         online
-            .map(|(_, session)| Presence { device: session.device.clone(), since_unix_ms: session.since_unix_ms })
+            .map(|(key, session)| Presence {
+                device: session.device.clone(),
+                address: self.connections[key as usize].client,
+                since_unix_ms: session.since_unix_ms,
+            })
             .collect()
     }
 
@@ -46,6 +58,7 @@ impl Shard {
         &mut self,
         user: &Id,
         device: &Id,
+        attempt: Attempt,
         has_ended: impl FnOnce() -> bool,
     ) -> Result<(), Problem> {
         let same_device = || self.sessions_by_id(user).filter(|(_, other)| other.device == *device);
@@ -53,6 +66,11 @@ impl Shard {
         if same_device().next().is_some() {
             // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
             // one would tell the client to stop for good.
+            let is_later =
+                |other: Attempt| attempt.run != 0 && other.run == attempt.run && other.number > attempt.number;
+            if same_device().any(|(_, other)| is_later(other.attempt)) {
+                return Err(ledger::unavailable("a later login of this client has come first"));
+            }
             if same_device().any(|(other, _)| !self.connections[other as usize].ended) && has_ended() {
                 return Err(Problem::new(
                     Code::Replaced,
@@ -87,6 +105,7 @@ impl Shard {
     pub(super) fn log_out(&mut self, key: Key) {
         self.saves.hurry(&self.device_key(key));
         self.forget_requests(key);
+        self.end_subscriptions(key, None, |_, _| true);
         let &mut Session { user, sibling, .. } = self.session(key);
         let before = self.sessions_of(user).find(|(_, session)| session.sibling == Some(key));
         match before.map(|(before, _)| before) {

@@ -74,14 +74,15 @@ impl Shard {
         if send.cid == 0 {
             return Err(Problem::new(Code::Invalid, "cid must be above 0"));
         }
+        let to = ledger::check_message(&send.to, body, self.rules.body_bytes)?;
         Ok(SendRequest {
-            to: ledger::check_message(&send.to, body, self.rules.body_bytes)?,
             body: send.body.expect("checked above"),
             ticket,
             sender: self.device_key(ticket.key),
             cid: Cid(send.cid),
             prev_cid: send.prev_cid.map(Cid),
-            may_send: self.session(ticket.key).may_send,
+            may_send: self.may_send(ticket.key, &to),
+            to,
             paid_members,
             stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.store_timeout_ms),
         })

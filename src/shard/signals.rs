@@ -3,6 +3,7 @@
 use ringgate_protocol::wire::{self, Problem, ServerFrame, signal::Body};
 use ringgate_protocol::{Address, Id};
 
+use super::relay::Audience;
 use super::{Key, Relay, Shard};
 use crate::ledger;
 
@@ -11,8 +12,8 @@ const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
 
 impl Shard {
     /// Takes a signal from another shard, or from the backend.
-    pub fn handle_relay(&mut self, relay: &Relay) {
-        relay.users.iter().for_each(|user| self.deliver_signal(user, &relay.frame, None));
+    pub fn handle_relay(&mut self, relay: Relay) {
+        self.deliver_relay(relay, None);
     }
 
     pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: wire::Signal) {
@@ -30,7 +31,7 @@ impl Shard {
         if members.binary_search(&sender).is_err() {
             return self.refuse_signal(key, request, ledger::not_a_member());
         }
-        for (home, relay) in Relay::fan_out(self.rules.homes, members, &signal) {
+        for (home, relay) in Relay::to_users(self.rules.homes, members, &signal) {
             self.pass_on(key, home, relay);
         }
     }
@@ -47,23 +48,35 @@ impl Shard {
         let body = signal.body.as_ref().map(Body::as_bytes);
         self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(&signal.to))?;
         let to = ledger::check_message(&signal.to, body, self.rules.body_bytes)?;
-        if !self.session(key).may_send {
-            return Err(ledger::may_not_send());
+        if !self.may_send(key, &to) {
+            return Err(ledger::may_not_send(&to));
         }
         signal.from = self.user_of(key).as_str().to_owned();
         match to {
-            Address::User(user) => self.pass_on(key, self.rules.homes.of(&user), Relay::new([user].into(), signal)),
+            Address::User(user) => {
+                self.pass_on(key, self.rules.homes.of(&user), Relay::new(Audience::Users([user].into()), signal))
+            }
             Address::Group(group) => self.ask_members(key, request, group, signal)?,
-            Address::Channel(_) => return Err(ledger::no_such_channel()),
+            Address::Channel(channel) => {
+                Relay::to_channel(self.rules.homes, channel, &signal)
+                    .for_each(|(shard, relay)| self.pass_on(key, shard, relay));
+            }
         }
         Ok(())
     }
 
     fn pass_on(&mut self, origin: Key, home: u32, relay: Relay) {
         if home == self.index {
-            relay.users.iter().for_each(|user| self.deliver_signal(user, &relay.frame, Some(origin)));
+            self.deliver_relay(relay, Some(origin));
         } else {
             self.effects.relays.push((home, relay));
+        }
+    }
+
+    fn deliver_relay(&mut self, Relay { audience, frame, .. }: Relay, origin: Option<Key>) {
+        match audience {
+            Audience::Users(users) => users.iter().for_each(|user| self.deliver_signal(user, &frame, origin)),
+            Audience::Subscribers(channel) => self.broadcast_signal(channel, frame, origin),
         }
     }
 

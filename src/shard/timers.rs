@@ -26,7 +26,9 @@ impl Connection {
             return phase_ms;
         };
         let resend_ms = session.cursor.stalled_since_ms().map(|since_ms| since_ms + rules.resend_after_ms);
-        let page_ms = (session.cursor.page == PageState::Failed).then_some(now.ms + PAGE_RETRY_MS);
+        let page_ms = [Some(session.cursor.page), session.listener.as_ref().map(|listener| listener.page)]
+            .contains(&Some(PageState::Failed))
+            .then_some(now.ms + PAGE_RETRY_MS);
         [
             phase_ms,
             Some(session.expires_ms),
@@ -34,10 +36,17 @@ impl Connection {
             session.requests.deadline_ms(),
             resend_ms,
             page_ms,
+            self.ping_at_ms(rules),
         ]
         .into_iter()
         .flatten()
         .min()
+    }
+
+    fn ping_at_ms(&self, rules: &Rules) -> Option<u64> {
+        let is_welcomed = self.session().is_some_and(|session| session.joining.is_none());
+        (is_welcomed && self.wire.format().is_websocket() && self.pings < u16::MAX)
+            .then(|| self.since_ms + (u64::from(self.pings) + 1) * rules.websocket_ping_ms)
     }
 
     /// When it has been in its phase, or silent, for too long. Time that the gateway keeps it waiting does not count.
@@ -49,6 +58,7 @@ impl Connection {
                 u64::from(rules.heartbeat.timeout_ms) + IDLE_SLACK_MS
             }
             Phase::Closing => LINGER_MS,
+            Phase::Moving(_) if !self.is_leaving() => LINGER_MS,
             _ => return None,
         };
         Some(self.since_ms + allowed_ms)
@@ -80,6 +90,11 @@ impl Shard {
             };
             return self.goodbye(key, problem);
         }
+        if connection.ping_at_ms(rules).is_some_and(|at_ms| now.ms >= at_ms) {
+            connection.pings =
+                ((now.ms - connection.since_ms) / rules.websocket_ping_ms).try_into().unwrap_or(u16::MAX);
+            connection.wire.write_websocket_ping();
+        }
         let Some(session) = connection.session_mut() else {
             return;
         };
@@ -94,6 +109,10 @@ impl Shard {
         }
         if cursor.page == PageState::Failed {
             cursor.page = PageState::None;
+        }
+        if let Some(listener) = session.listener.as_mut().filter(|listener| listener.page == PageState::Failed) {
+            listener.page = PageState::None;
+            self.line_up_for_posts(key);
         }
         self.write_answers(key);
         self.expire_requests(key);

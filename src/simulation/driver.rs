@@ -133,7 +133,7 @@ impl Driver {
         }
         while let Some(mail) = self.mail.pop(now_ms) {
             let (key, link) = match mail {
-                Mail::Accepted(link) => (self.shard.handle_accepted(), link),
+                Mail::Accepted(link) => (self.shard.handle_accepted([127, 0, 0, 1].into()), link),
                 Mail::Arrival(login, link) => {
                     let has_ended = link.up.end(&self.scene).is_some();
                     link.came_home_open_ms.set((!has_ended).then_some(now_ms));
@@ -141,7 +141,7 @@ impl Driver {
                 }
                 Mail::Relay(relay) => {
                     self.scene.saw(Sight::Relay);
-                    self.shard.handle_relay(&relay);
+                    self.shard.handle_relay(relay);
                     continue;
                 }
             };

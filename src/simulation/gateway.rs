@@ -113,6 +113,8 @@ pub fn tokens() -> Tokens {
 fn draw_rules(scene: &Scene) -> Rules {
     let interval_ms = scene.draw(2000..=15_000) as u32;
     Rules {
+        transport: Default::default(),
+        websocket_ping_ms: 25_000,
         homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
         tokens: tokens(),
         room: Room { sessions: 100, sessions_per_shard: 100, lobby: 100, descriptors: 300, file_tables: false },

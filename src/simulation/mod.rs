@@ -20,7 +20,7 @@
 //!
 //! The protocol prescribes two hard answers for a client that did nothing wrong. Each passes only with its cause:
 //! - `CID_REUSED`, where an earlier run of the same device has stored that cid or a higher one.
-//! - `REPLACED`, where a login that the device gave up on got home after its successor, and still looked open.
+//! - `REPLACED`, where a login of an earlier run of the device got home after the next run's, and still looked open.
 //!
 //! `SIMULATION_SEEDS=0..10000` chooses the seeds. A single one, such as `SIMULATION_SEEDS=7`, prints its trace.
 //!

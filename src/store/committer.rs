@@ -6,7 +6,7 @@ use ringgate_protocol::{Id, Now};
 use super::backlog::{Backlog, Weight};
 use super::{Error, Writer};
 use crate::ids::Snowflakes;
-use crate::ledger::{self, Changes, Epoch, Outcome, Source, State, Write};
+use crate::ledger::{self, Changes, Conversation, Epoch, Outcome, Source, State, Write};
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
 const ATTEMPTS_PER_SIZE: u64 = 3;
@@ -23,8 +23,9 @@ pub struct Committer<W> {
     backlog: Backlog,
     /// From an error until the store has been reopened.
     failed: bool,
-    /// The inboxes that a commit of unknown outcome touched.
+    /// The inboxes and channels that a commit of unknown outcome touched.
     in_doubt: Vec<Id>,
+    channels_in_doubt: Vec<Conversation>,
 }
 
 /// What one call did.
@@ -45,7 +46,15 @@ pub struct Step {
 impl<W: Writer> Committer<W> {
     pub fn new(store: W) -> Self {
         let (ids, epoch) = (store.ids(), store.epoch());
-        Self { store, ids, epoch, backlog: Backlog::default(), failed: false, in_doubt: Vec::new() }
+        Self {
+            store,
+            ids,
+            epoch,
+            backlog: Backlog::default(),
+            failed: false,
+            in_doubt: Vec::new(),
+            channels_in_doubt: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, write: Write) {
@@ -128,6 +137,7 @@ impl<W: Writer> Committer<W> {
                 Err(conflict @ Error::Conflict(_)) => return Err(conflict),
                 Err(error) => {
                     self.in_doubt.extend(changes.inboxes().cloned());
+                    self.channels_in_doubt.extend(changes.channels().cloned());
                     step.outcomes.extend(outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)));
                     step.error = Some(error);
                     return Ok(());
@@ -143,15 +153,21 @@ impl<W: Writer> Committer<W> {
         self.ids = self.store.ids();
         // The failed batch may be there after all, and its recipients may never send another frame.
         self.in_doubt.sort_unstable();
-        let heads = self.store.begin()?.heads(&self.in_doubt)?;
+        let (channel_heads, heads) = {
+            let mut source = self.store.begin()?;
+            (source.conversations(&self.channels_in_doubt)?, source.heads(&self.in_doubt)?)
+        };
         self.store.roll_back()?;
         self.commit_nothing()?;
 
-        let (epoch, in_doubt) = (self.store.epoch(), self.in_doubt.drain(..));
+        let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             return Ok(vec![Outcome::NewEpoch(epoch)]);
         }
-        Ok(in_doubt.zip(heads).map(|(user, head)| Outcome::Advanced { user, head }).collect())
+        let posted = channels.zip(channel_heads).filter_map(|(conversation, head)| {
+            Some(Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None })
+        });
+        Ok(users.zip(heads).map(|(user, head)| Outcome::Advanced { user, head }).chain(posted).collect())
     }
 
     fn commit_nothing(&mut self) -> Result<(), Error> {

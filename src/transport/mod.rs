@@ -1,76 +1,142 @@
 //! Bytes to frames and back, for one connection. No I/O.
 //!
+//! What arrives passes through the layers that its first bytes call for: a PROXY header, TLS, and then either TCP
+//! framing or HTTP and WebSocket. It comes out as one kind of stream, each frame behind its 4-byte length.
+//!
 //! Invariants:
 //! - Frames that are written while a send is in flight gather into the next one.
-//! - With nothing half read and nothing to write, a wire owns no memory.
+//! - With nothing half read and nothing to write, a wire owns no memory but its TLS keys.
+
+mod encoding;
+mod http;
+mod incoming;
+mod proxy;
+mod tls;
+mod websocket;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
 
 use ringgate_protocol::Seq;
-use ringgate_protocol::framing::{self, FrameError, MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
-use ringgate_protocol::wire::{ClientFrame, Code, Problem, ServerFrame};
+use ringgate_protocol::framing::Unread;
+use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 
-use crate::ledger::Content;
+use crate::ledger::{Content, SharedFrame};
+pub use encoding::Format;
+use incoming::Partial;
+pub use incoming::Received;
+pub use tls::Handshake;
+use tls::Tls;
 
-/// A frame and how many bytes it took, `None` until it is whole, or the goodbye that the bytes earn.
-pub type Decoded = Result<Option<(ClientFrame, usize)>, Problem>;
+/// What the client port accepts.
+#[derive(Default)]
+pub struct Policy {
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub requires_tls: bool,
+    /// Connections from these may begin with a PROXY header.
+    pub proxies: Vec<ipnet::IpNet>,
+}
 
 #[derive(Default)]
 pub struct Wire {
+    /// Frames that are out of their layers, and not yet taken.
     pub unread: Unread,
+    partial: Option<Box<Partial>>,
+    tls: Option<Box<Tls>>,
+    /// Not yet encrypted.
     output: Vec<u8>,
     /// The size of the buffer that the ring holds.
     in_flight_bytes: u32,
+    stage: Stage,
+    /// The client has ended its WebSocket or its TLS, and what it sends now is dropped.
+    has_ended: bool,
+    /// What a WebSocket's close frame is to be answered with, or 0.
+    close_code: u16,
 }
 
-/// A `ServerFrame` with an `Event`, whose content is already encoded. On the wire the two are the same.
-#[derive(prost::Message)]
-struct EventFrame {
-    #[prost(message, required, tag = "5")]
-    event: EncodedEvent,
+/// How much is known of the transport.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    MaybeProxied,
+    #[default]
+    Unknown,
+    Http,
+    Framed(Format),
 }
 
-#[derive(prost::Message)]
-struct EncodedEvent {
-    #[prost(uint64, tag = "1")]
-    seq: u64,
-    #[prost(uint64, tag = "2")]
-    prev_seq: u64,
-    #[prost(oneof = "Content", tags = "3, 4, 5")]
-    content: Option<Content>,
-}
-
-/// The first frame of a connection. Its first byte tells the transport.
-pub fn decode_first(bytes: &[u8]) -> Decoded {
-    let found = match bytes.first() {
-        None | Some(0) => return framing::decode(bytes, MAX_FIRST_FRAME_BYTES).map_err(goodbye_for),
-        Some(b'A'..=b'Z') => "HTTP".into(),
-        Some(0x16) => "TLS".into(),
-        Some(byte) => format!("a first byte of {byte:#04x}"),
-    };
-    let reason = format!("this port takes a 4-byte big-endian length and then a protobuf frame, not {found}");
-    Err(Problem::new(Code::BadFrame, reason))
-}
-
-pub fn decode(bytes: &[u8]) -> Decoded {
-    framing::decode(bytes, MAX_FRAME_BYTES).map_err(goodbye_for)
+/// Why a connection ends, and how its transport says so.
+#[derive(Debug)]
+pub struct Fault {
+    pub problem: Problem,
+    /// An HTTP status or a WebSocket close code, where the problem's own code is not exact enough.
+    status: Option<u16>,
 }
 
 impl Wire {
+    pub fn accepted_from(peer: std::net::IpAddr, policy: &Policy) -> Self {
+        let is_proxy = policy.proxies.iter().any(|network| network.contains(&peer.to_canonical()));
+        Self { stage: if is_proxy { Stage::MaybeProxied } else { Stage::Unknown }, ..Self::default() }
+    }
+
+    /// TCP's, while it is unknown.
+    pub fn format(&self) -> Format {
+        if let Stage::Framed(format) = self.stage { format } else { Format::Tcp }
+    }
+
     pub fn write(&mut self, frame: &ServerFrame) {
-        framing::encode(frame, &mut self.output);
+        self.format().encode(frame, &mut self.output);
+    }
+
+    pub fn write_shared(&mut self, shared: &SharedFrame) {
+        let format = self.format();
+        self.output.extend_from_slice(shared.encoded(format as usize, |frame, bytes| format.encode(frame, bytes)));
     }
 
     pub fn write_event(&mut self, seq: Seq, prev_seq: Seq, content: Content) {
-        let event = EncodedEvent { seq: seq.0, prev_seq: prev_seq.0, content: Some(content) };
-        framing::encode(&EventFrame { event }, &mut self.output);
+        self.format().encode_event(seq, prev_seq, content, &mut self.output);
+    }
+
+    pub fn write_websocket_ping(&mut self) {
+        websocket::write_ping(&mut self.output);
+    }
+
+    /// Its last words. Nothing is written afterwards.
+    pub fn write_goodbye(&mut self, Fault { problem, status }: Fault) {
+        if self.stage == Stage::Http {
+            http::write_refusal(status, &problem, &mut self.output);
+        } else {
+            self.close_code = status.unwrap_or_else(|| websocket::close_code(problem.code()));
+            self.write(&Kind::Goodbye(problem).into());
+        }
+        self.finish();
+    }
+
+    /// Ends each layer in its own way, and forgets what is half read. Nothing is written afterwards.
+    pub fn finish(&mut self) {
+        if self.format().is_websocket() && self.close_code != 0 {
+            websocket::write_close(self.close_code, &mut self.output);
+        }
+        if let Some(tls) = &mut self.tls {
+            tls.encrypt(&std::mem::take(&mut self.output));
+            tls.close();
+        }
+        (self.unread, self.partial) = Default::default();
     }
 
     /// The bytes to send now, if there are any and the last send is done.
     pub fn take_output(&mut self) -> Option<Vec<u8>> {
-        if self.is_sending() || self.output.is_empty() {
+        if self.is_sending() || self.backlog_bytes() == 0 {
             return None;
         }
-        self.in_flight_bytes = self.output.capacity().try_into().unwrap_or(u32::MAX);
-        Some(std::mem::take(&mut self.output))
+        let mut bytes = std::mem::take(&mut self.output);
+        if let Some(tls) = &mut self.tls {
+            tls.encrypt(&bytes);
+            bytes = tls.take_outgoing();
+        }
+        self.in_flight_bytes = if bytes.is_empty() { 0 } else { bytes.capacity().try_into().unwrap_or(u32::MAX) };
+        self.is_sending().then_some(bytes)
     }
 
     pub fn handle_flushed(&mut self) {
@@ -86,38 +152,34 @@ impl Wire {
         self.in_flight_bytes > 0
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn is_between_frames(&self) -> bool {
+        self.unread.is_empty() && self.partial.is_none()
+    }
+
     /// What waits behind the send in flight.
     pub fn backlog_bytes(&self) -> usize {
-        self.output.len()
+        self.output.len() + self.tls.as_ref().map_or(0, |tls| tls.outgoing_bytes())
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.unread.held_bytes() + self.output.capacity() + self.in_flight_bytes as usize
+        let layers =
+            self.partial.iter().map(|partial| partial.held_bytes()).chain(self.tls.iter().map(|tls| tls.held_bytes()));
+        self.unread.held_bytes() + self.output.capacity() + self.in_flight_bytes as usize + layers.sum::<usize>()
     }
 }
 
-fn goodbye_for(error: FrameError) -> Problem {
-    let code = match error {
-        FrameError::TooLarge { .. } => Code::TooLarge,
-        FrameError::Undecodable(_) | FrameError::Http => Code::BadFrame,
-    };
-    Problem::new(code, error.to_string())
+impl Fault {
+    fn new(status: u16, code: ringgate_protocol::wire::Code, reason: impl Into<String>) -> Self {
+        Self { problem: Problem::new(code, reason), status: Some(status) }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use prost::Message;
-    use ringgate_protocol::wire::{self, server_frame::Kind};
-
-    use super::*;
-
-    #[test]
-    fn an_encoded_event_is_the_schemas_event() {
-        let message = wire::Message { id: 7, from: "ana".into(), ..Default::default() };
-        let (mut ours, mut schemas) = (Wire::default(), Wire::default());
-        ours.write_event(Seq(1), Seq(0), Content::Message(message.encode_to_vec().into()));
-        let event = wire::Event { seq: 1, prev_seq: 0, kind: Some(wire::event::Kind::Message(message)) };
-        schemas.write(&Kind::Event(event).into());
-        assert_eq!(ours.take_output(), schemas.take_output());
+impl From<Problem> for Fault {
+    fn from(problem: Problem) -> Self {
+        Self { problem, status: None }
     }
 }

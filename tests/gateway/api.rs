@@ -42,7 +42,7 @@ fn a_batch_is_stored_whole_or_not_at_all(store: &str) {
             (1..=count).map(|number| json!({"to": to(number), "text": number.to_string()})).collect();
         gateway.api("POST /v1/messages/batch", "", json!({"messages": messages}).to_string())
     };
-    assert_eq!([batch(1001, "user:bob").0, batch(9, "group:none").0, batch(9, "channel:c").0], [413, 404, 403]);
+    assert_eq!([batch(1001, "user:bob").0, batch(9, "group:none").0], [413, 404]);
     assert!(batch(9, "bob").1["reason"].as_str().unwrap().starts_with("messages[8]: to:"));
     assert_eq!((batch(0, "").1, gateway.events("bob").len()), (json!({"results": []}), 0));
     let numbers: Vec<_> = (1..=1000).map(number).collect();
@@ -134,7 +134,7 @@ fn bad_requests_get_a_status_a_code_and_their_cause() {
         ("POST /v1/users/a/revoke?device=phone", "", 400, "unknown field `device`"),
         ("GET /v1/users/a/inbox?after=-1", "", 400, "after: expected a whole number"),
         ("GET /v1/users/a/history", "", 400, "missing field `conversation`"),
-        ("GET /v1/users/a/history?conversation=bob", "", 400, "user:ID, group:ID or system"),
+        ("GET /v1/users/a/history?conversation=bob", "", 400, "channel:ID or system"),
         ("GET /v1/users/a/conversations?page=x", "", 400, "page is not"),
         ("GET /v1/users/a%0Ab/presence", "", 400, "user: the id has a control character"),
         ("GET /v1/users/%FF/presence", "", 400, "UTF-8"),

@@ -14,8 +14,8 @@ fn a_goodbye_names_the_cause_and_reaches_a_client_that_is_still_writing(io: &str
     let gateway = Gateway::new(io).started();
     let after_hello = |bytes: &[u8]| [&encode([Up::Hello(hello("ana", ""))]), bytes].concat();
     let cases = [
-        (b"GET / HTTP/1.1\r\n".to_vec(), "BAD_FRAME", "not HTTP"),
-        (vec![0x16, 3, 1], "BAD_FRAME", "not TLS"),
+        (b"\r\n\r\n\0\r\nQUIT\n".to_vec(), "BAD_FRAME", "proxy.trusted"),
+        (vec![0x16, 3, 1], "BAD_FRAME", "tls.cert is not set"),
         (encode([ping()]), "BAD_FRAME", "must be Hello"),
         (16_385_u32.to_be_bytes().to_vec(), "TOO_LARGE", "limit of 16384"),
         (after_hello(&u32::MAX.to_be_bytes()), "TOO_LARGE", "limit of 1048576"),

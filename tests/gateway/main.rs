@@ -27,6 +27,7 @@ macro_rules! on_mysql {
 
 mod api;
 mod backup;
+mod channels;
 mod chaos;
 mod commands;
 mod devices;
@@ -39,11 +40,14 @@ mod memory;
 mod metrics;
 mod mysql_faults;
 mod mysql_start;
+mod providers;
 mod receiving;
 mod redis;
 mod retention;
 mod ring;
 mod sending;
+mod tls;
+mod websocket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

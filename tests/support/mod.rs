@@ -8,6 +8,7 @@ mod load;
 mod peer;
 mod proxy;
 mod servers;
+mod web;
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub use load::Load;
 pub use peer::*;
 pub use proxy::{Lose, Proxy};
 pub use servers::*;
+pub use web::*;
 
 /// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -33,6 +33,11 @@ pub fn encode(frame: &impl Message, out: &mut Vec<u8>) {
 ///
 /// A frame over `limit` is refused from its length alone.
 pub fn decode<F: Message + Default>(bytes: &[u8], limit: usize) -> Result<Option<(F, usize)>, FrameError> {
+    split(bytes, limit)?.map(|(payload, length)| Ok((F::decode(payload)?, length))).transpose()
+}
+
+/// As [`decode`], with the frame still encoded.
+pub fn split(bytes: &[u8], limit: usize) -> Result<Option<(&[u8], usize)>, FrameError> {
     let Some((length, rest)) = bytes.split_first_chunk() else {
         return Ok(None);
     };
@@ -40,10 +45,7 @@ pub fn decode<F: Message + Default>(bytes: &[u8], limit: usize) -> Result<Option
     if length > limit {
         return Err(FrameError::TooLarge { bytes: length, limit });
     }
-    match rest.get(..length) {
-        Some(payload) => Ok(Some((F::decode(payload)?, LENGTH_BYTES + length))),
-        None => Ok(None),
-    }
+    Ok(rest.get(..length).map(|payload| (payload, LENGTH_BYTES + length)))
 }
 
 /// Bytes that have arrived and are not yet used.

@@ -31,8 +31,10 @@ fn client_frames() {
         cursor: Some(0),
         epoch: "e".into(),
         skip_backlog: true,
+        run: 5,
+        attempt: 2,
     };
-    pinned(up(Up::Hello(hello)), "00000011 0a0f 0801 120174 1a0164 2000 2a0165 3001");
+    pinned(up(Up::Hello(hello)), "00000015 0a13 0801 120174 1a0164 2000 2a0165 3001 3805 4002");
     pinned(ClientFrame { request: 7, ..up(Up::Ping(wire::Ping {})) }, "00000004 1200 7807");
     let body = Some(wire::send::Body::Text("hi".into()));
     let send = wire::Send { cid: 300, prev_cid: Some(0), to: "user:b".into(), body };

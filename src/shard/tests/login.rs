@@ -83,10 +83,9 @@ fn unknown_frames_are_ignored_or_failed_and_a_second_hello_is_not() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
     world.write(ana, &encode([0, 4].map(|request| wire::ClientFrame { kind: None, request })));
-    world.ask(ana, 5, Up::Subscribe(wire::Subscribe::default()));
     world.ask(ana, 6, ping());
     world.say(ana, Up::Hello(hello("ana", "")));
-    assert_eq!(world.heard(ana), ["#4 failed UNSUPPORTED", "#5 failed UNSUPPORTED", "#6 pong", "goodbye BAD_FRAME"]);
+    assert_eq!(world.heard(ana), ["#4 failed UNSUPPORTED", "#6 pong", "goodbye BAD_FRAME"]);
 }
 
 #[test]
@@ -185,4 +184,13 @@ fn a_step_of_the_wall_clock_drops_nobody() {
         world.say(ana, ping());
     }
     assert_eq!(world.heard(ana), ["welcome", "synced 0", "pong", "pong"]);
+}
+
+#[test]
+fn a_login_that_was_overtaken_by_a_later_one_of_its_client_replaces_nobody() {
+    let mut world = World::new();
+    let mut greet = |run, attempt| world.greet(wire::Hello { run, attempt, ..hello("ana", "") });
+    let peers = [greet(7, 2), greet(7, 1), greet(8, 1)];
+    let last = peers.map(|peer| world.heard(peer).pop().unwrap());
+    assert_eq!(last, ["goodbye REPLACED", "goodbye UNAVAILABLE", "synced 0"]);
 }

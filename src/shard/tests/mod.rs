@@ -1,5 +1,6 @@
 //! The shard's rules on a virtual clock, against the real ledger and a store in memory.
 
+mod channels;
 mod groups;
 mod limits;
 mod login;

@@ -59,6 +59,8 @@ impl World {
         let mut rules = Rules {
             homes: Homes::new([0; 16], 1),
             tokens: Tokens::new(SECRET, None, None),
+            transport: Default::default(),
+            websocket_ping_ms: 25 * SECOND,
             room: Room { sessions: 1000, sessions_per_shard: 1000, lobby: 1000, descriptors: 3000, file_tables: false },
             heartbeat: wire::Heartbeat {
                 interval_ms: 180_000,
@@ -97,7 +99,7 @@ impl World {
 
     /// Accepts a connection without running a turn.
     pub fn accept(&mut self) -> Peer {
-        let (peer, key) = (Peer(self.sockets.len()), self.shard.handle_accepted());
+        let (peer, key) = (Peer(self.sockets.len()), self.shard.handle_accepted([127, 0, 0, 1].into()));
         self.sockets.push(Socket { key: Some(key), ..Socket::default() });
         self.by_key.insert(key, peer);
         peer
@@ -204,6 +206,7 @@ impl World {
         let Shard { connections, users, census, saves, sessions, reads_in_flight, queries_in_flight, .. } = &self.shard;
         assert!(connections.is_empty() && users.is_empty() && saves.is_empty());
         assert!(self.shard.waiting_queries.is_empty() && *queries_in_flight == 0);
+        assert!(self.shard.channels.is_empty() && census.subscriptions.get() == 0);
         let counts =
             [census.sessions.get(), census.lobby.get(), census.buffered_bytes.get(), *sessions, *reads_in_flight];
         assert_eq!(counts, [0; 5]);
@@ -314,6 +317,9 @@ fn describe(frame: &ServerFrame) -> String {
         Down::Conversations(list) => {
             format!("unread {:?}", list.conversations.iter().map(|one| one.unread).collect::<Vec<_>>())
         }
+        Down::Post(post) => format!("post {}", post.position),
+        Down::Subscribed(wire::Subscribed { after, head }) => format!("subscribed after {after} of {head}"),
+        Down::Unsubscribed(ended) => format!("unsubscribed {}", code(ended.problem.as_ref().unwrap())),
         Down::Event(event) if event.prev_seq + 1 == event.seq => format!("event {}", event.seq),
         Down::Event(event) => format!("event {} after {}", event.seq, event.prev_seq),
         Down::Synced(synced) if synced.prev_seq == synced.seq => format!("synced {}", synced.seq),
@@ -321,7 +327,6 @@ fn describe(frame: &ServerFrame) -> String {
         Down::Signal(signal) => format!("signal from {}", signal.from),
         Down::Goodbye(problem) => format!("goodbye {}", code(problem)),
         Down::Failed(problem) => format!("failed {}", code(problem)),
-        other => panic!("unexpected {other:?}"),
     };
     if frame.request == 0 { words } else { format!("#{} {words}", frame.request) }
 }

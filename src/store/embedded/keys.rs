@@ -135,6 +135,7 @@ impl Key {
             Conversation::Direct([one, other]) => self.byte(b'u').id(one).id(other),
             Conversation::Group(group) => self.byte(b'g').id(group),
             Conversation::System(user) => self.byte(b's').id(user),
+            Conversation::Channel(channel) => self.byte(b'c').id(channel),
         }
     }
 
@@ -192,6 +193,7 @@ impl Rest<'_> {
         match self.byte()? {
             b'u' => Some(Conversation::between(self.id()?, self.id()?)),
             b'g' => self.id().map(Conversation::Group),
+            b'c' => self.id().map(Conversation::Channel),
             b's' => self.id().map(Conversation::System),
             _ => None,
         }

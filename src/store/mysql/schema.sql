@@ -1,6 +1,6 @@
 -- Version 1 of the tables. A released version is never changed: a later one is a further script.
 -- Ids are VARBINARY, because every collation takes some different ids for the same. Times are Unix milliseconds.
--- A conversation is named "direct:A<tab>B" with A <= B, "group:ID" or "system:USER".
+-- A conversation is named "direct:A<tab>B" with A <= B, "group:ID", "channel:ID" or "system:USER".
 
 -- One row. It is made first and filled last.
 CREATE TABLE IF NOT EXISTS im_store (

@@ -37,7 +37,7 @@ pub struct Options {
     pub epoch: String,
     /// With no cursor, given or saved, start at the head.
     pub skip_backlog: bool,
-    /// Seeds the jitter. Give each client its own.
+    /// Seeds the jitter, and names this run of the client. Draw it anew each time.
     pub seed: u64,
 }
 
@@ -85,6 +85,8 @@ pub struct Client {
     token: String,
     device: String,
     skip_backlog: bool,
+    run: u32,
+    attempt: u32,
     link: Link,
     backoff: Backoff,
     inbox: Inbox,
@@ -107,6 +109,8 @@ impl Client {
             token: options.token,
             device: options.device,
             skip_backlog: options.skip_backlog,
+            run: fastrand::Rng::with_seed(options.seed).u32(1..),
+            attempt: 0,
             link: Link::Waiting { until_ms: 0 },
             backoff: Backoff::new(options.seed),
             inbox: Inbox::new(options.cursor, options.epoch),
@@ -157,6 +161,7 @@ impl Client {
             return;
         };
         self.link = Link::Greeting { deadline_ms, token_changed: false };
+        self.attempt = self.attempt.saturating_add(1);
         let hello = wire::Hello {
             version: VERSION,
             token: self.token.clone(),
@@ -164,6 +169,8 @@ impl Client {
             cursor: self.inbox.cursor().map(|seq| seq.0),
             epoch: self.inbox.epoch().to_owned(),
             skip_backlog: self.skip_backlog,
+            run: self.run,
+            attempt: self.attempt,
         };
         actions.push(Action::Transmit(Up::Hello(hello).into()));
     }

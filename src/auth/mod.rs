@@ -1,6 +1,14 @@
-//! Login tokens: JWTs signed with HS256.
+//! Login tokens: JWTs signed with the gateway's own secret, or by an identity provider.
+//!
+//! A token's header only picks among the keys that are configured, and each of those has one algorithm. So no token
+//! can make a public key serve as a secret.
 //!
 //! No error here repeats any part of a token, because errors are logged.
+
+mod grant;
+mod keys;
+
+use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
@@ -9,6 +17,10 @@ use ringgate_protocol::{Id, Now};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use grant::{ChannelClaims, Grant, Issue};
+pub use keys::{FRESH_MS, KeySet, PublicKey};
+
+const KEYS_RETRY_MS: u32 = 1000;
 /// The issuer's clock may be this far ahead of ours.
 const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
 
@@ -16,28 +28,13 @@ const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
 #[derive(Clone)]
 pub struct Tokens {
     signing_key: EncodingKey,
-    verifying_key: DecodingKey,
-    validation: Validation,
+    /// The secret, and those of `auth.public_key`.
+    keys: Vec<PublicKey>,
+    key_set: Option<Arc<KeySet>>,
+    /// One for each algorithm.
+    validations: [Validation; 4],
     issuer: Option<String>,
     audience: Option<String>,
-}
-
-/// What a valid token allows.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Grant {
-    pub user: Id,
-    /// On the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX` is never.
-    pub expires_ms: u64,
-    pub may_send: bool,
-    pub issue: Issue,
-}
-
-/// What decides whether a revocation covers a token.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Issue {
-    /// Its `iat`. Without one it is 0, which every revocation covers.
-    pub at_s: u64,
-    pub names_device: bool,
 }
 
 /// What to put in a new token.
@@ -71,6 +68,8 @@ struct Presented {
     iat: Option<f64>,
     device: Option<String>,
     send: Option<bool>,
+    subscribe: Option<Box<[Box<str>]>>,
+    publish: Option<Box<[Box<str>]>>,
 }
 
 impl Tokens {
@@ -89,8 +88,20 @@ impl Tokens {
             validation.required_spec_claims.insert("aud".into());
         }
         let signing_key = EncodingKey::from_secret(secret).expect("a secret is long enough");
-        let verifying_key = DecodingKey::from_secret(secret).expect("a secret is long enough");
-        Self { signing_key, verifying_key, validation, issuer, audience }
+        let key = DecodingKey::from_secret(secret).expect("a secret is long enough");
+        let keys = vec![PublicKey { id: None, algorithm: Algorithm::HS256, key }];
+        let validations = [Algorithm::HS256, Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA].map(|algorithm| {
+            let mut validation = validation.clone();
+            validation.algorithms = vec![algorithm];
+            validation
+        });
+        Self { signing_key, keys, key_set: None, validations, issuer, audience }
+    }
+
+    /// Also takes tokens that any of these keys verifies.
+    pub fn trusting(mut self, keys: Vec<PublicKey>, key_set: Option<Arc<KeySet>>) -> Self {
+        self.keys.extend(keys);
+        Self { key_set, ..self }
     }
 
     pub fn sign(&self, claims: &Claims) -> String {
@@ -99,9 +110,7 @@ impl Tokens {
     }
 
     pub fn verify(&self, token: &str, device: &Id, now: Now) -> Result<Grant, Problem> {
-        let claims = jsonwebtoken::decode::<Presented>(token, &self.verifying_key, &self.validation)
-            .map_err(|error| bad_token(describe(error.kind())))?
-            .claims;
+        let claims = self.open(token, now)?;
         let user = subject(claims.sub.as_deref())?;
         let now_s = now.unix_ms as f64 / 1000.0;
         if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
@@ -116,7 +125,49 @@ impl Tokens {
             Some(expires_s) => now.ms.saturating_add(((expires_s - now_s) * 1000.0).ceil() as u64),
             None => u64::MAX,
         };
-        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true), issue })
+        let channels = ChannelClaims {
+            subscribe: claims.subscribe.unwrap_or_default(),
+            publish: claims.publish.unwrap_or_default(),
+        };
+        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true), channels, issue })
+    }
+
+    /// The claims, if a key that the header could mean has signed them.
+    fn open(&self, token: &str, now: Now) -> Result<Presented, Problem> {
+        let Header { alg, kid, .. } =
+            jsonwebtoken::decode_header(token).map_err(|error| bad_token(describe(error.kind())))?;
+        let validation = self.validations.iter().find(|validation| validation.algorithms == [alg]);
+        let validation =
+            validation.ok_or_else(|| bad_token("the token is not signed with HS256, RS256, ES256 or EdDSA"))?;
+        let key_set = self.key_set.as_ref().filter(|_| alg != Algorithm::HS256);
+        let fetched = key_set.and_then(|key_set| key_set.get());
+        let mut has_tried = false;
+        for PublicKey { id, algorithm, key } in self.keys.iter().chain(fetched.iter().flat_map(|fetched| &fetched.keys))
+        {
+            if *algorithm != alg || (id.is_some() && kid.is_some() && *id != kid) {
+                continue;
+            }
+            match jsonwebtoken::decode(token, key, validation) {
+                Ok(opened) => return Ok(opened.claims),
+                Err(error) if *error.kind() != ErrorKind::InvalidSignature => {
+                    return Err(bad_token(describe(error.kind())));
+                }
+                Err(_) => has_tried = true,
+            }
+        }
+        let why = match (has_tried, alg) {
+            (true, Algorithm::HS256) => "the token's signature does not match the gateway's secret".into(),
+            (true, _) => "the token's signature matches none of the gateway's keys".into(),
+            (false, _) => format!("auth.public_key and auth.jwks_url give no {alg:?} key for this token"),
+        };
+        match key_set.filter(|_| fetched.is_none_or(|fetched| now.ms >= fetched.at_ms + FRESH_MS)) {
+            Some(key_set) => {
+                key_set.wanted.notify_one();
+                Err(Problem::new(Code::Unavailable, format!("{why}; the keys are being fetched again"))
+                    .retry_after(KEYS_RETRY_MS))
+            }
+            None => Err(bad_token(why)),
+        }
     }
 }
 
@@ -151,15 +202,13 @@ fn subject(sub: Option<&RawValue>) -> Result<Id, Problem> {
 
 fn describe(error: &ErrorKind) -> String {
     match error {
-        ErrorKind::InvalidSignature => "the token's signature does not match the gateway's secret".into(),
-        ErrorKind::InvalidAlgorithm => "the token is not signed with HS256".into(),
         ErrorKind::InvalidIssuer => "the token's iss is not the configured issuer".into(),
         ErrorKind::InvalidAudience => "the token's aud is not the configured audience".into(),
         ErrorKind::MissingRequiredClaim(claim) => format!("the token has no {claim} claim"),
         ErrorKind::InvalidClaimFormat(claim) => format!("the token's {claim} claim has the wrong type"),
         ErrorKind::Json(error) if error.is_data() => {
             "the token has an unknown alg or a claim of the wrong type: exp, nbf and iat are numbers, send is true \
-             or false, device is text"
+             or false, device is text, subscribe and publish are lists of text"
                 .into()
         }
         _ => "the token is not a JWT".into(),
@@ -192,7 +241,13 @@ mod tests {
         let grant = verify(json!({"sub": "小明", "aud": "anything"})).unwrap();
         assert_eq!(
             grant,
-            Grant { user: "小明".parse().unwrap(), expires_ms: u64::MAX, may_send: true, issue: Issue::default() }
+            Grant {
+                user: "小明".parse().unwrap(),
+                expires_ms: u64::MAX,
+                may_send: true,
+                channels: ChannelClaims::default(),
+                issue: Issue::default()
+            }
         );
     }
 

@@ -1,0 +1,44 @@
+//! What a valid token allows.
+
+use ringgate_protocol::Id;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub user: Id,
+    /// On the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX` is never.
+    pub expires_ms: u64,
+    pub may_send: bool,
+    pub channels: ChannelClaims,
+    pub issue: Issue,
+}
+
+/// Channel ids, in which a final `*` matches any rest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ChannelClaims {
+    pub(super) subscribe: Box<[Box<str>]>,
+    pub(super) publish: Box<[Box<str>]>,
+}
+
+/// What decides whether a revocation covers a token.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Issue {
+    /// Its `iat`. Without one it is 0, which every revocation covers.
+    pub at_s: u64,
+    pub names_device: bool,
+}
+
+impl ChannelClaims {
+    pub fn may_subscribe(&self, channel: &Id) -> bool {
+        covers(&self.subscribe, channel.as_str())
+    }
+
+    pub fn may_publish(&self, channel: &Id) -> bool {
+        covers(&self.publish, channel.as_str())
+    }
+}
+
+fn covers(patterns: &[Box<str>], channel: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| pattern.strip_suffix('*').map_or(**pattern == *channel, |start| channel.starts_with(start)))
+}

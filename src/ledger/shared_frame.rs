@@ -1,0 +1,36 @@
+//! A frame for many connections, on any shards.
+
+use std::sync::OnceLock;
+
+use prost::Message as _;
+use ringgate_protocol::wire::ServerFrame;
+
+/// The formats that the transport has.
+const FORMATS: usize = 3;
+
+/// It is encoded in a format when the first connection needs that.
+#[derive(Debug, PartialEq)]
+pub struct SharedFrame {
+    frame: ServerFrame,
+    encoded: [OnceLock<Vec<u8>>; FORMATS],
+}
+
+impl SharedFrame {
+    pub fn new(frame: ServerFrame) -> Self {
+        Self { frame, encoded: Default::default() }
+    }
+
+    /// Shards that race each encode it, so that neither waits for the other's work.
+    pub fn encoded(&self, format: usize, encode: impl FnOnce(&ServerFrame, &mut Vec<u8>)) -> &[u8] {
+        self.encoded[format].get().unwrap_or_else(|| {
+            let mut bytes = Vec::new();
+            encode(&self.frame, &mut bytes);
+            self.encoded[format].get_or_init(|| bytes)
+        })
+    }
+
+    /// About what it takes once it is encoded in every format.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + (1 + FORMATS) * self.frame.encoded_len()
+    }
+}

@@ -1,0 +1,80 @@
+//! Turns the settings into what shards follow.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringgate_protocol::wire::Heartbeat;
+use tokio::signal::unix::Signal;
+
+use super::certificate::Certificate;
+use super::jwks::Fetcher;
+use crate::auth::{KeySet, Tokens};
+use crate::clock::Clock;
+use crate::config::Settings;
+use crate::metrics::Metrics;
+use crate::shard::{Homes, Room, Rules};
+use crate::transport::Policy;
+
+/// Starts the tasks that keep its certificate and its keys fresh.
+pub async fn make(
+    settings: &Settings,
+    workers: usize,
+    room: Room,
+    hang_up: Signal,
+    clock: Clock,
+    metrics: &Arc<Metrics>,
+) -> anyhow::Result<Rules> {
+    let Settings { heartbeat, delivery, limits, .. } = settings;
+    if heartbeat.interval >= heartbeat.timeout {
+        tracing::warn!(
+            "heartbeat.interval is not below heartbeat.timeout, so quiet clients are ended before they ping"
+        );
+    }
+    let ms = |duration: Duration| duration.as_millis() as u32;
+    let mut home_key = [0; 16];
+    getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
+    Ok(Rules {
+        homes: Homes::new(home_key, workers as u32),
+        transport: transport(settings, hang_up, metrics)?,
+        tokens: tokens(settings, clock, metrics).await?,
+        room,
+        heartbeat: Heartbeat {
+            interval_ms: ms(heartbeat.interval),
+            timeout_ms: ms(heartbeat.timeout),
+            retry_interval_ms: ms(heartbeat.retry_interval),
+            retries: heartbeat.retries,
+        },
+        websocket_ping_ms: ms(heartbeat.websocket_ping).into(),
+        hello_timeout_ms: ms(limits.hello_timeout).into(),
+        resend_after_ms: ms(delivery.resend_after).into(),
+        store_timeout_ms: ms(settings.store.timeout).into(),
+        window: delivery.window,
+        body_bytes: limits.body,
+        rate: limits.rate,
+        burst: limits.burst,
+        devices: limits.devices,
+        buffered_bytes: limits.buffered,
+    })
+}
+
+fn transport(settings: &Settings, hang_up: Signal, metrics: &Arc<Metrics>) -> anyhow::Result<Policy> {
+    let certificate = settings.tls.as_ref().map(Certificate::load).transpose()?;
+    if let Some(certificate) = &certificate {
+        tokio::spawn(certificate.clone().follow(hang_up, metrics.clone()));
+    }
+    let tls = certificate.map(Certificate::server_config).transpose()?;
+    Ok(Policy { tls, requires_tls: settings.requires_tls, proxies: settings.proxies.clone() })
+}
+
+/// A provider that is away does not keep the gateway from starting.
+async fn tokens(settings: &Settings, clock: Clock, metrics: &Arc<Metrics>) -> anyhow::Result<Tokens> {
+    let (tokens, keys) = (settings.tokens()?, settings.public_keys()?);
+    let Some(url) = &settings.auth.jwks_url else {
+        return Ok(tokens.trusting(keys, None));
+    };
+    let key_set = Arc::<KeySet>::default();
+    let mut fetcher = Fetcher::new(url, key_set.clone(), clock, metrics.clone())?;
+    fetcher.refresh().await;
+    tokio::spawn(fetcher.follow());
+    Ok(tokens.trusting(keys, Some(key_set)))
+}

@@ -1,0 +1,123 @@
+//! Frames in protobuf and in JSON.
+
+use prost::Message;
+use ringgate_protocol::Seq;
+use ringgate_protocol::framing::{self, FrameError};
+use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, ServerFrame, server_frame::Kind};
+
+use super::websocket;
+use crate::ledger::Content;
+
+const MAX_REASON_CHARS: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Tcp,
+    /// On WebSocket, as is `Json`.
+    Protobuf,
+    Json,
+}
+
+/// A `ServerFrame` with an `Event`, whose content is already encoded. On the wire the two are the same.
+#[derive(Message)]
+struct EventFrame {
+    #[prost(message, required, tag = "5")]
+    event: EncodedEvent,
+}
+
+#[derive(Message)]
+struct EncodedEvent {
+    #[prost(uint64, tag = "1")]
+    seq: u64,
+    #[prost(uint64, tag = "2")]
+    prev_seq: u64,
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    content: Option<Content>,
+}
+
+impl Format {
+    pub fn is_websocket(self) -> bool {
+        self != Self::Tcp
+    }
+
+    /// How many times its size in protobuf a page can take: JSON spends six bytes on a control character, and more on
+    /// each field's name.
+    pub fn growth(self) -> usize {
+        if self == Self::Json { 8 } else { 1 }
+    }
+
+    /// The frame at the start of `bytes` and how many it takes, or `None` until it is whole.
+    pub fn decode(self, bytes: &[u8], limit: usize) -> Result<Option<(ClientFrame, usize)>, Problem> {
+        let Some((payload, length)) = framing::split(bytes, limit).map_err(goodbye_for)? else {
+            return Ok(None);
+        };
+        let frame = match self {
+            Self::Json => from_json(payload)?,
+            Self::Tcp | Self::Protobuf => ClientFrame::decode(payload).map_err(|error| goodbye_for(error.into()))?,
+        };
+        Ok(Some((frame, length)))
+    }
+
+    pub(super) fn encode(self, frame: &ServerFrame, out: &mut Vec<u8>) {
+        match self {
+            Self::Json => websocket::write_text(&to_json(frame), out),
+            Self::Tcp | Self::Protobuf => self.encode_protobuf(frame, out),
+        }
+    }
+
+    pub(super) fn encode_event(self, Seq(seq): Seq, Seq(prev_seq): Seq, content: Content, out: &mut Vec<u8>) {
+        match self {
+            // What does not decode goes out as an event of unknown kind, as it would in protobuf.
+            Self::Json => {
+                self.encode(&Kind::Event(wire::Event { seq, prev_seq, kind: content.decode().ok() }).into(), out)
+            }
+            Self::Tcp | Self::Protobuf => {
+                self.encode_protobuf(
+                    &EventFrame { event: EncodedEvent { seq, prev_seq, content: Some(content) } },
+                    out,
+                );
+            }
+        }
+    }
+
+    fn encode_protobuf(self, frame: &impl Message, out: &mut Vec<u8>) {
+        if self == Self::Tcp { framing::encode(frame, out) } else { websocket::write_binary(frame, out) }
+    }
+}
+
+/// Every plain field is written, also when it is zero, except `request`.
+fn to_json(frame: &ServerFrame) -> Vec<u8> {
+    const NO_REQUEST: &[u8] = br#"{"request":0,"#;
+    let mut json = serde_json::to_vec(frame).expect("a frame is JSON");
+    if json.starts_with(NO_REQUEST) {
+        json.drain(1..NO_REQUEST.len());
+    }
+    json
+}
+
+fn from_json(payload: &[u8]) -> Result<ClientFrame, Problem> {
+    let payload = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
+    serde_json::from_slice(payload).map_err(|error| {
+        let traced =
+            serde_path_to_error::deserialize::<_, ClientFrame>(&mut serde_json::Deserializer::from_slice(payload));
+        let path = traced.err().map(|error| error.path().to_string()).filter(|path| path != ".");
+        let place = path.map(|path| format!(" in {}", path.chars().take(MAX_REASON_CHARS).collect::<String>()));
+        Problem::new(Code::BadFrame, format!("bad JSON{}: {}", place.unwrap_or_default(), unquoted(&error.to_string())))
+    })
+}
+
+/// serde quotes the text that it did not expect. That may be a token, and reasons are logged.
+fn unquoted(error: &str) -> String {
+    match (error.split_once(" \""), error.rsplit_once('"')) {
+        (Some((before, _)), Some((_, after))) => [before, after].concat(),
+        _ => error.into(),
+    }
+}
+
+fn goodbye_for(error: FrameError) -> Problem {
+    let code = match error {
+        FrameError::TooLarge { .. } => Code::TooLarge,
+        FrameError::Undecodable(_) | FrameError::Http => Code::BadFrame,
+    };
+    Problem::new(code, error.to_string())
+}

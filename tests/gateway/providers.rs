@@ -1,0 +1,148 @@
+//! Tokens that an identity provider has signed.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Key {
+    algorithm: Algorithm,
+    private: EncodingKey,
+    public_pem: String,
+    jwk: Value,
+}
+
+impl Key {
+    fn new(algorithm: Algorithm, id: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let openssl = |words: &str| succeed(program("openssl").current_dir(folder.path()).args(words.split(' ')));
+        let kind = match algorithm {
+            Algorithm::RS256 => "RSA -pkeyopt rsa_keygen_bits:2048",
+            Algorithm::ES256 => "EC -pkeyopt ec_paramgen_curve:P-256",
+            _ => "ED25519",
+        };
+        openssl(&format!("genpkey -out key -algorithm {kind}"));
+        let (pem, der) = (openssl("pkey -in key"), openssl("pkey -in key -pubout -outform DER"));
+        // The key's numbers stand at the end of its DER.
+        let part = |from_end: usize, length: usize| URL_SAFE_NO_PAD.encode(&der[der.len() - from_end..][..length]);
+        let (private, mut jwk) = match algorithm {
+            Algorithm::RS256 => {
+                (EncodingKey::from_rsa_pem(&pem), json!({"kty": "RSA", "n": part(261, 256), "e": "AQAB"}))
+            }
+            Algorithm::ES256 => (
+                EncodingKey::from_ec_pem(&pem),
+                json!({"kty": "EC", "crv": "P-256", "x": part(64, 32), "y": part(32, 32)}),
+            ),
+            _ => (EncodingKey::from_ed_pem(&pem), json!({"kty": "OKP", "crv": "Ed25519", "x": part(32, 32)})),
+        };
+        jwk["kid"] = id.into();
+        Self {
+            algorithm,
+            private: private.unwrap(),
+            public_pem: String::from_utf8(openssl("pkey -in key -pubout")).unwrap(),
+            jwk,
+        }
+    }
+
+    fn token(&self, audience: &str) -> String {
+        let header = Header { kid: self.jwk["kid"].as_str().map(Into::into), ..Header::new(self.algorithm) };
+        jsonwebtoken::encode(&header, &json!({"sub": "auth0|7", "iss": "provider", "aud": [audience]}), &self.private)
+            .unwrap()
+    }
+}
+
+fn one_of_each() -> [Key; 3] {
+    [Key::new(Algorithm::RS256, "r"), Key::new(Algorithm::ES256, "e"), Key::new(Algorithm::EdDSA, "d")]
+}
+
+fn gateway() -> Gateway {
+    Gateway::new("auto").set("auth.issuer", "provider").set("auth.audience", "chat")
+}
+
+/// "welcome", or the goodbye.
+fn answer(gateway: &Gateway, token: String) -> String {
+    match gateway.greet(wire::Hello { token, ..Default::default() }).next() {
+        Down::Goodbye(problem) => problem.to_string(),
+        _ => "welcome".into(),
+    }
+}
+
+/// Answers every request with the status and body that it then holds, and counts them.
+fn provider() -> (String, Arc<Mutex<(u16, String, u32)>>) {
+    let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new((503, String::new(), 0))));
+    let made = (format!("http://{}/keys", listener.local_addr().unwrap()), state.clone());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            _ = stream.read(&mut [0; 4096]);
+            let (status, body, count) = &mut *state.lock().unwrap();
+            _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            *count += 1;
+        }
+    });
+    made
+}
+
+#[test]
+fn a_public_key_decides_the_algorithm() {
+    let (keys, gateway) = (one_of_each(), gateway().set("auth.public_key", "keys.pem"));
+    let file = format!("\u{feff}{}", keys.iter().map(|key| key.public_pem.replace('\n', "\r\n")).collect::<String>());
+    std::fs::write(gateway.path("keys.pem"), &file).unwrap();
+    let mut gateway = gateway.started();
+    for (key, stranger) in keys.iter().zip(one_of_each()) {
+        assert_eq!(answer(&gateway, key.token("chat")), "welcome");
+        assert!(answer(&gateway, key.token("mail")).contains("audience"));
+        assert!(answer(&gateway, stranger.token("chat")).contains("matches none"));
+        let as_secret = Key {
+            algorithm: Algorithm::HS256,
+            private: EncodingKey::from_secret(key.public_pem.as_bytes()).unwrap(),
+            ..stranger
+        };
+        assert!(answer(&gateway, as_secret.token("chat")).starts_with("BAD_TOKEN"));
+    }
+    assert_eq!(answer(&gateway, gateway.run(&["token", "ana"]).1.trim().into()), "welcome");
+
+    gateway.stop();
+    for (file, cause) in [(file.replace("PUBLIC", "PRIVATE"), "a private key"), ("ssh-rsa AAAA".into(), "expected PEM")]
+    {
+        std::fs::write(gateway.path("keys.pem"), file).unwrap();
+        assert!(!gateway.try_start() && gateway.log().lines().last().unwrap().contains(cause));
+    }
+}
+
+#[test]
+fn a_key_set_is_followed_through_rotation_and_outages() {
+    let ((url, state), [rsa, old, new]) = (provider(), one_of_each());
+    let publish = |status, keys: &[&Key]| {
+        let others = [json!({"kty": "oct", "k": "c2VjcmV0"}), json!({"kty": "future"}), json!(7)];
+        let keys: Vec<_> = keys.iter().map(|key| key.jwk.clone()).chain(others).collect();
+        let mut state = state.lock().unwrap();
+        (state.0, state.1) = (status, json!({"keys": keys}).to_string());
+    };
+    let gateway = gateway().set("auth.jwks_url", &url).started();
+    assert!(answer(&gateway, old.token("chat")).starts_with("UNAVAILABLE"));
+    publish(200, &[&rsa, &old]);
+    eventually("the keys have come", || answer(&gateway, old.token("chat")) == "welcome");
+
+    publish(200, &[&rsa, &new]);
+    eventually("the new key is followed", || answer(&gateway, new.token("chat")) == "welcome");
+    assert_ne!(answer(&gateway, old.token("chat")), "welcome");
+    publish(500, &[]);
+    eventually("a fetch fails", || {
+        answer(&gateway, old.token("chat")) != "welcome" && gateway.log().contains("answers 500")
+    });
+    assert_eq!(answer(&gateway, rsa.token("chat")), "welcome");
+    assert!(state.lock().unwrap().2 < 20, "tokens must not set the rate of fetches");
+
+    let (code, _, error) = Gateway::new("auto").set("auth.jwks_url", url).run(&["serve"]);
+    assert!(code == 2 && error.contains("auth.issuer and auth.audience"));
+}
