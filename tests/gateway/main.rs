@@ -46,6 +46,7 @@ mod redis;
 mod retention;
 mod ring;
 mod sending;
+mod strangers;
 mod tls;
 mod websocket;
 
