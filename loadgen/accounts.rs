@@ -85,6 +85,11 @@ impl Account {
         self.judge(stamp.sender, CONTACTS as u8, stamp.in_all, holes)
     }
 
+    /// Judges a post at the subscriber `user`. A broadcast has no other messages, so their last place is free.
+    pub fn receive_post(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
+        self.judge(user, CONTACTS as u8, stamp.in_all, holes)
+    }
+
     fn judge(&mut self, user: u32, place: u8, number: u32, holes: &mut Holes) -> Verdict {
         let expected = &mut self.expected[usize::from(place)];
         if number < *expected {

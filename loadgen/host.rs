@@ -8,12 +8,16 @@ use bytesize::ByteSize;
 use ringgate_ring::host::{MAX_FILE_TABLE, raise_open_file_limit, usable_cores};
 use ringgate_ring::{Io, Options};
 
+use crate::transport::Route;
+
 const FIRST_LOOPBACK_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
 /// Linux's range, where the real one cannot be read.
 const DEFAULT_PORTS: usize = 28_232;
 /// One end of an idle connection in the kernel, and one client here.
 const SOCKET_BYTES: u64 = 4400;
 const CLIENT_BYTES: u64 = 1500;
+/// One end's session. A WebSocket adds nothing to speak of.
+const TLS_BYTES: u64 = 6000;
 const OTHER_DESCRIPTORS: usize = 16;
 
 pub struct Layout {
@@ -25,20 +29,21 @@ pub struct Layout {
 
 pub fn lay_out(
     connections: usize,
-    target: SocketAddr,
+    route: &Route,
     sources: Vec<IpAddr>,
     threads: Option<usize>,
     io: Option<Io>,
 ) -> anyhow::Result<Layout> {
-    check_memory(connections as u64, target)?;
-    let sources = choose_sources(connections, target, sources)?;
+    check_memory(connections as u64, route)?;
+    let sources = choose_sources(connections, route.target.address, sources)?;
     let (threads, ring) = choose_rings(connections, threads, choose_io(io)?)?;
     Ok(Layout { sources, threads, ring })
 }
 
-fn check_memory(connections: u64, target: SocketAddr) -> anyhow::Result<()> {
-    let sockets = if target.ip().is_loopback() { 2 } else { 1 };
-    let needed = connections * (sockets * SOCKET_BYTES + CLIENT_BYTES);
+fn check_memory(connections: u64, route: &Route) -> anyhow::Result<()> {
+    let sockets = if route.target.address.ip().is_loopback() { 2 } else { 1 };
+    let end_bytes = SOCKET_BYTES + if route.transport.has_tls() { TLS_BYTES } else { 0 };
+    let needed = connections * (sockets * end_bytes + CLIENT_BYTES);
     let available = numbers_in("/proc/meminfo", "MemAvailable:").first().map_or(u64::MAX, |kib| kib * 1024);
     ensure!(
         needed <= available,

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod admin;
+mod channel_accounts;
 mod group_accounts;
 mod groups;
 mod host;
@@ -11,9 +12,11 @@ mod report;
 mod run;
 mod sockets;
 mod tally;
+mod target;
+mod transport;
 mod worker;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -25,10 +28,13 @@ use ringgate::cli;
 use ringgate::config::{self, Layers, Settings, values};
 use ringgate_protocol::framing::MAX_BODY_BYTES;
 
+use plan::Scenario;
+use target::Target;
+use transport::{Route, Transport, Trust};
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const DEFAULT_CHAT_RATE: u64 = 1000;
 /// The most that `limits.group_members` can be.
 const MAX_GROUP_SIZE: u32 = 10_000;
 
@@ -37,22 +43,30 @@ const MAX_GROUP_SIZE: u32 = 10_000;
 #[command(name = "ringgate-loadgen", version)]
 struct Cli {
     #[command(subcommand)]
-    scenario: Scenario,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Scenario {
+enum Command {
     /// Log in and stay, with heartbeats
     Hold(Arguments),
     /// Log in and send stored messages, each to one of the sender's ten contacts or to the sender's group
     Chat(Arguments),
+    /// Log in, subscribe to one channel, and time its posts to the last subscriber
+    Broadcast(Arguments),
 }
 
 #[derive(Args)]
 struct Arguments {
     /// The gateway's client port [default: its `listen` setting]
-    #[arg(long, value_name = "HOST:PORT", value_parser = values::address)]
-    target: Option<SocketAddr>,
+    #[arg(long, value_name = "HOST:PORT", value_parser = Target::parse)]
+    target: Option<Target>,
+    /// How the clients connect
+    #[arg(long, default_value = "tcp")]
+    transport: Transport,
+    /// Trust these authorities, in PEM, for the name in --target [default: only the certificate in `tls.cert`]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// The secret that signs tokens [default: RINGGATE_AUTH__SECRET, or the gateway's own]
     #[arg(long)]
     secret: Option<String>,
@@ -72,7 +86,7 @@ struct Arguments {
     /// How long to run once all are logged in
     #[arg(long, default_value = "10s", value_parser = values::duration)]
     duration: Duration,
-    /// Messages a second, from all clients together [default: 1000 for chat, 0 for hold]
+    /// Messages a second, from all clients together [default: 1000 for chat, 1 for broadcast, 0 for hold]
     #[arg(long, value_name = "N", value_parser = values::number(0..=100_000_000_u64))]
     rate: Option<u64>,
     /// The size of a body
@@ -105,14 +119,15 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().scenario {
-        Scenario::Hold(arguments) => run_scenario("hold", 0, arguments),
-        Scenario::Chat(arguments) => run_scenario("chat", DEFAULT_CHAT_RATE, arguments),
+    let result = match Cli::parse().command {
+        Command::Hold(arguments) => run_scenario(Scenario::Hold, arguments),
+        Command::Chat(arguments) => run_scenario(Scenario::Chat, arguments),
+        Command::Broadcast(arguments) => run_scenario(Scenario::Broadcast, arguments),
     };
     cli::exit_code("ringgate-loadgen", result)
 }
 
-fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments) -> anyhow::Result<ExitCode> {
+fn run_scenario(scenario: Scenario, arguments: Arguments) -> anyhow::Result<ExitCode> {
     let flags = [
         ("admin", &arguments.admin),
         ("auth.secret", &arguments.secret),
@@ -123,12 +138,14 @@ fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments)
     let layers = Layers::load(arguments.config.as_deref(), &flags)?;
     layers.warnings.iter().for_each(|warning| cli::tell(format_args!("ringgate-loadgen: warning: {warning}")));
     let settings = Settings::parse(&layers)?;
-    let target = arguments.target.unwrap_or(settings.local_address());
-    check_groups(&arguments, &settings).unwrap_or_else(|error| error.exit());
+    check_groups(scenario, &arguments, &settings)
+        .and(check_trust(&arguments, &settings))
+        .unwrap_or_else(|error| error.exit());
+    let route = find_route(&arguments, &settings)?;
     let tokens = settings.tokens()?;
     let admin = arguments.group_size.map(|_| find_admin(&settings)).transpose()?;
     let layout =
-        host::lay_out(arguments.connections as usize, target, arguments.source, arguments.threads, settings.io)?;
+        host::lay_out(arguments.connections as usize, &route, arguments.source, arguments.threads, settings.io)?;
     // Made before the run, so that a bad path does not cost its results.
     let cannot_write = || format!("cannot write {}", arguments.json.clone().unwrap_or_default().display());
     let json = arguments.json.as_ref().map(std::fs::File::create).transpose().with_context(cannot_write)?;
@@ -136,13 +153,13 @@ fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments)
     let plan = plan::Plan {
         scenario,
         name: fastrand::u32(..),
-        target,
+        route,
         tokens,
         layout,
         connections: arguments.connections,
         groups: arguments.group_size.map(|size| plan::Groups { size, users: arguments.connections }),
         connect_rate: arguments.connect_rate,
-        rate: arguments.rate.unwrap_or(default_rate),
+        rate: arguments.rate.unwrap_or(scenario.default_rate()),
         size: arguments.size,
         duration: arguments.duration,
         timeout: arguments.timeout,
@@ -157,20 +174,46 @@ fn run_scenario(scenario: &'static str, default_rate: u64, arguments: Arguments)
 }
 
 /// `limits.group_members` is left to the gateway: the settings found here need not be the ones that it runs with.
-fn check_groups(arguments: &Arguments, settings: &Settings) -> Result<(), clap::Error> {
+fn check_groups(scenario: Scenario, arguments: &Arguments, settings: &Settings) -> Result<(), clap::Error> {
     let (connections, local) = (arguments.connections, settings.local_address());
-    let why = match (arguments.group_size, arguments.target) {
+    let why = match (arguments.group_size, &arguments.target) {
+        (Some(_), _) if scenario == Scenario::Broadcast => {
+            "a broadcast goes to one channel; leave out --group-size".into()
+        }
         (Some(size), _) if size > connections => {
             format!("--group-size {size} is over --connections {connections}; lower the one or raise the other")
         }
         // The `admin` setting may belong to another gateway, and a guess could hand the key to anything.
-        (Some(_), Some(target)) if target != local && arguments.admin.is_none() => format!(
+        (Some(_), Some(target)) if target.address != local && arguments.admin.is_none() => format!(
             "--target {target} is not the `listen` setting, {local}, so its admin port is not known; name it with \
              --admin HOST:PORT, where the API key will be sent"
         ),
         _ => return Ok(()),
     };
     Err(clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n"))
+}
+
+fn check_trust(arguments: &Arguments, settings: &Settings) -> Result<(), clap::Error> {
+    let transport = arguments.transport;
+    let why = match (transport.has_tls(), &arguments.ca, &settings.tls) {
+        (false, Some(_), _) => format!("--ca is for TLS, and the transport is {transport}; add --transport tls or wss"),
+        (true, None, None) => format!(
+            "--transport {transport} needs a certificate to trust; set tls.cert and tls.key as for the gateway, or \
+             name its authority with --ca FILE"
+        ),
+        _ => return Ok(()),
+    };
+    Err(clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n"))
+}
+
+fn find_route(arguments: &Arguments, settings: &Settings) -> anyhow::Result<Route> {
+    let target = arguments.target.clone().unwrap_or_else(|| settings.local_address().into());
+    let trust = match (&arguments.ca, &settings.tls) {
+        (Some(path), _) => Some(Trust::in_authorities(path, &target)?),
+        (None, Some(files)) if arguments.transport.has_tls() => Some(Trust::in_certificate(&files.cert, &target)?),
+        _ => None,
+    };
+    Ok(Route { target, transport: arguments.transport, trust })
 }
 
 fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {

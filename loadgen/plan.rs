@@ -1,6 +1,5 @@
 //! What a run is to do: who the clients are, whom they write to, and when.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,8 +7,11 @@ use ringgate::auth::{Claims, Tokens};
 use ringgate_protocol::Id;
 
 use crate::host::Layout;
+use crate::transport::Route;
 
 pub const CONTACTS: usize = 10;
+/// The user who sends all posts of a broadcast, so that their order is known.
+pub const PUBLISHER: u32 = 0;
 /// With nothing but failed connections by then, the address is wrong.
 pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -17,10 +19,10 @@ pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 const TOKEN_MARGIN: Duration = Duration::from_hours(24);
 
 pub struct Plan {
-    pub scenario: &'static str,
-    /// Part of every user's and group's id, so that a run never meets an earlier one's messages.
+    pub scenario: Scenario,
+    /// Part of every user's, group's and channel's id, so that a run never meets an earlier one's messages.
     pub name: u32,
-    pub target: SocketAddr,
+    pub route: Route,
     pub tokens: Tokens,
     pub layout: Layout,
     pub connections: u32,
@@ -31,6 +33,13 @@ pub struct Plan {
     pub size: usize,
     pub duration: Duration,
     pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scenario {
+    Hold,
+    Chat,
+    Broadcast,
 }
 
 /// Users in the order of their numbers, `size` to a group. Any remainder makes a last, smaller one.
@@ -49,12 +58,40 @@ impl Plan {
         format!("load-{:08x}-group-{number}", self.name).parse().expect("the id is short and plain")
     }
 
+    pub fn channel(&self) -> Id {
+        format!("load-{:08x}-channel", self.name).parse().expect("the id is short and plain")
+    }
+
+    pub fn is_broadcast(&self) -> bool {
+        self.scenario == Scenario::Broadcast
+    }
+
     pub fn token(&self, number: u32, unix_ms: u64) -> String {
-        self.tokens.sign(&Claims::new(&self.user(number), unix_ms, self.duration + TOKEN_MARGIN))
+        let (user, channel) = (self.user(number), self.is_broadcast().then(|| self.channel().to_string()));
+        let (subscribe, publish) = (channel.as_slice(), if number == PUBLISHER { channel.as_slice() } else { &[] });
+        self.tokens.sign(&Claims { subscribe, publish, ..Claims::new(&user, unix_ms, self.duration + TOKEN_MARGIN) })
     }
 
     pub fn messages(&self) -> u64 {
         (u128::from(self.rate) * self.duration.as_millis() / 1000) as u64
+    }
+}
+
+impl Scenario {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hold => "hold",
+            Self::Chat => "chat",
+            Self::Broadcast => "broadcast",
+        }
+    }
+
+    pub fn default_rate(self) -> u64 {
+        match self {
+            Self::Hold => 0,
+            Self::Chat => 1000,
+            Self::Broadcast => 1,
+        }
     }
 }
 

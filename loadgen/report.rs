@@ -9,10 +9,12 @@ use serde::Serialize;
 
 use crate::plan::Plan;
 use crate::tally::{Count, Measures, Totals};
+use crate::transport::Transport;
 
 #[derive(Serialize)]
 pub struct Report {
     scenario: &'static str,
+    transport: Transport,
     pub ok: bool,
     connections: u64,
     group_size: Option<u32>,
@@ -25,10 +27,12 @@ pub struct Report {
     acked: u64,
     delivered: u64,
     lost: u64,
+    missed: Option<u64>,
     duplicated: u64,
     reordered: u64,
     errors: u64,
     latency_us: Percentiles,
+    single_latency_us: Option<Percentiles>,
     ack_latency_us: Percentiles,
     login_latency_us: Percentiles,
     notes: BTreeMap<String, u64>,
@@ -58,7 +62,8 @@ impl Report {
             + totals.not_yet(Count::Acked)
             + totals.not_joined(plan);
         Self {
-            scenario: plan.scenario,
+            scenario: plan.scenario.name(),
+            transport: plan.route.transport,
             ok: connected == connections && lost + duplicated + reordered + errors == 0,
             connections,
             group_size: plan.groups.map(|groups| groups.size),
@@ -72,10 +77,12 @@ impl Report {
             acked: totals.get(Count::Acked),
             delivered: totals.get(Count::Delivered),
             lost,
+            missed: plan.is_broadcast().then(|| totals.missed(plan)),
             duplicated,
             reordered,
             errors,
             latency_us: Percentiles::of(&measures.delivery),
+            single_latency_us: plan.is_broadcast().then(|| Percentiles::of(&measures.single_delivery)),
             ack_latency_us: Percentiles::of(&measures.ack),
             login_latency_us: Percentiles::of(&measures.login),
             notes: measures.notes,
@@ -89,17 +96,22 @@ impl fmt::Display for Report {
         let Self { delivered_per_s, lost, duplicated, reordered, errors, .. } = self;
         writeln!(
             f,
-            "connected   {connected} of {connections}; logging in took {login_s:.1} s; {reconnects} reconnects"
+            "connected   {connected} of {connections} over {}; logging in took {login_s:.1} s; {reconnects} reconnects",
+            self.transport
         )?;
         if let Some(size) = self.group_size {
             writeln!(f, "groups      of {size}; a message is delivered when its last member has it")?;
+        }
+        if let Some(missed) = self.missed {
+            writeln!(f, "channel     {missed} missed by single subscribers; a post is delivered when the last has it")?;
         }
         writeln!(f, "messages    {sent} sent in {duration_s:.1} s, {acked} acked, {delivered} delivered")?;
         writeln!(f, "rate        {delivered_per_s} delivered a second, up to the last one")?;
         writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered, {errors} errors")?;
         writeln!(f, "latency, ms {:>10}{:>10}{:>10}{:>10}", "p50", "p99", "p99.9", "max")?;
         let rows = [("login", &self.login_latency_us), ("ack", &self.ack_latency_us), ("delivery", &self.latency_us)];
-        for (name, Percentiles { p50, p99, p999, max }) in rows.into_iter().filter(|(_, row)| row.max > 0) {
+        let rows = rows.into_iter().chain(self.single_latency_us.iter().map(|row| ("single", row)));
+        for (name, Percentiles { p50, p99, p999, max }) in rows.filter(|(_, row)| row.max > 0) {
             let [p50, p99, p999, max] = [p50, p99, p999, max].map(|&us| us as f64 / 1000.0);
             writeln!(f, "  {name:<10}{p50:>10.2}{p99:>10.2}{p999:>10.2}{max:>10.2}")?;
         }

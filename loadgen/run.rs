@@ -37,9 +37,10 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
     let rings: io::Result<Vec<_>> = (0..layout.threads).map(|_| Ring::new(layout.ring)).collect();
     let rings = rings.map_err(|error| anyhow!("cannot make the rings: {}", ringgate_ring::explain(&error)))?;
     tell(format_args!(
-        "{}: {connections} connections to {}; source addresses {}, rings {}, io {}",
-        plan.scenario,
-        plan.target,
+        "{}: {connections} connections to {} over {}; source addresses {}, rings {}, io {}",
+        plan.scenario.name(),
+        plan.route.target,
+        plan.route.transport,
         layout.sources.len().max(1),
         layout.threads,
         layout.ring.io.name()
@@ -52,7 +53,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
         let workers: Vec<_> = rings.into_iter().enumerate().map(spawn).collect();
         let mut times = Times { login: watcher.log_in(), ..Times::default() };
         let mut connected = watcher.totals().online();
-        if watcher.totals().get(Count::LoggedIn) == u64::from(connections) {
+        if watcher.totals().ready(plan) == u64::from(connections) {
             times.send = watcher.send();
             (times.settle, connected) = watcher.settle();
         }
@@ -71,17 +72,17 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
 
 impl Watcher<'_> {
     fn log_in(&mut self) -> Duration {
-        let (started, all) = (Instant::now(), u64::from(self.plan.connections));
+        let (started, plan, all) = (Instant::now(), self.plan, u64::from(self.plan.connections));
         // A gateway that has made the groups, or has said goodbye, is there, and its outage may pass.
         let made_groups = self.plan.groups.is_some();
         self.watch(
             "logging in",
-            |totals| totals.get(Count::LoggedIn),
+            |totals| (totals.get(Count::LoggedIn), totals.ready(plan)),
             |totals| {
                 let logged_in = totals.get(Count::LoggedIn);
                 let is_there = made_groups || logged_in + totals.get(Count::Goodbyes) > 0;
                 let unreachable = !is_there && totals.get(Count::FailedAttempts) > 0;
-                logged_in == all
+                totals.ready(plan) == all
                     || totals.get(Count::Stopped) > 0
                     || (unreachable && started.elapsed() > FIRST_CONTACT_PATIENCE)
                     || INTERRUPTED.load(SeqCst)
@@ -137,7 +138,12 @@ impl Watcher<'_> {
         }
         let not_joined = self.totals().not_joined(self.plan);
         if not_joined > 0 {
-            measures.note("an inbox did not tell its user of joining the group".into(), not_joined);
+            let what = if self.plan.is_broadcast() {
+                "a client was never subscribed"
+            } else {
+                "an inbox did not tell its user of joining the group"
+            };
+            measures.note(what.into(), not_joined);
         }
     }
 

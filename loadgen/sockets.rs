@@ -5,13 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use ringgate_protocol::framing::{self, Unread};
 use ringgate_protocol::wire::{ClientFrame, ServerFrame};
 use ringgate_ring::{Event, Key, Place, Ring};
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 
-pub struct Sockets {
+use crate::transport::{Ending, Route, Wire};
+
+pub struct Sockets<'a> {
+    route: &'a Route,
     ring: Ring,
     links: Slab<Link>,
     /// Links that may have bytes to send.
@@ -20,25 +22,24 @@ pub struct Sockets {
 
 struct Link {
     client: usize,
-    unread: Unread,
-    output: Vec<u8>,
+    wire: Wire,
     sending: bool,
     closed: bool,
 }
 
 pub enum News {
     Frame(ServerFrame),
-    Lost(String),
-    Garbled(String),
+    Ended(Ending),
 }
 
-impl Sockets {
-    pub fn new(ring: Ring) -> Self {
-        Self { ring, links: Slab::new(), unflushed: Vec::new() }
+impl<'a> Sockets<'a> {
+    pub fn new(ring: Ring, route: &'a Route) -> Self {
+        Self { route, ring, links: Slab::new(), unflushed: Vec::new() }
     }
 
-    /// Starts to connect. Frames can be written at once, and a failure comes later as `News::Lost`.
-    pub fn connect(&mut self, client: usize, source: Option<IpAddr>, target: SocketAddr) -> io::Result<Key> {
+    /// Starts to connect. Frames can be written at once, and a failure comes later as `News::Ended`.
+    pub fn connect(&mut self, client: usize, source: Option<IpAddr>) -> io::Result<Key> {
+        let target = self.route.target.address;
         let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
         // Closing then leaves nothing in TIME_WAIT, so the next run finds its ports free.
@@ -52,19 +53,20 @@ impl Sockets {
             Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        let link = Link { client, unread: Unread::default(), output: Vec::new(), sending: false, closed: false };
+        let link = Link { client, wire: Wire::open(self.route), sending: false, closed: false };
         let key = self.links.insert(link) as Key;
         self.ring.attach(key, socket.into(), Place::Ring);
         self.ring.set_reading(key, true);
+        self.unflushed.push(key);
         Ok(key)
     }
 
     pub fn write(&mut self, key: Key, frame: &ClientFrame) {
         let link = &mut self.links[key as usize];
-        if link.output.is_empty() {
+        if !link.wire.has_output() {
             self.unflushed.push(key);
         }
-        framing::encode(frame, &mut link.output);
+        link.wire.write(frame);
     }
 
     pub fn close(&mut self, key: Key) {
@@ -76,24 +78,31 @@ impl Sockets {
     pub fn exchange(&mut self, timeout: Duration, news: &mut Vec<(usize, Key, News)>) -> io::Result<()> {
         for key in self.unflushed.drain(..) {
             if let Some(link) = self.links.get_mut(key as usize)
-                && !(link.sending || link.closed || link.output.is_empty())
+                && !(link.sending || link.closed)
+                && let bytes = link.wire.take_output()
+                && !bytes.is_empty()
             {
                 link.sending = true;
-                self.ring.send(key, std::mem::take(&mut link.output));
+                self.ring.send(key, bytes);
             }
         }
         self.ring.wait(timeout)?;
         while let Some(event) = self.ring.next_event() {
-            let (key, item) = match event {
+            let (key, ending) = match event {
                 Event::Received(key, bytes) => {
-                    let Link { client, unread, .. } = &mut self.links[key as usize];
-                    match unread.frames(bytes, |frame| news.push((*client, key, News::Frame(frame)))) {
-                        Ok(()) => continue,
-                        Err(error) => (key, News::Garbled(error.to_string())),
+                    let Link { client, wire, .. } = &mut self.links[key as usize];
+                    if let Err(ending) =
+                        wire.receive(bytes, self.route, |frame| news.push((*client, key, News::Frame(frame))))
+                    {
+                        (key, ending)
+                    } else {
+                        // A step of a handshake, or a pong.
+                        self.unflushed.extend(wire.has_output().then_some(key));
+                        continue;
                     }
                 }
-                Event::Ended(key) => (key, News::Lost("the gateway closed the connection".into())),
-                Event::Broken(key, error) => (key, News::Lost(error.to_string())),
+                Event::Ended(key) => (key, Ending::Lost("the gateway closed the connection".into())),
+                Event::Broken(key, error) => (key, Ending::Lost(error.to_string())),
                 Event::Flushed(key) => {
                     self.links[key as usize].sending = false;
                     self.unflushed.push(key);
@@ -105,7 +114,7 @@ impl Sockets {
                 }
                 Event::Accepted(_) | Event::AcceptFailed(_) => unreachable!("the ring has no listener"),
             };
-            news.push((self.links[key as usize].client, key, item));
+            news.push((self.links[key as usize].client, key, News::Ended(ending)));
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use hdrhistogram::Histogram;
 use ringgate::clock::Clock;
 
+use crate::channel_accounts::ChannelAccount;
 use crate::group_accounts::GroupAccount;
 use crate::plan::Plan;
 
@@ -15,7 +16,7 @@ const MAX_NOTES: usize = 20;
 
 pub struct Shared {
     pub clock: Clock,
-    /// Set once all clients are logged in.
+    /// Set once all clients are ready.
     pub sending_since_ns: OnceLock<u64>,
     /// How many to send in all. An interrupt lowers it.
     pub messages: AtomicU64,
@@ -25,6 +26,7 @@ pub struct Shared {
     pub counts: Vec<Counts>,
     /// A group's members are spread over the workers.
     pub groups: Vec<Mutex<GroupAccount>>,
+    channel: Mutex<ChannelAccount>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,18 +39,18 @@ pub enum Count {
     FailedAttempts,
     /// Those that say to try again.
     Goodbyes,
-    /// Clients that a goodbye told to stop.
+    /// Clients that a goodbye told to stop, or that met the wrong transport or certificate.
     Stopped,
-    /// Clients whose inbox has told them of their group.
+    /// Clients whose inbox has told them of their group, or that have been subscribed to the channel.
     Joined,
     Sent,
     Acked,
     /// Refused for good.
     Refused,
-    /// Distinct messages, in the inbox of the recipient or of every member, and in the sender's own.
+    /// Distinct messages, at the recipient or at every member or subscriber, and at the sender.
     Delivered,
     Echoed,
-    /// First arrivals of any event in any inbox.
+    /// First arrivals of any event in any inbox, or of any post at any subscriber.
     Arrivals,
     Duplicated,
     Reordered,
@@ -70,6 +72,8 @@ pub struct Measures {
     pub login: Histogram<u64>,
     pub ack: Histogram<u64>,
     pub delivery: Histogram<u64>,
+    /// Of a post to each subscriber, and not only to the last.
+    pub single_delivery: Histogram<u64>,
     /// Goodbyes, refusals and socket errors, and how often each came.
     pub notes: BTreeMap<String, u64>,
 }
@@ -79,6 +83,7 @@ impl Shared {
         let members = plan.groups.iter().flat_map(|groups| (0..groups.count()).map(|group| groups.members(group)));
         Self {
             groups: members.map(|users| GroupAccount::new(users).into()).collect(),
+            channel: ChannelAccount::new(plan.connections).into(),
             clock: Clock::start(),
             sending_since_ns: OnceLock::new(),
             messages: plan.messages().into(),
@@ -90,6 +95,10 @@ impl Shared {
 
     pub fn group(&self, number: u32) -> MutexGuard<'_, GroupAccount> {
         self.groups[number as usize].lock().expect("a worker does not panic")
+    }
+
+    pub fn channel(&self) -> MutexGuard<'_, ChannelAccount> {
+        self.channel.lock().expect("a worker does not panic")
     }
 }
 
@@ -122,16 +131,29 @@ impl Totals {
         self.not_yet(Count::Delivered).max(self.not_yet(Count::Echoed))
     }
 
-    /// Clients that have logged in and have not been told of their group.
+    /// Clients that have logged in and have not been told of their group or their subscription.
     pub fn not_joined(&self, plan: &Plan) -> u64 {
-        plan.groups.map_or(0, |_| self.get(Count::LoggedIn).saturating_sub(self.get(Count::Joined)))
+        let must_join = plan.groups.is_some() || plan.is_broadcast();
+        if must_join { self.get(Count::LoggedIn).saturating_sub(self.get(Count::Joined)) } else { 0 }
+    }
+
+    /// Clients that sending need not wait for.
+    pub fn ready(&self, plan: &Plan) -> u64 {
+        self.get(if plan.is_broadcast() { Count::Joined } else { Count::LoggedIn })
+    }
+
+    /// In a broadcast: a post counts once for each subscriber that lacks it.
+    pub fn missed(&self, plan: &Plan) -> u64 {
+        let posts = self.get(Count::Sent).saturating_sub(self.get(Count::Refused));
+        (posts * u64::from(plan.connections)).saturating_sub(self.get(Count::Arrivals))
     }
 }
 
 impl Measures {
     pub fn new() -> Self {
-        let [login, ack, delivery] = [(); 3].map(|()| Histogram::new(3).expect("three digits are allowed"));
-        Self { login, ack, delivery, notes: BTreeMap::new() }
+        let [login, ack, delivery, single_delivery] =
+            [(); 4].map(|()| Histogram::new(3).expect("three digits are allowed"));
+        Self { login, ack, delivery, single_delivery, notes: BTreeMap::new() }
     }
 
     pub fn note(&mut self, what: String, times: u64) {
@@ -143,6 +165,7 @@ impl Measures {
         self.login += other.login;
         self.ack += other.ack;
         self.delivery += other.delivery;
+        self.single_delivery += other.single_delivery;
         other.notes.into_iter().for_each(|(what, times)| self.note(what, times));
     }
 }

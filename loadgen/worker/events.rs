@@ -83,7 +83,7 @@ impl Worker<'_> {
         Some(())
     }
 
-    fn stamp_of(&self, message: &wire::Message) -> Option<Stamp> {
+    pub(super) fn stamp_of(&self, message: &wire::Message) -> Option<Stamp> {
         match &message.body {
             Some(message::Body::Data(body)) => Stamp::from_body(body, self.plan.size),
             _ => None,
@@ -91,7 +91,7 @@ impl Worker<'_> {
     }
 
     /// True for a first arrival.
-    fn count(&self, verdict: Verdict) -> bool {
+    pub(super) fn count(&self, verdict: Verdict) -> bool {
         if verdict == Verdict::Reordered {
             self.counts.add(Count::Reordered);
         }

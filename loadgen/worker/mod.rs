@@ -1,9 +1,11 @@
 //! One thread's share of the clients. Each is the real client state machine, so it resends, acks, pings and
 //! reconnects as an app's would.
 //!
-//! With `n` workers, worker `w` has users `w`, `w + n`, `w + 2n`, and sends the messages with those indexes too.
+//! With `n` workers, worker `w` has users `w`, `w + n`, `w + 2n`, and sends the messages with those indexes too. In a
+//! broadcast the publisher's worker sends them all.
 
 mod events;
+mod posts;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,14 +13,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use ringgate_protocol::client::{Action, Client, MAX_UNSETTLED, Options};
-use ringgate_protocol::wire::{self, Advice, Problem, send::Body};
+use ringgate_protocol::wire::{self, Advice, Code, Problem, send::Body, server_frame};
 use ringgate_protocol::{Address, Now};
 use ringgate_ring::{Key, Ring, host};
 
 use crate::accounts::{Account, Holes};
-use crate::plan::{self, CONTACTS, Plan};
+use crate::plan::{self, CONTACTS, PUBLISHER, Plan};
 use crate::sockets::{News, Sockets};
 use crate::tally::{Count, Counts, Measures, Shared};
+use crate::transport::Ending;
+use posts::Subscription;
 
 /// First logins under way at once, over all workers. It is below the usual listen backlog, so no SYN is dropped.
 const LOGINS_IN_FLIGHT: usize = 2000;
@@ -34,11 +38,13 @@ pub struct Worker<'a> {
     shared: &'a Shared,
     counts: &'a Counts,
     index: usize,
-    sockets: Sockets,
+    sockets: Sockets<'a>,
     members: Vec<Member>,
     logging_in: usize,
     /// Each client's next timeout.
     timers: BTreeSet<(u64, usize)>,
+    /// Clients that are to subscribe again, and when.
+    refused_subscribers: BTreeSet<(u64, usize)>,
     next_message: u64,
     holes: Holes,
     measures: Measures,
@@ -49,6 +55,7 @@ pub struct Worker<'a> {
 struct Member {
     client: Client,
     account: Account,
+    subscription: Subscription,
     key: Option<Key>,
     timer_ms: Option<u64>,
     /// When it was meant to connect, until its first login.
@@ -66,10 +73,11 @@ impl<'a> Worker<'a> {
             shared,
             counts: &shared.counts[index],
             index,
-            sockets: Sockets::new(ring),
+            sockets: Sockets::new(ring, &plan.route),
             members: Vec::with_capacity(plan.layout.ring.sockets),
             logging_in: 0,
             timers: BTreeSet::new(),
+            refused_subscribers: BTreeSet::new(),
             next_message: index as u64,
             holes: Holes::default(),
             measures: Measures::new(),
@@ -93,7 +101,8 @@ impl<'a> Worker<'a> {
                     self.handle_news(member, item);
                 }
             }
-            let due_ns = self.start_members().min(self.send_messages()).min(self.run_timers());
+            let due_ns =
+                self.start_members().min(self.send_messages()).min(self.run_timers()).min(self.subscribe_again());
             timeout = Duration::from_nanos(due_ns.saturating_sub(self.shared.clock.elapsed_ns()).min(LONGEST_WAIT_NS));
         }
         Ok(self.measures)
@@ -118,6 +127,7 @@ impl<'a> Worker<'a> {
             self.members.push(Member {
                 client,
                 account,
+                subscription: Subscription::default(),
                 key: None,
                 timer_ms: None,
                 started_ns,
@@ -133,7 +143,9 @@ impl<'a> Worker<'a> {
 
     /// Open loop: a message is queued when it is due, whatever became of the earlier ones.
     fn send_messages(&mut self) -> u64 {
-        let Some(&start_ns) = self.shared.sending_since_ns.get() else {
+        let is_broadcast = self.plan.is_broadcast();
+        let has_senders = !is_broadcast || self.user(0) == PUBLISHER;
+        let Some(&start_ns) = self.shared.sending_since_ns.get().filter(|_| has_senders) else {
             return u64::MAX;
         };
         for _ in 0..STARTS_PER_TURN {
@@ -144,12 +156,13 @@ impl<'a> Worker<'a> {
             if intended_ns > self.now_ns {
                 return intended_ns;
             }
-            let member = fastrand::usize(..self.members.len());
+            let (member, step) =
+                if is_broadcast { (0, 1) } else { (fastrand::usize(..self.members.len()), self.plan.layout.threads) };
             // A long outage can fill an outbox. The message then waits here, and its latency still counts.
             if self.members[member].unsettled as usize == MAX_UNSETTLED {
                 return self.now_ns + FULL_OUTBOX_PAUSE_NS;
             }
-            self.next_message += self.plan.layout.threads as u64;
+            self.next_message += step as u64;
             self.send(member, intended_ns);
         }
         0
@@ -174,6 +187,7 @@ impl<'a> Worker<'a> {
                 self.shared.group(group).send(stamp);
                 Address::Group(self.plan.group(group))
             }
+            None if self.plan.is_broadcast() => Address::Channel(self.plan.channel()),
             None => Address::User(self.plan.user(stamp.recipient(self.plan.connections))),
         };
         let body = Body::Data(stamp.to_body(self.plan.size));
@@ -186,12 +200,19 @@ impl<'a> Worker<'a> {
 
     fn handle_news(&mut self, member: usize, news: News) {
         match news {
+            News::Frame(frame) if self.plan.is_broadcast() && self.handle_channel_frame(member, &frame) => return,
             News::Frame(frame) => {
                 self.inspect(member, &frame);
                 return self.drive(member, |client, now, actions| client.handle_frame(now, frame, actions));
             }
-            News::Lost(why) => self.measures.note(why, 1),
-            News::Garbled(why) => self.note(Count::Faults, why),
+            News::Ended(Ending::Lost(why)) => self.measures.note(why, 1),
+            News::Ended(Ending::Garbled(why)) => self.note(Count::Faults, why),
+            News::Ended(Ending::Mismatch(why)) => {
+                self.note(Count::Stopped, why);
+                // Only a goodbye stops a client for good. What it asks for in return is done here.
+                let goodbye = server_frame::Kind::Goodbye(Problem::new(Code::Unsupported, ""));
+                self.members[member].client.handle_frame(self.now, goodbye.into(), &mut Vec::new());
+            }
         }
         self.hang_up(member);
         self.drive(member, |client, now, _| client.handle_disconnected(now));
@@ -244,7 +265,7 @@ impl<'a> Worker<'a> {
     fn connect(&mut self, member: usize) {
         let sources = &self.plan.layout.sources;
         let source = sources.get(self.user(member) as usize % sources.len().max(1)).copied();
-        match self.sockets.connect(member, source, self.plan.target) {
+        match self.sockets.connect(member, source) {
             Ok(key) => {
                 self.members[member].key = Some(key);
                 self.drive(member, |client, _, actions| client.handle_connected(actions));
@@ -273,6 +294,9 @@ impl<'a> Worker<'a> {
         }
         if welcome.reset {
             self.note(Count::Faults, "the gateway reset a cursor".into());
+        }
+        if self.plan.is_broadcast() {
+            self.subscribe(member);
         }
     }
 

@@ -1,3 +1,6 @@
+mod broadcast;
+mod transports;
+
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;

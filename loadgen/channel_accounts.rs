@@ -1,0 +1,46 @@
+//! Finds each post's last subscriber. A post is kept, as two numbers, only until all of them have it.
+//!
+//! There is one publisher, so each subscriber can tell repeats and disorder by itself, and reports only first arrivals.
+
+use foldhash::HashMap;
+
+pub struct ChannelAccount {
+    subscribers: u32,
+    /// By number.
+    under_way: HashMap<u32, Post>,
+}
+
+#[derive(Default)]
+struct Post {
+    arrivals: u32,
+    /// Workers read their clocks once a turn, so the last to report need not be the slowest.
+    slowest_us: u64,
+}
+
+impl ChannelAccount {
+    pub fn new(subscribers: u32) -> Self {
+        Self { subscribers, under_way: HashMap::default() }
+    }
+
+    /// Returns the time to the slowest subscriber, if with this one all have the post.
+    pub fn receive(&mut self, number: u32, latency_us: u64) -> Option<u64> {
+        let post = self.under_way.entry(number).or_default();
+        (post.arrivals, post.slowest_us) = (post.arrivals + 1, post.slowest_us.max(latency_us));
+        if post.arrivals < self.subscribers {
+            return None;
+        }
+        self.under_way.remove(&number).map(|post| post.slowest_us)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_takes_as_long_as_its_slowest_subscriber() {
+        let mut channel = ChannelAccount::new(3);
+        let arrivals = [(0, 5), (1, 70), (0, 9), (0, 8)].map(|(number, us)| channel.receive(number, us));
+        assert_eq!((arrivals, channel.under_way.len()), ([None, None, None, Some(9)], 1));
+    }
+}
