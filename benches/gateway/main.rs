@@ -7,19 +7,23 @@
 mod support;
 
 mod stores;
+mod transports;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use support::*;
 
-const BENCHMARKS: [(&str, fn()); 11] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("chat", chat),
     ("crash", crash),
-    ("idle", idle),
+    ("idle", || idle_on("tcp")),
     ("storm", storm),
     ("backlog", backlog),
     ("heartbeat", heartbeat),
+    ("idle-ws", transports::idle_ws),
+    ("idle-tls", transports::idle_tls),
+    ("broadcast", transports::broadcast),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
@@ -106,16 +110,20 @@ fn crash() {
     print_table(&mut load);
 }
 
-fn idle() {
+/// Adds idle connections up to `total`. Returns them, and the gateway's resident bytes.
+fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) -> (Load, u64) {
+    let load =
+        Load::start(gateway, &format!("hold --transport {transport} --connections {connections} --duration 10m"));
+    await_phase(&load, "running");
+    sleep(SETTLE);
+    assert_eq!(gateway.metric("ringgate_connections"), total);
+    (load, gateway.resident_bytes())
+}
+
+fn idle_on(transport: &str) {
     let gateway = gateway(210_000).started();
-    let hold = |connections: u64, total: u64| {
-        let load = Load::start(&gateway, &format!("hold --connections {connections} --duration 10m"));
-        await_phase(&load, "running");
-        sleep(SETTLE);
-        assert_eq!(gateway.metric("ringgate_connections"), total);
-        (load, gateway.resident_bytes())
-    };
-    let ((_first, few), (_second, many)) = (hold(20_000, 20_000), hold(180_000, 200_000));
+    let (_first, few) = hold(&gateway, transport, 20_000, 20_000);
+    let (_second, many) = hold(&gateway, transport, 180_000, 200_000);
     let each = (many - few) / 180_000;
     println!(
         "resident: {} MiB at 20000, {} MiB at 200000; {each} B for each further connection",
