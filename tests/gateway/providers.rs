@@ -73,8 +73,10 @@ fn answer(gateway: &Gateway, token: String) -> String {
     }
 }
 
-/// Answers every request with the status and body that it then holds, and counts them.
-fn provider() -> (String, Arc<Mutex<(u16, String, u32)>>) {
+/// The status and the body that every request gets, and how many have come.
+type Published = Arc<Mutex<(u16, String, u32)>>;
+
+fn provider() -> (String, Published) {
     let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new((503, String::new(), 0))));
     let made = (format!("http://{}/keys", listener.local_addr().unwrap()), state.clone());
     std::thread::spawn(move || {
