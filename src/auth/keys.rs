@@ -5,7 +5,7 @@ use std::sync::{Arc, RwLock};
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::Deserialize;
 
-/// A key that is not in a set this fresh does not exist. Otherwise it may be new, and the set is fetched again.
+/// A token that a set this fresh cannot verify is called bad. With an older set its client is told to try again.
 pub const FRESH_MS: u64 = 5000;
 /// The modulus of the shortest RSA key that is safe, and that the verifier takes.
 const LEAST_RSA_BYTES: usize = 256;
@@ -67,8 +67,7 @@ impl PublicKey {
                 if set["jwks_uri"].is_string() { "; this is the discovery document, so use its jwks_uri" } else { "" };
             return Err(format!("it has no list of keys{hint}"));
         };
-        let keys: Vec<_> = listed.iter().filter_map(|key| Self::from_jwk(Jwk::deserialize(key).ok()?)).collect();
-        if keys.is_empty() { Err("it has no key for RS256, ES256 or EdDSA".into()) } else { Ok(keys) }
+        Ok(listed.iter().filter_map(|key| Self::from_jwk(Jwk::deserialize(key).ok()?)).collect())
     }
 
     fn from_block(block: &str) -> Option<Self> {

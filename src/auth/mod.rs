@@ -116,7 +116,9 @@ impl Tokens {
         if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
             return Err(bad_token("the token is not valid yet (nbf)"));
         }
-        let issue = Issue { at_s: claims.iat.unwrap_or(0.0) as u64, names_device: claims.device.is_some() };
+        // One from the future, as when it is given in milliseconds, would outlive every revocation.
+        let issued_s = claims.iat.filter(|&issued_s| issued_s <= now_s + NOT_BEFORE_LEEWAY_S);
+        let issue = Issue { at_s: issued_s.unwrap_or(0.0) as u64, names_device: claims.device.is_some() };
         if claims.device.is_some_and(|claimed| claimed != device.as_str()) {
             return Err(bad_token("the token is for another device"));
         }
@@ -160,12 +162,10 @@ impl Tokens {
             (true, _) => "the token's signature matches none of the gateway's keys".into(),
             (false, _) => format!("auth.public_key and auth.jwks_url give no {alg:?} key for this token"),
         };
+        key_set.inspect(|key_set| key_set.wanted.notify_one());
         match key_set.filter(|_| fetched.is_none_or(|fetched| now.ms >= fetched.at_ms + FRESH_MS)) {
-            Some(key_set) => {
-                key_set.wanted.notify_one();
-                Err(Problem::new(Code::Unavailable, format!("{why}; the keys are being fetched again"))
-                    .retry_after(KEYS_RETRY_MS))
-            }
+            Some(_) => Err(Problem::new(Code::Unavailable, format!("{why}; the keys are being fetched again"))
+                .retry_after(KEYS_RETRY_MS)),
             None => Err(bad_token(why)),
         }
     }

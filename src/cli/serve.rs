@@ -24,6 +24,8 @@ fn start_log(log: &Log) -> WorkerGuard {
     // Libraries may speak only of trouble: at lower levels they quote keys and requests.
     let levels =
         Targets::new().with_default(LevelFilter::WARN.min(log.level.into())).with_target("ringgate", log.level);
+    // Any client could make it warn. What ends a connection is in that goodbye's line.
+    let levels = levels.with_target("rustls", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
     let lines = if log.json {
         lines.json().flatten_event(true).boxed()

@@ -42,6 +42,10 @@ impl Fetcher {
     pub async fn refresh(&mut self) {
         match self.fetch().await {
             Ok(keys) => {
+                // They replace the old ones all the same: those have been withdrawn.
+                if keys.is_empty() {
+                    tracing::error!("auth.jwks_url has no key for RS256, ES256 or EdDSA");
+                }
                 self.keys.replace(keys, self.clock.now().ms);
                 self.last_failure.take().inspect(|_| tracing::info!("auth.jwks_url answers again"));
             }

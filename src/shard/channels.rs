@@ -65,7 +65,11 @@ impl Channels {
 
     /// The channel now reaches `head`; `post` is that post, where it is at hand.
     pub fn advance(&mut self, id: &Id, head: Position, post: Option<Arc<SharedFrame>>) {
-        let Some(channel) = self.by_id.get_mut(id).filter(|channel| channel.head < Some(head)) else {
+        // A subscription's read can bring the head just before the post itself comes.
+        let is_news = |channel: &&mut Channel| {
+            channel.head < Some(head) || (channel.head == Some(head) && channel.recent.is_empty() && post.is_some())
+        };
+        let Some(channel) = self.by_id.get_mut(id).filter(is_news) else {
             return;
         };
         if post.is_none() || channel.head.map(Position::next) != Some(head) {

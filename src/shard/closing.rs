@@ -68,7 +68,13 @@ impl Shard {
             if !connection.wire.is_between_frames() {
                 return self.goodbye(key, Problem::new(Code::BadFrame, "the stream ended in the middle of a frame"));
             }
-            let wire = &mut self.touch(key).wire;
+            self.end_subscriptions(key, None, |_, _| true);
+            let connection = self.touch(key);
+            let (is_session, wire) = (connection.session().is_some(), &mut connection.wire);
+            // Its answers may take longer to read than a closing connection is given.
+            if is_session && (wire.is_sending() || wire.backlog_bytes() > 0) {
+                return;
+            }
             wire.finish();
             if wire.is_sending() || wire.backlog_bytes() > 0 {
                 self.set_phase(key, Phase::Closing);

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use ringgate_protocol::wire::{self, Code, Problem, ServerFrame, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 
@@ -19,15 +20,19 @@ const VISITS_PER_TURN: usize = 1024;
 const BYTES_PER_TURN: usize = 4 << 20;
 /// Posts wait, and signals are lost, while this much is unsent.
 const BACKLOG_BYTES: usize = 128 << 10;
-/// Of the signals that wait for their walk. Further ones are dropped.
+/// Of the signals that wait for their walk, in all and in one channel. Further ones are dropped.
 const SIGNAL_BYTES: usize = 16 << 20;
+const SIGNALS_PER_CHANNEL: usize = 256;
+const SIGNAL_BYTES_PER_CHANNEL: usize = 2 << 20;
 
 /// What is left to do for subscribers.
 #[derive(Default)]
 pub struct FanOut {
     /// Sessions to be offered all their channels, with their serials.
     line: VecDeque<(Key, u64)>,
-    signals: VecDeque<Broadcast>,
+    /// Channels take turns, so the signals to a crowd hold up no others. Each has its bytes beside it.
+    signals: HashMap<Id, (VecDeque<Broadcast>, usize)>,
+    signal_turns: VecDeque<Id>,
     signal_bytes: usize,
     /// Of this turn.
     visits: usize,
@@ -35,7 +40,6 @@ pub struct FanOut {
 }
 
 struct Broadcast {
-    channel: Id,
     frame: SharedFrame,
     /// The serial of the connection that sent it, if that is on this shard.
     origin: Option<u64>,
@@ -67,13 +71,21 @@ impl Shard {
         if self.channels.get(&channel).is_none() {
             return;
         }
-        if self.fan_out.signal_bytes >= SIGNAL_BYTES {
+        let is_full = |(waiting, bytes): &(VecDeque<_>, usize)| {
+            waiting.len() >= SIGNALS_PER_CHANNEL || *bytes >= SIGNAL_BYTES_PER_CHANNEL
+        };
+        if self.fan_out.signal_bytes >= SIGNAL_BYTES || self.fan_out.signals.get(&channel).is_some_and(is_full) {
             self.effects.tally.signals_dropped += 1;
             return;
         }
         let (frame, origin) = (SharedFrame::new(frame), origin.map(|key| self.connections[key as usize].serial));
         self.fan_out.signal_bytes += frame.weight();
-        self.fan_out.signals.push_back(Broadcast { channel, frame, origin, next_place: 0 });
+        let (waiting, bytes) = self.fan_out.signals.entry(channel).or_insert_with_key(|channel| {
+            self.fan_out.signal_turns.push_back(channel.clone());
+            Default::default()
+        });
+        *bytes += frame.weight();
+        waiting.push_back(Broadcast { frame, origin, next_place: 0 });
     }
 
     pub(super) fn line_up_for_posts(&mut self, key: Key) {
@@ -176,14 +188,18 @@ impl Shard {
     }
 
     fn walk_signal(&mut self) {
-        let Some(Broadcast { channel, frame, origin, next_place }) = self.fan_out.signals.front_mut() else {
+        let FanOut { signals, signal_turns, signal_bytes, .. } = &mut self.fan_out;
+        let Some(channel) = signal_turns.pop_front() else {
             return;
         };
-        let Some(place) = self.channels.get(channel).and_then(|channel| channel.subscriber(*next_place)) else {
-            self.fan_out.signal_bytes -= frame.weight();
-            self.fan_out.signals.pop_front();
-            return;
+        let (waiting, bytes) = signals.get_mut(&channel).expect("whoever has a turn has a queue");
+        let Broadcast { frame, origin, next_place } = waiting.front_mut().expect("an empty queue is removed");
+        let Some(place) = self.channels.get(&channel).and_then(|channel| channel.subscriber(*next_place)) else {
+            (*bytes, *signal_bytes) = (*bytes - frame.weight(), *signal_bytes - frame.weight());
+            waiting.pop_front();
+            return if waiting.is_empty() { _ = signals.remove(&channel) } else { signal_turns.push_back(channel) };
         };
+        signal_turns.push_back(channel);
         *next_place += 1;
         let Some(key) = place.filter(|&key| Some(self.connections[key as usize].serial) != *origin) else {
             return;

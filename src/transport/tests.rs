@@ -189,3 +189,10 @@ fn an_event_is_the_schemas_in_every_format_and_json_has_every_field_but_request(
     let expected = r#"{"event":{"seq":"1","prev_seq":"0","message":{"id":"9007199254740993","from":"ana","to":"","position":"0","time_ms":"0","device":"","cid":"0"}}}"#;
     assert!(json.ends_with(expected.as_bytes()));
 }
+
+#[test]
+fn null_is_as_good_as_absent() {
+    let json = br#"{"hello":{"token":"t","device":null,"cursor":null},"request":null}"#;
+    let hello = client_frame::Kind::Hello(wire::Hello { token: "t".into(), ..Default::default() });
+    assert_eq!(receive([UPGRADE.as_bytes(), &masked(0x81, json)]).0.frames, [hello.into()]);
+}

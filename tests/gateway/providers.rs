@@ -143,7 +143,11 @@ fn a_key_set_is_followed_through_rotation_and_outages() {
         answer(&gateway, old.token("chat")) != "welcome" && gateway.log().contains("answers 500")
     });
     assert_eq!(answer(&gateway, rsa.token("chat")), "welcome");
-    assert!(state.lock().unwrap().2 < 20, "tokens must not set the rate of fetches");
+    publish(200, &[]);
+    eventually("the last key is withdrawn", || {
+        answer(&gateway, old.token("chat")) != "welcome" && answer(&gateway, rsa.token("chat")) != "welcome"
+    });
+    assert!(state.lock().unwrap().2 < 60, "tokens must not set the rate of fetches");
 
     let (code, _, error) = Gateway::new("auto").set("auth.jwks_url", url).run(&["serve"]);
     assert!(code == 2 && error.contains("auth.issuer and auth.audience"));

@@ -173,3 +173,18 @@ fn a_signal_reaches_the_other_subscribers() {
     assert_eq!((world.heard(ana).len(), &world.heard(bob)[1][..], world.heard(idle).len()), (1, "signal from ana", 0));
     world.assert_clean_exit();
 }
+
+#[test]
+fn a_flood_of_signals_in_one_channel_holds_up_no_other() {
+    let mut world = World::new();
+    let crowd: Vec<_> = (0..100).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
+    crowd.iter().for_each(|&peer| world.say(peer, subscribe("room/big", None)));
+    let [ana, bob] = ["ana", "bob"].map(|user| log_in(&mut world, user));
+    world.say(bob, subscribe("room/small", None));
+    world.write(crowd[0], &encode(vec![signal("channel:room/big", ""); 400]));
+    world.write(ana, &encode([signal("channel:room/small", "")]));
+    (0..2).for_each(|_| _ = world.turn());
+    assert!(world.heard(bob)[1] == "signal from ana" && world.shard.has_fan_out());
+    world.run();
+    assert_eq!(world.heard(crowd[1]).len(), 1 + 256);
+}

@@ -99,3 +99,15 @@ fn a_user_has_one_list_with_the_store_however_many_devices_ask() {
     world.run();
     peers.into_iter().for_each(|peer| assert_eq!(world.heard(peer), ["unread []"]));
 }
+
+#[test]
+fn a_client_that_has_ended_may_take_its_time_over_the_answers() {
+    let mut world = World::new();
+    let ana = world.log_in("ana", "");
+    world.stall(ana, true);
+    world.write(ana, &encode([list(), list()]));
+    world.hang_up(ana);
+    world.advance(MINUTE);
+    world.stall(ana, false);
+    assert!(world.heard(ana) == ["unread []"; 2] && world.is_closed(ana));
+}

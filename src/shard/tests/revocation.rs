@@ -19,6 +19,7 @@ fn tokens_up_to_that_second_or_without_iat_are_revoked() {
     assert_eq!((world.heard(phone), world.heard(bob)), (vec!["goodbye REVOKED".to_owned()], vec![]));
     for (iat, answer) in [
         (json!(null), "goodbye REVOKED"),
+        (json!(UNIX_S * 1000), "goodbye REVOKED"),
         (json!(UNIX_S as f64 + 0.9), "goodbye REVOKED"),
         (json!(UNIX_S + 1), "welcome"),
     ] {
