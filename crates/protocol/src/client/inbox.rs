@@ -10,6 +10,9 @@ const ACK_DELAY_MS: u64 = 500;
 pub struct Inbox {
     /// `None` until the app or the first `Welcome` gives one.
     cursor: Option<Seq>,
+    /// The last seq that may be acked. It trails the cursor only if the inbox `waits_for_app`.
+    finished: Seq,
+    waits_for_app: bool,
     epoch: String,
     acked: Seq,
     ack_at_ms: Option<u64>,
@@ -19,11 +22,27 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(cursor: Option<Seq>, epoch: String) -> Self {
-        Self { cursor, epoch, acked: Seq(0), ack_at_ms: None, window: 0, pulling: false }
+        let finished = cursor.unwrap_or_default();
+        Self {
+            cursor,
+            finished,
+            waits_for_app: false,
+            epoch,
+            acked: Seq(0),
+            ack_at_ms: None,
+            window: 0,
+            pulling: false,
+        }
     }
 
+    /// From now on an event is acked only after `finish`.
+    pub fn wait_for_app(&mut self) {
+        self.waits_for_app = true;
+    }
+
+    /// Where a login starts. Were it past unfinished events, each login would let in another window of them.
     pub fn cursor(&self) -> Option<Seq> {
-        self.cursor
+        self.cursor.map(|_| self.finished)
     }
 
     pub fn epoch(&self) -> &str {
@@ -35,7 +54,10 @@ impl Inbox {
     }
 
     pub fn handle_welcome(&mut self, now: Now, welcome: &wire::Welcome) {
-        self.cursor = Some(Seq(welcome.cursor));
+        if !self.waits_for_app || welcome.reset || self.cursor.is_none() {
+            self.cursor = Some(Seq(welcome.cursor));
+            self.finished = Seq(welcome.cursor);
+        }
         self.acked = Seq(welcome.cursor);
         // An ack that the last connection still owed is paid on this one.
         self.ack_at_ms = self.ack_at_ms.map(|_| now.ms + ACK_DELAY_MS);
@@ -73,22 +95,36 @@ impl Inbox {
     }
 
     pub fn ack(&mut self, actions: &mut Vec<Action>) {
-        self.acked = self.held();
+        self.acked = self.finished;
         self.ack_at_ms = None;
         actions.push(Action::Transmit(Kind::Ack(wire::Ack { seq: self.acked.0 }).into()));
     }
 
-    fn held(&self) -> Seq {
+    /// The app is done with everything through `seq`. True if that is news.
+    pub fn finish(&mut self, now: Now, seq: Seq) -> bool {
+        let moves = seq > self.finished;
+        if moves {
+            self.finished = seq;
+            self.ack_at_ms.get_or_insert(now.ms + ACK_DELAY_MS);
+        }
+        moves
+    }
+
+    pub fn ack_if_half_the_window_is_used(&mut self, actions: &mut Vec<Action>) {
+        if self.finished.0.saturating_sub(self.acked.0) >= u64::from(self.window / 2) {
+            self.ack(actions);
+        }
+    }
+
+    pub fn held(&self) -> Seq {
         self.cursor.unwrap_or_default()
     }
 
     fn advance(&mut self, now: Now, seq: Seq, actions: &mut Vec<Action>) {
         self.cursor = Some(seq);
         self.pulling = false;
-        if seq.0 - self.acked.0 >= u64::from(self.window / 2) {
-            self.ack(actions);
-        } else {
-            self.ack_at_ms.get_or_insert(now.ms + ACK_DELAY_MS);
+        if !self.waits_for_app && self.finish(now, seq) {
+            self.ack_if_half_the_window_is_used(actions);
         }
     }
 

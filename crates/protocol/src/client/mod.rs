@@ -3,11 +3,16 @@
 //! The caller owns the socket and the clock. It reports what happened with `handle_*`, carries out the [`Action`]s in
 //! their order, and calls [`Client::handle_timeout`] at [`Client::next_timeout_ms`].
 //!
+//! [`device::Device`] adds what an app needs around it: requests, subscriptions, tokens in time and a saved state.
+//!
 //! Invariants:
 //! - Every send ends in one [`Action::Sent`] or [`Action::Failed`], unless the client stops first.
 //! - Events are handed over once and in order, and each is acked only by an action that follows it.
 
+pub mod device;
+
 mod backoff;
+mod bodies;
 mod inbox;
 mod outbox;
 mod pings;

@@ -73,6 +73,22 @@ impl Outbox {
         Ok(())
     }
 
+    /// Takes back one of an earlier run's `unsettled`.
+    pub fn restore(&mut self, tag: u64, cid: Cid, to: String, body: Body) {
+        self.newest = self.newest.max(cid);
+        self.unsettled.push_back(Outgoing { tag, cid: (cid != Cid(0)).then_some(cid), to, body });
+    }
+
+    /// Oldest first. One that has never gone out has cid 0.
+    pub fn unsettled(&self) -> impl Iterator<Item = wire::Send> {
+        self.unsettled.iter().map(|outgoing| wire::Send {
+            cid: outgoing.cid.unwrap_or_default().0,
+            prev_cid: None,
+            to: outgoing.to.clone(),
+            body: Some(outgoing.body.clone()),
+        })
+    }
+
     pub fn retry_at_ms(&self) -> Option<u64> {
         self.halted_until_ms.filter(|_| self.in_flight == 0)
     }

@@ -1,0 +1,160 @@
+//! What waits for the app to take it.
+//!
+//! Each kind has its own bound. The gateway's window holds back the inbox, since only what is finished is acked. Posts
+//! and signals stop coming in once the feed is crowded. Of changes of the connection with nothing between them, only
+//! the last stay.
+
+use std::collections::VecDeque;
+use std::{fmt, io};
+
+use crate::wire::{self, Problem};
+
+pub const CROWDED: usize = 1024;
+const ROOMY: usize = CROWDED / 4;
+
+/// What a client tells its app.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Logged in.
+    Online(wire::Welcome),
+    /// A connection ended or could not be made. The client tries again by itself.
+    Offline(Cause),
+    /// The store has gone back in time. Drop the messages and positions that you hold; the inbox follows from its start.
+    Reset,
+    /// The replay of the inbox is over; what follows is live.
+    Synced,
+    /// A message in the inbox, the user's own too.
+    Message { seq: u64, message: wire::Message },
+    /// Someone has read a conversation up to a position.
+    Receipt { seq: u64, receipt: wire::Receipt },
+    /// The user joined or left a group.
+    Membership { seq: u64, membership: wire::Membership },
+    /// The seqs after `after` and through `through` expired unseen.
+    Expired { after: u64, through: u64 },
+    /// A message in a channel that is subscribed to.
+    Post(wire::Message),
+    /// The channel's positions after `after` and through `through` expired unseen.
+    PostsExpired { channel: String, after: u64, through: u64 },
+    /// The gateway ended a subscription for good.
+    Unsubscribed { channel: String, problem: Problem },
+    /// Something that is not stored, such as "typing".
+    Signal(wire::Signal),
+    /// A send was refused for now. The client sends it again by itself.
+    Retrying(Problem),
+    /// A message that an earlier run of the app left unsent was refused for good.
+    Refused { to: String, body: wire::send::Body, problem: Problem },
+}
+
+/// Why a client is offline.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The gateway ended the connection.
+    Goodbye(Problem),
+    /// The connection failed. The kind is `InvalidData` if the other end is not a gateway, or TLS does not trust it.
+    Connection { kind: io::ErrorKind, reason: String },
+    /// The app could not give a token.
+    Token(String),
+}
+
+/// What it means that the app has finished with an event.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    Through(u64),
+    Reset,
+}
+
+#[derive(Default)]
+pub struct Feed {
+    queue: VecDeque<Event>,
+    in_hand: Option<Mark>,
+    /// The events with a mark, in the queue or in hand.
+    unfinished: usize,
+}
+
+impl Feed {
+    pub fn is_crowded(&self) -> bool {
+        self.queue.len() >= CROWDED
+    }
+
+    pub fn is_roomy(&self) -> bool {
+        self.queue.len() <= ROOMY
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
+    pub fn push(&mut self, event: Event) {
+        match event {
+            Event::Signal(_) | Event::Retrying(_) if self.is_crowded() => return,
+            Event::Synced if self.queue.back() == Some(&Event::Synced) => return,
+            Event::Offline(_) => self.forget_last_outage(),
+            Event::Reset => {
+                self.queue.retain(|event| matches!(event, Event::Unsubscribed { .. } | Event::Refused { .. }));
+                (self.in_hand, self.unfinished) = (None, 0);
+            }
+            _ => {}
+        }
+        self.unfinished += usize::from(event.mark().is_some());
+        self.queue.push_back(event);
+    }
+
+    /// The one before must be finished.
+    pub fn take(&mut self) -> Option<Event> {
+        assert!(self.in_hand.is_none());
+        self.queue.pop_front().inspect(|event| self.in_hand = event.mark())
+    }
+
+    pub fn finish(&mut self) -> Option<Mark> {
+        self.in_hand.take().inspect(|_| self.unfinished -= 1)
+    }
+
+    pub fn drop_posts(&mut self, of: &str) {
+        self.queue.retain(|event| match event {
+            Event::Post(wire::Message { to: channel, .. }) | Event::PostsExpired { channel, .. } => channel != of,
+            _ => true,
+        });
+    }
+
+    fn forget_last_outage(&mut self) {
+        let mut newest = self.queue.iter().enumerate().rev();
+        if let Some((index, Event::Offline(_))) =
+            newest.find(|(_, event)| !matches!(event, Event::Online(_) | Event::Synced))
+        {
+            self.queue.truncate(index);
+        }
+    }
+}
+
+impl Event {
+    pub(super) fn from_inbox(wire::Event { seq, kind, .. }: wire::Event) -> Option<Self> {
+        Some(match kind? {
+            wire::event::Kind::Message(message) => Self::Message { seq, message },
+            wire::event::Kind::Receipt(receipt) => Self::Receipt { seq, receipt },
+            wire::event::Kind::Membership(membership) => Self::Membership { seq, membership },
+        })
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        match *self {
+            Self::Message { seq, .. }
+            | Self::Receipt { seq, .. }
+            | Self::Membership { seq, .. }
+            | Self::Expired { through: seq, .. } => Some(Mark::Through(seq)),
+            Self::Reset => Some(Mark::Reset),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Goodbye(problem) => problem.fmt(f),
+            Self::Connection { reason, .. } => f.write_str(reason),
+            Self::Token(reason) => write!(f, "there is no token: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The app's `History`, `ListConversations` and `Read`.
+//!
+//! Each is safe to repeat. One is in flight at a time, so that none overtakes another that has to be repeated.
+
+use std::collections::VecDeque;
+
+use super::pause::Pause;
+use super::{Down, Output, Outputs, Up};
+use crate::Now;
+use crate::wire::{Advice, Code, Problem};
+
+pub const MAX_REQUESTS: usize = 1024;
+
+pub struct Requests {
+    waiting: VecDeque<(u64, Up)>,
+    /// The `request` under which the first went out.
+    in_flight: Option<u32>,
+    pub pause: Pause,
+}
+
+impl Requests {
+    pub fn new(seed: u64) -> Self {
+        Self { waiting: VecDeque::new(), in_flight: None, pause: Pause::new(seed) }
+    }
+
+    pub fn push(&mut self, tag: u64, kind: Up) -> Result<(), Problem> {
+        if self.waiting.len() >= MAX_REQUESTS {
+            return Err(Problem::new(Code::Full, format!("{MAX_REQUESTS} requests are already waiting")));
+        }
+        self.waiting.push_back((tag, kind));
+        Ok(())
+    }
+
+    pub fn awaits(&self, request: u32) -> bool {
+        self.in_flight == Some(request)
+    }
+
+    pub fn handle_welcome(&mut self) {
+        self.in_flight = None;
+    }
+
+    pub fn handle_answer(&mut self, now: Now, answer: Down, outputs: &mut Outputs) {
+        self.in_flight = None;
+        let result = match answer {
+            Down::Failed(problem) if problem.advice() != Advice::Stop => {
+                return self.pause.handle_refusal(now, &problem);
+            }
+            Down::Failed(problem) => Err(problem),
+            answer => Ok(answer),
+        };
+        self.pause.handle_success();
+        let (tag, _) = self.waiting.pop_front().expect("it was in flight");
+        outputs.push(Output::Answer { tag, result });
+    }
+
+    pub fn transmit(&mut self, now: Now, outputs: &mut Outputs) {
+        if self.pause.is_over(now)
+            && self.in_flight.is_none()
+            && let Some((_, kind)) = self.waiting.front()
+        {
+            self.in_flight = Some(outputs.ask(kind.clone()));
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What a device keeps across a restart of its app. Apps hold these bytes, so a field is never renumbered or reused.
+
+use crate::wire;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Saved {
+    /// Empty until the first `Welcome`.
+    #[prost(string, tag = "1")]
+    pub user: String,
+    #[prost(string, tag = "2")]
+    pub device: String,
+    #[prost(string, tag = "3")]
+    pub epoch: String,
+    /// The last seq that the app has finished with.
+    #[prost(uint64, optional, tag = "4")]
+    pub cursor: Option<u64>,
+    /// Oldest first. One that has never gone out has cid 0.
+    #[prost(message, repeated, tag = "5")]
+    pub unsettled: Vec<wire::Send>,
+}
