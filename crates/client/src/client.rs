@@ -1,0 +1,118 @@
+//! What the app sends and asks with.
+
+use std::sync::Arc;
+
+use ringgate_protocol::Now;
+use ringgate_protocol::client::device::Device;
+use ringgate_protocol::wire::{self, client_frame::Kind as Up, server_frame::Kind as Down};
+use tokio::sync::oneshot;
+
+use crate::shared::Hold;
+use crate::{Answer, Body, ConversationList, Error, Page, Problem, Sent};
+
+/// One device's link to the gateway. Its clones are the same client.
+///
+/// A call is queued when it is made, online or not, so calls keep their order however their answers are awaited.
+/// The client closes once its clones and its events are all dropped.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Hold>);
+
+/// Which messages of a conversation to get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Span {
+    /// The last ones.
+    Newest,
+    /// The last ones below this position.
+    Before(u64),
+    /// The first ones above this position.
+    After(u64),
+}
+
+impl Client {
+    /// Sends text or data to `user:ID`, `group:ID` or `channel:ID`, and resolves once it is on the gateway's disk.
+    ///
+    /// After [`Error::Refused`] the message is not stored. After any other error it may be.
+    pub fn send(&self, to: &str, body: impl Into<Body>) -> Answer<Sent> {
+        let body = body.into();
+        let pick = |kind| if let Down::Sent(sent) = kind { Some(sent) } else { None };
+        self.call(|device, now| device.send(now, to, body), pick)
+    }
+
+    /// Sends what is not worth storing, to whoever is online. It may be lost, and always is while the client is offline.
+    pub fn signal(&self, to: &str, body: impl Into<Body>) -> Result<(), Error> {
+        let body = body.into();
+        self.0.0.change(|state, _| {
+            state.check_running()?;
+            state.device.signal(to, body).map_err(Error::Refused)
+        })
+    }
+
+    /// Up to `limit` messages of a conversation, oldest first. A `limit` of 0 means 50.
+    pub fn history(&self, conversation: &str, span: Span, limit: u32) -> Answer<Page> {
+        let (before, after) = match span {
+            Span::Newest => (0, None),
+            // On the wire 0 means the newest. Nothing is below 1 either.
+            Span::Before(position) => (position.max(1), None),
+            Span::After(position) => (0, Some(position)),
+        };
+        let request = Up::History(wire::History { conversation: conversation.into(), before, limit, after });
+        self.request(request, |kind| if let Down::Page(page) = kind { Some(page) } else { None })
+    }
+
+    /// The user's conversations, most recently active first. `page` is empty, or the `next` of the list before.
+    pub fn conversations(&self, page: &str, limit: u32) -> Answer<ConversationList> {
+        let request = Up::ListConversations(wire::ListConversations { page: page.into(), limit });
+        self.request(request, |kind| if let Down::Conversations(list) = kind { Some(list) } else { None })
+    }
+
+    /// Marks a conversation read up to `position`.
+    pub fn read(&self, conversation: &str, position: u64) -> Answer<()> {
+        self.request(Up::Read(wire::Read { conversation: conversation.into(), position }), |_| Some(()))
+    }
+
+    /// Follows `channel:ID` from after a position, or from now, across reconnects. To do so again starts afresh.
+    pub fn subscribe(&self, channel: &str, after: Option<u64>) -> Answer<()> {
+        self.call(|device, _| device.subscribe(channel, after), |_| Some(()))
+    }
+
+    /// No post of the channel follows, not even one that has already arrived.
+    pub fn unsubscribe(&self, channel: &str) {
+        self.0.0.change(|state, _| state.device.unsubscribe(channel));
+    }
+
+    /// Acks what the app has finished with, saves the state and disconnects. It does not wait for unsent messages.
+    ///
+    /// It fails if the client had stopped, or the state could not be saved.
+    pub async fn close(&self) -> Result<(), Error> {
+        let shared = &self.0.0;
+        shared.change(|state, _| state.is_closing = true);
+        loop {
+            let woken = shared.wake_app.notified();
+            let ended = shared.lock().ended.clone();
+            match ended {
+                Some(Error::Closed) => return Ok(()),
+                Some(error) => return Err(error),
+                None => woken.await,
+            }
+        }
+    }
+
+    fn request<T>(&self, kind: Up, pick: fn(Down) -> Option<T>) -> Answer<T> {
+        self.call(|device, _| device.request(kind), pick)
+    }
+
+    fn call<T>(
+        &self,
+        call: impl FnOnce(&mut Device, Now) -> Result<u64, Problem>,
+        pick: fn(Down) -> Option<T>,
+    ) -> Answer<T> {
+        let queued = self.0.0.change(|state, now| {
+            state.check_running()?;
+            let (caller, answer) = oneshot::channel();
+            state.callers.insert(call(&mut state.device, now).map_err(Error::Refused)?, caller);
+            Ok(answer)
+        });
+        Answer { queued, pick }
+    }
+}

@@ -1,0 +1,159 @@
+//! The client's task. It does the device's I/O, a turn at a time: first the saving, then the outputs.
+
+use std::future::pending;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use ringgate_protocol::client::device::{Output, Saved};
+use ringgate_protocol::wire::ServerFrame;
+use tokio::time::{sleep, timeout};
+
+use crate::connection::{Connection, Endpoint};
+use crate::shared::Shared;
+use crate::tokens::{self, Tokens};
+use crate::{Error, Storage};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_SLEEP: Duration = Duration::from_hours(1);
+
+pub struct Driver {
+    shared: Arc<Shared>,
+    endpoint: Endpoint,
+    tokens: Tokens,
+    storage: Option<Box<dyn Storage>>,
+    link: Link,
+}
+
+enum Link {
+    None,
+    Connecting(Pin<Box<dyn Future<Output = io::Result<Connection>> + Send>>),
+    Open(Connection),
+}
+
+enum Progress {
+    Connected,
+    Read,
+}
+
+impl Driver {
+    pub fn new(shared: Arc<Shared>, endpoint: Endpoint, tokens: Tokens, storage: Option<Box<dyn Storage>>) -> Self {
+        Self { shared, endpoint, tokens, storage, link: Link::None }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            match self.take_turn().await {
+                Ok(due_ms) => self.wait(due_ms).await,
+                Err(cause) => return self.shared.end(cause),
+            }
+        }
+    }
+
+    /// Returns when the next is due.
+    async fn take_turn(&mut self) -> Result<Option<u64>, Error> {
+        let (turn, saved, is_last) = {
+            let mut state = self.shared.lock();
+            if state.is_closing {
+                state.device.acknowledge();
+            }
+            let turn = state.device.take_turn(self.shared.now());
+            let saved = (turn.must_save && self.storage.is_some()).then(|| state.device.saved());
+            (turn, saved, state.is_closing)
+        };
+        if let Some(saved) = saved {
+            self.save(saved).await?;
+        }
+        self.shared.wake_app.notify_waiters();
+        for output in turn.outputs {
+            self.carry_out(output)?;
+        }
+        if !is_last {
+            return Ok(turn.due_ms);
+        }
+        if let Link::Open(connection) = std::mem::replace(&mut self.link, Link::None) {
+            _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
+        }
+        Err(Error::Closed)
+    }
+
+    async fn save(&mut self, saved: Saved) -> Result<(), Error> {
+        let mut storage = self.storage.take().expect("only a client with storage saves");
+        let saving = tokio::task::spawn_blocking(move || storage.save(&saved.encode_to_vec()).map(|()| storage));
+        self.storage = Some(saving.await.map_err(io::Error::from).flatten().map_err(Error::storage)?);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, output: Output) -> Result<(), Error> {
+        match output {
+            Output::Connect => self.link = Link::Connecting(Box::pin(self.endpoint.clone().connect())),
+            Output::Transmit(frame) => {
+                if let Link::Open(connection) = &mut self.link {
+                    connection.queue(&frame);
+                }
+            }
+            Output::Disconnect => self.link = Link::None,
+            Output::NeedToken => self.tokens.ask(),
+            Output::Answer { tag, result } => {
+                if let Some(caller) = self.shared.lock().callers.remove(&tag) {
+                    _ = caller.send(result.map_err(Error::Refused));
+                }
+            }
+            Output::Stopped(problem) => return Err(Error::Stopped(problem)),
+        }
+        Ok(())
+    }
+
+    async fn wait(&mut self, due_ms: Option<u64>) {
+        let (shared, mut frames) = (&self.shared, Vec::new());
+        let left = due_ms.map(|due_ms| Duration::from_millis(due_ms).saturating_sub(shared.origin.elapsed()));
+        tokio::select! {
+            // The link comes before the app, so that an app which never rests cannot keep it from writing.
+            biased;
+            token = self.tokens.answer() => match token {
+                Ok(token) => {
+                    let expires_unix_ms = tokens::expires_unix_ms(&token);
+                    shared.lock().device.handle_token(shared.now(), token, expires_unix_ms);
+                }
+                Err(reason) => shared.lock().device.handle_no_token(shared.now(), reason),
+            },
+            progress = self.link.progress(&mut frames) => {
+                let (device, now) = (&mut shared.lock().device, shared.now());
+                frames.into_iter().for_each(|frame| device.handle_frame(now, frame));
+                match progress {
+                    Ok(Progress::Connected) => device.handle_connected(),
+                    Ok(Progress::Read) => {}
+                    Err(error) => {
+                        self.link = Link::None;
+                        device.handle_disconnected(now, &error);
+                    }
+                }
+            }
+            () = shared.wake_driver.notified() => {}
+            () = sleep(left.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)) => {}
+        }
+    }
+}
+
+/// Nobody is left waiting when the runtime ends or the app's callback panics.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.shared.end(Error::Closed);
+    }
+}
+
+impl Link {
+    /// It is safe to cancel.
+    async fn progress(&mut self, frames: &mut Vec<ServerFrame>) -> io::Result<Progress> {
+        match self {
+            Self::None => pending().await,
+            Self::Connecting(connecting) => {
+                *self = Self::Open(connecting.await?);
+                Ok(Progress::Connected)
+            }
+            Self::Open(connection) => connection.exchange(frames).await.map(|()| Progress::Read),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! How a client is set up and started.
+
+use std::io;
+use std::sync::Arc;
+
+use prost::Message;
+use ringgate_protocol::Id;
+use ringgate_protocol::client::device::{Device, Saved};
+
+use crate::connection::Endpoint;
+use crate::driver::Driver;
+use crate::shared::{Hold, Shared};
+use crate::tokens::Tokens;
+use crate::{Client, Error, Events, Storage};
+
+/// What a client is started from.
+#[must_use]
+pub struct Options {
+    url: String,
+    device: String,
+    tokens: Tokens,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    storage: Option<Box<dyn Storage>>,
+    cursor: Option<u64>,
+    skip_backlog: bool,
+}
+
+impl Options {
+    /// `url` is `tls://HOST:PORT` or `tcp://HOST:PORT`, and `device` names this installation of the app.
+    ///
+    /// `token` is called at the start, before a token expires, and when the gateway wants another. If it fails or takes
+    /// more than a minute, it is called again after a growing wait.
+    pub fn new<F, E>(url: &str, device: &str, token: impl FnMut() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: std::fmt::Display,
+    {
+        let (url, device, tokens) = (url.into(), device.into(), Tokens::new(token));
+        Self { url, device, tokens, tls: None, storage: None, cursor: None, skip_backlog: false }
+    }
+
+    /// Uses this for a `tls://` URL, and not the system's authorities.
+    pub fn tls(self, config: Arc<rustls::ClientConfig>) -> Self {
+        Self { tls: Some(config), ..self }
+    }
+
+    /// Keeps the cursor and the unsent messages across a restart of the app. Each user and device needs its own.
+    pub fn storage(self, storage: impl Storage) -> Self {
+        Self { storage: Some(Box::new(storage)), ..self }
+    }
+
+    /// Starts after this seq, whatever the storage holds or the device has acked.
+    pub fn after(self, seq: u64) -> Self {
+        Self { cursor: Some(seq), ..self }
+    }
+
+    /// A device that has no cursor anywhere starts with new events, and not with the whole inbox.
+    pub fn skip_backlog(self) -> Self {
+        Self { skip_backlog: true, ..self }
+    }
+
+    /// Loads the saved state and spawns the client's task. It does not wait for a connection.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn start(mut self) -> Result<(Client, Events), Error> {
+        self.device.parse::<Id>().map_err(|error| Error::Options(format!("device: {error}")))?;
+        let mut saved = self.load().map_err(Error::storage)?;
+        saved.cursor = self.cursor.or(saved.cursor);
+        let endpoint = Endpoint::parse(&self.url, self.tls)?;
+        let shared = Arc::new(Shared::new(Device::new(saved, self.skip_backlog, fastrand::u64(..))));
+        tokio::spawn(Driver::new(shared.clone(), endpoint, self.tokens, self.storage).run());
+        let hold = Arc::new(Hold(shared));
+        Ok((Client(hold.clone()), Events(hold)))
+    }
+
+    fn load(&mut self) -> io::Result<Saved> {
+        let Some(bytes) = self.storage.as_mut().map_or(Ok(None), |storage| storage.load())? else {
+            return Ok(Saved { device: self.device.clone(), ..Saved::default() });
+        };
+        let fault = match Saved::decode(bytes.as_slice()) {
+            Ok(saved) if saved.device == self.device => return Ok(saved),
+            // Cids count for one device only, so under another a message could be stored twice.
+            Ok(saved) => format!("it is that of device {:?}, not {:?}", saved.device, self.device),
+            Err(error) => format!("it is damaged: {error}"),
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidData, fault))
+    }
+}
