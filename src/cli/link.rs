@@ -1,186 +1,120 @@
-//! Runs the client's state machine on a blocking socket, for `send` and `listen`.
+//! A client of the gateway on this machine, for `send`, `listen` and `chat`. It signs its own tokens.
 
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use ringgate_protocol::client::{Action, Client, Options};
-use ringgate_protocol::framing::{self, Unread};
-use ringgate_protocol::wire::{Advice, Code, Problem, send::Body};
+use anyhow::{anyhow, bail};
+use ringgate_client::{Cause, Client, Code, Error, Event, Events, Options, Problem};
 use ringgate_protocol::{Address, Id};
+use tokio::time::{Instant, sleep_until};
 
-use crate::auth::{Claims, Tokens};
-use crate::clock::{self, Clock};
+use crate::auth::Claims;
+use crate::clock;
 use crate::config::Settings;
 
+/// How long a gateway that is starting has to answer a command that has no timeout.
+pub const START_PATIENCE: Duration = Duration::from_secs(3);
 const TOKEN_TTL: Duration = Duration::from_hours(24);
-const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_READ: Duration = Duration::from_secs(1);
 
 pub struct Link {
-    client: Client,
-    clock: Clock,
+    pub client: Client,
+    events: Events,
     address: SocketAddr,
-    tokens: Tokens,
-    user: Id,
-    socket: Option<(TcpStream, Unread)>,
-    actions: VecDeque<Action>,
     /// Until the gateway has been heard, a failure after this time means a wrong address and is not tried again.
     first_answer_by: Option<Instant>,
-    last_failure: Option<io::Error>,
+    last_failure: Option<String>,
+}
+
+pub fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// If `conversation` is a channel, the tokens open it.
+pub fn options(
+    settings: &Settings,
+    user: &Id,
+    device: &str,
+    conversation: Option<&Address>,
+) -> anyhow::Result<Options> {
+    if let Some(bare) = user.as_str().strip_prefix("user:") {
+        super::tell(format_args!(
+            "ringgate: warning: this acts as the user {:?}; did you mean {bare:?}?",
+            user.as_str()
+        ));
+    }
+    let channels = if let Some(Address::Channel(channel)) = conversation { vec![channel.to_string()] } else { vec![] };
+    let (tokens, user) = (settings.tokens()?, user.clone());
+    let token = move || {
+        let claims =
+            Claims { subscribe: &channels, publish: &channels, ..Claims::new(&user, clock::unix_ms(), TOKEN_TTL) };
+        std::future::ready(Ok::<_, Infallible>(tokens.sign(&claims)))
+    };
+    let address = settings.local_address();
+    Ok(match settings.tls.as_ref().filter(|_| settings.requires_tls) {
+        Some(files) => Options::new(&format!("tls://{address}"), device, token).tls(super::trust::only(&files.cert)?),
+        None => Options::new(&format!("tcp://{address}"), device, token),
+    })
+}
+
+/// A device of its own, so that commands which run together neither replace each other nor share cids.
+pub fn new_device(command: &str) -> String {
+    format!("{command}-{:016x}", fastrand::u64(..))
 }
 
 impl Link {
-    /// `options` need no token or seed. A gateway that is starting has `patience` to answer.
-    pub fn new(settings: &Settings, user: Id, options: Options, patience: Duration) -> anyhow::Result<Self> {
-        if let Some(bare) = user.as_str().strip_prefix("user:") {
-            super::tell(format_args!(
-                "ringgate: warning: this acts as the user {:?}; did you mean {bare:?}?",
-                user.as_str()
-            ));
-        }
-        let tokens = settings.tokens()?;
-        let client = Client::new(Options { token: token(&tokens, &user), seed: fastrand::u64(..), ..options });
-        let (clock, address, first_answer_by) =
-            (Clock::start(), settings.local_address(), Some(Instant::now() + patience));
-        Ok(Self {
-            client,
-            clock,
-            address,
-            tokens,
-            user,
-            socket: None,
-            actions: VecDeque::new(),
-            first_answer_by,
-            last_failure: None,
-        })
+    /// A gateway that is starting has `patience` to answer.
+    pub fn start(settings: &Settings, options: Options, patience: Duration) -> anyhow::Result<Self> {
+        let (client, events) = options.start()?;
+        let (address, first_answer_by) = (settings.local_address(), Some(Instant::now() + patience));
+        Ok(Self { client, events, address, first_answer_by, last_failure: None })
     }
 
-    pub fn send(&mut self, to: &Address, body: Body) -> anyhow::Result<()> {
-        let now = self.clock.now();
-        Ok(self.with_client(|client, actions| client.send(now, 0, to, body, actions))?)
-    }
-
-    /// The next action that is for the app, or `None` at the deadline. A goodbye that is final is an error.
-    pub fn next(&mut self, deadline: Option<Instant>) -> anyhow::Result<Option<Action>> {
+    /// The next event. What trying again would not mend is an error. It is safe to cancel.
+    pub async fn next(&mut self) -> anyhow::Result<Event> {
         loop {
-            let Some(action) = self.actions.pop_front() else {
-                if self.first_answer_by.is_some_and(|time| Instant::now() >= time)
-                    && let Some(error) = &self.last_failure
-                {
-                    bail!("no gateway answers at {} ({error}); is `ringgate serve` running?", self.address);
+            let give_up_at = self.first_answer_by.filter(|_| self.last_failure.is_some());
+            let event = tokio::select! {
+                event = self.events.next() => event.map_err(explain)?,
+                () = sleep_until(give_up_at.unwrap_or_else(Instant::now)), if give_up_at.is_some() => {
+                    let failure = self.last_failure.take().unwrap_or_default();
+                    bail!("no gateway answers at {} ({failure}); is `ringgate serve` running?", self.address)
                 }
-                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                    return Ok(None);
-                }
-                self.wait(deadline)?;
-                continue;
             };
-            match action {
-                Action::Connect => {
-                    let connected = self.connect();
-                    self.check(connected)?;
+            match event {
+                Event::Offline(Cause::Connection { kind, reason }) if self.first_answer_by.is_some() => {
+                    anyhow::ensure!(kind != ErrorKind::InvalidData, "{}: {reason}", self.address);
+                    self.last_failure = Some(reason);
                 }
-                Action::Transmit(frame) => {
-                    let mut bytes = Vec::new();
-                    framing::encode(&frame, &mut bytes);
-                    let written = self.socket.as_mut().map_or(Ok(()), |(socket, _)| socket.write_all(&bytes));
-                    self.check(written)?;
+                // Another token from the same secret would be just as bad.
+                Event::Offline(Cause::Goodbye(problem)) if problem.code() == Code::BadToken => {
+                    return Err(said(&problem));
                 }
-                Action::Disconnect => self.socket = None,
-                Action::NeedToken => {
-                    let token = token(&self.tokens, &self.user);
-                    self.with_client(|client, actions| client.set_token(token, actions));
+                event => {
+                    self.first_answer_by = None;
+                    return Ok(event);
                 }
-                Action::Goodbye(problem) if is_final(&problem) => bail!("the gateway said {problem}{}", hint(&problem)),
-                other => return Ok(Some(other)),
             }
         }
     }
 
-    fn connect(&mut self) -> io::Result<()> {
-        let socket = TcpStream::connect_timeout(&self.address, SOCKET_TIMEOUT)?;
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(SOCKET_TIMEOUT))?;
-        self.socket = Some((socket, Unread::default()));
-        self.with_client(Client::handle_connected);
-        Ok(())
-    }
-
-    fn wait(&mut self, deadline: Option<Instant>) -> anyhow::Result<()> {
-        let due_in = self.client.next_timeout_ms().map(|due_ms| due_ms.saturating_sub(self.clock.now().ms));
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = [due_in.map(Duration::from_millis), left].into_iter().flatten().fold(LONGEST_READ, Duration::min);
-        if !timeout.is_zero() {
-            let read = self.read(timeout);
-            self.check(read)?;
-        }
-        let now = self.clock.now();
-        self.with_client(|client, actions| client.handle_timeout(now, actions));
-        Ok(())
-    }
-
-    fn read(&mut self, timeout: Duration) -> io::Result<()> {
-        let Some((socket, unread)) = &mut self.socket else {
-            std::thread::sleep(timeout);
-            return Ok(());
-        };
-        socket.set_read_timeout(Some(timeout))?;
-        let mut buffer = [0; 16 << 10];
-        let count = match socket.read(&mut buffer) {
-            Ok(0) => return Err(io::Error::other("the connection was closed")),
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                return Ok(());
-            }
-            result => result?,
-        };
-        let (now, mut actions) = (self.clock.now(), Vec::new());
-        let decoded = unread.frames(&buffer[..count], |frame| {
-            self.first_answer_by = None;
-            self.client.handle_frame(now, frame, &mut actions);
-        });
-        self.actions.extend(actions);
-        decoded.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
-    }
-
-    /// Acks at once what the app has been handed, since a person may end the command at any moment.
-    pub fn acknowledge(&mut self) {
-        self.with_client(Client::acknowledge);
-    }
-
-    fn check(&mut self, result: io::Result<()>) -> anyhow::Result<()> {
-        if let Err(error) = result {
-            ensure!(error.kind() != io::ErrorKind::InvalidData, "{}: {error}", self.address);
-            self.last_failure = Some(error);
-            self.socket = None;
-            self.client.handle_disconnected(self.clock.now());
-        }
-        Ok(())
-    }
-
-    fn with_client<T>(&mut self, call: impl FnOnce(&mut Client, &mut Vec<Action>) -> T) -> T {
-        let mut actions = Vec::new();
-        let result = call(&mut self.client, &mut actions);
-        self.actions.extend(actions);
-        result
+    /// Acks the last event at once, since a person may end the command at any moment.
+    pub async fn acknowledge(&mut self) {
+        self.events.finish();
+        tokio::task::yield_now().await;
     }
 }
 
-fn token(tokens: &Tokens, user: &Id) -> String {
-    tokens.sign(&Claims::new(user, clock::unix_ms(), TOKEN_TTL))
+pub fn explain(error: Error) -> anyhow::Error {
+    if let Error::Stopped(problem) = &error { said(problem) } else { error.into() }
 }
 
-/// Another token from the same secret would be just as bad.
-fn is_final(problem: &Problem) -> bool {
-    problem.advice() == Advice::Stop || problem.code() == Code::BadToken
-}
-
-fn hint(problem: &Problem) -> &'static str {
-    match problem.code() {
+fn said(problem: &Problem) -> anyhow::Error {
+    let hint = match problem.code() {
         Code::BadToken => "; use the gateway's own --data-dir, --config or RINGGATE_AUTH__SECRET",
         Code::Replaced => "; give each listener its own --device",
         _ => "",
-    }
+    };
+    anyhow!("the gateway said {problem}{hint}")
 }

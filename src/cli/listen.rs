@@ -1,20 +1,16 @@
 //! `ringgate listen`. Events and signals go to standard output, and all else to standard error.
 
 use std::io::{self, Write};
-use std::time::{Duration, SystemTime};
 
-use ringgate_protocol::client::{Action, Options};
-use ringgate_protocol::wire::{self, event, message, signal};
-use ringgate_protocol::{Id, Seq};
+use ringgate_client::{Cause, Event};
+use ringgate_protocol::Id;
+use ringgate_protocol::wire::{self, event, signal};
 use serde::Serialize;
 
-use super::link::Link;
+use super::lines::{self, name};
+use super::link::{self, Link, START_PATIENCE};
 use super::tell;
 use crate::config::Settings;
-
-const START_PATIENCE: Duration = Duration::from_secs(3);
-/// The last moment that RFC 3339 can write.
-const LAST_TIME_MS: u64 = 253_402_300_799_999;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,36 +34,46 @@ enum Heard {
     Signal(wire::Signal),
 }
 
-pub fn run(settings: &Settings, Arguments { user, json, device, after }: Arguments) -> anyhow::Result<()> {
-    let options = Options { device: device.to_string(), cursor: after.map(Seq), ..Options::default() };
-    let mut link = Link::new(settings, user, options, START_PATIENCE)?;
-    while let Some(action) = link.next(None)? {
-        let heard = match action {
-            Action::Event(event) => Heard::Event(event),
-            Action::Signal(signal) => Heard::Signal(signal),
+pub async fn run(settings: &Settings, Arguments { user, json, device, after }: Arguments) -> anyhow::Result<()> {
+    let options = link::options(settings, &user, device.as_str(), None)?;
+    let mut link = Link::start(settings, after.into_iter().fold(options, |all, seq| all.after(seq)), START_PATIENCE)?;
+    let mut prev_seq = 0;
+    loop {
+        let mut entry = |seq, kind| {
+            Heard::Event(wire::Event { seq, prev_seq: std::mem::replace(&mut prev_seq, seq), kind: Some(kind) })
+        };
+        let heard = match link.next().await? {
+            Event::Message { seq, message } => entry(seq, event::Kind::Message(message)),
+            Event::Receipt { seq, receipt } => entry(seq, event::Kind::Receipt(receipt)),
+            Event::Membership { seq, membership } => entry(seq, event::Kind::Membership(membership)),
+            Event::Signal(signal) => Heard::Signal(signal),
             other => {
+                match other {
+                    Event::Online(wire::Welcome { cursor, .. }) => prev_seq = prev_seq.max(cursor),
+                    Event::Reset => prev_seq = 0,
+                    _ => {}
+                }
                 comment(&other);
                 continue;
             }
         };
         let line = if json { serde_json::to_string(&heard)? } else { heard.to_line() };
         match writeln!(io::stdout(), "{line}") {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             written => written?,
         }
-        link.acknowledge();
+        link.acknowledge().await;
     }
-    Ok(())
 }
 
-fn comment(action: &Action) {
-    match action {
-        Action::Welcome(wire::Welcome { user, device, cursor, reset, .. }) => {
+fn comment(event: &Event) {
+    match event {
+        Event::Online(wire::Welcome { user, device, cursor, reset, .. }) => {
             let why = if *reset { ", because the earlier place is not in this store's history" } else { "" };
             tell(format_args!("listening as {user} on device {device}, after seq {cursor}{why}"));
         }
-        Action::Goodbye(problem) => tell(format_args!("{problem}; reconnecting")),
-        Action::Expired { after, through } => tell(format_args!("seqs {} to {} have expired", after.0 + 1, through.0)),
+        Event::Offline(Cause::Goodbye(problem)) => tell(format_args!("{problem}; reconnecting")),
+        Event::Expired { after, through } => tell(format_args!("seqs {} to {through} have expired", after + 1)),
         _ => {}
     }
 }
@@ -76,18 +82,8 @@ impl Heard {
     fn to_line(&self) -> String {
         let line = match self {
             Self::Event(wire::Event { seq, kind: Some(event::Kind::Message(message)), .. }) => {
-                let time = SystemTime::UNIX_EPOCH + Duration::from_millis(message.time_ms.min(LAST_TIME_MS));
-                let body = match &message.body {
-                    Some(message::Body::Data(data)) => format!("({} bytes of data)", data.len()),
-                    Some(message::Body::Text(text)) => text.clone(),
-                    None => String::new(),
-                };
-                format!(
-                    "{seq} {} {} -> {}: {body}",
-                    humantime::format_rfc3339_seconds(time),
-                    name(&message.from),
-                    message.to
-                )
+                let (time, body) = (lines::time(message), lines::body(message));
+                format!("{seq} {time} {} -> {}: {body}", name(&message.from), message.to)
             }
             Self::Event(wire::Event { seq, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
                 format!("{seq} {} has read {} up to {}", receipt.user, receipt.conversation, receipt.position)
@@ -101,11 +97,6 @@ impl Heard {
             }
             Self::Signal(signal) => format!("signal from {} (data)", name(&signal.from)),
         };
-        // Other users' text must not move the cursor, retitle the terminal or forge a line.
-        line.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+        lines::harmless(&line)
     }
-}
-
-fn name(from: &str) -> &str {
-    if from.is_empty() { "(the backend)" } else { from }
 }

@@ -1,10 +1,13 @@
 //! The `ringgate` command: its arguments, and the exit code for each kind of failure.
 
+mod chat;
+mod lines;
 mod link;
 mod listen;
 mod send;
 mod serve;
 mod store;
+mod trust;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -40,6 +43,8 @@ enum Command {
     Send(send::Arguments),
     /// Follow a user's inbox
     Listen(listen::Arguments),
+    /// Chat in the terminal with a user, a group or a channel
+    Chat(chat::Arguments),
     /// Print the settings in force, with secrets hidden
     Config,
     /// Back up, restore or move the store
@@ -128,8 +133,9 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
     }
     match command {
         Command::Serve => serve::run(&settings, &layers.warnings),
-        Command::Send(arguments) => send::run(&settings, arguments),
-        Command::Listen(arguments) => listen::run(&settings, arguments),
+        Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
+        Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),
+        Command::Chat(arguments) => link::block_on(chat::run(&settings, arguments)),
         Command::Config => Ok(print(layers.to_toml())?),
         Command::Token(TokenArguments { user, ttl, subscribe, publish }) => {
             let claims =

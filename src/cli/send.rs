@@ -1,13 +1,13 @@
 //! `ringgate send`.
 
-use std::time::{Duration, Instant};
+use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::bail;
-use ringgate_protocol::client::{Action, Options};
-use ringgate_protocol::wire::send::Body;
+use ringgate_client::{Cause, Error, Event};
 use ringgate_protocol::{Address, Id};
 
-use super::link::Link;
+use super::link::{self, Link};
 use crate::config::{Settings, values};
 
 #[derive(clap::Args)]
@@ -24,21 +24,27 @@ pub struct Arguments {
     timeout: Duration,
 }
 
-pub fn run(settings: &Settings, Arguments { user, to, text, timeout }: Arguments) -> anyhow::Result<()> {
-    // A device of its own, so that commands which run together neither replace each other nor share cids.
-    let device = format!("send-{:016x}", fastrand::u64(..));
-    let mut link = Link::new(settings, user, Options { device, skip_backlog: true, ..Options::default() }, timeout)?;
-    link.send(&to, Body::Text(text))?;
+pub async fn run(settings: &Settings, Arguments { user, to, text, timeout }: Arguments) -> anyhow::Result<()> {
+    let options = link::options(settings, &user, &link::new_device("send"), Some(&to))?.skip_backlog();
+    let mut link = Link::start(settings, options, timeout)?;
+    let mut sent = link.client.send(&to.to_string(), text);
 
-    let (deadline, mut last_trouble) = (Instant::now() + timeout, String::new());
-    while let Some(action) = link.next(Some(deadline))? {
-        match action {
-            Action::Sent { sent, .. } => {
-                return Ok(super::print(format_args!("sent: id {}, position {}", sent.id, sent.position))?);
+    let (mut deadline, mut last_trouble) = (pin!(tokio::time::sleep(timeout)), String::new());
+    loop {
+        tokio::select! {
+            // At the deadline, the link may know a better cause.
+            biased;
+            sent = &mut sent => match sent {
+                Ok(sent) => return Ok(super::print(format_args!("sent: id {}, position {}", sent.id, sent.position))?),
+                Err(Error::Refused(problem)) => bail!("the message was refused with {problem}"),
+                Err(error) => return Err(link::explain(error)),
+            },
+            event = link.next() => {
+                if let Event::Offline(Cause::Goodbye(problem)) | Event::Retrying(problem) = event? {
+                    last_trouble = format!(" ({problem})");
+                }
             }
-            Action::Failed { problem, .. } => bail!("the message was refused with {problem}"),
-            Action::Goodbye(problem) | Action::Retrying(problem) => last_trouble = format!(" ({problem})"),
-            _ => {}
+            () = &mut deadline => break,
         }
     }
     let timeout = humantime::format_duration(timeout);

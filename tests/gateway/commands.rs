@@ -1,20 +1,37 @@
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Stdio};
 
 use crate::support::*;
 
-/// A running `ringgate listen`.
+/// A running `ringgate listen` or `ringgate chat`.
 struct Listener(Child);
 
 impl Listener {
     fn start(gateway: &Gateway, arguments: &[&str]) -> (Self, impl FnMut() -> String + use<>) {
-        let mut child = gateway.command(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = gateway
+            .command(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let (lines, received) = std::sync::mpsc::channel();
         let output = BufReader::new(child.stdout.take().unwrap());
         std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| lines.send(line)));
         (Self(child), move || received.recv_timeout(PATIENCE).unwrap())
+    }
+
+    fn type_in(&mut self, text: &str) {
+        self.0.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Ends its input, and returns its exit code.
+    fn end(&mut self) -> i32 {
+        self.0.stdin = None;
+        eventually("it exits", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code().unwrap()
     }
 }
 
@@ -90,6 +107,57 @@ fn send_waits_for_a_gateway_that_is_restarting() {
     std::thread::sleep(std::time::Duration::from_millis(300));
     gateway.start();
     assert!(send.wait_with_output().unwrap().status.success());
+}
+
+#[test]
+fn chat_shows_its_own_conversation_marks_it_read_and_ends_once_all_is_sent() {
+    let mut gateway = Gateway::new("auto").started();
+    gateway.log_in("ana", "").send_many(1..=25, "user:bob", number);
+    let (mut chat, mut line) = Listener::start(&gateway, &["chat", "bob", "user:ana"]);
+    (6..=25).for_each(|position| assert!(line().ends_with(&format!("Z ana: {position}"))));
+    chat.type_in("hello\r\n\n");
+    eventually("ana has it", || pluck(&gateway.events("ana"), "/message/text").last().unwrap() == "hello");
+    gateway.crash_and_restart();
+    gateway.log_in("cy", "").send_many(1..=1, "user:bob", number);
+    send_text(&gateway, "up\x1b[A\rforged");
+    assert!(line().ends_with(r"ana: up\u{1b}[A\rforged"));
+    eventually("it is read", || pluck(&gateway.events("ana"), "/receipt/position") == ["25", "27"]);
+
+    let texts: Vec<_> = (1..=600).map(number).collect();
+    chat.type_in(&texts.join("\n"));
+    assert_eq!(chat.end(), 0);
+    assert_eq!(pluck(&gateway.events("ana"), "/message/text")[27..], texts);
+}
+
+#[test]
+fn chat_fails_outside_its_group_and_after_a_refused_line() {
+    let gateway = Gateway::new("auto").started();
+    gateway.set_group("team", ["ana", "bob"]);
+    let (code, _, error) = gateway.run(&["chat", "cy", "group:team"]);
+    assert!(code == 1 && error.contains("group:team: refused with FORBIDDEN"), "{error}");
+    let (mut chat, _) = Listener::start(&gateway, &["chat", "ana", "group:team"]);
+    chat.type_in(&format!("{}\n{}\nshort\n", "x".repeat(100_000), "x".repeat(3_000_000)));
+    assert_eq!(chat.end(), 1);
+    assert_eq!(pluck(&gateway.events("bob"), "/message/text"), ["short"]);
+}
+
+#[test]
+fn where_tls_is_required_the_commands_trust_its_certificate_and_no_other() {
+    let [ours, other] = [(); 2].map(|()| Certificates::new("DNS:chat.example.com"));
+    let gateway = Gateway::new("auto").with_certificate(&ours).set("tls.required", true).started();
+    send_text(&gateway, "secret");
+    let (_listener, mut line) = Listener::start(&gateway, &["listen", "bob"]);
+    assert!(line().ends_with(": secret"));
+
+    let post = |gateway: &Gateway, text| gateway.run(&["send", "--as", "ana", "--to", "channel:news", text]);
+    assert_eq!(post(&gateway, "old").0, 0);
+    let (_chat, mut line) = Listener::start(&gateway, &["chat", "bob", "channel:news"]);
+    assert!(line().ends_with("ana: old"));
+    assert_eq!(post(&gateway, "new").0, 0);
+    assert!(line().ends_with("ana: new"));
+
+    let (code, _, error) = post(&gateway.with_certificate(&other), "astray");
+    assert!(code == 1 && error.contains("is not the one in"), "{error}");
 }
 
 #[test]

@@ -1,0 +1,197 @@
+//! `ringgate chat`. The conversation goes to standard output, and all else to standard error.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::io::{self, BufRead, IsTerminal, Read};
+
+use anyhow::{Context, ensure};
+use ringgate_client::{Answer, Client, Error, Event, Message, Sent, Span};
+use ringgate_protocol::framing::MAX_BODY_BYTES;
+use ringgate_protocol::{Address, Id};
+use tokio::sync::mpsc;
+
+use super::link::{self, Link, START_PATIENCE, explain};
+use super::{lines, print, tell};
+use crate::config::Settings;
+
+const RECENT_MESSAGES: u32 = 20;
+/// Input waits while this many lines are unconfirmed.
+const MAX_UNCONFIRMED: usize = 256;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    user: Id,
+    /// Such as user:bob, group:team or channel:news
+    address: Address,
+}
+
+/// Calls that are yet to be answered, oldest first.
+struct Calls<T>(VecDeque<Answer<T>>);
+
+struct Chat {
+    client: Client,
+    user: Id,
+    device: String,
+    address: Address,
+    /// The last position that was shown, and the last that was marked read.
+    shown: u64,
+    marked: u64,
+    sends: Calls<Sent>,
+    reads: Calls<()>,
+    refusals: usize,
+}
+
+pub async fn run(settings: &Settings, Arguments { user, address }: Arguments) -> anyhow::Result<()> {
+    let device = link::new_device("chat");
+    let options = link::options(settings, &user, &device, Some(&address))?.skip_backlog();
+    let mut link = Link::start(settings, options, START_PATIENCE)?;
+    let (client, sends, reads) = (link.client.clone(), Calls(VecDeque::new()), Calls(VecDeque::new()));
+    let mut chat = Chat { client, user, device, address, shown: 0, marked: 0, sends, reads, refusals: 0 };
+    loop {
+        match link.next().await? {
+            Event::Online(_) => break,
+            event => chat.handle_event(event)?,
+        }
+    }
+    chat.open().await.with_context(|| chat.address.to_string())?;
+
+    let (mut input, mut has_input) = (read_lines(), true);
+    while has_input || !chat.sends.0.is_empty() || !chat.reads.0.is_empty() {
+        tokio::select! {
+            event = link.next() => chat.handle_event(event?)?,
+            line = input.recv(), if has_input && chat.sends.0.len() < MAX_UNCONFIRMED => match line {
+                Some(line) => chat.send(line.context("standard input")?),
+                None => has_input = false,
+            },
+            sent = chat.sends.next() => chat.handle_sent(sent)?,
+            // One that is refused, as after leaving a group, loses nothing.
+            _ = chat.reads.next() => {}
+        }
+        chat.mark_read();
+    }
+    ensure!(chat.refusals == 0, "the gateway refused {} of the lines", chat.refusals);
+    chat.client.close().await.map_err(explain)
+}
+
+impl Chat {
+    /// After the login, so that each message is in the history or is still to come.
+    async fn open(&mut self) -> anyhow::Result<()> {
+        let conversation = self.address.to_string();
+        let page = self.client.history(&conversation, Span::Newest, RECENT_MESSAGES).await.map_err(explain)?;
+        page.messages.iter().try_for_each(|message| self.show(message))?;
+        if matches!(self.address, Address::Channel(_)) {
+            self.client.subscribe(&conversation, Some(self.shown)).await.map_err(explain)?;
+        }
+        self.mark_read();
+        if io::stdin().is_terminal() {
+            tell(format_args!("chatting as {} with {conversation}; Enter sends, and Ctrl-D ends", self.user));
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, line: String) {
+        self.sends.0.push_back(self.client.send(&self.address.to_string(), line));
+    }
+
+    fn handle_sent(&mut self, sent: Result<Sent, Error>) -> anyhow::Result<()> {
+        let Err(Error::Refused(problem)) = sent else {
+            return sent.map(drop).map_err(explain);
+        };
+        self.refusals += 1;
+        tell(format_args!("a line was refused with {problem}"));
+        Ok(())
+    }
+
+    fn handle_event(&mut self, event: Event) -> io::Result<()> {
+        let conversation = self.address.to_string();
+        let remark = match event {
+            Event::Message { message, .. } | Event::Post(message) if self.has(&message) => return self.show(&message),
+            Event::Receipt { receipt, .. }
+                if receipt.conversation == conversation && receipt.user != self.user.as_str() =>
+            {
+                format!("{} has read up to message {}", receipt.user, receipt.position)
+            }
+            Event::Membership { membership, .. } if membership.conversation == conversation => {
+                format!("you have {} {conversation}", if membership.member { "joined" } else { "left" })
+            }
+            Event::Reset => {
+                (self.shown, self.marked) = (0, 0);
+                "the store has gone back in time, so what is above may be gone".into()
+            }
+            Event::Unsubscribed { problem, .. } => format!("no more posts will come: {problem}"),
+            Event::Offline(cause) => format!("{cause}; reconnecting"),
+            Event::Online(_) => "connected again".into(),
+            _ => return Ok(()),
+        };
+        tell(lines::harmless(&remark));
+        Ok(())
+    }
+
+    fn has(&self, message: &Message) -> bool {
+        let is_to = |address: &Address| message.to == address.to_string();
+        match &self.address {
+            Address::User(other) => {
+                (message.from == other.as_str() && is_to(&Address::User(self.user.clone())))
+                    || (message.from == self.user.as_str() && is_to(&self.address))
+            }
+            address => is_to(address),
+        }
+    }
+
+    fn show(&mut self, message: &Message) -> io::Result<()> {
+        if message.position <= self.shown {
+            return Ok(());
+        }
+        self.shown = message.position;
+        // What was typed here is on the screen already, and sending it marked it read.
+        if message.from == self.user.as_str() && message.device == self.device {
+            self.marked = self.shown;
+            return Ok(());
+        }
+        let line = format!("{} {}: {}", lines::time(message), lines::name(&message.from), lines::body(message));
+        print(lines::harmless(&line))
+    }
+
+    /// One at a time, so that a burst of messages makes few receipts.
+    fn mark_read(&mut self) {
+        if self.shown > self.marked && self.reads.0.is_empty() && !matches!(self.address, Address::Channel(_)) {
+            self.marked = self.shown;
+            self.reads.0.push_back(self.client.read(&self.address.to_string(), self.shown));
+        }
+    }
+}
+
+impl<T> Calls<T> {
+    /// The answer to the oldest. It is safe to cancel.
+    async fn next(&mut self) -> Result<T, Error> {
+        let Some(oldest) = self.0.front_mut() else {
+            return pending().await;
+        };
+        let answer = oldest.await;
+        self.0.pop_front();
+        answer
+    }
+}
+
+/// The lines of standard input that are not empty.
+fn read_lines() -> mpsc::Receiver<io::Result<String>> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let lines = std::iter::from_fn(|| read_line(&mut io::stdin().lock()).transpose());
+        lines.filter(|line| !line.as_ref().is_ok_and(String::is_empty)).try_for_each(|line| sender.blocking_send(line))
+    });
+    receiver
+}
+
+/// Of a line that no frame could hold, it keeps only enough to have it refused.
+fn read_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
+    let mut bytes = Vec::new();
+    if input.take(MAX_BODY_BYTES as u64 + 2).read_until(b'\n', &mut bytes)? == 0 {
+        return Ok(None);
+    }
+    if bytes.pop_if(|byte| *byte == b'\n').is_none() && bytes.len() > MAX_BODY_BYTES {
+        input.skip_until(b'\n')?;
+    }
+    bytes.pop_if(|byte| *byte == b'\r');
+    Ok(Some(String::from_utf8_lossy(&bytes).into()))
+}

@@ -1,0 +1,66 @@
+//! TLS to the gateway on this machine, which must hold the very certificate in `tls.cert`.
+//!
+//! Names and authorities cannot tell: the certificate names the public host, and the commands connect to loopback.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+#[derive(Debug)]
+struct Pinned {
+    /// Read at each handshake, so that a command outlasts a renewal.
+    file: PathBuf,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+pub fn only(file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
+    CertificateDer::from_pem_file(file).with_context(|| format!("tls.cert: {}", file.display()))?;
+    let provider = crypto::aws_lc_rs::default_provider();
+    let pinned = Pinned { file: file.into(), algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(pinned)).with_no_client_auth().into())
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if CertificateDer::from_pem_file(&self.file).is_ok_and(|ours| ours == *presented) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        Err(Error::General(format!("the gateway's certificate is not the one in {}", self.file.display())))
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
