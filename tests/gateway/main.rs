@@ -29,6 +29,7 @@ mod api;
 mod backup;
 mod channels;
 mod chaos;
+mod clients;
 mod commands;
 mod devices;
 mod groups;

@@ -2,11 +2,14 @@
 
 mod backend;
 mod certificates;
+mod cutter;
 mod faults;
 mod gateway;
 mod load;
 mod peer;
 mod proxy;
+mod puppet;
+mod rust_puppet;
 mod servers;
 mod web;
 
@@ -14,11 +17,13 @@ use std::time::{Duration, Instant};
 
 pub use backend::*;
 pub use certificates::Certificates;
+pub use cutter::Cutter;
 pub use faults::Switch;
 pub use gateway::*;
 pub use load::Load;
 pub use peer::*;
 pub use proxy::{Lose, Proxy};
+pub use puppet::{Language, Puppet};
 pub use servers::*;
 pub use web::*;
 

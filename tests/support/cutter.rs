@@ -1,0 +1,90 @@
+//! A TCP proxy on loopback that cuts connections at a chosen byte, whatever they speak.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::Lose;
+
+pub struct Cutter {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The direction of each coming cut, and how many bytes pass that way before it.
+    plan: VecDeque<(Lose, usize)>,
+    connections: usize,
+    /// The connections that are numbered below this lose their replies.
+    deaf_below: usize,
+}
+
+impl Cutter {
+    pub fn to(server: SocketAddr) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let cutter = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = cutter.state.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                if let Ok(server) = TcpStream::connect(server) {
+                    let number = state.lock().unwrap().count_connection();
+                    pump(&client, &server, number, Lose::Request, state.clone());
+                    pump(&server, &client, number, Lose::Reply, state.clone());
+                }
+            }
+        });
+        cutter
+    }
+
+    /// Each count begins at the cut before.
+    pub fn cut_after(&self, plan: impl IntoIterator<Item = (Lose, usize)>) {
+        self.state.lock().unwrap().plan.extend(plan);
+    }
+
+    pub fn has_cut_all(&self) -> bool {
+        self.state.lock().unwrap().plan.is_empty()
+    }
+
+    /// From now on the server hears the connections that are open, and they hear nothing.
+    pub fn lose_replies(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.deaf_below = state.connections;
+    }
+}
+
+impl State {
+    fn count_connection(&mut self) -> usize {
+        self.connections += 1;
+        self.connections - 1
+    }
+
+    /// How many of these bytes pass, and whether a cut follows them.
+    fn admit(&mut self, connection: usize, direction: Lose, count: usize) -> (usize, bool) {
+        match self.plan.front_mut() {
+            _ if direction == Lose::Reply && connection < self.deaf_below => (0, false),
+            Some((planned, left)) if *planned == direction && *left > count => {
+                *left -= count;
+                (count, false)
+            }
+            Some((planned, _)) if *planned == direction => (self.plan.pop_front().unwrap().1, true),
+            _ => (count, false),
+        }
+    }
+}
+
+fn pump(from: &TcpStream, to: &TcpStream, connection: usize, direction: Lose, state: Arc<Mutex<State>>) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            let (passing, cuts) = state.lock().unwrap().admit(connection, direction, count);
+            if to.write_all(&buffer[..passing]).is_err() || cuts {
+                break;
+            }
+        }
+        _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
+    });
+}

@@ -1,0 +1,132 @@
+//! The puppet around `ringgate-client`. When its commands end, its runtime goes at once, as in a crash.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ringgate_client::{Client, Error, Event, Events, Options, Span};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+type Report = Arc<dyn Fn(Value) + Send + Sync>;
+
+pub fn run(mut commands: UnboundedReceiver<Value>, report: Report) {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let given = commands.recv().await.unwrap();
+        let (tokens, received) = unbounded_channel();
+        let (received, ask) = (Arc::new(Mutex::new(received)), report.clone());
+        let token = move || {
+            ask(json!({"is": "need_token"}));
+            let received = received.clone();
+            async move { received.lock().await.recv().await.ok_or("the test has ended") }
+        };
+        let mut options = Options::new(&format!("tcp://{}", text(&given, "address")), text(&given, "device"), token);
+        if let Some(file) = given["state_file"].as_str() {
+            options = options.storage(PathBuf::from(file));
+        }
+        let (client, events) = options.start().unwrap();
+        tokio::spawn(follow(events, given["stall_on"].clone(), report.clone()));
+        while let Some(command) = commands.recv().await {
+            match text(&command, "do") {
+                "token" => _ = tokens.send(text(&command, "token").to_owned()),
+                _ => begin(&client, &command, &report),
+            }
+        }
+    });
+}
+
+fn begin(client: &Client, command: &Value, report: &Report) {
+    let (to, conversation) = (text(command, "to"), text(command, "conversation"));
+    let number = |key: &str| command[key].as_u64();
+    let caller = Caller { id: command["id"].clone(), report: report.clone() };
+    match text(command, "do") {
+        "send" => caller.awaits(client.send(to, text(command, "text")), |sent| json!({"position": sent.position})),
+        "signal" => caller.awaits(std::future::ready(client.signal(to, text(command, "text"))), nothing),
+        "history" => {
+            let span = number("before").filter(|before| *before > 0).map_or(Span::Newest, Span::Before);
+            caller.awaits(client.history(conversation, span, number("limit").unwrap() as u32), |page| {
+                json!({"texts": Vec::from_iter(page.messages.iter().map(|message| message.text())), "more": page.more})
+            });
+        }
+        "conversations" => caller.awaits(client.conversations("", 0), |list| {
+            let each = list.conversations.iter().map(|one| json!({"address": one.address, "unread": one.unread}));
+            json!({"conversations": Vec::from_iter(each)})
+        }),
+        "read" => caller.awaits(client.read(conversation, number("position").unwrap()), nothing),
+        "subscribe" => caller.awaits(client.subscribe(conversation, number("after")), nothing),
+        "unsubscribe" => {
+            client.unsubscribe(conversation);
+            caller.awaits(std::future::ready(Ok(())), nothing);
+        }
+        "close" => {
+            let client = client.clone();
+            caller.awaits(async move { client.close().await }, nothing);
+        }
+        other => panic!("there is no command {other:?}"),
+    }
+}
+
+async fn follow(mut events: Events, stall_on: Value, report: Report) {
+    loop {
+        let line = match events.next().await {
+            Ok(Event::Online(_)) => json!({"is": "online"}),
+            Ok(Event::Reset) => json!({"is": "reset"}),
+            Ok(Event::Synced) => json!({"is": "synced"}),
+            Ok(Event::Message { seq, message }) => json!({
+                "is": "message", "seq": seq, "from": message.from, "to": message.to, "position": message.position,
+                "text": message.text(),
+            }),
+            Ok(Event::Receipt { seq, receipt }) => json!({
+                "is": "receipt", "seq": seq, "user": receipt.user, "conversation": receipt.conversation,
+                "position": receipt.position,
+            }),
+            Ok(Event::Post(post)) => {
+                json!({"is": "post", "to": post.to, "position": post.position, "text": post.text()})
+            }
+            Ok(Event::Signal(signal)) => json!({"is": "signal", "from": signal.from, "text": signal.text()}),
+            Ok(Event::Unsubscribed { channel, problem }) => {
+                json!({"is": "unsubscribed", "conversation": channel, "code": problem.code().as_str_name()})
+            }
+            Ok(_) => continue,
+            Err(Error::Closed) => return,
+            Err(error) => return report(json!({"is": "stopped", "code": code(&error)})),
+        };
+        let stalls = line["is"] == "message" && line["text"] == stall_on;
+        report(line);
+        if stalls {
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+struct Caller {
+    id: Value,
+    report: Report,
+}
+
+impl Caller {
+    fn awaits<T: 'static>(self, call: impl Future<Output = Result<T, Error>> + Send + 'static, show: fn(T) -> Value) {
+        tokio::spawn(async move {
+            let answer = match call.await {
+                Ok(value) => json!({"is": "answer", "id": self.id, "ok": show(value)}),
+                Err(error) => json!({"is": "answer", "id": self.id, "error": code(&error)}),
+            };
+            (self.report)(answer);
+        });
+    }
+}
+
+fn nothing((): ()) -> Value {
+    json!({})
+}
+
+fn code(error: &Error) -> String {
+    match error {
+        Error::Refused(problem) | Error::Stopped(problem) => problem.code().as_str_name().into(),
+        other => other.to_string(),
+    }
+}
+
+fn text<'a>(line: &'a Value, key: &str) -> &'a str {
+    line[key].as_str().unwrap_or_default()
+}
