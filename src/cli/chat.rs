@@ -83,6 +83,10 @@ impl Chat {
             self.client.subscribe(&conversation, Some(self.shown)).await.map_err(explain)?;
         }
         self.mark_read();
+        // A line that overtook it would mark the conversation read without a receipt.
+        if let Some(read) = self.reads.0.pop_front() {
+            read.await.map_err(explain)?;
+        }
         if io::stdin().is_terminal() {
             tell(format_args!("chatting as {} with {conversation}; Enter sends, and Ctrl-D ends", self.user));
         }
