@@ -29,3 +29,9 @@ install_missing() {
         apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
     missing_packages=()
 }
+
+# The JavaScript client depends on nothing; these are its checkers and the tests' tools.
+install_web_packages() {
+    [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] ||
+        npm --prefix web ci --ignore-scripts --no-audit --no-fund
+}

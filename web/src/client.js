@@ -1,0 +1,285 @@
+// The client as the app sees it. It checks the app's arguments, and hands each frame to the part that it concerns.
+
+import { RinggateError, errorOf, notify } from "./error.js";
+import { Inbox } from "./inbox.js";
+import { Link } from "./link.js";
+import { Outbox } from "./outbox.js";
+import { Requests, SIGNAL_REQUEST } from "./requests.js";
+import { Subscriptions } from "./subscriptions.js";
+import { Tokens } from "./tokens.js";
+import { checkLimit, checkName, checkPosition, encodeBody } from "./wire.js";
+
+/** @import { ConversationList, Options, Page, Position, Sent, Status } from "./types.js" */
+/** @import { SubscribeOptions, Subscribed } from "./types.js" */
+/** @import { ServerFrame, Welcome } from "./wire.js" */
+
+/** One device of one user. It connects at once, and again whenever it has to, until it is closed. */
+export class Client {
+  #app;
+  #link;
+  #inbox;
+  #outbox;
+  #requests;
+  #subscriptions;
+  #tokens;
+  /** @type {Status} */
+  #status = "connecting";
+  #isLoaded = false;
+  #wantsConnection = true;
+  /** @type {{ error: RinggateError, done: Promise<unknown> } | undefined} */
+  #end;
+
+  /** @param {Options} options */
+  constructor(options) {
+    if (!/^wss?:\/\//i.test(options.url)) throw new TypeError("url: expected ws://HOST:PORT/ws or wss://HOST/ws");
+    if (typeof options.token !== "string" && typeof options.token !== "function") {
+      throw new TypeError("token: expected a string, or a function that returns one");
+    }
+    if (options.device !== undefined) checkName("device", options.device);
+    const key = options.storageKey ?? "ringgate";
+    const report = this.#report;
+    const transmit = (/** @type {object} */ frame) => void this.#link.transmit(frame);
+
+    this.#app = options;
+    this.#requests = new Requests(transmit);
+    this.#subscriptions = new Subscriptions(this.#requests, report);
+    this.#tokens = new Tokens(options.token, this.#requests, report);
+    this.#outbox = new Outbox(options, `${key}:outbox`, transmit, report);
+    this.#inbox = new Inbox(options, `${key}:inbox`, {
+      transmit,
+      report,
+      caughtUp: () => this.#link.resetBackoff(),
+      handlerFailed: (cause) => {
+        // The next connection replays from the cursor, which has not moved.
+        this.#inbox.acknowledge();
+        this.#link.retry(new RinggateError("UNAVAILABLE", "a handler of the app failed", { cause }));
+        report(cause);
+      },
+    });
+    this.#link = new Link(options, this.#tokens, {
+      report,
+      hello: () => ({ device: this.#outbox.device, skip_backlog: Boolean(options.skipBacklog), ...this.#inbox.place }),
+      handleFrame: (frame) => this.#handleFrame(frame),
+      handleStatus: (status, reason) => this.#setStatus(status, reason),
+      handleFinalGoodbye: (reason) => void this.#stop(reason),
+    });
+    void this.#start();
+  }
+
+  /** @returns {Status} */
+  get status() {
+    return this.#status;
+  }
+
+  /**
+   * Queues a message, online or not. Resolves once it is on the gateway's disk, and rejects if it is refused for good.
+   * If the client is closed first, it rejects with `CLOSED`, and the message stays in `storage`.
+   * @param {string} to `user:ID`, `group:ID` or `channel:ID`.
+   * @param {string | Uint8Array} body
+   * @returns {Promise<Sent>}
+   */
+  async send(to, body) {
+    this.#checkOpen();
+    return this.#outbox.push(checkName("to", to), encodeBody(body));
+  }
+
+  /**
+   * Tells whoever is online now, at most once. Returns false if this client is not online. A refusal goes to `onError`.
+   * @param {string} to
+   * @param {string | Uint8Array} body
+   * @returns {boolean}
+   */
+  signal(to, body) {
+    return this.#link.transmit({ signal: { to: checkName("to", to), ...encodeBody(body) }, request: SIGNAL_REQUEST });
+  }
+
+  /**
+   * Marks a conversation read up to a position.
+   * @param {string} conversation
+   * @param {Position} position
+   * @returns {Promise<void>}
+   */
+  async read(conversation, position) {
+    checkName("conversation", conversation);
+    await this.#ask({ read: { conversation, position: checkPosition("position", position) } });
+  }
+
+  /**
+   * A page of messages, oldest first: the newest, the last below `before`, or the first above `after`.
+   * @param {string} conversation
+   * @param {{ before?: Position, after?: Position, limit?: number }} [options]
+   * @returns {Promise<Page>}
+   */
+  async history(conversation, { before = 0, after, limit = 0 } = {}) {
+    const history = {
+      conversation: checkName("conversation", conversation),
+      before: checkPosition("before", before),
+      after: after === undefined ? undefined : checkPosition("after", after),
+      limit: checkLimit(limit),
+    };
+    return /** @type {Page} */ ((await this.#ask({ history })).page);
+  }
+
+  /**
+   * A page of the user's conversations, most recently active first. `page` is the `next` of the one before.
+   * @param {{ page?: string, limit?: number }} [options]
+   * @returns {Promise<ConversationList>}
+   */
+  async conversations({ page = "", limit = 0 } = {}) {
+    const answer = await this.#ask({ list_conversations: { page: checkName("page", page), limit: checkLimit(limit) } });
+    return /** @type {ConversationList} */ (answer.conversations);
+  }
+
+  /**
+   * Follows a channel, across connections. It replaces an earlier subscription to the same one.
+   * @param {string} channel `channel:ID`.
+   * @param {SubscribeOptions} options
+   * @returns {Promise<Subscribed>}
+   */
+  async subscribe(channel, options) {
+    this.#checkOpen();
+    const after = options.after === undefined ? undefined : checkPosition("after", options.after);
+    return this.#subscriptions.add(checkName("channel", channel), after, options);
+  }
+
+  /**
+   * No post of the channel is handed over after this.
+   * @param {string} channel
+   * @returns {void}
+   */
+  unsubscribe(channel) {
+    this.#subscriptions.remove(channel);
+  }
+
+  /**
+   * Fetches a token now, as when the user's claims have changed. Resolves once the gateway has taken it.
+   * @returns {Promise<void>}
+   */
+  async refresh() {
+    this.#checkOpen();
+    await this.#tokens.refresh();
+  }
+
+  /**
+   * Goes offline until `connect`. Sends and requests wait.
+   * @returns {void}
+   */
+  disconnect() {
+    if (this.#end) return;
+    this.#wantsConnection = false;
+    this.#inbox.acknowledge();
+    void this.#link.close();
+    this.#setStatus("offline");
+  }
+
+  /**
+   * Connects now: after `disconnect`, or to cut short the wait for the next try.
+   * @returns {void}
+   */
+  connect() {
+    this.#wantsConnection = true;
+    if (this.#isLoaded && !this.#end) void this.#link.open();
+  }
+
+  /**
+   * Ends the client for good. Resolves once the storage is written and the connection has closed.
+   * @returns {Promise<void>}
+   */
+  async close() {
+    this.#inbox.acknowledge();
+    await this.#stop();
+  }
+
+  async #start() {
+    const [outbox, inbox] = await Promise.allSettled([this.#outbox.load(), this.#inbox.load()]);
+    if (outbox.status === "rejected") return this.#refuseStorage(outbox.reason);
+    if (inbox.status === "rejected") return this.#refuseStorage(inbox.reason);
+    if (this.#end) return;
+    this.#isLoaded = true;
+    if (outbox.value.length > 0) notify(() => this.#app.onRestored?.(outbox.value), this.#report);
+    if (this.#wantsConnection) this.connect();
+  }
+
+  /** @param {unknown} cause */
+  #refuseStorage(cause) {
+    const why = cause instanceof Error ? cause.message : String(cause);
+    void this.#stop(new RinggateError("INVALID", `the storage cannot be used: ${why}`, { cause }));
+  }
+
+  /** @param {ServerFrame} frame */
+  #handleFrame(frame) {
+    const { signal } = frame;
+    if (frame.welcome) this.#handleWelcome(frame.welcome);
+    else if (frame.event) this.#inbox.handleEvent(frame.event);
+    else if (frame.synced) this.#inbox.handleSynced(frame.synced);
+    else if (frame.sent) this.#outbox.handleSent(frame.sent);
+    else if (frame.refused) this.#outbox.handleRefused(frame.refused);
+    else if (frame.post) this.#subscriptions.handlePost(frame.post);
+    else if (frame.unsubscribed) this.#subscriptions.handleUnsubscribed(frame.unsubscribed);
+    else if (signal) notify(() => this.#app.onSignal?.(signal), this.#report);
+    else if (frame.failed && frame.request === SIGNAL_REQUEST) this.#report(errorOf(frame.failed));
+    else if (frame.request) this.#requests.handleAnswer(frame.request, frame);
+  }
+
+  /** @param {Welcome} welcome */
+  #handleWelcome(welcome) {
+    // Otherwise one user's unsent messages would go out in another's name.
+    if (!this.#outbox.isOwnedBy(welcome.user)) {
+      const advice = "give each user a client and a storageKey of their own";
+      const error = new RinggateError("CONFLICT", `the token is for another user than before; ${advice}`);
+      this.#outbox.refuseQueued(error);
+      return void this.#stop(error);
+    }
+    if (welcome.reset) this.#subscriptions.handleReset();
+    this.#tokens.handleWelcome(welcome);
+    this.#outbox.handleWelcome(welcome);
+    this.#requests.handleWelcome();
+    this.#setStatus("online");
+    // The app may have disconnected on hearing that.
+    if (this.#status === "online") this.#inbox.handleWelcome(welcome);
+  }
+
+  /**
+   * @param {Status} status
+   * @param {RinggateError} [reason]
+   */
+  #setStatus(status, reason) {
+    if (this.#status === "online" && status !== "online") {
+      this.#inbox.handleDisconnected();
+      this.#outbox.handleDisconnected();
+      this.#tokens.handleDisconnected();
+      this.#requests.handleDisconnected();
+      this.#subscriptions.handleDisconnected();
+    }
+    if (status === this.#status) return;
+    this.#status = status;
+    notify(() => this.#app.onStatus?.(status, reason), this.#report);
+  }
+
+  /** @param {RinggateError} [reason] Absent if the app asked for it. */
+  #stop(reason) {
+    if (!this.#end) {
+      const error = reason
+        ? new RinggateError("CLOSED", `the client has stopped: ${reason.message}`, { cause: reason })
+        : new RinggateError("CLOSED", "the client was closed");
+      this.#end = { error, done: Promise.all([this.#link.close(), this.#inbox.stop(), this.#outbox.stop(error)]) };
+      this.#subscriptions.stop(error);
+      this.#requests.stop(error);
+      this.#setStatus("closed", reason);
+      if (reason && !this.#app.onStatus) this.#report(reason);
+    }
+    return this.#end.done;
+  }
+
+  /** @param {object} frame */
+  #ask(frame) {
+    return this.#requests.ask(() => frame);
+  }
+
+  #checkOpen() {
+    if (this.#end) throw this.#end.error;
+  }
+
+  /** @param {unknown} error */
+  #report = (error) => notify(() => (this.#app.onError ?? console.error)(error), console.error);
+}

@@ -1,0 +1,38 @@
+// The one kind of error that the client reports, and the way it keeps the app's errors out of its own state.
+
+/** @import { Problem } from "./wire.js" */
+
+export class RinggateError extends Error {
+  /**
+   * @param {string} code
+   * @param {string} message
+   * @param {{ cause?: unknown }} [options]
+   */
+  constructor(code, message, options) {
+    super(message, options);
+    this.name = "RinggateError";
+    /**
+     * One of the protocol's codes, such as `FORBIDDEN`, or `CLOSED` for what the client's end cut short.
+     * @readonly
+     */
+    this.code = code;
+  }
+}
+
+/** @param {Problem} problem */
+export function errorOf(problem) {
+  return new RinggateError(String(problem.code), problem.reason);
+}
+
+/**
+ * Calls the app without waiting for it. What it throws or rejects with goes to `report`.
+ * @param {() => unknown} call
+ * @param {(error: unknown) => void} report
+ */
+export function notify(call, report) {
+  try {
+    Promise.resolve(call()).catch(report);
+  } catch (error) {
+    report(error);
+  }
+}

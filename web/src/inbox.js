@@ -1,0 +1,184 @@
+// The cursor: which events to hand over, when to ack, and when to pull.
+//
+// Frames wait in line while a handler of the app runs, and the line ends with its connection.
+//
+// Invariants:
+// - The cursor passes an event only after its handler has succeeded. Nothing beyond it is saved or acked.
+// - No ack goes out before this connection's `Welcome` has had its turn: until then the cursor may be of another epoch.
+
+import { Slot } from "./slot.js";
+import { Timer } from "./timing.js";
+import { greater } from "./wire.js";
+
+/** @import { InboxEvent, Options } from "./types.js" */
+/** @import { Synced, Welcome } from "./wire.js" */
+
+/**
+ * @typedef {object} Surroundings
+ * @property {(frame: object) => void} transmit
+ * @property {() => void} caughtUp
+ * @property {(error: unknown) => void} handlerFailed
+ * @property {(error: unknown) => void} report
+ */
+
+/** Half of the second that the protocol allows. Events that come meanwhile share the ack. */
+const ACK_DELAY_MS = 500;
+
+export class Inbox {
+  #app;
+  #around;
+  #slot;
+  /** @type {bigint | undefined} Absent until the storage or the first `Welcome` gives one. */
+  #cursor;
+  #epoch = "";
+  #acked = 0n;
+  #ackTimer = new Timer();
+  #window = 0;
+  #isPulling = false;
+  /** @type {(() => Promise<void>)[]} Each connection has its own. */
+  #line = [];
+  #isWorking = false;
+  #mayAck = false;
+  #isStopped = false;
+
+  /**
+   * @param {Options} app
+   * @param {string} key
+   * @param {Surroundings} around
+   */
+  constructor(app, key, around) {
+    this.#app = app;
+    this.#around = around;
+    this.#slot = new Slot(app.storage, key, () => ({ cursor: String(this.#held), epoch: this.#epoch }), around.report);
+  }
+
+  load() {
+    return this.#slot.load(({ cursor, epoch }) => {
+      this.#cursor = BigInt(cursor);
+      this.#epoch = epoch;
+    });
+  }
+
+  /** The fields of `Hello`. */
+  get place() {
+    return { cursor: this.#cursor, epoch: this.#epoch };
+  }
+
+  /** @param {Welcome} welcome */
+  handleWelcome(welcome) {
+    const line = this.#line;
+    this.#enqueue(async () => {
+      if (welcome.reset) await this.#app.onReset?.();
+      // A handler that outlived the last connection may have moved the cursor since `Hello`.
+      this.#cursor = welcome.reset ? BigInt(welcome.cursor) : greater(this.#held, BigInt(welcome.cursor));
+      this.#epoch = welcome.epoch;
+      this.#acked = BigInt(welcome.cursor);
+      this.#window = welcome.window;
+      this.#isPulling = false;
+      this.#mayAck = line === this.#line;
+      this.#save();
+      // The last connection may have ended with an ack still owed.
+      if (this.#held > 0n) this.#ackSoon();
+    });
+  }
+
+  /** @param {InboxEvent} event */
+  handleEvent(event) {
+    this.#enqueue(async () => {
+      const seq = BigInt(event.seq);
+      if (seq <= this.#held) return this.#ack();
+      if (BigInt(event.prev_seq) > this.#held) return this.#pull();
+      if (seq - 1n > this.#held) await this.#passExpired(seq - 1n);
+      if (this.#isStopped) return;
+      // An event of a kind that this version does not know is passed over, and still acked.
+      if (event.message || event.receipt || event.membership) await this.#app.onEvent?.(event);
+      this.#advance(seq);
+    });
+  }
+
+  /** @param {Synced} synced */
+  handleSynced(synced) {
+    this.#enqueue(async () => {
+      if (BigInt(synced.prev_seq) > this.#held) return this.#pull();
+      this.#isPulling = false;
+      if (BigInt(synced.seq) > this.#held) await this.#passExpired(BigInt(synced.seq));
+      if (this.#isStopped) return;
+      await this.#app.onSynced?.();
+      this.#around.caughtUp();
+    });
+  }
+
+  /** Acks now what would be acked soon, as before closing. */
+  acknowledge() {
+    if (this.#ackTimer.isSet) this.#ack();
+  }
+
+  handleDisconnected() {
+    this.#line = [];
+    this.#mayAck = false;
+    this.#ackTimer.clear();
+  }
+
+  /** A handler that still runs no longer saves the cursor: the storage may have a new owner by then. */
+  stop() {
+    this.#isStopped = true;
+    return this.#slot.idle();
+  }
+
+  get #held() {
+    return this.#cursor ?? 0n;
+  }
+
+  /** @param {() => Promise<void>} turn */
+  #enqueue(turn) {
+    this.#line.push(turn);
+    if (!this.#isWorking) void this.#work();
+  }
+
+  async #work() {
+    this.#isWorking = true;
+    for (let turn; (turn = this.#line.shift()); ) {
+      try {
+        await turn();
+      } catch (error) {
+        this.#around.handlerFailed(error);
+      }
+    }
+    this.#isWorking = false;
+  }
+
+  /** @param {bigint} through */
+  async #passExpired(through) {
+    await this.#app.onExpired?.({ after: String(this.#held), through: String(through) });
+    this.#advance(through);
+  }
+
+  /** @param {bigint} seq */
+  #advance(seq) {
+    this.#cursor = seq;
+    this.#isPulling = false;
+    this.#save();
+    if (seq - this.#acked >= this.#window / 2) this.#ack();
+    else this.#ackSoon();
+  }
+
+  #save() {
+    if (!this.#isStopped) void this.#slot.save();
+  }
+
+  #ackSoon() {
+    if (this.#mayAck && !this.#ackTimer.isSet) this.#ackTimer.set(ACK_DELAY_MS, () => this.#ack());
+  }
+
+  #ack() {
+    if (!this.#mayAck) return;
+    this.#acked = this.#held;
+    this.#ackTimer.clear();
+    this.#around.transmit({ ack: { seq: this.#acked } });
+  }
+
+  #pull() {
+    if (!this.#isPulling) this.#around.transmit({ pull: { after: this.#held } });
+    this.#isPulling = true;
+  }
+}

@@ -1,0 +1,177 @@
+// The connection: opening it, logging in, the heartbeat, and opening another when it ends.
+//
+// Invariant: a socket that has been given up is never heard again, so the end of each is reported once.
+
+import { RinggateError, errorOf } from "./error.js";
+import { Pings } from "./pings.js";
+import { Backoff, Timer } from "./timing.js";
+import { SUBPROTOCOL, decodeFrame, encodeFrame } from "./wire.js";
+
+/** @import { Tokens } from "./tokens.js" */
+/** @import { Options, Status } from "./types.js" */
+/** @import { Problem, ServerFrame } from "./wire.js" */
+
+/**
+ * @typedef {object} Owner
+ * @property {() => object} hello The fields that name the device and its cursor.
+ * @property {(frame: ServerFrame) => void} handleFrame From `Welcome` on.
+ * @property {(status: Status, reason?: RinggateError) => void} handleStatus For `connecting` and `offline`.
+ * @property {(reason: RinggateError) => void} handleFinalGoodbye
+ * @property {(error: unknown) => void} report
+ */
+
+const VERSION = 1;
+/** How long fetching a token, connecting and logging in may take together. */
+const LOGIN_TIMEOUT_MS = 20_000;
+/** How long a closing handshake is waited for. */
+const CLOSE_TIMEOUT_MS = 2000;
+
+export class Link {
+  #url;
+  #WebSocket;
+  #tokens;
+  #owner;
+  #run = 1 + Math.floor(Math.random() * (2 ** 32 - 1));
+  #attempt = 0;
+  /** @type {{ socket?: WebSocket, isWelcomed: boolean } | undefined} */
+  #connection;
+  /** The next try while there is no connection, and the login's deadline while there is one. */
+  #timer = new Timer();
+  #backoff = new Backoff();
+  #pings = new Pings(
+    () => this.transmit({ ping: {} }),
+    () => this.retry(unavailable("the gateway does not answer pings")),
+  );
+
+  /**
+   * @param {Options} options
+   * @param {Tokens} tokens
+   * @param {Owner} owner
+   */
+  constructor(options, tokens, owner) {
+    this.#url = options.url;
+    this.#WebSocket = /** @type {typeof WebSocket} */ (options.WebSocket ?? globalThis.WebSocket);
+    this.#tokens = tokens;
+    this.#owner = owner;
+    if (!this.#WebSocket) throw new TypeError("there is no global WebSocket; pass one as the option WebSocket");
+  }
+
+  /** Connects now, unless there is a connection. */
+  async open() {
+    if (this.#connection) return;
+    const connection = (this.#connection = { isWelcomed: false });
+    this.#timer.set(LOGIN_TIMEOUT_MS, () => this.retry(unavailable("logging in took too long")));
+    this.#owner.handleStatus("connecting");
+    try {
+      const token = await this.#tokens.forLogin();
+      if (connection === this.#connection) this.#connection.socket = this.#dial(token);
+    } catch (cause) {
+      if (connection !== this.#connection) return;
+      this.retry(unavailable("fetching a token or opening a WebSocket failed", cause));
+      this.#owner.report(cause);
+    }
+  }
+
+  /**
+   * Returns whether there was a logged-in connection to take it.
+   * @param {object} frame
+   */
+  transmit(frame) {
+    if (!this.#connection?.isWelcomed) return false;
+    this.#connection.socket?.send(encodeFrame(frame));
+    return true;
+  }
+
+  /** Not at `Welcome`: a gateway that welcomes and then fails would be retried at full speed. */
+  resetBackoff() {
+    this.#backoff.reset();
+  }
+
+  /**
+   * Ends the connection, if there is one, and opens another after a while.
+   * @param {RinggateError} reason
+   */
+  retry(reason, afterMs = 0) {
+    if (!this.#connection) return;
+    void this.close();
+    this.#timer.set(afterMs + this.#backoff.nextMs(), () => this.open());
+    this.#owner.handleStatus("offline", reason);
+  }
+
+  /**
+   * Opens no other until `open`. Resolves once the socket has closed, or has had its time to.
+   * @returns {Promise<void>}
+   */
+  async close() {
+    const socket = this.#connection?.socket;
+    this.#connection = undefined;
+    this.#timer.clear();
+    this.#pings.stop();
+    if (!socket || socket.readyState === socket.CLOSED) return;
+    await new Promise((resolve) => {
+      const timeout = setTimeout(resolve, CLOSE_TIMEOUT_MS);
+      socket.onclose = () => resolve(clearTimeout(timeout));
+      socket.close();
+    });
+  }
+
+  /** @param {string} token */
+  #dial(token) {
+    const socket = new this.#WebSocket(this.#url, SUBPROTOCOL);
+    const isCurrent = () => socket === this.#connection?.socket;
+    socket.onopen = () => {
+      if (!isCurrent()) return;
+      const hello = { version: VERSION, token, run: this.#run, attempt: ++this.#attempt, ...this.#owner.hello() };
+      socket.send(encodeFrame({ hello }));
+    };
+    socket.onmessage = ({ data }) => {
+      if (isCurrent()) this.#handleMessage(data);
+    };
+    // Some implementations follow an error with no close event.
+    socket.onclose = socket.onerror = () => {
+      if (isCurrent()) this.retry(unavailable(`the connection to ${this.#url} failed or was cut`));
+    };
+    return socket;
+  }
+
+  /** @param {string} text */
+  #handleMessage(text) {
+    try {
+      this.#handleFrame(decodeFrame(text));
+    } catch (cause) {
+      this.retry(new RinggateError("BAD_FRAME", `${this.#url} sent a frame that cannot be read`, { cause }));
+    }
+  }
+
+  /** @param {ServerFrame} frame */
+  #handleFrame(frame) {
+    if (!this.#connection) return;
+    if (frame.goodbye) return this.#handleGoodbye(frame.goodbye);
+    if (frame.welcome) {
+      this.#connection.isWelcomed = true;
+      this.#timer.clear();
+      this.#pings.start(frame.welcome.heartbeat);
+    }
+    if (!this.#connection.isWelcomed) return;
+    if (frame.pong) this.#pings.handlePong();
+    else this.#owner.handleFrame(frame);
+  }
+
+  /** @param {Problem} problem */
+  #handleGoodbye(problem) {
+    const needsToken = problem.advice === "NEW_TOKEN";
+    if (problem.advice === "STOP" || (needsToken && !this.#tokens.isRenewable)) {
+      return this.#owner.handleFinalGoodbye(errorOf(problem));
+    }
+    if (needsToken) this.#tokens.discard();
+    this.retry(errorOf(problem), problem.retry_after_ms);
+  }
+}
+
+/**
+ * @param {string} message
+ * @param {unknown} [cause]
+ */
+function unavailable(message, cause) {
+  return new RinggateError("UNAVAILABLE", message, cause === undefined ? undefined : { cause });
+}

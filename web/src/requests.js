@@ -1,0 +1,101 @@
+// Requests that await their answer. Each is safe to repeat, and is repeated until it is answered or refused for good.
+
+import { errorOf } from "./error.js";
+import { Backoff, Timer } from "./timing.js";
+
+/** @import { RinggateError } from "./error.js" */
+/** @import { ServerFrame } from "./wire.js" */
+
+/**
+ * @typedef {object} Request
+ * @property {() => object} frame Called for each try.
+ * @property {(answer: ServerFrame) => void} resolve Called before the next frame is handled.
+ * @property {(error: RinggateError) => void} reject
+ */
+
+/** All signals share it: they are answered only when refused, so nothing waits for them. */
+export const SIGNAL_REQUEST = 1;
+const LAST_REQUEST = 2 ** 32 - 1;
+
+export class Requests {
+  #transmit;
+  /** @type {Map<number, Request & { backoff: Backoff, timer: Timer }>} */
+  #open = new Map();
+  #number = SIGNAL_REQUEST;
+  #isOnline = false;
+  /** @type {RinggateError | undefined} */
+  #end;
+
+  /** @param {(frame: object) => void} transmit */
+  constructor(transmit) {
+    this.#transmit = transmit;
+  }
+
+  /**
+   * @param {() => object} frame
+   * @returns {Promise<ServerFrame>}
+   */
+  ask(frame) {
+    if (this.#end) return Promise.reject(this.#end);
+    return new Promise((resolve, reject) => this.add({ frame, resolve, reject }));
+  }
+
+  /**
+   * Returns the number for `cancel`.
+   * @param {Request} request
+   */
+  add(request) {
+    this.#number = this.#number === LAST_REQUEST ? SIGNAL_REQUEST + 1 : this.#number + 1;
+    this.#open.set(this.#number, { ...request, backoff: new Backoff(), timer: new Timer() });
+    if (this.#isOnline) this.#try(this.#number, request);
+    return this.#number;
+  }
+
+  /** @param {number} number */
+  cancel(number) {
+    this.#open.get(number)?.timer.clear();
+    this.#open.delete(number);
+  }
+
+  handleWelcome() {
+    this.#isOnline = true;
+    for (const [number, request] of this.#open) this.#try(number, request);
+  }
+
+  /**
+   * @param {number} number
+   * @param {ServerFrame} answer
+   */
+  handleAnswer(number, answer) {
+    const request = this.#open.get(number);
+    if (!request) return;
+    const { failed } = answer;
+    if (failed && failed.advice !== "STOP" && failed.advice !== "NEW_TOKEN") {
+      return request.timer.set(failed.retry_after_ms + request.backoff.nextMs(), () => this.#try(number, request));
+    }
+    this.cancel(number);
+    if (failed) request.reject(errorOf(failed));
+    else request.resolve(answer);
+  }
+
+  handleDisconnected() {
+    this.#isOnline = false;
+    for (const { timer } of this.#open.values()) timer.clear();
+  }
+
+  /** @param {RinggateError} error */
+  stop(error) {
+    this.#end = error;
+    this.handleDisconnected();
+    for (const { reject } of this.#open.values()) reject(error);
+    this.#open.clear();
+  }
+
+  /**
+   * @param {number} number
+   * @param {Request} request
+   */
+  #try(number, request) {
+    this.#transmit({ ...request.frame(), request: number });
+  }
+}

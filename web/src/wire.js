@@ -1,0 +1,123 @@
+// Frames as JSON, and the app's values as fields.
+//
+// The gateway ends a connection for good over a frame that it cannot read, so nothing that would make one passes.
+
+import { RinggateError } from "./error.js";
+
+/** @import { ConversationList, InboxEvent, Message, Page, Position, Sent, Signal, Subscribed } from "./types.js" */
+
+/** @typedef {{ code: string | number, reason: string, advice: string | number, retry_after_ms: number }} Problem */
+/** @typedef {{ interval_ms: number, retry_interval_ms: number, retries: number }} Heartbeat */
+/** @typedef {{ cid: string, last_cid: string, problem: Problem }} Refused */
+/** @typedef {{ seq: string, prev_seq: string }} Synced */
+/** @typedef {{ conversation: string, problem: Problem }} Unsubscribed */
+/** @typedef {{ text: string } | { data: string }} Body */
+
+/**
+ * @typedef {object} Welcome
+ * @property {string} user
+ * @property {string} epoch
+ * @property {string} cursor
+ * @property {string} last_cid
+ * @property {boolean} reset
+ * @property {Heartbeat} [heartbeat]
+ * @property {number} window
+ * @property {string} time_ms
+ */
+
+/**
+ * @typedef {Partial<{
+ *   request: number, welcome: Welcome, pong: {}, sent: Sent, refused: Refused, event: InboxEvent, signal: Signal,
+ *   synced: Synced, goodbye: Problem, done: {}, failed: Problem, page: Page, conversations: ConversationList,
+ *   subscribed: Subscribed, post: Message, unsubscribed: Unsubscribed,
+ * }>} ServerFrame
+ */
+
+export const SUBPROTOCOL = "ringgate.v1.json";
+
+/** A frame's limit, less room for the address and the numbers. */
+const MAX_BODY_JSON_BYTES = (1 << 20) - 8192;
+/** Longer than any address or page name; the gateway judges the shorter ones. */
+const MAX_NAME_LENGTH = 1024;
+const MAX_PAGE_LIMIT = 500;
+
+/** @param {object} frame */
+export function encodeFrame(frame) {
+  return JSON.stringify(frame, (_, value) => {
+    if (typeof value === "bigint") return String(value);
+    // Half a surrogate pair, as slicing an emoji leaves, has no UTF-8. `TextEncoder` replaces it likewise.
+    return typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value;
+  });
+}
+
+/**
+ * @param {string} text
+ * @returns {ServerFrame}
+ */
+export function decodeFrame(text) {
+  return JSON.parse(text, (key, value) => (key === "data" && typeof value === "string" ? fromBase64(value) : value));
+}
+
+/**
+ * @param {string | Uint8Array} body
+ * @returns {Body}
+ */
+export function encodeBody(body) {
+  if (typeof body !== "string" && !(body instanceof Uint8Array)) {
+    throw new RinggateError("INVALID", "a body is a string or a Uint8Array");
+  }
+  const fields = typeof body === "string" ? { text: body } : { data: toBase64(body) };
+  const bytes = new TextEncoder().encode(encodeFrame(fields)).length;
+  if (bytes > MAX_BODY_JSON_BYTES) {
+    throw new RinggateError("TOO_LARGE", `the body takes ${bytes} bytes as JSON, and does not fit a frame`);
+  }
+  return fields;
+}
+
+/** @param {Body} body */
+export function decodeBody(body) {
+  return "text" in body ? body.text : fromBase64(body.data);
+}
+
+/**
+ * @param {string} field
+ * @param {string} name
+ */
+export function checkName(field, name) {
+  if (typeof name === "string" && name.length <= MAX_NAME_LENGTH) return name;
+  throw new RinggateError("INVALID", `${field}: expected a string of at most ${MAX_NAME_LENGTH} characters`);
+}
+
+/**
+ * @param {string} field
+ * @param {Position} position
+ */
+export function checkPosition(field, position) {
+  const isExact = typeof position !== "number" || Number.isSafeInteger(position);
+  if (isExact && /^\d{1,20}$/.test(String(position)) && BigInt(position) < 2n ** 64n) return BigInt(position);
+  throw new RinggateError("INVALID", `${field}: expected a whole number of 64 bits, not ${String(position)}`);
+}
+
+/** @param {number} limit */
+export function checkLimit(limit) {
+  if (Number.isInteger(limit) && limit >= 0) return Math.min(limit, MAX_PAGE_LIMIT);
+  throw new RinggateError("INVALID", `limit: expected a whole number, not ${String(limit)}`);
+}
+
+/**
+ * @param {bigint} one
+ * @param {bigint} other
+ */
+export function greater(one, other) {
+  return one > other ? one : other;
+}
+
+/** @param {Uint8Array} bytes */
+function toBase64(bytes) {
+  return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+}
+
+/** @param {string} text */
+function fromBase64(text) {
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}

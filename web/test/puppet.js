@@ -1,0 +1,92 @@
+// A small app around the client, which the scenarios that every client must pass drive by lines of JSON: commands on
+// standard input, reports on standard output.
+
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+
+import WebSocket from "ws";
+
+import { Client } from "../src/index.js";
+
+let client;
+const awaitingToken = [];
+
+const commands = {
+  send: ({ to, text }) => client.send(to, text),
+  signal: ({ to, text }) => void client.signal(to, text),
+  history: async ({ conversation, before, limit }) => {
+    const { messages, more } = await client.history(conversation, { before, limit });
+    return { texts: messages.map(({ text }) => text), more };
+  },
+  conversations: async () => {
+    const { conversations } = await client.conversations();
+    return { conversations: conversations.map(({ address, unread }) => ({ address, unread: Number(unread) })) };
+  },
+  read: ({ conversation, position }) => client.read(conversation, position),
+  subscribe: async ({ conversation, after }) => {
+    await client.subscribe(conversation, {
+      after: after ?? undefined,
+      onPost: (post) => report("post", post),
+      onEnd: ({ code }) => report("unsubscribed", { conversation, code }),
+    });
+  },
+  unsubscribe: ({ conversation }) => client.unsubscribe(conversation),
+  close: () => client.close(),
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const command = JSON.parse(line);
+  if (!client) client = start(command);
+  else if (command.do === "token") awaitingToken.splice(0).forEach((resolve) => resolve(command.token));
+  else void answer(command);
+}
+process.exit();
+
+function start({ address, device, state_file, stall_on }) {
+  return new Client({
+    url: `ws://${address}/ws`,
+    device,
+    WebSocket,
+    storage: state_file ? fileStorage(state_file) : undefined,
+    token: () => {
+      report("need_token");
+      return new Promise((resolve) => awaitingToken.push(resolve));
+    },
+    onStatus: (status, reason) => {
+      if (status === "online") report("online");
+      if (status === "closed" && reason) report("stopped", { code: reason.code });
+    },
+    onReset: () => report("reset"),
+    onSynced: () => report("synced"),
+    onSignal: (signal) => report("signal", signal),
+    onEvent: async ({ seq, message, receipt }) => {
+      if (receipt) report("receipt", { seq, ...receipt });
+      if (message) report("message", { seq, ...message });
+      if (stall_on && message?.text === stall_on) await new Promise(() => {});
+    },
+  });
+}
+
+async function answer(command) {
+  try {
+    report("answer", { id: command.id, ok: (await commands[command.do](command)) ?? {} });
+  } catch (error) {
+    report("answer", { id: command.id, error: error.cause?.code ?? error.code ?? String(error) });
+  }
+}
+
+function report(is, fields) {
+  console.log(JSON.stringify({ is, ...fields }));
+}
+
+function fileStorage(path) {
+  const items = existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : {};
+  return {
+    getItem: (key) => items[key],
+    setItem: (key, value) => {
+      items[key] = value;
+      writeFileSync(`${path}.new`, JSON.stringify(items));
+      renameSync(`${path}.new`, path);
+    },
+  };
+}
