@@ -1,5 +1,6 @@
 //! What the routes reach the rest of the gateway through.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::store;
 
 pub struct Backend {
     pub api_key: Secret,
+    /// The client port.
+    pub listen: SocketAddr,
     pub max_group_members: usize,
     pub rules: Arc<Rules>,
     pub clock: Clock,

@@ -1,6 +1,7 @@
-//! The admin port: the backend's API, health and metrics. It runs on tokio, off the shards' threads.
+//! The admin port: the backend's API, health, metrics and the console. It runs on tokio, off the shards' threads.
 
 mod backend;
+mod console;
 mod failure;
 mod groups;
 mod health;
@@ -49,6 +50,7 @@ fn router(backend: Arc<Backend>) -> Router {
         .routes(routes!(groups::put_member, groups::delete_member))
         .split_for_parts();
     routes
+        .merge(console::routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(health::scrape))
@@ -56,7 +58,7 @@ fn router(backend: Arc<Backend>) -> Router {
         .fallback(async || {
             Failure::new(
                 Code::NotFound,
-                "no such route; this port serves /metrics, /healthz, /readyz and what /openapi.json lists",
+                "no such route; this port serves the console at /, /metrics, /healthz, /readyz and what /openapi.json lists",
             )
         })
         .method_not_allowed_fallback(async |method: Method| {
@@ -66,9 +68,10 @@ fn router(backend: Arc<Backend>) -> Router {
         .with_state(backend)
 }
 
-/// Guards all of `/v1`, before any of a body is read.
+/// Guards all of `/v1` and `/console`, before any of a body is read.
 async fn admit(State(backend): Shared, request: Request, next: Next) -> Response {
-    if !request.uri().path().starts_with("/v1/") {
+    let is_api = request.uri().path().starts_with("/v1/");
+    if !is_api && !request.uri().path().starts_with("/console/") {
         return next.run(request).await;
     }
     let _counted = backend.in_flight.enter();
@@ -79,7 +82,9 @@ async fn admit(State(backend): Shared, request: Request, next: Next) -> Response
         }
         Ok(()) => next.run(request).await,
     };
-    backend.metrics.count_api_answer(response.status().as_u16());
+    if is_api {
+        backend.metrics.count_api_answer(response.status().as_u16());
+    }
     response
 }
 

@@ -1,7 +1,9 @@
 //! `ringgate serve`: the log, and what is printed once the gateway is ready.
 
 use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
@@ -42,12 +44,14 @@ fn banner(settings: &Settings, ready: &Ready) -> String {
         "ringgate {version} is ready
   clients   {listen} ({transports}; WebSocket at {scheme}://{listen}/ws)
   admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
+  console   {console}
   capacity  {max_connections} connections, {workers} worker{plural}, io {io}
   store     {store}, epoch {epoch}{cache}
 Try, from this folder and with the same settings:
   ringgate send --as ana --to user:bob hello
   ringgate listen bob",
         version = env!("CARGO_PKG_VERSION"),
+        console = console_link(settings, *admin),
         plural = if *workers == 1 { "" } else { "s" },
         transports = match (&settings.tls, settings.requires_tls) {
             (None, _) => "plain",
@@ -60,4 +64,17 @@ Try, from this folder and with the same settings:
             settings.store.mysql.as_ref().map_or_else(|| settings.data_dir.display().to_string(), ToString::to_string),
         cache = settings.store.redis.as_ref().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),
     )
+}
+
+/// Only a terminal gets the key: any other output is likely to end in a log. Browsers send no fragment.
+fn console_link(settings: &Settings, mut admin: SocketAddr) -> String {
+    if admin.ip().is_unspecified() {
+        admin.set_ip(if admin.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    match settings.api_key() {
+        Ok(key) if io::stdout().is_terminal() => {
+            format!("http://{admin}/#key={}", utf8_percent_encode(key.as_str(), NON_ALPHANUMERIC))
+        }
+        _ => format!("http://{admin}/ (`ringgate api-key` prints its key)"),
+    }
 }

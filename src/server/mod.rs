@@ -111,6 +111,7 @@ impl Gateway {
         let (Surroundings { store, metrics, .. }, in_flight) = (around, api::InFlight::default());
         let backend = api::Backend {
             api_key,
+            listen,
             max_group_members: settings.limits.group_members,
             rules,
             clock,

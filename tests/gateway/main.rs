@@ -31,6 +31,7 @@ mod channels;
 mod chaos;
 mod clients;
 mod commands;
+mod console;
 mod devices;
 mod groups;
 mod host;

@@ -1,0 +1,131 @@
+//! The console: a page and its files, built into the binary, and the one route that it needs beyond `/v1`.
+//!
+//! The files hold no secret and need no key. What is under `/console/` needs it, and is not public API.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, header};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use ringgate_protocol::Id;
+use serde::Serialize;
+
+use super::{Backend, Shared};
+use crate::auth::Claims;
+
+/// Tokens are made for these alone, so the API key cannot be traded for a real user's login.
+const USERS: [&str; 2] = ["console-ana", "console-bob"];
+const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// Each file's route, type and text. The routes mirror `web/`, so that imports between the files hold.
+macro_rules! assets {
+    ($($kind:literal: [$($path:literal),* $(,)?]),* $(,)?) => {
+        &[$($((concat!("/assets/", $path), $kind, include_str!(concat!("../../web/", $path))),)*)*]
+    };
+}
+
+const PAGE: &str = include_str!("../../web/console/index.html");
+const ASSETS: &[(&str, &str, &str)] = assets! {
+    "image/svg+xml": ["console/icon.svg"],
+    "text/css; charset=utf-8": ["console/style.css"],
+    "text/javascript; charset=utf-8": [
+        "console/admin.js", "console/charts.js", "console/chat.js", "console/lookup.js", "console/main.js",
+        "console/metrics.js", "console/page.js", "console/thread.js",
+        "src/client.js", "src/error.js", "src/inbox.js", "src/index.js", "src/link.js", "src/outbox.js",
+        "src/pings.js", "src/requests.js", "src/slot.js", "src/subscriptions.js", "src/timing.js", "src/tokens.js",
+        "src/types.js", "src/wire.js",
+    ],
+};
+
+#[derive(Serialize)]
+struct Chat {
+    url: String,
+    tokens: BTreeMap<&'static str, String>,
+}
+
+/// The client port, as a browser reaches it.
+struct ClientPort {
+    scheme: &'static str,
+    host: String,
+    port: u16,
+}
+
+pub fn routes() -> Router<Arc<Backend>> {
+    let routes = Router::new().route("/", get(page)).route("/console/chat", post(open_chat));
+    ASSETS.iter().fold(routes, |routes, &(path, kind, text)| routes.route(path, get((file_headers(kind), text))))
+}
+
+async fn page(State(backend): Shared, headers: HeaderMap) -> impl IntoResponse {
+    let policy = format!(
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self' {}; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+        ClientPort::of(&backend, &headers).policy_source()
+    );
+    (file_headers("text/html; charset=utf-8"), [(header::CONTENT_SECURITY_POLICY, policy)], PAGE)
+}
+
+async fn open_chat(State(backend): Shared, headers: HeaderMap) -> Json<Chat> {
+    let tokens = USERS.map(|name| {
+        let user: Id = name.parse().expect("it is an id");
+        (name, backend.rules.tokens.sign(&Claims::new(&user, backend.clock.now().unix_ms, TOKEN_LIFETIME)))
+    });
+    Json(Chat { url: ClientPort::of(&backend, &headers).url(), tokens: tokens.into() })
+}
+
+fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
+    // Not cached, so that the files of two versions never meet.
+    [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-cache"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")]
+}
+
+impl ClientPort {
+    fn of(backend: &Backend, headers: &HeaderMap) -> Self {
+        let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        Self::new(backend.listen, backend.rules.transport.requires_tls, page_host)
+    }
+
+    /// The page's own host serves where the listener names none, and where a certificate has to match it.
+    fn new(listen: SocketAddr, requires_tls: bool, page_host: Option<&str>) -> Self {
+        let page_host = page_host.and_then(|host| host.parse::<Authority>().ok());
+        let host = match (page_host, listen) {
+            (Some(page), _) if requires_tls || listen.ip().is_unspecified() => page.host().to_owned(),
+            (_, SocketAddr::V4(listen)) => listen.ip().to_string(),
+            (_, SocketAddr::V6(listen)) => format!("[{}]", listen.ip()),
+        };
+        Self { scheme: if requires_tls { "wss" } else { "ws" }, host, port: listen.port() }
+    }
+
+    fn url(&self) -> String {
+        format!("{}://{}:{}/ws", self.scheme, self.host, self.port)
+    }
+
+    /// A policy can spell only letters, digits, dots and hyphens in a host, so no IPv6 address (CSP 3, section 2.3.1).
+    fn policy_source(&self) -> String {
+        let can_be_spelled = self.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+        format!("{}://{}:{}/ws", self.scheme, if can_be_spelled { &self.host } else { "*" }, self.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ClientPort;
+
+    #[test]
+    fn the_client_port_is_named_as_the_browser_reaches_it() {
+        for (listen, requires_tls, page_host, url, source) in [
+            ("127.0.0.2:7700", false, "localhost:7701", "ws://127.0.0.2:7700/ws", "ws://127.0.0.2:7700/ws"),
+            ("0.0.0.0:80", false, "chat.test:7701", "ws://chat.test:80/ws", "ws://chat.test:80/ws"),
+            ("127.0.0.2:443", true, "chat.test", "wss://chat.test:443/ws", "wss://chat.test:443/ws"),
+            ("[::]:7700", false, "[::1]:7701", "ws://[::1]:7700/ws", "ws://*:7700/ws"),
+            ("[::]:7700", false, "a;b", "ws://a;b:7700/ws", "ws://*:7700/ws"),
+        ] {
+            let port = ClientPort::new(listen.parse().unwrap(), requires_tls, Some(page_host));
+            assert_eq!((port.url(), port.policy_source()), (url.into(), source.into()));
+        }
+    }
+}
