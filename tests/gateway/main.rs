@@ -34,6 +34,7 @@ mod commands;
 mod console;
 mod devices;
 mod groups;
+mod guide;
 mod host;
 mod input;
 mod lifecycle;
