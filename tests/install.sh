@@ -8,6 +8,11 @@ need() {
     command -v "$1" >/dev/null || missing_packages+=("$2")
 }
 
+# need_python_module MODULE DEBIAN_PACKAGE, for the system's own Python
+need_python_module() {
+    /usr/bin/python3 -c "import $1" 2>/dev/null || missing_packages+=("$2")
+}
+
 need_rust() {
     if ! command -v cargo >/dev/null; then
         echo "cargo is missing: install Rust 1.95 or later with rustup, and run this again" >&2
