@@ -25,5 +25,26 @@ pub fn body(message: &Message) -> String {
 
 /// Other users' text must not move the cursor, retitle the terminal or forge a line.
 pub fn harmless(line: &str) -> String {
-    line.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+    line.chars().map(|c| if is_harmful(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// The same for a line of JSON, which escapes only the first 32 by itself.
+pub fn harmless_json(line: &str) -> String {
+    line.chars().map(|c| if is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
+/// Control characters, and those that turn the direction of the text round.
+fn is_harmful(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_terminal_control_passes_as_text_or_as_json() {
+        let text = "a\u{9b}2J\u{7f}\u{202e}";
+        let json = super::harmless_json(&serde_json::to_string(text).unwrap());
+        assert!([&json, &super::harmless(text)].iter().all(|line| line.bytes().all(|byte| byte.is_ascii_graphic())));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ringgate_client::{Cause, Event};
+use ringgate_client::Event;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, event, signal};
 use serde::Serialize;
@@ -57,7 +57,7 @@ pub async fn run(settings: &Settings, Arguments { user, json, device, after }: A
                 continue;
             }
         };
-        let line = if json { serde_json::to_string(&heard)? } else { heard.to_line() };
+        let line = if json { lines::harmless_json(&serde_json::to_string(&heard)?) } else { heard.to_line() };
         match writeln!(io::stdout(), "{line}") {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             written => written?,
@@ -72,7 +72,7 @@ fn comment(event: &Event) {
             let why = if *reset { ", because the earlier place is not in this store's history" } else { "" };
             tell(format_args!("listening as {user} on device {device}, after seq {cursor}{why}"));
         }
-        Event::Offline(Cause::Goodbye(problem)) => tell(format_args!("{problem}; reconnecting")),
+        Event::Offline(cause) => tell(format_args!("{cause}; reconnecting")),
         Event::Expired { after, through } => tell(format_args!("seqs {} to {through} have expired", after + 1)),
         _ => {}
     }

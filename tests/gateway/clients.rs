@@ -167,7 +167,7 @@ fn a_bad_token_is_replaced_and_a_short_one_is_renewed_on_the_same_connection(lan
 
 fn a_restarted_app_stores_its_unsent_messages_once(language: Language) {
     let gateway = Gateway::new("auto").set("delivery.window", 8).started();
-    let options = json!({"state_file": gateway.path("state")});
+    let options = json!({"user": "ana", "state_file": gateway.path("state")});
     let start = |address| Puppet::with(language, address, options.clone(), || token("ana", HOUR));
     let cutter = Cutter::to(gateway.address);
     let mut ana = start(cutter.address);
@@ -192,7 +192,7 @@ fn a_restarted_app_gets_again_what_it_had_not_finished_with(language: Language) 
     let gateway = Gateway::new("auto").started();
     gateway.log_in("ana", "").send_many(1..=9, "user:bob", number);
     let start = |options| Puppet::with(language, gateway.address, options, || token("bob", HOUR));
-    let mut bob = start(json!({"state_file": gateway.path("state"), "stall_on": "4"}));
+    let mut bob = start(json!({"user": "bob", "state_file": gateway.path("state"), "stall_on": "4"}));
     expect(&mut bob, "message", 1..=4);
     bob.call(json!({"do": "close"})).unwrap();
     drop(bob);
@@ -208,7 +208,7 @@ fn a_restarted_app_gets_again_what_it_had_not_finished_with(language: Language) 
     other.event(9);
     other.say(ack(9));
     other.assert_quiet();
-    expect(&mut start(json!({"state_file": gateway.path("state")})), "message", 4..=9);
+    expect(&mut start(json!({"user": "bob", "state_file": gateway.path("state")})), "message", 4..=9);
 }
 
 fn a_subscription_outlasts_cuts_and_a_restart(language: Language) {
@@ -372,13 +372,15 @@ async fn a_channel_that_outruns_a_rust_app_holds_up_no_send_and_loses_no_post() 
 async fn a_rust_client_does_not_run_on_a_state_that_is_damaged_anothers_or_cannot_be_saved() {
     let gateway = Gateway::new("auto").started();
     let url = format!("tcp://{}", gateway.address);
-    let start = |user, name| options(&url, user).storage(gateway.path(name)).start();
+    let start = |user, name| options(&url, user).storage(user, gateway.path(name)).start();
     let (ana, _) = start("ana", "state").unwrap();
     in_time(ana.send("user:cy", "1")).await.unwrap();
     in_time(ana.close()).await.unwrap();
 
     let outcome = async |user, name| in_time(start(user, name)?.0.send("user:cy", "astray")).await;
-    assert!(matches!(outcome("bob", "state").await, Err(Error::Stopped(_))));
+    assert!(matches!(outcome("bob", "state").await, Err(Error::Storage(_))));
+    let (misnamed, _) = options(&url, "bob").storage("ana", gateway.path("other")).start().unwrap();
+    assert!(matches!(in_time(misnamed.send("user:cy", "astray")).await, Err(Error::Stopped(_))));
     assert!(matches!(outcome("ana", "missing/state").await, Err(Error::Storage(_))));
     std::fs::write(gateway.path("state"), "damaged").unwrap();
     assert!(matches!(outcome("ana", "state").await, Err(Error::Storage(_))));

@@ -1,8 +1,8 @@
 //! A small app around a client library, which a test drives in JSON, so that one scenario serves every language.
 //!
-//! The first line has the options: `address`, `device`, and perhaps a `state_file`, and `stall_on`, the text of a
-//! message that the app never finishes with. Each later line is a command, named by `do`. The puppet writes reports,
-//! named by `is`; the outcome of a command is an `answer` with its `id`. `rust_puppet.rs` has them all.
+//! The first line has the options: `address`, `device`, and perhaps a `state_file` with its `user`, and `stall_on`, the
+//! text of a message that the app never finishes with. Each later line is a command, named by `do`. The puppet writes
+//! reports, named by `is`; the outcome of a command is an `answer` with its `id`. `rust_puppet.rs` has them all.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};

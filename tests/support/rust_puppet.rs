@@ -22,7 +22,7 @@ pub fn run(mut commands: UnboundedReceiver<Value>, report: Report) {
         };
         let mut options = Options::new(&format!("tcp://{}", text(&given, "address")), text(&given, "device"), token);
         if let Some(file) = given["state_file"].as_str() {
-            options = options.storage(PathBuf::from(file));
+            options = options.storage(text(&given, "user"), PathBuf::from(file));
         }
         let (client, events) = options.start().unwrap();
         tokio::spawn(follow(events, given["stall_on"].clone(), report.clone()));

@@ -38,8 +38,8 @@ class Pane {
     this.#client = new Client({
       url,
       token: async () => (await call("POST", "console/chat")).tokens[user],
+      user,
       storage: sessionStorage,
-      storageKey: `ringgate-${user}`,
       skipBacklog: true,
       onStatus: (status, reason) => this.#showStatus(status, reason),
       onEvent: (event) => this.#handleEvent(event),
@@ -127,7 +127,8 @@ class Pane {
     const label = find(".status", this.element);
     label.textContent = label.dataset.state = status === "offline" && !this.#isSwitchedOff ? "connecting" : status;
     if (status !== "online") this.#isLive = false;
-    if (status !== "connecting") this.#note(reason?.message ?? "");
+    if (status === "closed" && reason) this.#note(`${reason.message}. Reload the page to go on here.`);
+    else if (status !== "connecting") this.#note(reason?.message ?? "");
   }
 
   /** @param {unknown} error */

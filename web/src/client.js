@@ -36,7 +36,9 @@ export class Client {
       throw new TypeError("token: expected a string, or a function that returns one");
     }
     if (options.device !== undefined) checkName("device", options.device);
-    const key = options.storageKey ?? "ringgate";
+    // What is queued before the first login would otherwise be saved without an author.
+    if (options.storage || options.user !== undefined) checkName("user", /** @type {string} */ (options.user));
+    const key = options.storageKey ?? `ringgate:${options.user}`;
     const report = this.#report;
     const transmit = (/** @type {object} */ frame) => void this.#link.transmit(frame);
 
@@ -84,13 +86,14 @@ export class Client {
   }
 
   /**
-   * Tells whoever is online now, at most once. Returns false if this client is not online. A refusal goes to `onError`.
+   * Tells whoever is online now, at most once. Returns false if it cannot go out now. A refusal goes to `onError`.
    * @param {string} to
    * @param {string | Uint8Array} body
    * @returns {boolean}
    */
   signal(to, body) {
-    return this.#link.transmit({ signal: { to: checkName("to", to), ...encodeBody(body) }, request: SIGNAL_REQUEST });
+    const signal = { to: checkName("to", to), ...encodeBody(body) };
+    return !this.#link.isCongested && this.#link.transmit({ signal, request: SIGNAL_REQUEST });
   }
 
   /**
@@ -225,8 +228,7 @@ export class Client {
   #handleWelcome(welcome) {
     // Otherwise one user's unsent messages would go out in another's name.
     if (!this.#outbox.isOwnedBy(welcome.user)) {
-      const advice = "give each user a client and a storageKey of their own";
-      const error = new RinggateError("CONFLICT", `the token is for another user than before; ${advice}`);
+      const error = new RinggateError("CONFLICT", "the token is for another user than this client's");
       this.#outbox.refuseQueued(error);
       return void this.#stop(error);
     }

@@ -25,6 +25,7 @@ const VERSION = 1;
 const LOGIN_TIMEOUT_MS = 20_000;
 /** How long a closing handshake is waited for. */
 const CLOSE_TIMEOUT_MS = 2000;
+const MAX_UNWRITTEN_BYTES = 1 << 20;
 
 export class Link {
   #url;
@@ -80,6 +81,10 @@ export class Link {
     if (!this.#connection?.isWelcomed) return false;
     this.#connection.socket?.send(encodeFrame(frame));
     return true;
+  }
+
+  get isCongested() {
+    return (this.#connection?.socket?.bufferedAmount ?? 0) > MAX_UNWRITTEN_BYTES;
   }
 
   /** Not at `Welcome`: a gateway that welcomes and then fails would be retried at full speed. */
@@ -164,6 +169,8 @@ export class Link {
       return this.#owner.handleFinalGoodbye(errorOf(problem));
     }
     if (needsToken) this.#tokens.discard();
+    // An expired token is routine. A bad one is a fault of the app, which retrying in silence would hide.
+    if (problem.code === "BAD_TOKEN") this.#owner.report(errorOf(problem));
     this.retry(errorOf(problem), problem.retry_after_ms);
   }
 }

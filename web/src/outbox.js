@@ -32,7 +32,7 @@ export class Outbox {
   #slot;
   #givenDevice;
   #device;
-  /** @type {string | undefined} Absent until the storage or the first `Welcome` names one. */
+  /** @type {string | undefined} Absent until the options or the first `Welcome` names one. */
   #user;
   /** @type {Outgoing[]} */
   #unsettled = [];
@@ -58,8 +58,9 @@ export class Outbox {
    * @param {(frame: object) => void} transmit
    * @param {(error: unknown) => void} report
    */
-  constructor({ storage, device }, key, transmit, report) {
+  constructor({ storage, device, user }, key, transmit, report) {
     this.#transmit = transmit;
+    this.#user = user;
     this.#givenDevice = device;
     this.#device = device ?? `js-${randomName()}${randomName()}`;
     this.#slot = new Slot(storage, key, () => this.#snapshot(), report);
@@ -74,6 +75,7 @@ export class Outbox {
     /** @type {Unsent[]} */
     let restored = [];
     await this.#slot.load(({ device, user, unsent }) => {
+      if (user !== this.#user) throw new Error("it belongs to another user; give each user their own storageKey");
       if (device !== (this.#givenDevice ?? device)) {
         throw new Error(`it belongs to the device "${device}"; give each device its own storageKey`);
       }
@@ -90,7 +92,6 @@ export class Outbox {
       this.#unsettled = this.#unsettled.concat(later);
       this.#saved = this.#newest = earlier.reduce((newest, { cid }) => greater(newest, cid ?? 0n), 0n);
       this.#device = device;
-      this.#user = user;
     });
     return restored;
   }

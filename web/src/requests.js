@@ -1,9 +1,8 @@
 // Requests that await their answer. Each is safe to repeat, and is repeated until it is answered or refused for good.
 
-import { errorOf } from "./error.js";
+import { RinggateError, errorOf } from "./error.js";
 import { Backoff, Timer } from "./timing.js";
 
-/** @import { RinggateError } from "./error.js" */
 /** @import { ServerFrame } from "./wire.js" */
 
 /**
@@ -16,6 +15,7 @@ import { Backoff, Timer } from "./timing.js";
 /** All signals share it: they are answered only when refused, so nothing waits for them. */
 export const SIGNAL_REQUEST = 1;
 const LAST_REQUEST = 2 ** 32 - 1;
+const MAX_OPEN = 1024;
 
 export class Requests {
   #transmit;
@@ -37,6 +37,9 @@ export class Requests {
    */
   ask(frame) {
     if (this.#end) return Promise.reject(this.#end);
+    if (this.#open.size >= MAX_OPEN) {
+      return Promise.reject(new RinggateError("FULL", `${MAX_OPEN} requests are already waiting for the gateway`));
+    }
     return new Promise((resolve, reject) => this.add({ frame, resolve, reject }));
   }
 

@@ -16,6 +16,9 @@ import { RinggateError, errorOf, notify } from "./error.js";
  * @property {{ resolve: (answer: Subscribed) => void, reject: (error: RinggateError) => void }} [caller] Until then.
  */
 
+/** The gateway's limit. It would ask for one more to be tried again for ever. */
+const MAX_CHANNELS = 256;
+
 export class Subscriptions {
   #requests;
   #report;
@@ -41,6 +44,9 @@ export class Subscriptions {
    */
   add(channel, position, app) {
     this.#forget(channel);
+    if (this.#channels.size >= MAX_CHANNELS) {
+      throw new RinggateError("FULL", `a client has at most ${MAX_CHANNELS} subscriptions`);
+    }
     return new Promise((resolve, reject) => {
       const subscription = { app, position, isLive: false, caller: { resolve, reject } };
       this.#channels.set(channel, subscription);

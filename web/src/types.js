@@ -7,8 +7,9 @@
  * @property {string} url The gateway's WebSocket, such as `wss://chat.example.com/ws`.
  * @property {string | (() => string | Promise<string>)} token A token, or a function that fetches a new one.
  * @property {string} [device] By default a random one, which `storage` keeps.
+ * @property {string} [user] Whose client this is, as the `sub` of its tokens says. `storage` needs it.
  * @property {ClientStorage} [storage] Keeps the device, the cursor and unsent messages across a restart of the app.
- * @property {string} [storageKey] Starts the keys in `storage`; `ringgate` by default. Give each user their own.
+ * @property {string} [storageKey] Starts the keys in `storage`; `ringgate:USER` by default.
  * @property {boolean} [skipBacklog] A device without a cursor starts at the inbox's head, and not at its start.
  * @property {new (url: string, protocol: string) => object} [WebSocket] In place of the global one.
  * @property {(event: InboxEvent) => unknown} [onEvent] Awaited; the event is acked only once it has succeeded.

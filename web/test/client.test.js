@@ -64,12 +64,29 @@ test("a storage of another user or device, or that cannot be read, stops the cli
   await world.welcome({ user: "eve" });
   await astray;
   assert.deepEqual(world.take("send"), []);
-  for (const options of [{ storage, device: "tablet" }, { storage: { ...storage, getItem: () => "{" } }]) {
+  for (const options of [
+    { storage, device: "tablet" },
+    { storage: { ...storage, getItem: () => "{" } },
+    { storage, user: "eve", storageKey: "ringgate:ana", onRestored: assert.fail },
+  ]) {
     world.start(options);
     await assert.rejects(world.client.send("user:bob", "more"), { code: "CLOSED" });
     await settle();
   }
-  assert.deepEqual([world.errors.map(({ code }) => code), storage.items], [["CONFLICT", "INVALID", "INVALID"], saved]);
+  assert.deepEqual(
+    [world.errors.map(({ code }) => code), storage.items],
+    [["CONFLICT", "INVALID", "INVALID", "INVALID"], saved],
+  );
+  assert.throws(() => world.start({ storage, user: undefined }), /user/);
+});
+
+test("requests and subscriptions past their bounds are refused at once", async (t) => {
+  const { client } = new World(t, {});
+  const subscribe = (number) => client.subscribe(`channel:${number}`, { onPost() {} });
+  for (let number = 0; number < 256; number += 1) subscribe(number).catch(() => {});
+  await assert.rejects(subscribe(256), { code: "FULL" });
+  for (let count = 256; count < 1024; count += 1) client.read("user:bob", 1).catch(() => {});
+  await assert.rejects(client.read("user:bob", 1), { code: "FULL" });
 });
 
 test("a storage that is full is reported, and stops no send", async (t) => {

@@ -42,10 +42,11 @@ for await (const line of createInterface({ input: process.stdin })) {
 }
 process.exit();
 
-function start({ address, device, state_file, stall_on }) {
+function start({ address, device, user, state_file, stall_on }) {
   return new Client({
     url: `ws://${address}/ws`,
     device,
+    user,
     WebSocket,
     storage: state_file ? fileStorage(state_file) : undefined,
     token: () => {

@@ -40,8 +40,9 @@ export class World {
       }
     }
     this.#timers.clear();
+    const given = { user: "ana", ...options };
     const onError = (error) => this.errors.push(error);
-    this.client = new Client({ url: "ws://gateway.test/ws", token: "token", WebSocket, onError, ...options });
+    this.client = new Client({ url: "ws://gateway.test/ws", token: "token", WebSocket, onError, ...given });
   }
 
   get socket() {

@@ -20,6 +20,8 @@ pub struct Options {
     device: String,
     tokens: Tokens,
     tls: Option<Arc<rustls::ClientConfig>>,
+    /// Whose the storage is, or empty.
+    user: String,
     storage: Option<Box<dyn Storage>>,
     cursor: Option<u64>,
     skip_backlog: bool,
@@ -36,7 +38,7 @@ impl Options {
         E: std::fmt::Display,
     {
         let (url, device, tokens) = (url.into(), device.into(), Tokens::new(token));
-        Self { url, device, tokens, tls: None, storage: None, cursor: None, skip_backlog: false }
+        Self { url, device, tokens, tls: None, user: String::new(), storage: None, cursor: None, skip_backlog: false }
     }
 
     /// Uses this for a `tls://` URL, and not the system's authorities.
@@ -45,8 +47,10 @@ impl Options {
     }
 
     /// Keeps the cursor and the unsent messages across a restart of the app. Each user and device needs its own.
-    pub fn storage(self, storage: impl Storage) -> Self {
-        Self { storage: Some(Box::new(storage)), ..self }
+    ///
+    /// `user` is the `sub` of the tokens. It gives an author to what is queued before the first login.
+    pub fn storage(self, user: &str, storage: impl Storage) -> Self {
+        Self { user: user.into(), storage: Some(Box::new(storage)), ..self }
     }
 
     /// Starts after this seq, whatever the storage holds or the device has acked.
@@ -66,6 +70,9 @@ impl Options {
     /// Outside a tokio runtime.
     pub fn start(mut self) -> Result<(Client, Events), Error> {
         self.device.parse::<Id>().map_err(|error| Error::Options(format!("device: {error}")))?;
+        if self.storage.is_some() {
+            self.user.parse::<Id>().map_err(|error| Error::Options(format!("user: {error}")))?;
+        }
         let mut saved = self.load().map_err(Error::storage)?;
         saved.cursor = self.cursor.or(saved.cursor);
         let endpoint = Endpoint::parse(&self.url, self.tls)?;
@@ -77,9 +84,10 @@ impl Options {
 
     fn load(&mut self) -> io::Result<Saved> {
         let Some(bytes) = self.storage.as_mut().map_or(Ok(None), |storage| storage.load())? else {
-            return Ok(Saved { device: self.device.clone(), ..Saved::default() });
+            return Ok(Saved { user: self.user.clone(), device: self.device.clone(), ..Saved::default() });
         };
         let fault = match Saved::decode(bytes.as_slice()) {
+            Ok(saved) if saved.user != self.user => format!("it is that of user {:?}, not {:?}", saved.user, self.user),
             Ok(saved) if saved.device == self.device => return Ok(saved),
             // Cids count for one device only, so under another a message could be stored twice.
             Ok(saved) => format!("it is that of device {:?}, not {:?}", saved.device, self.device),

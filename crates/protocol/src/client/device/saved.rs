@@ -4,7 +4,7 @@ use crate::wire;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Saved {
-    /// Empty until the first `Welcome`.
+    /// Empty only in a state that is not kept, until the first `Welcome`.
     #[prost(string, tag = "1")]
     pub user: String,
     #[prost(string, tag = "2")]
