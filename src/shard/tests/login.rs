@@ -58,7 +58,7 @@ fn a_bad_start_gets_its_goodbye() {
         (encode([ping()]), "BAD_FRAME"),
         (vec![0, 0, 0, 0], "BAD_FRAME"),
         (vec![0, 0, 0, 1, 0xff], "BAD_FRAME"),
-        (b"G".to_vec(), "BAD_FRAME"),
+        (b"g".to_vec(), "BAD_FRAME"),
         (vec![0, 0, 0x40, 1], "TOO_LARGE"),
         (greeting(wire::Hello::default()), "BAD_TOKEN"),
         (greeting(with_claims(json!({"sub": "ana", "exp": UNIX_S}))), "TOKEN_EXPIRED"),
