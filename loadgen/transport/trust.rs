@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use ringgate::cli::trust::pinned;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, UnbufferedClientConnection, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 
 use crate::target::Target;
 
@@ -21,23 +21,22 @@ pub struct Trust {
     complaint: String,
 }
 
-/// Accepts one certificate, whatever its names and dates, from a peer that proves to have its key.
-#[derive(Debug)]
-struct Pinned {
-    certificate: CertificateDer<'static>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
 impl Trust {
     /// The first certificate in the gateway's `tls.cert`.
     pub fn in_certificate(path: &Path, target: &Target) -> anyhow::Result<Self> {
         let certificate = read_certificates("tls.cert", path)?.remove(0);
-        let pinned = Pinned { certificate, algorithms: default_provider().signature_verification_algorithms };
+        let verifier = pinned(move |presented| {
+            if *presented == certificate {
+                Ok(())
+            } else {
+                Err(CertificateError::ApplicationVerificationFailure.into())
+            }
+        });
         let complaint = format!(
             "the gateway's certificate is not the one in tls.cert {}; name its authority with --ca FILE",
             path.display()
         );
-        Self::new(Arc::new(pinned), target, complaint)
+        Self::new(verifier, target, complaint)
     }
 
     pub fn in_authorities(path: &Path, target: &Target) -> anyhow::Result<Self> {
@@ -71,44 +70,6 @@ impl Trust {
         // The clients would resume each other's sessions, and spare the gateway what a real crowd costs it.
         config.resumption = Resumption::disabled();
         Ok(Self { config: Arc::new(config), name, complaint })
-    }
-}
-
-impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if *presented != self.certificate {
-            return Err(CertificateError::ApplicationVerificationFailure.into());
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }
 

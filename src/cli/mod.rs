@@ -7,7 +7,7 @@ mod listen;
 mod send;
 mod serve;
 mod store;
-mod trust;
+pub mod trust;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -2,7 +2,7 @@
 //!
 //! Names and authorities cannot tell: the certificate names the public host, and the commands connect to loopback.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -12,22 +12,40 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
-#[derive(Debug)]
-struct Pinned {
-    /// Read at each handshake, so that a command outlasts a renewal.
-    file: PathBuf,
+/// Accepts the certificate that `check` does, whatever its names and dates, from a peer that proves to have its key.
+struct Pinned<F> {
+    check: F,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 pub fn only(file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
     CertificateDer::from_pem_file(file).with_context(|| format!("tls.cert: {}", file.display()))?;
+    let file = file.to_owned();
+    // Read at each handshake, so that a command outlasts a renewal.
+    let verifier = pinned(move |presented| {
+        if CertificateDer::from_pem_file(&file).is_ok_and(|ours| ours == *presented) {
+            return Ok(());
+        }
+        Err(Error::General(format!("the gateway's certificate is not the one in {}", file.display())))
+    });
     let provider = crypto::aws_lc_rs::default_provider();
-    let pinned = Pinned { file: file.into(), algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(pinned)).with_no_client_auth().into())
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth().into())
 }
 
-impl ServerCertVerifier for Pinned {
+pub fn pinned(
+    check: impl Fn(&CertificateDer) -> Result<(), Error> + Send + Sync + 'static,
+) -> Arc<dyn ServerCertVerifier> {
+    Arc::new(Pinned { check, algorithms: crypto::aws_lc_rs::default_provider().signature_verification_algorithms })
+}
+
+impl<F> std::fmt::Debug for Pinned<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Pinned")
+    }
+}
+
+impl<F: Fn(&CertificateDer) -> Result<(), Error> + Send + Sync> ServerCertVerifier for Pinned<F> {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer,
@@ -36,10 +54,7 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if CertificateDer::from_pem_file(&self.file).is_ok_and(|ours| ours == *presented) {
-            return Ok(ServerCertVerified::assertion());
-        }
-        Err(Error::General(format!("the gateway's certificate is not the one in {}", self.file.display())))
+        (self.check)(presented).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
