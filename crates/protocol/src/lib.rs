@@ -4,6 +4,8 @@
 
 pub mod client;
 pub mod framing;
+#[doc(hidden)]
+pub mod scan;
 pub mod wire;
 
 mod address;
