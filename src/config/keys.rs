@@ -45,6 +45,7 @@ pub const KEYS: &[Key] = &[
     unset("proxy.trusted", "The networks whose connections may begin with a PROXY header, such as 10.0.0.0/8."),
     key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
     key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
+    key("ring.gather", "150us", "How long a busy shard lets frames gather before it wakes. 0s: it wakes for each."),
     key("log.level", "info", "error, warn, info or debug."),
     key("log.format", "text", "text or json."),
 ];

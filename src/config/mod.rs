@@ -101,6 +101,7 @@ pub struct TlsFiles {
 pub struct Ring {
     pub entries: u32,
     pub buffers: u16,
+    pub gather: Duration,
 }
 
 #[derive(Debug)]
@@ -171,6 +172,7 @@ impl Settings {
             ring: Ring {
                 entries: layers.get("ring.entries", power_of_two(2..=8192))?,
                 buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
+                gather: layers.get("ring.gather", values::moment)?,
             },
             log: Log {
                 level: layers.get("log.level", one_of(&levels))?,

@@ -38,6 +38,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "expected a duration with its unit, such as 500ms, 20s or 3m, from 1ms to 30d".into())
 }
 
+pub fn moment(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).ok().filter(|&moment| moment <= Duration::from_millis(10));
+    duration.ok_or_else(|| "expected a duration with its unit, such as 200us or 1ms, from 0s to 10ms".into())
+}
+
 pub fn retention(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
     let duration = humantime::parse_duration(text.trim()).ok().filter(|duration| allowed.contains(duration));

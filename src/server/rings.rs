@@ -48,6 +48,7 @@ fn build(settings: &Settings, io: Io, host: &Host, plan: Plan) -> std::io::Resul
         io,
         entries: settings.ring.entries,
         buffers: settings.ring.buffers,
+        gather: settings.ring.gather,
         file_table: if plan.room.file_tables { plan.room.sessions_per_shard as u32 } else { 0 },
         sockets: plan.room.expected_per_shard(plan.workers),
     };

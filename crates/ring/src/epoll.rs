@@ -14,7 +14,7 @@ use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeo
 use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
 use socket2::SockRef;
 
-use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Waker, slot_for};
+use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Until, Waker, slot_for};
 
 const LISTENER: u64 = u64::MAX;
 const WAKER: u64 = u64::MAX - 1;
@@ -201,8 +201,12 @@ impl Backend for Epoll {
         self.steps.push_back(Step::Release(key));
     }
 
-    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        let timeout = if self.steps.is_empty() { timeout } else { Duration::ZERO };
+    fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()> {
+        // epoll cannot be asked for more than one.
+        if until == Until::ManyEvents {
+            std::thread::sleep(timeout);
+        }
+        let timeout = if self.steps.is_empty() && until == Until::FirstEvent { timeout } else { Duration::ZERO };
         // Rounded up: a wait of 0 ms for less than one would spin.
         let timeout = EpollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX);
         let count = match self.poller.wait(&mut self.ready, timeout) {

@@ -14,6 +14,7 @@
 pub mod host;
 
 mod epoll;
+mod gathering;
 mod probe;
 #[allow(unsafe_code)]
 mod uring;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use gathering::Gathering;
 pub use probe::{explain, probe_file_table, probe_uring};
 pub use waker::Waker;
 
@@ -54,6 +56,8 @@ pub struct Options {
     pub file_table: u32,
     /// How many sockets to expect. Address space for them is reserved at once, so that growth moves nothing.
     pub sockets: usize,
+    /// While events come faster than two in this time, a wait lasts this long and not only until the first.
+    pub gather: Duration,
 }
 
 /// How to take new connections. Those that are not taken wait in the listener's backlog.
@@ -96,6 +100,7 @@ pub enum Event<'a> {
 pub struct Ring {
     backend: Box<dyn Backend + Send>,
     waker: Waker,
+    gathering: Gathering,
     accepting: Accepting,
     accept_rests_until: Option<Instant>,
 }
@@ -108,7 +113,7 @@ trait Backend {
     fn send(&mut self, key: Key, bytes: Vec<u8>);
     fn shut_down(&mut self, key: Key);
     fn release(&mut self, key: Key, fate: Fate);
-    fn wait(&mut self, timeout: Duration) -> io::Result<()>;
+    fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()>;
     fn next_event(&mut self) -> Option<Event<'_>>;
 }
 
@@ -116,6 +121,13 @@ trait Backend {
 enum Fate {
     Close,
     Detach,
+}
+
+/// What ends a wait before its time is up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    FirstEvent,
+    ManyEvents,
 }
 
 /// A send in flight.
@@ -132,7 +144,8 @@ impl Ring {
             Io::Uring => Box::new(uring::Uring::new(options, waker.clone())?),
             Io::Epoll => Box::new(epoll::Epoll::new(options, &waker)?),
         };
-        Ok(Self { backend, waker, accepting: Accepting::No, accept_rests_until: None })
+        let gathering = Gathering::new(options.gather, Instant::now());
+        Ok(Self { backend, waker, gathering, accepting: Accepting::No, accept_rests_until: None })
     }
 
     pub fn waker(&self) -> Waker {
@@ -186,8 +199,9 @@ impl Ring {
 
     /// Submits the orders and waits for an event, a [`Waker`] or the timeout. Take every event before waiting again.
     pub fn wait(&mut self, mut timeout: Duration) -> io::Result<()> {
+        let now = Instant::now();
         if let Some(until) = self.accept_rests_until {
-            match until.checked_duration_since(Instant::now()) {
+            match until.checked_duration_since(now) {
                 Some(left) => timeout = timeout.min(left),
                 None => {
                     self.accept_rests_until = None;
@@ -195,17 +209,24 @@ impl Ring {
                 }
             }
         }
-        let may_sleep = !timeout.is_zero() && self.waker.fall_asleep();
-        let result = self.backend.wait(if may_sleep { timeout } else { Duration::ZERO });
+        let result = match self.gathering.pause(now) {
+            // It does not count as asleep, so other threads are spared the system call.
+            Some(pause) => self.backend.wait(timeout.min(pause), Until::ManyEvents),
+            None if !timeout.is_zero() && self.waker.fall_asleep() => self.backend.wait(timeout, Until::FirstEvent),
+            None => self.backend.wait(Duration::ZERO, Until::FirstEvent),
+        };
         self.waker.get_up();
+        self.gathering.note_waking(Instant::now());
         result
     }
 
     pub fn next_event(&mut self) -> Option<Event<'_>> {
         let event = self.backend.next_event();
-        // The backend has stopped accepting by itself.
-        if let Some(Event::AcceptFailed(_)) = event {
-            self.accept_rests_until = Some(Instant::now() + ACCEPT_REST);
+        match event {
+            Some(Event::Received(..)) => self.gathering.note_input(),
+            // The backend has stopped accepting by itself.
+            Some(Event::AcceptFailed(_)) => self.accept_rests_until = Some(Instant::now() + ACCEPT_REST),
+            _ => {}
         }
         event
     }
@@ -222,7 +243,7 @@ impl Io {
 
 impl Options {
     pub fn new(io: Io) -> Self {
-        Self { io, entries: 512, buffers: 1024, file_table: 0, sockets: 0 }
+        Self { io, entries: 512, buffers: 1024, file_table: 0, sockets: 0, gather: Duration::ZERO }
     }
 }
 

@@ -22,6 +22,7 @@ on_both!(
     a_detached_socket_loses_no_byte,
     a_paused_socket_is_quiet_and_then_resumes,
     a_reset_right_behind_bytes_is_noticed,
+    streams_stay_exact_through_bursts_and_lulls,
     short_sends_keep_the_stream_exact,
     closing_ends_a_stuck_send_and_frees_the_key,
     a_full_file_table_falls_back_on_ordinary_descriptors,
@@ -146,25 +147,75 @@ fn a_paused_socket_is_quiet_and_then_resumes(io: Io) {
 
 fn a_reset_right_behind_bytes_is_noticed(io: Io) {
     let mut ring = Ring::new(Options::new(io)).unwrap();
-    let (peers, resets) = std::sync::mpsc::channel::<TcpStream>();
+    let (peers, resets) = std::sync::mpsc::sync_channel::<TcpStream>(64);
     std::thread::spawn(move || {
         for mut peer in resets {
             socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
             peer.write_all(b"last").unwrap();
         }
     });
-    for round in 0..20_000 {
+    let (rounds, mut released, started) = (20_000, 0, Instant::now());
+    let mut take_events = |ring: &mut Ring, timeout| {
+        ring.wait(timeout).unwrap();
+        while let Some(event) = ring.next_event() {
+            match event {
+                Event::Ended(key) | Event::Broken(key, _) => ring.close(key),
+                Event::Released(..) => released += 1,
+                _ => {}
+            }
+        }
+        released
+    };
+    for key in 0..rounds {
         let (peer, socket) = pair();
-        ring.attach(0, socket, Place::Process);
-        ring.set_reading(0, true);
+        ring.attach(key, socket, Place::Process);
+        ring.set_reading(key, true);
         peers.send(peer).unwrap();
         // The arming is moved across the bytes and the reset, a step at a time.
-        let armed_at = Instant::now() + Duration::from_nanos(round % 1000 * 100);
+        let armed_at = Instant::now() + Duration::from_nanos(u64::from(key) % 1000 * 100);
         while Instant::now() < armed_at {}
-        until(&mut ring, |event| matches!(event, Event::Ended(0) | Event::Broken(0, _)).then_some(()));
-        ring.close(0);
-        until(&mut ring, |event| matches!(event, Event::Released(0, None)).then_some(()));
+        take_events(&mut ring, Duration::from_millis(1));
     }
+    while take_events(&mut ring, Duration::from_millis(100)) < rounds {
+        assert!(started.elapsed() < Duration::from_mins(2), "a reset was never noticed");
+    }
+}
+
+/// Small reads rewind the buffers, large ones span several, and the pauses give their pages up.
+fn streams_stay_exact_through_bursts_and_lulls(io: Io) {
+    let gather = Duration::from_micros(200);
+    let mut ring = Ring::new(Options { entries: 2, buffers: 256, gather, ..Options::new(io) }).unwrap();
+    let byte = |key: usize, at: usize| ((at * (key + 1)) % 251) as u8;
+    let writers = (0..8).map(|key| {
+        let (mut peer, socket) = pair();
+        ring.attach(key as u32, socket, Place::Process);
+        ring.set_reading(key as u32, true);
+        std::thread::spawn(move || {
+            let mut written = 0;
+            for length in [1 << 20, 0, 1, 4096, 5000, 0, 1 << 20].into_iter().chain([100; 300]) {
+                std::thread::sleep(Duration::from_millis(if length == 0 { 1100 } else { 1 }));
+                peer.write_all(&(written..written + length).map(|at| byte(key, at)).collect::<Vec<_>>()).unwrap();
+                written += length;
+            }
+            written
+        })
+    });
+    let (writers, mut read, mut ended) = (writers.collect::<Vec<_>>(), [0; 8], 0);
+    while ended < writers.len() {
+        ring.wait(Duration::from_millis(100)).unwrap();
+        while let Some(event) = ring.next_event() {
+            match event {
+                Event::Received(key, bytes) => {
+                    let (key, start) = (key as usize, read[key as usize]);
+                    assert!(bytes.iter().zip(start..).all(|(&found, at)| found == byte(key, at)));
+                    read[key] += bytes.len();
+                }
+                Event::Ended(_) => ended += 1,
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+    assert!(writers.into_iter().map(|writer| writer.join().unwrap()).eq(read));
 }
 
 fn short_sends_keep_the_stream_exact(io: Io) {

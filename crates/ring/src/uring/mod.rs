@@ -7,6 +7,7 @@
 
 mod buffers;
 mod queues;
+mod resets;
 mod table;
 
 use std::collections::VecDeque;
@@ -15,15 +16,16 @@ use std::net::TcpListener;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use io_uring::{cqueue, opcode, squeue, types};
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Waker, slot_for};
+use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Until, Waker, slot_for};
 use buffers::Buffers;
 use queues::Queues;
+use resets::{Doubt, Doubts};
 use table::{Descriptor, FileTable, request};
 
 pub struct Uring {
@@ -34,8 +36,8 @@ pub struct Uring {
     /// Sockets whose recv is to be armed. Those that found no buffer last time go before those that got some bytes.
     starved: VecDeque<Key>,
     unarmed: VecDeque<Key>,
-    /// Sockets that have been read dry in this turn.
-    emptied: Vec<Key>,
+    doubts: Doubts,
+    now: Instant,
     released: VecDeque<Key>,
     listener: Option<Arc<TcpListener>>,
     accepting: Accepting,
@@ -50,6 +52,7 @@ struct Slot {
     sending: Option<Box<Sending>>,
     fate: Option<Fate>,
     recv: Recv,
+    doubt: Doubt,
     reading: bool,
     shutting_down: bool,
 }
@@ -95,7 +98,8 @@ impl Uring {
             slots: Vec::with_capacity(options.sockets),
             starved: VecDeque::new(),
             unarmed: VecDeque::new(),
-            emptied: Vec::new(),
+            doubts: Doubts::default(),
+            now: Instant::now(),
             released: VecDeque::new(),
             listener: None,
             accepting: Accepting::No,
@@ -141,12 +145,11 @@ impl Uring {
         }
     }
 
-    /// A multishot recv can miss a reset that comes just as it takes the last bytes, and then waits for ever. An empty
-    /// send fails on such a socket, and otherwise posts nothing. A real send in flight finds out by itself.
+    /// An empty send posts nothing unless it fails. A real one in flight finds out by itself.
     fn check_for_resets(&mut self) {
-        while let Some(key) = self.emptied.pop() {
-            let slot = &self.slots[key as usize];
-            if slot.reading && slot.sending.is_none() {
+        while let Some(key) = self.doubts.pop_due(self.now) {
+            let slot = &mut self.slots[key as usize];
+            if self.doubts.needs_check(key, &mut slot.doubt, self.now) && slot.reading && slot.sending.is_none() {
                 let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
                 let check = request!(slot.descriptor(), |socket| opcode::Send::new(socket, null(), 0).flags(flags));
                 self.push(Op::Check, key, check.flags(squeue::Flags::SKIP_SUCCESS));
@@ -209,7 +212,9 @@ impl Uring {
         let more = cqueue::more(completion.flags());
         match op {
             Op::Recv => {
-                self.emptied.extend((more && !cqueue::sock_nonempty(completion.flags())).then_some(key));
+                if more && !cqueue::sock_nonempty(completion.flags()) {
+                    self.doubts.note_read_dry(key, &mut self.slots[key as usize].doubt, self.now);
+                }
                 self.complete_recv(key, result, more, cqueue::buffer_select(completion.flags()))
             }
             Op::Send => self.complete_send(key, result).map(Found::Event),
@@ -230,6 +235,21 @@ impl Uring {
             }
             Op::Cancel => None,
         }
+    }
+
+    /// Takes in the completions that carry on where `length` bytes from `buffer` end, and returns the whole length.
+    fn join_following(&mut self, key: Key, buffer: u16, mut length: usize) -> usize {
+        while let Some(next) = Buffers::following(buffer, length)
+            && let Some(completion) = self.queues.next_completion_if(|completion| {
+                completion.user_data() == Op::Recv.tag(key)
+                    && completion.result() > 0
+                    && cqueue::buffer_select(completion.flags()) == Some(next)
+            })
+        {
+            self.complete(&completion);
+            length += completion.result() as usize;
+        }
+        length
     }
 
     fn complete_recv(
@@ -342,6 +362,7 @@ impl Backend for Uring {
         let slot = &mut self.slots[key as usize];
         assert!(slot.sending.is_none() && slot.fate.is_none());
         slot.sending = Some(Sending::new(bytes));
+        slot.doubt.note_send();
         self.push_send(key);
     }
 
@@ -364,10 +385,17 @@ impl Backend for Uring {
         self.release_if_done(key);
     }
 
-    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()> {
+        self.now = Instant::now();
+        if self.queues.is_drained() {
+            self.buffers.rewind(self.now);
+        }
         self.arm();
+        let timeout = timeout.min(self.doubts.time_left(self.now));
         let idle = self.starved.is_empty() && self.unarmed.is_empty() && self.released.is_empty();
-        self.queues.enter(if idle { timeout } else { Duration::ZERO })
+        let result = self.queues.enter(if idle { timeout } else { Duration::ZERO }, until);
+        self.now = Instant::now();
+        result
     }
 
     fn next_event(&mut self) -> Option<Event<'_>> {
@@ -375,6 +403,7 @@ impl Backend for Uring {
             match self.complete(&completion) {
                 Some(Found::Event(event)) => return Some(event),
                 Some(Found::Bytes { key, buffer, length }) => {
+                    let length = self.join_following(key, buffer, length);
                     // SAFETY: the kernel writes to buffers only in `wait`, which the borrow of `self` rules out.
                     return Some(Event::Received(key, unsafe { self.buffers.filled(buffer, length) }));
                 }

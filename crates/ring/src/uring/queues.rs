@@ -8,6 +8,8 @@ use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, squeue};
 use nix::errno::Errno;
 
+use crate::Until;
+
 pub struct Queues {
     ring: IoUring,
     enabled: bool,
@@ -46,8 +48,8 @@ impl Queues {
         }
     }
 
-    /// Submits every request, waits up to `timeout` for a completion, and collects those that are ready.
-    pub fn enter(&mut self, mut timeout: Duration) -> io::Result<()> {
+    /// Submits every request, waits up to `timeout` for completions, and collects those that are ready.
+    pub fn enter(&mut self, mut timeout: Duration, until: Until) -> io::Result<()> {
         if !self.enabled {
             self.ring.submitter().register_enable_rings()?;
             // Only `shutdown` needs the kernel's helper threads, and it never blocks them.
@@ -64,11 +66,14 @@ impl Queues {
                 break;
             }
         }
-        let sleeps = !timeout.is_zero() && self.completed.is_empty();
-        self.submit(usize::from(sleeps), timeout)?;
+        let many = self.ring.params().sq_entries() as usize * 2;
+        match until {
+            Until::ManyEvents => self.submit(many, if self.completed.is_empty() { timeout } else { Duration::ZERO })?,
+            Until::FirstEvent => self.submit(usize::from(!timeout.is_zero() && self.completed.is_empty()), timeout)?,
+        };
         // The kernel stops its deferred work soon after the wanted count is reached. Asking for many takes the rest.
-        if self.ring.submission().taskrun() {
-            self.submit(self.ring.params().sq_entries() as usize * 2, Duration::ZERO)?;
+        if until == Until::FirstEvent && self.ring.submission().taskrun() {
+            self.submit(many, Duration::ZERO)?;
         }
         self.collect();
         Ok(())
@@ -76,6 +81,15 @@ impl Queues {
 
     pub fn next_completion(&mut self) -> Option<cqueue::Entry> {
         self.completed.pop_front()
+    }
+
+    pub fn next_completion_if(&mut self, is_it: impl FnOnce(&cqueue::Entry) -> bool) -> Option<cqueue::Entry> {
+        self.completed.pop_front_if(|completion| is_it(completion))
+    }
+
+    /// Whether every completion has been taken, also those that the kernel keeps aside when the queue is full.
+    pub fn is_drained(&mut self) -> bool {
+        self.completed.is_empty() && self.ring.completion().is_empty() && !self.ring.submission().cq_overflow()
     }
 
     fn submit(&mut self, want: usize, timeout: Duration) -> io::Result<usize> {
