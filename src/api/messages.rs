@@ -114,9 +114,9 @@ pub async fn post_signal(
     let signal = wire::Signal { from: from.map(|from| from.to_string()).unwrap_or_default(), to: to.to_string(), body };
     let homes = backend.rules.homes;
     let relays = match to {
-        Address::User(user) => Relay::to_users(homes, vec![user], &signal).collect(),
-        Address::Group(group) => Relay::to_users(homes, backend.members(group).await?, &signal).collect(),
-        Address::Channel(channel) => Relay::to_channel(homes, channel, &signal).collect(),
+        Address::User(user) => Relay::to_users(homes, vec![user], (&signal).into()).collect(),
+        Address::Group(group) => Relay::to_users(homes, backend.members(group).await?, (&signal).into()).collect(),
+        Address::Channel(channel) => Relay::to_channel(homes, channel, (&signal).into()).collect(),
     };
     backend.metrics.signals_dropped.inc_by(backend.office.relay(&mut { relays }));
     Ok(Json(Empty {}))

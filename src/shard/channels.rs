@@ -29,13 +29,20 @@ pub struct Channel {
     pub head: Option<Position>,
     /// They end at the head, and have no hole.
     recent: VecDeque<Arc<SharedFrame>>,
-    subscribers: Slab<Key>,
+    subscribers: Slab<Subscriber>,
     /// Above every place that a subscriber has had.
     places: usize,
     /// Where the walk over the subscribers stands, and how many places it has left.
     next_place: usize,
     places_left: usize,
     is_walking: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Subscriber {
+    pub key: Key,
+    /// The shard's last serial when it joined.
+    pub since: u64,
 }
 
 impl Channels {
@@ -48,9 +55,9 @@ impl Channels {
     }
 
     /// Returns the subscriber's place.
-    pub fn join(&mut self, id: &Id, key: Key) -> usize {
+    pub fn join(&mut self, id: &Id, subscriber: Subscriber) -> usize {
         let channel = self.by_id.entry(id.clone()).or_default();
-        let place = channel.subscribers.insert(key);
+        let place = channel.subscribers.insert(subscriber);
         channel.places = channel.places.max(place + 1);
         place
     }
@@ -90,7 +97,7 @@ impl Channels {
             && let Some((id, position, weight)) = self.kept.pop_front()
         {
             self.kept_bytes -= weight;
-            if let Some(channel) = self.by_id.get_mut(&id).filter(|channel| channel.post(position).is_some()) {
+            if let Some(channel) = self.by_id.get_mut(&id).filter(|channel| channel.has_post(position)) {
                 channel.recent.pop_front();
             }
         }
@@ -103,14 +110,14 @@ impl Channels {
 }
 
 impl Channel {
-    pub fn post(&self, position: Position) -> Option<&SharedFrame> {
-        let newer = self.head?.0.checked_sub(position.0)?.try_into().ok()?;
-        self.recent.iter().rev().nth(newer).map(|post| &**post)
+    /// Those up to the head, or none if the first is not kept.
+    pub fn posts_from(&self, position: Position) -> impl Iterator<Item = &SharedFrame> + Clone {
+        self.recent.range(self.index_of(position).unwrap_or(self.recent.len())..).map(|post| &**post)
     }
 
     /// Whether a subscriber who holds `after` can be brought up to the head without the store.
     pub fn reaches(&self, after: Position) -> bool {
-        self.head == Some(after) || self.post(after.next()).is_some()
+        self.head == Some(after) || self.has_post(after.next())
     }
 
     /// The next place of the walk, and who is in it. `None` at its end.
@@ -118,11 +125,23 @@ impl Channel {
         self.is_walking = self.places_left > 0;
         self.places_left = self.places_left.checked_sub(1)?;
         self.next_place = (self.next_place + 1) % self.places;
-        Some(self.subscribers.get(self.next_place).copied())
+        Some(self.subscriber(self.next_place).map(|subscriber| subscriber.key))
     }
 
-    /// Who is in that place. `None` beyond the last.
-    pub fn subscriber(&self, place: usize) -> Option<Option<Key>> {
-        (place < self.places).then(|| self.subscribers.get(place).copied())
+    pub fn places(&self) -> usize {
+        self.places
+    }
+
+    pub fn subscriber(&self, place: usize) -> Option<Subscriber> {
+        self.subscribers.get(place).copied()
+    }
+
+    fn has_post(&self, position: Position) -> bool {
+        self.index_of(position).is_some()
+    }
+
+    fn index_of(&self, position: Position) -> Option<usize> {
+        let newer = self.head?.0.checked_sub(position.0)?.try_into().ok()?;
+        self.recent.len().checked_sub(1)?.checked_sub(newer)
     }
 }

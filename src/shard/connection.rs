@@ -27,6 +27,8 @@ pub struct Connection {
     pub pings: u16,
     /// Its share of the shard's `held_bytes`.
     pub counted_bytes: u32,
+    /// Its entry in the wheel is due by then, if it has one. Knowing that spares most turns a look at the wheel.
+    pub due_by_s: u32,
     pub touched: bool,
     /// Since it was last settled.
     pub frames_read: u16,
@@ -102,6 +104,7 @@ impl Connection {
             client,
             pings: 0,
             counted_bytes: 0,
+            due_by_s: u32::MAX,
             touched: false,
             frames_read: 0,
             ended: wire.has_ended(),

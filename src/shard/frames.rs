@@ -6,7 +6,7 @@ use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
 
 use super::connection::Pause;
 use super::{Key, Phase, Shard};
-use crate::transport::Received;
+use crate::transport::{Decoded, Received};
 
 /// Events and signals stop well short of this, so only a client that asks without reading gets here.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
@@ -75,7 +75,7 @@ impl Shard {
             };
             match connection.wire.format().decode(&bytes[used..], MAX_FRAME_BYTES) {
                 Ok(None) => return used,
-                Ok(Some((ClientFrame { kind: Some(Kind::Send(_)), .. }, _)))
+                Ok(Some((Decoded::Frame(ClientFrame { kind: Some(Kind::Send(_)), .. }), _)))
                     if session.answers.len() >= self.rules.window as usize =>
                 {
                     session.paused = Some(Pause::Window);
@@ -87,11 +87,14 @@ impl Shard {
                 Ok(Some(_)) if connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => {
                     self.goodbye(key, unread_answers());
                 }
-                Ok(Some((frame, length))) => {
+                Ok(Some((decoded, length))) => {
                     used += length;
                     connection.frames_read += 1;
                     connection.note_heard(self.now);
-                    self.handle_frame(key, frame);
+                    match decoded {
+                        Decoded::Signal(signal, request) => self.handle_signal(key, request, signal),
+                        Decoded::Frame(frame) => self.handle_frame(key, frame),
+                    }
                 }
                 Err(problem) => self.goodbye(key, problem),
             }
@@ -104,7 +107,7 @@ impl Shard {
             Some(Kind::Send(send)) => self.handle_send(key, request, send),
             Some(Kind::Ack(ack)) => self.handle_ack(key, ack),
             Some(Kind::Pull(pull)) => self.handle_pull(key, pull),
-            Some(Kind::Signal(signal)) => self.handle_signal(key, request, signal),
+            Some(Kind::Signal(signal)) => self.handle_signal(key, request, (&signal).into()),
             Some(Kind::Refresh(refresh)) => self.handle_refresh(key, request, &refresh),
             Some(Kind::Hello(_)) => self.goodbye(key, Problem::new(Code::BadFrame, "Hello comes only once")),
             Some(Kind::Read(read)) => self.handle_read(key, request, &read),

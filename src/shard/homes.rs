@@ -21,6 +21,9 @@ impl Homes {
     }
 
     pub fn of(&self, user: &Id) -> u32 {
+        if self.count == 1 {
+            return 0;
+        }
         (self.hasher.hash(user.as_str().as_bytes()) % u64::from(self.count)) as u32
     }
 }

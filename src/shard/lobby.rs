@@ -94,7 +94,7 @@ impl Shard {
             return 0;
         };
         self.lobby.ration = self.lobby.ration.saturating_sub(1);
-        match decoded.and_then(|(frame, used)| Ok((self.check_hello(frame)?, used))) {
+        match decoded.and_then(|(frame, used)| Ok((self.check_hello(frame.into())?, used))) {
             Ok((login, used)) => {
                 self.set_phase(key, Phase::Moving(Box::new(login)));
                 used

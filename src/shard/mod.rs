@@ -11,6 +11,7 @@
 //! - A connection has no queue of events. It has a cursor, and what it is behind on stays in the store.
 
 mod answers;
+mod broadcasts;
 mod census;
 mod channels;
 mod closing;
@@ -50,6 +51,7 @@ use slab::Slab;
 
 use crate::ledger::{Epoch, Outcome, Ticket};
 use crate::transport::Wire;
+use broadcasts::Broadcasts;
 pub use census::Census;
 use channels::Channels;
 use connection::{Connection, Phase, Session};
@@ -65,7 +67,7 @@ use saves::Saves;
 pub use seats::Presence;
 use subscriptions::Hunger;
 use users::Users;
-use wheel::Wheel;
+pub use wheel::Wheel;
 
 /// A connection's place in the slab, and its name on the ring.
 pub type Key = u32;
@@ -80,6 +82,7 @@ pub struct Shard {
     users: Users,
     channels: Channels,
     fan_out: FanOut,
+    broadcasts: Broadcasts,
     wheel: Wheel,
     lobby: Lobby,
     saves: Saves,
@@ -118,6 +121,7 @@ impl Shard {
             wheel: Wheel::new(now.ms, expected),
             channels: Channels::default(),
             fan_out: FanOut::default(),
+            broadcasts: Broadcasts::default(),
             lobby: Lobby::default(),
             saves: Saves::default(),
             waiting_reads: VecDeque::new(),
@@ -240,8 +244,16 @@ impl Shard {
         connection.counted_bytes = connection.held_bytes().try_into().unwrap_or(u32::MAX);
         self.held_bytes += connection.counted_bytes as usize;
         match connection.deadline_ms(self.now, &self.rules) {
-            Some(deadline_ms) => self.wheel.due_by(key, deadline_ms),
-            None => self.wheel.remove(key),
+            Some(deadline_ms) if connection.due_by_s < u32::MAX && deadline_ms / 1000 >= connection.due_by_s.into() => {
+            }
+            Some(deadline_ms) => {
+                connection.due_by_s = deadline_ms.div_ceil(1000).try_into().unwrap_or(u32::MAX);
+                self.wheel.due_by(key, deadline_ms);
+            }
+            None => {
+                connection.due_by_s = u32::MAX;
+                self.wheel.remove(key);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Brings a channel's posts and signals to its subscribers.
+//! Brings a channel's posts to its subscribers, and shares a turn between them and its signals.
 //!
 //! A subscription is a cursor too. A turn visits only so many subscribers and writes only so much, so a post to a
 //! hundred thousand holds up nobody, and posts that come in a burst go out together. A subscriber who is behind the
@@ -6,49 +6,33 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
-use ringgate_protocol::wire::{self, Code, Problem, ServerFrame, server_frame::Kind};
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 
 use super::cursor::PageState;
 use super::delivery::Wanted;
 use super::subscriptions::Hunger;
 use super::{Key, Shard};
-use crate::ledger::{Read, SharedFrame, Ticket};
+use crate::ledger::{Read, Ticket};
 
 const VISITS_PER_TURN: usize = 1024;
 const BYTES_PER_TURN: usize = 4 << 20;
 /// Posts wait, and signals are lost, while this much is unsent.
-const BACKLOG_BYTES: usize = 128 << 10;
-/// Of the signals that wait for their walk, in all and in one channel. Further ones are dropped.
-const SIGNAL_BYTES: usize = 16 << 20;
-const SIGNALS_PER_CHANNEL: usize = 256;
-const SIGNAL_BYTES_PER_CHANNEL: usize = 2 << 20;
+pub const BACKLOG_BYTES: usize = 128 << 10;
 
 /// What is left to do for subscribers.
 #[derive(Default)]
 pub struct FanOut {
     /// Sessions to be offered all their channels, with their serials.
     line: VecDeque<(Key, u64)>,
-    /// Channels take turns, so the signals to a crowd hold up no others. Each has its bytes beside it.
-    signals: HashMap<Id, (VecDeque<Broadcast>, usize)>,
-    signal_turns: VecDeque<Id>,
-    signal_bytes: usize,
     /// Of this turn.
     visits: usize,
     bytes: usize,
 }
 
-struct Broadcast {
-    frame: SharedFrame,
-    /// The serial of the connection that sent it, if that is on this shard.
-    origin: Option<u64>,
-    next_place: usize,
-}
-
 impl Shard {
     pub(super) fn has_fan_out(&self) -> bool {
-        !self.channels.walking.is_empty() || !self.fan_out.line.is_empty() || !self.fan_out.signals.is_empty()
+        !self.channels.walking.is_empty() || !self.fan_out.line.is_empty() || !self.broadcasts.is_empty()
     }
 
     /// The three kinds of work take turns, so none starves.
@@ -57,7 +41,7 @@ impl Shard {
         while self.has_fan_out() && self.fan_out.visits < VISITS_PER_TURN && self.fan_out.bytes < BYTES_PER_TURN {
             self.fan_out.visits += 1;
             self.walk_posts();
-            self.walk_signal();
+            self.fan_out.bytes += self.walk_broadcasts();
             if let Some((key, serial)) = self.fan_out.line.pop_front()
                 && self.is_session(key, serial)
             {
@@ -65,27 +49,6 @@ impl Shard {
                 self.offer_posts(key, None);
             }
         }
-    }
-
-    pub(super) fn broadcast_signal(&mut self, channel: Id, frame: ServerFrame, origin: Option<Key>) {
-        if self.channels.get(&channel).is_none() {
-            return;
-        }
-        let is_full = |(waiting, bytes): &(VecDeque<_>, usize)| {
-            waiting.len() >= SIGNALS_PER_CHANNEL || *bytes >= SIGNAL_BYTES_PER_CHANNEL
-        };
-        if self.fan_out.signal_bytes >= SIGNAL_BYTES || self.fan_out.signals.get(&channel).is_some_and(is_full) {
-            self.effects.tally.signals_dropped += 1;
-            return;
-        }
-        let (frame, origin) = (SharedFrame::new(frame), origin.map(|key| self.connections[key as usize].serial));
-        self.fan_out.signal_bytes += frame.weight();
-        let (waiting, bytes) = self.fan_out.signals.entry(channel).or_insert_with_key(|channel| {
-            self.fan_out.signal_turns.push_back(channel.clone());
-            Default::default()
-        });
-        *bytes += frame.weight();
-        waiting.push_back(Broadcast { frame, origin, next_place: 0 });
     }
 
     pub(super) fn line_up_for_posts(&mut self, key: Key) {
@@ -163,15 +126,13 @@ impl Shard {
         for subscription in listener.subscriptions.iter_mut().filter(|one| only.is_none_or(|only| one.channel == *only))
         {
             let channel = self.channels.get(&subscription.channel).expect("a subscription has its channel");
-            while let Some(sent) = subscription.sent.as_mut().filter(|sent| !must_wait && Some(**sent) < channel.head) {
-                must_wait = wire.backlog_bytes() >= BACKLOG_BYTES;
-                let Some(post) = channel.post(sent.next()).filter(|_| !must_wait) else {
-                    needs_store |= !must_wait;
-                    break;
-                };
-                wire.write_shared(post);
-                *sent = sent.next();
-                self.effects.tally.posts_sent += 1;
+            if let Some(sent) = subscription.sent.as_mut().filter(|sent| !must_wait && Some(**sent) < channel.head) {
+                let count = wire.write_shared(channel.posts_from(sent.next()), BACKLOG_BYTES) as u64;
+                sent.0 += count;
+                self.effects.tally.posts_sent += count;
+                let is_behind = Some(*sent) < channel.head;
+                must_wait = is_behind && wire.backlog_bytes() >= BACKLOG_BYTES;
+                needs_store |= is_behind && !must_wait;
             }
         }
         self.fan_out.bytes += wire.backlog_bytes() - had_bytes;
@@ -185,34 +146,5 @@ impl Shard {
             self.queue_read(key, Wanted::Posts);
         }
         self.touch(key);
-    }
-
-    fn walk_signal(&mut self) {
-        let FanOut { signals, signal_turns, signal_bytes, .. } = &mut self.fan_out;
-        let Some(channel) = signal_turns.pop_front() else {
-            return;
-        };
-        let (waiting, bytes) = signals.get_mut(&channel).expect("whoever has a turn has a queue");
-        let Broadcast { frame, origin, next_place } = waiting.front_mut().expect("an empty queue is removed");
-        let Some(place) = self.channels.get(&channel).and_then(|channel| channel.subscriber(*next_place)) else {
-            (*bytes, *signal_bytes) = (*bytes - frame.weight(), *signal_bytes - frame.weight());
-            waiting.pop_front();
-            return if waiting.is_empty() { _ = signals.remove(&channel) } else { signal_turns.push_back(channel) };
-        };
-        signal_turns.push_back(channel);
-        *next_place += 1;
-        let Some(key) = place.filter(|&key| Some(self.connections[key as usize].serial) != *origin) else {
-            return;
-        };
-        let wire = &mut self.connections[key as usize].wire;
-        let had_bytes = wire.backlog_bytes();
-        if had_bytes < BACKLOG_BYTES {
-            wire.write_shared(frame);
-            self.fan_out.bytes += wire.backlog_bytes() - had_bytes;
-            self.effects.tally.signals_sent += 1;
-            self.touch(key);
-        } else {
-            self.effects.tally.signals_dropped += 1;
-        }
     }
 }

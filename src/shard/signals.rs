@@ -1,6 +1,7 @@
 //! Signals: not stored, and for whoever is online now.
 
-use ringgate_protocol::wire::{self, Problem, ServerFrame, signal::Body};
+use ringgate_protocol::scan::{BodyRef, SignalRef};
+use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Address, Id};
 
 use super::relay::Audience;
@@ -13,10 +14,10 @@ const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
 impl Shard {
     /// Takes a signal from another shard, or from the backend.
     pub fn handle_relay(&mut self, relay: Relay) {
-        self.deliver_relay(relay, None);
+        self.deliver_relay(&relay, None);
     }
 
-    pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: wire::Signal) {
+    pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
         if let Err(problem) = self.route_signal(key, request, signal) {
             self.refuse_signal(key, request, problem);
         }
@@ -31,7 +32,7 @@ impl Shard {
         if members.binary_search(&sender).is_err() {
             return self.refuse_signal(key, request, ledger::not_a_member());
         }
-        for (home, relay) in Relay::to_users(self.rules.homes, members, &signal) {
+        for (home, relay) in Relay::to_users(self.rules.homes, members, (&signal).into()) {
             self.pass_on(key, home, relay);
         }
     }
@@ -44,21 +45,23 @@ impl Shard {
         }
     }
 
-    fn route_signal(&mut self, key: Key, request: u32, mut signal: wire::Signal) -> Result<(), Problem> {
-        let body = signal.body.as_ref().map(Body::as_bytes);
-        self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(&signal.to))?;
-        let to = ledger::check_message(&signal.to, body, self.rules.body_bytes)?;
+    fn route_signal(&mut self, key: Key, request: u32, signal: SignalRef) -> Result<(), Problem> {
+        let body = signal.body.map(BodyRef::as_bytes);
+        self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(signal.to))?;
+        let to = ledger::check_message(signal.to, body, self.rules.body_bytes)?;
         if !self.may_send(key, &to) {
             return Err(ledger::may_not_send(&to));
         }
-        signal.from = self.user_of(key).as_str().to_owned();
+        let sender = self.user_of(key).clone();
+        let signal = SignalRef { from: sender.as_str(), ..signal };
         match to {
-            Address::User(user) => {
-                self.pass_on(key, self.rules.homes.of(&user), Relay::new(Audience::Users([user].into()), signal))
-            }
-            Address::Group(group) => self.ask_members(key, request, group, signal)?,
+            Address::User(user) => match self.rules.homes.of(&user) {
+                home if home == self.index => self.deliver_signal(&user, signal, Some(key)),
+                home => self.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal))),
+            },
+            Address::Group(group) => self.ask_members(key, request, group, signal.into())?,
             Address::Channel(channel) => {
-                Relay::to_channel(self.rules.homes, channel, &signal)
+                Relay::to_channel(self.rules.homes, channel, signal)
                     .for_each(|(shard, relay)| self.pass_on(key, shard, relay));
             }
         }
@@ -67,20 +70,21 @@ impl Shard {
 
     fn pass_on(&mut self, origin: Key, home: u32, relay: Relay) {
         if home == self.index {
-            self.deliver_relay(relay, Some(origin));
+            self.deliver_relay(&relay, Some(origin));
         } else {
             self.effects.relays.push((home, relay));
         }
     }
 
-    fn deliver_relay(&mut self, Relay { audience, frame, .. }: Relay, origin: Option<Key>) {
-        match audience {
-            Audience::Users(users) => users.iter().for_each(|user| self.deliver_signal(user, &frame, origin)),
-            Audience::Subscribers(channel) => self.broadcast_signal(channel, frame, origin),
+    fn deliver_relay(&mut self, relay: &Relay, origin: Option<Key>) {
+        let signal = relay.signal();
+        match &relay.audience {
+            Audience::Users(users) => users.iter().for_each(|user| self.deliver_signal(user, signal, origin)),
+            Audience::Subscribers(channel) => self.broadcast_signal(channel, signal, origin),
         }
     }
 
-    fn deliver_signal(&mut self, user: &Id, frame: &ServerFrame, origin: Option<Key>) {
+    fn deliver_signal(&mut self, user: &Id, signal: SignalRef, origin: Option<Key>) {
         let mut next = self.users.find(user).and_then(|user| self.users[user].first);
         let mut online = false;
         while let Some(key) = next {
@@ -90,7 +94,7 @@ impl Shard {
             };
             online = true;
             if wire.backlog_bytes() < SIGNAL_BACKLOG_BYTES {
-                self.touch(key).wire.write(frame);
+                self.touch(key).wire.write_signal(signal);
                 self.effects.tally.signals_sent += 1;
             } else {
                 self.effects.tally.signals_dropped += 1;

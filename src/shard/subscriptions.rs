@@ -5,6 +5,7 @@
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Address, Id, Position};
 
+use super::channels::Subscriber;
 use super::cursor::PageState;
 use super::{Key, Shard};
 use crate::auth::ChannelClaims;
@@ -73,8 +74,8 @@ impl Shard {
                 "this connection has {MAX_SUBSCRIPTIONS} subscriptions, which is the most"
             )));
         }
-        let subscription =
-            Subscription { place: self.channels.join(&channel, key), channel: channel.clone(), sent: None };
+        let place = self.channels.join(&channel, Subscriber { key, since: self.last_serial });
+        let subscription = Subscription { place, channel: channel.clone(), sent: None };
         let subscriptions = &mut self.listener(key).expect("it has a claim").subscriptions;
         // Most have one, and a vector would begin with room for four.
         subscriptions.reserve_exact(usize::from(subscriptions.is_empty()));

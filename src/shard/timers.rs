@@ -71,7 +71,7 @@ impl Shard {
             let Some(key) = self.wheel.pop_due(self.now.ms) else {
                 return;
             };
-            self.touch(key);
+            self.touch(key).due_by_s = u32::MAX;
             self.handle_due(key);
         }
     }

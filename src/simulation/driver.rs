@@ -29,7 +29,7 @@ pub struct Driver {
 
 pub enum Mail {
     Accepted(Rc<Link>),
-    Arrival(Login, Rc<Link>),
+    Arrival(Box<Login>, Rc<Link>),
     Relay(Relay),
 }
 
@@ -115,7 +115,7 @@ impl Driver {
                 if login.home != self.index {
                     self.scene.saw(Sight::MoveHome);
                 }
-                departures.push((login.home, Mail::Arrival(login, socket.link.clone())));
+                departures.push((login.home, Mail::Arrival(Box::new(login), socket.link.clone())));
             }
             !is_released
         });
@@ -137,7 +137,7 @@ impl Driver {
                 Mail::Arrival(login, link) => {
                     let has_ended = link.up.end(&self.scene).is_some();
                     link.came_home_open_ms.set((!has_ended).then_some(now_ms));
-                    (self.shard.handle_arrival(login, || has_ended), link)
+                    (self.shard.handle_arrival(*login, || has_ended), link)
                 }
                 Mail::Relay(relay) => {
                     self.scene.saw(Sight::Relay);

@@ -3,6 +3,7 @@
 use prost::Message;
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::{self, FrameError};
+use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, ServerFrame, server_frame::Kind};
 
 use super::websocket;
@@ -16,6 +17,14 @@ pub enum Format {
     /// On WebSocket, as is `Json`.
     Protobuf,
     Json,
+}
+
+/// A client's frame.
+#[derive(Debug)]
+pub enum Decoded<'a> {
+    /// With its `request`. A signal is only passed on, so it is left where it lies.
+    Signal(SignalRef<'a>, u32),
+    Frame(ClientFrame),
 }
 
 /// A `ServerFrame` with an `Event`, whose content is already encoded. On the wire the two are the same.
@@ -47,15 +56,19 @@ impl Format {
     }
 
     /// The frame at the start of `bytes` and how many it takes, or `None` until it is whole.
-    pub fn decode(self, bytes: &[u8], limit: usize) -> Result<Option<(ClientFrame, usize)>, Problem> {
+    #[inline]
+    pub fn decode(self, bytes: &[u8], limit: usize) -> Result<Option<(Decoded<'_>, usize)>, Problem> {
         let Some((payload, length)) = framing::split(bytes, limit).map_err(goodbye_for)? else {
             return Ok(None);
         };
-        let frame = match self {
-            Self::Json => from_json(payload)?,
-            Self::Tcp | Self::Protobuf => ClientFrame::decode(payload).map_err(|error| goodbye_for(error.into()))?,
+        let decoded = if self == Self::Json {
+            Decoded::Frame(from_json(payload)?)
+        } else if let Some((signal, request)) = SignalRef::from_frame(payload) {
+            Decoded::Signal(signal, request)
+        } else {
+            Decoded::Frame(ClientFrame::decode(payload).map_err(|error| goodbye_for(error.into()))?)
         };
-        Ok(Some((frame, length)))
+        Ok(Some((decoded, length)))
     }
 
     pub(super) fn encode(self, frame: &ServerFrame, out: &mut Vec<u8>) {
@@ -63,6 +76,16 @@ impl Format {
             Self::Json => websocket::write_text(&to_json(frame), out),
             Self::Tcp | Self::Protobuf => self.encode_protobuf(frame, out),
         }
+    }
+
+    #[inline]
+    pub(super) fn encode_signal(self, signal: SignalRef, out: &mut Vec<u8>) {
+        match self {
+            Self::Json => return self.encode(&Kind::Signal(signal.into()).into(), out),
+            Self::Protobuf => websocket::write_binary_header(signal.frame_len(), out),
+            Self::Tcp => framing::write_length(signal.frame_len(), out),
+        }
+        signal.write_frame(out);
     }
 
     pub(super) fn encode_event(self, Seq(seq): Seq, Seq(prev_seq): Seq, content: Content, out: &mut Vec<u8>) {
@@ -82,6 +105,17 @@ impl Format {
 
     fn encode_protobuf(self, frame: &impl Message, out: &mut Vec<u8>) {
         if self == Self::Tcp { framing::encode(frame, out) } else { websocket::write_binary(frame, out) }
+    }
+}
+
+impl From<Decoded<'_>> for ClientFrame {
+    fn from(decoded: Decoded) -> Self {
+        match decoded {
+            Decoded::Signal(signal, request) => {
+                Self { kind: Some(wire::client_frame::Kind::Signal(signal.into())), request }
+            }
+            Decoded::Frame(frame) => frame,
+        }
     }
 }
 

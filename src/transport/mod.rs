@@ -21,10 +21,11 @@ use std::sync::Arc;
 
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::Unread;
+use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 
 use crate::ledger::{Content, SharedFrame};
-pub use encoding::Format;
+pub use encoding::{Decoded, Format};
 use incoming::Partial;
 pub use incoming::Received;
 pub use tls::Handshake;
@@ -89,9 +90,24 @@ impl Wire {
         self.format().encode(frame, &mut self.output);
     }
 
-    pub fn write_shared(&mut self, shared: &SharedFrame) {
-        let format = self.format();
-        self.output.extend_from_slice(shared.encoded(format as usize, |frame, bytes| format.encode(frame, bytes)));
+    pub fn write_signal(&mut self, signal: SignalRef) {
+        self.format().encode_signal(signal, &mut self.output);
+    }
+
+    /// Writes `frames` until the backlog has reached `limit`, and returns how many.
+    pub fn write_shared<'a>(&mut self, frames: impl Iterator<Item = &'a SharedFrame> + Clone, limit: usize) -> usize {
+        let (format, room) = (self.format(), limit.saturating_sub(self.backlog_bytes()));
+        let frames = frames.map(|shared| shared.encoded(format as usize, |frame, bytes| format.encode(frame, bytes)));
+        // Measured first, so that the buffer is made once.
+        let (mut count, mut bytes, mut measured) = (0, 0, frames.clone());
+        while bytes < room
+            && let Some(frame) = measured.next()
+        {
+            (count, bytes) = (count + 1, bytes + frame.len());
+        }
+        self.output.reserve(bytes);
+        frames.take(count).for_each(|frame| self.output.extend_from_slice(frame));
+        count
     }
 
     pub fn write_event(&mut self, seq: Seq, prev_seq: Seq, content: Content) {

@@ -33,7 +33,7 @@ fn receive<'a>(writes: impl IntoIterator<Item = &'a [u8]>) -> (Seen, Wire) {
     }
     let mut rest = &stream[..];
     while let Ok(Some((frame, length))) = wire.format().decode(rest, MAX_FRAME_BYTES) {
-        seen.frames.push(frame);
+        seen.frames.push(frame.into());
         rest = &rest[length..];
     }
     seen.output = wire.take_output().unwrap_or_default();

@@ -138,8 +138,12 @@ pub fn write_text(text: &[u8], out: &mut Vec<u8>) {
 }
 
 pub fn write_binary(frame: &impl prost::Message, out: &mut Vec<u8>) {
-    write_header(OpCode::Data(Data::Binary), frame.encoded_len(), out);
+    write_binary_header(frame.encoded_len(), out);
     frame.encode(out).expect("a Vec has room");
+}
+
+pub fn write_binary_header(length: usize, out: &mut Vec<u8>) {
+    write_header(OpCode::Data(Data::Binary), length, out);
 }
 
 pub fn write_ping(out: &mut Vec<u8>) {

@@ -40,6 +40,7 @@ pub enum AddressError {
 impl Id {
     pub const MAX_BYTES: usize = 128;
 
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -48,11 +49,14 @@ impl Id {
 impl FromStr for Id {
     type Err = IdError;
 
+    #[inline]
     fn from_str(text: &str) -> Result<Self, IdError> {
+        // Most ids are ASCII, and this checks many bytes at a time.
+        let is_plain = || text.bytes().fold(true, |so_far, byte| so_far & (b' '..=b'~').contains(&byte));
         match text.len() {
             0 => Err(IdError::Empty),
             bytes if bytes > Self::MAX_BYTES => Err(IdError::TooLong(bytes)),
-            _ if text.chars().any(char::is_control) => Err(IdError::Control),
+            _ if !is_plain() && text.chars().any(char::is_control) => Err(IdError::Control),
             _ => Ok(Self(text.into())),
         }
     }
@@ -67,24 +71,28 @@ impl fmt::Display for Id {
 impl FromStr for Address {
     type Err = AddressError;
 
+    #[inline]
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        match text.split_once(':') {
-            Some(("user", id)) => Ok(Self::User(id.parse()?)),
-            Some(("group", id)) => Ok(Self::Group(id.parse()?)),
-            Some(("channel", id)) => Ok(Self::Channel(id.parse()?)),
-            None if text == "system" => Err(AddressError::System),
-            _ => Err(AddressError::Kind),
+        if let Some(id) = text.strip_prefix("user:") {
+            Ok(Self::User(id.parse()?))
+        } else if let Some(id) = text.strip_prefix("group:") {
+            Ok(Self::Group(id.parse()?))
+        } else if let Some(id) = text.strip_prefix("channel:") {
+            Ok(Self::Channel(id.parse()?))
+        } else {
+            Err(if text == "system" { AddressError::System } else { AddressError::Kind })
         }
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::User(id) => write!(f, "user:{id}"),
-            Self::Group(id) => write!(f, "group:{id}"),
-            Self::Channel(id) => write!(f, "channel:{id}"),
-        }
+        let (kind, id) = match self {
+            Self::User(id) => ("user:", id),
+            Self::Group(id) => ("group:", id),
+            Self::Channel(id) => ("channel:", id),
+        };
+        f.write_str(kind).and_then(|()| f.write_str(id.as_str()))
     }
 }
 
@@ -110,6 +118,7 @@ mod tests {
         assert_eq!(fault("system"), AddressError::System);
         assert_eq!(fault("user:"), IdError::Empty.into());
         assert_eq!(fault("group:a\nb"), IdError::Control.into());
+        assert_eq!(fault("user:a\u{7f}"), IdError::Control.into());
         assert_eq!(fault("user:a\u{85}"), IdError::Control.into());
         assert_eq!(fault(&format!("user:{}", "明".repeat(43))), IdError::TooLong(129).into());
     }

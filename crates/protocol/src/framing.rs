@@ -23,10 +23,16 @@ pub enum FrameError {
 
 /// Appends `frame` and its length to `out`.
 pub fn encode(frame: &impl Message, out: &mut Vec<u8>) {
-    let length = frame.encoded_len();
+    write_length(frame.encoded_len(), out);
+    frame.encode(out).expect("a Vec has room");
+}
+
+/// Begins a frame of `length` bytes, and makes room for it.
+#[doc(hidden)]
+#[inline]
+pub fn write_length(length: usize, out: &mut Vec<u8>) {
     out.reserve(LENGTH_BYTES + length);
     out.extend_from_slice(&(length as u32).to_be_bytes());
-    frame.encode(out).expect("a Vec has room");
 }
 
 /// The frame at the start of `bytes` and how many bytes it takes, or `None` until it is whole.
@@ -37,6 +43,7 @@ pub fn decode<F: Message + Default>(bytes: &[u8], limit: usize) -> Result<Option
 }
 
 /// As [`decode`], with the frame still encoded.
+#[inline]
 pub fn split(bytes: &[u8], limit: usize) -> Result<Option<(&[u8], usize)>, FrameError> {
     let Some((length, rest)) = bytes.split_first_chunk() else {
         return Ok(None);

@@ -172,6 +172,10 @@ impl From<SignalRef<'_>> for wire::Signal {
 
 #[inline]
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    if let Some(&short) = bytes.first().filter(|&&byte| byte < 0x80) {
+        *bytes = &bytes[1..];
+        return Some(short.into());
+    }
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;
@@ -190,7 +194,7 @@ fn field_len(length: usize) -> usize {
     1 + encoded_len_varint(length as u64) + length
 }
 
-#[inline]
+#[inline(always)]
 fn write_head(tag: u32, length: usize, out: &mut Vec<u8>) {
     let key = (tag << 3) as u8 | DELIMITED as u8;
     match length {

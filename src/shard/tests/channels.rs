@@ -174,10 +174,45 @@ fn a_signal_reaches_the_other_subscribers() {
     world.assert_clean_exit();
 }
 
+fn roomy() -> World {
+    World::with(|rules| rules.room = Room { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..rules.room })
+}
+
+#[test]
+fn signals_that_come_during_a_walk_reach_everyone_once_and_in_order() {
+    let mut world = roomy();
+    let crowd: Vec<_> = (0..1500).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
+    crowd.iter().for_each(|&peer| world.say(peer, subscribe("room/1", None)));
+    let senders = ["a", "b", "c", "d", "e"];
+    for sender in senders.map(|user| log_in(&mut world, user)) {
+        world.write(sender, &encode([signal("channel:room/1", "")]));
+        world.turn();
+        assert!(world.shard.has_fan_out());
+    }
+    world.run();
+    for peer in crowd {
+        assert_eq!(world.heard(peer)[1..], senders.map(|user| format!("signal from {user}")));
+    }
+    world.assert_clean_exit();
+}
+
+#[test]
+fn whoever_subscribes_during_a_walk_gets_only_later_signals() {
+    let mut world = roomy();
+    let crowd: Vec<_> = (0..5000).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
+    crowd.iter().for_each(|&peer| world.say(peer, subscribe("room/1", None)));
+    let late = log_in(&mut world, "late");
+    world.write(crowd[0], &encode([signal("channel:room/1", "")]));
+    world.turn();
+    world.say(late, subscribe("room/1", None));
+    world.say(crowd[1], signal("channel:room/1", ""));
+    assert_eq!(world.heard(late)[1..], ["signal from u1"]);
+}
+
 #[test]
 fn a_flood_of_signals_in_one_channel_holds_up_no_other() {
-    let mut world = World::new();
-    let crowd: Vec<_> = (0..100).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
+    let mut world = roomy();
+    let crowd: Vec<_> = (0..2100).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
     crowd.iter().for_each(|&peer| world.say(peer, subscribe("room/big", None)));
     let [ana, bob] = ["ana", "bob"].map(|user| log_in(&mut world, user));
     world.say(bob, subscribe("room/small", None));
