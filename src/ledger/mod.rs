@@ -18,6 +18,7 @@ mod records;
 mod requests;
 mod shared_frame;
 mod state;
+mod table;
 
 #[cfg(test)]
 pub mod memory;

@@ -6,7 +6,7 @@ use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
-use super::state::Table;
+use super::table::Table;
 use super::*;
 
 /// What a frame has room for beside its own few fields.
@@ -50,10 +50,10 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
     let holders = |DeviceKey { user, device }: &DeviceKey| {
         [None, Some(device.clone())].map(|device| Holder { user: user.clone(), device })
     };
-    let last_cids = Table::fetch(devices().cloned(), |keys| view.last_cids(keys))?;
-    let cursors = Table::fetch(devices().cloned(), |keys| view.cursors(keys))?;
-    let revoked = Table::fetch(devices().flat_map(holders), |keys| view.revocations(keys))?;
-    let heads = Table::fetch(devices().map(|device| device.user.clone()), |keys| view.heads(keys))?;
+    let last_cids = Table::fetch(view, devices().cloned(), V::last_cids)?;
+    let cursors = Table::fetch(view, devices().cloned(), V::cursors)?;
+    let revoked = Table::fetch(view, devices().flat_map(holders), V::revocations)?;
+    let heads = Table::fetch(view, devices().map(|device| device.user.clone()), V::heads)?;
 
     let answer = |read: &Read| match *read {
         Read::Standing { ticket, ref device } => {
@@ -156,9 +156,9 @@ fn list<V: View>(
     max_bytes: usize,
 ) -> Result<wire::ConversationList, V::Error> {
     let contacts = view.contacts(user)?;
-    let heads = Table::fetch(contacts.iter().cloned(), |keys| view.conversations(keys))?;
+    let heads = Table::fetch(view, contacts.iter().cloned(), V::conversations)?;
     let membership = |conversation: &Conversation| Some((conversation.group()?.clone(), user.clone()));
-    let members = Table::fetch(contacts.iter().filter_map(membership), |keys| view.members(keys))?;
+    let members = Table::fetch(view, contacts.iter().filter_map(membership), V::members)?;
     let as_listed = |conversation: Conversation| {
         let head = *heads.get(&conversation);
         let member = match membership(&conversation) {

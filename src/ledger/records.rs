@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message as _;
 use ringgate_protocol::wire::{self, message::Body};
 use ringgate_protocol::{Cid, Id, Position, Seq};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Content, Conversation, ConversationHead, DeviceKey, Holder, Member};
@@ -178,5 +179,7 @@ impl StoredMessage {
 /// It is stored, so it never changes. It need not be cryptographic: whoever crafts a collision fools only themselves.
 pub fn digest(to: &str, is_text: bool, body: &[u8]) -> u128 {
     let kind: &[u8] = if is_text { b"t" } else { b"d" };
-    xxh3_128(&[kind, to.as_bytes(), &xxh3_128(body).to_be_bytes()].concat())
+    let mut bytes = SmallVec::<[u8; 64]>::new();
+    [kind, to.as_bytes(), &xxh3_128(body).to_be_bytes()].into_iter().for_each(|part| bytes.extend_from_slice(part));
+    xxh3_128(&bytes)
 }

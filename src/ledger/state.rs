@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use ringgate_protocol::{Cid, Id, Seq};
 
+use super::table::Table;
 use super::*;
 
 /// A batch ends with the write that takes it to this many inbox entries.
@@ -12,12 +13,14 @@ const BATCH_ENTRIES: usize = 10_000;
 /// A write that makes more than this by itself is refused.
 pub const MAX_ENTRIES: usize = 50_000;
 
-/// Where state is loaded from. Each call gets sorted keys and answers in their order; what is absent is zero.
+/// Where state is loaded from. Each call gets each key once and answers in their order; what is absent is zero.
 ///
 /// A batch makes its calls in the order below, so a store that locks what it reads always locks in one order.
 /// Only `members` may be asked earlier as well.
 pub trait Source {
     type Error;
+    /// Whether it wants its keys sorted, and its records in that order.
+    const IS_SORTED: bool = true;
 
     fn epoch(&self) -> Epoch;
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
@@ -47,13 +50,6 @@ pub struct State {
     pub(super) heads: Table<Id, Seq>,
 }
 
-/// Loaded values by their sorted keys, and what the batch has made of them.
-pub(super) struct Table<K, V> {
-    keys: Vec<K>,
-    loaded: Vec<V>,
-    values: Vec<V>,
-}
-
 /// What one write does in one conversation.
 enum Touch<'a> {
     Message(Conversation),
@@ -63,7 +59,7 @@ enum Touch<'a> {
 
 impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write]) -> Result<Self, S::Error> {
-        let last_cids = Table::fetch(sends(writes).map(|send| send.sender.clone()), |keys| source.last_cids(keys))?;
+        let last_cids = Table::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
         let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
         let mut touches = Vec::with_capacity(writes.len());
         for (index, write) in writes.iter().enumerate() {
@@ -72,7 +68,7 @@ impl State {
             }
         }
         let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
-        let conversations = Table::fetch(touched, |keys| source.conversations(keys))?;
+        let conversations = Table::fetch(source, touched, S::conversations)?;
         drop_outsiders(source, writes, &mut touches)?;
         let (fits, oversized) = measure(&touches, &conversations).unwrap_or((writes.len(), None));
         let served = fits - usize::from(oversized.is_some());
@@ -83,18 +79,18 @@ impl State {
             Command::Post { key, .. } => key.as_ref().map(|key| key.key.clone()),
             _ => None,
         });
-        let posts = Table::fetch(keys, |keys| source.earlier_posts(keys))?;
+        let posts = Table::fetch(source, keys, S::earlier_posts)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
-        let sends = Table::fetch(repeats, |keys| source.earlier_sends(keys))?;
+        let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_loaded().filter_map(|(key, send)| Some((key, send?))).collect();
         let members = load_members(source, touches.clone())?;
         let holders = commands(writes).filter_map(|command| match command {
             Command::Revoke(holder) => Some(holder.clone()),
             _ => None,
         });
-        let revocations = Table::fetch(holders, |keys| source.revocations(keys))?;
+        let revocations = Table::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
-        let heads = Table::fetch(users.cloned(), |keys| source.heads(keys))?;
+        let heads = Table::fetch(source, users.cloned(), S::heads)?;
         Ok(Self {
             fits,
             oversized,
@@ -107,47 +103,6 @@ impl State {
             revocations,
             heads,
         })
-    }
-}
-
-impl<K: Ord, V: Clone + PartialEq> Table<K, V> {
-    pub(super) fn fetch<E>(
-        keys: impl Iterator<Item = K>,
-        get: impl FnOnce(&[K]) -> Result<Vec<V>, E>,
-    ) -> Result<Self, E> {
-        let mut keys: Vec<K> = keys.collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let loaded = if keys.is_empty() { Vec::new() } else { get(&keys)? };
-        assert_eq!(keys.len(), loaded.len());
-        Ok(Self { keys, values: loaded.clone(), loaded })
-    }
-
-    pub(super) fn get(&self, key: &K) -> &V {
-        &self.values[self.place(key)]
-    }
-
-    pub(super) fn get_mut(&mut self, key: &K) -> &mut V {
-        let place = self.place(key);
-        &mut self.values[place]
-    }
-
-    /// Each value that differs from what was loaded, and whether that was nothing.
-    pub(super) fn into_changed(self) -> impl Iterator<Item = (K, V, bool)>
-    where
-        V: Default,
-    {
-        let rows = self.keys.into_iter().zip(self.loaded).zip(self.values);
-        rows.filter(|((_, loaded), value)| loaded != value)
-            .map(|((key, loaded), value)| (key, value, loaded == V::default()))
-    }
-
-    fn into_loaded(self) -> impl Iterator<Item = (K, V)> {
-        self.keys.into_iter().zip(self.loaded)
-    }
-
-    fn place(&self, key: &K) -> usize {
-        self.keys.binary_search(key).expect("what a batch touches was loaded")
     }
 }
 
@@ -203,7 +158,7 @@ fn drop_outsiders<S: Source>(
         }
         _ => None,
     };
-    let seats = Table::fetch(touches.iter().filter_map(seat), |keys| source.members(keys))?;
+    let seats = Table::fetch(source, touches.iter().filter_map(seat), S::members)?;
     touches.retain(|touch| seat(touch).is_none_or(|key| seats.get(&key).is_some()));
     Ok(())
 }
@@ -250,9 +205,8 @@ fn load_members<'a, S: Source>(
         }
     }
     single.retain(|(group, _)| !whole.contains(group));
-    let mut members: HashMap<_, _> =
-        Table::fetch(whole.into_iter(), |groups| source.all_members(groups))?.into_loaded().collect();
-    for ((group, user), member) in Table::fetch(single.into_iter(), |keys| source.members(keys))?.into_loaded() {
+    let mut members: HashMap<_, _> = Table::fetch(source, whole.into_iter(), S::all_members)?.into_loaded().collect();
+    for ((group, user), member) in Table::fetch(source, single.into_iter(), S::members)?.into_loaded() {
         members.entry(group).or_default().extend(member.map(|member| (user, member)));
     }
     Ok(members)

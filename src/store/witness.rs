@@ -1,6 +1,6 @@
 //! A small record of the last committed batch, kept in the data folder and outside the store.
 //!
-//! A store can come back without its last batches and not say so: fjall from a damaged journal, MySQL from a backup.
+//! A store can come back without its last batches and not say so: the embedded one from a damaged journal, MySQL from a backup.
 //! The witness is written after each sync and is not synced itself, so it can lag but never lead. A store that is
 //! behind it has lost something.
 

@@ -193,11 +193,13 @@ fn every_released_export_imports(kind: &str) {
 
 #[test]
 fn every_released_embedded_store_opens() {
-    check_fixtures(|version| {
-        let gateway = gateway("auto");
-        succeed(gateway.beside("tar").args(["--no-same-owner", "-xf"]).arg(version.join("embedded.tar.gz")));
-        gateway
-    });
+    for archive in ["embedded.tar.gz", "embedded-tables.tar.gz"] {
+        check_fixtures(|version| {
+            let gateway = gateway("auto");
+            succeed(gateway.beside("tar").args(["--no-same-owner", "-xf"]).arg(version.join(archive)));
+            gateway
+        });
+    }
 }
 
 #[test]
@@ -217,9 +219,15 @@ fn write_fixtures() {
     fs::create_dir(&folder).unwrap();
     let (embedded, seen) = filled("auto");
     fs::write(folder.join("view.json"), format!("{seen:#}\n")).unwrap();
+    let pack = |gateway: &Gateway, archive: &str, files: &[&str]| {
+        succeed(gateway.beside("tar").arg("-czf").arg(folder.join(archive)).args(files));
+    };
     let files = ["ringgate-data/store", "ringgate-data/last-batch", "ringgate-data/served"];
-    succeed(embedded.beside("tar").args(["--sparse", "-czf"]).arg(folder.join("embedded.tar.gz")).args(files));
+    pack(&embedded, "embedded.tar.gz", &files);
     store(&embedded, "export", &folder.join("export")).unwrap();
+    let imported = gateway("auto");
+    store(&imported, "import --move", &folder.join("export")).unwrap();
+    pack(&imported, "embedded-tables.tar.gz", &files[..2]);
 
     let (server, database) = (Mysql::shared(), Mysql::shared().database());
     store(&Gateway::on(server.url(&database)), "import --move", &folder.join("export")).unwrap();

@@ -101,14 +101,14 @@ fn a_flipped_bit_in_the_journal_never_loses_a_message_in_silence() {
     (1..=20).for_each(|cid| _ = ana.send(cid, "user:bob", &number(cid)).unwrap());
     gateway.kill();
     gateway.copy("ringgate-data", "intact");
-    let written = fs::read(gateway.path("intact/store/0.jnl")).unwrap().iter().rposition(|&byte| byte != 0).unwrap();
+    let written = fs::metadata(gateway.path("intact/store/journal/1")).unwrap().len();
 
     let (mut rng, mut noticed) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..40 {
         gateway.copy("intact", "ringgate-data");
         let journal =
-            fs::File::options().read(true).write(true).open(gateway.path("ringgate-data/store/0.jnl")).unwrap();
-        let (at, mut byte) = (rng.u64(..=written as u64), [0]);
+            fs::File::options().read(true).write(true).open(gateway.path("ringgate-data/store/journal/1")).unwrap();
+        let (at, mut byte) = (rng.u64(..written), [0]);
         journal.read_exact_at(&mut byte, at).unwrap();
         journal.write_all_at(&[byte[0] ^ 1 << rng.u8(0..8)], at).unwrap();
         if gateway.try_start() {
@@ -118,5 +118,5 @@ fn a_flipped_bit_in_the_journal_never_loses_a_message_in_silence() {
             noticed += 1;
         }
     }
-    assert!(noticed > 20 && gateway.log().matches("cannot open the store").count() == noticed);
+    assert!(noticed > 20 && gateway.log().matches("has gone back in time").count() == noticed);
 }

@@ -37,7 +37,7 @@ fn the_embedded_store_gives_the_disk_back_beside_live_traffic() {
     let mut gateway = Gateway::new("auto").set("limits.rate", 0).started();
     flood(&gateway);
     gateway.stop();
-    let tables = gateway.path("ringgate-data/store/keyspaces");
+    let tables = gateway.path("ringgate-data/store/tables");
     assert!(bytes_in(&tables) > 60 * MIB);
 
     let gateway = gateway.set("store.retention", "2s").started();
@@ -45,7 +45,7 @@ fn the_embedded_store_gives_the_disk_back_beside_live_traffic() {
     eventually("the space is free", || {
         cid += 1;
         assert_eq!(cy.send(cid, "user:dee", "").unwrap().position, cid);
-        bytes_in(&tables) < MIB && bytes_in(&gateway.path("ringgate-data")) < 70 * MIB
+        bytes_in(&tables) < MIB && bytes_in(&gateway.path("ringgate-data")) < 2 * MIB
     });
 }
 

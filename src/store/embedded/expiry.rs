@@ -4,16 +4,14 @@
 //! table in turn, a few at a time, and expiry costs no write of its own. Where traffic is too light for that, the
 //! sweeper finds that much has expired and asks for a compaction.
 
-use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use fjall::compaction::filter::{CompactionFilter, CompactionFilterResult, Context, Factory, ItemAccessor, Verdict};
-use fjall::{AbstractTree, Slice};
+use lsm_tree::Slice;
 
 use super::Shared;
-use super::engine::Engine;
-use super::keys::{self, Named};
-use super::records::{InboxEntry, MessageTime, SendByCid, decode};
+use super::engine::{Engine, Unflushed};
+use super::keys::{self, Expiring};
+use super::records::{EntryTime, MessageTime, SendByCid, decode};
 use crate::ledger::StoredPost;
 use crate::store::{Error, Retention, Sweeper};
 
@@ -29,14 +27,20 @@ pub struct EmbeddedSweeper {
     walk: Walk,
 }
 
-/// One pass over all records.
+/// One pass over all records: those in memory, and then the tables.
 #[derive(Default)]
 struct Walk {
+    unflushed: Option<Unflushed>,
     after: Option<Slice>,
+    weights: Weights,
+    /// How many there had been when it began.
+    flushes: u64,
+}
+
+#[derive(Default)]
+struct Weights {
     bytes: usize,
     expired_bytes: usize,
-    /// How far memtables had been flushed when it began.
-    flushed: Option<u64>,
 }
 
 impl EmbeddedSweeper {
@@ -51,9 +55,9 @@ impl Sweeper for EmbeddedSweeper {
             if self.walk.advance(engine, self.retention.cutoff_ms())? {
                 return Ok(STEP_PAUSE);
             }
-            let Walk { bytes, expired_bytes, flushed, .. } = std::mem::take(&mut self.walk);
-            let is_quiet = flushed == engine.records.tree.get_highest_persisted_seqno();
-            if expired_bytes > bytes / 4 && (is_quiet || engine.records.disk_space() <= QUICKLY_COMPACTED_BYTES) {
+            let Walk { weights: Weights { bytes, expired_bytes }, flushes, .. } = std::mem::take(&mut self.walk);
+            let is_quiet = flushes == engine.flushes();
+            if expired_bytes > bytes / 4 && (is_quiet || engine.disk_bytes() <= QUICKLY_COMPACTED_BYTES) {
                 engine.compact()?;
             }
             Ok((self.retention.0 / 8).clamp(Duration::from_secs(1), LONGEST_REST))
@@ -64,51 +68,40 @@ impl Sweeper for EmbeddedSweeper {
 impl Walk {
     /// False at the end.
     fn advance(&mut self, engine: &Engine, cutoff_ms: u64) -> Result<bool, Error> {
-        if self.after.is_none() {
-            self.flushed = engine.records.tree.get_highest_persisted_seqno();
+        let unflushed = self.unflushed.get_or_insert_with(|| {
+            self.flushes = engine.flushes();
+            engine.snapshot().into_unflushed()
+        });
+        if unflushed
+            .scan(RECORDS_PER_STEP, |pair| self.weights.add(pair.key, pair.value.unwrap_or_default(), cutoff_ms))
+        {
+            return Ok(true);
         }
         let mut count = 0;
-        for found in
-            engine.records.range((self.after.clone().map_or(Unbounded, Excluded), Unbounded)).take(RECORDS_PER_STEP)
-        {
-            let (key, value) = found.into_inner()?;
-            self.bytes += key.len() + value.len();
-            self.expired_bytes += if has_expired(&key, &value, cutoff_ms) { key.len() + value.len() } else { 0 };
+        for found in engine.snapshot().flushed_after(self.after.clone()).take(RECORDS_PER_STEP) {
+            let (key, value) = found?;
+            self.weights.add(&key, &value, cutoff_ms);
             (self.after, count) = (Some(key), count + 1);
         }
         Ok(count == RECORDS_PER_STEP)
     }
 }
 
-impl Factory for Retention {
-    fn name(&self) -> &str {
-        "retention"
-    }
-
-    fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(Filter { cutoff_ms: self.cutoff_ms() })
-    }
-}
-
-struct Filter {
-    cutoff_ms: u64,
-}
-
-impl CompactionFilter for Filter {
-    /// What expires is written once, so no older value lies beneath it and it needs no tombstone.
-    fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> CompactionFilterResult {
-        Ok(if has_expired(item.key(), &item.value()?, self.cutoff_ms) { Verdict::Destroy } else { Verdict::Keep })
+impl Weights {
+    fn add(&mut self, key: &[u8], value: &[u8], cutoff_ms: u64) {
+        self.bytes += key.len() + value.len();
+        self.expired_bytes += if has_expired(key, value, cutoff_ms) { key.len() + value.len() } else { 0 };
     }
 }
 
 /// A record that cannot be read is kept.
-fn has_expired(key: &[u8], value: &[u8], cutoff_ms: u64) -> bool {
-    let time_ms = keys::parse(key).and_then(|named| match named {
-        Named::Message(_) => Ok(decode::<MessageTime>(value)?.time_ms),
-        Named::Entry(..) => Ok(decode::<InboxEntry>(value)?.time_ms),
-        Named::Send => Ok(decode::<SendByCid>(value)?.time_ms),
-        Named::Post(_) => Ok(decode::<StoredPost>(value)?.time_ms),
-        _ => Ok(u64::MAX),
-    });
+pub(super) fn has_expired(key: &[u8], value: &[u8], cutoff_ms: u64) -> bool {
+    let time_ms = match keys::expiring(key) {
+        Some(Expiring::Message) => decode(value).map(|message: MessageTime| message.time_ms),
+        Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.time_ms),
+        Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.time_ms),
+        Some(Expiring::Post) => decode(value).map(|post: StoredPost| post.time_ms),
+        None => return false,
+    };
     time_ms.is_ok_and(|time_ms| time_ms < cutoff_ms)
 }

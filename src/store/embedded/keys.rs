@@ -2,20 +2,22 @@
 //! and what tells it from others of that kind.
 //!
 //! Ids stand behind their one-byte lengths and numbers are big-endian, so no id can be taken for another's start, and
-//! an inbox or a conversation reads in order. All of one owner's records lie together: a message then follows three
-//! cold paths through fjall's memtable and not a dozen, and those misses are most of what a commit costs.
-//!
-//! Invariant: a record sorts after those that it points at or counts.
+//! an inbox or a conversation reads in order. All of one owner's records lie together, and the hash spreads every
+//! table's keys evenly. A key's family is all of it up to the kind.
+
+use std::ops::RangeInclusive;
 
 use ringgate_protocol::{Cid, Id, Position, Seq};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::engine::{FLUSHED, Key};
 use crate::ledger::{Conversation, DeviceKey, Holder};
 use crate::store::Error;
 
-pub const META: &[u8] = b"~";
-/// Never holds a record.
-pub const UNUSED: &[u8] = b"~~";
+const META: &[u8] = b"~";
+/// Above any byte that follows a family.
+const LAST: u8 = 0xff;
 
 /// What a key names.
 pub enum Named {
@@ -33,66 +35,99 @@ pub enum Named {
     Meta,
 }
 
-pub fn message(conversation: &Conversation, position: Position) -> Vec<u8> {
-    Key::of_conversation(conversation, b'e').number(position.0).0
+/// The kinds of record that expire.
+pub enum Expiring {
+    Message,
+    Entry,
+    Send,
+    Post,
 }
 
-pub fn conversation_head(conversation: &Conversation) -> Vec<u8> {
-    Key::of_conversation(conversation, b'h').0
+pub fn meta() -> Key {
+    Key::family(META.into())
 }
 
-/// What the keys of all the group's members begin with.
-pub fn members(group: &Id) -> Vec<u8> {
-    Key::of_conversation(&Conversation::Group(group.clone()), b'm').0
+pub fn message(conversation: &Conversation, position: Position) -> Key {
+    Draft::of_conversation(conversation).kind(b'e').with(&position.0.to_be_bytes())
 }
 
-pub fn member(group: &Id, user: &Id) -> Vec<u8> {
-    Key(members(group)).id(user).0
+pub fn conversation_head(conversation: &Conversation) -> Key {
+    Draft::of_conversation(conversation).kind(b'h')
 }
 
-pub fn post(idempotency_key: &str) -> Vec<u8> {
-    let mut key = Key::new(b'k');
-    key.0.extend_from_slice(idempotency_key.as_bytes());
-    key.hashed().0
+pub fn members(group: &Id) -> RangeInclusive<Key> {
+    whole(Draft::of_conversation(&Conversation::Group(group.clone())).kind(b'm'))
 }
 
-pub fn entry(user: &Id, seq: Seq) -> Vec<u8> {
-    Key::of_user(user, b'e').number(seq.0).0
+pub fn member(group: &Id, user: &Id) -> Key {
+    members(group).into_inner().0.with(&Draft::default().id(user).0)
 }
 
-pub fn inbox_head(user: &Id) -> Vec<u8> {
-    Key::of_user(user, b'h').0
+pub fn post(idempotency_key: &str) -> Key {
+    let mut draft = Draft::new(b'k');
+    draft.0.extend_from_slice(idempotency_key.as_bytes());
+    draft.hash();
+    Key::family(draft.0)
 }
 
-pub fn send(device: &DeviceKey, cid: Cid) -> Vec<u8> {
-    Key::of_device(&device.user, &device.device, b'e').number(cid.0).0
+pub fn entry(user: &Id, seq: Seq) -> Key {
+    Draft::of_user(user).kind(b'e').with(&seq.0.to_be_bytes())
 }
 
-pub fn last_cid(device: &DeviceKey) -> Vec<u8> {
-    Key::of_device(&device.user, &device.device, b'h').0
+pub fn inbox_head(user: &Id) -> Key {
+    Draft::of_user(user).kind(b'h')
 }
 
-pub fn cursor(device: &DeviceKey) -> Vec<u8> {
-    Key::of_device(&device.user, &device.device, b'k').0
+pub fn send(device: &DeviceKey, cid: Cid) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'e').with(&cid.0.to_be_bytes())
 }
 
-pub fn revocation(Holder { user, device }: &Holder) -> Vec<u8> {
-    device.as_ref().map_or_else(|| Key::of_user(user, b'r'), |device| Key::of_device(user, device, b'r')).0
+pub fn last_cid(device: &DeviceKey) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'h')
 }
 
-/// What the keys of all the user's contacts begin with.
-pub fn contacts(user: &Id) -> Vec<u8> {
-    Key::of_user(user, b'p').0
+pub fn cursor(device: &DeviceKey) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'k')
+}
+
+pub fn revocation(Holder { user, device }: &Holder) -> Key {
+    device.as_ref().map_or_else(|| Draft::of_user(user), |device| Draft::of_device(user, device)).kind(b'r')
+}
+
+pub fn contacts(user: &Id) -> RangeInclusive<Key> {
+    whole(Draft::of_user(user).kind(b'p'))
 }
 
 /// Notes that `user` takes part in `conversation`.
-pub fn contact(user: &Id, conversation: &Conversation) -> Vec<u8> {
-    Key(contacts(user)).conversation(conversation).0
+pub fn contact(user: &Id, conversation: &Conversation) -> Key {
+    Draft::of_user(user).kind(b'p').with(&Draft::default().conversation(conversation).0)
+}
+
+/// The key of a message that an inbox entry holds.
+pub fn stored_message(key: &[u8]) -> Result<Key, Error> {
+    match (expiring(key), key.split_last_chunk::<8>()) {
+        (Some(Expiring::Message), Some((family, position))) => Ok(Key::family(family.into()).with(position)),
+        _ => Err(Error::Damaged("an inbox entry names no message".into())),
+    }
+}
+
+/// It reads no ids, since a compaction asks it of every key.
+pub fn expiring(key: &[u8]) -> Option<Expiring> {
+    let past_id = |at: usize| Some(at + 1 + usize::from(*key.get(at)?));
+    let (expiring, kind_at) = match key {
+        [b'k', ..] => return Some(Expiring::Post),
+        [b'c', _, _, _, b'u', ..] => (Expiring::Message, past_id(past_id(5)?)?),
+        [b'c', ..] => (Expiring::Message, past_id(5)?),
+        [b'u', ..] if key.get(past_id(4)?) == Some(&b'i') => (Expiring::Send, past_id(past_id(4)? + 1)?),
+        [b'u', ..] => (Expiring::Entry, past_id(4)?),
+        _ => return None,
+    };
+    (key.get(kind_at) == Some(&b'e')).then_some(expiring)
 }
 
 pub fn parse(key: &[u8]) -> Result<Named, Error> {
     let named = match key {
-        META => Some(Named::Meta),
+        META | FLUSHED => Some(Named::Meta),
         [b'c', _, _, _, rest @ ..] => Rest(rest).of_conversation(),
         [b'k', _, _, _, rest @ ..] => String::from_utf8(rest.to_vec()).ok().map(Named::Post),
         [b'u', _, _, _, rest @ ..] => Rest(rest).of_user(),
@@ -101,36 +136,49 @@ pub fn parse(key: &[u8]) -> Result<Named, Error> {
     named.ok_or_else(|| Error::Damaged("a key names no record".into()))
 }
 
-struct Key(Vec<u8>);
+fn whole(family: Key) -> RangeInclusive<Key> {
+    family.clone()..=family.with(&[LAST])
+}
 
-impl Key {
+/// A key that is being written.
+#[derive(Default)]
+struct Draft(SmallVec<[u8; 96]>);
+
+impl Draft {
     fn new(class: u8) -> Self {
-        let mut bytes = Vec::with_capacity(80);
-        bytes.extend_from_slice(&[class, 0, 0, 0]);
-        Self(bytes)
+        Self([class, 0, 0, 0][..].into())
     }
 
-    /// Fills the three bytes after the class with a hash of the owner. fjall keeps a key's first four bytes beside
-    /// its pointer, so keys that differ there are compared without a cache miss.
-    fn hashed(mut self) -> Self {
+    fn of_conversation(conversation: &Conversation) -> Self {
+        let mut draft = Self::new(b'c');
+        draft.conversation(conversation).hash();
+        draft
+    }
+
+    fn of_user(user: &Id) -> Self {
+        let mut draft = Self::new(b'u');
+        draft.id(user).hash();
+        draft
+    }
+
+    fn of_device(user: &Id, device: &Id) -> Self {
+        let mut draft = Self::of_user(user);
+        draft.byte(b'i').id(device);
+        draft
+    }
+
+    fn kind(mut self, kind: u8) -> Key {
+        self.byte(kind);
+        Key::family(self.0)
+    }
+
+    /// Fills the three bytes after the class with a hash of the owner.
+    fn hash(&mut self) {
         let hash = xxh3_64(&self.0[4..]).to_be_bytes();
         self.0[1..4].copy_from_slice(&hash[..3]);
-        self
     }
 
-    fn of_conversation(conversation: &Conversation, kind: u8) -> Self {
-        Self::new(b'c').conversation(conversation).hashed().byte(kind)
-    }
-
-    fn of_user(user: &Id, kind: u8) -> Self {
-        Self::new(b'u').id(user).hashed().byte(kind)
-    }
-
-    fn of_device(user: &Id, device: &Id, kind: u8) -> Self {
-        Self::of_user(user, b'i').id(device).byte(kind)
-    }
-
-    fn conversation(self, conversation: &Conversation) -> Self {
+    fn conversation(&mut self, conversation: &Conversation) -> &mut Self {
         match conversation {
             Conversation::Direct([one, other]) => self.byte(b'u').id(one).id(other),
             Conversation::Group(group) => self.byte(b'g').id(group),
@@ -139,20 +187,15 @@ impl Key {
         }
     }
 
-    fn byte(mut self, byte: u8) -> Self {
+    fn byte(&mut self, byte: u8) -> &mut Self {
         self.0.push(byte);
         self
     }
 
-    fn id(mut self, id: &Id) -> Self {
-        const _: () = assert!(Id::MAX_BYTES <= u8::MAX as usize);
+    fn id(&mut self, id: &Id) -> &mut Self {
+        const _: () = assert!(Id::MAX_BYTES < LAST as usize);
         self.0.push(id.as_str().len() as u8);
         self.0.extend_from_slice(id.as_str().as_bytes());
-        self
-    }
-
-    fn number(mut self, number: u64) -> Self {
-        self.0.extend_from_slice(&number.to_be_bytes());
         self
     }
 }

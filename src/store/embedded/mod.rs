@@ -1,4 +1,4 @@
-//! The default store: fjall, in the data folder. The caller holds the folder's lock.
+//! The default store, in the data folder. The caller holds the folder's lock.
 
 mod engine;
 mod expiry;
@@ -12,7 +12,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 
 use super::served::Served;
@@ -20,15 +20,16 @@ use super::witness::Witness;
 use super::{Error, Parts, Reader, Retention, Writer, random};
 use crate::ids;
 use crate::ledger::{self, Changes, Epoch, Outcome, Read};
-use engine::{Engine, Place};
+use engine::{Engine, Expiry, Place};
 use expiry::EmbeddedSweeper;
 use recent::Recent;
 use records::Meta;
 pub use transfer::EmbeddedImport;
+use view::View;
 
 const STORE_FOLDER: &str = "store";
 const WITNESS_FILE: &str = "last-batch";
-/// The fewest files that fjall agrees to keep open.
+/// With fewer, one read could close the tables that it needs next.
 pub const MIN_OPEN_FILES: usize = 10;
 
 pub struct Embedded {
@@ -45,6 +46,7 @@ pub struct Embedded {
 pub struct EmbeddedReader {
     engine: Shared,
     epoch: Epoch,
+    retention: Retention,
 }
 
 /// Empty from a failure until the store has been reopened.
@@ -83,19 +85,23 @@ impl Embedded {
 
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
         let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
-        let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.place.retention);
+        let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.place.expiry.retention);
         Parts { readers: std::array::repeat(readers), sweeper, writer: self }
     }
 
     fn reader(&self) -> EmbeddedReader {
-        EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch() }
+        EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch(), retention: self.place.expiry.retention }
+    }
+
+    fn view(&self, engine: &Engine) -> View<'static> {
+        View::new(engine, self.epoch(), self.place.expiry.retention)
     }
 
     fn open_unchecked(data_dir: &Path, open_files: usize, retention: Retention) -> Result<(Self, Option<Meta>), Error> {
         let (witness, witnessed) = Witness::open(&data_dir.join(WITNESS_FILE))?;
-        let place = Place { path: data_dir.join(STORE_FOLDER), open_files, retention };
+        let place = place(data_dir.join(STORE_FOLDER), open_files, retention);
         let engine = place.open()?;
-        let meta = engine.meta()?;
+        let meta = stored_meta(&engine)?;
         let engine = Shared(Arc::new(RwLock::new(Some(engine))));
         Ok((Self { place, engine, witness, served: Served::open(data_dir)?, meta, recent: Recent::new() }, witnessed))
     }
@@ -108,7 +114,7 @@ impl Embedded {
 
 impl Reader for EmbeddedReader {
     fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error> {
-        self.engine.with(|engine| ledger::answer(&mut engine.view(self.epoch), reads))
+        self.engine.with(|engine| ledger::answer(&mut View::new(engine, self.epoch, self.retention), reads))
     }
 }
 
@@ -120,6 +126,14 @@ impl Shared {
     fn replace(&self, engine: Option<Engine>) -> Option<Engine> {
         std::mem::replace(&mut self.0.write().expect("no holder panics"), engine)
     }
+}
+
+fn place(path: PathBuf, open_files: usize, retention: Retention) -> Place {
+    Place { path, open_files, expiry: Expiry { retention, has_expired: expiry::has_expired } }
+}
+
+fn stored_meta(engine: &Engine) -> Result<Meta, Error> {
+    engine.snapshot().get(&keys::meta())?.map_or_else(|| Ok(Meta::default()), |value| records::decode(&value))
 }
 
 fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {

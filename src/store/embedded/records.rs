@@ -5,6 +5,7 @@
 use prost::Message;
 use ringgate_protocol::Position;
 
+use super::engine::{Batch, Key};
 use crate::ledger::{self, Content, StoredSend};
 use crate::store::Error;
 
@@ -26,6 +27,13 @@ pub struct Meta {
 #[derive(Message)]
 pub struct MessageTime {
     #[prost(uint64, tag = "5")]
+    pub time_ms: u64,
+}
+
+/// Likewise of an [`InboxEntry`].
+#[derive(Message)]
+pub struct EntryTime {
+    #[prost(uint64, tag = "2")]
     pub time_ms: u64,
 }
 
@@ -104,19 +112,22 @@ pub struct Cursor {
     pub time_ms: u64,
 }
 
-pub fn encode(record: &impl Message) -> Vec<u8> {
-    let mut value = Vec::with_capacity(1 + record.encoded_len());
-    value.push(FORMAT);
-    record.encode(&mut value).expect("a Vec has room");
-    value
+pub fn put(batch: &mut Batch, key: &Key, record: &impl Message) {
+    batch.put(key, |value| {
+        value.push(FORMAT);
+        record.encode_raw(value);
+    });
+}
+
+pub fn put_encoded(batch: &mut Batch, key: &Key, payload: &[u8]) {
+    batch.put(key, |value| {
+        value.push(FORMAT);
+        value.extend_from_slice(payload);
+    });
 }
 
 pub fn decode<R: Message + Default>(value: &[u8]) -> Result<R, Error> {
     Ok(R::decode(payload(value)?)?)
-}
-
-pub fn wrap(payload: &[u8]) -> Vec<u8> {
-    [&[FORMAT], payload].concat()
 }
 
 pub fn payload(value: &[u8]) -> Result<&[u8], Error> {

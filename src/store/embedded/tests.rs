@@ -51,10 +51,17 @@ fn the_records_of_format_1() {
     writes.extend([set_group("g", ["a", "b"]), change_group("g", GroupChange::Remove(id("b")))]);
     writes.push(command(Command::Post { messages: vec![posting(None, "user:a", "")], key }));
     writes.extend([None, Some(id("d"))].map(|device| command(Command::Revoke(Holder { user: id("a"), device }))));
-    let records =
-        writer::sorted_records(&prepare(&mut store, writes).0, &Meta { epoch: 0xe, batch: 2, id_ceiling_ms: 3 });
-    let line = |(key, value): &(Vec<u8>, Option<Vec<u8>>)| {
-        format!("{} = {}\n", key.escape_ascii(), value.as_deref().unwrap_or(b"removed").escape_ascii())
+    let batch = writer::encode(&prepare(&mut store, writes).0, &Meta { epoch: 0xe, batch: 2, id_ceiling_ms: 3 });
+    let mut records: Vec<_> = engine::Pair::all(batch.bytes()).map(|(_, pair)| (pair.key, pair.value)).collect();
+    records.sort_unstable();
+    for &(key, value) in &records {
+        use keys::Named::*;
+        let expires = matches!(keys::parse(key).unwrap(), Message(_) | Entry(..) | Send | Post(_));
+        let expired_by = |cutoff_ms| expiry::has_expired(key, value.unwrap_or_default(), cutoff_ms);
+        assert_eq!([UNIX_MS, UNIX_MS + 1].map(expired_by), [false, expires]);
+    }
+    let line = |(key, value): &(&[u8], Option<&[u8]>)| {
+        format!("{} = {}\n", key.escape_ascii(), value.unwrap_or(b"removed").escape_ascii())
     };
     assert_eq!(records.iter().map(line).collect::<String>(), include_str!("format-1.txt"));
 }
@@ -99,6 +106,8 @@ fn a_damaged_witness_does_not_keep_a_good_store_shut() {
 #[test]
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    open(folder.path()).engine.with(|engine| Ok(engine.records.insert(keys::META, [2])?)).unwrap();
+    let mut batch = engine::Batch::default();
+    batch.put(&keys::meta(), |value| value.push(2));
+    open(folder.path()).engine.with(|engine| engine.write(&batch, engine::Durability::Synced)).unwrap();
     assert!(matches!(try_open(folder.path()), Err(Error::Newer(2))));
 }

@@ -4,15 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fjall::{PersistMode, Readable};
 use ringgate_protocol::{Cid, Seq};
 
-use super::engine::{Engine, Place};
+use super::engine::{Durability, Engine};
 use super::keys::{self, Named};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
-use super::writer::sorted_records;
-use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE};
+use super::writer::encode;
+use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE, place};
 use crate::ledger::{Changes, Item, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::witness::Witness;
@@ -34,9 +33,9 @@ impl Snapshot for Embedded {
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
         self.engine.with(|engine| {
-            let view = engine.view(self.epoch());
-            for found in view.snapshot.iter(&view.records) {
-                let (key, value) = found.into_inner()?;
+            let view = self.view(engine);
+            for found in view.snapshot.all() {
+                let (key, value) = found?;
                 view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
             }
             Ok(true)
@@ -83,7 +82,8 @@ impl View<'_> {
         if let Some(note) = note {
             return Ok(Some(Item::Note(note)));
         }
-        let (Named::Message(conversation), Some(message)) = (keys::parse(&message_key)?, self.get(&message_key)?)
+        let (Named::Message(conversation), Some(message)) =
+            (keys::parse(&message_key)?, self.get(&keys::stored_message(&message_key)?)?)
         else {
             return Ok(None);
         };
@@ -94,10 +94,9 @@ impl View<'_> {
 impl EmbeddedImport {
     /// A store that is there and has never held anything is replaced.
     pub fn begin(data_dir: &Path, origin: Origin) -> Result<Self, Error> {
-        let place =
-            |folder| Place { path: data_dir.join(folder), open_files: MIN_OPEN_FILES, retention: Retention::FOREVER };
-        let (store, draft) = (place(STORE_FOLDER), place(DRAFT_FOLDER));
-        if store.path.try_exists()? && !store.open().and_then(|engine| engine.is_blank()).unwrap_or(false) {
+        let [store, draft] =
+            [STORE_FOLDER, DRAFT_FOLDER].map(|name| place(data_dir.join(name), MIN_OPEN_FILES, Retention::FOREVER));
+        if store.path.try_exists()? && !store.open().and_then(|engine| is_blank(&engine)).unwrap_or(false) {
             let path = store.path.display();
             return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
         }
@@ -112,13 +111,13 @@ impl EmbeddedImport {
 impl Import for EmbeddedImport {
     fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
         let changes = Changes { time_ms: crate::clock::unix_ms(), records, ..Changes::default() };
-        self.engine.write(sorted_records(&changes, &self.meta), PersistMode::Buffer)
+        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)
     }
 
     fn finish(mut self) -> Result<(), Error> {
         self.write(Vec::new())?;
         let Self { engine, meta, data_dir } = self;
-        engine.database.persist(PersistMode::SyncAll)?;
+        engine.flush()?;
         drop(engine);
         let store = data_dir.join(STORE_FOLDER);
         if store.try_exists()? {
@@ -129,4 +128,10 @@ impl Import for EmbeddedImport {
         fs::rename(data_dir.join(DRAFT_FOLDER), store)?;
         Ok(fs::File::open(data_dir)?.sync_all()?)
     }
+}
+
+/// Whether it holds nothing but its own [`Meta`], which sorts last.
+fn is_blank(engine: &Engine) -> Result<bool, Error> {
+    let first = engine.snapshot().all().next().transpose()?;
+    Ok(first.is_none_or(|(key, _)| matches!(keys::parse(&key), Ok(Named::Meta))))
 }

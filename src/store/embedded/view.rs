@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use fjall::{Keyspace, Readable, Snapshot};
+use lsm_tree::KvPair;
 use prost::Message;
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use super::engine::{Engine, Key, Order, Snapshot};
 use super::keys::{self, Named};
 use super::recent::Recent;
 use super::records::{self, InboxEntry, Number};
 use crate::ledger::{self, *};
-use crate::store::Error;
+use crate::store::{Error, Retention};
 
 pub struct View<'a> {
     pub snapshot: Snapshot,
-    pub records: Keyspace,
     pub epoch: Epoch,
     /// Older messages and entries are hidden: compactions remove them only in their own time.
     pub cutoff_ms: u64,
@@ -24,8 +24,12 @@ pub struct View<'a> {
 }
 
 impl View<'_> {
-    pub fn get<R: Message + Default>(&self, key: &[u8]) -> Result<Option<R>, Error> {
-        self.snapshot.get(&self.records, key)?.map(|value| records::decode(&value)).transpose()
+    pub fn new(engine: &Engine, epoch: Epoch, retention: Retention) -> Self {
+        Self { snapshot: engine.snapshot(), epoch, cutoff_ms: retention.cutoff_ms(), recent: None }
+    }
+
+    pub fn get<R: Message + Default>(&self, key: &Key) -> Result<Option<R>, Error> {
+        self.snapshot.get(key)?.map(|value| records::decode(&value)).transpose()
     }
 
     fn head(&self, user: &Id) -> Result<Seq, Error> {
@@ -42,19 +46,29 @@ impl View<'_> {
         }
     }
 
+    fn conversation(&self, conversation: &Conversation) -> Result<ConversationHead, Error> {
+        match self.recent.and_then(|recent| recent.conversations.get(conversation)) {
+            Some(&head) => Ok(head),
+            None => Ok(self
+                .get::<records::ConversationHead>(&keys::conversation_head(conversation))?
+                .unwrap_or_default()
+                .into()),
+        }
+    }
+
     /// `None` once its message is gone.
     fn content(&self, entry: InboxEntry) -> Result<Option<Content>, Error> {
         if entry.note.is_some() {
             return Ok(entry.note);
         }
-        let value = self.snapshot.get(&self.records, &entry.message_key)?;
+        let value = self.snapshot.get(&keys::stored_message(&entry.message_key)?)?;
         value.map(|value| Ok(Content::Message(Bytes::copy_from_slice(records::payload(&value)?)))).transpose()
     }
 
     fn each<K, R: Message + Default, V>(
         &self,
         keys: &[K],
-        key: impl Fn(&K) -> Vec<u8>,
+        key: impl Fn(&K) -> Key,
         convert: impl Fn(Option<R>) -> V,
     ) -> Result<Vec<V>, Error> {
         keys.iter().map(|one| self.get(&key(one)).map(&convert)).collect()
@@ -63,6 +77,8 @@ impl View<'_> {
 
 impl Source for View<'_> {
     type Error = Error;
+    /// It locks nothing, and its keys are hashed.
+    const IS_SORTED: bool = false;
 
     fn epoch(&self) -> Epoch {
         self.epoch
@@ -73,9 +89,7 @@ impl Source for View<'_> {
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
-        self.each(conversations, keys::conversation_head, |head: Option<records::ConversationHead>| {
-            head.unwrap_or_default().into()
-        })
+        conversations.iter().map(|conversation| self.conversation(conversation)).collect()
     }
 
     fn earlier_posts(&mut self, posts: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
@@ -97,7 +111,7 @@ impl Source for View<'_> {
         };
         groups
             .iter()
-            .map(|group| self.snapshot.prefix(&self.records, keys::members(group)).map(member).collect())
+            .map(|group| self.snapshot.range(keys::members(group), Order::Rising).map(member).collect())
             .collect()
     }
 
@@ -132,7 +146,7 @@ impl ledger::View for View<'_> {
             _ => Err(misplaced()),
         };
         let keys = keys::entry(&range.user, range.after.next())..=keys::entry(&range.user, range.through);
-        let entries = self.snapshot.range(&self.records, keys).filter_map(|found| entry(found).transpose());
+        let entries = self.snapshot.log(keys, Order::Rising).filter_map(|found| entry(found).transpose());
         let size = |entry: &Result<Entry, _>| entry.as_ref().map_or(0, |entry| entry.content.bytes().len());
         up_to(range.max_bytes, entries.take(range.max_entries), size).collect()
     }
@@ -142,18 +156,18 @@ impl ledger::View for View<'_> {
             (Named::Contact(conversation), ()) => Ok(conversation),
             _ => Err(misplaced()),
         };
-        self.snapshot.prefix(&self.records, keys::contacts(user)).map(contact).collect()
+        self.snapshot.range(keys::contacts(user), Order::Rising).map(contact).collect()
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {
         let keys = keys::message(span.conversation, span.first)..=keys::message(span.conversation, span.last);
-        let mut stored = self.snapshot.range(&self.records, keys);
+        let mut stored = self.snapshot.log(keys, if span.newest_first { Order::Falling } else { Order::Rising });
         let (mut messages, mut bytes) = (Vec::new(), 0);
         while messages.len() < span.max_messages
             && bytes < span.max_bytes
-            && let Some(found) = if span.newest_first { stored.next_back() } else { stored.next() }
+            && let Some(found) = stored.next()
         {
-            let message: wire::Message = records::decode(&found.value()?)?;
+            let message: wire::Message = records::decode(&found?.1)?;
             if message.time_ms >= self.cutoff_ms {
                 bytes += message.encoded_len();
                 messages.push(message);
@@ -177,8 +191,8 @@ impl ledger::View for View<'_> {
     }
 }
 
-fn read<R: Message + Default>(found: fjall::Guard) -> Result<(Named, R), Error> {
-    let (key, value) = found.into_inner()?;
+fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(Named, R), Error> {
+    let (key, value) = found?;
     Ok((keys::parse(&key)?, records::decode(&value)?))
 }
 

@@ -1,18 +1,20 @@
 //! The committer's side: turns a batch's changes into keys and values.
 
-use fjall::PersistMode;
 use ringgate_protocol::Position;
 
+use super::engine::{Batch, Durability};
 use super::recent::Recent;
-use super::records::{self, InboxEntry, Meta, Number, SendByCid, encode};
+use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
 use super::view::View;
-use super::{Embedded, check_not_behind, keys};
+use super::{Embedded, check_not_behind, keys, stored_meta};
 use crate::ids::Snowflakes;
 use crate::ledger::*;
 use crate::store::{Error, Writer};
 
 /// One process has the store, so its worker number never varies.
 const WORKER: u16 = 0;
+/// About, with a short body.
+const RECORD_BYTES: usize = 128;
 
 impl Writer for Embedded {
     fn epoch(&self) -> Epoch {
@@ -24,13 +26,13 @@ impl Writer for Embedded {
     }
 
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
-        self.engine.with(|engine| Ok(View { recent: Some(&self.recent), ..engine.view(self.epoch()) }))
+        self.engine.with(|engine| Ok(View { recent: Some(&self.recent), ..self.view(engine) }))
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         let batch = self.meta.batch + u64::from(!changes.records.is_empty());
         let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.meta };
-        self.engine.with(|engine| engine.write(sorted_records(changes, &meta), PersistMode::SyncData))?;
+        self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced))?;
         self.meta = meta;
         changes.records.iter().for_each(|record| self.recent.note(record));
         self.served.note(self.epoch(), batch)?;
@@ -41,7 +43,7 @@ impl Writer for Embedded {
         drop(self.engine.replace(None));
         self.recent = Recent::new();
         let engine = self.place.open()?;
-        let stored = engine.meta()?;
+        let stored = stored_meta(&engine)?;
         check_not_behind(stored, self.meta)?;
         self.meta = stored;
         self.engine.replace(Some(engine));
@@ -49,55 +51,59 @@ impl Writer for Embedded {
     }
 }
 
-/// A key without a value is removed.
-///
-/// fjall applies a batch in this order. Neighbours are cheap to insert together, and a snapshot that sees a synced
-/// batch in part, as one taken while a flush ends can, finds all that its records point at.
-pub(super) fn sorted_records(changes: &Changes, meta: &Meta) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-    let mut records = Vec::with_capacity(changes.records.len() * 3 / 2 + 1);
-    let mut put = |key, value| records.push((key, value));
-    let time_ms = changes.time_ms;
+pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
+    let (mut batch, time_ms) = (Batch::with_capacity(changes.records.len() * RECORD_BYTES), changes.time_ms);
+    let (out, mut entry) = (&mut batch, InboxEntry::default());
     for record in &changes.records {
-        let (key, value) = match *record {
+        match *record {
             Record::Message(ref stored) => {
                 if let Some((device, cid)) = stored.origin() {
-                    put(keys::send(&device, cid), Some(encode(&SendByCid::from(stored.as_send()))));
+                    put(out, &keys::send(&device, cid), &SendByCid::from(stored.as_send()));
                 }
-                (keys::message(&stored.conversation, Position(stored.message.position)), records::wrap(&stored.encoded))
+                let key = keys::message(&stored.conversation, Position(stored.message.position));
+                records::put_encoded(out, &key, &stored.encoded);
             }
             Record::Entry { ref user, seq, time_ms, ref item } => {
-                let (message_key, note) = match item {
-                    Item::Message(pointer) => (keys::message(&pointer.conversation, pointer.position), None),
-                    Item::Note(note) => (Vec::new(), Some(note.clone())),
-                };
-                (keys::entry(user, seq), encode(&InboxEntry { message_key, time_ms, note }))
+                entry.message_key.clear();
+                (entry.time_ms, entry.note) = (time_ms, None);
+                match item {
+                    Item::Message(to) => {
+                        entry.message_key.extend_from_slice(&keys::message(&to.conversation, to.position))
+                    }
+                    Item::Note(note) => entry.note = Some(note.clone()),
+                }
+                put(out, &keys::entry(user, seq), &entry);
             }
-            Record::Inbox { ref user, head, .. } => (keys::inbox_head(user), encode(&Number { number: head.0 })),
+            Record::Inbox { ref user, head, .. } => put(out, &keys::inbox_head(user), &Number { number: head.0 }),
             Record::Device { ref device, last_cid, .. } => {
-                (keys::last_cid(device), encode(&records::LastCid { cid: last_cid.0, time_ms }))
+                put(out, &keys::last_cid(device), &records::LastCid { cid: last_cid.0, time_ms });
             }
             Record::Cursor { ref device, seq } => {
-                (keys::cursor(device), encode(&records::Cursor { epoch: meta.epoch, seq: seq.0, time_ms }))
+                put(out, &keys::cursor(device), &records::Cursor { epoch: meta.epoch, seq: seq.0, time_ms });
             }
             Record::Conversation { ref conversation, head, is_new } => {
                 for user in conversation.participants().iter().filter(|_| is_new) {
-                    put(keys::contact(user, conversation), Some(encode(&())));
+                    put(out, &keys::contact(user, conversation), &());
                 }
-                (keys::conversation_head(conversation), encode(&records::ConversationHead::from(head)))
+                put(out, &keys::conversation_head(conversation), &records::ConversationHead::from(head));
             }
             Record::Member { ref group, ref user, member } => {
-                put(keys::contact(user, &Conversation::Group(group.clone())), member.map(|_| encode(&())));
-                put(keys::member(group, user), member.map(|member| encode(&records::Member::from(member))));
-                continue;
+                let (contact, key) =
+                    (keys::contact(user, &Conversation::Group(group.clone())), keys::member(group, user));
+                match member {
+                    Some(member) => {
+                        put(out, &contact, &());
+                        put(out, &key, &records::Member::from(member));
+                    }
+                    None => [contact, key].iter().for_each(|key| out.remove(key)),
+                }
             }
             Record::Revocation { ref holder, through_s } => {
-                (keys::revocation(holder), encode(&Number { number: through_s }))
+                put(out, &keys::revocation(holder), &Number { number: through_s })
             }
-            Record::Post { ref key, ref post } => (keys::post(key), encode(post)),
-        };
-        put(key, Some(value));
+            Record::Post { ref key, ref post } => put(out, &keys::post(key), post),
+        }
     }
-    put(keys::META.to_vec(), Some(encode(meta)));
-    records.sort_unstable();
-    records
+    put(out, &keys::meta(), meta);
+    batch
 }
