@@ -3,13 +3,16 @@
 //! A body carries two numbers: its place among its sender's messages to that contact, and among all its sender's. So
 //! the recipient and the sender's own inbox each see 0, 1, 2, and anything else is a fault.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::plan::{self, CONTACTS};
+use crate::plan::CONTACTS;
 
 pub const STAMP_BYTES: usize = 21;
+/// A server that sheds signals makes holes without end. One that is not kept makes its late arrival a duplicate.
+const MAX_HOLES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
@@ -28,9 +31,9 @@ pub struct Account {
     expected: [u32; CONTACTS + 1],
 }
 
-/// Numbers that were passed over, by user and place. They are lost unless they turn up.
+/// Runs of numbers that were passed over: their ends, by user, place and first. They are lost unless they turn up.
 #[derive(Default)]
-pub struct Holes(HashSet<(u32, u8, u32)>);
+pub struct Holes(BTreeMap<(u32, u8, u32), u32>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -41,32 +44,39 @@ pub enum Verdict {
 
 impl Stamp {
     pub fn to_body(self, size: usize) -> Bytes {
-        let mut body = Vec::with_capacity(size);
-        body.put_u64(self.intended_ns);
-        body.put_u32(self.sender);
-        body.put_u8(self.place);
-        body.put_u32(self.in_pair);
-        body.put_u32(self.in_all);
-        body.resize(size, self.in_all as u8);
+        let mut body = vec![0; size];
+        self.write(&mut body);
         body.into()
     }
 
-    /// `None` unless `body` is, to its last byte, one that `to_body` makes.
-    pub fn from_body(mut body: &[u8], size: usize) -> Option<Self> {
-        if body.len() != size {
-            return None;
-        }
-        let (intended_ns, sender, place) = (body.get_u64(), body.get_u32(), body.get_u8());
-        let stamp = Self { intended_ns, sender, place, in_pair: body.get_u32(), in_all: body.get_u32() };
-        (usize::from(place) < CONTACTS && body.iter().all(|&byte| byte == stamp.in_all as u8)).then_some(stamp)
+    /// Fills all of `body`.
+    #[inline]
+    pub fn write(self, body: &mut [u8]) {
+        let (head, filling) = body.split_first_chunk_mut::<STAMP_BYTES>().expect("--size has room for a stamp");
+        let mut head = &mut head[..];
+        head.put_u64(self.intended_ns);
+        head.put_u32(self.sender);
+        head.put_u8(self.place);
+        head.put_u32(self.in_pair);
+        head.put_u32(self.in_all);
+        filling.fill(self.in_all as u8);
     }
 
-    pub fn recipient(self, users: u32) -> u32 {
-        plan::contact(self.sender, self.place, users)
+    /// `None` unless `body` is, to its last byte, one that `write` makes.
+    #[inline]
+    pub fn from_body(body: &[u8], size: usize) -> Option<Self> {
+        let (head, filling) = body.split_first_chunk::<STAMP_BYTES>().filter(|_| body.len() == size)?;
+        let mut head = &head[..];
+        let (intended_ns, sender, place) = (head.get_u64(), head.get_u32(), head.get_u8());
+        let stamp = Self { intended_ns, sender, place, in_pair: head.get_u32(), in_all: head.get_u32() };
+        // The stamp ends in the byte that is repeated, so one comparison finds each byte equal to the one before.
+        let is_filled = *filling == body[STAMP_BYTES - 1..size - 1];
+        (usize::from(place) < CONTACTS && is_filled).then_some(stamp)
     }
 }
 
 impl Account {
+    #[inline]
     pub fn stamp(&mut self, intended_ns: u64, sender: u32, place: u8) -> Stamp {
         let [in_pair, in_all] = [place.into(), CONTACTS].map(|place: usize| {
             self.sent[place] += 1;
@@ -76,6 +86,7 @@ impl Account {
     }
 
     /// Judges a message in the inbox of its recipient, `user`.
+    #[inline]
     pub fn receive(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
         self.judge(user, stamp.place, stamp.in_pair, holes)
     }
@@ -86,32 +97,60 @@ impl Account {
     }
 
     /// Judges a post at the subscriber `user`. A broadcast has no other messages, so their last place is free.
+    #[inline]
     pub fn receive_post(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
         self.judge(user, CONTACTS as u8, stamp.in_all, holes)
     }
 
+    #[inline]
     fn judge(&mut self, user: u32, place: u8, number: u32, holes: &mut Holes) -> Verdict {
         let expected = &mut self.expected[usize::from(place)];
         if number < *expected {
-            return if holes.0.remove(&(user, place, number)) { Verdict::Reordered } else { Verdict::Duplicate };
+            return if holes.fill(user, place, number) { Verdict::Reordered } else { Verdict::Duplicate };
         }
-        holes.0.extend((*expected..number).map(|skipped| (user, place, skipped)));
-        *expected = number + 1;
+        if number > *expected {
+            holes.add(user, place, *expected..number);
+        }
+        *expected = number.saturating_add(1);
         Verdict::InOrder
+    }
+}
+
+impl Holes {
+    fn add(&mut self, user: u32, place: u8, numbers: Range<u32>) {
+        if !numbers.is_empty() && self.0.len() < MAX_HOLES {
+            self.0.insert((user, place, numbers.start), numbers.end);
+        }
+    }
+
+    /// False if `number` was not missing.
+    fn fill(&mut self, user: u32, place: u8, number: u32) -> bool {
+        let before = self.0.range((user, place, 0)..=(user, place, number)).next_back();
+        let Some((&(.., first), &end)) = before.filter(|(_, end)| number < **end) else {
+            return false;
+        };
+        self.0.remove(&(user, place, first));
+        self.add(user, place, first..number);
+        self.add(user, place, number + 1..end);
+        true
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
+
     use super::Verdict::*;
     use super::*;
+    use crate::plan::Contacts;
 
     #[test]
     fn repeats_and_late_arrivals_are_told_apart() {
         let (mut sender, mut recipient, mut holes) = Default::default();
-        let stamps = [(); 4].map(|()| Account::stamp(&mut sender, 0, 1, 3));
-        let verdicts = [0, 0, 3, 1, 1].map(|index| Account::receive(&mut recipient, 2, stamps[index], &mut holes));
-        assert_eq!(verdicts, [InOrder, Duplicate, InOrder, Reordered, Duplicate]);
+        let stamps = [(); 5].map(|()| Account::stamp(&mut sender, 0, 1, 3));
+        let verdicts =
+            [0, 0, 4, 2, 2, 1, 3, 3].map(|index| Account::receive(&mut recipient, 2, stamps[index], &mut holes));
+        assert_eq!(verdicts, [InOrder, Duplicate, InOrder, Reordered, Duplicate, Reordered, Reordered, Duplicate]);
     }
 
     #[test]
@@ -133,10 +172,11 @@ mod tests {
     #[test]
     fn each_place_gives_every_user_one_sender() {
         for users in [1, 2, 11, 1000] {
+            let contacts = Contacts::among(users);
             for place in 0..CONTACTS as u8 {
-                let recipients: HashSet<_> = (0..users).map(|user| plan::contact(user, place, users)).collect();
+                let recipients: HashSet<_> = (0..users).flat_map(|user| contacts.of(user, place)).collect();
                 assert_eq!(recipients.len(), users as usize);
-                assert!(users == 1 || plan::contact(0, place, users) != 0);
+                assert!(users == 1 || contacts.of(0, place) != Some(0));
             }
         }
     }

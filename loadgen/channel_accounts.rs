@@ -4,10 +4,15 @@
 
 use foldhash::HashMap;
 
+/// A post that a subscriber never gets would be kept for ever. Beyond this many, the older ones stay lost.
+const MAX_UNDER_WAY: usize = 1 << 20;
+
 pub struct ChannelAccount {
     subscribers: u32,
     /// By number.
     under_way: HashMap<u32, Post>,
+    /// One more than the highest number that all have. A lower one that some still lack was dropped.
+    pub reached: u64,
 }
 
 #[derive(Default)]
@@ -19,16 +24,20 @@ struct Post {
 
 impl ChannelAccount {
     pub fn new(subscribers: u32) -> Self {
-        Self { subscribers, under_way: HashMap::default() }
+        Self { subscribers, under_way: HashMap::default(), reached: 0 }
     }
 
-    /// Returns the time to the slowest subscriber, if with this one all have the post.
-    pub fn receive(&mut self, number: u32, latency_us: u64) -> Option<u64> {
+    /// Returns the time to the slowest subscriber, if with these `arrivals` all have the post.
+    pub fn receive(&mut self, number: u32, arrivals: u32, latency_us: u64) -> Option<u64> {
+        if self.under_way.len() >= MAX_UNDER_WAY {
+            self.under_way.retain(|&kept, _| number.abs_diff(kept) < MAX_UNDER_WAY as u32 / 4);
+        }
         let post = self.under_way.entry(number).or_default();
-        (post.arrivals, post.slowest_us) = (post.arrivals + 1, post.slowest_us.max(latency_us));
+        (post.arrivals, post.slowest_us) = (post.arrivals + arrivals, post.slowest_us.max(latency_us));
         if post.arrivals < self.subscribers {
             return None;
         }
+        self.reached = self.reached.max(u64::from(number) + 1);
         self.under_way.remove(&number).map(|post| post.slowest_us)
     }
 }
@@ -40,7 +49,7 @@ mod tests {
     #[test]
     fn a_post_takes_as_long_as_its_slowest_subscriber() {
         let mut channel = ChannelAccount::new(3);
-        let arrivals = [(0, 5), (1, 70), (0, 9), (0, 8)].map(|(number, us)| channel.receive(number, us));
+        let arrivals = [(0, 5), (1, 70), (0, 9), (0, 8)].map(|(number, us)| channel.receive(number, 1, us));
         assert_eq!((arrivals, channel.under_way.len()), ([None, None, None, Some(9)], 1));
     }
 }

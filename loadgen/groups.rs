@@ -99,8 +99,9 @@ impl Maker<'_> {
     }
 
     fn ask(&mut self, group: u32, connection: Option<Connection>, pause: Option<Duration>) {
-        let members: Vec<_> = self.groups.members(group).map(|user| self.plan.user(user).to_string()).collect();
-        let (path, body) = (format!("/v1/groups/{}", self.plan.group(group)), json!({"members": members}).to_string());
+        let members: Vec<_> = self.groups.members(group).map(|user| self.plan.names.user(user).to_string()).collect();
+        let (path, body) =
+            (format!("/v1/groups/{}", self.plan.names.group(group)), json!({"members": members}).to_string());
         let admin = self.admin.clone();
         self.requests.spawn(async move {
             if let Some(pause) = pause {

@@ -4,42 +4,78 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ringgate::auth::{Claims, Tokens};
-use ringgate_protocol::Id;
 
 use crate::host::Layout;
+use crate::names::Names;
+use crate::protocol::{JetStream, Protocol};
 use crate::transport::Route;
+use crate::usage::Process;
 
 pub const CONTACTS: usize = 10;
+pub const MAX_RATE: u64 = 100_000_000;
 /// The user who sends all posts of a broadcast, so that their order is known.
 pub const PUBLISHER: u32 = 0;
 /// With nothing but failed connections by then, the address is wrong.
 pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Added to a token's life beyond the run's own, for logging in and for the last messages.
-const TOKEN_MARGIN: Duration = Duration::from_hours(24);
+pub const TOKEN_MARGIN: Duration = Duration::from_hours(24);
 
 pub struct Plan {
     pub scenario: Scenario,
-    /// Part of every user's, group's and channel's id, so that a run never meets an earlier one's messages.
-    pub name: u32,
+    pub names: Names,
     pub route: Route,
-    pub tokens: Tokens,
+    /// Only ringgate asks for them.
+    pub tokens: Option<Tokens>,
     pub layout: Layout,
     pub connections: u32,
+    pub contacts: Contacts,
     /// `None` in a run of direct messages.
     pub groups: Option<Groups>,
+    /// What it sends is neither stored nor acked.
+    pub has_signals: bool,
+    /// For stored messages on NATS.
+    pub jetstream: Option<JetStream>,
     pub connect_rate: Option<u64>,
-    pub rate: u64,
+    pub pace: Pace,
+    pub burst: u64,
     pub size: usize,
     pub duration: Duration,
     pub timeout: Duration,
+    pub server: Option<Process>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scenario {
     Hold,
     Chat,
+    Signal,
     Broadcast,
+    Storm,
+    Capacity { p99: Duration },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// Open loop: so many a second, whatever becomes of them.
+    Rate(u64),
+    /// Closed loop: the next goes when an earlier one is done.
+    InFlight(u64),
+}
+
+/// A time of sending. Only `capacity` has more than one.
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub start_ns: u64,
+    pub duration: Duration,
+    pub pace: Pace,
+}
+
+/// Each place among a user's contacts is one fixed step round all the users, so a recipient has one sender in each
+/// place too.
+pub struct Contacts {
+    users: u32,
+    steps: [u32; CONTACTS],
 }
 
 /// Users in the order of their numbers, `size` to a group. Any remainder makes a last, smaller one.
@@ -50,30 +86,26 @@ pub struct Groups {
 }
 
 impl Plan {
-    pub fn user(&self, number: u32) -> Id {
-        format!("load-{:08x}-{number}", self.name).parse().expect("the id is short and plain")
-    }
-
-    pub fn group(&self, number: u32) -> Id {
-        format!("load-{:08x}-group-{number}", self.name).parse().expect("the id is short and plain")
-    }
-
-    pub fn channel(&self) -> Id {
-        format!("load-{:08x}-channel", self.name).parse().expect("the id is short and plain")
-    }
-
     pub fn is_broadcast(&self) -> bool {
         self.scenario == Scenario::Broadcast
     }
 
-    pub fn token(&self, number: u32, unix_ms: u64) -> String {
-        let (user, channel) = (self.user(number), self.is_broadcast().then(|| self.channel().to_string()));
-        let (subscribe, publish) = (channel.as_slice(), if number == PUBLISHER { channel.as_slice() } else { &[] });
-        self.tokens.sign(&Claims { subscribe, publish, ..Claims::new(&user, unix_ms, self.duration + TOKEN_MARGIN) })
+    /// Whether a sender gets its own messages, as every inbox and channel of ringgate has it.
+    pub fn has_echoes(&self) -> bool {
+        !self.has_signals && self.route.protocol == Protocol::Ringgate
     }
 
-    pub fn messages(&self) -> u64 {
-        (u128::from(self.rate) * self.duration.as_millis() / 1000) as u64
+    /// How many a message to the channel must reach.
+    pub fn subscribers(&self) -> u32 {
+        self.connections - u32::from(!self.has_echoes())
+    }
+
+    /// `None` for a server that asks for none.
+    pub fn token(&self, number: u32, unix_ms: u64) -> Option<String> {
+        let (user, channel) = (self.names.user(number), self.is_broadcast().then(|| self.names.channel().to_string()));
+        let (subscribe, publish) = (channel.as_slice(), if number == PUBLISHER { channel.as_slice() } else { &[] });
+        let claims = Claims { subscribe, publish, ..Claims::new(&user, unix_ms, self.duration + TOKEN_MARGIN) };
+        self.tokens.as_ref().map(|tokens| tokens.sign(&claims))
     }
 }
 
@@ -82,16 +114,50 @@ impl Scenario {
         match self {
             Self::Hold => "hold",
             Self::Chat => "chat",
+            Self::Signal => "signal",
             Self::Broadcast => "broadcast",
+            Self::Storm => "storm",
+            Self::Capacity { .. } => "capacity",
         }
     }
 
     pub fn default_rate(self) -> u64 {
         match self {
-            Self::Hold => 0,
-            Self::Chat => 1000,
+            Self::Hold | Self::Storm => 0,
+            Self::Chat | Self::Signal | Self::Capacity { .. } => 1000,
             Self::Broadcast => 1,
         }
+    }
+
+    pub fn default_duration(self) -> Duration {
+        Duration::from_secs(if matches!(self, Self::Capacity { .. }) { 2 } else { 10 })
+    }
+}
+
+impl Round {
+    /// How many it has to send. A closed loop owes none.
+    pub fn messages(self) -> u64 {
+        match self.pace {
+            Pace::Rate(rate) => (u128::from(rate) * self.duration.as_millis() / 1000) as u64,
+            Pace::InFlight(_) => 0,
+        }
+    }
+
+    pub fn end_ns(self) -> u64 {
+        self.start_ns + self.duration.as_nanos() as u64
+    }
+}
+
+impl Contacts {
+    pub fn among(users: u32) -> Self {
+        let step = |place: usize| 1 + (place as u64 * 2_654_435_761 % u64::from(users - 1).max(1)) as u32;
+        Self { users, steps: std::array::from_fn(step) }
+    }
+
+    /// `None` if there is no such user.
+    pub fn of(&self, user: u32, place: u8) -> Option<u32> {
+        let contact = Some(user).filter(|&user| user < self.users)? + self.steps[usize::from(place)];
+        Some(contact.checked_sub(self.users).unwrap_or(contact))
     }
 }
 
@@ -109,14 +175,7 @@ impl Groups {
     }
 }
 
-/// A user's contact in place `place`. Each place is one fixed step round all the users, so a recipient has one sender
-/// in each place too.
-pub fn contact(user: u32, place: u8, users: u32) -> u32 {
-    let step = 1 + u64::from(place) * 2_654_435_761 % u64::from(users - 1).max(1);
-    ((u64::from(user) + step) % u64::from(users)) as u32
-}
-
 /// When the `index`th of a series at `rate` a second is due, from the series' start.
 pub fn due_ns(index: u64, rate: u64) -> u64 {
-    (u128::from(index) * 1_000_000_000 / u128::from(rate)) as u64
+    index / rate * 1_000_000_000 + index % rate * 1_000_000_000 / rate
 }

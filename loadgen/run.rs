@@ -1,38 +1,49 @@
-//! A run's phases, watched from the main thread: log in, send, and wait for the last messages.
+//! A run's phases: log in, send, and wait for the last messages. A storm and the steps of `capacity` are made of them.
+//!
+//! The main thread looks only now and then, so every time that is reported is one that a worker took.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use nix::sys::signal::{SigSet, Signal};
 use ringgate::cli::tell;
-use ringgate_ring::{Ring, Waker};
+use ringgate_ring::Ring;
 
-use crate::plan::{FIRST_CONTACT_PATIENCE, Plan};
-use crate::progress::Progress;
-use crate::report::{Report, Times};
+use crate::capacity::Search;
+use crate::outcome::{Login, Outcome, Step, Stretch};
+use crate::plan::{FIRST_CONTACT_PATIENCE, Pace, Plan, Round, Scenario};
 use crate::tally::{Count, Measures, Shared, Totals};
-use crate::worker::Worker;
+use crate::usage::Meter;
+use crate::watcher::{self, Watcher, is_interrupted};
+use crate::worker::{Order, Worker};
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// For a client's last try to succeed.
-const LAST_TRY_MS: u64 = 2000;
 /// A duplicate of one of the last messages would come in this time.
 const AFTERMATH: Duration = Duration::from_millis(200);
+/// Nobody sends a signal again, so once none has come for this long, the rest were dropped.
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(2);
+/// The longest that messages flow before a storm.
+const CALM: Duration = Duration::from_secs(1);
+const WAITING_ORDERS: usize = 4;
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-struct Watcher<'a> {
+struct Run<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
-    wakers: Vec<Waker>,
-    line: Progress,
+    watcher: Watcher<'a>,
+    connected: u64,
+    storm: Option<Duration>,
+    steps: Vec<Step>,
 }
 
-pub fn run(plan: &Plan) -> anyhow::Result<Report> {
-    end_early_on_a_signal().context("cannot watch for signals")?;
+/// How things stood when a round began.
+struct Start {
+    round: Round,
+    totals: Totals,
+    meter: Meter,
+}
+
+pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
+    watcher::end_early_on_a_signal().context("cannot watch for signals")?;
     let (layout, connections) = (&plan.layout, plan.connections);
     let rings: io::Result<Vec<_>> = (0..layout.threads).map(|_| Ring::new(layout.ring)).collect();
     let rings = rings.map_err(|error| anyhow!("cannot make the rings: {}", ringgate_ring::explain(&error)))?;
@@ -45,37 +56,51 @@ pub fn run(plan: &Plan) -> anyhow::Result<Report> {
         layout.threads,
         layout.ring.io.name()
     ));
-    let shared = &Shared::new(plan);
-    let mut watcher = Watcher { plan, shared, wakers: rings.iter().map(Ring::waker).collect(), line: Progress::new() };
+    let shared = &Shared::new(plan, rings.iter().map(Ring::waker).collect());
+    let (senders, orders): (_, Vec<_>) = rings.iter().map(|_| crossbeam_channel::bounded(WAITING_ORDERS)).unzip();
 
     thread::scope(|scope| {
-        let spawn = |(index, ring)| scope.spawn(move || Worker::new(plan, shared, index, ring).run());
-        let workers: Vec<_> = rings.into_iter().enumerate().map(spawn).collect();
-        let mut times = Times { login: watcher.log_in(), ..Times::default() };
-        let mut connected = watcher.totals().online();
-        if watcher.totals().ready(plan) == u64::from(connections) {
-            times.send = watcher.send();
-            (times.settle, connected) = watcher.settle();
-        }
-        shared.stopped.store(true, SeqCst);
-        watcher.wakers.iter().for_each(Waker::wake);
-        watcher.line.clear();
-
-        let mut measures = Measures::new();
+        let watcher = Watcher::new(plan, shared, senders);
+        let meter = Meter::start(plan.server);
+        let spawn = |(index, (ring, orders))| scope.spawn(move || Worker::new(plan, shared, index, ring).run(orders));
+        let workers: Vec<_> = rings.into_iter().zip(orders).enumerate().map(spawn).collect();
+        let outcome = Run { plan, shared, watcher, connected: 0, storm: None, steps: Vec::new() }.run(&meter);
         for worker in workers {
-            measures.merge(worker.join().expect("a worker does not panic").context("a ring failed")?);
+            worker.join().expect("a worker does not panic").context("a ring failed")?;
         }
-        watcher.close_accounts(&mut measures);
-        Ok(Report::new(plan, &watcher.totals(), connected, measures, times))
+        Ok(outcome)
     })
 }
 
-impl Watcher<'_> {
-    fn log_in(&mut self) -> Duration {
+impl Run<'_> {
+    fn run(mut self, meter: &Meter) -> Outcome {
+        let (login, mut stretch) = (self.log_in(meter), Stretch::default());
+        if self.watcher.totals().ready(self.plan) == u64::from(self.plan.connections) {
+            stretch = match (self.plan.scenario, self.plan.pace) {
+                (Scenario::Capacity { p99 }, Pace::Rate(first)) => self.find_capacity(first, p99),
+                (Scenario::Storm, _) => self.storm(),
+                (_, pace) => {
+                    let start = self.begin(pace, self.plan.duration);
+                    self.finish("running", &start, None)
+                }
+            };
+            self.watcher.sample();
+            thread::sleep(AFTERMATH);
+        }
+        self.watcher.sample();
+        self.watcher.collect();
+        let (mut totals, mut measures) = (self.watcher.totals(), std::mem::take(&mut self.watcher.measures));
+        self.close_accounts(&mut totals, &mut measures);
+        let Self { connected, storm, steps, watcher, .. } = self;
+        let (memory, samples) = (watcher.memory, watcher.timeline.samples());
+        Outcome { totals, measures, connected, login, stretch, storm, steps, memory, samples }
+    }
+
+    fn log_in(&mut self, meter: &Meter) -> Login {
         let (started, plan, all) = (Instant::now(), self.plan, u64::from(self.plan.connections));
         // A gateway that has made the groups, or has said goodbye, is there, and its outage may pass.
         let made_groups = self.plan.groups.is_some();
-        self.watch(
+        let totals = self.watcher.watch(
             "logging in",
             |totals| (totals.get(Count::LoggedIn), totals.ready(plan)),
             |totals| {
@@ -85,126 +110,146 @@ impl Watcher<'_> {
                 totals.ready(plan) == all
                     || totals.get(Count::Stopped) > 0
                     || (unreachable && started.elapsed() > FIRST_CONTACT_PATIENCE)
-                    || INTERRUPTED.load(SeqCst)
+                    || is_interrupted()
             },
         );
-        started.elapsed()
+        self.connected = self.watcher.totals().online();
+        let last_ready_ns = self.watcher.collect().last_ready_ns;
+        let took = if totals.ready(plan) == all { Duration::from_nanos(last_ready_ns) } else { started.elapsed() };
+        Login { took, server_cpu: meter.server_cpu(), own_cores: meter.own_cores() }
     }
 
-    /// Returns how long it took: longer than planned, if the workers could not keep up.
-    fn send(&mut self) -> Duration {
-        let (started, duration, messages) = (Instant::now(), self.plan.duration, self.plan.messages());
-        self.shared.sending_since_ns.get_or_init(|| self.shared.clock.elapsed_ns());
-        self.wakers.iter().for_each(Waker::wake);
-        self.watch(
-            "running",
-            |totals| (started.elapsed().min(duration), totals.get(Count::Sent)),
-            |totals| (started.elapsed() >= duration && totals.get(Count::Sent) >= messages) || INTERRUPTED.load(SeqCst),
+    /// Without messages there is nothing to go on for, once all are back.
+    fn storm(&mut self) -> Stretch {
+        let (plan, clock, all) = (self.plan, self.shared.clock, u64::from(self.plan.connections));
+        let duration = if plan.pace == Pace::Rate(0) { Duration::ZERO } else { plan.duration };
+        let start = self.begin(plan.pace, duration);
+        let due_ns = start.round.start_ns + CALM.min(duration / 2).as_nanos() as u64;
+        self.watcher.watch("running", |_| Instant::now(), |_| clock.elapsed_ns() >= due_ns || is_interrupted());
+
+        let dropped_ns = clock.elapsed_ns();
+        self.watcher.order(&Order::Reconnect);
+        self.watcher.watch(
+            "coming back",
+            |totals| totals.get(Count::Back),
+            |totals| totals.get(Count::Back) + totals.get(Count::Stopped) >= all || is_interrupted(),
         );
-        let took = started.elapsed();
-        if INTERRUPTED.load(SeqCst) {
-            self.shared.messages.store(0, SeqCst);
-            // A worker that has not seen this yet may still be sending.
-            thread::sleep(CHECK_INTERVAL);
-        }
-        took
+        let stretch = self.finish("running", &start, None);
+        let took = Duration::from_nanos(stretch.measures.last_ready_ns.saturating_sub(dropped_ns));
+        self.storm = (stretch.totals.get(Count::Back) == all).then_some(took);
+        stretch
     }
 
-    /// Returns how long the last messages took, and how many clients were online then.
-    fn settle(&mut self) -> (Duration, u64) {
-        let (started, plan, mut most_online) = (Instant::now(), self.plan, 0);
+    /// Returns the best step, or the last if none passed.
+    fn find_capacity(&mut self, first: u64, p99: Duration) -> Stretch {
+        let (plan, mut search, mut best, mut last) = (self.plan, Search::from(first), None, Stretch::default());
+        while let Some(rate) = search.next_rate() {
+            let start = self.begin(Pace::Rate(rate), plan.duration);
+            // What has not even been sent by then is too late.
+            last = self.finish(&format!("trying {rate} a second"), &start, Some(plan.duration + p99));
+            if is_interrupted() {
+                break;
+            }
+            let (totals, p99_us) = (last.totals, last.measures.delivery.value_at_quantile(0.99));
+            let is_whole = totals.get(Count::Delivered) >= start.round.messages().max(1);
+            let passed = is_whole && u128::from(p99_us) <= p99.as_micros();
+            self.steps.push(Step { rate, passed, p99_us, totals, held_back: last.strain(plan) });
+            search.record(rate, passed);
+            if passed {
+                best = Some(last.clone());
+            } else if plan.has_signals {
+                self.watcher.order(&Order::WriteOff);
+                self.watcher.collect();
+                self.watcher.written_off += self.watcher.totals().missing(plan);
+            }
+            if !self.watcher.totals().is_settled(plan) || self.connected < plan.connections.into() {
+                break;
+            }
+        }
+        best.unwrap_or(last)
+    }
+
+    fn begin(&mut self, pace: Pace, duration: Duration) -> Start {
+        let (totals, meter) = (self.watcher.totals(), Meter::start(self.plan.server));
+        let round = Round { start_ns: self.shared.clock.elapsed_ns(), duration, pace };
+        self.watcher.order(&Order::Send(round));
+        Start { round, totals, meter }
+    }
+
+    /// Waits for the round's sends, at most until `limit` from its start, and then for their deliveries.
+    fn finish(&mut self, phase: &str, start: &Start, limit: Option<Duration>) -> Stretch {
+        let (round, clock) = (start.round, self.shared.clock);
+        let since_start = |ns: u64| Duration::from_nanos(ns.saturating_sub(round.start_ns));
+        let elapsed = || since_start(clock.elapsed_ns());
+        self.watcher.watch(
+            phase,
+            |totals| (elapsed().min(round.duration), totals.get(Count::Sent)),
+            |totals| {
+                let has_sent_all = totals.since(&start.totals).get(Count::Sent) >= round.messages();
+                (elapsed() >= round.duration && has_sent_all)
+                    || limit.is_some_and(|limit| elapsed() >= limit)
+                    || is_interrupted()
+            },
+        );
+        let (took, own_cores) = (elapsed(), start.meter.own_cores());
+        self.watcher.order(&Order::Pause);
+        let mut measures = self.watcher.collect();
+
+        self.settle();
+        let server_cpu = start.meter.server_cpu();
+        measures.merge(&self.watcher.collect());
+        let sending = took.min(round.duration).max(since_start(measures.last_send_ns));
+        Stretch {
+            sending,
+            whole: sending.max(since_start(measures.last_delivery_ns.max(measures.last_ready_ns))),
+            totals: self.watcher.totals().since(&start.totals),
+            measures,
+            server_cpu,
+            own_cores,
+        }
+    }
+
+    fn settle(&mut self) {
+        let (plan, mut most_online) = (self.plan, 0);
         let progress = |totals: &Totals| {
             // Not every login: clients that are let in and dropped for ever would keep the run going.
             most_online = totals.online().max(most_online);
             let counts = [Count::Acked, Count::Refused, Count::Arrivals];
             (most_online, counts.map(|count| totals.get(count)))
         };
-        let totals = self.watch("finishing", progress, |totals| {
-            totals.missing() + totals.not_yet(Count::Acked) + totals.not_joined(plan) == 0
+        let (mut arrivals, mut arrived_at) = (0, Instant::now());
+        let totals = self.watcher.watch("finishing", progress, |totals| {
+            if std::mem::replace(&mut arrivals, totals.get(Count::Arrivals)) != arrivals {
+                arrived_at = Instant::now();
+            }
+            let rest_is_dropped = plan.has_signals && arrived_at.elapsed() >= SIGNAL_PATIENCE.min(plan.timeout);
+            (totals.is_settled(plan) || rest_is_dropped)
                 && totals.online() + totals.get(Count::Stopped) >= plan.connections.into()
         });
-        let took = started.elapsed();
-        thread::sleep(AFTERMATH);
-        (took, totals.online())
+        self.connected = totals.online();
     }
 
     /// Counts the faults that show only when nothing more will come.
-    fn close_accounts(&self, measures: &mut Measures) {
+    fn close_accounts(&self, totals: &mut Totals, measures: &mut Measures) {
+        let mut fault = |what: &str, times: u64| {
+            if times > 0 {
+                totals.add(Count::Faults, times);
+                measures.note(what.into(), times);
+            }
+        };
         for group in 0..self.shared.groups.len() as u32 {
-            if self.shared.group(group).has_unused_positions() {
-                self.shared.counts[0].add(Count::Faults);
-                measures.note("a group's positions ran beyond its messages".into(), 1);
-            }
+            let is_wrong = self.shared.group(group).has_unused_positions();
+            fault("a group's positions ran beyond its messages", is_wrong.into());
         }
-        let not_joined = self.totals().not_joined(self.plan);
-        if not_joined > 0 {
-            let what = if self.plan.is_broadcast() {
-                "a client was never subscribed"
-            } else {
-                "an inbox did not tell its user of joining the group"
-            };
-            measures.note(what.into(), not_joined);
-        }
-    }
-
-    /// Shows progress until `done`, or until `progress` has not changed for the plan's timeout. Returns those totals.
-    ///
-    /// An outage can end within the timeout and leave clients backing off beyond it, so each gets one more try.
-    fn watch<P: PartialEq>(
-        &mut self,
-        phase: &str,
-        mut progress: impl FnMut(&Totals) -> P,
-        done: impl Fn(&Totals) -> bool,
-    ) -> Totals {
-        let (mut last, mut last_at, mut give_up_ms) = (progress(&self.totals()), Instant::now(), None);
-        self.show(phase);
-        loop {
-            let totals = self.totals();
-            if done(&totals) {
-                return totals;
-            }
-            let now = progress(&totals);
-            if now != last {
-                (last, last_at, give_up_ms) = (now, Instant::now(), None);
-            }
-            if last_at.elapsed() >= self.plan.timeout {
-                let give_up_ms = give_up_ms.get_or_insert(self.shared.retried_by_ms.load(SeqCst) + LAST_TRY_MS);
-                if self.shared.clock.now().ms >= *give_up_ms {
-                    self.line.clear();
-                    tell(format_args!("gave up {phase}, after {:.1?} without progress (--timeout)", last_at.elapsed()));
-                    return totals;
-                }
-            }
-            if self.line.is_due() {
-                self.show(phase);
-            }
-            thread::sleep(CHECK_INTERVAL);
+        let now = self.watcher.totals();
+        let what = if self.plan.is_broadcast() {
+            "a client was never subscribed"
+        } else {
+            "an inbox did not tell its user of joining the group"
+        };
+        fault(what, now.not_joined(self.plan));
+        if self.plan.scenario == Scenario::Storm && now.ready(self.plan) == u64::from(self.plan.connections) {
+            fault("a client did not catch up after the storm", now.ready(self.plan) - now.get(Count::Back));
         }
     }
-
-    fn show(&mut self, phase: &str) {
-        let totals = self.totals();
-        let [sent, acked, delivered] = [Count::Sent, Count::Acked, Count::Delivered].map(|count| totals.get(count));
-        let (second, online) = (self.shared.clock.now().ms / 1000, totals.online());
-        let line = format_args!("{phase}: {online} online, {sent} sent, {acked} acked, {delivered} delivered");
-        self.line.show(second, line);
-    }
-
-    fn totals(&self) -> Totals {
-        Totals::of(&self.shared.counts)
-    }
-}
-
-/// The first SIGINT or SIGTERM ends the run early, with its report. The second ends the process.
-fn end_early_on_a_signal() -> nix::Result<()> {
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    signals.thread_block()?;
-    thread::spawn(move || {
-        while signals.wait().is_ok() {
-            if INTERRUPTED.swap(true, SeqCst) {
-                std::process::exit(1);
-            }
-        }
-    });
-    Ok(())
 }

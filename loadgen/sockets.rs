@@ -1,16 +1,20 @@
-//! One worker's connections, as frames in and out. It knows clients only by their numbers.
+//! One worker's connections, as packets in and out. It knows clients only by their numbers.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use ringgate_protocol::wire::{ClientFrame, ServerFrame};
+use ringgate_protocol::wire::ClientFrame;
 use ringgate_ring::{Event, Key, Place, Ring};
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 
-use crate::transport::{Ending, Route, Wire};
+use crate::protocol::{Ending, Packet};
+use crate::transport::{Route, Wire};
+
+/// A connection with this much that the kernel has not been handed is full.
+const MAX_WAITING_BYTES: usize = 256 << 10;
 
 pub struct Sockets<'a> {
     route: &'a Route,
@@ -27,17 +31,12 @@ struct Link {
     closed: bool,
 }
 
-pub enum News {
-    Frame(ServerFrame),
-    Ended(Ending),
-}
-
 impl<'a> Sockets<'a> {
     pub fn new(ring: Ring, route: &'a Route) -> Self {
         Self { route, ring, links: Slab::new(), unflushed: Vec::new() }
     }
 
-    /// Starts to connect. Frames can be written at once, and a failure comes later as `News::Ended`.
+    /// Starts to connect. Frames can be written at once, and a failure comes later as an `Ending`.
     pub fn connect(&mut self, client: usize, source: Option<IpAddr>) -> io::Result<Key> {
         let target = self.route.target.address;
         let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
@@ -62,11 +61,17 @@ impl<'a> Sockets<'a> {
     }
 
     pub fn write(&mut self, key: Key, frame: &ClientFrame) {
-        let link = &mut self.links[key as usize];
-        if !link.wire.has_output() {
-            self.unflushed.push(key);
-        }
-        link.wire.write(frame);
+        self.wire(key).write(frame);
+    }
+
+    #[inline]
+    pub fn write_encoded(&mut self, key: Key, packet: &[u8]) {
+        self.wire(key).write_encoded(packet);
+    }
+
+    #[inline]
+    pub fn is_full(&self, key: Key) -> bool {
+        self.links[key as usize].wire.waiting_bytes() >= MAX_WAITING_BYTES
     }
 
     pub fn close(&mut self, key: Key) {
@@ -74,8 +79,8 @@ impl<'a> Sockets<'a> {
         self.ring.close(key);
     }
 
-    /// Sends what was written, waits, and adds what happened to `news`, each with its client and its key.
-    pub fn exchange(&mut self, timeout: Duration, news: &mut Vec<(usize, Key, News)>) -> io::Result<()> {
+    /// Sends what was written, and waits. Call `receive` next.
+    pub fn exchange(&mut self, timeout: Duration) -> io::Result<()> {
         for key in self.unflushed.drain(..) {
             if let Some(link) = self.links.get_mut(key as usize)
                 && !(link.sending || link.closed)
@@ -86,14 +91,16 @@ impl<'a> Sockets<'a> {
                 self.ring.send(key, bytes);
             }
         }
-        self.ring.wait(timeout)?;
+        self.ring.wait(timeout)
+    }
+
+    /// Hands what has happened to `each`, with its client and its key.
+    pub fn receive(&mut self, mut each: impl FnMut(usize, Key, Result<Packet, Ending>)) {
         while let Some(event) = self.ring.next_event() {
             let (key, ending) = match event {
                 Event::Received(key, bytes) => {
                     let Link { client, wire, .. } = &mut self.links[key as usize];
-                    if let Err(ending) =
-                        wire.receive(bytes, self.route, |frame| news.push((*client, key, News::Frame(frame))))
-                    {
+                    if let Err(ending) = wire.receive(bytes, self.route, |packet| each(*client, key, Ok(packet))) {
                         (key, ending)
                     } else {
                         // A step of a handshake, or a pong.
@@ -114,8 +121,16 @@ impl<'a> Sockets<'a> {
                 }
                 Event::Accepted(_) | Event::AcceptFailed(_) => unreachable!("the ring has no listener"),
             };
-            news.push((self.links[key as usize].client, key, News::Ended(ending)));
+            each(self.links[key as usize].client, key, Err(ending));
         }
-        Ok(())
+    }
+
+    #[inline]
+    fn wire(&mut self, key: Key) -> &mut Wire {
+        let wire = &mut self.links[key as usize].wire;
+        if !wire.has_output() {
+            self.unflushed.push(key);
+        }
+        wire
     }
 }

@@ -1,11 +1,12 @@
 //! What workers count and measure, and what they share with the main thread.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use hdrhistogram::Histogram;
 use ringgate::clock::Clock;
+use ringgate_ring::Waker;
 
 use crate::channel_accounts::ChannelAccount;
 use crate::group_accounts::GroupAccount;
@@ -16,11 +17,7 @@ const MAX_NOTES: usize = 20;
 
 pub struct Shared {
     pub clock: Clock,
-    /// Set once all clients are ready.
-    pub sending_since_ns: OnceLock<u64>,
-    /// How many to send in all. An interrupt lowers it.
-    pub messages: AtomicU64,
-    pub stopped: AtomicBool,
+    pub wakers: Vec<Waker>,
     /// By then, every client that is now backing off will have tried again.
     pub retried_by_ms: AtomicU64,
     pub counts: Vec<Counts>,
@@ -43,10 +40,16 @@ pub enum Count {
     Stopped,
     /// Clients whose inbox has told them of their group, or that have been subscribed to the channel.
     Joined,
+    /// Clients that are synced again after a storm.
+    Back,
     Sent,
+    /// Sends that the load generator itself began late.
+    Late,
     Acked,
     /// Refused for good.
     Refused,
+    /// Signals that a failed step of `capacity` dropped.
+    WrittenOff,
     /// Distinct messages, at the recipient or at every member or subscriber, and at the sender.
     Delivered,
     Echoed,
@@ -58,7 +61,7 @@ pub enum Count {
     Faults,
 }
 
-/// One worker's counts, read by the main thread as the run goes.
+/// One worker's counts, which only it writes, read by the main thread as the run goes.
 #[derive(Default)]
 #[repr(align(64))]
 pub struct Counts([AtomicU64; Count::Faults as usize + 1]);
@@ -67,27 +70,30 @@ pub struct Counts([AtomicU64; Count::Faults as usize + 1]);
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Totals([u64; Count::Faults as usize + 1]);
 
-/// What a worker hands in at the end. Times are in microseconds.
+/// What a worker hands in when it is asked. The histograms are in microseconds.
+#[derive(Clone)]
 pub struct Measures {
     pub login: Histogram<u64>,
     pub ack: Histogram<u64>,
     pub delivery: Histogram<u64>,
     /// Of a post to each subscriber, and not only to the last.
     pub single_delivery: Histogram<u64>,
+    /// When a client last became ready, for the first time or after a storm.
+    pub last_ready_ns: u64,
+    pub last_send_ns: u64,
+    pub last_delivery_ns: u64,
     /// Goodbyes, refusals and socket errors, and how often each came.
     pub notes: BTreeMap<String, u64>,
 }
 
 impl Shared {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, wakers: Vec<Waker>) -> Self {
         let members = plan.groups.iter().flat_map(|groups| (0..groups.count()).map(|group| groups.members(group)));
         Self {
             groups: members.map(|users| GroupAccount::new(users).into()).collect(),
-            channel: ChannelAccount::new(plan.connections).into(),
+            channel: ChannelAccount::new(plan.subscribers()).into(),
             clock: Clock::start(),
-            sending_since_ns: OnceLock::new(),
-            messages: plan.messages().into(),
-            stopped: false.into(),
+            wakers,
             retried_by_ms: 0.into(),
             counts: (0..plan.layout.threads).map(|_| Counts::default()).collect(),
         }
@@ -103,8 +109,14 @@ impl Shared {
 }
 
 impl Counts {
+    /// With one writer this needs no locked instruction, which would cost more than the rest of a delivery's check.
     pub fn add(&self, count: Count) {
-        self.0[count as usize].fetch_add(1, Relaxed);
+        let count = &self.0[count as usize];
+        count.store(count.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize].load(Relaxed)
     }
 }
 
@@ -117,18 +129,35 @@ impl Totals {
         self.0[count as usize]
     }
 
+    pub fn add(&mut self, count: Count, more: u64) {
+        self.0[count as usize] += more;
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] - earlier.0[index]))
+    }
+
     pub fn online(&self) -> u64 {
         self.get(Count::Welcomes).saturating_sub(self.get(Count::Drops))
     }
 
-    /// Messages, not refused, that have not been counted as `count`.
+    /// Messages, not refused or written off, that have not been counted as `count`.
     pub fn not_yet(&self, count: Count) -> u64 {
-        self.get(Count::Sent).saturating_sub(self.get(Count::Refused) + self.get(count))
+        self.get(Count::Sent).saturating_sub(self.get(Count::Refused) + self.get(Count::WrittenOff) + self.get(count))
     }
 
     /// Messages missing from a recipient's inbox or from the sender's own.
-    pub fn missing(&self) -> u64 {
-        self.not_yet(Count::Delivered).max(self.not_yet(Count::Echoed))
+    pub fn missing(&self, plan: &Plan) -> u64 {
+        self.not_yet(Count::Delivered).max(if plan.has_echoes() { self.not_yet(Count::Echoed) } else { 0 })
+    }
+
+    pub fn unanswered(&self, plan: &Plan) -> u64 {
+        if plan.has_signals { 0 } else { self.not_yet(Count::Acked) }
+    }
+
+    /// Nothing more is to come.
+    pub fn is_settled(&self, plan: &Plan) -> bool {
+        self.missing(plan) + self.unanswered(plan) + self.not_joined(plan) == 0
     }
 
     /// Clients that have logged in and have not been told of their group or their subscription.
@@ -145,27 +174,33 @@ impl Totals {
     /// In a broadcast: a post counts once for each subscriber that lacks it.
     pub fn missed(&self, plan: &Plan) -> u64 {
         let posts = self.get(Count::Sent).saturating_sub(self.get(Count::Refused));
-        (posts * u64::from(plan.connections)).saturating_sub(self.get(Count::Arrivals))
+        (posts * u64::from(plan.subscribers())).saturating_sub(self.get(Count::Arrivals))
+    }
+}
+
+impl Default for Measures {
+    fn default() -> Self {
+        let [login, ack, delivery, single_delivery] =
+            [(); 4].map(|()| Histogram::new(3).expect("three digits are allowed"));
+        let (last_ready_ns, last_send_ns, last_delivery_ns, notes) = Default::default();
+        Self { login, ack, delivery, single_delivery, last_ready_ns, last_send_ns, last_delivery_ns, notes }
     }
 }
 
 impl Measures {
-    pub fn new() -> Self {
-        let [login, ack, delivery, single_delivery] =
-            [(); 4].map(|()| Histogram::new(3).expect("three digits are allowed"));
-        Self { login, ack, delivery, single_delivery, notes: BTreeMap::new() }
-    }
-
     pub fn note(&mut self, what: String, times: u64) {
         let known = self.notes.len() < MAX_NOTES || self.notes.contains_key(&what);
         *self.notes.entry(if known { what } else { "other".into() }).or_default() += times;
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.login += other.login;
-        self.ack += other.ack;
-        self.delivery += other.delivery;
-        self.single_delivery += other.single_delivery;
-        other.notes.into_iter().for_each(|(what, times)| self.note(what, times));
+    pub fn merge(&mut self, other: &Self) {
+        self.login += &other.login;
+        self.ack += &other.ack;
+        self.delivery += &other.delivery;
+        self.single_delivery += &other.single_delivery;
+        self.last_ready_ns = self.last_ready_ns.max(other.last_ready_ns);
+        self.last_send_ns = self.last_send_ns.max(other.last_send_ns);
+        self.last_delivery_ns = self.last_delivery_ns.max(other.last_delivery_ns);
+        other.notes.iter().for_each(|(what, &times)| self.note(what.clone(), times));
     }
 }

@@ -1,4 +1,4 @@
-//! Frames to bytes and back, for one connection on any transport. No I/O.
+//! Packets to bytes and back, for one connection on any transport. No I/O.
 //!
 //! Invariants:
 //! - Frames can be written at once. They wait here until the handshakes are done.
@@ -11,10 +11,12 @@ mod websocket;
 use std::fmt;
 
 use clap::ValueEnum;
-use ringgate_protocol::framing::{self, MAX_FRAME_BYTES, Unread};
+use prost::Message;
+use ringgate_protocol::framing::{self, FrameError, MAX_FRAME_BYTES, Unread};
 use ringgate_protocol::wire::{ClientFrame, ServerFrame, server_frame::Kind};
 use serde::Serialize;
 
+use crate::protocol::{Ending, Packet, Protocol, mqtt, nats, ringgate};
 use crate::target::Target;
 use tls::Tls;
 pub use trust::Trust;
@@ -36,6 +38,7 @@ pub enum Transport {
 /// How every client reaches the gateway.
 pub struct Route {
     pub target: Target,
+    pub protocol: Protocol,
     pub transport: Transport,
     /// For the transports with TLS.
     pub trust: Option<Trust>,
@@ -48,14 +51,8 @@ pub struct Wire {
     unread: Unread,
     /// Not yet encrypted.
     output: Vec<u8>,
-}
-
-/// Why a connection is of no more use.
-pub enum Ending {
-    Lost(String),
-    Garbled(String),
-    /// The transport or the certificate is wrong, so another try would do no better.
-    Mismatch(String),
+    /// The size of the last output. The next starts with as much room, so that a long one is not copied as it grows.
+    usual_bytes: u32,
 }
 
 impl Transport {
@@ -79,14 +76,31 @@ impl Wire {
         let mut output = Vec::new();
         let websocket = route.transport.has_websocket().then(|| WebSocket::open(&route.target, &mut output));
         let tls = route.trust.as_ref().map(|trust| Box::new(Tls::open(trust)));
-        Self { tls, websocket, unread: Unread::default(), output }
+        Self { tls, websocket, unread: Unread::default(), output, usual_bytes: 0 }
     }
 
     pub fn write(&mut self, frame: &ClientFrame) {
         match &mut self.websocket {
-            Some(websocket) => websocket.write(frame, &mut self.output),
+            Some(websocket) => websocket.write(&frame.encode_to_vec(), &mut self.output),
             None => framing::encode(frame, &mut self.output),
         }
+    }
+
+    /// Takes a packet as it goes over TCP.
+    #[inline]
+    pub fn write_encoded(&mut self, packet: &[u8]) {
+        if self.output.capacity() == 0 {
+            self.output.reserve(self.usual_bytes as usize);
+        }
+        match &mut self.websocket {
+            // A WebSocket's message has a length of its own.
+            Some(websocket) => websocket.write(&packet[size_of::<u32>()..], &mut self.output),
+            None => self.output.extend_from_slice(packet),
+        }
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.output.len()
     }
 
     pub fn has_output(&self) -> bool {
@@ -95,16 +109,19 @@ impl Wire {
 
     /// What can be sent now, which may be nothing.
     pub fn take_output(&mut self) -> Vec<u8> {
+        if !self.output.is_empty() {
+            self.usual_bytes = self.output.len() as u32;
+        }
         match &mut self.tls {
             Some(tls) => tls.take_outgoing(&mut self.output),
             None => std::mem::take(&mut self.output),
         }
     }
 
-    /// Hands every frame that `fresh` completes to `each`, also if it then fails.
-    pub fn receive(&mut self, fresh: &[u8], route: &Route, mut each: impl FnMut(ServerFrame)) -> Result<(), Ending> {
+    /// Hands every packet that `fresh` completes to `each`, also if it then fails.
+    pub fn receive(&mut self, fresh: &[u8], route: &Route, mut each: impl FnMut(Packet)) -> Result<(), Ending> {
         let (Some(tls), Some(trust)) = (&mut self.tls, &route.trust) else {
-            return self.unframe(fresh, each);
+            return self.unframe(fresh, route.protocol, each);
         };
         if tls.is_answered_in_plain(fresh) {
             let why = "the answer is not TLS; check --target and --transport";
@@ -113,25 +130,31 @@ impl Wire {
         }
         let mut plain = Vec::new();
         let result = tls.decrypt(fresh, &mut plain, trust);
-        self.unframe(&plain, each).and(result)
+        self.unframe(&plain, route.protocol, each).and(result)
     }
 
-    fn unframe(&mut self, fresh: &[u8], mut each: impl FnMut(ServerFrame)) -> Result<(), Ending> {
-        let Some(websocket) = &mut self.websocket else {
-            return self.unread.frames(fresh, each).map_err(|error| Ending::Garbled(error.to_string()));
-        };
+    fn unframe(&mut self, fresh: &[u8], protocol: Protocol, mut each: impl FnMut(Packet)) -> Result<(), Ending> {
         let mut result = Ok(());
         self.unread.feed(fresh, |bytes| {
             let mut rest = bytes;
-            result = websocket.read(&mut rest, &mut self.output, &mut each);
+            result = match (&mut self.websocket, protocol) {
+                (Some(websocket), _) => websocket.read(&mut rest, &mut self.output, &mut each),
+                (None, Protocol::Ringgate) => ringgate::read(&mut rest, &mut each),
+                (None, Protocol::Nats) => nats::read(&mut rest, &mut each),
+                (None, Protocol::Mqtt) => mqtt::read(&mut rest, &mut each),
+            };
             bytes.len() - rest.len()
         });
         result
     }
 }
 
+pub fn decode(frame: &[u8]) -> Result<ServerFrame, Ending> {
+    ServerFrame::decode(frame).map_err(|error| Ending::Garbled(FrameError::from(error).to_string()))
+}
+
 /// A gateway that does not know the transport yet frames its goodbye for TCP. No other frame is taken that way.
-fn early_goodbye(bytes: &[u8]) -> Option<ServerFrame> {
-    let (frame, _) = framing::decode::<ServerFrame>(bytes, MAX_FRAME_BYTES).ok()??;
-    matches!(frame.kind, Some(Kind::Goodbye(_))).then_some(frame)
+fn early_goodbye(bytes: &[u8]) -> Option<Packet<'_>> {
+    let (frame, _) = framing::split(bytes, MAX_FRAME_BYTES).ok()??;
+    matches!(decode(frame).ok()?.kind, Some(Kind::Goodbye(_))).then_some(Packet::Frame(frame))
 }

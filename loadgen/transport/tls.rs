@@ -3,7 +3,8 @@
 use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic};
 
-use super::{Ending, Trust};
+use super::Trust;
+use crate::protocol::Ending;
 
 /// An alert, or a handshake message.
 const FIRST_BYTES: [u8; 2] = [0x15, 0x16];

@@ -3,15 +3,14 @@
 use std::io::{Cursor, Write};
 
 use httparse::{EMPTY_HEADER, Response, Status};
-use prost::Message;
-use ringgate_protocol::framing::{FrameError, MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES};
-use ringgate_protocol::wire::{ClientFrame, ServerFrame};
+use ringgate_protocol::framing::{MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES};
 use tungstenite::handshake::client::generate_key;
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use super::{Ending, early_goodbye};
+use super::early_goodbye;
+use crate::protocol::{Ending, Packet};
 use crate::target::Target;
 
 const SUBPROTOCOL: &str = "ringgate.v1.proto";
@@ -42,18 +41,13 @@ impl WebSocket {
         Self { upgrade: Some(Box::new(upgrade)), fragments: Vec::new() }
     }
 
-    pub fn write(&mut self, frame: &ClientFrame, out: &mut Vec<u8>) {
+    pub fn write(&mut self, frame: &[u8], out: &mut Vec<u8>) {
         let out = self.upgrade.as_mut().map_or(out, |upgrade| &mut upgrade.held);
-        write_masked(OpCode::Data(Data::Binary), &frame.encode_to_vec(), out);
+        write_masked(OpCode::Data(Data::Binary), frame, out);
     }
 
     /// Leaves in `bytes` what is not whole yet, and adds to `out` what the rest calls for.
-    pub fn read(
-        &mut self,
-        bytes: &mut &[u8],
-        out: &mut Vec<u8>,
-        each: &mut impl FnMut(ServerFrame),
-    ) -> Result<(), Ending> {
+    pub fn read(&mut self, bytes: &mut &[u8], out: &mut Vec<u8>, each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
         if let Some(upgrade) = &self.upgrade {
             if let Some(goodbye) = early_goodbye(bytes) {
                 each(goodbye);
@@ -67,11 +61,11 @@ impl WebSocket {
         }
         while let Some((header, payload)) = take_frame(bytes, MAX_FRAME_BYTES - self.fragments.len())? {
             match header.opcode {
-                OpCode::Data(Data::Binary) if header.is_final => each(decode(payload)?),
+                OpCode::Data(Data::Binary) if header.is_final => each(Packet::Frame(payload)),
                 OpCode::Data(Data::Binary | Data::Continue) => {
                     self.fragments.extend_from_slice(payload);
                     if header.is_final {
-                        each(decode(&std::mem::take(&mut self.fragments))?);
+                        each(Packet::Frame(&std::mem::take(&mut self.fragments)));
                     }
                 }
                 OpCode::Data(_) => return Err(broken("a message is not binary")),
@@ -143,10 +137,6 @@ fn take_frame<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<(FrameHea
     };
     *bytes = rest;
     Ok(Some((header, payload)))
-}
-
-fn decode(message: &[u8]) -> Result<ServerFrame, Ending> {
-    ServerFrame::decode(message).map_err(|error| Ending::Garbled(FrameError::from(error).to_string()))
 }
 
 fn write_masked(opcode: OpCode, payload: &[u8], out: &mut Vec<u8>) {

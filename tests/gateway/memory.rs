@@ -28,7 +28,7 @@ fn memory_falls_back_after_one_large_message_each(io: &str) {
             peer.event(1);
         }
     }
-    // A buffer kept each way would be 1,000 MiB. After a burst fjall may keep up to five memtables.
+    // A buffer kept each way would be 1,000 MiB. The store may keep two memtables.
     gateway.await_metric("ringgate_buffered_bytes", 0);
     eventually("memory has fallen back", || gateway.resident_bytes() < before + 320 * MIB);
 }

@@ -90,7 +90,7 @@ fn a_reader_that_stops_costs_nothing_and_misses_nothing(io: &str) {
         cy.send(round + 1, "user:dee", "others go on").unwrap();
         assert!(gateway.metric("ringgate_buffered_bytes") < 2 * MIB);
     }
-    // 400 MiB are waiting. After a burst fjall may keep up to five memtables.
+    // 400 MiB are waiting. The store may keep two memtables.
     eventually("memory is flat", || gateway.resident_bytes() < 320 * MIB);
 
     bob.say(ping());

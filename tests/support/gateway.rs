@@ -81,8 +81,8 @@ impl Gateway {
         self.variable("LD_PRELOAD", faults::LIBRARY.display()).variable("FAULT_SWITCHES", switches.display())
     }
 
-    pub fn under(mut self, launcher: &[&str]) -> Self {
-        self.launcher.splice(0..0, launcher.iter().map(|word| word.to_string()));
+    pub fn under(mut self, launcher: &[impl ToString]) -> Self {
+        self.launcher.splice(0..0, launcher.iter().map(ToString::to_string));
         self
     }
 

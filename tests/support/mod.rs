@@ -1,6 +1,7 @@
 //! Runs the real binaries on loopback, for the tests and the benchmarks.
 
 mod backend;
+mod brokers;
 mod certificates;
 mod cutter;
 mod faults;
@@ -10,12 +11,15 @@ mod peer;
 mod proxy;
 mod puppet;
 mod rust_puppet;
+#[allow(dead_code, reason = "the benchmarks use it")]
+mod selection;
 mod servers;
 mod web;
 
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use brokers::Broker;
 pub use certificates::Certificates;
 pub use cutter::Cutter;
 pub use faults::Switch;
@@ -24,6 +28,8 @@ pub use load::Load;
 pub use peer::*;
 pub use proxy::{Lose, Proxy};
 pub use puppet::{Language, Puppet};
+#[allow(unused_imports, reason = "the benchmarks use them")]
+pub use selection::{Selection, is_benchmarking};
 pub use servers::*;
 pub use web::*;
 

@@ -23,7 +23,8 @@ pub const PASSWORD: &str = "hunter2@:/?#";
 pub struct Process {
     pub address: SocketAddr,
     pub folder: TempDir,
-    command: Vec<String>,
+    /// The program and its arguments.
+    pub command: Vec<String>,
     child: Option<Child>,
 }
 
@@ -36,7 +37,7 @@ pub struct Redis {
 }
 
 impl Process {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let host = [127, fastrand::u8(2..), fastrand::u8(..), fastrand::u8(1..255)];
         let address = TcpListener::bind(SocketAddr::from((host, 0))).unwrap().local_addr().unwrap();
         // Not in the target folder: the path of a socket has to be short.
@@ -47,8 +48,12 @@ impl Process {
         self.folder.path().join(name)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.as_ref().unwrap().id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub fn kill(&mut self) {
@@ -59,12 +64,12 @@ impl Process {
 
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.as_ref().unwrap().id())).unwrap();
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
         fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
     }
 
-    fn start(&mut self, is_ready: impl Fn(&Self) -> bool) {
+    pub fn start(&mut self, is_ready: impl Fn(&Self) -> bool) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut command = program(&self.command[0]);
         command.args(&self.command[1..]).current_dir(self.folder.path());
@@ -81,7 +86,7 @@ impl Process {
 
     /// For a server in a static, which is never dropped: the end of this process closes the watcher's input.
     fn end_with_the_tests(&self) {
-        let (pid, script) = (self.child.as_ref().unwrap().id().to_string(), r#"read -r _; kill -9 "$0"; rm -rf "$1""#);
+        let (pid, script) = (self.pid().to_string(), r#"read -r _; kill -9 "$0"; rm -rf "$1""#);
         let mut watcher = Command::new("sh");
         watcher.args(["-c", script, &pid]).arg(self.folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
         std::mem::forget(watcher.stdin(Stdio::piped()).spawn().unwrap());
@@ -226,6 +231,11 @@ pub fn program(name: impl AsRef<Path>) -> Command {
     let mut command = Command::new(name.as_ref());
     command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())).stdin(Stdio::null());
     command
+}
+
+/// The words to put before a command, so that it and all its threads run on `cpu`.
+pub fn on_cpu(cpu: Option<usize>) -> Vec<String> {
+    cpu.map_or_else(Vec::new, |cpu| vec!["taskset".into(), "--cpu-list".into(), cpu.to_string()])
 }
 
 /// Returns its output.

@@ -1,4 +1,9 @@
 mod broadcast;
+mod pacing;
+mod peers;
+mod probe;
+mod report;
+mod signals;
 mod transports;
 
 use std::io::Write;
@@ -248,6 +253,23 @@ fn the_load_generator_catches_members_who_disagree_on_a_position() {
         (inbox[19].position, inbox[20].position) = (20, 21);
     });
     assert!([lost, duplicated, errors] == [0; 3] && reordered >= 2);
+}
+
+/// The JSON of a run that delivered all that it sent, whether or not that was acked.
+#[track_caller]
+fn passes(gateway: &Gateway, arguments: &str) -> serde_json::Value {
+    let mut load = Load::start(gateway, arguments);
+    let (code, report) = load.finish();
+    assert!(code == 0 && report["delivered"] == report["sent"], "{}", load.output());
+    report
+}
+
+/// Bad usage ends it before it connects, so the gateway is not started.
+#[track_caller]
+fn refuses(arguments: &str, reason: &str) {
+    let gateway = Gateway::new("auto");
+    let mut load = Load::start(&gateway, arguments);
+    assert!(load.finish().0 == 2 && load.output().contains(reason), "{}", load.output());
 }
 
 fn pipe(from: &TcpStream, to: &TcpStream) {

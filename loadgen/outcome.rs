@@ -1,0 +1,103 @@
+//! What a run found, before it is put into words.
+
+use std::time::Duration;
+
+use ringgate_ring::host::usable_cores;
+
+use crate::plan::{Pace, Plan, Scenario};
+use crate::tally::{Count, Measures, Totals};
+use crate::timeline::Sample;
+
+/// Of the time of the load generator's cores. Above it, they had none to spare.
+const BUSY_SHARE: f64 = 0.95;
+/// One late send in so many shows in the p99.
+const SENDS_PER_LATE_ONE: u64 = 100;
+
+pub struct Outcome {
+    pub totals: Totals,
+    pub measures: Measures,
+    pub connected: u64,
+    pub login: Login,
+    /// In `capacity`, the best step, or the last if none passed.
+    pub stretch: Stretch,
+    /// `None` unless all came back.
+    pub storm: Option<Duration>,
+    pub steps: Vec<Step>,
+    pub memory: Option<Memory>,
+    pub samples: Vec<Sample>,
+}
+
+pub struct Login {
+    pub took: Duration,
+    pub server_cpu: Option<Duration>,
+    pub own_cores: f64,
+}
+
+/// A time of sending, with the wait for its last messages.
+#[derive(Clone, Default)]
+pub struct Stretch {
+    /// Longer than planned, if the workers could not keep up.
+    pub sending: Duration,
+    /// Up to the last delivery.
+    pub whole: Duration,
+    /// Like the measures, only of this stretch.
+    pub totals: Totals,
+    pub measures: Measures,
+    pub server_cpu: Option<Duration>,
+    /// The load generator's, while it sent.
+    pub own_cores: f64,
+}
+
+pub struct Step {
+    pub rate: u64,
+    pub passed: bool,
+    pub p99_us: u64,
+    pub totals: Totals,
+    pub held_back: Option<Strain>,
+}
+
+/// The server's resident bytes. `at_end` is `None` if it had ended.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub before: u64,
+    pub most: u64,
+    pub at_end: Option<u64>,
+}
+
+/// How the load generator showed that it was at its own limit.
+#[derive(Clone, Copy)]
+pub enum Strain {
+    Busy { cores: f64 },
+    Late,
+}
+
+impl Outcome {
+    /// In the part of the run that gave its main figure.
+    pub fn strain(&self, plan: &Plan) -> Option<Strain> {
+        // The last step to fail is the lowest, and so the one that set the capacity.
+        match self.steps.iter().rfind(|step| !step.passed) {
+            Some(step) => step.held_back,
+            None if plan.scenario == Scenario::Hold && plan.pace == Pace::Rate(0) => {
+                Strain::busy(self.login.own_cores, plan)
+            }
+            None => self.stretch.strain(plan),
+        }
+    }
+}
+
+impl Stretch {
+    pub fn per_s(&self, count: Count) -> u64 {
+        if self.whole.is_zero() { 0 } else { (self.totals.get(count) as f64 / self.whole.as_secs_f64()).round() as u64 }
+    }
+
+    pub fn strain(&self, plan: &Plan) -> Option<Strain> {
+        let is_late = self.totals.get(Count::Late) * SENDS_PER_LATE_ONE > self.totals.get(Count::Sent);
+        Strain::busy(self.own_cores, plan).or(is_late.then_some(Strain::Late))
+    }
+}
+
+impl Strain {
+    fn busy(cores: f64, plan: &Plan) -> Option<Self> {
+        (cores >= BUSY_SHARE * plan.layout.threads.min(usable_cores()) as f64).then_some(Self::Busy { cores })
+    }
+}

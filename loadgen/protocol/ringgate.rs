@@ -1,0 +1,60 @@
+//! ringgate's frames, and its signals and posts without the generated types.
+
+use ringgate_protocol::Address;
+use ringgate_protocol::framing::{self, FrameError, MAX_FRAME_BYTES};
+use ringgate_protocol::scan::{Fields, Value};
+use ringgate_protocol::wire::{self, ClientFrame, client_frame, signal};
+
+use super::{Ending, Packet, Template};
+use crate::names::Names;
+
+/// Tags in `ringgate.proto`.
+const SIGNAL: u32 = 6;
+const SIGNAL_DATA: u32 = 4;
+const POST: u32 = 14;
+const POST_POSITION: u32 = 4;
+const POST_DATA: u32 = 9;
+
+/// A body that is not `data` is given as empty.
+pub enum Delivery<'a> {
+    Signal(&'a [u8]),
+    Post { position: u64, body: &'a [u8] },
+}
+
+pub fn signal(names: &Names, to: &Address, size: usize) -> Template {
+    let body = Some(signal::Body::Data(vec![0; size].into()));
+    let signal = wire::Signal { from: String::new(), to: to.to_string(), body };
+    let mut bytes = Vec::new();
+    framing::encode(&ClientFrame::from(client_frame::Kind::Signal(signal)), &mut bytes);
+    // The body has the highest tag, so it comes last.
+    Template::new(names, &bytes[..bytes.len() - size], size, &[])
+}
+
+/// Leaves in `bytes` what is not whole yet.
+pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
+    let garbled = |bytes: &[u8], error: FrameError| {
+        Ending::Garbled(if bytes.starts_with(b"HTTP") { FrameError::Http } else { error }.to_string())
+    };
+    while let Some((frame, length)) = framing::split(bytes, MAX_FRAME_BYTES).map_err(|error| garbled(bytes, error))? {
+        *bytes = &bytes[length..];
+        each(Packet::Frame(frame));
+    }
+    Ok(())
+}
+
+/// `None` for any other frame.
+#[inline]
+pub fn delivery(frame: &[u8]) -> Option<Delivery<'_>> {
+    let (kind @ (SIGNAL | POST), Value::Bytes(message)) = Fields::new(frame).next()? else {
+        return None;
+    };
+    let (mut position, mut body) = (0, &[][..]);
+    for (tag, value) in Fields::new(message) {
+        match (kind, tag, value) {
+            (SIGNAL, SIGNAL_DATA, Value::Bytes(data)) | (POST, POST_DATA, Value::Bytes(data)) => body = data,
+            (POST, POST_POSITION, Value::Number(number)) => position = number,
+            _ => {}
+        }
+    }
+    Some(if kind == SIGNAL { Delivery::Signal(body) } else { Delivery::Post { position, body } })
+}
