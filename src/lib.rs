@@ -1,6 +1,6 @@
 //! The gateway behind the `ringgate` command. `docs/architecture.md` has the map.
 //!
-//! This is not a public API. It shows only what the two commands and the tests need.
+//! This is not a public API. It shows only what the two commands, the tests and the benchmarks need.
 
 #[doc(hidden)]
 pub mod auth;
@@ -20,6 +20,18 @@ mod server;
 mod shard;
 mod store;
 mod transport;
+
+/// For `benches/micro`.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::ids::Snowflakes;
+    pub use crate::ledger::{
+        Content, Conversation, ConversationHead, DeviceKey, Epoch, Found, Holder, Member, Outcome, Read, SendRequest,
+        Source, Standing, State, StoredPost, StoredSend, Ticket, Write, apply,
+    };
+    pub use crate::shard::{Homes, Order, Room, Rules, Shard, Wheel};
+    pub use crate::transport::{Format, Wire};
+}
 
 #[cfg(test)]
 mod simulation;

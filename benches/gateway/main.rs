@@ -1,29 +1,43 @@
 //! The figures of `docs/performance.md`: `cargo bench --bench gateway -- NAME...`, with nothing else running.
 //!
 //! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if it misses its target.
+//! `cargo test` runs tiny forms of most, without the targets.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod growth;
+mod scale;
+mod size;
 mod stores;
 mod transports;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use size::{assert_target, sized};
 use support::*;
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+/// Those that have a tiny form.
+const CHECKED: [(&str, fn()); 12] = [
     ("chat", chat),
     ("crash", crash),
     ("idle", || idle_on("tcp")),
     ("storm", storm),
     ("backlog", backlog),
-    ("heartbeat", heartbeat),
     ("idle-ws", transports::idle_ws),
     ("idle-tls", transports::idle_tls),
     ("broadcast", transports::broadcast),
+    ("growth", growth::connections),
+    ("fill", growth::fill),
+    ("million", scale::million),
+    ("reconnect", scale::reconnect),
+];
+
+/// Each of these waits out the default timings, or starts a database of its own.
+const FULL_SIZE_ONLY: [(&str, fn()); 6] = [
+    ("heartbeat", heartbeat),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
@@ -39,15 +53,15 @@ const QUICK_START: Duration = Duration::from_secs(5);
 const MIB: u64 = 1 << 20;
 
 fn main() {
-    let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    for name in &names {
-        assert!(
-            BENCHMARKS.iter().any(|(known, _)| known == name),
-            "choose from {:?}",
-            BENCHMARKS.map(|(name, _)| name)
-        );
+    if !is_benchmarking() {
+        let selection = Selection::from_arguments();
+        return CHECKED.into_iter().for_each(|(name, run)| selection.run(&format!("bench::{name}"), run));
     }
-    for (name, run) in BENCHMARKS {
+    let benchmarks = [&CHECKED[..], &FULL_SIZE_ONLY].concat();
+    let known: Vec<_> = benchmarks.iter().map(|(name, _)| *name).collect();
+    let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    assert!(names.iter().all(|name| known.contains(&name.as_str())), "choose from {known:?}");
+    for (name, run) in benchmarks {
         if names.is_empty() || names.iter().any(|asked| asked == name) {
             await_quiet_host();
             println!("== {name}");
@@ -58,6 +72,9 @@ fn main() {
 
 /// The kernel closes an earlier run's sockets in the background, for seconds after its processes are gone.
 fn await_quiet_host() {
+    if !is_benchmarking() {
+        return;
+    }
     let sockets = || std::fs::read_to_string("/proc/net/sockstat").unwrap().lines().next().map(str::to_owned);
     eventually("no sockets come or go", || {
         let before = sockets();
@@ -66,8 +83,15 @@ fn await_quiet_host() {
     });
 }
 
-fn gateway(max_connections: usize) -> Gateway {
-    Gateway::new("auto").unset("workers").unset("store.timeout").set("max_connections", max_connections)
+/// A tiny form may share a slow disk with other work, and waits it out.
+fn gateway(max_connections: u64) -> Gateway {
+    let gateway = Gateway::new("auto").unset("workers").set("max_connections", max_connections);
+    if is_benchmarking() { gateway.unset("store.timeout") } else { gateway }
+}
+
+/// With a twentieth to spare.
+fn gateway_for(connections: u64) -> Gateway {
+    gateway(connections + connections.div_ceil(20))
 }
 
 fn await_phase(load: &Load, phase: &str) {
@@ -75,38 +99,48 @@ fn await_phase(load: &Load, phase: &str) {
 }
 
 fn print_table(load: &mut Load) -> serde_json::Value {
-    let report = load.succeed();
+    load.finish();
     load.output().lines().skip_while(|line| !line.starts_with("connected")).for_each(|line| println!("{line}"));
-    report
+    load.succeed()
 }
 
 fn chat() {
-    let gateway = gateway(210_000).started();
-    let mut load = Load::start(&gateway, "chat --connections 200000 --rate 10000 --duration 60s");
+    let (connections, rate, duration, messages) = sized((200_000, 10_000, "60s", 600_000), (100, 500, "200ms", 100));
+    let gateway = gateway_for(connections).started();
+    let arguments = format!("chat --connections {connections} --rate {rate} --duration {duration}");
+    let mut load = Load::start(&gateway, &arguments);
     await_phase(&load, "running");
     let cpu_s = || gateway.metrics()["process_cpu_seconds_total"];
-    let (cpu_before_s, mut resident) = (cpu_s(), 0);
+    let (started, cpu_before_s, mut resident) = (Instant::now(), cpu_s(), 0);
     for _ in 0..11 {
-        sleep(Duration::from_secs(5));
-        assert_eq!(gateway.metric("ringgate_connections"), 200_000);
+        sleep(Duration::from_millis(sized(5000, 10)));
+        assert_target(gateway.metric("ringgate_connections") == connections, "all are connected throughout");
         resident = resident.max(gateway.resident_bytes());
     }
-    let cores = (cpu_s() - cpu_before_s) / 55.0;
+    let cores = (cpu_s() - cpu_before_s) / started.elapsed().as_secs_f64();
     assert_eq!(print_table(&mut load)["reconnects"], 0);
-    assert_eq!(gateway.metric("ringgate_messages_stored_total"), 600_000);
-    println!("gateway     ringgate_connections 200000 throughout; {cores:.2} cores; {} MiB at most", resident / MIB);
+    assert_eq!(gateway.metric("ringgate_messages_stored_total"), messages);
+    let resident = resident / MIB;
+    println!("gateway     ringgate_connections {connections} throughout; {cores:.2} cores; {resident} MiB at most");
 }
 
 fn crash() {
-    let mut gateway = gateway(210_000).started();
-    let mut load = Load::start(&gateway, "chat --connections 20000 --rate 10000 --duration 60s");
+    let (connections, rate) = sized((20_000, 10_000), (20, 200));
+    let mut gateway = gateway(sized(210_000, 100)).started();
+    // The tiny form is ended from here, since a restart has no bound in time.
+    let arguments = format!("chat --connections {connections} --rate {rate} --duration {}", sized("60s", "10m"));
+    let mut load = Load::start(&gateway, &arguments);
     await_phase(&load, "running");
-    sleep(Duration::from_secs(30));
+    sleep(Duration::from_millis(sized(30_000, 100)));
     let killed = Instant::now();
     gateway.crash_and_restart();
     let ready = killed.elapsed();
-    gateway.await_metric("ringgate_connections", 20_000);
-    println!("after kill -9: ready in {ready:.1?}, ringgate_connections back at 20000 in {:.1?}", killed.elapsed());
+    gateway.await_metric("ringgate_connections", connections);
+    let back = killed.elapsed();
+    println!("after kill -9: ready in {ready:.1?}, ringgate_connections back at {connections} in {back:.1?}");
+    if !is_benchmarking() {
+        load.interrupt();
+    }
     print_table(&mut load);
 }
 
@@ -115,54 +149,65 @@ fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) -> (Lo
     let load =
         Load::start(gateway, &format!("hold --transport {transport} --connections {connections} --duration 10m"));
     await_phase(&load, "running");
-    sleep(SETTLE);
-    assert_eq!(gateway.metric("ringgate_connections"), total);
+    sleep(sized(SETTLE, Duration::ZERO));
+    gateway.await_metric("ringgate_connections", total);
     (load, gateway.resident_bytes())
 }
 
 fn idle_on(transport: &str) {
-    let gateway = gateway(210_000).started();
-    let (_first, few) = hold(&gateway, transport, 20_000, 20_000);
-    let (_second, many) = hold(&gateway, transport, 180_000, 200_000);
-    let each = (many - few) / 180_000;
-    println!(
-        "resident: {} MiB at 20000, {} MiB at 200000; {each} B for each further connection",
-        few / MIB,
-        many / MIB
-    );
-    assert!(each <= 512 && gateway.metric("ringgate_logins_total") == 200_000);
+    let (first, all) = sized((20_000, 200_000), (10, 100));
+    let gateway = gateway_for(all).started();
+    let (_first, few) = hold(&gateway, transport, first, first);
+    let (_second, many) = hold(&gateway, transport, all - first, all);
+    let each = print_growth((first, few), (all, many));
+    assert_eq!(gateway.metric("ringgate_logins_total"), all);
+    assert_target(each <= 512, "at most 512 B for a connection");
+}
+
+/// Each pair is connections and resident bytes. Returns the bytes for each further connection.
+fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
+    let each = many.saturating_sub(few) / (all - first);
+    let (few, many) = (few / MIB, many / MIB);
+    println!("resident: {few} MiB at {first}, {many} MiB at {all}; {each} B for each further connection");
+    each
 }
 
 fn storm() {
-    let gateway = gateway(25_000).started();
-    for crowd in [false, true] {
-        let mut chat = Load::start(&gateway, "chat --connections 1000 --rate 1000 --duration 3s");
+    let (chatting, chat_ms, crowd, crowd_ms) = sized((1000, 3000, 20_000, 4000), (10, 200, 100, 50));
+    let gateway = gateway(sized(25_000, 200)).started();
+    let chat = format!("chat --connections {chatting} --rate 1000 --duration {chat_ms}ms");
+    let arrival = format!("hold --connections {crowd} --connect-rate 20000 --duration {crowd_ms}ms");
+    for has_crowd in [false, true] {
+        let mut chat = Load::start(&gateway, &chat);
         await_phase(&chat, "running");
-        sleep(Duration::from_millis(500));
-        let crowd = crowd.then(|| Load::start(&gateway, "hold --connections 20000 --connect-rate 20000 --duration 4s"));
-        println!("-- 1000 chatting, {}", if crowd.is_some() { "while 20000 connect in a second" } else { "alone" });
-        assert!(print_table(&mut chat)["latency_us"]["p99"].as_u64() < Some(STORM_P99_US));
-        if let Some(mut crowd) = crowd {
-            println!("-- the 20000");
-            print_table(&mut crowd);
+        sleep(Duration::from_millis(chat_ms / 6));
+        let arrival = has_crowd.then(|| Load::start(&gateway, &arrival));
+        let company = if has_crowd { format!("while {crowd} connect at 20000 a second") } else { "alone".into() };
+        println!("-- {chatting} chatting, {company}");
+        let p99_us = print_table(&mut chat)["latency_us"]["p99"].as_u64().unwrap();
+        assert_target(p99_us < STORM_P99_US, "the chat's p99 under 200 ms");
+        if let Some(mut arrival) = arrival {
+            println!("-- the {crowd}");
+            print_table(&mut arrival);
         }
     }
 }
 
 fn backlog() {
+    let (quarter, all) = sized((250_000, 1_000_000), (100, 400));
     let mut gateway = gateway(100).set("limits.rate", 0).set("delivery.resend_after", "1h").started();
     let mut ana = gateway.log_in("ana", "");
-    let resident = [1, 250_001, 500_001, 750_001].map(|first| {
-        ana.send_many(first..=first + 249_999, "user:bob", |cid| format!("{cid:0128}"));
+    let resident = [0, 1, 2, 3].map(|done| {
+        ana.send_many(done * quarter + 1..=(done + 1) * quarter, "user:bob", |cid| format!("{cid:0128}"));
         gateway.resident_bytes() / MIB
     });
-    println!("resident after each quarter of a million messages for an offline user: {resident:?} MiB");
+    println!("resident after each quarter of {all} messages for an offline user: {resident:?} MiB");
     let killed = Instant::now();
     gateway.crash_and_restart();
     let mut bob = gateway.greet(hello("bob", ""));
-    assert_eq!((bob.welcome().head, bob.event(1).cid), (1_000_000, 1));
+    assert_eq!((bob.welcome().head, bob.event(1).cid), (all, 1));
     println!("from kill -9 to the first event: {:.2?}, in {} MiB", killed.elapsed(), gateway.resident_bytes() / MIB);
-    assert!(killed.elapsed() < QUICK_START);
+    assert_target(killed.elapsed() < QUICK_START, "the first event within 5 s");
 }
 
 fn heartbeat() {

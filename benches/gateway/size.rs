@@ -1,0 +1,13 @@
+//! `cargo bench` runs a benchmark at full size. `cargo test` runs a tiny form, only to check that it still works.
+
+use crate::support::is_benchmarking;
+
+pub fn sized<T>(full: T, tiny: T) -> T {
+    if is_benchmarking() { full } else { tiny }
+}
+
+/// For speed and memory, about which a tiny form says nothing.
+#[track_caller]
+pub fn assert_target(is_met: bool, target: &str) {
+    assert!(is_met || !is_benchmarking(), "missed the target: {target}");
+}

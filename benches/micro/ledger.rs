@@ -1,0 +1,81 @@
+//! A batch of direct messages, loaded from an empty store and applied.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use divan::Bencher;
+use divan::counter::ItemsCount;
+use ringgate::internals::*;
+use ringgate_protocol::wire::send::Body;
+use ringgate_protocol::{Address, Cid, Id, Seq};
+
+use crate::{BODY, UNIX_MS};
+
+struct Empty;
+
+#[divan::bench(args = [1, 100, 2000])]
+fn apply_batch(bencher: Bencher, messages: usize) {
+    let user = |number| format!("user-{number}").parse::<Id>().unwrap();
+    let send = |number| SendRequest {
+        ticket: Ticket::default(),
+        sender: DeviceKey { user: user(number), device: "phone".parse().unwrap() },
+        cid: Cid(1),
+        prev_cid: None,
+        to: Address::User(user(fastrand::usize(..200_000))),
+        body: Body::Data(BODY.to_vec().into()),
+        may_send: true,
+        paid_members: 0,
+        stale_at_ms: u64::MAX,
+    };
+    let mut writes: Vec<_> = (0..messages).map(|number| Write::Send(send(number))).collect();
+    fastrand::shuffle(&mut writes);
+    let mut ids = Snowflakes::resume(0, 0);
+    bencher.counter(ItemsCount::new(messages)).bench_local(|| {
+        let Ok(state) = State::load(&mut Empty, &writes);
+        assert_eq!(apply(state, &writes, &mut ids, UNIX_MS).0.message_count(), messages);
+    });
+}
+
+fn nothing<K, V: Default>(keys: &[K]) -> Result<Vec<V>, Infallible> {
+    Ok(keys.iter().map(|_| V::default()).collect())
+}
+
+impl Source for Empty {
+    type Error = Infallible;
+
+    fn epoch(&self) -> Epoch {
+        Epoch(1)
+    }
+
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Infallible> {
+        nothing(devices)
+    }
+
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Infallible> {
+        nothing(conversations)
+    }
+
+    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Infallible> {
+        nothing(keys)
+    }
+
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Infallible> {
+        nothing(sends)
+    }
+
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Infallible> {
+        nothing(groups)
+    }
+
+    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Infallible> {
+        nothing(keys)
+    }
+
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Infallible> {
+        nothing(holders)
+    }
+
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Infallible> {
+        nothing(users)
+    }
+}

@@ -1,0 +1,90 @@
+//! What ringgate is to reach. But for memory, each is a ratio to another server that was measured beside it.
+
+use crate::figures::{self, Figure};
+use crate::run::Run;
+use crate::servers::Server::{self, Floor, Mosquitto, Nats};
+
+pub struct Target {
+    pub figure: &'static Figure,
+    yardstick: Yardstick,
+    /// Of ringgate's figure to the yardstick: the least where more is better, and otherwise the most.
+    pub ratio: f64,
+}
+
+enum Yardstick {
+    Fixed(f64),
+    Of(Server, &'static Figure),
+    /// The same figure, of whichever of NATS and Mosquitto does better in this one.
+    BetterBrokerBy(&'static Figure),
+}
+
+/// A yardstick as it was measured.
+pub struct Mark {
+    pub name: String,
+    value: f64,
+    was_held_back: bool,
+    has_faults: bool,
+}
+
+pub struct Verdict {
+    pub ratio: f64,
+    pub is_met: bool,
+    /// Those of both sides.
+    pub marks: String,
+}
+
+pub const ALL: [Target; 12] = {
+    use Yardstick::{BetterBrokerBy, Fixed, Of};
+    use figures::*;
+    [
+        Target { figure: &MEMORY, yardstick: Fixed(512.0), ratio: 1.0 },
+        Target { figure: &MEMORY_WS, yardstick: Fixed(512.0), ratio: 1.0 },
+        Target { figure: &LOGINS, yardstick: Of(Nats, &LOGINS), ratio: 2.0 },
+        Target { figure: &CPU, yardstick: BetterBrokerBy(&CPU), ratio: 0.5 },
+        Target { figure: &CPU, yardstick: Of(Floor, &CPU), ratio: 1.25 },
+        Target { figure: &P99, yardstick: BetterBrokerBy(&CPU), ratio: 1.0 },
+        Target { figure: &HIGHEST, yardstick: BetterBrokerBy(&HIGHEST), ratio: 2.0 },
+        Target { figure: &PIPELINED, yardstick: Of(Nats, &PIPELINED), ratio: 3.0 },
+        Target { figure: &FAN_OUT, yardstick: Of(Nats, &FAN_OUT), ratio: 4.0 },
+        Target { figure: &FAN_OUT_STORED, yardstick: Of(Nats, &FAN_OUT), ratio: 4.0 },
+        Target { figure: &STORED, yardstick: Of(Nats, &STORED), ratio: 1.5 },
+        Target { figure: &STORED, yardstick: Of(Nats, &STORED_WITH_CONSUMERS), ratio: 15.0 },
+    ]
+};
+
+impl Target {
+    /// None if it was not measured.
+    pub fn mark(&self, runs: &[Run]) -> Option<Mark> {
+        let (server, figure) = match self.yardstick {
+            Yardstick::Fixed(value) => {
+                return Some(Mark {
+                    name: self.figure.unit.show(value),
+                    value,
+                    was_held_back: false,
+                    has_faults: false,
+                });
+            }
+            Yardstick::Of(server, figure) => (server, figure),
+            Yardstick::BetterBrokerBy(figure) => (better_broker(figure, runs)?, self.figure),
+        };
+        let cell = figure.cell(server, runs)?;
+        let value = cell.median().filter(|&value| value > 0.0)?;
+        let name = format!("{}: {}", figure.qualify(server.label()), figure.unit.show(value));
+        Some(Mark { name, value, was_held_back: cell.was_held_back, has_faults: cell.has_faults })
+    }
+
+    /// A figure that was reached with faults meets no target.
+    pub fn judge(&self, server: Server, mark: &Mark, runs: &[Run]) -> Option<Verdict> {
+        let cell = self.figure.cell(server, runs)?;
+        let ratio = cell.median()? / mark.value;
+        let is_reached = if self.figure.unit.more_is_better() { ratio >= self.ratio } else { ratio <= self.ratio };
+        let marks = figures::marks(cell.was_held_back || mark.was_held_back, cell.has_faults || mark.has_faults);
+        Some(Verdict { ratio, is_met: is_reached && !cell.has_faults, marks })
+    }
+}
+
+fn better_broker(figure: &Figure, runs: &[Run]) -> Option<Server> {
+    let sign = if figure.unit.more_is_better() { 1.0 } else { -1.0 };
+    let scores = [Nats, Mosquitto].map(|server| Some((server, sign * figure.cell(server, runs)?.median()?)));
+    scores.into_iter().flatten().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(server, _)| server)
+}
