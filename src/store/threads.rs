@@ -15,6 +15,8 @@ use crate::ledger::{Outcome, Read, Write};
 
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
+/// A store that fails again within this time has not really recovered, so the pauses go on growing.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// A reader joins waiting batches until it has this many reads.
 const READS_AT_ONCE: usize = 256;
@@ -66,10 +68,16 @@ struct Committing<W, P> {
 impl<W: Writer, P: Post> Committing<W, P> {
     /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
     fn run(mut self) {
-        let mut keep_alive_at = Instant::now();
+        let (mut keep_alive_at, mut reopened_at, mut pause) = (Instant::now(), Instant::now(), FIRST_REOPEN_PAUSE);
         loop {
-            if self.committer.has_failed() && !self.recover() {
-                return;
+            if self.committer.has_failed() {
+                if reopened_at.elapsed() > RECOVERED_AFTER {
+                    pause = FIRST_REOPEN_PAUSE;
+                }
+                if !self.recover(&mut pause) {
+                    return;
+                }
+                reopened_at = Instant::now();
             }
             // Also under load: batches of nothing but refusals and repeats commit nothing.
             if let Some(interval) = W::KEEP_ALIVE.filter(|_| Instant::now() >= keep_alive_at) {
@@ -128,10 +136,9 @@ impl<W: Writer, P: Post> Committing<W, P> {
     }
 
     /// Refuses writes until the store works again. False if the gateway stops first.
-    fn recover(&mut self) -> bool {
-        let mut pause = FIRST_REOPEN_PAUSE;
+    fn recover(&mut self, pause: &mut Duration) -> bool {
         while self.committer.has_failed() {
-            let until = Instant::now() + pause;
+            let until = Instant::now() + *pause;
             loop {
                 match self.gather(until) {
                     Ok(()) => self.work(Committer::step),
@@ -140,7 +147,7 @@ impl<W: Writer, P: Post> Committing<W, P> {
                 }
             }
             self.work(|committer, _| committer.reopen());
-            pause = (pause * 2).min(LONGEST_REOPEN_PAUSE);
+            *pause = (*pause * 2).min(LONGEST_REOPEN_PAUSE);
         }
         true
     }

@@ -111,3 +111,14 @@ fn a_newer_format_is_refused() {
     open(folder.path()).engine.with(|engine| engine.write(&batch, engine::Durability::Synced)).unwrap();
     assert!(matches!(try_open(folder.path()), Err(Error::Newer(2))));
 }
+
+#[test]
+fn a_reopening_does_not_go_on_with_a_full_memtable() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path());
+    let mut batch = engine::Batch::default();
+    batch.put(&keys::post("large"), |value| value.resize(value.len() + (64 << 20), 0));
+    store.engine.with(|engine| engine.write(&batch, engine::Durability::Unsynced)).unwrap();
+    store.reopen().unwrap();
+    assert_eq!(store.engine.with(|engine| Ok(engine.flushes())).unwrap(), 1);
+}

@@ -45,6 +45,7 @@ impl Writer for Embedded {
         let engine = self.place.open()?;
         let stored = stored_meta(&engine)?;
         check_not_behind(stored, self.meta)?;
+        engine.flush_if_full()?;
         self.meta = stored;
         self.engine.replace(Some(engine));
         Ok(())

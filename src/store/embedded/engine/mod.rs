@@ -72,6 +72,7 @@ impl Place {
                 return Err(Error::Damaged(format!("{} is missing", folder.display())));
             }
         }
+        tables::check_manifest(&self.path.join(TABLES_FOLDER))?;
         let (tables, journal_folder) = (Arc::new(self.tables_in(&self.path)?), self.path.join(JOURNAL_FOLDER));
         let flushed = tables.pin().get(FLUSHED)?.map_or(Ok([0; 8]), |number| (*number).try_into());
         let flushed = flushed.map_err(|_| Error::Damaged("the tables do not say where the journal begins".into()))?;
@@ -130,6 +131,11 @@ impl Engine {
         }
         drop(journal);
         self.layers.await_flush()
+    }
+
+    /// For a reopening, which may have replayed two memtables into one. If flushes still fail, it must not go on.
+    pub fn flush_if_full(&self) -> Result<(), Error> {
+        if self.layers.active()?.len() >= MEMTABLE_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Rewrites every table, on the caller's thread. Reads and commits go on meanwhile.

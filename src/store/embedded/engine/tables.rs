@@ -1,17 +1,18 @@
 //! The sorted files that hold all but the newest batches: an `lsm-tree`, which is given whole tables.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fs, io};
 
 use lsm_tree::compaction::Leveled;
 use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
 use lsm_tree::config::{CompressionPolicy, PinningPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Cache, CompressionType, Config, DescriptorTable, Guard, KvPair, SeqNo};
 use lsm_tree::{SequenceNumberCounter, Slice};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::memtable::Version;
 use crate::store::{Error, Retention};
@@ -138,6 +139,25 @@ impl Tables {
 
     fn pinned(&self) -> MutexGuard<'_, BTreeMap<SeqNo, usize>> {
         self.pinned.lock().expect("no holder panics")
+    }
+}
+
+/// `lsm-tree` does not check its list of tables, starts an empty one where it finds none, and deletes every table that
+/// is not listed. Its file `current` has the list's number and checksum, little-endian.
+pub fn check_manifest(folder: &Path) -> Result<(), Error> {
+    let read = |name: &str| match fs::read(folder.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(Error::Damaged(format!("{} is missing", folder.join(name).display())))
+        }
+        result => Ok(result?),
+    };
+    match read("current")?.split_first_chunk() {
+        Some((number, checksum))
+            if checksum.starts_with(&xxh3_128(&read(&format!("v{}", u64::from_le_bytes(*number)))?).to_le_bytes()) =>
+        {
+            Ok(())
+        }
+        _ => Err(Error::Damaged(format!("the list of tables in {} fails its checksum", folder.display()))),
     }
 }
 

@@ -6,9 +6,13 @@ use crate::store::Retention;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
-fn open(folder: &Path) -> Engine {
+fn place(folder: &Path) -> Place {
     let expiry = Expiry { retention: Retention::FOREVER, has_expired: |_, _, _| false };
-    Place { path: folder.join("store"), open_files: 10, expiry }.open().unwrap()
+    Place { path: folder.join("store"), open_files: 10, expiry }
+}
+
+fn open(folder: &Path) -> Engine {
+    place(folder).open().unwrap()
 }
 
 fn key(family: u8, number: u8) -> Key {
@@ -147,5 +151,30 @@ fn a_failed_flush_stops_writes_and_loses_nothing() {
     assert_eq!(numbers(&engine), [1]);
     drop(engine);
     fs::create_dir(tables).unwrap();
+    assert_eq!(numbers(&open(folder.path())), [1]);
+}
+
+#[test]
+fn a_damaged_list_of_tables_opens_nothing_and_deletes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(folder.path());
+    put(&engine, 1);
+    engine.flush().unwrap();
+    drop(engine);
+    let files = fs::read_dir(folder.path().join("store/tables")).unwrap().map(|entry| entry.unwrap().path());
+    let mut lists: Vec<_> = files.filter(|path| path.is_file()).collect();
+    lists.sort();
+    for path in [lists.first().unwrap(), lists.last().unwrap()] {
+        let whole = fs::read(path).unwrap();
+        for at in (0..24).map(Some).chain([None]) {
+            let mut damaged = whole.clone();
+            match at.map(|at| damaged[at] ^= 1) {
+                Some(()) => fs::write(path, damaged).unwrap(),
+                None => fs::remove_file(path).unwrap(),
+            }
+            assert!(matches!(place(folder.path()).open(), Err(Error::Damaged(_))), "{path:?} at {at:?}");
+        }
+        fs::write(path, whole).unwrap();
+    }
     assert_eq!(numbers(&open(folder.path())), [1]);
 }
