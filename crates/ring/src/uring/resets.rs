@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use crate::Key;
 
 const SILENCE: Duration = Duration::from_millis(500);
+/// An idle ring wakes this much later, and so once for many sockets.
+const SLACK: Duration = Duration::from_millis(100);
 
 /// Each socket once, with when to look at it.
 #[derive(Default)]
@@ -49,7 +51,7 @@ impl Doubts {
     }
 
     pub fn time_left(&self, now: Instant) -> Duration {
-        self.0.front().map_or(Duration::MAX, |(_, due)| due.saturating_duration_since(now))
+        self.0.front().map_or(Duration::MAX, |(_, due)| (*due + SLACK).saturating_duration_since(now))
     }
 }
 
