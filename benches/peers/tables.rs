@@ -49,8 +49,7 @@ fn targets_table(servers: &[Server], runs: &[Run]) -> String {
         let verdicts = ours.iter().map(|&server| {
             let verdict = mark.as_ref().and_then(|mark| target.judge(server, mark, runs));
             verdict.map_or_else(String::new, |verdict| {
-                let outcome = if verdict.is_met { "met" } else { "**missed**" };
-                format!("{}×{}, {outcome}", three_digits(verdict.ratio), verdict.marks)
+                format!("{}×{}, {}", three_digits(verdict.ratio), verdict.marks, verdict.outcome)
             })
         });
         let bound = if figure.unit.more_is_better() { "at least" } else { "at most" };

@@ -28,7 +28,7 @@ pub struct Mark {
 
 pub struct Verdict {
     pub ratio: f64,
-    pub is_met: bool,
+    pub outcome: &'static str,
     /// Those of both sides.
     pub marks: String,
 }
@@ -73,13 +73,18 @@ impl Target {
         Some(Mark { name, value, was_held_back: cell.was_held_back, has_faults: cell.has_faults })
     }
 
-    /// A figure that was reached with faults meets no target.
+    /// A figure that was reached with faults meets no target, and nor does one that is judged by a spoilt yardstick.
     pub fn judge(&self, server: Server, mark: &Mark, runs: &[Run]) -> Option<Verdict> {
         let cell = self.figure.cell(server, runs)?;
         let ratio = cell.median()? / mark.value;
         let is_reached = if self.figure.unit.more_is_better() { ratio >= self.ratio } else { ratio <= self.ratio };
         let marks = figures::marks(cell.was_held_back || mark.was_held_back, cell.has_faults || mark.has_faults);
-        Some(Verdict { ratio, is_met: is_reached && !cell.has_faults, marks })
+        let outcome = match (is_reached && !cell.has_faults, mark.has_faults || mark.was_held_back) {
+            (true, false) => "met",
+            (true, true) => "inconclusive",
+            (false, _) => "**missed**",
+        };
+        Some(Verdict { ratio, outcome, marks })
     }
 }
 

@@ -81,11 +81,12 @@ pub const FAN_OUT_STORED: Workload = Workload {
     ..FAN_OUT
 };
 
+/// Long enough for the embedded store to flush many times and to merge, which it does on the same core.
 pub const STORED: Workload = Workload {
     name: "E-stored",
     servers: &[Ringgate, Epoll, Nats],
     common: "chat --in-flight 1",
-    full: "--connections 1000 --duration 3s",
+    full: "--connections 1000 --duration 30s",
     tiny: "--connections 20 --duration 100ms",
     on_nats: "--jetstream republish",
 };

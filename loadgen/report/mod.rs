@@ -105,7 +105,9 @@ impl Report {
             protocol: plan.route.protocol,
             transport: plan.route.transport,
             signals: plan.has_signals,
-            ok: outcome.connected == connections && lost + duplicated + reordered + errors == 0,
+            ok: outcome.connected == connections
+                && lost + duplicated + reordered + errors == 0
+                && (!is_capacity || steps.iter().any(|step| step.passed)),
             connections,
             group_size: plan.groups.map(|groups| groups.size),
             connected: outcome.connected,

@@ -50,7 +50,11 @@ impl Report {
             messages,
             rate,
             ("faults", Some(format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {errors} errors"))),
-            ("", may_be_limited.then(|| "a gateway drops signals beyond limits.rate, and to slow readers".into())),
+            (
+                "",
+                may_be_limited
+                    .then(|| "a gateway drops signals beyond limits.rate or limits.body, and to slow readers".into()),
+            ),
             ("server CPU", self.server.as_ref().and_then(Server::cpu)),
             ("server RAM", self.server.as_ref().map(Server::memory)),
             ("bottleneck", self.generator.strain.map(bottleneck)),

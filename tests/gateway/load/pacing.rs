@@ -71,10 +71,19 @@ fn capacity_ends_below_the_rate_at_which_signals_are_dropped() {
 fn capacity_fails_a_step_that_is_too_slow_and_waits_for_its_messages() {
     // The second send is refused, and is repeated long after the p99.
     let gateway = Gateway::new("auto").set("limits.rate", 1).set("limits.burst", 1).started();
-    let report = passes(&gateway, "capacity --connections 1 --rate 2 --duration 1s --p99 1ms");
+    let (code, report) = Load::start(&gateway, "capacity --connections 1 --rate 2 --duration 1s --p99 1ms").finish();
+    assert_eq!(code, i32::from(report["capacity_per_s"] == 0), "{report}");
     let first = &report["steps"][0];
     assert!(first["ok"] == false && first["delivered"] == first["sent"], "{report}");
     assert!(report["capacity_per_s"].as_u64() < Some(2) && report["acked"] == report["sent"], "{report}");
+}
+
+#[test]
+fn capacity_exits_1_when_no_step_passes() {
+    let gateway = Gateway::new("auto").set("limits.body", 64).started();
+    let arguments = "capacity --signals --connections 2 --rate 2 --duration 1s --timeout 1s";
+    let (code, report) = Load::start(&gateway, arguments).finish();
+    assert!(code == 1 && report["capacity_per_s"] == 0 && report["delivered"] == 0, "{report}");
 }
 
 #[test]
