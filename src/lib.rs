@@ -14,22 +14,26 @@ pub mod config;
 mod api;
 mod driver;
 mod ids;
+mod jobs;
 mod ledger;
 mod metrics;
 mod server;
 mod shard;
+mod snowflake;
 mod store;
 mod transport;
 
 /// For `benches/micro`.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::ids::Snowflakes;
+    pub use crate::ledger::counters::Counter;
+    pub use crate::ledger::jobs::{Destination, Job, Scan};
     pub use crate::ledger::{
         Content, Conversation, ConversationHead, DeviceKey, Epoch, Found, Holder, Member, Outcome, Read, SendRequest,
         Source, Standing, State, StoredPost, StoredSend, Ticket, Write, apply,
     };
     pub use crate::shard::{Homes, Order, Room, Rules, Shard, Wheel};
+    pub use crate::snowflake::Snowflakes;
     pub use crate::transport::{Format, Wire};
 }
 

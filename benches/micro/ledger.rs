@@ -24,6 +24,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
         to: Address::User(user(fastrand::usize(..200_000))),
         body: Body::Data(BODY.to_vec().into()),
         may_send: true,
+        veto: None,
         paid_members: 0,
         stale_at_ms: u64::MAX,
     };
@@ -31,7 +32,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
     fastrand::shuffle(&mut writes);
     let mut ids = Snowflakes::resume(0, 0);
     bencher.counter(ItemsCount::new(messages)).bench_local(|| {
-        let Ok(state) = State::load(&mut Empty, &writes);
+        let Ok(state) = State::load(&mut Empty, &writes, Default::default());
         assert_eq!(apply(state, &writes, &mut ids, UNIX_MS).0.message_count(), messages);
     });
 }
@@ -77,5 +78,21 @@ impl Source for Empty {
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Infallible> {
         nothing(users)
+    }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Infallible> {
+        nothing(keys)
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Infallible> {
+        nothing(names)
+    }
+
+    fn scan_jobs(&mut self, _: &Scan) -> Result<Vec<Job>, Infallible> {
+        Ok(Vec::new())
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Infallible> {
+        nothing(names)
     }
 }

@@ -3,28 +3,27 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
-use ringgate_protocol::{Id, wire};
+use ringgate_protocol::Id;
 
 use super::Failure;
-use crate::clock::Clock;
 use crate::config::secret::Secret;
-use crate::driver::{Control, PostOffice};
-use crate::ledger::{self, Command, Found, Outcome, Query, Read, Ticket, Write};
+use crate::driver::{Clerk, Control};
+use crate::jobs::Holds;
+use crate::ledger::jobs::{Job, JobCommand, JobQuery};
+use crate::ledger::{self, Command, Found, Query, Reply};
 use crate::metrics::Metrics;
-use crate::shard::{Census, Rules};
-use crate::store;
+use crate::shard::Census;
 
 pub struct Backend {
     pub api_key: Secret,
     /// The client port.
     pub listen: SocketAddr,
     pub max_group_members: usize,
-    pub rules: Arc<Rules>,
-    pub clock: Clock,
-    pub store: store::Handle,
-    pub office: PostOffice,
+    pub first_check_ms: u64,
+    pub clerk: Clerk,
+    pub ids: crate::ids::Service,
+    pub holds: Holds,
     pub metrics: Arc<Metrics>,
     pub census: Arc<Census>,
     pub control: Arc<Control>,
@@ -56,37 +55,35 @@ impl Drop for Entered<'_> {
 }
 
 impl Backend {
-    /// Returns once it is on disk.
-    pub(super) async fn command(&self, command: Command) -> Result<Vec<wire::Sent>, Failure> {
-        let stale_at_ms = self.rules.stale_at_ms(self.clock.now().ms + self.rules.store_timeout_ms);
-        match self.ask(|ticket| self.store.write(vec![Write::Command { ticket, command, stale_at_ms }])).await? {
-            Outcome::Done { result, .. } => Ok(result?),
-            other => unreachable!("a command was answered {other:?}"),
-        }
-    }
-
-    pub(super) async fn query(&self, query: Query) -> Result<Found, Failure> {
-        match self.ask(|ticket| self.store.read(vec![Read::Query { ticket, query }])).await? {
-            Outcome::Found { result, .. } => Ok(result?),
-            other => unreachable!("a query was answered {other:?}"),
-        }
-    }
-
     pub(super) async fn members(&self, group: Id) -> Result<Vec<Id>, Failure> {
-        match self.query(Query::Members { group: group.clone() }).await? {
+        match self.clerk.query(Query::Members { group: group.clone() }).await? {
             Found::Members(Some(members)) => Ok(members),
             _ => Err(ledger::no_such_group(&group).into()),
         }
     }
 
-    /// `submit` returns the outcome itself if the store has no room.
-    async fn ask(&self, submit: impl FnOnce(Ticket) -> Vec<Outcome>) -> Result<Outcome, Failure> {
-        let mut claim = self.office.desk().claim();
-        if let Some(refusal) = submit(claim.ticket).pop() {
-            return Ok(refusal);
+    pub(super) async fn change_job(&self, command: JobCommand) -> Result<Job, Failure> {
+        match self.clerk.command(Command::Job(command)).await? {
+            Reply::Job(job) => Ok(Arc::unwrap_or_clone(job)),
+            other => unreachable!("a job's command was answered {other:?}"),
         }
-        let outcome =
-            tokio::time::timeout(Duration::from_millis(self.rules.store_timeout_ms), &mut claim.outcome).await;
-        outcome.ok().and_then(Result::ok).ok_or_else(|| ledger::unavailable("the store did not answer in time").into())
+    }
+
+    pub(super) async fn job(&self, key: String) -> Result<Job, Failure> {
+        match self.clerk.query(Query::Jobs(JobQuery::Job { key })).await? {
+            Found::Job(job) => Ok(*job),
+            other => unreachable!("a query for a job was answered {other:?}"),
+        }
+    }
+
+    /// A page, and its `next`.
+    pub(super) async fn jobs(&self, query: JobQuery) -> Result<(Vec<Job>, String), Failure> {
+        match self.clerk.query(Query::Jobs(query)).await? {
+            Found::Jobs { jobs, has_more } => {
+                let next = jobs.last().filter(|_| has_more).map_or("", Job::name).into();
+                Ok((jobs, next))
+            }
+            other => unreachable!("a query for jobs was answered {other:?}"),
+        }
     }
 }

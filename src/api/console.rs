@@ -73,7 +73,7 @@ async fn page(State(backend): Shared, headers: HeaderMap) -> impl IntoResponse {
 async fn open_chat(State(backend): Shared, headers: HeaderMap) -> Json<Chat> {
     let tokens = USERS.map(|name| {
         let user: Id = name.parse().expect("it is an id");
-        (name, backend.rules.tokens.sign(&Claims::new(&user, backend.clock.now().unix_ms, TOKEN_LIFETIME)))
+        (name, backend.clerk.rules.tokens.sign(&Claims::new(&user, backend.clerk.clock.now().unix_ms, TOKEN_LIFETIME)))
     });
     Json(Chat { url: ClientPort::of(&backend, &headers).url(), tokens: tokens.into() })
 }
@@ -86,7 +86,7 @@ fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
 impl ClientPort {
     fn of(backend: &Backend, headers: &HeaderMap) -> Self {
         let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        Self::new(backend.listen, backend.rules.transport.requires_tls, page_host)
+        Self::new(backend.listen, backend.clerk.rules.transport.requires_tls, page_host)
     }
 
     /// The page's own host serves where the listener names none, and where a certificate has to match it.

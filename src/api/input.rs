@@ -11,13 +11,21 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{Code, send::Body};
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use utoipa::IntoParams;
 
 use super::Failure;
+use crate::config::addresses;
+use crate::{clock, ledger};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Ten years, with their leap days.
+const LONGEST_DELAY_MS: u64 = 3653 * 86_400_000;
+/// From 2001 on. As milliseconds they would be in the early 1970s.
+const SECONDS_OF_OUR_TIME: std::ops::Range<u64> = 1_000_000_000..100_000_000_000;
 
 /// A JSON object, whatever the `Content-Type` says. No body at all is an object without fields.
 pub struct JsonBody<T>(pub T);
@@ -34,6 +42,21 @@ pub struct Nothing {}
 
 /// An id in JSON: text, or a whole number, which stands for its digits.
 pub struct JsonId(pub Id);
+
+/// Milliseconds in JSON: a whole number, or its digits.
+#[derive(Clone, Copy, Default)]
+pub struct Millis(u64);
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    /// The `next` of the page before.
+    pub page: Option<String>,
+    /// 50 by default; above 500 means 500.
+    #[serde(default, deserialize_with = "number")]
+    pub limit: Option<u64>,
+}
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Failure;
@@ -121,9 +144,43 @@ impl<'de> Deserialize<'de> for JsonId {
     }
 }
 
+impl<'de> Deserialize<'de> for Millis {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let ms = match Value::deserialize(deserializer)? {
+            Value::String(digits) => digits.parse().ok(),
+            // Some languages write every number with a point.
+            number => {
+                number.as_u64().or(number.as_f64().filter(|ms| *ms >= 0.0 && ms.fract() == 0.0).map(|ms| ms as u64))
+            }
+        };
+        ms.map(Self).ok_or_else(|| de::Error::custom("expected a whole number of milliseconds, 0 or more"))
+    }
+}
+
+impl Millis {
+    pub fn as_delay(self) -> Result<u64, Failure> {
+        let too_long = || Failure::invalid(format!("delay_ms: the most is {LONGEST_DELAY_MS}, which is ten years"));
+        (self.0 <= LONGEST_DELAY_MS).then_some(self.0).ok_or_else(too_long)
+    }
+
+    pub fn as_time(self) -> Result<u64, Failure> {
+        if SECONDS_OF_OUR_TIME.contains(&self.0) {
+            return Err(Failure::invalid("deliver_at_ms: this looks like seconds; give Unix milliseconds"));
+        }
+        let too_far = || Failure::invalid("deliver_at_ms: it is over ten years from now; give Unix milliseconds");
+        (self.0 <= clock::unix_ms() + LONGEST_DELAY_MS).then_some(self.0).ok_or_else(too_far)
+    }
+}
+
 /// For a list of objects. serde would also take each as a list of its fields' values.
 pub fn objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     Ok(Vec::<Object<T>>::deserialize(deserializer)?.into_iter().filter_map(|Object(one)| one).collect())
+}
+
+/// Likewise, where `null` is as good as none.
+pub fn any_objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let objects = Option::<Vec<Object<T>>>::deserialize(deserializer)?;
+    Ok(objects.into_iter().flatten().filter_map(|Object(one)| one).collect())
 }
 
 /// Empty while it serves as its own visitor.
@@ -151,6 +208,34 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
 pub fn number<'de, D: Deserializer<'de>, N: FromStr>(deserializer: D) -> Result<Option<N>, D::Error> {
     let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
     text.map(|text| text.parse().map_err(|_| de::Error::custom("expected a whole number, 0 or more"))).transpose()
+}
+
+/// For a query's words, likewise.
+pub fn choice<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
+    text.map(|text| T::deserialize(text.into_deserializer())).transpose()
+}
+
+pub fn narrow(limit: Option<u64>) -> u32 {
+    limit.unwrap_or(0).try_into().unwrap_or(u32::MAX)
+}
+
+pub fn page_limit(limit: Option<u64>) -> usize {
+    ledger::page_limit(narrow(limit))
+}
+
+pub fn url(field: &str, text: &str) -> Result<reqwest::Url, Failure> {
+    addresses::check_url(text).map_err(|why| Failure::invalid(why).at(field))
+}
+
+/// A failure says which item of `field` it is about.
+pub fn check_each<T, U>(
+    field: &str,
+    items: Vec<T>,
+    check: impl Fn(T) -> Result<U, Failure>,
+) -> Result<Vec<U>, Failure> {
+    let check = |(index, item)| check(item).map_err(|failure| failure.at(format_args!("{field}[{index}]")));
+    items.into_iter().enumerate().map(check).collect()
 }
 
 /// `data` is base64 of either alphabet, padded or not, as in protobuf's JSON.

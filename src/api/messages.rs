@@ -6,17 +6,18 @@ use axum::http::HeaderMap;
 use ringgate_protocol::Address;
 use ringgate_protocol::wire::{self, Code, send::Body};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::input::{self, JsonBody, JsonId, Nothing, Params};
+use super::idempotency::Idempotency;
+use super::input::{self, JsonBody, JsonId, Millis, Nothing, Params};
 use super::openapi::Empty;
+use super::tasks::Scheduled;
 use super::{Backend, Failure, Shared};
-use crate::ledger::{self, Command, IdempotencyKey, Posting};
+use crate::ledger::{self, Command, Posting, When};
 use crate::shard::Relay;
 
-const MAX_BATCH: usize = 1000;
-const MAX_KEY_BYTES: usize = 255;
+pub const MAX_BATCH: usize = 1000;
 
 /// It has `text` or `data`.
 #[derive(Deserialize, ToSchema)]
@@ -31,6 +32,12 @@ pub struct NewMessage {
     text: Option<String>,
     /// Base64.
     data: Option<String>,
+    /// Stores it only after this time, up to ten years. Not for a signal.
+    #[schema(value_type = Option<u64>)]
+    delay_ms: Option<Millis>,
+    /// Or at this Unix time.
+    #[schema(value_type = Option<String>)]
+    deliver_at_ms: Option<Millis>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -39,6 +46,13 @@ pub struct Batch {
     #[schema(max_items = 1000)]
     #[serde(deserialize_with = "input::objects")]
     messages: Vec<NewMessage>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Posted {
+    Now(Stored),
+    Later(Scheduled),
 }
 
 /// The message is on disk.
@@ -54,25 +68,18 @@ pub struct Stored {
 #[derive(Serialize, ToSchema)]
 pub struct BatchResults {
     /// In the order of the messages.
-    results: Vec<Stored>,
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Header, rename_all = "kebab-case")]
-struct Idempotency {
-    /// Up to 255 ASCII characters. The same request again gets the first answer, and another request 409.
-    idempotency_key: Option<String>,
+    results: Vec<Posted>,
 }
 
 /// Store and deliver a message
 #[utoipa::path(post, path = "/v1/messages", params(Idempotency), request_body = NewMessage,
-    responses((status = 200, body = Stored)))]
+    responses((status = 200, body = Posted)))]
 pub async fn post_message(
     State(backend): Shared,
     _: Params<Nothing>,
     headers: HeaderMap,
     JsonBody(message): JsonBody<NewMessage>,
-) -> Result<Json<Stored>, Failure> {
+) -> Result<Json<Posted>, Failure> {
     let posting = message.check(&backend)?;
     Ok(Json(post(&backend, Idempotency::read(&headers)?, "one", vec![posting]).await?.remove(0)))
 }
@@ -92,10 +99,7 @@ pub async fn post_batch(
             format!("{} messages are over the limit of {MAX_BATCH}", messages.len()),
         ));
     }
-    let check = |(index, message): (usize, NewMessage)| {
-        message.check(&backend).map_err(|failure| failure.at(format_args!("messages[{index}]")))
-    };
-    let postings = messages.into_iter().enumerate().map(check).collect::<Result<_, _>>()?;
+    let postings = input::check_each("messages", messages, |message| message.check(&backend))?;
     Ok(Json(BatchResults { results: post(&backend, Idempotency::read(&headers)?, "batch", postings).await? }))
 }
 
@@ -106,19 +110,21 @@ pub async fn post_signal(
     _: Params<Nothing>,
     JsonBody(message): JsonBody<NewMessage>,
 ) -> Result<Json<Empty>, Failure> {
-    let Posting { from, to, body } = message.check(&backend)?;
+    let Posting { from, to, body, when: None } = message.check(&backend)? else {
+        return Err(Failure::invalid("a signal takes neither delay_ms nor deliver_at_ms"));
+    };
     let body = Some(match body {
         Body::Text(text) => wire::signal::Body::Text(text),
         Body::Data(data) => wire::signal::Body::Data(data),
     });
     let signal = wire::Signal { from: from.map(|from| from.to_string()).unwrap_or_default(), to: to.to_string(), body };
-    let homes = backend.rules.homes;
+    let homes = backend.clerk.rules.homes;
     let relays = match to {
         Address::User(user) => Relay::to_users(homes, vec![user], (&signal).into()).collect(),
         Address::Group(group) => Relay::to_users(homes, backend.members(group).await?, (&signal).into()).collect(),
         Address::Channel(channel) => Relay::to_channel(homes, channel, (&signal).into()).collect(),
     };
-    backend.metrics.signals_dropped.inc_by(backend.office.relay(&mut { relays }));
+    backend.metrics.signals_dropped.inc_by(backend.clerk.office.relay(&mut { relays }));
     Ok(Json(Empty {}))
 }
 
@@ -127,45 +133,47 @@ async fn post(
     once: Idempotency,
     route: &str,
     messages: Vec<Posting>,
-) -> Result<Vec<Stored>, Failure> {
-    let key = once.idempotency_key.map(|key| IdempotencyKey { key, digest: digest(route, &messages) });
-    let stored = |wire::Sent { id, position, time_ms, duplicate, .. }| {
-        let [id, position, time_ms] = [id, position, time_ms].map(|number| number.to_string());
-        Stored { id, position, time_ms, duplicate }
+) -> Result<Vec<Posted>, Failure> {
+    let key = once.key(|| digest(route, &messages));
+    let posted = |sent @ wire::Sent { id, position, time_ms, duplicate, .. }| match position {
+        0 => Posted::Later(sent.into()),
+        _ => {
+            let [id, position, time_ms] = [id, position, time_ms].map(|number| number.to_string());
+            Posted::Now(Stored { id, position, time_ms, duplicate })
+        }
     };
-    Ok(backend.command(Command::Post { messages, key }).await?.into_iter().map(stored).collect())
+    Ok(backend.clerk.command(Command::Post { messages, key }).await?.into_sent().into_iter().map(posted).collect())
 }
 
 /// Of what a request means, however its JSON is written. It is stored, so it never changes.
 fn digest(route: &str, messages: &[Posting]) -> u128 {
     let mut hasher = Xxh3::new();
     hasher.update(route.as_bytes());
-    for Posting { from, to, body } in messages {
+    for Posting { from, to, body, when } in messages {
         let addresses = format!("{}\t{to}", from.as_ref().map_or("", |from| from.as_str()));
         hasher.update(&ledger::digest(&addresses, matches!(body, Body::Text(_)), body.as_bytes()).to_be_bytes());
+        match when {
+            Some(When::After(ms)) => hasher.update(format!("after {ms}\t").as_bytes()),
+            Some(When::At(ms)) => hasher.update(format!("at {ms}\t").as_bytes()),
+            None => {}
+        }
     }
     hasher.digest128()
 }
 
 impl NewMessage {
-    fn check(self, backend: &Backend) -> Result<Posting, Failure> {
+    pub(super) fn check(self, backend: &Backend) -> Result<Posting, Failure> {
+        let field = if self.text.is_some() { "text" } else { "data" };
         let body = input::body(self.text, self.data)?;
-        let to = ledger::check_message(&self.to, body.as_ref().map(Body::as_bytes), backend.rules.body_bytes)?;
-        Ok(Posting { from: self.from.map(|JsonId(from)| from), to, body: body.expect("checked above") })
-    }
-}
-
-impl Idempotency {
-    fn read(headers: &HeaderMap) -> Result<Self, Failure> {
-        let mut given = headers.get_all("idempotency-key").iter().map(|value| value.to_str().ok());
-        match (given.next(), given.next()) {
-            (None, _) => Ok(Self { idempotency_key: None }),
-            (Some(Some(key)), None) if (1..=MAX_KEY_BYTES).contains(&key.len()) => {
-                Ok(Self { idempotency_key: Some(key.into()) })
-            }
-            _ => {
-                Err(Failure::invalid(format!("give Idempotency-Key once, with 1 to {MAX_KEY_BYTES} ASCII characters")))
-            }
-        }
+        let to = ledger::check_message(&self.to, body.as_ref().map(Body::as_bytes), backend.clerk.rules.body_bytes)
+            .map_err(|problem| {
+                if problem.code() == Code::TooLarge { Failure::from(problem).at(field) } else { problem.into() }
+            })?;
+        let when = match (self.delay_ms, self.deliver_at_ms) {
+            (Some(_), Some(_)) => return Err(Failure::invalid("set delay_ms or deliver_at_ms, not both")),
+            (Some(delay), None) => Some(When::After(delay.as_delay()?)),
+            (None, time) => time.map(Millis::as_time).transpose()?.map(When::At),
+        };
+        Ok(Posting { from: self.from.map(|JsonId(from)| from), to, body: body.expect("checked above"), when })
     }
 }

@@ -5,10 +5,15 @@ mod console;
 mod failure;
 mod groups;
 mod health;
+mod idempotency;
+mod ids;
 mod input;
 mod messages;
 mod openapi;
 mod port;
+mod queues;
+mod tasks;
+mod transactions;
 mod users;
 
 use std::sync::Arc;
@@ -48,6 +53,20 @@ fn router(backend: Arc<Backend>) -> Router {
         .routes(routes!(users::revoke_tokens))
         .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))
         .routes(routes!(groups::put_member, groups::delete_member))
+        .routes(routes!(queues::list_queues))
+        .routes(routes!(queues::put_queue, queues::get_queue, queues::delete_queue))
+        .routes(routes!(tasks::post_task))
+        .routes(routes!(tasks::list_tasks))
+        .routes(routes!(tasks::get_task, tasks::cancel_task))
+        .routes(routes!(tasks::retry_task))
+        .routes(routes!(transactions::list_transactions))
+        .routes(routes!(transactions::prepare_transaction, transactions::get_transaction))
+        .routes(routes!(transactions::commit_transaction))
+        .routes(routes!(transactions::roll_back_transaction))
+        .routes(routes!(ids::take_snowflakes))
+        .routes(routes!(ids::take_segment))
+        .routes(routes!(ids::take_sequence))
+        .routes(routes!(ids::take_conversation_ids))
         .split_for_parts();
     routes
         .merge(console::routes())

@@ -6,7 +6,7 @@ use ringgate_protocol::{Seq, wire};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Ids, JsonBody, JsonId, Nothing, Params, number};
+use super::input::{Ids, JsonBody, JsonId, ListParams, Nothing, Params, narrow, number};
 use super::openapi::{self, Empty};
 use super::{Failure, Shared};
 use crate::ledger::{self, Command, Found, Holder, Query};
@@ -38,17 +38,6 @@ pub struct HistoryParams {
     #[serde(default, deserialize_with = "number")]
     #[param(value_type = Option<String>)]
     after: Option<u64>,
-    /// 50 by default; above 500 means 500.
-    #[serde(default, deserialize_with = "number")]
-    limit: Option<u64>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ListParams {
-    /// The `next` of the page before.
-    page: Option<String>,
     /// 50 by default; above 500 means 500.
     #[serde(default, deserialize_with = "number")]
     limit: Option<u64>,
@@ -95,7 +84,7 @@ pub async fn get_inbox(
     Ids([user]): Ids<1>,
     Params(InboxParams { after, limit }): Params<InboxParams>,
 ) -> Result<Json<Inbox>, Failure> {
-    match backend.query(Query::inbox(user, Seq(after.unwrap_or(0)), narrow(limit))).await? {
+    match backend.clerk.query(Query::inbox(user, Seq(after.unwrap_or(0)), narrow(limit))).await? {
         Found::Inbox { events, head, epoch } => {
             Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string() }))
         }
@@ -112,7 +101,7 @@ pub async fn get_history(
     Params(HistoryParams { conversation, before, after, limit }): Params<HistoryParams>,
 ) -> Result<Json<wire::Page>, Failure> {
     let request = wire::History { conversation, before: before.unwrap_or(0), limit: narrow(limit), after };
-    match backend.query(Query::history(user, &request)?).await? {
+    match backend.clerk.query(Query::history(user, &request)?).await? {
         Found::History(page) => Ok(Json(page)),
         other => unreachable!("a history was answered {other:?}"),
     }
@@ -127,7 +116,7 @@ pub async fn list_conversations(
     Params(ListParams { page, limit }): Params<ListParams>,
 ) -> Result<Json<wire::ConversationList>, Failure> {
     let request = wire::ListConversations { page: page.unwrap_or_default(), limit: narrow(limit) };
-    match backend.query(Query::conversations(user, &request)?).await? {
+    match backend.clerk.query(Query::conversations(user, &request)?).await? {
         Found::Conversations(list) => Ok(Json(list)),
         other => unreachable!("a list was answered {other:?}"),
     }
@@ -142,7 +131,7 @@ pub async fn get_presence(
     _: Params<Nothing>,
 ) -> Result<Json<Presence>, Failure> {
     let mut online =
-        backend.office.presence(user).await.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
+        backend.clerk.office.presence(user).await.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
     online.sort_by(|one, other| one.device.cmp(&other.device));
     let devices = online.iter().map(|one| OnlineDevice {
         device: one.device.to_string(),
@@ -163,10 +152,6 @@ pub async fn revoke_tokens(
     _: Params<Nothing>,
     JsonBody(Revocation { device }): JsonBody<Revocation>,
 ) -> Result<Json<Empty>, Failure> {
-    backend.command(Command::Revoke(Holder { user, device: device.map(|JsonId(device)| device) })).await?;
+    backend.clerk.command(Command::Revoke(Holder { user, device: device.map(|JsonId(device)| device) })).await?;
     Ok(Json(Empty {}))
-}
-
-fn narrow(limit: Option<u64>) -> u32 {
-    limit.unwrap_or(0).try_into().unwrap_or(u32::MAX)
 }

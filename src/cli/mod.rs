@@ -1,6 +1,7 @@
 //! The `ringgate` command: its arguments, and the exit code for each kind of failure.
 
 mod chat;
+mod id;
 mod lines;
 mod link;
 mod listen;
@@ -50,6 +51,9 @@ enum Command {
     /// Back up, restore or move the store
     #[command(subcommand)]
     Store(store::Command),
+    /// Read the ids that the gateway makes
+    #[command(subcommand)]
+    Id(id::Command),
 }
 
 #[derive(Args)]
@@ -143,6 +147,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
             Ok(print(settings.tokens()?.sign(&claims))?)
         }
         Command::ApiKey => Ok(print(settings.api_key()?.as_str())?),
+        Command::Id(command) => Ok(id::run(command)?),
         Command::Store(command) => store::run(&settings, command),
     }
 }

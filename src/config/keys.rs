@@ -43,6 +43,22 @@ pub const KEYS: &[Key] = &[
     unset("tls.key", "A PEM file with its key. Both are read again when they change."),
     key("tls.required", "false", "Whether the client port refuses connections without TLS."),
     unset("proxy.trusted", "The networks whose connections may begin with a PROXY header, such as 10.0.0.0/8."),
+    unset("hooks.before_send", "A URL that is asked before each client's message is stored, and may refuse it."),
+    key("hooks.timeout", "2s", "How long before_send has to answer."),
+    key("hooks.on_failure", "refuse", "refuse or allow: what becomes of a send when before_send fails."),
+    key("hooks.signals", "false", "Whether before_send is asked about signals too."),
+    unset("hooks.events", "A URL that gets batches of events."),
+    unset("hooks.event_types", "Some of message.stored, message.undelivered, user.online and user.offline. Unset: all."),
+    key("hooks.undelivered_after", "10s", "A message that no device of a recipient has acked by then is undelivered."),
+    unset("hooks.secret", "The whsec_ key that signs every callback. Unset: made and kept like auth.secret."),
+    key("callbacks.timeout", "10s", "How long a task's callback, a check-back or hooks.events has to answer."),
+    key("callbacks.attempts", "20", "How often a callback is tried before it is dead."),
+    key("callbacks.backoff", "500ms", "The pause after its first failure. It doubles, up to an hour."),
+    key("callbacks.concurrency", "64", "How many callbacks of one queue, or check-backs to one server, run at once."),
+    key("transactions.first_check", "6s", "When a transaction that has no verdict is first asked about."),
+    key("transactions.check_interval", "30s", "The pause before each further check."),
+    key("transactions.max_checks", "15", "After so many checks without a verdict, it is rolled back."),
+    key("ids.step", "1000", "The fewest numbers that a segment tag takes from the store at a time."),
     key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
     key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
     key("ring.gather", "150us", "How long a busy shard lets frames gather before it wakes. 0s: it wakes for each."),
@@ -77,11 +93,20 @@ impl Key {
     }
 
     pub fn is_list(&self) -> bool {
-        self.name == "proxy.trusted"
+        ["proxy.trusted", "hooks.event_types"].contains(&self.name)
     }
 
     pub fn is_secret(&self) -> bool {
-        ["auth.secret", "auth.api_key", "store.mysql", "store.redis"].contains(&self.name)
+        [
+            "auth.secret",
+            "auth.api_key",
+            "hooks.secret",
+            "hooks.before_send",
+            "hooks.events",
+            "store.mysql",
+            "store.redis",
+        ]
+        .contains(&self.name)
     }
 }
 

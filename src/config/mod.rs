@@ -1,9 +1,11 @@
 //! Settings: flags over the environment over a file over the defaults, parsed into types.
 
+pub mod addresses;
 pub mod secret;
 pub mod urls;
 pub mod values;
 
+mod callbacks;
 mod keys;
 mod layers;
 #[cfg(test)]
@@ -17,6 +19,7 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_ring::Io;
 
 use crate::auth::{PublicKey, Tokens};
+pub use callbacks::{Callbacks, Hooks, Transactions};
 pub use layers::Layers;
 use secret::{Secret, SecretFile};
 use urls::{MysqlUrl, RedisUrl};
@@ -43,6 +46,10 @@ pub struct Settings {
     pub tls: Option<TlsFiles>,
     pub requires_tls: bool,
     pub proxies: Vec<ipnet::IpNet>,
+    pub hooks: Hooks,
+    pub callbacks: Callbacks,
+    pub transactions: Transactions,
+    pub ids: Ids,
     pub ring: Ring,
     pub log: Log,
 }
@@ -95,6 +102,11 @@ pub struct Store {
 pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Ids {
+    pub step: u64,
 }
 
 #[derive(Debug)]
@@ -169,6 +181,10 @@ impl Settings {
             tls,
             requires_tls: layers.get("tls.required", switch)?,
             proxies: layers.optional("proxy.trusted", networks)?.unwrap_or_default(),
+            hooks: Hooks::parse(layers)?,
+            callbacks: Callbacks::parse(layers)?,
+            transactions: Transactions::parse(layers)?,
+            ids: Ids { step: layers.get("ids.step", number(1..=1_000_000))? },
             ring: Ring {
                 entries: layers.get("ring.entries", power_of_two(2..=8192))?,
                 buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
@@ -204,9 +220,19 @@ impl Settings {
         self.auth.api_key.clone().map_or_else(|| SecretFile::API_KEY.read(&self.data_dir), Ok)
     }
 
+    /// The bytes that sign callbacks, likewise.
+    pub fn hook_key(&self) -> Result<Vec<u8>, Error> {
+        let secret = self.hooks.secret.clone().map_or_else(|| SecretFile::HOOKS.read(&self.data_dir), Ok)?;
+        Ok(secret.webhook_key().expect("it was parsed as one"))
+    }
+
     /// Makes the secrets that are not configured and not yet in the data folder. The caller holds the folder's lock.
     pub fn create_secrets(&self) -> std::io::Result<()> {
-        let files = [(&self.auth.secret, SecretFile::TOKENS), (&self.auth.api_key, SecretFile::API_KEY)];
+        let files = [
+            (&self.auth.secret, SecretFile::TOKENS),
+            (&self.auth.api_key, SecretFile::API_KEY),
+            (&self.hooks.secret, SecretFile::HOOKS),
+        ];
         files.iter().filter(|(set, _)| set.is_none()).try_for_each(|(_, file)| file.create_if_missing(&self.data_dir))
     }
 

@@ -1,15 +1,21 @@
-//! The secret that signs tokens and the API key, and their files in the data folder.
+//! The API key and the secrets that sign tokens and callbacks, and their files in the data folder.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+
 use super::Error;
 use super::keys::Key;
 
 /// HS256 is no stronger than its key, and asks for one as long as its hash (RFC 7518, section 3.2).
 const MIN_BYTES: usize = 32;
+/// As the Standard Webhooks specification has them.
+const WEBHOOK_PREFIX: &str = "whsec_";
+const MIN_WEBHOOK_BYTES: usize = 24;
 
 /// Used as the bytes that were typed. It does not show in `Debug`.
 #[derive(Clone)]
@@ -19,6 +25,7 @@ pub struct Secret(String);
 pub struct SecretFile {
     setting: &'static str,
     parse: fn(&str) -> Result<Secret, String>,
+    write: fn([u8; MIN_BYTES]) -> String,
 }
 
 impl Secret {
@@ -36,14 +43,29 @@ impl Secret {
         Self::parse(text)
     }
 
+    pub fn parse_for_webhooks(text: &str) -> Result<Self, String> {
+        let secret = Some(Self(text.trim().into()));
+        (secret.filter(|secret| secret.webhook_key().is_some_and(|key| key.len() >= MIN_WEBHOOK_BYTES)))
+            .ok_or_else(|| format!("expected {WEBHOOK_PREFIX} and then at least {MIN_WEBHOOK_BYTES} bytes in base64"))
+    }
+
+    pub(super) fn webhook_key(&self) -> Option<Vec<u8>> {
+        STANDARD_NO_PAD.decode(self.0.strip_prefix(WEBHOOK_PREFIX)?.trim_end_matches('=')).ok()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
 impl SecretFile {
-    pub const TOKENS: Self = Self { setting: "auth.secret", parse: Secret::parse };
-    pub const API_KEY: Self = Self { setting: "auth.api_key", parse: Secret::parse_for_header };
+    pub const TOKENS: Self = Self { setting: "auth.secret", parse: Secret::parse, write: hex };
+    pub const API_KEY: Self = Self { setting: "auth.api_key", parse: Secret::parse_for_header, write: hex };
+    pub const HOOKS: Self = Self {
+        setting: "hooks.secret",
+        parse: Secret::parse_for_webhooks,
+        write: |random| format!("{WEBHOOK_PREFIX}{}", STANDARD.encode(random)),
+    };
 
     pub fn read(&self, data_dir: &Path) -> Result<Secret, Error> {
         let path = data_dir.join(self.setting);
@@ -70,7 +92,7 @@ impl SecretFile {
         getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
         let draft = path.with_extension("new");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        writeln!(file, "{}", random.map(|byte| format!("{byte:02x}")).concat())?;
+        writeln!(file, "{}", (self.write)(random))?;
         file.sync_all()?;
         fs::rename(draft, path)?;
         File::open(data_dir)?.sync_all()
@@ -81,4 +103,8 @@ impl std::fmt::Debug for Secret {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Secret(hidden)")
     }
+}
+
+fn hex(bytes: [u8; MIN_BYTES]) -> String {
+    bytes.map(|byte| format!("{byte:02x}")).concat()
 }

@@ -1,4 +1,4 @@
-//! The bounded queues into each shard.
+//! The bounded queues into each shard, and the outcomes' way to the backend and the agenda.
 //!
 //! | Queue | When it is full |
 //! |---|---|
@@ -16,7 +16,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_protocol::Id;
 use ringgate_ring::Waker;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::desk::Desk;
 use crate::ledger::{Addressee, Outcome};
@@ -47,6 +47,7 @@ pub struct PostOffice {
     homes: Homes,
     addresses: Arc<[Address]>,
     desk: Arc<Desk>,
+    agenda: mpsc::Sender<Vec<Outcome>>,
     depth: Gauge,
 }
 
@@ -70,8 +71,12 @@ struct Address {
 }
 
 impl PostOffice {
-    /// `depth` follows how much is in all the queues.
-    pub fn new(homes: Homes, wakers: impl Iterator<Item = Waker>, depth: &Gauge) -> (Self, Vec<Mailbox>) {
+    /// `depth` follows how much is in the shards' queues. The last of the three is for the agenda.
+    pub fn new(
+        homes: Homes,
+        wakers: impl Iterator<Item = Waker>,
+        depth: &Gauge,
+    ) -> (Self, Vec<Mailbox>, mpsc::Receiver<Vec<Outcome>>) {
         let ends = wakers.map(|waker| {
             let (outcomes, arrivals, relays) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(RELAY_BATCHES));
             let (inquiries, relay_bytes) = (bounded(INQUIRIES), Arc::<AtomicUsize>::default());
@@ -96,7 +101,12 @@ impl PostOffice {
             )
         });
         let (addresses, mailboxes): (Vec<_>, _) = ends.unzip();
-        (Self { homes, addresses: addresses.into(), desk: Arc::default(), depth: depth.clone() }, mailboxes)
+        let (agenda, news) = mpsc::channel(OUTCOME_BATCHES);
+        (
+            Self { homes, addresses: addresses.into(), desk: Arc::default(), agenda, depth: depth.clone() },
+            mailboxes,
+            news,
+        )
     }
 
     pub fn wake_all(&self) {
@@ -160,7 +170,8 @@ impl PostOffice {
 
 impl store::Post for PostOffice {
     fn deliver(&self, outcomes: Vec<Outcome>) {
-        let (mut for_shards, mut for_backend) = (Vec::with_capacity(outcomes.len()), Vec::new());
+        let (mut for_shards, mut for_backend, mut for_agenda) =
+            (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
         for outcome in outcomes {
             match outcome.addressee() {
                 Addressee::Shard(shard) => for_shards.push((shard, outcome)),
@@ -169,6 +180,7 @@ impl store::Post for PostOffice {
                     for_shards.extend((0..self.homes.count() as u32).map(|shard| (shard, outcome.clone())))
                 }
                 Addressee::Backend(serial) => for_backend.push((serial, outcome)),
+                Addressee::Agenda => for_agenda.push(outcome),
             }
         }
         for (address, batch) in self.sort(for_shards.into_iter()) {
@@ -176,6 +188,10 @@ impl store::Post for PostOffice {
             if address.outcomes.send(batch).is_ok() {
                 self.announce(address);
             }
+        }
+        if !for_agenda.is_empty() {
+            // Likewise.
+            _ = self.agenda.blocking_send(for_agenda);
         }
         // Last, so that whatever the backend does next reaches the shards after the effects of what it did before.
         for_backend.into_iter().for_each(|(serial, outcome)| self.desk.hand_over(serial, outcome));

@@ -2,6 +2,7 @@
 //!
 //! The loop waits only on its ring. Every queue that it writes to is tried, and has its own answer to being full.
 
+mod clerk;
 mod desk;
 mod mail;
 
@@ -13,11 +14,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use ringgate_ring::{Accepting, Event, Place, Ring};
+use tokio::sync::mpsc;
 
 use crate::clock::Clock;
 use crate::metrics::Metrics;
-use crate::shard::{Order, Shard};
-use crate::store;
+use crate::shard::{Order, Screening, Shard};
+use crate::{ledger, store};
+pub use clerk::Clerk;
 use mail::{Arrival, Inquiry};
 pub use mail::{Mailbox, PostOffice};
 
@@ -45,6 +48,8 @@ pub struct Surroundings {
     pub store: store::Handle,
     pub control: Arc<Control>,
     pub metrics: Arc<Metrics>,
+    /// To `hooks.before_send`, where that is set.
+    pub gate: Option<mpsc::Sender<Vec<Screening>>>,
 }
 
 pub struct Driver {
@@ -119,7 +124,7 @@ impl Driver {
     }
 
     fn carry_out_effects(&mut self) {
-        let Surroundings { office, store, metrics, .. } = &self.around;
+        let Surroundings { office, store, metrics, gate, .. } = &self.around;
         let effects = self.shard.end_turn();
         self.ring.set_accepting(match effects.accept_room {
             0 => Accepting::No,
@@ -154,8 +159,11 @@ impl Driver {
         tally.refusals.drain(..).for_each(|code| _ = metrics.refusals[code as usize].inc());
         tally.goodbyes.drain(..).for_each(|code| _ = metrics.goodbyes[code as usize].inc());
 
-        let refused =
-            [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
+        let refused = [
+            store.write(std::mem::take(&mut effects.writes)),
+            store.read(std::mem::take(&mut effects.reads)),
+            gate.as_ref().map_or_else(Vec::new, |gate| screen(gate, std::mem::take(&mut effects.screenings))),
+        ];
         refused.into_iter().flatten().for_each(|outcome| self.shard.handle_outcome(outcome));
     }
 
@@ -193,4 +201,12 @@ impl Driver {
             tracing::warn!(%error, "cannot accept connections; trying again shortly");
         }
     }
+}
+
+/// Returns the refusals, if there is no room.
+fn screen(gate: &mpsc::Sender<Vec<Screening>>, screenings: Vec<Screening>) -> Vec<ledger::Outcome> {
+    let refused = (!screenings.is_empty()).then(|| gate.try_send(screenings).err()).flatten();
+    let refuse =
+        |screening: Screening| screening.refuse(ledger::unavailable("the queue to the backend's hook is full"));
+    refused.into_iter().flat_map(mpsc::error::TrySendError::into_inner).map(refuse).collect()
 }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::{DecodeError, Message as _};
-use ringgate_protocol::{Cid, Id, Position, Seq};
+use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use super::counters::{self, Count, Counter};
+use super::jobs::*;
 use super::*;
 
 pub const EPOCH: Epoch = Epoch(0xe);
@@ -18,6 +20,10 @@ pub struct Memory {
     pub inboxes: BTreeMap<(Id, Seq), Content>,
     pub cursors: BTreeMap<DeviceKey, Seq>,
     pub heads: BTreeMap<Id, Seq>,
+    pub jobs: BTreeMap<String, Job>,
+    pub destinations: BTreeMap<String, Destination>,
+    pub context: Context,
+    counters: BTreeMap<String, Counter>,
     members: BTreeMap<Id, BTreeMap<Id, Member>>,
     last_cids: BTreeMap<DeviceKey, Cid>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
@@ -30,7 +36,7 @@ impl Memory {
     pub fn commit(&mut self, writes: Vec<Write>, unix_ms: u64) -> Vec<Outcome> {
         let (mut rest, mut all) = (&writes[..], Vec::new());
         while !rest.is_empty() {
-            let batch = rest.split_off(..State::load(self, rest).unwrap().fits).unwrap();
+            let batch = rest.split_off(..State::load(self, rest, self.context).unwrap().fits).unwrap();
             let (changes, outcomes) = self.prepare(batch, unix_ms);
             self.write(&changes);
             all.extend(outcomes);
@@ -40,7 +46,8 @@ impl Memory {
 
     /// Runs one batch, and writes nothing.
     pub fn prepare(&mut self, batch: &[Write], unix_ms: u64) -> (Changes, Vec<Outcome>) {
-        apply(State::load(self, batch).unwrap(), batch, &mut Snowflakes::resume(0, self.id_ceiling_ms), unix_ms)
+        let mut ids = Snowflakes::resume(self.context.worker as u16, self.id_ceiling_ms);
+        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, unix_ms)
     }
 
     pub fn read(&mut self, read: Read) -> Outcome {
@@ -90,6 +97,15 @@ impl Memory {
             }
             Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
             Record::Post { key, post } => assert!(self.posts.insert(key, post).is_none()),
+            Record::Job { before, after } => {
+                assert_eq!(before.as_ref().and_then(|job| self.jobs.remove(&job.key)).as_ref(), before.as_deref());
+                after.inspect(|job| assert!(self.jobs.insert(job.key.clone(), Job::clone(job)).is_none()));
+            }
+            Record::Destination { name, destination, is_new } => {
+                assert_eq!(self.destinations.remove(&name).is_none(), is_new);
+                self.destinations.extend(destination.map(|destination| (name, *destination)));
+            }
+            Record::Counter { name, counter, .. } => _ = self.counters.insert(name, counter),
         }
     }
 }
@@ -141,9 +157,43 @@ impl Source for Memory {
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, DecodeError> {
         find_or_zero(&self.heads, users)
     }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, DecodeError> {
+        find(&self.jobs, keys)
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, DecodeError> {
+        find(&self.destinations, names)
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, DecodeError> {
+        let is_there = |job: &&Job| job.destination == scan.destination && !job.state().is_finished();
+        let mut jobs: Vec<_> = self.jobs.values().filter(is_there).cloned().collect();
+        jobs.retain(|job| job.place() >= scan.from && job.wake_ms <= scan.through_ms);
+        jobs.sort_by_key(Job::place);
+        Ok(up_to(scan.max_bytes, jobs.into_iter().take(scan.max_jobs), Job::encoded_len).collect())
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, DecodeError> {
+        find_or_zero(&self.counters, names)
+    }
 }
 
 impl View for Memory {
+    fn cutoff_ms(&self) -> u64 {
+        0
+    }
+
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, DecodeError> {
+        let jobs = self.jobs.values().filter(|job| job.state() == listing.state && *job.key > *listing.after_key);
+        let jobs = jobs.filter(|job| listing.queue.is_none_or(|queue| job.queue == queue.as_str()));
+        Ok(up_to(listing.max_bytes, jobs.take(listing.max_jobs).cloned(), Job::encoded_len).collect())
+    }
+
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, DecodeError> {
+        Ok(self.destinations.clone().into_iter().collect())
+    }
+
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, DecodeError> {
         find(&self.cursors, devices)
     }
@@ -191,6 +241,7 @@ pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendReq
         to: to.parse().unwrap(),
         body: wire::send::Body::Text(text.into()),
         may_send: true,
+        veto: None,
         paid_members: 0,
         stale_at_ms: u64::MAX,
     }
@@ -210,7 +261,28 @@ pub fn set_group<S: AsRef<str>>(group: &str, members: impl IntoIterator<Item = S
 }
 
 pub fn posting(from: Option<&str>, to: &str, text: &str) -> Posting {
-    Posting { from: from.map(id), to: to.parse().unwrap(), body: wire::send::Body::Text(text.into()) }
+    Posting { from: from.map(id), to: to.parse().unwrap(), body: wire::send::Body::Text(text.into()), when: None }
+}
+
+pub fn job_command(job: JobCommand) -> Write {
+    command(Command::Job(job))
+}
+
+pub fn put_queue(queue: &str, confirm_url: Option<&str>) -> Write {
+    job_command(JobCommand::PutQueue { queue: id(queue), url: "url".into(), confirm_url: confirm_url.map(Into::into) })
+}
+
+pub fn task(queue: &str, message: &str, delay_ms: u64) -> Task {
+    Task { queue: queue.into(), message: message.into(), confirm_id: None, delay_ms }
+}
+
+pub fn prepare(name: &str, postings: &[Posting], tasks: Vec<Task>, first_check_ms: u64) -> JobCommand {
+    let transaction = Transaction::new("url".into(), postings, tasks);
+    JobCommand::Prepare { key: transaction_key(&id(name)), destination: "checks".into(), transaction, first_check_ms }
+}
+
+pub fn claim(destination: &str, unix_ms: u64) -> Claim {
+    Claim { destination: destination.into(), unix_ms, rewind: None, room_bytes: usize::MAX }
 }
 
 /// Ids that a careless store would take for one another.
@@ -251,7 +323,46 @@ pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Wri
     (0..count).map(|_| one()).collect()
 }
 
-/// Reads of every kind, which between them show all that [`busy_writes`] stores.
+/// Writes about jobs and counters, of every kind, which pick on what `memory` holds.
+pub fn busy_jobs(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: usize) -> Vec<Write> {
+    let mut one = || {
+        let [queue, user] = [(); 2].map(|()| rng.choice(NEAR_IDS).unwrap());
+        let (job, delay_ms) = (rng.choice(memory.jobs.values()).cloned().unwrap_or_default(), rng.u64(0..6000));
+        let to = format!("{}:{user}", rng.choice(["user", "group"]).unwrap());
+        let posting = Posting { when: rng.bool().then_some(When::After(delay_ms)), ..posting(None, &to, queue) };
+        let (task, name) = (task(queue, user, delay_ms), format!("{user}{}", unix_ms / 2000));
+        let verdict = rng.choice([Verdict::Commit, Verdict::RollBack]).unwrap();
+        job_command(match rng.u8(0..24) {
+            0 | 1 => return put_queue(queue, rng.bool().then_some(user)),
+            2 if rng.u8(0..4) == 0 => JobCommand::DeleteQueue(id(queue)),
+            2..=6 => JobCommand::AddTask { task, key: None },
+            7 => return command(Command::Post { messages: vec![posting], key: None }),
+            8 if !job.key.starts_with('/') => JobCommand::Cancel { key: job.key },
+            9 if !job.key.starts_with('/') => JobCommand::Retry { key: job.key },
+            8..=11 => prepare(&name, &[posting], vec![task], delay_ms),
+            12 | 13 => JobCommand::Decide { key: transaction_key(&id(&name)), verdict },
+            14 => JobCommand::Announce(vec![Event::of_user(EventKind::Online, &id(user), unix_ms)]),
+            15 => return command(Command::Count(Count { name: counters::segment(&id(user)), step: 7, above: 0 })),
+            16..=18 => {
+                let destination = rng.choice(memory.destinations.keys()).map_or("none", String::as_str);
+                let (rewind, room_bytes) = (rng.bool().then(Place::default), rng.choice([0, 200, 1 << 20]).unwrap());
+                JobCommand::Claim(Claim { rewind, room_bytes, ..claim(destination, unix_ms) })
+            }
+            _ => {
+                let ending = match rng.u8(0..4) {
+                    0 => Ending::GiveUp { reason: user.into(), attempts: 3 },
+                    1 => Ending::Again { reason: user.into(), pause_ms: delay_ms },
+                    _ if job.key.starts_with('/') => Ending::Decided(verdict),
+                    _ => Ending::Done,
+                };
+                JobCommand::Settle { place: job.place(), ending, bytes: 0 }
+            }
+        })
+    };
+    (0..count).map(|_| one()).collect()
+}
+
+/// Reads of every kind, which between them show all that [`busy_writes`] and [`busy_jobs`] store.
 pub fn busy_reads() -> Vec<Read> {
     let (ticket, mut reads) = (Ticket::default(), Vec::new());
     for user in NEAR_IDS.map(id) {
@@ -262,6 +373,14 @@ pub fn busy_reads() -> Vec<Read> {
             Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500, max_bytes: 1 << 20 },
             Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2, max_bytes: 100 },
         ];
+        for (queue, limit) in [(None, 500), (Some(user.clone()), 500), (Some(user.clone()), 2)] {
+            for mut states in ["", "/"].map(|key| JobState::all_for(key).to_vec()) {
+                states.retain(|state| *state != JobState::Unlisted);
+                let (queue, after_key) = (queue.clone(), if limit == 2 { task_key(1 << 57) } else { String::new() });
+                queries.push(Query::Jobs(JobQuery::Jobs { states, queue, after_key, limit }));
+            }
+        }
+        queries.push(Query::Jobs(JobQuery::Queues { after: user.to_string(), limit: 3 }));
         for other in NEAR_IDS {
             reads.push(Read::Standing { ticket, device: DeviceKey { user: user.clone(), device: id(other) } });
             for conversation in

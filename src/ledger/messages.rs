@@ -53,30 +53,37 @@ impl Batch<'_> {
         self.outcomes.push(Outcome::Answered { ticket: send.ticket, answer });
     }
 
-    pub(super) fn post(
+    /// Does `work`, unless it has been done under this key.
+    pub(super) fn once(
         &mut self,
-        messages: &[Posting],
         key: Option<&IdempotencyKey>,
-        oversized: Option<usize>,
+        work: impl FnOnce(&mut Self) -> Result<Vec<wire::Sent>, Problem>,
     ) -> Result<Vec<wire::Sent>, Problem> {
-        if let Some(key) = key
-            && let Some(first) = self.state.posts.get(&key.key)
-        {
-            if first.digest != key.digest.to_be_bytes() {
+        let Some(IdempotencyKey { key, digest }) = key else {
+            return work(self);
+        };
+        if let Some(first) = self.state.posts.get(key) {
+            if first.digest != digest.to_be_bytes() {
                 return Err(Problem::new(Code::Conflict, "this Idempotency-Key was used for another request"));
             }
             return Ok(first.results.iter().map(|&sent| wire::Sent { duplicate: true, ..sent }).collect());
         }
+        let results = work(self)?;
+        let post = StoredPost { digest: digest.to_be_bytes().into(), time_ms: self.time_ms, results: results.clone() };
+        *self.state.posts.get_mut(key) = Some(post);
+        Ok(results)
+    }
+
+    pub(super) fn post(&mut self, messages: &[Posting], oversized: Option<usize>) -> Result<Vec<wire::Sent>, Problem> {
         let mut results = Vec::with_capacity(messages.len());
-        for (Posting { from, to, body }, conversation) in messages.iter().zip(self.check_post(messages, oversized)?) {
-            let stored = self.compose(conversation, from.as_ref(), to, body, None);
+        for (posting, conversation) in messages.iter().zip(self.check_post(messages, oversized)?) {
+            if posting.when.is_some() {
+                results.push(self.add_letter(posting));
+                continue;
+            }
+            let stored = self.compose(conversation, posting.from.as_ref(), &posting.to, &posting.body, None);
             results.push(sent(Cid(0), &stored.as_send()));
             self.deliver(stored);
-        }
-        if let Some(IdempotencyKey { key, digest }) = key {
-            let post =
-                StoredPost { digest: digest.to_be_bytes().into(), time_ms: self.time_ms, results: results.clone() };
-            *self.state.posts.get_mut(key) = Some(post);
         }
         Ok(results)
     }
@@ -98,7 +105,7 @@ impl Batch<'_> {
         let conversation = Conversation::of_message(Some(&send.sender.user), &send.to);
         match conversation.group() {
             Some(group) if self.size_if_member(group, &send.sender.user).is_none() => Err(not_a_member()),
-            _ => Ok(conversation),
+            _ => send.veto.as_deref().cloned().map_or(Ok(conversation), Err),
         }
     }
 
@@ -117,13 +124,21 @@ impl Batch<'_> {
     }
 
     /// Each message's conversation, if all of them can be stored.
-    fn check_post(&self, messages: &[Posting], oversized: Option<usize>) -> Result<Vec<Conversation>, Problem> {
+    pub(super) fn check_post(
+        &self,
+        messages: &[Posting],
+        oversized: Option<usize>,
+    ) -> Result<Vec<Conversation>, Problem> {
         let (mut conversations, mut entries) = (Vec::with_capacity(messages.len()), 0);
-        for Posting { from, to, .. } in messages {
+        for (index, Posting { from, to, .. }) in messages.iter().enumerate() {
             let conversation = Conversation::of_message(from.as_ref(), to);
             entries += match conversation.group() {
                 Some(group) => {
-                    self.state.conversations.get(&conversation).members.ok_or_else(|| no_such_group(group))? as usize
+                    let missing = || match no_such_group(group) {
+                        problem if messages.len() == 1 => problem,
+                        problem => Problem { reason: format!("messages[{index}]: {}", problem.reason), ..problem },
+                    };
+                    self.state.conversations.get(&conversation).members.ok_or_else(missing)? as usize
                 }
                 None => conversation.participants().len(),
             };
@@ -178,6 +193,7 @@ impl Batch<'_> {
         for user in stored.conversation.participants().iter().chain(&members) {
             self.append(user, item.clone(), content.clone());
         }
+        self.note_message(&stored, &members);
         if let Some(channel) = stored.conversation.channel() {
             let post = Some(Arc::new(SharedFrame::new(Kind::Post(stored.message.clone()).into())));
             self.outcomes.push(Outcome::Posted {

@@ -6,7 +6,10 @@
 //!
 //! Invariants:
 //! - A refused write changes nothing, and no write can fail another.
-//! - Positions and seqs rise by one, in the order of the batch.
+//! - Positions and seqs rise by one, in the order of the batch. Only claims of jobs go ahead of their turn.
+
+pub mod counters;
+pub mod jobs;
 
 mod conversation;
 mod groups;
@@ -27,11 +30,12 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringgate_protocol::wire::{self, Problem};
+use ringgate_protocol::wire::Problem;
 use ringgate_protocol::{Id, Seq};
 
-use crate::ids::Snowflakes;
+use crate::snowflake::Snowflakes;
 pub use conversation::*;
+use jobs::Event;
 pub use messages::{check_message, may_not_send};
 pub use outcomes::*;
 pub use queries::{Span, View, answer, up_to};
@@ -51,12 +55,16 @@ pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, unix_ms: u64)
         outcomes: Vec::with_capacity(writes.len() * 3),
         cursors: BTreeMap::new(),
         changed_members: BTreeSet::new(),
+        events: Vec::new(),
+        awaited: Vec::new(),
     };
-    for (count, write) in (1..).zip(writes) {
+    let (claims, others) = (writes.iter().filter(|write| write.is_claim()), writes.iter().zip(1..));
+    for (write, count) in claims.map(|claim| (claim, 0)).chain(others.filter(|(write, _)| !write.is_claim())) {
         match *write {
             Write::Send(ref send) => batch.send(send),
             Write::SaveCursors { ticket, epoch, ref cursors } => {
                 if epoch == batch.state.epoch {
+                    cursors.iter().for_each(|(device, seq)| batch.note_ack(&device.user, *seq));
                     batch.cursors.extend(cursors.iter().cloned());
                 }
                 batch.outcomes.push(Outcome::CursorsSaved { ticket, saved: true });
@@ -67,6 +75,7 @@ pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, unix_ms: u64)
             }
         }
     }
+    batch.file_events();
     batch.finish()
 }
 
@@ -80,12 +89,20 @@ struct Batch<'a> {
     cursors: BTreeMap<DeviceKey, Seq>,
     /// Each a group and a user.
     changed_members: BTreeSet<(Id, Id)>,
+    /// For the hook, and those that are for it unless an ack comes first.
+    events: Vec<Event>,
+    awaited: Vec<Event>,
 }
 
 impl Batch<'_> {
-    fn command(&mut self, command: &Command, oversized: Option<usize>) -> Result<Vec<wire::Sent>, Problem> {
+    fn command(&mut self, command: &Command, oversized: Option<usize>) -> Result<Reply, Problem> {
         match command {
-            Command::Post { messages, key } => return self.post(messages, key.as_ref(), oversized),
+            Command::Post { messages, key } => {
+                return self.once(key.as_ref(), |batch| batch.post(messages, oversized)).map(Reply::Sent);
+            }
+            Command::Job(command) => return self.job_command(command, oversized),
+            Command::Count(count) => return Ok(Reply::Number(self.count(count))),
+            Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,
             Command::Revoke(holder) => {
@@ -94,7 +111,7 @@ impl Batch<'_> {
                 self.outcomes.push(Outcome::Revoked(holder.clone()));
             }
         }
-        Ok(Vec::new())
+        Ok(Reply::Nothing)
     }
 
     fn append(&mut self, user: &Id, item: Item, content: Content) {
@@ -109,7 +126,7 @@ impl Batch<'_> {
     }
 
     fn finish(self) -> (Changes, Vec<Outcome>) {
-        let Self { state, ids, time_ms, mut records, outcomes, cursors, changed_members } = self;
+        let Self { state, ids, time_ms, mut records, outcomes, cursors, changed_members, .. } = self;
         records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
         for (group, user) in changed_members {
             records.push(Record::Member { member: state.members[&group].get(&user).copied(), group, user });
@@ -127,6 +144,10 @@ impl Batch<'_> {
             records.extend(through_s.map(|through_s| Record::Revocation { holder, through_s }));
         }
         records.extend(state.heads.into_changed().map(|(user, head, is_new)| Record::Inbox { user, head, is_new }));
+        records.extend(state.jobs.into_changed());
+        for (name, counter, is_new) in state.counters.into_changed() {
+            records.push(Record::Counter { name, counter, is_new });
+        }
         (Changes { time_ms, id_ceiling_ms: ids.ceiling_ms(), records }, outcomes)
     }
 }

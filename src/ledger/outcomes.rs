@@ -7,6 +7,7 @@ use prost::Message as _;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
+use super::jobs::{Claimed, Destination, Job, JobNews};
 use super::{Epoch, Holder, SharedFrame, Ticket, unavailable};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,10 +20,10 @@ pub enum Outcome {
         ticket: Ticket,
         saved: bool,
     },
-    /// A command's answer, with one `Sent` for each message that it posted.
+    /// A command's answer.
     Done {
         ticket: Ticket,
-        result: Result<Vec<wire::Sent>, Problem>,
+        result: Result<Reply, Problem>,
     },
     /// `None` if the store could not be read, here, in `Page` and in `Posts`.
     Standing {
@@ -69,6 +70,24 @@ pub enum Outcome {
     Revoked(Holder),
     /// Every seq that was known before is void.
     NewEpoch(Epoch),
+    Jobs(JobNews),
+    /// What the hook has said of a signal. The ticket has its connection's serial.
+    Screened {
+        ticket: Ticket,
+        request: u32,
+        signal: Result<Box<wire::Signal>, Problem>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Nothing,
+    /// One for each message or task.
+    Sent(Vec<wire::Sent>),
+    Job(Arc<Job>),
+    Queue(Box<Destination>),
+    Claimed(Option<Claimed>),
+    Number(u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +160,16 @@ pub enum Found {
         after: Position,
         head: Position,
     },
+    Job(Box<Job>),
+    Jobs {
+        jobs: Vec<Job>,
+        has_more: bool,
+    },
+    Queues {
+        queues: Vec<(String, Destination)>,
+        has_more: bool,
+    },
+    Destinations(Vec<String>),
 }
 
 /// Whom an outcome is for.
@@ -150,6 +179,7 @@ pub enum Addressee<'a> {
     AllShards,
     /// The API's request with this serial.
     Backend(u64),
+    Agenda,
 }
 
 impl Outcome {
@@ -173,8 +203,10 @@ impl Outcome {
             | Self::Standing { ticket, .. }
             | Self::Page { ticket, .. }
             | Self::Posts { ticket, .. }
+            | Self::Screened { ticket, .. }
             | Self::Found { ticket, .. } => match ticket.shard {
                 Ticket::BACKEND => Addressee::Backend(ticket.serial),
+                Ticket::AGENDA => Addressee::Agenda,
                 shard => Addressee::Shard(shard),
             },
             Self::Appended { user, .. }
@@ -182,7 +214,14 @@ impl Outcome {
             | Self::GroupSize { user, .. }
             | Self::Revoked(Holder { user, .. }) => Addressee::HomeOf(user),
             Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
+            Self::Jobs(_) => Addressee::Agenda,
         }
+    }
+}
+
+impl Reply {
+    pub fn into_sent(self) -> Vec<wire::Sent> {
+        if let Self::Sent(sent) = self { sent } else { Vec::new() }
     }
 }
 

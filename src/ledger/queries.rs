@@ -6,6 +6,7 @@ use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
+use super::jobs::{Destination, Job, Listing};
 use super::table::Table;
 use super::*;
 
@@ -31,6 +32,11 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
         places: &[(Conversation, Position)],
         max_bytes: usize,
     ) -> Result<Vec<Option<wire::Message>>, Self::Error>;
+    /// What was finished before this time has expired.
+    fn cutoff_ms(&self) -> u64;
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
+    /// Sorted by name.
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
 }
 
 /// Messages from one end of `first..=last`, which is not empty. They end with the one that reaches either limit.
@@ -110,6 +116,7 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
             let first = posts(view, channel, after.unwrap_or(head), head, 1)?.pop();
             Found::Channel { after: first.map_or(head, |first| Position(first.position - 1)), head }
         }
+        Query::Jobs(ref query) => return jobs::find(view, query),
         Query::Members { ref group } => {
             let exists = view.conversations(&[Conversation::Group(group.clone())])?[0].members.is_some();
             let members = view.all_members(std::slice::from_ref(group))?.remove(0);

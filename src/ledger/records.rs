@@ -9,6 +9,8 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::counters::Counter;
+use super::jobs::{Destination, Job};
 use super::{Content, Conversation, ConversationHead, DeviceKey, Holder, Member};
 
 /// All that one commit writes.
@@ -62,6 +64,22 @@ pub enum Record {
     Post {
         key: String,
         post: StoredPost,
+    },
+    /// At least one is set. A store that indexes by hand needs both.
+    Job {
+        before: Option<Arc<Job>>,
+        after: Option<Arc<Job>>,
+    },
+    /// `None` removes it.
+    Destination {
+        name: String,
+        destination: Option<Box<Destination>>,
+        is_new: bool,
+    },
+    Counter {
+        name: String,
+        counter: Counter,
+        is_new: bool,
     },
 }
 

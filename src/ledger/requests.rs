@@ -6,6 +6,8 @@ use std::fmt;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
+use super::counters::Count;
+use super::jobs::{JobCommand, JobQuery};
 use super::queries::LIST_BYTES;
 use super::{Answer, Conversation, Outcome};
 
@@ -18,7 +20,7 @@ const MAX_LIMIT: usize = 500;
 /// Finds the asker again. A store hands it back untouched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket {
-    /// A shard's index, or [`Ticket::BACKEND`].
+    /// A shard's index, [`Ticket::BACKEND`] or [`Ticket::AGENDA`].
     pub shard: u32,
     pub key: u32,
     /// Never used twice on a shard, so a late outcome cannot reach the key's next connection.
@@ -68,6 +70,8 @@ pub struct SendRequest {
     pub body: Body,
     /// Judged after the chain, so that a stored message is never answered `FORBIDDEN`.
     pub may_send: bool,
+    /// What the hook has against it, which is judged last.
+    pub veto: Option<Box<Problem>>,
     /// The size of the group, as the sender's rate was charged for it.
     pub paid_members: u32,
     /// If its commit has not begun by then, it is refused. Under overload the store then works only for clients who
@@ -93,6 +97,10 @@ pub enum Command {
         max_members: usize,
     },
     Revoke(Holder),
+    Job(JobCommand),
+    Count(Count),
+    /// So many message ids in a row, for the id service. The answer is the first.
+    TakeIds(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +108,17 @@ pub struct Posting {
     pub from: Option<Id>,
     pub to: Address,
     pub body: Body,
+    /// With it, the message becomes a task.
+    pub when: Option<When>,
+}
+
+/// In milliseconds. A [`Letter`](super::jobs::Letter) stores it.
+#[derive(Clone, Copy, PartialEq, prost::Oneof)]
+pub enum When {
+    #[prost(uint64, tag = "6")]
+    After(u64),
+    #[prost(uint64, tag = "7")]
+    At(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -183,10 +202,12 @@ pub enum Query {
         channel: Id,
         after: Option<Position>,
     },
+    Jobs(JobQuery),
 }
 
 impl Ticket {
     pub const BACKEND: u32 = u32::MAX;
+    pub const AGENDA: u32 = u32::MAX - 1;
 }
 
 impl Write {
@@ -197,6 +218,10 @@ impl Write {
             Self::SaveCursors { ticket, .. } => Outcome::CursorsSaved { ticket, saved: false },
             Self::Command { ticket, .. } => Outcome::Done { ticket, result: Err(unavailable(reason)) },
         }
+    }
+
+    pub fn is_claim(&self) -> bool {
+        matches!(self, Self::Command { command: Command::Job(JobCommand::Claim(_)), .. })
     }
 
     pub fn is_stale(&self, now_ms: u64) -> bool {
@@ -240,6 +265,7 @@ impl Write {
             Self::Command { command: Command::Post { messages, .. }, .. } => {
                 messages.iter().map(|message| message.body.as_bytes().len()).sum()
             }
+            Self::Command { command: Command::Job(command), .. } => command.bytes(),
             _ => 0,
         };
         bodies + self.rows() * 100
@@ -304,6 +330,6 @@ pub fn unavailable(reason: &str) -> Problem {
     Problem::new(Code::Unavailable, reason).retry_after(UNAVAILABLE_RETRY_MS)
 }
 
-fn page_limit(asked: u32) -> usize {
+pub fn page_limit(asked: u32) -> usize {
     if asked == 0 { DEFAULT_LIMIT } else { MAX_LIMIT.min(asked as usize) }
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use ringgate_protocol::{Cid, Id, Seq};
 
+use super::counters::Counter;
+use super::jobs::{Destination, Job, JobCommand, Jobs, Scan, Watch};
 use super::table::Table;
 use super::*;
 
@@ -24,6 +26,7 @@ pub trait Source {
 
     fn epoch(&self) -> Epoch;
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
     fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Self::Error>;
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
@@ -32,6 +35,16 @@ pub trait Source {
     fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Self::Error>;
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Self::Error>;
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Self::Error>;
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Self::Error>;
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Self::Error>;
+}
+
+/// What a batch needs to know of the gateway that commits it.
+#[derive(Clone, Copy, Default)]
+pub struct Context {
+    pub worker: u32,
+    pub watch: Watch,
 }
 
 pub struct State {
@@ -48,6 +61,9 @@ pub struct State {
     pub(super) members: HashMap<Id, BTreeMap<Id, Member>>,
     pub(super) revocations: Table<Holder, Option<u64>>,
     pub(super) heads: Table<Id, Seq>,
+    pub(super) jobs: Jobs,
+    pub(super) counters: Table<String, Counter>,
+    pub(super) watch: Watch,
 }
 
 /// What one write does in one conversation.
@@ -58,13 +74,17 @@ enum Touch<'a> {
 }
 
 impl State {
-    pub fn load<S: Source>(source: &mut S, writes: &[Write]) -> Result<Self, S::Error> {
+    pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
         let last_cids = Table::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
         let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
+        let named = jobs::load_named(source, writes)?;
         let mut touches = Vec::with_capacity(writes.len());
         for (index, write) in writes.iter().enumerate() {
             if !matches!(write, Write::Send(send) if is_repeat(send)) {
                 Touch::each_of(write, |touch| touches.push((index, touch)));
+            }
+            if let Write::Command { command: Command::Job(command), .. } = write {
+                touches.extend(jobs::letters_of(command, &named).map(|posting| (index, Touch::of_posting(&posting))));
             }
         }
         let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
@@ -72,11 +92,14 @@ impl State {
         drop_outsiders(source, writes, &mut touches)?;
         let (fits, oversized) = measure(&touches, &conversations).unwrap_or((writes.len(), None));
         let served = fits - usize::from(oversized.is_some());
+        let has_messages = !touches.is_empty();
         let touches = touches.iter().take_while(|(index, _)| *index < served).map(|(_, touch)| touch);
         let writes = &writes[..fits];
 
         let keys = commands(writes).filter_map(|command| match command {
-            Command::Post { key, .. } => key.as_ref().map(|key| key.key.clone()),
+            Command::Post { key, .. } | Command::Job(JobCommand::AddTask { key, .. }) => {
+                key.as_ref().map(|key| key.key.clone())
+            }
             _ => None,
         });
         let posts = Table::fetch(source, keys, S::earlier_posts)?;
@@ -91,6 +114,8 @@ impl State {
         let revocations = Table::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
         let heads = Table::fetch(source, users.cloned(), S::heads)?;
+        let jobs = Jobs::load(source, writes, named, context, has_messages)?;
+        let counters = Table::fetch(source, counter_names(writes, &jobs, context.watch).into_iter(), S::counters)?;
         Ok(Self {
             fits,
             oversized,
@@ -102,6 +127,9 @@ impl State {
             members,
             revocations,
             heads,
+            jobs,
+            counters,
+            watch: context.watch,
         })
     }
 }
@@ -111,8 +139,7 @@ impl<'a> Touch<'a> {
         match write {
             Write::Send(send) => note(Self::Message(Conversation::of_message(Some(&send.sender.user), &send.to))),
             Write::Command { command: Command::Post { messages, .. }, .. } => {
-                let conversations = messages.iter().map(|post| Conversation::of_message(post.from.as_ref(), &post.to));
-                conversations.map(Self::Message).for_each(note);
+                messages.iter().map(Self::of_posting).for_each(note);
             }
             Write::Command { command: Command::MarkRead { user, conversation, .. }, .. } => {
                 note(Self::Read(conversation.clone(), user));
@@ -120,8 +147,12 @@ impl<'a> Touch<'a> {
             Write::Command { command: Command::ChangeGroup { group, change, .. }, .. } => {
                 note(Self::Change(Conversation::Group(group.clone()), change));
             }
-            Write::Command { command: Command::Revoke(_), .. } | Write::SaveCursors { .. } => {}
+            Write::Command { .. } | Write::SaveCursors { .. } => {}
         }
+    }
+
+    fn of_posting(posting: &Posting) -> Self {
+        Self::Message(Conversation::of_message(posting.from.as_ref(), &posting.to))
     }
 
     fn conversation(&self) -> &Conversation {
@@ -212,10 +243,25 @@ fn load_members<'a, S: Source>(
     Ok(members)
 }
 
+fn counter_names(writes: &[Write], jobs: &Jobs, watch: Watch) -> Vec<String> {
+    let mut names = Vec::new();
+    for write in writes {
+        match write {
+            Write::Command { command: Command::Count(count), .. } => names.extend(count.names()),
+            Write::Command { command: Command::Job(command), .. } => names.extend(jobs.counters_of(command)),
+            Write::SaveCursors { cursors, .. } if watch.undelivered_after_ms.is_some() => {
+                names.extend(cursors.iter().map(|(device, _)| counters::acked(device.user.as_str())));
+            }
+            _ => {}
+        }
+    }
+    names
+}
+
 fn sends(writes: &[Write]) -> impl Iterator<Item = &SendRequest> {
     writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None })
 }
 
-fn commands(writes: &[Write]) -> impl Iterator<Item = &Command> {
+pub(super) fn commands(writes: &[Write]) -> impl Iterator<Item = &Command> {
     writes.iter().filter_map(|write| if let Write::Command { command, .. } = write { Some(command) } else { None })
 }

@@ -21,6 +21,18 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const API_STATUSES: [u16; 10] = [200, 400, 401, 403, 404, 405, 408, 409, 413, 503];
 
+/// Why the backend is called.
+#[derive(Clone, Copy)]
+pub enum Callback {
+    Task,
+    Confirm,
+    Check,
+    BeforeSend,
+    Events,
+}
+
+const CALLBACKS: [&str; 5] = ["task", "confirm", "check", "before_send", "events"];
+
 pub struct Metrics {
     pub connections: Gauge,
     pub pending_connections: Gauge,
@@ -49,6 +61,12 @@ pub struct Metrics {
     pub cache_up: Gauge,
     /// By [`API_STATUSES`].
     api_requests: Vec<Counter>,
+    /// By kind: those that failed, and those that did not.
+    callbacks: [[Counter; 2]; CALLBACKS.len()],
+    pub jobs_held: Gauge,
+    pub job_lateness: Durations,
+    pub tasks_dead: Counter,
+    pub transactions_abandoned: Counter,
     pub commit_time: Durations,
     pub loop_lag: Durations,
     pub commit_queue: Gauge,
@@ -104,6 +122,19 @@ impl Metrics {
                 let family: Family<[(&str, u16); 1], Counter> = add(ours, "api_requests", "Answers on /v1 routes");
                 API_STATUSES.map(|status| family.get_or_create_owned(&[("status", status)])).into()
             },
+            callbacks: {
+                let family: Family<[(&str, &str); 2], Counter> = add(ours, "callbacks", "Requests to the backend");
+                let series = |kind, result| family.get_or_create_owned(&[("kind", kind), ("result", result)]);
+                CALLBACKS.map(|kind| ["failed", "ok"].map(|result| series(kind, result)))
+            },
+            jobs_held: add(ours, "jobs_held", "Jobs in memory: those that are due soon, or running"),
+            job_lateness: add(ours, "job_lateness_seconds", "How long after its time a job's first attempt began"),
+            tasks_dead: add(ours, "tasks_dead", "Tasks that have run out of attempts, or lost their group"),
+            transactions_abandoned: add(
+                ours,
+                "transactions_abandoned",
+                "Transactions rolled back for want of a verdict",
+            ),
             commit_time: add(ours, "commit_seconds", "Time to load, write and sync one batch"),
             loop_lag: add(ours, "loop_lag_seconds", "Time that one turn of a shard keeps its sockets waiting"),
             commit_queue: add(ours, "commit_queue_depth", "Writes waiting for the committer"),
@@ -121,11 +152,21 @@ impl Metrics {
             .for_each(|(_, count)| _ = count.inc());
     }
 
+    pub fn count_callback(&self, kind: Callback, is_ok: bool) {
+        self.callbacks[kind as usize][usize::from(is_ok)].inc();
+    }
+
     /// Every series, in Prometheus's text format.
     pub fn render(&self) -> String {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.registry).expect("a String has room");
         text
+    }
+}
+
+impl Callback {
+    pub fn name(self) -> &'static str {
+        CALLBACKS[self as usize]
     }
 }
 

@@ -14,6 +14,7 @@ const DESCRIPTORS_PER_WORKER: usize = 2;
 const MOST_STORE_FILES: usize = 2048;
 const LEAST_ADMIN_CONNECTIONS: usize = 32;
 const MOST_ADMIN_CONNECTIONS: usize = 1024;
+const MOST_CALLBACKS: usize = 1024;
 
 pub struct Host {
     pub open_files: usize,
@@ -40,6 +41,11 @@ impl Host {
 
     pub fn admin_connections(&self) -> usize {
         (self.open_files / 64).clamp(LEAST_ADMIN_CONNECTIONS, MOST_ADMIN_CONNECTIONS)
+    }
+
+    /// How many may be under way at once.
+    pub fn callbacks(&self) -> usize {
+        (self.open_files / 64).clamp(2, MOST_CALLBACKS)
     }
 
     pub fn plan(&self, max_connections: Option<usize>, workers: Option<usize>) -> anyhow::Result<Plan> {
@@ -98,8 +104,11 @@ impl Host {
 
     /// What is left of the open-file limit for sockets.
     fn descriptors(&self, workers: usize) -> anyhow::Result<usize> {
-        let reserved =
-            self.store_files() + self.admin_connections() + OTHER_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER;
+        let reserved = self.store_files()
+            + self.admin_connections()
+            + self.callbacks()
+            + OTHER_DESCRIPTORS
+            + workers * DESCRIPTORS_PER_WORKER;
         ensure!(
             self.open_files > reserved + self.least_lobby(),
             "the open-file limit of {} leaves no room for connections beside {workers} workers; raise it with \
@@ -115,7 +124,7 @@ impl Host {
 
     /// What is left of the lobby when the gateway is full.
     fn least_lobby(&self) -> usize {
-        self.open_files / 16
+        (self.open_files / 16).saturating_sub(self.callbacks())
     }
 }
 
@@ -131,7 +140,7 @@ mod tests {
     fn a_tuned_host_uses_ordinary_descriptors() {
         let plan = host(1_200_000).plan(Some(1_000_000), None).unwrap();
         assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (2, 1_000_000, false));
-        assert!(plan.room.sessions + 75_000 <= plan.room.descriptors);
+        assert!(plan.room.sessions + 73_000 <= plan.room.descriptors);
         assert_eq!((plan.note, plan.shortfall), (None, None));
     }
 

@@ -19,13 +19,13 @@ use anyhow::Context;
 use ringgate_ring::{Io, host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::api;
 use crate::clock::Clock;
 use crate::config::Settings;
-use crate::driver::{Control, Driver, PostOffice, Surroundings};
+use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
 use crate::ledger::Epoch;
 use crate::metrics::Metrics;
 use crate::shard::{Census, Shard};
+use crate::{api, ids, jobs};
 use rings::Rings;
 
 /// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
@@ -53,6 +53,7 @@ struct Gateway {
     threads: Vec<JoinHandle<()>>,
     api: tokio::task::JoinHandle<()>,
     in_flight: api::InFlight,
+    stop_jobs: Arc<tokio::sync::Notify>,
 }
 
 /// Runs the gateway until SIGTERM or SIGINT.
@@ -86,7 +87,7 @@ impl Gateway {
         let listener = Arc::new(claims::listen("listen", settings.listen)?);
         let admin_listener = tokio::net::TcpListener::from_std(claims::listen("admin", settings.admin)?)?;
         settings.create_secrets().with_context(|| format!("cannot keep a secret in {}", folder.display()))?;
-        let Rings { io, plan, store_files, admin_connections, rings } = rings::make(settings)?;
+        let Rings { io, plan, store_files, admin_connections, callbacks, rings } = rings::make(settings)?;
         plan.note.inspect(|note| tracing::info!("{note}"));
         plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
         let (workers, cores, max_connections) = (plan.workers, host::usable_cores(), plan.room.sessions);
@@ -95,12 +96,17 @@ impl Gateway {
         let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), max_connections));
         let rules = Arc::new(rules::make(settings, workers, plan.room, hang_up, clock, &metrics).await?);
         let (control, census) = (Arc::<Control>::default(), Arc::<Census>::default());
-        let (office, mailboxes) =
+        let (office, mailboxes, news) =
             PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
         let stores::Started { handle: store, mut threads, epoch } =
             stores::start(settings, store_files, office.clone(), clock, metrics.clone())?;
 
-        let around = Surroundings { clock, office: office.clone(), store, control: control.clone(), metrics };
+        let around =
+            Surroundings { clock, office: office.clone(), store, control: control.clone(), metrics, gate: None };
+        let jobs::Started { holds, gate, stop: stop_jobs, thread } =
+            jobs::start(settings, callbacks, around.clone(), news)?;
+        let around = Surroundings { gate, ..around };
+        threads.push(thread);
         for (index, ((mut ring, mailbox), cpu)) in
             (0..).zip(rings.into_iter().zip(mailboxes).zip(rings::cpus(workers)?))
         {
@@ -109,14 +115,15 @@ impl Gateway {
             threads.push(spawn_shard(index, cpu, workers > cores, Driver::new(shard, ring, mailbox, around.clone()))?);
         }
         let (Surroundings { store, metrics, .. }, in_flight) = (around, api::InFlight::default());
+        let clerk = Clerk { rules, clock, store, office: office.clone() };
         let backend = api::Backend {
             api_key,
             listen,
             max_group_members: settings.limits.group_members,
-            rules,
-            clock,
-            store,
-            office: office.clone(),
+            first_check_ms: settings.transactions.first_check.as_millis() as u64,
+            ids: ids::Service::new(clerk.clone(), settings.ids.step, settings.store.mysql.is_some()),
+            clerk,
+            holds,
             metrics,
             census: census.clone(),
             control: control.clone(),
@@ -124,7 +131,7 @@ impl Gateway {
         };
         let api = tokio::spawn(api::serve(admin_listener, admin_connections, backend));
         let ready = Ready { listen, admin, io, workers, max_connections, epoch };
-        Ok((Self { listener, control, census, office, workers, threads, api, in_flight }, ready))
+        Ok((Self { listener, control, census, office, workers, threads, api, in_flight, stop_jobs }, ready))
     }
 
     async fn drain(&self) {
@@ -136,9 +143,10 @@ impl Gateway {
         until(|| self.in_flight.is_empty()).await;
     }
 
-    /// The store's threads end by themselves once the shards and the API have.
+    /// The store's threads end by themselves once the shards, the jobs and the API have.
     async fn stop(&self) {
         self.api.abort();
+        self.stop_jobs.notify_one();
         self.control.stopped.store(true, SeqCst);
         self.office.wake_all();
         _ = tokio::time::timeout(STOP_PATIENCE, until(|| self.threads.iter().all(JoinHandle::is_finished))).await;

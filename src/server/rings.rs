@@ -11,6 +11,7 @@ pub struct Rings {
     pub plan: Plan,
     pub store_files: usize,
     pub admin_connections: usize,
+    pub callbacks: usize,
     pub rings: Vec<Ring>,
 }
 
@@ -53,5 +54,12 @@ fn build(settings: &Settings, io: Io, host: &Host, plan: Plan) -> std::io::Resul
         sockets: plan.room.expected_per_shard(plan.workers),
     };
     let rings = (0..plan.workers).map(|_| Ring::new(options)).collect::<Result<_, _>>()?;
-    Ok(Rings { io, plan, store_files: host.store_files(), admin_connections: host.admin_connections(), rings })
+    Ok(Rings {
+        io,
+        plan,
+        store_files: host.store_files(),
+        admin_connections: host.admin_connections(),
+        callbacks: host.callbacks(),
+        rings,
+    })
 }

@@ -11,8 +11,9 @@ use super::jwks::Fetcher;
 use crate::auth::{KeySet, Tokens};
 use crate::clock::Clock;
 use crate::config::Settings;
+use crate::ledger::jobs::EventKind;
 use crate::metrics::Metrics;
-use crate::shard::{Homes, Room, Rules};
+use crate::shard::{Homes, Hooks, Room, Rules};
 use crate::transport::Policy;
 
 /// Starts the tasks that keep its certificate and its keys fresh.
@@ -24,7 +25,7 @@ pub async fn make(
     clock: Clock,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<Rules> {
-    let Settings { heartbeat, delivery, limits, .. } = settings;
+    let Settings { heartbeat, delivery, limits, hooks, .. } = settings;
     if heartbeat.interval >= heartbeat.timeout {
         tracing::warn!(
             "heartbeat.interval is not below heartbeat.timeout, so quiet clients are ended before they ping"
@@ -38,6 +39,12 @@ pub async fn make(
         transport: transport(settings, hang_up, metrics)?,
         tokens: tokens(settings, clock, metrics).await?,
         room,
+        hooks: Hooks {
+            screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
+            screens_signals: hooks.before_send.is_some() && hooks.screens_signals,
+            tells_online: hooks.wants(EventKind::Online.name()),
+            tells_offline: hooks.wants(EventKind::Offline.name()),
+        },
         heartbeat: Heartbeat {
             interval_ms: ms(heartbeat.interval),
             timeout_ms: ms(heartbeat.timeout),

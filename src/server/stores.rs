@@ -11,6 +11,7 @@ use crate::clock::{self, Clock};
 use crate::config::Settings;
 use crate::driver::PostOffice;
 use crate::ledger::Epoch;
+use crate::ledger::jobs::{EventKind, Watch};
 use crate::metrics::Metrics;
 use crate::store::backup::{self, Summary};
 use crate::store::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
@@ -44,10 +45,15 @@ pub(super) fn start(
     let (folder, retention, cannot) =
         (&settings.data_dir, Retention(settings.store.retention), || cannot_open(settings));
     let status = Status::new(clock, metrics.clone(), settings.store.timeout);
+    let (hooks, after_ms) = (&settings.hooks, settings.hooks.undelivered_after.as_millis() as u64);
+    let watch = Watch {
+        stored: hooks.wants(EventKind::Stored.name()),
+        undelivered_after_ms: hooks.wants(EventKind::Undelivered.name()).then_some(after_ms),
+    };
     let Some(server) = server(settings)? else {
         let store = Embedded::open(folder, open_files, retention).with_context(cannot)?;
         let (epoch, parts) = (store.epoch(), store.into_parts(ringgate_ring::host::usable_cores()));
-        let (handle, threads) = store::start(parts, office, status)?;
+        let (handle, threads) = store::start(parts, office, status, watch)?;
         return Ok(Started { handle, threads, epoch });
     };
     if Embedded::exists(folder) {
@@ -60,11 +66,11 @@ pub(super) fn start(
     tracing::info!("message ids are those of worker {}", store.worker());
     let (epoch, fence, parts) = (store.epoch(), store.fence(), store.into_parts(metrics.expiry_lag.clone()));
     let (handle, threads) = match &settings.store.redis {
-        None => store::start(parts, office, status)?,
+        None => store::start(parts, office, status, watch)?,
         Some(url) => {
             let cached = redis::attach(url, parts, office, fence, retention, metrics.clone())
                 .context("cannot use store.redis")?;
-            let (handle, mut threads) = store::start(cached.parts, cached.post, status)?;
+            let (handle, mut threads) = store::start(cached.parts, cached.post, status, watch)?;
             threads.push(cached.thread);
             (handle, threads)
         }

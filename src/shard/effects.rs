@@ -2,7 +2,7 @@
 
 use ringgate_protocol::wire::Code;
 
-use super::{Key, Relay};
+use super::{Key, Relay, Screening};
 use crate::ledger::{Read, Write};
 use crate::transport::Handshake;
 
@@ -11,6 +11,7 @@ pub struct Effects {
     pub orders: Vec<(Key, Order)>,
     pub writes: Vec<Write>,
     pub reads: Vec<Read>,
+    pub screenings: Vec<Screening>,
     /// Signals for users of other shards, each with its shard.
     pub relays: Vec<(u32, Relay)>,
     /// How many more sockets there are descriptors for, or 0 while no new ones are wanted.

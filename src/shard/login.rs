@@ -13,6 +13,7 @@ use super::seats::{Attempt, new_epoch};
 use super::subscriptions::Listener;
 use super::{Key, Phase, Rules, Session, Shard};
 use crate::auth::{self, Grant, Issue};
+use crate::ledger::jobs::EventKind;
 use crate::ledger::{self, DeviceKey, Revocations, Standing};
 use crate::transport::Wire;
 
@@ -110,13 +111,14 @@ impl Shard {
             Ok(standing) => standing,
             Err(problem) => return self.goodbye(key, problem),
         };
+        self.note_presence(key, EventKind::Online);
+        let mut start = self.session(key).joining.take().expect("a standing is read once");
         self.replace_earlier(key);
         // The connection that it replaces may have acked more since this one arrived.
         let unsaved = self.saves.unsaved(&self.device_key(key));
         let connection = &mut self.connections[key as usize];
         connection.since_ms = self.now.ms;
         let session = connection.session_mut().expect("only a session reads");
-        let mut start = session.joining.take().expect("a standing is read once");
         start.unsaved = unsaved.or(start.unsaved);
         session.revocations = (standing.revocations != Revocations::default()).then(|| Box::new(standing.revocations));
         let user = &mut self.users[session.user];

@@ -21,6 +21,7 @@ mod delivery;
 mod effects;
 mod frames;
 mod homes;
+mod hooks;
 mod lobby;
 mod login;
 mod pending;
@@ -49,6 +50,7 @@ use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 use ringgate_protocol::{Id, Now};
 use slab::Slab;
 
+use crate::ledger::jobs::Event;
 use crate::ledger::{Epoch, Outcome, Ticket};
 use crate::transport::Wire;
 use broadcasts::Broadcasts;
@@ -58,6 +60,7 @@ use connection::{Connection, Phase, Session};
 use delivery::Wanted;
 pub use effects::{Effects, Order};
 pub use homes::Homes;
+pub use hooks::{Hooks, Screening};
 use lobby::Lobby;
 pub use login::Login;
 use posts::FanOut;
@@ -86,6 +89,8 @@ pub struct Shard {
     wheel: Wheel,
     lobby: Lobby,
     saves: Saves,
+    /// This turn's, for `hooks.events`.
+    comings_and_goings: Vec<Event>,
     /// Sessions that need the store read, with their serials, and how many reads are with the store.
     waiting_reads: VecDeque<(Key, u64, Wanted)>,
     reads_in_flight: usize,
@@ -124,6 +129,7 @@ impl Shard {
             broadcasts: Broadcasts::default(),
             lobby: Lobby::default(),
             saves: Saves::default(),
+            comings_and_goings: Vec::new(),
             waiting_reads: VecDeque::new(),
             reads_in_flight: 0,
             waiting_queries: BTreeMap::new(),
@@ -168,6 +174,8 @@ impl Shard {
             }
             Outcome::Revoked(holder) => self.handle_revoked(&holder),
             Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
+            Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
+            Outcome::Jobs(_) => unreachable!("it is for the agenda"),
             Outcome::Standing { ticket, standing } => {
                 if self.finish_read(ticket) {
                     self.handle_standing(ticket.key, standing);
@@ -205,6 +213,7 @@ impl Shard {
         self.issue_reads();
         self.issue_queries();
         self.saves.poll(self.now, self.ticket(0, 0), self.epoch, &mut self.effects.writes);
+        self.announce_presence();
         self.users.forget_repaid(self.now);
         self.effects.accept_room = self.accept_room();
         &mut self.effects

@@ -2,7 +2,7 @@
 
 use ringgate_protocol::wire::Heartbeat;
 
-use super::Homes;
+use super::{Homes, Hooks};
 use crate::auth::Tokens;
 use crate::transport::Policy;
 
@@ -14,6 +14,7 @@ pub struct Rules {
     pub tokens: Tokens,
     pub transport: Policy,
     pub room: Room,
+    pub hooks: Hooks,
     pub heartbeat: Heartbeat,
     pub websocket_ping_ms: u64,
     pub hello_timeout_ms: u64,
@@ -42,6 +43,11 @@ pub struct Room {
 }
 
 impl Rules {
+    /// How long a send waits for its answer.
+    pub fn send_timeout_ms(&self) -> u64 {
+        self.hooks.screening_ms.unwrap_or(0) + self.store_timeout_ms
+    }
+
     /// When a write that is given up at `deadline_ms` is no longer worth starting: a commit needs some time too.
     pub fn stale_at_ms(&self, deadline_ms: u64) -> u64 {
         deadline_ms - self.store_timeout_ms / 4

@@ -7,6 +7,7 @@ use super::closing::full;
 use super::users::UserKey;
 use super::{Key, Session, Shard};
 use crate::auth;
+use crate::ledger::jobs::EventKind;
 use crate::ledger::{self, DeviceKey, Epoch, Holder};
 
 /// The one that is online, and those that wait for the store before they may replace it.
@@ -103,6 +104,9 @@ impl Shard {
 
     /// Undoes `handle_arrival`. The caller changes the phase.
     pub(super) fn log_out(&mut self, key: Key) {
+        if self.session(key).joining.is_none() {
+            self.note_presence(key, EventKind::Offline);
+        }
         self.saves.hurry(&self.device_key(key));
         self.forget_requests(key);
         self.end_subscriptions(key, None, |_, _| true);
@@ -115,6 +119,11 @@ impl Shard {
         }
         self.sessions -= 1;
         self.census.sessions.subtract(1);
+    }
+
+    /// Whether no other session of its user has been welcomed.
+    pub(super) fn is_only_one_online(&self, key: Key) -> bool {
+        self.sessions_by_id(self.user_of(key)).all(|(other, session)| other == key || session.joining.is_some())
     }
 
     pub(super) fn user_of(&self, key: Key) -> &Id {

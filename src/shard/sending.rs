@@ -7,19 +7,19 @@ use super::answers::Unanswered;
 use super::closing::draining;
 use super::connection::Pause;
 use super::{Key, Shard};
-use crate::ledger::{self, Answer, SendRequest, Ticket, Write};
+use crate::ledger::{self, Answer, SendRequest, Ticket};
 
 impl Shard {
     pub(super) fn handle_send(&mut self, key: Key, request: u32, send: wire::Send) {
         let (serial, cid) = (self.next_serial(), Cid(send.cid));
         let answer = match self.check_send(self.ticket(key, serial), send) {
             Ok(send) => {
-                self.effects.writes.push(Write::Send(send));
+                self.submit_send(send);
                 None
             }
             Err(problem) => Some(Answer::refused(problem)),
         };
-        let deadline_ms = self.now.ms + self.rules.store_timeout_ms;
+        let deadline_ms = self.now.ms + self.rules.send_timeout_ms();
         self.session(key).answers.push(Unanswered { serial, cid, request, deadline_ms, answer });
         self.write_answers(key);
     }
@@ -82,9 +82,10 @@ impl Shard {
             cid: Cid(send.cid),
             prev_cid: send.prev_cid.map(Cid),
             may_send: self.may_send(ticket.key, &to),
+            veto: None,
             to,
             paid_members,
-            stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.store_timeout_ms),
+            stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.send_timeout_ms()),
         })
     }
 }

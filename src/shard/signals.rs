@@ -6,7 +6,7 @@ use ringgate_protocol::{Address, Id};
 
 use super::relay::Audience;
 use super::{Key, Relay, Shard};
-use crate::ledger;
+use crate::ledger::{self, Ticket};
 
 /// A connection with this much unsent loses further signals.
 const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
@@ -18,9 +18,22 @@ impl Shard {
     }
 
     pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
-        if let Err(problem) = self.route_signal(key, request, signal) {
-            self.refuse_signal(key, request, problem);
+        let routed = match self.check_signal(key, signal) {
+            Ok(_) if self.rules.hooks.screens_signals => return self.screen_signal(key, request, signal.into()),
+            checked => checked.and_then(|to| self.route_signal(key, request, to, signal)),
+        };
+        routed.unwrap_or_else(|problem| self.refuse_signal(key, request, problem));
+    }
+
+    pub(super) fn handle_screened(&mut self, ticket: Ticket, request: u32, signal: Result<Box<wire::Signal>, Problem>) {
+        if !self.is_session(ticket.key, ticket.serial) {
+            return self.effects.tally.signals_dropped += 1;
         }
+        let routed = signal.and_then(|signal| {
+            let to = signal.to.parse().expect("it has been checked");
+            self.route_signal(ticket.key, request, to, (&*signal).into())
+        });
+        routed.unwrap_or_else(|problem| self.refuse_signal(ticket.key, request, problem));
     }
 
     /// `members` are sorted.
@@ -45,13 +58,14 @@ impl Shard {
         }
     }
 
-    fn route_signal(&mut self, key: Key, request: u32, signal: SignalRef) -> Result<(), Problem> {
+    fn check_signal(&mut self, key: Key, signal: SignalRef) -> Result<Address, Problem> {
         let body = signal.body.map(BodyRef::as_bytes);
         self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(signal.to))?;
         let to = ledger::check_message(signal.to, body, self.rules.body_bytes)?;
-        if !self.may_send(key, &to) {
-            return Err(ledger::may_not_send(&to));
-        }
+        if self.may_send(key, &to) { Ok(to) } else { Err(ledger::may_not_send(&to)) }
+    }
+
+    fn route_signal(&mut self, key: Key, request: u32, to: Address, signal: SignalRef) -> Result<(), Problem> {
         let sender = self.user_of(key).clone();
         let signal = SignalRef { from: sender.as_str(), ..signal };
         match to {

@@ -105,7 +105,7 @@ impl Backend {
                 self.handle_changed(&group, change, result.err(), attempts);
                 checker.group_changed(&group, self.groups.get(&group).unwrap_or(&BTreeSet::new()));
             }
-            (_, Ok(results)) => self.handle_posted(&tags, results, attempts, checker),
+            (_, Ok(reply)) => self.handle_posted(&tags, reply.into_sent(), attempts, checker),
             (_, Err(code)) => checker.post_failed(&tags, code),
         }
     }
@@ -116,7 +116,7 @@ impl Backend {
             let (from, to) = (self.scene.one_in(2).then(|| self.scene.choose(&self.scene.users)), self.scene.address());
             let (tag, body) = checker.hand_over(from.clone(), None, to.clone(), 0);
             tags.push(tag);
-            messages.push(Posting { from, to, body });
+            messages.push(Posting { from, to, body, when: None });
         }
         let key = IdempotencyKey { key: format!("post-{}", tags[0]), digest: tags[0].into() };
         self.ask(Command::Post { messages, key: (!self.scene.one_in(3)).then_some(key) }, tags);

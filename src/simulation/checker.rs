@@ -40,6 +40,10 @@ impl Checker {
         (tag, body)
     }
 
+    pub fn stored_ms(&self, tag: Tag) -> Option<u64> {
+        self.history.messages[tag as usize].stored.as_ref().map(|stored| stored.message.time_ms)
+    }
+
     pub fn head(&self, user: &Id) -> Seq {
         Seq(self.history.inbox(user).len() as u64)
     }

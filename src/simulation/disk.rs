@@ -15,9 +15,11 @@ use super::delayed::NEVER;
 use super::faults::{Fault, Sabotage, Sight};
 use super::gateway::LONGEST_STORE_TIMEOUT_MS;
 use super::scene::Scene;
-use crate::ids::Snowflakes;
+use crate::ledger::counters::Counter;
+use crate::ledger::jobs::{Destination, Job, Scan};
 use crate::ledger::memory::{EPOCH, Memory};
 use crate::ledger::*;
+use crate::snowflake::Snowflakes;
 use crate::store::{Error, Writer};
 
 const LONGEST_SYNC_MS: u64 = 40;
@@ -202,5 +204,21 @@ impl Source for Loader<'_> {
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
         self.0.load(|memory| memory.heads(users))
+    }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
+        self.0.load(|memory| memory.jobs(keys))
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
+        self.0.load(|memory| memory.destinations(names))
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        self.0.load(|memory| memory.scan_jobs(scan))
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
+        self.0.load(|memory| memory.counters(names))
     }
 }

@@ -39,10 +39,12 @@ pub enum Fault {
     ReadFails,
     DelayedRead,
     BackendAnswerLost,
+    CallbackFails,
+    CallbackSlow,
 }
 
 /// How often in 10,000 chances each strikes at the least. A chance is a write, a commit and so on, or else a tick.
-pub const ODDS: [(Fault, u32); 26] = [
+pub const ODDS: [(Fault, u32); 28] = [
     (Fault::SplitWrite, 1000),
     (Fault::CutWrite, 25),
     (Fault::DelayedBytes, 40),
@@ -69,6 +71,8 @@ pub const ODDS: [(Fault, u32); 26] = [
     (Fault::ReadFails, 250),
     (Fault::DelayedRead, 400),
     (Fault::BackendAnswerLost, 500),
+    (Fault::CallbackFails, 2000),
+    (Fault::CallbackSlow, 500),
 ];
 
 /// A store that breaks its contract, to show that the checks object.
@@ -98,6 +102,13 @@ pub enum Sight {
     SavedCursorUsed,
     UnsyncedKept,
     UnsyncedLost,
+    JobDone,
+    JobDead,
+    JobCancelled,
+    Committed,
+    RolledBack,
+    Abandoned,
+    CheckedBack,
     Refused(Code),
     Goodbye(Code),
 }

@@ -7,12 +7,16 @@ use std::sync::Arc;
 use ringgate_protocol::Now;
 use ringgate_protocol::wire::Heartbeat;
 
+use super::delayed::Delayed;
 use super::disk::Disk;
 use super::driver::{Driver, Mail};
+use super::faults::Fault;
+use super::later::Later;
 use super::network::Link;
 use super::scene::Scene;
 use super::store::Store;
 use crate::auth::Tokens;
+use crate::jobs::agenda::{Agenda, Call, Effects, Policy, Response};
 use crate::ledger::memory::EPOCH;
 use crate::ledger::{Addressee, Command, Outcome, Ticket, Write};
 use crate::shard::{Census, Homes, Room, Rules, Shard};
@@ -26,6 +30,9 @@ pub struct Gateway {
     census: Arc<Census>,
     drivers: Vec<Driver>,
     store: Store,
+    agenda: Agenda,
+    agenda_due_ms: u64,
+    responses: Delayed<(Call, Response)>,
 }
 
 impl Gateway {
@@ -36,7 +43,8 @@ impl Gateway {
         let drivers = (0..rules.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
         let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone()));
         scene.note(format_args!("gateway starts: window {}, rate {}, burst {}", rules.window, rules.rate, rules.burst));
-        Self { scene: scene.clone(), rules, census, drivers, store }
+        let (agenda, responses) = (Agenda::new(draw_policy(scene)), Delayed::new());
+        Self { scene: scene.clone(), rules, census, drivers, store, agenda, agenda_due_ms: 0, responses }
     }
 
     pub fn crash(self) {
@@ -57,6 +65,12 @@ impl Gateway {
         if refusals.is_empty() { timeout_ms } else { 0 }
     }
 
+    /// It gets a turn afterwards.
+    pub fn agenda(&mut self) -> &mut Agenda {
+        self.agenda_due_ms = 0;
+        &mut self.agenda
+    }
+
     pub fn tick(&mut self) {
         self.drivers.iter_mut().for_each(Driver::tick);
     }
@@ -74,11 +88,16 @@ impl Gateway {
     }
 
     pub fn due_ms(&self) -> u64 {
-        self.drivers.iter().map(Driver::due_ms).fold(self.store.due_ms(), u64::min)
+        self.drivers
+            .iter()
+            .map(Driver::due_ms)
+            .chain([self.agenda_due_ms, self.responses.due_ms()])
+            .fold(self.store.due_ms(), u64::min)
     }
 
     /// Returns the outcomes that are for the backend.
-    pub fn run(&mut self, now: Now) -> Vec<Outcome> {
+    pub fn run(&mut self, now: Now, backend: &mut Later) -> Vec<Outcome> {
+        self.run_agenda(now, backend);
         for index in 0..self.drivers.len() {
             if self.drivers[index].due_ms() <= now.ms {
                 let mail = self.drivers[index].turn(now, &mut self.store);
@@ -86,10 +105,29 @@ impl Gateway {
             }
         }
         let outcomes = self.store.run(now);
-        if outcomes.is_empty() { outcomes } else { self.deliver(outcomes) }
+        if outcomes.is_empty() { outcomes } else { self.deliver(now, outcomes) }
     }
 
-    fn deliver(&mut self, outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    fn run_agenda(&mut self, now: Now, backend: &mut Later) {
+        while let Some((call, response)) = self.responses.pop(now.ms) {
+            self.agenda().handle_response(now, call, response);
+        }
+        if self.agenda_due_ms > now.ms {
+            return;
+        }
+        let (effects, idle_ms) = self.agenda.poll(now);
+        let Effects { writes, reads, calls, .. } = std::mem::take(effects);
+        self.agenda_due_ms = now.ms + idle_ms;
+        for call in calls {
+            let (response, slow_ms) =
+                (backend.handle_call(&call, now.unix_ms), self.scene.now_unless(Fault::CallbackSlow, 12_000));
+            self.responses.push(slow_ms.max(self.scene.after_latency()), (call, response));
+        }
+        self.store.read(reads);
+        self.store.write(writes).into_iter().for_each(|refusal| self.agenda().handle_outcome(now, refusal));
+    }
+
+    fn deliver(&mut self, now: Now, outcomes: Vec<Outcome>) -> Vec<Outcome> {
         let (mut for_shards, mut for_backend) = (vec![Vec::new(); self.drivers.len()], Vec::new());
         for outcome in outcomes {
             match outcome.addressee() {
@@ -97,6 +135,7 @@ impl Gateway {
                 Addressee::HomeOf(user) => for_shards[self.rules.homes.of(user) as usize].push(outcome),
                 Addressee::AllShards => for_shards.iter_mut().for_each(|batch| batch.push(outcome.clone())),
                 Addressee::Backend(_) => for_backend.push(outcome),
+                Addressee::Agenda => self.agenda().handle_outcome(now, outcome),
             }
         }
         let batches = self.drivers.iter_mut().zip(for_shards).filter(|(_, batch)| !batch.is_empty());
@@ -109,11 +148,24 @@ pub fn tokens() -> Tokens {
     Tokens::new(b"0123456789abcdef0123456789abcdef", None, None)
 }
 
+fn draw_policy(scene: &Scene) -> Policy {
+    Policy {
+        calls: scene.choose(&[1, 4, 100]),
+        calls_per_destination: scene.choose(&[1, 64]),
+        attempts: scene.choose(&[1, 3, 6]),
+        backoff_ms: scene.choose(&[1, 500]),
+        check_interval_ms: scene.choose(&[100, 2000]),
+        max_checks: scene.choose(&[2, 15]),
+        events_url: Some("url".into()),
+    }
+}
+
 /// Tight, so that a short run meets the limits, and yet such that a healthy gateway serves everyone.
 fn draw_rules(scene: &Scene) -> Rules {
     let interval_ms = scene.draw(2000..=15_000) as u32;
     Rules {
         transport: Default::default(),
+        hooks: Default::default(),
         websocket_ping_ms: 25_000,
         homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
         tokens: tokens(),

@@ -1,6 +1,6 @@
 //! The whole gateway and its clients, in memory, on a virtual clock, under faults that are drawn from a seed.
 //!
-//! The shards, the committer, the ledger and the client are the real ones. What is played here is what does their I/O:
+//! The shards, the committer, the ledger, the agenda and the client are the real ones. What is played here is what does their I/O:
 //!
 //! | File | Plays |
 //! |---|---|
@@ -8,6 +8,7 @@
 //! | `driver`, `gateway` | a shard's loop and its ring; the process and its queues |
 //! | `disk`, `store` | what is synced and what is not; the store's threads |
 //! | `device`, `backend` | an app around the client; the product's backend |
+//! | `later` | the backend's tasks, delayed messages and transactions, and its callbacks |
 //!
 //! A run (`world`) is a few storms of traffic under faults, and after each all must come to rest. `history` judges each
 //! batch as it is synced, and `checker` all that a device or the backend is told. Their objections name the promise:
@@ -36,6 +37,7 @@ mod driver;
 mod faults;
 mod gateway;
 mod history;
+mod later;
 mod network;
 mod scene;
 mod store;

@@ -21,6 +21,7 @@ const GROUPS: [&str; 2] = ["team", "ana"];
 pub struct Scene {
     pub users: Vec<Id>,
     pub groups: Vec<Id>,
+    pub has_events_hook: bool,
     now_ms: Cell<u64>,
     rng: RefCell<Rng>,
     /// The most that a healthy network takes.
@@ -43,6 +44,7 @@ pub enum Trace {
 /// One machine's wall clock.
 pub struct WallClock {
     origin_ms: u64,
+    latest_origin_ms: u64,
 }
 
 impl Scene {
@@ -51,6 +53,7 @@ impl Scene {
         Self {
             users: USERS.into_iter().take(rng.usize(2..=USERS.len())).map(id).collect(),
             groups: GROUPS.map(id).into(),
+            has_events_hook: rng.u8(0..3) == 0,
             now_ms: Cell::new(0),
             latency_ms: rng.u64(1..=60),
             rng: RefCell::new(rng),
@@ -155,7 +158,12 @@ impl Scene {
 
 impl WallClock {
     pub fn new() -> Self {
-        Self { origin_ms: START_UNIX_MS }
+        Self { origin_ms: START_UNIX_MS, latest_origin_ms: START_UNIX_MS }
+    }
+
+    /// Undoes the steps back, so that what was due soon still is.
+    pub fn heal(&mut self) {
+        self.origin_ms = self.latest_origin_ms;
     }
 
     pub fn now(&self, scene: &Scene) -> Now {
@@ -167,6 +175,7 @@ impl WallClock {
         let step_ms = || scene.up_to(scene.choose(&[5000, DAY_MS]));
         if scene.strikes(Fault::ClockForward) {
             self.origin_ms += step_ms();
+            self.latest_origin_ms = self.latest_origin_ms.max(self.origin_ms);
         }
         if scene.strikes(Fault::ClockBack) {
             self.origin_ms -= step_ms();

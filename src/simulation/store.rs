@@ -10,6 +10,7 @@ use super::disk::{Disk, DiskWriter};
 use super::faults::Fault;
 use super::gateway::LONGEST_STORE_TIMEOUT_MS;
 use super::scene::Scene;
+use crate::ledger::jobs::Watch;
 use crate::ledger::{self, Outcome, Read, Write};
 use crate::store::Committer;
 
@@ -30,7 +31,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
-        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()));
+        let watch = Watch { stored: scene.has_events_hook, undelivered_after_ms: None };
+        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), watch);
         Self { scene, disk, committer, held: None, reopen_ms: None, reads: Delayed::new(), answers: Delayed::new() }
     }
 

@@ -16,7 +16,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..300;
 const AT_LEAST: u64 = 5;
 const FAILURES_SHOWN: usize = 10;
 
-const SIGHTS: [Sight; 25] = [
+const SIGHTS: [Sight; 32] = [
     Sight::DirectSent,
     Sight::GroupSent,
     Sight::RepeatAnswered,
@@ -33,6 +33,13 @@ const SIGHTS: [Sight; 25] = [
     Sight::SavedCursorUsed,
     Sight::UnsyncedKept,
     Sight::UnsyncedLost,
+    Sight::JobDone,
+    Sight::JobDead,
+    Sight::JobCancelled,
+    Sight::Committed,
+    Sight::RolledBack,
+    Sight::Abandoned,
+    Sight::CheckedBack,
     Sight::Refused(Code::Gap),
     Sight::Refused(Code::RateLimited),
     Sight::Refused(Code::Unavailable),

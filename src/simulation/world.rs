@@ -10,9 +10,10 @@ use super::device::{Device, Surroundings};
 use super::disk::Disk;
 use super::faults::{Fault, Sabotage, Tally};
 use super::gateway::Gateway;
+use super::later::{FIRST_SERIAL, Later};
 use super::scene::{Scene, Trace, WallClock};
-use crate::ledger::DeviceKey;
 use crate::ledger::memory::id;
+use crate::ledger::{Addressee, DeviceKey};
 
 const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
 const STORMS: usize = 3;
@@ -32,6 +33,7 @@ pub struct World {
     clock: WallClock,
     devices: Vec<Device>,
     backend: Backend,
+    later: Later,
     checker: Checker,
 }
 
@@ -52,8 +54,8 @@ impl World {
                 devices.push(Device::new(scene.clone(), DeviceKey { user: user.clone(), device: id(device) }, &around));
             }
         }
-        let backend = Backend::new(scene.clone());
-        Self { scene, disk, gateway: None, restart_ms: 0, clock, devices, backend, checker }
+        let (backend, later) = (Backend::new(scene.clone()), Later::new(scene.clone()));
+        Self { scene, disk, gateway: None, restart_ms: 0, clock, devices, backend, later, checker }
     }
 
     /// Panics where a promise is broken.
@@ -79,12 +81,14 @@ impl World {
 
     fn come_to_rest(&mut self) {
         self.scene.heal();
+        self.clock.heal();
         let until_ms = self.scene.now_ms() + PATIENCE_MS;
         while let Some(unrest) = self.unrest() {
             assert!(self.scene.now_ms() < until_ms, "{unrest}");
             self.run_for(1000);
         }
         self.checker.audit();
+        self.later.audit(&self.disk.borrow().synced, &self.checker);
     }
 
     fn run_for(&mut self, ms: u64) {
@@ -102,7 +106,10 @@ impl World {
 
     fn due_ms(&self) -> u64 {
         let gateway_ms = self.gateway.as_ref().map_or(self.restart_ms, Gateway::due_ms);
-        self.devices.iter().map(Device::due_ms).fold(gateway_ms.min(self.backend.due_ms()), u64::min)
+        self.devices
+            .iter()
+            .map(Device::due_ms)
+            .fold(gateway_ms.min(self.backend.due_ms()).min(self.later.due_ms()), u64::min)
     }
 
     fn step(&mut self) {
@@ -110,9 +117,15 @@ impl World {
         if self.gateway.is_none() && now.ms >= self.restart_ms {
             self.gateway = Some(Gateway::start(&self.scene, &self.disk, now));
         }
-        let outcomes = self.gateway.as_mut().map(|gateway| gateway.run(now)).unwrap_or_default();
+        let outcomes = self.gateway.as_mut().map(|gateway| gateway.run(now, &mut self.later)).unwrap_or_default();
         self.checker.catch_up();
-        outcomes.into_iter().for_each(|outcome| self.backend.handle_outcome(outcome, &mut self.checker));
+        for outcome in outcomes {
+            match (outcome.addressee(), &mut self.gateway) {
+                (Addressee::Backend(FIRST_SERIAL..), Some(gateway)) => self.later.handle_outcome(outcome, gateway),
+                _ => self.backend.handle_outcome(outcome, &mut self.checker),
+            }
+        }
+        self.later.run(self.gateway.as_mut());
         self.backend.run(self.gateway.as_mut());
         self.with_devices(|device, around| {
             if device.due_ms() <= now.ms {
@@ -131,6 +144,7 @@ impl World {
             self.crash();
         }
         self.backend.tick(&mut self.checker);
+        self.later.tick(&mut self.checker);
         self.with_devices(Device::tick);
     }
 
@@ -153,6 +167,7 @@ impl World {
         let is_quiet = self.gateway.as_ref().is_some_and(|gateway| gateway.is_quiet(self.devices.len()));
         (self.devices.iter().find_map(|device| device.owed(&self.checker)))
             .or_else(|| (!self.backend.is_idle()).then(|| "promise 2: the backend never gets its answer".into()))
+            .or_else(|| self.later.unrest(&self.disk.borrow().synced))
             .or_else(|| (!is_quiet).then(|| "the gateway does not come to rest".into()))
     }
 }

@@ -26,8 +26,8 @@ pub struct Backlog {
 enum Lane {
     User(Id),
     Saves,
-    /// One request. The backend orders its own by waiting for their answers.
-    Backend(u64),
+    /// One request. The backend and the agenda order their own by waiting for the answers.
+    Backend(u32, u64),
 }
 
 /// The room that writes take in a queue.
@@ -100,7 +100,7 @@ impl Lane {
         match write {
             Write::Send(send) => Self::User(send.sender.user.clone()),
             Write::Command { command: Command::MarkRead { user, .. }, .. } => Self::User(user.clone()),
-            Write::Command { ticket: Ticket { serial, .. }, .. } => Self::Backend(*serial),
+            Write::Command { ticket: Ticket { shard, serial, .. }, .. } => Self::Backend(*shard, *serial),
             Write::SaveCursors { .. } => Self::Saves,
         }
     }

@@ -5,8 +5,9 @@ use ringgate_protocol::{Id, Now};
 
 use super::backlog::{Backlog, Weight};
 use super::{Error, Writer};
-use crate::ids::Snowflakes;
-use crate::ledger::{self, Changes, Conversation, Epoch, Outcome, Source, State, Write};
+use crate::ledger::jobs::{JobNews, Watch};
+use crate::ledger::{self, Changes, Context, Conversation, Epoch, Outcome, Source, State, Write};
+use crate::snowflake::Snowflakes;
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
 const ATTEMPTS_PER_SIZE: u64 = 3;
@@ -19,6 +20,9 @@ const OVERLOADED: &str = "the store is too far behind";
 pub struct Committer<W> {
     store: W,
     ids: Snowflakes,
+    /// The ceiling of `ids` that is known to be on disk.
+    stored_ceiling_ms: u64,
+    watch: Watch,
     epoch: Epoch,
     backlog: Backlog,
     /// From an error until the store has been reopened.
@@ -44,11 +48,13 @@ pub struct Step {
 }
 
 impl<W: Writer> Committer<W> {
-    pub fn new(store: W) -> Self {
+    pub fn new(store: W, watch: Watch) -> Self {
         let (ids, epoch) = (store.ids(), store.epoch());
         Self {
             store,
+            stored_ceiling_ms: ids.ceiling_ms(),
             ids,
+            watch,
             epoch,
             backlog: Backlog::default(),
             failed: false,
@@ -126,14 +132,17 @@ impl<W: Writer> Committer<W> {
 
     /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
-        let state = State::load(&mut self.store.begin()?, batch)?;
+        let context = Context { worker: self.ids.worker(), watch: self.watch };
+        let state = State::load(&mut self.store.begin()?, batch, context)?;
         self.backlog.put_back(batch.split_off(state.fits));
         let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, now.unix_ms);
-        if changes.records.is_empty() {
+        if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
             self.store.roll_back()?;
         } else {
             match self.store.commit(&changes) {
-                Ok(()) => step.stored = Some(changes.message_count()),
+                Ok(()) => {
+                    (step.stored, self.stored_ceiling_ms) = (Some(changes.message_count()), changes.id_ceiling_ms)
+                }
                 Err(conflict @ Error::Conflict(_)) => return Err(conflict),
                 Err(error) => {
                     self.in_doubt.extend(changes.inboxes().cloned());
@@ -151,6 +160,7 @@ impl<W: Writer> Committer<W> {
     fn try_reopen(&mut self) -> Result<Vec<Outcome>, Error> {
         self.store.reopen()?;
         self.ids = self.store.ids();
+        self.stored_ceiling_ms = self.ids.ceiling_ms();
         // The failed batch may be there after all, and its recipients may never send another frame.
         self.in_doubt.sort_unstable();
         let (channel_heads, heads) = {
@@ -162,12 +172,13 @@ impl<W: Writer> Committer<W> {
 
         let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            return Ok(vec![Outcome::NewEpoch(epoch)]);
+            return Ok(vec![Outcome::NewEpoch(epoch), Outcome::Jobs(JobNews::AllVoid)]);
         }
         let posted = channels.zip(channel_heads).filter_map(|(conversation, head)| {
             Some(Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None })
         });
-        Ok(users.zip(heads).map(|(user, head)| Outcome::Advanced { user, head }).chain(posted).collect())
+        let advanced = users.zip(heads).map(|(user, head)| Outcome::Advanced { user, head });
+        Ok(advanced.chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
     }
 
     fn commit_nothing(&mut self) -> Result<(), Error> {

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::backlog::Weight;
 use crate::clock::Clock;
+use crate::ledger::jobs::JobQuery;
 use crate::ledger::{Outcome, Query, Read, Write};
 use crate::metrics::Metrics;
 
@@ -15,7 +16,7 @@ use crate::metrics::Metrics;
 const QUEUE_BYTES: usize = 128 << 20;
 /// Each queue's length in batches, one a shard a turn. Beyond it, requests are `UNAVAILABLE` too.
 const QUEUE_BATCHES: usize = 16_384;
-/// Logins and pages; queries; and lists of conversations, which cost by a user's contacts. Each kind has readers of
+/// Logins and pages; queries; and lists of conversations and jobs, which can cost more than they give. Each kind has readers of
 /// its own, so a slower one holds up no faster one.
 pub const READER_KINDS: usize = 3;
 
@@ -98,7 +99,10 @@ impl Handle {
         let mut refusals = Vec::new();
         // One at a time, so that a quick one does not wait for the answer to a long one.
         for query in reads.extract_if(.., |read| matches!(read, Read::Query { .. })) {
-            let is_list = matches!(query, Read::Query { query: Query::Conversations { .. }, .. });
+            let is_list = matches!(
+                query,
+                Read::Query { query: Query::Conversations { .. } | Query::Jobs(JobQuery::Jobs { .. }), .. }
+            );
             refusals.extend(self.queue(1 + usize::from(is_list), vec![query]));
         }
         if !reads.is_empty() {

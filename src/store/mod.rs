@@ -25,8 +25,8 @@ mod tests;
 use std::io;
 use std::time::Duration;
 
-use crate::ids::Snowflakes;
 use crate::ledger::{Changes, Epoch, Outcome, Read, Source};
+use crate::snowflake::Snowflakes;
 #[cfg(test)]
 pub use committer::Committer;
 pub use error::Error;

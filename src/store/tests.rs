@@ -15,7 +15,7 @@ use super::mysql::{Mysql, MysqlImport, MysqlSnapshot, Server};
 use super::*;
 use crate::clock;
 use crate::config::urls::MysqlUrl;
-use crate::ledger::memory::{self, EPOCH, Memory, busy_reads, busy_writes};
+use crate::ledger::memory::{self, EPOCH, Memory, busy_jobs, busy_reads, busy_writes};
 use crate::ledger::{self, Answer, Found, Query, State, Ticket, Write};
 
 const DAY: Duration = Duration::from_hours(24);
@@ -99,7 +99,7 @@ on_both_stores!(
 );
 
 fn commit(writer: &mut impl Writer, writes: &[Write], unix_ms: u64) -> Vec<Outcome> {
-    let state = State::load(&mut writer.begin().unwrap(), writes).unwrap();
+    let state = State::load(&mut writer.begin().unwrap(), writes, Default::default()).unwrap();
     let (changes, outcomes) = ledger::apply(state, writes, &mut writer.ids(), unix_ms);
     writer.commit(&changes).unwrap();
     outcomes
@@ -108,8 +108,8 @@ fn commit(writer: &mut impl Writer, writes: &[Write], unix_ms: u64) -> Vec<Outco
 /// Commits the same rounds to both.
 fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::Range<u64>) {
     for round in rounds {
-        let writes = busy_writes(&mut fastrand::Rng::with_seed(round), round, 40);
-        let unix_ms = 1_800_000_000_000 + round * 700;
+        let (rng, unix_ms) = (&mut fastrand::Rng::with_seed(round), 1_800_000_000_000 + round * 700);
+        let writes = [busy_writes(rng, round, 40), busy_jobs(rng, memory, unix_ms, 30)].concat();
         assert_eq!(commit(writer, &writes, unix_ms), memory.commit(writes, unix_ms), "round {round}");
     }
 }
@@ -129,7 +129,7 @@ fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
         run_beside(&mut writer, &mut memory, first + 10..first + 20);
         assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
     }
-    assert!(memory.messages.len() > 300);
+    assert!(memory.messages.len() > 300 && memory.jobs.len() > 150);
 }
 
 fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {

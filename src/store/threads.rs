@@ -11,6 +11,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::committer::{Committer, Step};
 use super::handle::Reads;
 use super::{Error, Handle, Post, READER_KINDS, Reader, Status, Sweeper, Writer};
+use crate::ledger::jobs::Watch;
 use crate::ledger::{Outcome, Read, Write};
 
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
@@ -36,6 +37,7 @@ pub fn start(
     parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
     post: impl Post,
     status: Status,
+    watch: Watch,
 ) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
     let (handle, queues) = Handle::new(status);
     let mut threads = Vec::new();
@@ -48,8 +50,12 @@ pub fn start(
         }
     }
     threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
-    let committing =
-        Committing { committer: Committer::new(parts.writer), queue: queues.writes, post, status: handle.status() };
+    let committing = Committing {
+        committer: Committer::new(parts.writer, watch),
+        queue: queues.writes,
+        post,
+        status: handle.status(),
+    };
     threads.push(spawn("committer".into(), move || committing.run())?);
     Ok((handle, threads))
 }

@@ -165,7 +165,16 @@ fn bad_requests_get_a_status_a_code_and_their_cause() {
 #[test]
 fn every_route_is_in_the_document_and_the_manual_and_needs_the_key() {
     let gateway = Gateway::new("auto").unset("auth.api_key").started();
-    let (text, manual) = (gateway.get("/openapi.json").1, include_str!("../../docs/api.md"));
+    let (text, manual) = (
+        gateway.get("/openapi.json").1,
+        [
+            include_str!("../../docs/api.md"),
+            include_str!("../../docs/tasks.md"),
+            include_str!("../../docs/transactions.md"),
+            include_str!("../../docs/ids.md"),
+        ]
+        .concat(),
+    );
     let document: Value = serde_json::from_str(&text).unwrap();
     let key = gateway.run(&["api-key"]).1;
     let mut count = 0;
@@ -179,7 +188,7 @@ fn every_route_is_in_the_document_and_the_manual_and_needs_the_key() {
             count += 1;
         }
     }
-    assert_eq!(count, 13);
+    assert_eq!(count, 31);
     let referred: BTreeSet<_> =
         text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert!(

@@ -35,11 +35,26 @@ fn fill(gateway: &Gateway) {
     ana.send(5, "group:g", "你好").unwrap();
     gateway.api("POST /v1/messages", "Idempotency-Key: once\r\n", NOTICE);
     gateway.call("POST /v1/users/eve/revoke", Value::Null);
+    fill_later(gateway);
     let mut bob = gateway.greet(hello("bob", "phone"));
     bob.welcome();
     (1..=3).for_each(|seq| _ = bob.note(seq));
     bob.say(ack(3));
     bob.ask(Up::Read(wire::Read { conversation: "user:ana".into(), position: 2 })).unwrap();
+}
+
+/// Nothing of it is due for years, unless it goes nowhere.
+fn fill_later(gateway: &Gateway) {
+    let (url, delay_ms) = ("http://127.0.0.1:1/", 3650 * 86_400_000_u64);
+    gateway.put_queue("q", url);
+    let [_, cancelled] = ["kept", "cancelled"].map(|message| gateway.add_task("q", message, delay_ms));
+    gateway.call(&format!("DELETE /v1/tasks/{cancelled}"), Value::Null);
+    let later = json!({"to": "user:bob", "text": "later", "delay_ms": delay_ms});
+    gateway.call("PUT /v1/transactions/t", json!({"check_url": url, "messages": [later]}));
+    gateway.call("POST /v1/transactions/t/commit", Value::Null);
+    ["segment/tag", "sequence/key"]
+        .iter()
+        .for_each(|kind| _ = gateway.call(&format!("POST /v1/ids/{kind}"), Value::Null));
 }
 
 /// All that can be seen of what `fill` stored.
@@ -57,7 +72,8 @@ fn view(gateway: &Gateway) -> Value {
     let revoked =
         gateway.greet(wire::Hello { token: token_of_1970("eve"), ..Default::default() }).goodbye().to_string();
     let notice = gateway.api("POST /v1/messages", "Idempotency-Key: once\r\n", NOTICE).1;
-    json!({"users": USERS.map(of_user), "group": gateway.fetch("/v1/groups/g"), "repeats": [repeat, notice], "eve": &revoked[..7]})
+    let later = ["queues", "tasks", "transactions"].map(|list| gateway.fetch(&format!("/v1/{list}")));
+    json!({"users": USERS.map(of_user), "later": later, "group": gateway.fetch("/v1/groups/g"), "repeats": [repeat, notice], "eve": &revoked[..7]})
 }
 
 fn token_of_1970(user: &str) -> String {
@@ -180,6 +196,9 @@ fn check_fixtures(open: impl Fn(&Path) -> Gateway) {
         let (gateway, expected) = (open(&version).started(), fs::read(version.join("view.json")).unwrap());
         assert_eq!(view(&gateway), serde_json::from_slice::<Value>(&expected).unwrap(), "{}", version.display());
         assert_eq!(gateway.log_in("ana", "phone").send(6, "group:g", "").unwrap().position, 3);
+        for kind in ["segment/tag", "sequence/key"] {
+            assert!(digits(&gateway.call(&format!("POST /v1/ids/{kind}"), Value::Null)["ids"][0]) > 1, "{kind}");
+        }
     }
 }
 

@@ -54,6 +54,38 @@ impl Gateway {
         self.call(&format!("PUT /v1/groups/{group}"), json!({"members": members}));
     }
 
+    #[track_caller]
+    pub fn put_queue(&self, queue: &str, url: impl AsRef<str>) {
+        self.call(&format!("PUT /v1/queues/{queue}"), json!({"message_callback_url": url.as_ref()}));
+    }
+
+    /// Returns its id.
+    #[track_caller]
+    pub fn add_task(&self, queue: &str, message: &str, delay_ms: u64) -> String {
+        let answer =
+            self.call(&format!("POST /v1/queues/{queue}/tasks"), json!({"message": message, "delay_ms": delay_ms}));
+        answer["task"].as_str().unwrap().into()
+    }
+
+    /// With messages of 128 bytes, a thousand to a transaction.
+    pub fn add_tasks(&self, queue: &str, delays_ms: impl IntoIterator<Item = u64>) {
+        let task = |delay_ms| json!({"queue": queue, "message": format!("{delay_ms:0128}"), "delay_ms": delay_ms});
+        let mut tasks = delays_ms.into_iter().map(task).peekable();
+        while tasks.peek().is_some() {
+            let (path, some) =
+                (format!("/v1/transactions/{}", fastrand::u64(..)), Vec::from_iter(tasks.by_ref().take(1000)));
+            self.call(
+                &format!("PUT {path}"),
+                json!({"check_url": format!("http://{}/none", self.admin), "tasks": some}),
+            );
+            self.call(&format!("POST {path}/commit"), Value::Null);
+        }
+    }
+
+    pub fn hooks_secret(&self) -> String {
+        std::fs::read_to_string(self.path("ringgate-data/hooks.secret")).unwrap().trim().into()
+    }
+
     /// Every event of the user's inbox that has not expired.
     pub fn events(&self, user: &str) -> Vec<Value> {
         let mut events: Vec<Value> = Vec::new();
@@ -70,6 +102,11 @@ impl Gateway {
     pub fn await_ready(&self, is_ready: bool) {
         super::eventually(&format!("readiness is {is_ready}"), || (self.get("/readyz").0 == 200) == is_ready);
     }
+}
+
+/// Where `tests/run` has put those of `tests/requirements.txt`.
+pub fn python_packages() -> &'static str {
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/.python")
 }
 
 pub fn escaped(id: &str) -> String {

@@ -10,6 +10,7 @@ mod load;
 mod peer;
 mod proxy;
 mod puppet;
+mod receiver;
 mod rust_puppet;
 #[allow(dead_code, reason = "the benchmarks use it")]
 mod selection;
@@ -28,6 +29,7 @@ pub use load::Load;
 pub use peer::*;
 pub use proxy::{Lose, Proxy};
 pub use puppet::{Language, Puppet};
+pub use receiver::*;
 #[allow(unused_imports, reason = "the benchmarks use them")]
 pub use selection::{Selection, is_benchmarking};
 pub use servers::*;

@@ -49,9 +49,9 @@ fn a_full_group_takes_nobody_and_its_messages_share_out_over_batches() {
     memory.run(set_group("g", users(2000))).unwrap();
     assert_eq!(memory.run(change_group("g", GroupChange::Add(id("late")))), Err(Code::Full));
     let sends: Vec<_> = (1..=12).map(|cid| Write::Send(send("u0", "d", cid, "group:g", ""))).collect();
-    assert_eq!(State::load(&mut memory, &sends).unwrap().fits, 5);
+    assert_eq!(State::load(&mut memory, &sends, Context::default()).unwrap().fits, 5);
     let outsiders: Vec<_> = (1..=12).map(|cid| Write::Send(send("eve", "d", cid, "group:g", ""))).collect();
-    let state = State::load(&mut memory, &outsiders).unwrap();
+    let state = State::load(&mut memory, &outsiders, Context::default()).unwrap();
     assert!(state.fits == 12 && state.members.is_empty());
     memory.commit(sends, UNIX_MS);
     assert_eq!(memory.inbox("u1999").len(), 13);

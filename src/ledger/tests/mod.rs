@@ -1,8 +1,9 @@
 mod conversations;
 mod groups;
+mod jobs;
 mod sends;
 
-use ringgate_protocol::wire::{Code, event::Kind};
+use ringgate_protocol::wire::{self, Code, event::Kind};
 use ringgate_protocol::{Address, Cid, Position};
 
 use super::memory::*;
@@ -16,7 +17,7 @@ impl Memory {
         let answer = self.commit(vec![write], UNIX_MS).into_iter().find_map(|outcome| match outcome {
             Outcome::Answered { answer: Answer::Sent(sent), .. } => Some(Ok(vec![sent])),
             Outcome::Answered { answer: Answer::Refused { problem, .. }, .. } => Some(Err(problem)),
-            Outcome::Done { result, .. } => Some(result),
+            Outcome::Done { result, .. } => Some(result.map(Reply::into_sent)),
             _ => None,
         });
         answer.unwrap().map(|all| all.iter().map(|sent| sent.position).collect()).map_err(|problem| problem.code())

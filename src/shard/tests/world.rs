@@ -60,6 +60,7 @@ impl World {
             homes: Homes::new([0; 16], 1),
             tokens: Tokens::new(SECRET, None, None),
             transport: Default::default(),
+            hooks: Default::default(),
             websocket_ping_ms: 25 * SECOND,
             room: Room { sessions: 1000, sessions_per_shard: 1000, lobby: 1000, descriptors: 3000, file_tables: false },
             heartbeat: wire::Heartbeat {

@@ -14,7 +14,7 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Error;
-use crate::ledger::{Epoch, Record};
+use crate::ledger::{Epoch, Record, counters};
 use rows::Row;
 
 const MAGIC: &[u8; 16] = b"ringgate export\n";
@@ -135,7 +135,7 @@ pub fn import<I: Import>(
         true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms, batches: header.batches },
         false => Origin {
             epoch: Epoch(super::random()?),
-            id_ceiling_ms: crate::ids::raised_ceiling_ms(header.id_ceiling_ms, crate::clock::unix_ms()),
+            id_ceiling_ms: crate::snowflake::raised_ceiling_ms(header.id_ceiling_ms, crate::clock::unix_ms()),
             batches: header.batches,
         },
     };
@@ -160,6 +160,9 @@ pub fn import<I: Import>(
              gateway and export again, or import without --move"
                 .into(),
         ));
+    }
+    if !is_move {
+        store.write(vec![counters::raised_floor(origin.id_ceiling_ms)])?;
     }
     store.finish()?;
     Ok(Summary { settled: trailer.settled, ..summary })

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use prost::{Message, Oneof};
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use crate::ledger::counters::Counter;
+use crate::ledger::jobs::{Destination, Job};
 use crate::ledger::*;
 
 #[derive(Message)]
@@ -17,7 +19,10 @@ pub struct Row {
     /// By [`Conversation::name`].
     #[prost(string, tag = "3")]
     conversation: String,
-    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    /// Of a destination or a counter.
+    #[prost(string, tag = "13")]
+    name: String,
+    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16")]
     kind: Option<Kind>,
 }
 
@@ -41,6 +46,12 @@ enum Kind {
     RevokedThroughS(u64),
     #[prost(message, tag = "12")]
     Post(PostRow),
+    #[prost(message, boxed, tag = "14")]
+    Job(Box<Job>),
+    #[prost(message, boxed, tag = "15")]
+    Destination(Box<Destination>),
+    #[prost(message, tag = "16")]
+    Counter(Counter),
 }
 
 #[derive(Message)]
@@ -100,6 +111,7 @@ impl From<Record> for Row {
             user: user.map(Id::to_string).unwrap_or_default(),
             device: device.map(Id::to_string).unwrap_or_default(),
             conversation: conversation.map(Conversation::name).unwrap_or_default(),
+            name: String::new(),
             kind: Some(kind),
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
@@ -133,6 +145,14 @@ impl From<Record> for Row {
                 row(Some(&holder.user), holder.device.as_ref(), None, Kind::RevokedThroughS(through_s))
             }
             Record::Post { key, post } => row(None, None, None, Kind::Post(PostRow { key, post })),
+            Record::Job { after, .. } => {
+                let job = Arc::unwrap_or_clone(after.expect("a snapshot holds no removals"));
+                row(None, None, None, Kind::Job(job.into()))
+            }
+            Record::Destination { name, destination, .. } => {
+                Self { name, ..row(None, None, None, Kind::Destination(destination.expect("nor of these"))) }
+            }
+            Record::Counter { name, counter, .. } => Self { name, ..row(None, None, None, Kind::Counter(counter)) },
         }
     }
 }
@@ -169,6 +189,9 @@ impl Row {
                 Record::Revocation { holder: Holder { user: user?, device }, through_s }
             }
             Kind::Post(PostRow { key, post }) => Record::Post { key, post },
+            Kind::Job(job) => Record::Job { before: None, after: Some(job.into()) },
+            Kind::Destination(found) => Record::Destination { name: self.name, destination: Some(found), is_new: true },
+            Kind::Counter(counter) => Record::Counter { name: self.name, counter, is_new: true },
         })
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::ledger::memory::{Memory, busy_writes};
+use crate::ledger::memory::{Memory, busy_jobs, busy_writes};
 
 const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5 };
 
@@ -33,7 +33,8 @@ impl Import for Collected<'_> {
 /// Of every kind.
 fn records(count: usize) -> Vec<Record> {
     let (mut memory, mut rng) = (Memory::default(), fastrand::Rng::with_seed(1));
-    let (changes, _) = memory.prepare(&busy_writes(&mut rng, 1, count), 1_800_000_000_000);
+    let writes = [busy_writes(&mut rng, 1, count), busy_jobs(&mut rng, &memory, 0, count)].concat();
+    let (changes, _) = memory.prepare(&writes, 1_800_000_000_000);
     changes.records.into_iter().filter(|record| !matches!(record, Record::Member { member: None, .. })).collect()
 }
 
@@ -58,7 +59,7 @@ fn a_move_gives_back_every_kind_of_record_over_several_blocks() {
     let records = records(500).into_iter().cycle().take(40_000).collect::<Vec<_>>();
     let kinds: std::collections::HashSet<_> = records.iter().map(std::mem::discriminant).collect();
     let file = file_of(&records, true);
-    assert!(kinds.len() == 9 && file.len() > BLOCK_BYTES);
+    assert!(kinds.len() == 12 && file.len() > BLOCK_BYTES);
     assert!(read(&file, true).unwrap() == (ORIGIN, records));
 }
 
@@ -68,6 +69,7 @@ fn a_restore_starts_a_new_epoch_without_cursors_and_above_the_ceiling() {
     let (origin, restored) = read(&file_of(&records, false), false).unwrap();
     assert!(origin.epoch != ORIGIN.epoch && origin.id_ceiling_ms > ORIGIN.id_ceiling_ms);
     assert!(records.extract_if(.., |record| matches!(record, Record::Cursor { .. })).count() > 0);
+    records.push(counters::raised_floor(origin.id_ceiling_ms));
     assert_eq!(restored, records);
 }
 

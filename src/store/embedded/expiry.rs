@@ -11,7 +11,7 @@ use lsm_tree::Slice;
 use super::Shared;
 use super::engine::{Engine, Unflushed};
 use super::keys::{self, Expiring};
-use super::records::{EntryTime, MessageTime, SendByCid, decode};
+use super::records::{EntryTime, Finished, MessageTime, SendByCid, decode};
 use crate::ledger::StoredPost;
 use crate::store::{Error, Retention, Sweeper};
 
@@ -101,6 +101,7 @@ pub(super) fn has_expired(key: &[u8], value: &[u8], cutoff_ms: u64) -> bool {
         Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.time_ms),
         Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.time_ms),
         Some(Expiring::Post) => decode(value).map(|post: StoredPost| post.time_ms),
+        Some(Expiring::Job) => decode(value).map(|job: Finished| job.finished_ms.unwrap_or(u64::MAX)),
         None => return false,
     };
     time_ms.is_ok_and(|time_ms| time_ms < cutoff_ms)

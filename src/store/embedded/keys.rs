@@ -4,6 +4,8 @@
 //! Ids stand behind their one-byte lengths and numbers are big-endian, so no id can be taken for another's start, and
 //! an inbox or a conversation reads in order. All of one owner's records lie together, and the hash spreads every
 //! table's keys evenly. A key's family is all of it up to the kind.
+//!
+//! Jobs and destinations are read in order, so their keys have no hash.
 
 use std::ops::RangeInclusive;
 
@@ -12,12 +14,13 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::engine::{FLUSHED, Key};
+use crate::ledger::jobs::{JobState, Place};
 use crate::ledger::{Conversation, DeviceKey, Holder};
 use crate::store::Error;
 
 const META: &[u8] = b"~";
 /// Above any byte that follows a family.
-const LAST: u8 = 0xff;
+pub const LAST: u8 = 0xff;
 
 /// What a key names.
 pub enum Named {
@@ -32,6 +35,10 @@ pub enum Named {
     Send,
     LastCid(DeviceKey),
     Cursor(DeviceKey),
+    Job(String),
+    JobIndex(String),
+    Destination(String),
+    Counter(String),
     Meta,
 }
 
@@ -41,6 +48,8 @@ pub enum Expiring {
     Entry,
     Send,
     Post,
+    /// Once it is finished.
+    Job,
 }
 
 pub fn meta() -> Key {
@@ -64,10 +73,32 @@ pub fn member(group: &Id, user: &Id) -> Key {
 }
 
 pub fn post(idempotency_key: &str) -> Key {
-    let mut draft = Draft::new(b'k');
-    draft.0.extend_from_slice(idempotency_key.as_bytes());
-    draft.hash();
-    Key::family(draft.0)
+    hashed(b'k', idempotency_key)
+}
+
+pub fn counter(name: &str) -> Key {
+    hashed(b'n', name)
+}
+
+pub fn job(state: JobState, job: &str) -> Key {
+    Key::family([b'j', state as u8][..].into()).with(job.as_bytes())
+}
+
+pub fn job_by_time(destination: &str, place: &Place) -> Key {
+    let family = Key::family(std::mem::take(&mut Draft::default().byte(b'd').text(destination).0));
+    family.with(&place.wake_ms.to_be_bytes()).with(place.key.as_bytes())
+}
+
+pub fn job_by_queue(queue: &str, state: JobState, job: &str) -> Key {
+    Key::family(std::mem::take(&mut Draft::default().byte(b'q').text(queue).byte(state as u8).0)).with(job.as_bytes())
+}
+
+pub fn destinations() -> RangeInclusive<Key> {
+    whole(destination(""))
+}
+
+pub fn destination(name: &str) -> Key {
+    Key::family(b"l"[..].into()).with(name.as_bytes())
 }
 
 pub fn entry(user: &Id, seq: Seq) -> Key {
@@ -116,6 +147,7 @@ pub fn expiring(key: &[u8]) -> Option<Expiring> {
     let past_id = |at: usize| Some(at + 1 + usize::from(*key.get(at)?));
     let (expiring, kind_at) = match key {
         [b'k', ..] => return Some(Expiring::Post),
+        [b'j' | b'q', ..] => return Some(Expiring::Job),
         [b'c', _, _, _, b'u', ..] => (Expiring::Message, past_id(past_id(5)?)?),
         [b'c', ..] => (Expiring::Message, past_id(5)?),
         [b'u', ..] if key.get(past_id(4)?) == Some(&b'i') => (Expiring::Send, past_id(past_id(4)? + 1)?),
@@ -129,11 +161,23 @@ pub fn parse(key: &[u8]) -> Result<Named, Error> {
     let named = match key {
         META | FLUSHED => Some(Named::Meta),
         [b'c', _, _, _, rest @ ..] => Rest(rest).of_conversation(),
-        [b'k', _, _, _, rest @ ..] => String::from_utf8(rest.to_vec()).ok().map(Named::Post),
+        [b'k', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Post),
+        [b'n', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Counter),
+        [b'j', _, rest @ ..] => Rest(rest).text().map(Named::Job),
+        [b'd', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 8).map(Named::JobIndex),
+        [b'q', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 1).map(Named::JobIndex),
+        [b'l', rest @ ..] => Rest(rest).text().map(Named::Destination),
         [b'u', _, _, _, rest @ ..] => Rest(rest).of_user(),
         _ => None,
     };
     named.ok_or_else(|| Error::Damaged("a key names no record".into()))
+}
+
+fn hashed(class: u8, name: &str) -> Key {
+    let mut draft = Draft::new(class);
+    draft.0.extend_from_slice(name.as_bytes());
+    draft.hash();
+    Key::family(draft.0)
 }
 
 fn whole(family: Key) -> RangeInclusive<Key> {
@@ -194,8 +238,13 @@ impl Draft {
 
     fn id(&mut self, id: &Id) -> &mut Self {
         const _: () = assert!(Id::MAX_BYTES < LAST as usize);
-        self.0.push(id.as_str().len() as u8);
-        self.0.extend_from_slice(id.as_str().as_bytes());
+        self.text(id.as_str())
+    }
+
+    /// An id, or little more.
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.0.push(text.len() as u8);
+        self.0.extend_from_slice(text.as_bytes());
         self
     }
 }
@@ -249,6 +298,14 @@ impl Rest<'_> {
     fn id(&mut self) -> Option<Id> {
         let length = self.byte()?.into();
         str::from_utf8(self.0.split_off(..length)?).ok()?.parse().ok()
+    }
+
+    fn text(self) -> Option<String> {
+        self.text_after(0)
+    }
+
+    fn text_after(self, bytes: usize) -> Option<String> {
+        String::from_utf8(self.0.get(bytes..)?.to_vec()).ok()
     }
 
     fn number(self) -> Option<u64> {

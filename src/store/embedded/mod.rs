@@ -2,6 +2,7 @@
 
 mod engine;
 mod expiry;
+mod jobs;
 mod keys;
 mod recent;
 mod records;
@@ -18,8 +19,8 @@ use std::sync::{Arc, RwLock};
 use super::served::Served;
 use super::witness::Witness;
 use super::{Error, Parts, Reader, Retention, Writer, random};
-use crate::ids;
-use crate::ledger::{self, Changes, Epoch, Outcome, Read};
+use crate::ledger::{self, Changes, Epoch, Outcome, Read, Record, counters};
+use crate::snowflake;
 use engine::{Engine, Expiry, Place};
 use expiry::EmbeddedSweeper;
 use recent::Recent;
@@ -66,7 +67,9 @@ impl Embedded {
         if store.meta.epoch == 0 {
             store.meta.epoch = random()?;
         }
-        store.write_meta(store.meta.id_ceiling_ms)?;
+        // A batch that only raises the ceiling has no number, so its loss would not have been noticed.
+        let id_ceiling_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
+        store.write_meta(id_ceiling_ms, Vec::new())?;
         Ok(store)
     }
 
@@ -75,7 +78,8 @@ impl Embedded {
         let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES, Retention::FOREVER)?;
         let known_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
         store.meta.epoch = random()?;
-        store.write_meta(ids::raised_ceiling_ms(known_ms, unix_ms))?;
+        let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
+        store.write_meta(id_ceiling_ms, vec![counters::raised_floor(id_ceiling_ms)])?;
         Ok(store.epoch())
     }
 
@@ -106,8 +110,8 @@ impl Embedded {
         Ok((Self { place, engine, witness, served: Served::open(data_dir)?, meta, recent: Recent::new() }, witnessed))
     }
 
-    fn write_meta(&mut self, id_ceiling_ms: u64) -> Result<(), Error> {
-        self.commit(&Changes { id_ceiling_ms, ..Changes::default() })?;
+    fn write_meta(&mut self, id_ceiling_ms: u64, records: Vec<Record>) -> Result<(), Error> {
+        self.commit(&Changes { id_ceiling_ms, records, ..Changes::default() })?;
         Ok(self.witness.sync()?)
     }
 }

@@ -37,6 +37,13 @@ pub struct EntryTime {
     pub time_ms: u64,
 }
 
+/// Likewise of a job, and all that its entry in a queue's index holds.
+#[derive(Message)]
+pub struct Finished {
+    #[prost(uint64, optional, tag = "8")]
+    pub finished_ms: Option<u64>,
+}
+
 #[derive(Message)]
 pub struct SendByCid {
     #[prost(fixed64, tag = "1")]
@@ -62,7 +69,7 @@ pub struct InboxEntry {
     pub note: Option<Content>,
 }
 
-/// An inbox's head, or the last second whose tokens are revoked.
+/// An inbox's head, the last second whose tokens are revoked, or a job's state.
 #[derive(Message)]
 pub struct Number {
     #[prost(uint64, tag = "1")]

@@ -17,7 +17,7 @@ fn open(folder: &Path) -> Embedded {
 }
 
 fn prepare(store: &mut Embedded, writes: Vec<Write>) -> (Changes, Vec<Outcome>) {
-    let state = State::load(&mut store.begin().unwrap(), &writes).unwrap();
+    let state = State::load(&mut store.begin().unwrap(), &writes, Default::default()).unwrap();
     ledger::apply(state, &writes, &mut store.ids(), UNIX_MS)
 }
 

@@ -1,5 +1,6 @@
 //! Export and import.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::encode;
 use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE, place};
+use crate::ledger::counters::{self, Counter};
 use crate::ledger::{Changes, Item, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::witness::Witness;
@@ -24,6 +26,8 @@ pub struct EmbeddedImport {
     engine: Engine,
     meta: Meta,
     data_dir: PathBuf,
+    /// The ceilings of the sequences, which MySQL counts key by key and this store by sections.
+    sections: BTreeMap<usize, u64>,
 }
 
 impl Snapshot for Embedded {
@@ -74,7 +78,12 @@ impl View<'_> {
             Named::Revocation(holder) => {
                 Some(Record::Revocation { holder, through_s: decode::<Number>(value)?.number })
             }
-            Named::Contact(_) | Named::Send | Named::Meta => None,
+            Named::Job(_) => Some(Record::Job { before: None, after: Some(Arc::new(decode(value)?)) }),
+            Named::Destination(name) => {
+                Some(Record::Destination { name, destination: Some(decode(value)?), is_new: true })
+            }
+            Named::Counter(name) => Some(Record::Counter { name, counter: decode(value)?, is_new: true }),
+            Named::Contact(_) | Named::JobIndex(_) | Named::Send | Named::Meta => None,
         })
     }
 
@@ -104,19 +113,35 @@ impl EmbeddedImport {
             fs::remove_dir_all(&draft.path)?;
         }
         let meta = Meta { epoch: origin.epoch.0, batch: origin.batches, id_ceiling_ms: origin.id_ceiling_ms };
-        Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into() })
+        Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into(), sections: BTreeMap::new() })
+    }
+
+    fn put(&self, records: Vec<Record>) -> Result<(), Error> {
+        let changes = Changes { time_ms: crate::clock::unix_ms(), records, ..Changes::default() };
+        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)
     }
 }
 
 impl Import for EmbeddedImport {
-    fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
-        let changes = Changes { time_ms: crate::clock::unix_ms(), records, ..Changes::default() };
-        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)
+    fn write(&mut self, mut records: Vec<Record>) -> Result<(), Error> {
+        records.retain(|record| {
+            let Record::Counter { name, counter, .. } = record else {
+                return true;
+            };
+            let ceiling = counters::section_under(name).map(|section| self.sections.entry(section).or_default());
+            ceiling.map(|ceiling| *ceiling = counter.value.max(*ceiling)).is_none()
+        });
+        self.put(records)
     }
 
-    fn finish(mut self) -> Result<(), Error> {
-        self.write(Vec::new())?;
-        let Self { engine, meta, data_dir } = self;
+    fn finish(self) -> Result<(), Error> {
+        let ceiling = |(&section, &value)| Record::Counter {
+            name: counters::section(section),
+            counter: Counter { value, step: 0 },
+            is_new: true,
+        };
+        self.put(self.sections.iter().map(ceiling).collect())?;
+        let Self { engine, meta, data_dir, .. } = self;
         engine.flush()?;
         drop(engine);
         let store = data_dir.join(STORE_FOLDER);

@@ -11,6 +11,8 @@ use super::engine::{Engine, Key, Order, Snapshot};
 use super::keys::{self, Named};
 use super::recent::Recent;
 use super::records::{self, InboxEntry, Number};
+use crate::ledger::counters::Counter;
+use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::{self, *};
 use crate::store::{Error, Retention};
 
@@ -130,9 +132,37 @@ impl Source for View<'_> {
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
         users.iter().map(|user| self.head(user)).collect()
     }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
+        keys.iter().map(|key| self.job(key)).collect()
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
+        self.each(names, |name| keys::destination(name), |destination| destination)
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        self.scan(scan)
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
+        self.each(names, |name| keys::counter(name), Option::unwrap_or_default)
+    }
 }
 
 impl ledger::View for View<'_> {
+    fn cutoff_ms(&self) -> u64 {
+        self.cutoff_ms
+    }
+
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
+        self.list(listing)
+    }
+
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Error> {
+        self.every_destination()
+    }
+
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
         self.each(devices, keys::cursor, |saved: Option<records::Cursor>| {
             saved.filter(|saved| saved.epoch == self.epoch.0).map(|saved| Seq(saved.seq))
@@ -191,11 +221,11 @@ impl ledger::View for View<'_> {
     }
 }
 
-fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(Named, R), Error> {
+pub fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(Named, R), Error> {
     let (key, value) = found?;
     Ok((keys::parse(&key)?, records::decode(&value)?))
 }
 
-fn misplaced() -> Error {
+pub fn misplaced() -> Error {
     Error::Damaged("a record lies among those of another kind".into())
 }

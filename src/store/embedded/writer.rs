@@ -7,8 +7,8 @@ use super::recent::Recent;
 use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
 use super::view::View;
 use super::{Embedded, check_not_behind, keys, stored_meta};
-use crate::ids::Snowflakes;
 use crate::ledger::*;
+use crate::snowflake::Snowflakes;
 use crate::store::{Error, Writer};
 
 /// One process has the store, so its worker number never varies.
@@ -103,6 +103,12 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
                 put(out, &keys::revocation(holder), &Number { number: through_s })
             }
             Record::Post { ref key, ref post } => put(out, &keys::post(key), post),
+            Record::Job { ref before, ref after } => super::jobs::write(out, before.as_deref(), after.as_deref()),
+            Record::Destination { ref name, ref destination, .. } => match destination {
+                Some(destination) => put(out, &keys::destination(name), destination),
+                None => out.remove(&keys::destination(name)),
+            },
+            Record::Counter { ref name, ref counter, .. } => put(out, &keys::counter(name), counter),
         }
     }
     put(out, &keys::meta(), meta);

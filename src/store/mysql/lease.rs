@@ -7,8 +7,9 @@ use prost::Message;
 
 use super::link::Link;
 use super::schema::Identity;
-use crate::ids;
-use crate::ledger::Epoch;
+use super::sql::Script;
+use crate::ledger::{Epoch, counters};
+use crate::snowflake;
 use crate::store::served::Served;
 use crate::store::{Error, random};
 
@@ -70,7 +71,7 @@ pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64)
     let is_free = |worker: &Worker| {
         !worker.is_leased || worker.holder == holder || known_here.is_some_and(|known| known.holder == worker.holder)
     };
-    let numbers = known_here.map(|known| known.worker).into_iter().chain(0..ids::WORKERS);
+    let numbers = known_here.map(|known| known.worker).into_iter().chain(0..snowflake::WORKERS);
     for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
         // The lock waits for a commit that is still under way, which may renew the lease.
         let locked = read_workers(link, &format!("WHERE worker = {number} FOR UPDATE"))?.pop().unwrap_or_default();
@@ -95,7 +96,7 @@ pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64)
             other_batches,
         });
     }
-    Err(Error::Unusable(format!("all {} worker numbers are leased to other gateways", ids::WORKERS)))
+    Err(Error::Unusable(format!("all {} worker numbers are leased to other gateways", snowflake::WORKERS)))
 }
 
 pub fn release(link: &mut Link, &Lease { worker, holder, .. }: &Lease) -> Result<(), Error> {
@@ -119,8 +120,11 @@ pub fn start_epoch(link: &mut Link, known: Option<Lease>, unix_ms: u64) -> Resul
     let (store, known) = (Identity::read(link, "FOR UPDATE")?, known.unwrap_or_default());
     store.check_whole()?;
     link.execute(END_ALL)?;
-    let floor_ms = ids::raised_ceiling_ms(id_ceiling_ms(link, &store)?.max(known.id_ceiling_ms), unix_ms);
+    let floor_ms = snowflake::raised_ceiling_ms(id_ceiling_ms(link, &store)?.max(known.id_ceiling_ms), unix_ms);
     let (epoch, started_ms) = (random()?, unix_ms.max(store.epoch_started_ms.max(known.epoch_started_ms) + 1));
+    let mut script = Script::default();
+    super::jobs::write(&mut script, &[counters::raised_floor(floor_ms)]);
+    link.run(&script)?;
     link.execute(&format!(
         "UPDATE im_store SET epoch = {epoch}, epoch_started_ms = {started_ms}, id_floor_ms = {floor_ms}, state = 'serving'
          WHERE id = 1; COMMIT"

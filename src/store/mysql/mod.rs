@@ -1,9 +1,10 @@
 //! The store on MySQL or MariaDB: one transaction a batch.
 //!
-//! A batch locks its gateway's lease, then devices, conversations and inboxes, each in sorted order, and keeps
-//! nothing of them afterwards. So several gateways can write to one database.
+//! A batch locks its gateway's lease, then devices, jobs, conversations, inboxes, destinations and counters, each in
+//! sorted order, and keeps nothing of them afterwards. So several gateways can write to one database.
 
 mod fence;
+mod jobs;
 mod lease;
 mod link;
 mod reader;
@@ -24,8 +25,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use super::served::Served;
 use super::witness::Witness;
 use super::{Error, Parts, READER_KINDS, Retention, Writer, random};
-use crate::ids::Snowflakes;
 use crate::ledger::{Changes, Epoch, Source};
+use crate::snowflake::Snowflakes;
 pub use fence::Fence;
 use lease::{Lease, RENEWED};
 pub use link::Server;

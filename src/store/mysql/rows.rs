@@ -31,6 +31,7 @@ macro_rules! rows {
         })
     };
 }
+pub(super) use rows;
 
 /// A number of statements that does not grow with the records, apart from where a packet is full.
 ///
@@ -73,6 +74,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
     );
     write_members(script, records);
     write_messages(script, records);
+    super::jobs::write(script, records);
     script.add_rows(
         "INSERT INTO im_cursor (user_id, device, epoch, seq, seen_time) VALUES",
         rows!(records, Record::Cursor { device, seq } => row![&device.user, &device.device, epoch.0, *seq, time_ms]),
@@ -129,7 +131,7 @@ fn write_messages(script: &mut Script, records: &[Record]) {
     );
 }
 
-fn overwrite(columns: &str) -> String {
+pub fn overwrite(columns: &str) -> String {
     let each: Vec<_> = columns.split(", ").map(|column| format!("{column} = VALUES({column})")).collect();
     format!("ON DUPLICATE KEY UPDATE {}", each.join(", "))
 }

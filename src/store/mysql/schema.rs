@@ -12,7 +12,7 @@ use crate::store::{Error, random};
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 const LOCK_PATIENCE_S: u32 = 600;
 /// All but `im_store`.
-pub const TABLES: [&str; 11] = [
+pub const TABLES: [&str; 14] = [
     "im_committer",
     "im_message_send",
     "im_message_receive",
@@ -24,6 +24,9 @@ pub const TABLES: [&str; 11] = [
     "im_member",
     "im_revocation",
     "im_idempotency",
+    "im_job",
+    "im_destination",
+    "im_counter",
 ];
 
 /// The row of `im_store`.

@@ -118,3 +118,32 @@ CREATE TABLE IF NOT EXISTS im_idempotency (
     send_time   BIGINT UNSIGNED NOT NULL,
     KEY by_time (send_time)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- Tasks, delayed messages, transactions and the hooks' events.
+CREATE TABLE IF NOT EXISTS im_job (
+    job_key     VARBINARY(130) NOT NULL PRIMARY KEY, -- a task's id in 19 digits, or "/" and a transaction's
+    destination VARBINARY(140) NOT NULL,
+    wake_time   BIGINT UNSIGNED NULL, -- until it is finished
+    state       TINYINT UNSIGNED NOT NULL, -- 0 unlisted, 1 waiting, 2 dead, 3 done, 4 cancelled, 5 prepared, 6 committed, 7 rolled back
+    queue       VARBINARY(128) NOT NULL,
+    finish_time BIGINT UNSIGNED NULL,
+    size        INT UNSIGNED NOT NULL,
+    job         MEDIUMBLOB NOT NULL, -- protobuf
+    KEY by_wake (destination, wake_time, job_key),
+    KEY by_state (state, job_key),
+    KEY by_queue (queue, state, job_key),
+    KEY by_time (finish_time)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- Where jobs go, with its lease and its counts. A queue's is named "queue:ID".
+CREATE TABLE IF NOT EXISTS im_destination (
+    name        VARBINARY(140) NOT NULL PRIMARY KEY,
+    destination BLOB NOT NULL -- protobuf
+) ENGINE = InnoDB;
+
+-- The id service's numbers, such as "segment:TAG" and "sequence:KEY", and a few of the gateway's own.
+CREATE TABLE IF NOT EXISTS im_counter (
+    biz_tag VARBINARY(140) NOT NULL PRIMARY KEY,
+    max_id  BIGINT UNSIGNED NOT NULL,
+    step    BIGINT UNSIGNED NOT NULL -- the length of the last range
+) ENGINE = InnoDB;

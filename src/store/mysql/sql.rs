@@ -132,6 +132,7 @@ macro_rules! values_from {
 values_from! {
     number: u64 => Self::Number(number),
     number: Option<u32> => number.map_or(Self::Null, |number| Self::Number(number.into())),
+    number: Option<u64> => number.map_or(Self::Null, Self::Number),
     seq: Seq => Self::Number(seq.0),
     cid: Cid => Self::Number(cid.0),
     position: Position => Self::Number(position.0),
@@ -153,7 +154,7 @@ mod tests {
     #[test]
     fn text_never_appears_as_itself() {
         let mut script = Script::default();
-        script.add_rows("INSERT INTO t VALUES", [row!["'; --", u64::MAX], row!["", None]], "");
+        script.add_rows("INSERT INTO t VALUES", [row!["'; --", u64::MAX], row!["", None::<u64>]], "");
         assert_eq!(script.packets(), ["INSERT INTO t VALUES (x'273b202d2d',18446744073709551615),(x'',NULL) ;"]);
     }
 

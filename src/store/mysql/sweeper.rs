@@ -9,8 +9,13 @@ use super::fence::Fence;
 use super::link::{Link, Purpose, Server};
 use crate::store::{Error, Retention, Sweeper};
 
-/// Entries go before the messages that they point at.
-const TABLES: [&str; 3] = ["im_message_receive", "im_message_send", "im_idempotency"];
+/// Each with its column of times. Entries go before the messages that they point at.
+const TABLES: [(&str, &str); 4] = [
+    ("im_message_receive", "send_time"),
+    ("im_message_send", "send_time"),
+    ("im_idempotency", "send_time"),
+    ("im_job", "finish_time"),
+];
 const ROWS_PER_STEP: u64 = 1000;
 /// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
 const HURRY_AFTER: Duration = Duration::from_secs(5);
@@ -51,9 +56,9 @@ impl Sweeper for MysqlSweeper {
                 Round { link: self.server.connect(Purpose::Sweeping)?, cutoff_ms: self.retention.cutoff_ms(), table: 0 }
             }
         };
-        let (table, cutoff_ms) = (TABLES[round.table], round.cutoff_ms);
+        let ((table, time), cutoff_ms) = (TABLES[round.table], round.cutoff_ms);
         round.link.execute(&format!(
-            "DELETE FROM {table} WHERE send_time < {cutoff_ms} ORDER BY send_time LIMIT {ROWS_PER_STEP}"
+            "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
         ))?;
         round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
         let lag = Duration::from_millis(self.retention.cutoff_ms().saturating_sub(cutoff_ms));

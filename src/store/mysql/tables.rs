@@ -8,16 +8,19 @@ use std::collections::BTreeMap;
 use prost::Message as _;
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use super::jobs::{counter, decoded};
 use super::link::{Link, unreadable};
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
 use super::sql::{Script, Value, row};
+use crate::ledger::counters::Counter;
+use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::*;
 use crate::store::Error;
 
 pub struct Tables<'a> {
     pub link: &'a mut Link,
-    /// `FOR UPDATE` for a batch, and empty for a reader. Devices, conversations and inboxes are read with it. Those
-    /// locks cover the rest: a device's its sends, and a conversation's its members.
+    /// `FOR UPDATE` for a batch, and empty for a reader. What a batch may change is read with it, but for what
+    /// another lock covers: a device's its sends, and a conversation's its members.
     pub lock: &'static str,
     pub epoch: Epoch,
     /// Older messages and entries are hidden, whether or not the sweeper has come to them.
@@ -90,10 +93,40 @@ impl Source for Tables<'_> {
         let keys = users.iter().map(|user| row![user]);
         self.link.find(&select("user_id", "head", "im_inbox"), keys, self.lock, |row| row.parse().map(Seq)).map(or_zero)
     }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
+        self.find_jobs(keys, self.lock)
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
+        let keys = names.iter().map(|name| row![name]);
+        self.link.find(&select("name", "destination", "im_destination"), keys, self.lock, decoded)
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        self.scan(scan)
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
+        let keys = names.iter().map(|name| row![name]);
+        self.link.find(&select("biz_tag", "max_id, step", "im_counter"), keys, self.lock, counter).map(or_zero)
+    }
 }
 
 /// Sizes are read before bodies, so no read loads much more than it gives.
 impl View for Tables<'_> {
+    fn cutoff_ms(&self) -> u64 {
+        self.cutoff_ms
+    }
+
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
+        self.list(listing)
+    }
+
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Error> {
+        self.every_destination()
+    }
+
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
         let (select, tail) = (select("user_id, device", "seq", "im_cursor"), format!("AND epoch = {}", self.epoch.0));
         self.link.find(&select, devices.iter().map(device_key), &tail, |row| row.parse().map(Seq))
@@ -183,7 +216,7 @@ impl Tables<'_> {
     }
 }
 
-fn select(key: &str, columns: &str, table: &str) -> String {
+pub fn select(key: &str, columns: &str, table: &str) -> String {
     format!("SELECT {key}, {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN")
 }
 

@@ -1,9 +1,11 @@
 //! Export and import.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringgate_protocol::{Cid, Seq};
 
+use super::jobs::{counter, decoded};
 use super::link::{Cells, Link, Purpose, Server};
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
 use super::schema::{self, Identity, TABLES};
@@ -87,6 +89,13 @@ impl Snapshot for MysqlSnapshot {
         })?;
         copy("request_key, answer FROM im_idempotency".into(), |row| {
             Ok(Record::Post { key: row.text()?, post: rows::post(row)? })
+        })?;
+        copy("job FROM im_job".into(), |row| Ok(Record::Job { before: None, after: Some(Arc::new(decoded(row)?)) }))?;
+        copy("name, destination FROM im_destination".into(), |row| {
+            Ok(Record::Destination { name: row.text()?, destination: Some(decoded(row)?), is_new: true })
+        })?;
+        copy("biz_tag, max_id, step FROM im_counter".into(), |row| {
+            Ok(Record::Counter { name: row.text()?, counter: counter(row)?, is_new: true })
         })?;
         self.link.execute("COMMIT")?;
         // A lease may be that of a gateway that was killed.

@@ -8,14 +8,14 @@ const TIME_BITS: u32 = 41;
 const WORKER_BITS: u32 = 10;
 pub const WORKERS: u32 = 1 << WORKER_BITS;
 const COUNTER_BITS: u32 = 12;
+pub const PER_MS: u64 = 1 << COUNTER_BITS;
 /// How far ahead the ceiling is reserved. Ids run at most this far ahead of the clock after a restart.
 const RESERVE_MS: u64 = 1000;
 
 pub struct Snowflakes {
     worker: u64,
-    time_ms: u64,
-    /// The next one for `time_ms`.
-    counter: u64,
+    /// The next one. A tick is a time and a counter, as one number.
+    tick: u64,
     ceiling_ms: u64,
 }
 
@@ -23,7 +23,11 @@ impl Snowflakes {
     /// Continues above the ceiling that was last stored.
     pub fn resume(worker: u16, ceiling_ms: u64) -> Self {
         assert!(u32::from(worker) < WORKERS);
-        Self { worker: worker.into(), time_ms: ceiling_ms, counter: 0, ceiling_ms }
+        Self { worker: worker.into(), tick: ceiling_ms * PER_MS, ceiling_ms }
+    }
+
+    pub fn worker(&self) -> u32 {
+        self.worker as u32
     }
 
     /// What to store with the ids given so far, in milliseconds since the origin.
@@ -31,19 +35,47 @@ impl Snowflakes {
         self.ceiling_ms
     }
 
-    /// While the clock is behind, ids count on from the last time used.
     pub fn next(&mut self, unix_ms: u64) -> u64 {
-        let clock_ms = since_origin(unix_ms);
-        if clock_ms > self.time_ms || self.counter == 1 << COUNTER_BITS {
-            self.time_ms = clock_ms.max(self.time_ms + 1);
-            self.counter = 0;
-        }
-        if self.time_ms >= self.ceiling_ms {
-            self.ceiling_ms = self.time_ms + RESERVE_MS;
-        }
-        self.counter += 1;
-        (self.time_ms << WORKER_BITS | self.worker) << COUNTER_BITS | (self.counter - 1)
+        self.take(unix_ms, 1)
     }
+
+    /// The first of `count`, which [`after`] gives the others of.
+    ///
+    /// The counter goes round whatever the time does, so ids spread evenly modulo a shard count also when there is one
+    /// a millisecond. While the clock is behind, they count on from the last time used.
+    pub fn take(&mut self, unix_ms: u64, count: u64) -> u64 {
+        let first = self.tick.max(since_origin(unix_ms) * PER_MS + self.tick % PER_MS);
+        self.tick = first + count;
+        let last_ms = (self.tick - 1) / PER_MS;
+        if last_ms >= self.ceiling_ms {
+            self.ceiling_ms = last_ms + RESERVE_MS;
+        }
+        compose(first, self.worker)
+    }
+}
+
+/// What an id is made of.
+pub struct Parts {
+    pub unix_ms: u64,
+    pub worker: u64,
+    pub counter: u64,
+}
+
+impl Parts {
+    pub fn of(id: u64) -> Self {
+        let unix_ms = ORIGIN_UNIX_MS + (id >> (WORKER_BITS + COUNTER_BITS));
+        Self { unix_ms, worker: (id >> COUNTER_BITS) % u64::from(WORKERS), counter: id % PER_MS }
+    }
+}
+
+/// The same worker's id that is `steps` further on.
+pub fn after(id: u64, steps: u64) -> u64 {
+    let Parts { unix_ms, worker, counter } = Parts::of(id);
+    compose((unix_ms - ORIGIN_UNIX_MS) * PER_MS + counter + steps, worker)
+}
+
+fn compose(tick: u64, worker: u64) -> u64 {
+    ((tick / PER_MS) << WORKER_BITS | worker) << COUNTER_BITS | (tick % PER_MS)
 }
 
 /// A ceiling above every id that a store's lost history can have held.
@@ -72,6 +104,30 @@ mod tests {
     fn a_full_millisecond_borrows_the_next() {
         let mut ids = Snowflakes::resume(0, 0);
         assert_eq!((0..=4096).map(|_| ids.next(T)).last(), Some(5_000_001 << 22));
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_and_forth_repeats_nothing() {
+        let mut ids = Snowflakes::resume(0, 0);
+        assert!([T, T, T, T - 1, T, T, T].map(|unix_ms| ids.next(unix_ms)).is_sorted_by(|one, next| one < next));
+        let before = ids.next(T);
+        assert!(Snowflakes::resume(0, ids.ceiling_ms()).next(T - 1500) > before);
+    }
+
+    #[test]
+    fn rare_ids_spread_evenly_over_shards() {
+        for shards in [2, 10, 16, 1024] {
+            let (mut ids, mut counts) = (Snowflakes::resume(0, 0), vec![0; shards]);
+            (0..shards as u64 * 100).for_each(|turn| counts[ids.next(T + turn * 1000) as usize % shards] += 1);
+            assert!(counts.iter().all(|count| (90..=110).contains(count)), "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_range_is_what_single_ids_would_have_been() {
+        let (mut whole, mut singly) = (Snowflakes::resume(5, 0), Snowflakes::resume(5, 0));
+        let first = whole.take(T, 10_000);
+        assert!((0..10_000).all(|steps| after(first, steps) == singly.next(T)) && whole.next(T) == singly.next(T));
     }
 
     #[test]

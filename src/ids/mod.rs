@@ -1,0 +1,84 @@
+//! The id service. Each kind hands out numbers from a range that the store has synced, so none ever repeats.
+
+pub mod conversation;
+
+mod segments;
+mod sequences;
+mod ticks;
+
+#[cfg(test)]
+mod tests;
+
+use ringgate_protocol::Id;
+use ringgate_protocol::wire::Problem;
+
+use crate::driver::Clerk;
+use crate::ledger::counters::{self, Count};
+use crate::ledger::{Command, Reply};
+use crate::{clock, snowflake};
+use conversation::{ConversationId, Target};
+use segments::Segments;
+use sequences::Sections;
+use ticks::Ticks;
+
+pub struct Service<S = Clerk> {
+    store: S,
+    snowflakes: Ticks,
+    conversations: Ticks,
+    segments: Segments,
+    /// `None` where gateways share the store, and so have to count there.
+    sections: Option<Sections>,
+}
+
+/// Answers a command with its number, once that is on disk.
+pub trait Store: Clone + Send + Sync + 'static {
+    fn take(&self, command: Command) -> impl Future<Output = Result<u64, Problem>> + Send;
+}
+
+impl<S: Store> Service<S> {
+    pub fn new(store: S, least_step: u64, is_shared: bool) -> Self {
+        let (segments, sections) = (Segments::new(least_step), (!is_shared).then(Sections::new));
+        Self { store, snowflakes: Ticks::new(), conversations: Ticks::new(), segments, sections }
+    }
+
+    pub async fn snowflakes(&self, count: u64) -> Result<impl Iterator<Item = u64> + use<S>, Problem> {
+        let (first, steps) = self.snowflakes.take(count, |count| self.store.take(Command::TakeIds(count))).await?;
+        Ok(steps.map(move |steps| snowflake::after(first, steps)))
+    }
+
+    pub async fn conversation_ids(
+        &self,
+        target: Target,
+        count: u64,
+    ) -> Result<impl Iterator<Item = ConversationId> + use<S>, Problem> {
+        let reserve = |step| {
+            let (name, above) = (counters::CONVERSATION.into(), conversation::first_tick(clock::unix_ms()));
+            self.store.take(Command::Count(Count { name, step, above }))
+        };
+        let (before, steps) = self.conversations.take(count, reserve).await?;
+        Ok(steps.map(move |steps| ConversationId::new(before + 1 + steps, target)))
+    }
+
+    pub async fn segment(&self, tag: &Id, count: u64) -> Result<Vec<u64>, Problem> {
+        self.segments.take(&self.store, tag, count).await
+    }
+
+    pub async fn sequence(&self, key: &Id, count: u64) -> Result<impl Iterator<Item = u64> + use<S>, Problem> {
+        let last = match &self.sections {
+            Some(sections) => sections.take(&self.store, key, count).await?,
+            None => {
+                self.store.take(Command::Count(Count { name: counters::sequence(key), step: count, above: 0 })).await?
+            }
+        };
+        Ok(last + 1..=last + count)
+    }
+}
+
+impl Store for Clerk {
+    async fn take(&self, command: Command) -> Result<u64, Problem> {
+        match self.command(command).await? {
+            Reply::Number(number) => Ok(number),
+            other => unreachable!("a count was answered {other:?}"),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What callbacks say, and what their answers mean.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use prost::Message as _;
+use ringgate_protocol::wire::{self, Code, Problem, send, signal};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::agenda::Response;
+use super::courier::ANSWER_BYTES;
+use crate::ledger::SendRequest;
+use crate::ledger::jobs::{Confirm, EventKind, Job, Task, Verdict, Work};
+use crate::metrics::Callback;
+use crate::shard::Screening;
+
+/// A refusal's reason goes to the client in a frame.
+const REASON_BYTES: usize = 1024;
+
+pub struct Payload {
+    pub kind: Callback,
+    /// The same for every attempt.
+    pub id: String,
+    pub body: Vec<u8>,
+}
+
+pub fn of_jobs(jobs: &[Arc<Job>]) -> Payload {
+    let job @ Job { queue, .. } = &*jobs[0];
+    match &job.work {
+        Some(Work::Task(Task { message, confirm_id, .. })) => {
+            let (task, due_ms) = (job.name(), job.due_ms.to_string());
+            let body =
+                json!({"queue": queue, "task": task, "message": message, "confirm_id": confirm_id, "due_ms": due_ms});
+            Payload::new(Callback::Task, task, &body)
+        }
+        Some(Work::Confirm(Confirm { task, confirm_id })) => {
+            let body = json!({"queue": queue, "task": task.to_string(), "confirm_id": confirm_id});
+            Payload::new(Callback::Confirm, task, &body)
+        }
+        // Each check is a new question, so a receiver must not take it for a repeat of the last.
+        Some(Work::Transaction(_)) => {
+            let (transaction, check) = (job.name(), job.attempts + 1);
+            let id = hash([transaction, &job.due_ms.to_string(), &check.to_string()]);
+            Payload::new(Callback::Check, id, &json!({"transaction": transaction, "check": check}))
+        }
+        _ => {
+            let events: Vec<_> = jobs.iter().flat_map(|job| events_of(job)).collect();
+            Payload::new(Callback::Events, hash(jobs.iter().map(|job| &*job.key)), &json!({"events": events}))
+        }
+    }
+}
+
+pub fn of_screening(screening: &Screening) -> Payload {
+    let text_or_data = |is_text, bytes| match is_text {
+        true => ("text", String::from_utf8_lossy(bytes).into_owned()),
+        false => ("data", STANDARD.encode(bytes)),
+    };
+    let (from, device) = (screening.sender().user.as_str(), screening.sender().device.as_str());
+    match screening {
+        Screening::Send(SendRequest { cid, to, body, .. }) | Screening::Pass(SendRequest { cid, to, body, .. }) => {
+            let (field, content) = text_or_data(matches!(body, send::Body::Text(_)), body.as_bytes());
+            let (to, cid) = (to.to_string(), cid.0.to_string());
+            let id = hash([from, device, &cid, &to, field, &content]);
+            let body = json!({"from": from, "device": device, "to": to, "cid": cid, field: content});
+            Payload::new(Callback::BeforeSend, id, &body)
+        }
+        Screening::Signal { signal: wire::Signal { to, body, .. }, .. } => {
+            let bytes = body.as_ref().map_or(&[][..], signal::Body::as_bytes);
+            let (field, content) = text_or_data(matches!(body, Some(signal::Body::Text(_))), bytes);
+            let body = json!({"from": from, "device": device, "to": to, "cid": "0", "signal": true, field: content});
+            Payload::new(Callback::BeforeSend, format_args!("{:032x}", fastrand::u128(..)), &body)
+        }
+    }
+}
+
+/// Of a 2xx answer to the callback of `job`.
+pub fn read_answer(job: &Job, body: &[u8]) -> Response {
+    if !matches!(job.work, Some(Work::Transaction(_))) {
+        return Ok(None);
+    }
+    match parse(body)["state"].as_str() {
+        Some("commit") => Ok(Some(Verdict::Commit)),
+        Some("rollback") => Ok(Some(Verdict::RollBack)),
+        Some("unknown") => Err("it answered unknown".into()),
+        _ => Err(r#"its answer has no "state" of commit, rollback or unknown"#.into()),
+    }
+}
+
+/// What `hooks.before_send` has against a message, if anything.
+///
+/// A reason may quote the message. So one that is too long or badly cut still refuses, or a sender could make the hook
+/// seem to fail.
+pub fn read_veto(body: &[u8]) -> Result<Option<Problem>, String> {
+    #[derive(Deserialize)]
+    struct Answer<'a> {
+        allow: bool,
+        #[serde(borrow)]
+        reason: Option<&'a RawValue>,
+    }
+
+    let text = String::from_utf8_lossy(body);
+    let reason = match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(Answer { allow: true, .. }) => return Ok(None),
+        Ok(Answer { reason, .. }) => reason.and_then(|reason| serde_json::from_str::<String>(reason.get()).ok()),
+        Err(_) if body.len() >= ANSWER_BYTES => None,
+        Err(_) => return Err(r#"its answer has no "allow" of true or false"#.into()),
+    };
+    let reason = reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("the backend does not allow it");
+    Ok(Some(Problem::new(Code::Forbidden, &reason[..reason.floor_char_boundary(REASON_BYTES)])))
+}
+
+impl Payload {
+    fn new(kind: Callback, id: impl std::fmt::Display, body: &Value) -> Self {
+        Self { kind, id: format!("{}_{id}", kind.name()), body: body.to_string().into() }
+    }
+}
+
+fn events_of(job: &Job) -> Vec<Value> {
+    let mut all = Vec::new();
+    for event in job.events() {
+        let message = (!event.message.is_empty()).then(|| wire::Message::decode(event.message.clone()).ok()).flatten();
+        let shared = json!({"type": event.kind().name(), "time_ms": event.time_ms.to_string()});
+        for index in 0..event.users.len().max(1) {
+            let mut one = shared.clone();
+            one["id"] = format!("{}-{}", job.name(), all.len()).into();
+            message.iter().for_each(|message| one["message"] = json!(message));
+            if let Some(subject) = event.users.get(index) {
+                one["user"] = subject.user.as_str().into();
+                if event.kind() == EventKind::Undelivered {
+                    one["seq"] = subject.seq.to_string().into();
+                }
+            }
+            all.push(one);
+        }
+    }
+    all
+}
+
+fn parse(body: &[u8]) -> Value {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).unwrap_or_default()
+}
+
+fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    format!("{:032x}", xxh3_128(parts.into_iter().collect::<Vec<_>>().join("\t").as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_stands_whatever_its_reason_quotes() {
+        let long = [br#"{"allow": false, "reason": ""#, &[b'x'; ANSWER_BYTES][..]].concat();
+        for answer in
+            [br#"{"reason": "spam \ud83d", "allow": false}"#, &b"{\"allow\":false,\"reason\":\"\xf0\x9f\"}"[..], &long]
+        {
+            assert_eq!(read_veto(answer).unwrap().unwrap().code(), Code::Forbidden);
+        }
+        assert!(read_veto(br#"{"allow": true}"#) == Ok(None) && read_veto(br#"{"allow": "no"}"#).is_err());
+    }
+}

@@ -1,0 +1,142 @@
+//! Joins the agenda to the store, the clock and the courier.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::agenda::{Agenda, Call, Response};
+use super::courier::Courier;
+use super::payloads;
+use crate::driver::Surroundings;
+use crate::ledger::Outcome;
+use crate::ledger::jobs::{Job, JobState};
+
+/// For the callbacks that are under way. One that takes longer is made again after the restart.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Runner {
+    agenda: Agenda,
+    courier: Arc<Courier>,
+    timeout: Duration,
+    around: Surroundings,
+    news: mpsc::Receiver<Vec<Outcome>>,
+    requests: mpsc::UnboundedReceiver<Request>,
+    calls: JoinSet<(Call, Response)>,
+}
+
+/// Keeps tasks from starting while they are being cancelled. The admin port's connections bound its queue.
+#[derive(Clone)]
+pub struct Holds(mpsc::UnboundedSender<Request>);
+
+/// Until it is dropped.
+pub struct Hold(String, Holds);
+
+enum Request {
+    Hold(String, Holds, oneshot::Sender<Hold>),
+    LetGo(String),
+}
+
+impl Runner {
+    pub fn new(
+        agenda: Agenda,
+        courier: Arc<Courier>,
+        timeout: Duration,
+        around: Surroundings,
+        news: mpsc::Receiver<Vec<Outcome>>,
+    ) -> (Self, Holds) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        (Self { agenda, courier, timeout, around, news, requests, calls: JoinSet::new() }, Holds(sender))
+    }
+
+    pub async fn run(mut self, stop: &Notify) {
+        let mut stop_at = None;
+        loop {
+            let idle = self.carry_out_effects();
+            if stop_at.is_some_and(|at| self.agenda.is_settled() || Instant::now() >= at) {
+                return;
+            }
+            let (mut news, mut ended, mut request) = (Vec::new(), None, None);
+            tokio::select! {
+                Some(outcomes) = self.news.recv() => news = outcomes,
+                Some(call) = self.calls.join_next() => ended = Some(call),
+                Some(asked) = self.requests.recv() => request = Some(asked),
+                () = sleep(idle) => {}
+                () = stop.notified() => {
+                    stop_at = Some(Instant::now() + STOP_PATIENCE);
+                    self.agenda.stop();
+                }
+            }
+            // All of it before a request: a hold may end only once its cancellation has been heard of.
+            news.extend((0..self.news.len()).flat_map(|_| self.news.try_recv().unwrap_or_default()));
+            let now = self.around.clock.now();
+            news.into_iter().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
+            while let Some(call) = ended.take().or_else(|| self.calls.try_join_next()) {
+                let (call, response) = call.expect("no call panics");
+                self.agenda.handle_response(now, call, response);
+            }
+            match request {
+                Some(Request::Hold(key, holds, reply)) if self.agenda.hold(&key) => _ = reply.send(Hold(key, holds)),
+                Some(Request::LetGo(key)) => self.agenda.let_go(&key),
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns how long there is nothing to do.
+    fn carry_out_effects(&mut self) -> Duration {
+        let Surroundings { clock, store, metrics, .. } = &self.around;
+        let now = clock.now();
+        let (effects, idle_ms) = self.agenda.poll(now);
+        for call in effects.calls.drain(..) {
+            let (courier, timeout) = (self.courier.clone(), self.timeout);
+            self.calls.spawn(async move {
+                let response = courier.post(&call.url, payloads::of_jobs(&call.jobs), timeout).await;
+                let response = response.and_then(|body| payloads::read_answer(&call.jobs[0], &body));
+                (call, response)
+            });
+        }
+        effects.lateness_ms.drain(..).for_each(|ms| metrics.job_lateness.observe(Duration::from_millis(ms)));
+        for job in effects.given_up.drain(..) {
+            log_given_up(&job);
+            if job.state() == JobState::Dead { &metrics.tasks_dead } else { &metrics.transactions_abandoned }.inc();
+        }
+        let refused =
+            [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
+        let idle_ms = if refused.iter().all(Vec::is_empty) { idle_ms } else { 0 };
+        refused.into_iter().flatten().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
+        metrics.jobs_held.set(self.agenda.held_jobs() as i64);
+        Duration::from_millis(idle_ms)
+    }
+}
+
+impl Holds {
+    /// `None` if the task has started.
+    pub async fn hold(&self, key: String) -> Option<Hold> {
+        let (reply, hold) = oneshot::channel();
+        self.0.send(Request::Hold(key, self.clone(), reply)).ok()?;
+        hold.await.ok()
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        _ = self.1.0.send(Request::LetGo(std::mem::take(&mut self.0)));
+    }
+}
+
+fn log_given_up(job: &Job) {
+    let Job { attempts, reason, queue, .. } = job;
+    if job.state() == JobState::Dead {
+        tracing::warn!(task = job.name(), queue, attempts, reason, "a task is dead; /v1/tasks?state=dead lists it");
+    } else {
+        tracing::error!(
+            transaction = job.name(),
+            checks = attempts,
+            reason,
+            "a transaction is rolled back, because its check_url gave no verdict"
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! Messages and tasks that nobody sees until their verdict, which releases them in its own commit.
+
+use std::sync::Arc;
+
+use ringgate_protocol::wire::{Code, Problem};
+
+use super::tasks::no_such_job;
+use super::*;
+use crate::ledger::{Batch, Posting};
+
+impl Batch<'_> {
+    pub(super) fn prepare(
+        &mut self,
+        key: &str,
+        destination: &str,
+        transaction: &Transaction,
+        first_check_ms: u64,
+        oversized: Option<usize>,
+    ) -> Result<Arc<Job>, Problem> {
+        if let Some(first) = self.job(key) {
+            return match &first.work {
+                // A 200 would tell the backend to go on with a transaction whose messages can never go out.
+                _ if first.state() == JobState::RolledBack => Err(rolled_back()),
+                Some(Work::Transaction(known)) if known.digest == transaction.digest => Ok(first),
+                _ => Err(Problem::new(Code::Conflict, "this transaction was prepared with other content")),
+            };
+        }
+        let postings: Vec<_> = transaction.letters.iter().filter_map(Letter::posting).collect();
+        self.check_post(&postings, oversized)?;
+        for (index, task) in transaction.tasks.iter().enumerate() {
+            let at = |problem: Problem| Problem { reason: format!("tasks[{index}]: {}", problem.reason), ..problem };
+            self.queue(&task.queue).map_err(at)?;
+        }
+        let due_ms = self.time_ms + first_check_ms;
+        Ok(self.file(Job {
+            key: key.into(),
+            destination: destination.into(),
+            state: JobState::Prepared.into(),
+            due_ms,
+            wake_ms: due_ms,
+            work: Some(Work::Transaction(transaction.clone())),
+            ..Job::default()
+        }))
+    }
+
+    pub(super) fn decide(
+        &mut self,
+        key: &str,
+        verdict: Verdict,
+        oversized: Option<usize>,
+    ) -> Result<Arc<Job>, Problem> {
+        let job = self.job(key).ok_or_else(|| no_such_job(key))?;
+        match (job.state(), verdict) {
+            (JobState::Prepared, _) => {
+                // A check-back that cannot be stopped finds the verdict made.
+                self.withdraw(&job);
+                Ok(self.conclude(Job { reason: String::new(), ..Job::clone(&job) }, verdict, oversized))
+            }
+            (JobState::Committed, Verdict::Commit) | (JobState::RolledBack, Verdict::RollBack) => Ok(job),
+            (JobState::Committed, _) => Err(Problem::new(Code::Conflict, "this transaction has been committed")),
+            _ => Err(rolled_back()),
+        }
+    }
+
+    /// The backend's own transaction has ended, so nothing may refuse its verdict any more.
+    pub(super) fn conclude(&mut self, job: Job, verdict: Verdict, oversized: Option<usize>) -> Arc<Job> {
+        let (Verdict::Commit, Some(Work::Transaction(transaction))) = (verdict, &job.work) else {
+            return self.finish_job(job, JobState::RolledBack);
+        };
+        for posting in transaction.letters.iter().filter_map(Letter::posting) {
+            self.release(posting, oversized);
+        }
+        for task in &transaction.tasks {
+            if let Err(problem) = self.add_task(task) {
+                let (_, orphan) = self.new_task(task);
+                self.finish_job(Job { reason: problem.reason, ..orphan }, JobState::Cancelled);
+            }
+        }
+        self.finish_job(job, JobState::Committed)
+    }
+
+    fn release(&mut self, posting: Posting, oversized: Option<usize>) {
+        // If its groups have outgrown one commit, the messages follow in several.
+        if posting.when.is_some() || oversized.is_some() {
+            self.add_letter(&posting);
+        } else if let Err(problem) = self.post(std::slice::from_ref(&posting), None) {
+            let (_, job) = self.new_letter(&posting);
+            self.bury(job, problem.reason);
+        }
+    }
+}
+
+fn rolled_back() -> Problem {
+    Problem::new(Code::Conflict, "this transaction has been rolled back")
+}
