@@ -40,3 +40,11 @@ install_web_packages() {
     [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] ||
         npm --prefix web ci --ignore-scripts --no-audit --no-fund
 }
+
+# Into the checkout, and not into the system's Python.
+install_python_packages() {
+    cmp -s tests/requirements.txt tests/.python/requirements.txt && return
+    rm -rf tests/.python
+    /usr/bin/python3 -m pip install --quiet --target tests/.python --requirement tests/requirements.txt
+    cp tests/requirements.txt tests/.python/
+}

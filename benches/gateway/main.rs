@@ -8,6 +8,7 @@
 mod support;
 
 mod growth;
+mod later;
 mod scale;
 mod size;
 mod stores;
@@ -20,7 +21,7 @@ use size::{assert_target, sized};
 use support::*;
 
 /// Those that have a tiny form.
-const CHECKED: [(&str, fn()); 12] = [
+const CHECKED: [(&str, fn()); 14] = [
     ("chat", chat),
     ("crash", crash),
     ("idle", || idle_on("tcp")),
@@ -33,14 +34,17 @@ const CHECKED: [(&str, fn()); 12] = [
     ("fill", growth::fill),
     ("million", scale::million),
     ("reconnect", scale::reconnect),
+    ("tasks", later::tasks),
+    ("ids", later::ids),
 ];
 
 /// Each of these waits out the default timings, or starts a database of its own.
-const FULL_SIZE_ONLY: [(&str, fn()); 6] = [
+const FULL_SIZE_ONLY: [(&str, fn()); 7] = [
     ("heartbeat", heartbeat),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
+    ("mysql-tasks", later::mysql_tasks),
     ("frozen-redis", stores::frozen_redis),
     ("long-history", stores::long_history),
 ];

@@ -1,0 +1,181 @@
+//! `hooks.before_send`, `hooks.events`, and the signature on every callback.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+on_both_stores!(
+    the_hook_refuses_what_it_likes_and_keeps_the_order,
+    a_backend_that_is_away_misses_no_event_even_through_a_kill,
+    undelivered_names_the_recipients_who_did_not_ack,
+);
+
+const VERIFY: &str = "
+import json, sys, standardwebhooks
+secret, calls = json.loads(sys.argv[1])
+for text, headers in calls:
+    standardwebhooks.Webhook(secret).verify(text, headers)
+";
+
+/// Refuses `spam`, and takes longer the lower the cid is.
+fn moderator() -> Receiver {
+    Receiver::answering(|call| {
+        let (body, cid) = (call.json(), digits(&call.json()["cid"]));
+        std::thread::sleep(Duration::from_millis(40_u64.saturating_sub(cid * 4)));
+        Some((200, json!({"allow": body["text"] != "spam", "reason": "no spam"}).to_string()))
+    })
+}
+
+fn events(backend: &Receiver, kind: &str) -> Vec<Value> {
+    let all = backend.calls("/events").into_iter().flat_map(|call| call.json()["events"].as_array().unwrap().clone());
+    let mut seen = BTreeSet::new();
+    all.filter(|event| event["type"].as_str().unwrap().starts_with(kind) && seen.insert(event["id"].to_string()))
+        .collect()
+}
+
+fn the_hook_refuses_what_it_likes_and_keeps_the_order(store: &str) {
+    let backend = moderator();
+    let gateway =
+        Gateway::new(store).set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m").started();
+    let mut ana = gateway.log_in("ana", "phone");
+    ana.send_many(1..=20, "user:bob", number);
+    assert_eq!(ana.send(21, "user:bob", "spam"), Err(Code::Forbidden));
+    assert!(ana.send(20, "user:bob", "20").unwrap().duplicate && ana.send(21, "user:bob", "21").is_ok());
+    gateway.call("POST /v1/messages", json!({"to": "user:cy", "text": "spam"}));
+    assert_eq!((gateway.texts("bob"), backend.count("/ask")), ((1..=21).map(number).collect(), 22));
+    let asked = json!({"from": "ana", "device": "phone", "to": "user:bob", "cid": "21", "text": "21"});
+    assert_eq!(backend.calls("/ask")[21].json(), asked);
+}
+
+#[test]
+fn a_hook_that_fails_refuses_or_allows_as_it_is_set_and_blocks_no_shard() {
+    let backend = Receiver::new();
+    for (path, on_failure, expected) in [
+        ("/hang", "refuse", Err(Code::Unavailable)),
+        ("/hang", "allow", Ok(1)),
+        ("/500", "allow", Ok(1)),
+        ("/200", "refuse", Err(Code::Unavailable)),
+    ] {
+        let gateway = Gateway::new("auto").set("hooks.before_send", backend.url(path)).set("hooks.timeout", "200ms");
+        let gateway = gateway.set("hooks.on_failure", on_failure).started();
+        assert_eq!(gateway.log_in("ana", "").send(1, "user:bob", "hi").map(|sent| sent.position), expected, "{path}");
+        eventually("the log says so", || gateway.log().contains("hooks.before_send fails"));
+    }
+    let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/hang")).set("hooks.timeout", "1h");
+    let gateway = gateway.set("workers", 1).started();
+    let mut ana = gateway.log_in("ana", "");
+    ana.say(send(1, None, "user:bob", "hi"));
+    ana.assert_quiet();
+}
+
+#[test]
+fn a_flood_is_no_way_past_a_hook_that_works() {
+    let backend = Receiver::answering(|_| {
+        std::thread::sleep(Duration::from_millis(200));
+        Some((200, r#"{"allow": false}"#.into()))
+    });
+    let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "5s");
+    let gateway = gateway.set("hooks.on_failure", "allow").started();
+    let mut ana = gateway.log_in("ana", "");
+    ana.say_all((1..=256).map(|cid| send(cid, None, "user:bob", "spam")));
+    let answers: BTreeSet<_> = (0..256).map(|_| ana.answer().unwrap_err()).collect();
+    assert_eq!(answers, [Code::Forbidden, Code::Unavailable].into());
+}
+
+#[test]
+fn signals_pass_the_hook_only_where_that_is_set() {
+    let backend = moderator();
+    for (screens, first) in [(true, "fine"), (false, "spam")] {
+        let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m");
+        let gateway = gateway.set("hooks.signals", screens).started();
+        let [mut ana, mut bob] = ["ana", "bob"].map(|user| gateway.log_in(user, ""));
+        ana.say_all([signal("user:bob", "spam"), signal("user:bob", "fine")]);
+        assert!(
+            matches!(bob.next(), Down::Signal(signal) if signal.body == Some(wire::signal::Body::Text(first.into())))
+        );
+        assert!(!screens || ana.ask(signal("user:bob", "spam")) == Err(Code::Forbidden));
+        assert_eq!(backend.count("/ask"), 3);
+    }
+}
+
+fn a_backend_that_is_away_misses_no_event_even_through_a_kill(store: &str) {
+    let is_back = Arc::new(AtomicBool::new(false));
+    let (knows, taken) = (is_back.clone(), Arc::new(std::sync::Mutex::new(Vec::new())));
+    let keeps = taken.clone();
+    let backend = Receiver::answering(move |call| {
+        let is_back = knows.load(SeqCst);
+        keeps.lock().unwrap().extend(call.json()["events"].as_array().unwrap().iter().filter(|_| is_back).cloned());
+        Some((if is_back { 204 } else { 503 }, String::new()))
+    });
+    let gateway = Gateway::new(store).set("hooks.events", backend.url("/events")).set("callbacks.backoff", "20ms");
+    let mut gateway = gateway.set("hooks.event_types", "message.stored").started();
+    gateway.log_in("ana", "").send_many(1..=500, "user:bob", number);
+    let tries = backend.await_calls("/events", 2);
+    assert_eq!((&tries[0].headers["webhook-id"], &tries[0].text), (&tries[1].headers["webhook-id"], &tries[1].text));
+    gateway.kill();
+    is_back.store(true, SeqCst);
+    gateway.start();
+    eventually("all have come", || pluck(&*taken.lock().unwrap(), "/message/text").contains(&number(500)));
+    assert_eq!(pluck(&events(&backend, ""), "/message/text"), (1..=500).map(number).collect::<Vec<_>>());
+    assert_eq!(BTreeSet::from_iter(pluck(&*taken.lock().unwrap(), "/id")).len(), 500);
+}
+
+fn undelivered_names_the_recipients_who_did_not_ack(store: &str) {
+    let backend = Receiver::new();
+    let gateway = Gateway::new(store).set("hooks.events", backend.url("/events")).set("hooks.undelivered_after", "1h");
+    let mut gateway = gateway.with_faults().started();
+    gateway.set_group("g", ["ana", "bob", "cy", "dee"]);
+    let [mut ana, mut bob, cy] = ["ana", "bob", "cy"].map(|user| gateway.log_in(user, "phone"));
+    let id = ana.send(1, "group:g", "hi").unwrap().id;
+    bob.event(2);
+    bob.say(ack(2));
+    bob.assert_quiet();
+    drop((ana, bob, cy));
+    // A restart shows that the ack is on disk, and that nothing in memory is needed.
+    gateway.stop();
+    gateway.switches.set(Switch::ClockStepSeconds, 3700);
+    gateway.start();
+    eventually("they are reported", || !events(&backend, "message.undelivered").is_empty());
+    let undelivered = events(&backend, "message.undelivered");
+    assert_eq!(pluck(&undelivered, "/user"), ["cy", "dee"]);
+    assert!(undelivered.iter().all(|event| event["seq"] == "2" && digits(&event["message"]["id"]) == id));
+}
+
+#[test]
+fn a_user_is_online_from_their_first_device_to_their_last() {
+    let backend = Receiver::new();
+    let gateway = Gateway::new("auto").set("hooks.events", backend.url("/events")).started();
+    let [mut replaced, phone] = ["phone"; 2].map(|device| gateway.log_in("ana", device));
+    assert_eq!(replaced.goodbye().code(), Code::Replaced);
+    let laptop = gateway.log_in("ana", "laptop");
+    drop((phone, laptop));
+    eventually("she has left", || events(&backend, "user").len() >= 2);
+    let seen = events(&backend, "user");
+    assert!(pluck(&seen, "/type") == ["user.online", "user.offline"] && pluck(&seen, "/user") == ["ana"; 2]);
+}
+
+#[test]
+fn the_standardwebhooks_library_verifies_every_kind_of_callback() {
+    let backend = Receiver::answering(|_| Some((200, r#"{"allow": true, "state": "commit"}"#.into())));
+    let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m");
+    let gateway = gateway.set("hooks.events", backend.url("/events")).set("transactions.first_check", "1ms").started();
+    let urls = json!({"message_callback_url": backend.url("/due"), "confirm_callback_url": backend.url("/confirm")});
+    gateway.call("PUT /v1/queues/q", urls);
+    let half = json!({"check_url": backend.url("/check"), "tasks": [{"queue": "q", "message": "小明"}]});
+    gateway.call(&format!("PUT /v1/transactions/{}", escaped("小 .明")), half);
+    gateway.log_in("ana", "").send(1, "user:bob", "é").unwrap();
+    let calls = ["/ask", "/events", "/check", "/confirm", "/due"].map(|path| backend.await_calls(path, 1).remove(0));
+    let verifies = |secret: &str| {
+        let input = json!([secret, calls.iter().map(|call| json!([call.text, call.headers])).collect::<Vec<_>>()]);
+        let mut python = program("/usr/bin/python3");
+        python.env("PYTHONPATH", python_packages()).args(["-c", VERIFY, &input.to_string()]).output().unwrap()
+    };
+    assert!(verifies(&gateway.hooks_secret()).status.success());
+    assert!(String::from_utf8_lossy(&verifies("whsec_AAAA").stderr).contains("WebhookVerificationError"));
+    assert!(!(gateway.log() + &gateway.banner() + &gateway.run(&["config"]).1).contains(&gateway.hooks_secret()));
+}
