@@ -24,6 +24,8 @@ mod state;
 mod table;
 
 #[cfg(test)]
+mod busy;
+#[cfg(test)]
 pub mod memory;
 #[cfg(test)]
 mod tests;

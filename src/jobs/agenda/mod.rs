@@ -5,6 +5,7 @@
 //! - Every request to the store gets one outcome, and outcomes come in the order of their commits.
 //! - A destination takes only a share of the calls and the memory that are left, so one that hangs starves no other.
 
+mod running;
 mod track;
 
 #[cfg(test)]
@@ -18,20 +19,16 @@ use ringgate_protocol::wire::{Code, Problem};
 
 use crate::ledger::jobs::*;
 use crate::ledger::{Command, Found, Outcome, Query, Read, Reply, Ticket, Write};
+pub use running::{Call, Response};
 use track::{Track, weight};
 
 /// How often the store is asked what other gateways, or earlier runs, have left to do.
 const SURVEY_MS: u64 = 1000;
-/// Callbacks that end within this time are settled in one commit.
-const GATHER_MS: u64 = 10;
 const STORE_RETRY_MS: u64 = 250;
-const LONGEST_BACKOFF_MS: u64 = 3_600_000;
 const ALL_BYTES: usize = 128 << 20;
 const DESTINATION_BYTES: usize = 8 << 20;
 /// A destination may have one part in so many of what is left.
 const SHARES: usize = 4;
-/// Of one destination, on their way into a commit.
-const MAX_RELEASES: usize = 1024;
 
 pub struct Policy {
     pub calls: usize,
@@ -72,18 +69,6 @@ pub struct Effects {
     /// Tasks that are now dead, and transactions that were rolled back for want of an answer.
     pub given_up: Vec<Arc<Job>>,
 }
-
-/// One request to the backend. Only events go several jobs at a time.
-#[derive(Debug)]
-pub struct Call {
-    pub url: String,
-    pub jobs: Vec<Arc<Job>>,
-    /// Of a batch of events. Other jobs count their own, in the store.
-    failures: u32,
-}
-
-/// A check-back's success is a verdict. An error says why.
-pub type Response = Result<Option<Verdict>, String>;
 
 enum Asked {
     Claim { destination: String, asked_ms: u64, rewind: Option<Place> },
@@ -140,34 +125,6 @@ impl Agenda {
             },
             other => unreachable!("the agenda does not ask for {other:?}"),
         }
-    }
-
-    pub fn handle_response(&mut self, now: Now, mut call: Call, response: Response) {
-        let (first, policy) = (call.jobs[0].clone(), &self.policy);
-        let track = self.tracks.get_mut(&first.destination).expect("a track waits for its calls");
-        (track.calls, self.calls) = (track.calls - 1, self.calls - 1);
-        self.calls_by_server.get_mut(server_of(&call.url)).into_iter().for_each(|calls| *calls -= 1);
-        self.calls_by_server.retain(|_, calls| *calls > 0);
-        let attempts = first.attempts + call.failures + 1;
-        let backoff_ms = policy.backoff_ms.saturating_mul(1 << (attempts - 1).min(32)).min(LONGEST_BACKOFF_MS);
-        let ending = match (response, &first.work) {
-            (Ok(verdict), _) => verdict.map_or(Ending::Done, Ending::Decided),
-            (Err(reason), Some(Work::Transaction(_))) if attempts < policy.max_checks => {
-                Ending::Again { reason, pause_ms: policy.check_interval_ms }
-            }
-            (Err(reason), Some(Work::Task(_) | Work::Confirm(_))) if attempts < policy.attempts => {
-                Ending::Again { reason, pause_ms: backoff_ms }
-            }
-            (Err(_), Some(Work::Events(_))) if attempts < policy.attempts => {
-                call.failures += 1;
-                return track.retry = Some((now.ms + backoff_ms, call));
-            }
-            (Err(reason), _) => Ending::GiveUp { reason, attempts },
-        };
-        // A verdict's messages are waited for.
-        let gather_ms = if let Ending::Decided(_) = ending { 0 } else { GATHER_MS };
-        self.settle_at_ms = self.settle_at_ms.min(now.ms + gather_ms);
-        self.settlements.extend(call.jobs.into_iter().map(|job| Settlement { job, ending: ending.clone() }));
     }
 
     /// Keeps a job from starting until `let_go`. False if its callback has started. A delayed message is left to
@@ -268,78 +225,6 @@ impl Agenda {
         self.tracks.get_mut(&job.destination).expect("a track waits for its jobs").finish(&job.place());
     }
 
-    /// Returns when it has more to start, if only time is in the way.
-    fn start_due(&mut self, now: Now, name: &str, track: &mut Track) -> u64 {
-        if !track.is_leased(now.ms) {
-            return u64::MAX;
-        }
-        if name == Destination::EVENTS {
-            return self.start_events(now, track);
-        }
-        while let Some((_, first)) = track.waiting.first_key_value()
-            && url_of(first, track).map_or(track.busy.len() < MAX_RELEASES, |url| self.has_room_for_call(track, url))
-        {
-            let Some(job) = track.start(now.unix_ms, |job| !self.held.contains(&job.key)) else {
-                let next = track.waiting.range(Place::at(now.unix_ms + 1)..).next();
-                return next.map_or(u64::MAX, |(place, _)| now.ms + (place.wake_ms - now.unix_ms));
-            };
-            self.effects.lateness_ms.extend((job.attempts == 0).then(|| now.unix_ms - job.wake_ms));
-            match url_of(&job, track).map(String::from) {
-                Some(url) => self.call(track, Call::new(&url, vec![job])),
-                None => {
-                    self.settlements.push(Settlement { job, ending: Ending::Done });
-                    self.settle_at_ms = 0;
-                }
-            }
-        }
-        u64::MAX
-    }
-
-    /// One batch at a time, so that they keep their order, and a backend that is away is tried once for all.
-    fn start_events(&mut self, now: Now, track: &mut Track) -> u64 {
-        if track.calls > 0 || self.calls == self.policy.calls {
-            return u64::MAX;
-        }
-        match track.retry.take() {
-            Some((at_ms, call)) if at_ms > now.ms => return track.retry.insert((at_ms, call)).0,
-            Some((_, call)) => self.call(track, call),
-            None => {
-                let (mut jobs, mut bytes) = (Vec::new(), 0);
-                // They were due when they were stored, whatever the clock says now.
-                let is_free = |job: &Job| !self.held.contains(&job.key);
-                while let Some(next) = track.waiting.values().find(|job| is_free(job)) {
-                    bytes += next.events().iter().map(Event::weight).sum::<usize>();
-                    if bytes > EVENT_BYTES && !jobs.is_empty() {
-                        break;
-                    }
-                    jobs.extend(track.start(u64::MAX, is_free));
-                }
-                if let Some(url) = self.policy.events_url.as_ref().filter(|_| !jobs.is_empty()) {
-                    self.call(track, Call::new(url, jobs));
-                }
-            }
-        }
-        u64::MAX
-    }
-
-    /// A part of all calls is kept for those who have none. Of the rest, a server too takes only a share, however many
-    /// destinations it has.
-    fn has_room_for_call(&self, track: &Track, url: &str) -> bool {
-        let free = self.policy.calls - self.calls;
-        let spare = free.saturating_sub(self.policy.calls / SHARES);
-        let to_server = self.calls_by_server.get(server_of(url)).copied().unwrap_or(0);
-        match track.calls {
-            0 => free > 0,
-            own => own < (spare / SHARES).min(self.policy.calls_per_destination) && to_server < spare,
-        }
-    }
-
-    fn call(&mut self, track: &mut Track, call: Call) {
-        (track.calls, self.calls) = (track.calls + 1, self.calls + 1);
-        *self.calls_by_server.entry(server_of(&call.url).into()).or_default() += 1;
-        self.effects.calls.push(call);
-    }
-
     /// Returns when the next is due.
     fn claim(&mut self, now: Now, name: &str, track: &mut Track, free_bytes: usize) -> u64 {
         let share = share_of(free_bytes);
@@ -368,24 +253,6 @@ impl Agenda {
         let is_ours = name != Destination::EVENTS || self.policy.events_url.is_some();
         is_ours.then(|| self.tracks.entry(name.into()).or_insert_with(Track::new))
     }
-}
-
-impl Call {
-    fn new(url: &str, jobs: Vec<Arc<Job>>) -> Self {
-        Self { url: url.into(), jobs, failures: 0 }
-    }
-}
-
-/// `None` unless the job is a callback.
-fn url_of<'a>(job: &'a Job, track: &'a Track) -> Option<&'a str> {
-    match &job.work {
-        Some(Work::Transaction(transaction)) => Some(&transaction.check_url),
-        _ => job.is_callback().then_some(&track.url),
-    }
-}
-
-fn server_of(url: &str) -> &str {
-    url.split('/').nth(2).unwrap_or(url)
 }
 
 fn share_of(free_bytes: usize) -> usize {

@@ -1,3 +1,4 @@
+use super::running::{GATHER_MS, LONGEST_BACKOFF_MS};
 use super::*;
 use crate::ledger::memory::{Memory, job_command, put_queue, task};
 

@@ -1,0 +1,127 @@
+//! Writes and reads of every kind, for tests that hold one store to another's answers.
+
+use ringgate_protocol::{Position, Seq, wire};
+
+use super::counters::{self, Count};
+use super::jobs::*;
+use super::memory::*;
+use super::*;
+
+/// Ids that a careless store would take for one another.
+pub const NEAR_IDS: [&str; 6] = ["aB", "Ab", "aB ", "a\u{1f600}", "a\u{1f601}", "a'\\b"];
+
+/// Writes of every kind among [`NEAR_IDS`], some of them repeats and some refused. Cids rise with `round`.
+pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
+    let mut one = || {
+        let [user, other, group] = [(); 3].map(|()| rng.choice(NEAR_IDS).unwrap());
+        let to = format!("{}:{group}", rng.choice(["user", "user", "group", "group", "channel"]).unwrap());
+        match rng.u8(0..16) {
+            0 => set_group(group, NEAR_IDS.into_iter().filter(|_| rng.u8(0..4) > 0)),
+            1 => change_group(group, GroupChange::Add(id(user))),
+            2 if rng.u8(0..4) == 0 => change_group(group, GroupChange::Delete),
+            2 => change_group(group, GroupChange::Remove(id(user))),
+            3 => command(Command::Revoke(Holder { user: id(user), device: rng.bool().then(|| id(other)) })),
+            4 | 5 => {
+                let key =
+                    rng.bool().then(|| IdempotencyKey { key: format!("{other}{}", round / 3), digest: rng.u128(0..2) });
+                command(Command::Post { messages: vec![posting(rng.bool().then_some(user), &to, other)], key })
+            }
+            6 | 7 => {
+                let (conversation, position) =
+                    (Conversation::addressed_by(&id(user), &to).unwrap(), Position(rng.u64(0..40)));
+                command(Command::MarkRead { user: id(user), conversation, position })
+            }
+            8 => {
+                let cursors = vec![(DeviceKey { user: id(user), device: id(other) }, Seq(round))];
+                Write::SaveCursors { ticket: Ticket::default(), epoch: EPOCH, cursors }
+            }
+            9 => Write::Send(SendRequest {
+                body: wire::send::Body::Data(vec![0, 0xff, b'\''].into()),
+                ..send(user, other, round * 2, &to, "")
+            }),
+            _ => Write::Send(send(user, other, round * 2 + rng.u64(0..4), &to, group)),
+        }
+    };
+    (0..count).map(|_| one()).collect()
+}
+
+/// Writes about jobs and counters, of every kind, which pick on what `memory` holds.
+pub fn busy_jobs(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: usize) -> Vec<Write> {
+    let mut one = || {
+        let [queue, user] = [(); 2].map(|()| rng.choice(NEAR_IDS).unwrap());
+        let (job, delay_ms) = (rng.choice(memory.jobs.values()).cloned().unwrap_or_default(), rng.u64(0..6000));
+        let to = format!("{}:{user}", rng.choice(["user", "group"]).unwrap());
+        let posting = Posting { when: rng.bool().then_some(When::After(delay_ms)), ..posting(None, &to, queue) };
+        let (task, name) = (task(queue, user, delay_ms), format!("{user}{}", unix_ms / 2000));
+        let verdict = rng.choice([Verdict::Commit, Verdict::RollBack]).unwrap();
+        job_command(match rng.u8(0..24) {
+            0 | 1 => return put_queue(queue, rng.bool().then_some(user)),
+            2 if rng.u8(0..4) == 0 => JobCommand::DeleteQueue(id(queue)),
+            2..=6 => JobCommand::AddTask { task, key: None },
+            7 => return command(Command::Post { messages: vec![posting], key: None }),
+            8 if !job.key.starts_with('/') => JobCommand::Cancel { key: job.key },
+            9 if !job.key.starts_with('/') => JobCommand::Retry { key: job.key },
+            8..=11 => prepare(&name, &[posting], vec![task], delay_ms),
+            12 | 13 => JobCommand::Decide { key: transaction_key(&id(&name)), verdict },
+            14 => JobCommand::Announce(vec![Event::of_user(EventKind::Online, &id(user), unix_ms)]),
+            15 => return command(Command::Count(Count { name: counters::segment(&id(user)), step: 7, above: 0 })),
+            16..=18 => {
+                let destination = rng.choice(memory.destinations.keys()).map_or("none", String::as_str);
+                let (rewind, room_bytes) = (rng.bool().then(Place::default), rng.choice([0, 200, 1 << 20]).unwrap());
+                JobCommand::Claim(Claim { rewind, room_bytes, ..claim(destination, unix_ms) })
+            }
+            _ => {
+                let ending = match rng.u8(0..4) {
+                    0 => Ending::GiveUp { reason: user.into(), attempts: 3 },
+                    1 => Ending::Again { reason: user.into(), pause_ms: delay_ms },
+                    _ if job.key.starts_with('/') => Ending::Decided(verdict),
+                    _ => Ending::Done,
+                };
+                JobCommand::Settle { place: job.place(), ending, bytes: 0 }
+            }
+        })
+    };
+    (0..count).map(|_| one()).collect()
+}
+
+/// Reads of every kind, which between them show all that [`busy_writes`] and [`busy_jobs`] store.
+pub fn busy_reads() -> Vec<Read> {
+    let (ticket, mut reads) = (Ticket::default(), Vec::new());
+    for user in NEAR_IDS.map(id) {
+        let mut queries = vec![
+            Query::Members { group: user.clone() },
+            Query::Channel { channel: user.clone(), after: Some(Position(1)) },
+            Query::inbox(user.clone(), Seq(2), 500),
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500, max_bytes: 1 << 20 },
+            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2, max_bytes: 100 },
+        ];
+        for (queue, limit) in [(None, 500), (Some(user.clone()), 500), (Some(user.clone()), 2)] {
+            for mut states in ["", "/"].map(|key| JobState::all_for(key).to_vec()) {
+                states.retain(|state| *state != JobState::Unlisted);
+                let (queue, after_key) = (queue.clone(), if limit == 2 { task_key(1 << 57) } else { String::new() });
+                queries.push(Query::Jobs(JobQuery::Jobs { states, queue, after_key, limit }));
+            }
+        }
+        queries.push(Query::Jobs(JobQuery::Queues { after: user.to_string(), limit: 3 }));
+        for other in NEAR_IDS {
+            reads.push(Read::Standing { ticket, device: DeviceKey { user: user.clone(), device: id(other) } });
+            for conversation in
+                [format!("user:{other}"), format!("group:{other}"), format!("channel:{other}"), "system".into()]
+            {
+                for (before, after, limit) in [(0, None, 500), (6, None, 2), (0, Some(1), 3)] {
+                    let request = wire::History { conversation: conversation.clone(), before, limit, after };
+                    queries.push(Query::history(user.clone(), &request).unwrap());
+                }
+            }
+        }
+        for (after, through, max_entries, max_bytes) in
+            [(0, 10_000, 10_000, 1 << 20), (3, 50, 4, 1 << 20), (1, 9, 9, 100)]
+        {
+            let range =
+                PageRange { user: user.clone(), after: Seq(after), through: Seq(through), max_entries, max_bytes };
+            reads.push(Read::Page { ticket, range });
+        }
+        reads.extend(queries.into_iter().map(|query| Read::Query { ticket, query }));
+    }
+    reads
+}
