@@ -104,7 +104,8 @@ impl Worker<'_> {
 
     pub(super) fn drop_all(&mut self) {
         self.dropped = 0..self.members.len();
-        for member in self.dropped.clone() {
+        // The kernel finds the recv to cancel by walking a list that has the newest first.
+        for member in self.dropped.clone().rev() {
             self.members[member].is_away = true;
             if self.members[member].key.is_some() {
                 self.hang_up(member);

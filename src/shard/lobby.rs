@@ -129,8 +129,11 @@ impl Shard {
                 return;
             };
             let starves_the_store = self.descriptors_in_use() > room.descriptors;
+            // One that has spoken is waiting for this shard, and sending it away would only make it come again.
+            let oldest = &self.connections[key as usize];
             let overstayed = self.lobby.greeting.len() > room.lobby / self.rules.homes.count()
-                && self.now.ms >= self.connections[key as usize].since_ms + GRACE_MS;
+                && matches!(oldest.phase, Phase::Greeting { queued: false })
+                && self.now.ms >= oldest.since_ms + GRACE_MS;
             if !starves_the_store && !overstayed {
                 return;
             }

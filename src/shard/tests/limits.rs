@@ -54,6 +54,19 @@ fn logins_are_rationed_so_that_a_crowd_does_not_hold_up_a_turn() {
 }
 
 #[test]
+fn a_crowd_that_has_said_hello_is_not_turned_out_while_it_waits_for_the_shard() {
+    let mut world = World::with(|rules| rules.room.lobby = 100);
+    let crowd: Vec<_> = (0..640).map(|_| world.accept()).collect();
+    world.run();
+    for (number, &peer) in crowd.iter().enumerate() {
+        world.write(peer, &encode([Up::Hello(hello(&number.to_string(), ""))]));
+    }
+    world.now.ms += 1000;
+    world.run();
+    assert!(crowd.iter().all(|&peer| world.heard(peer) == ["welcome", "synced 0"]));
+}
+
+#[test]
 fn past_the_buffer_limit_those_holding_most_are_ended() {
     let mut world = World::with(|rules| rules.buffered_bytes = 1 << 20);
     let peers = ["a", "b", "c", "d"].map(|user| world.log_in(user, ""));
