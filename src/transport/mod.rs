@@ -31,6 +31,9 @@ pub use incoming::Received;
 pub use tls::Handshake;
 use tls::Tls;
 
+/// Output of this size grows eightfold when it is nearly full.
+const RUN_BYTES: std::ops::RangeInclusive<usize> = 512..=8192;
+
 /// What the client port accepts.
 #[derive(Default)]
 pub struct Policy {
@@ -91,6 +94,10 @@ impl Wire {
     }
 
     pub fn write_signal(&mut self, signal: SignalRef) {
+        // A run of them would otherwise be copied at every doubling.
+        if RUN_BYTES.contains(&self.output.len()) && self.output.capacity() - self.output.len() < *RUN_BYTES.start() {
+            self.output.reserve_exact(self.output.len() * 7);
+        }
         self.format().encode_signal(signal, &mut self.output);
     }
 
