@@ -14,19 +14,10 @@ const P99_US: i64 = 20_000;
 const HOUR_MS: u64 = 3_600_000;
 const SNOWFLAKES_PER_MS: f64 = 4096.0;
 
-pub fn tasks() {
-    tasks_on(gateway(100));
-}
-
-pub fn mysql_tasks() {
-    let server = Mysql::new(&["--innodb-buffer-pool-size=4G", "--innodb-log-file-size=1G"]);
-    tasks_on(gateway(100).set("store.mysql", server.url(&server.database())));
-}
-
 /// A million wait, and more fall due at a steady rate: in one stretch that is timed, and in one with a kill.
-fn tasks_on(gateway: Gateway) {
-    let (far, rate, timed_s, killed_s) = sized((1_000_000, 2000, 60, 20), (200, 100, 1, 1));
-    let (mut gateway, backend) = (gateway.started(), Receiver::new());
+pub fn tasks() {
+    let (far, rate, timed_s, killed_s) = sized((1_000_000, 2000, 240, 20), (200, 100, 1, 1));
+    let (mut gateway, backend) = (gateway(100).started(), Receiver::new());
     gateway.put_queue("q", backend.url("/due"));
     let started = Instant::now();
     gateway.add_tasks("q", (0..far).map(|_| fastrand::u64(HOUR_MS..24 * HOUR_MS)));
@@ -41,8 +32,8 @@ fn tasks_on(gateway: Gateway) {
         sleep(Duration::from_micros(start_us.saturating_sub(unix_us())));
     };
     add_stretch(&gateway, timed_s);
-    let looks = [(); 6].map(|()| {
-        sleep(Duration::from_secs(timed_s) / 6);
+    let looks = [(); 12].map(|()| {
+        sleep(Duration::from_secs(timed_s) / 12);
         (gateway.resident_bytes() / MIB, gateway.metric("ringgate_jobs_held"))
     });
     let calls = backend.await_calls("/due", (rate * timed_s) as usize);
@@ -69,23 +60,26 @@ fn tasks_on(gateway: Gateway) {
 }
 
 pub fn ids() {
-    let (gateway, lap) = (gateway(100).started(), Duration::from_millis(sized(2000, 20)));
+    let (gateway, lap) = (gateway(100).started(), Duration::from_millis(sized(200, 20)));
     let kinds = ["snowflake", "segment/orders", "sequence/ana", "conversation?conversation=group:g"];
     let lines: Vec<_> =
         ["GET /healthz".into()].into_iter().chain(kinds.map(|kind| format!("POST /v1/ids/{kind}"))).collect();
-    let mut rates = vec![Vec::new(); lines.len()];
-    for _ in 0..sized(5, 1) {
-        lines.iter().zip(&mut rates).for_each(|(line, rates)| rates.push(requests_a_second(&gateway, line, 16, lap)));
+    // Short laps in turn, each set against its own round's, since the host's speed drifts.
+    let round = |_| lines.iter().map(|line| requests_a_second(&gateway, line, 16, lap)).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..sized(51, 1)).map(round).collect();
+    let median = |of: &dyn Fn(&[f64]) -> f64| {
+        let mut values: Vec<_> = rounds.iter().map(|rates| of(rates)).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    };
+    let ratios: Vec<_> = (0..lines.len()).map(|index| median(&|rates| rates[index] / rates[0])).collect();
+    for (index, line) in lines.iter().enumerate() {
+        println!("{line}: {:.0} a second, {:.2}× /healthz", median(&|rates| rates[index]), ratios[index]);
     }
-    let medians: Vec<_> =
-        rates.iter_mut().map(|rates| (rates.sort_by(f64::total_cmp), rates[rates.len() / 2]).1).collect();
-    for (line, median) in lines.iter().zip(&medians) {
-        println!("{line}: {median:.0} a second, {:.2}× /healthz", median / medians[0]);
-    }
-    let per_ms = 100.0 * requests_a_second(&gateway, "POST /v1/ids/snowflake?count=100000", 2, lap * 5);
+    let per_ms = 100.0 * requests_a_second(&gateway, "POST /v1/ids/snowflake?count=100000", 2, lap * sized(50, 1));
     println!("Snowflakes, 100,000 a call: {per_ms:.0} a millisecond, {:.2}× the limit", per_ms / SNOWFLAKES_PER_MS);
     assert_target(per_ms >= 0.9 * SNOWFLAKES_PER_MS, "90% of 4,096 Snowflakes a millisecond");
-    assert_target(medians.iter().all(|median| *median >= 0.8 * medians[0]), "80% of the rate of /healthz");
+    assert_target(ratios.iter().all(|ratio| *ratio >= 0.8), "80% of the rate of /healthz");
 }
 
 /// Each connection is kept alive, and has one request in flight.

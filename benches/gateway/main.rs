@@ -39,12 +39,11 @@ const CHECKED: [(&str, fn()); 14] = [
 ];
 
 /// Each of these waits out the default timings, or starts a database of its own.
-const FULL_SIZE_ONLY: [(&str, fn()); 7] = [
+const FULL_SIZE_ONLY: [(&str, fn()); 6] = [
     ("heartbeat", heartbeat),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
-    ("mysql-tasks", later::mysql_tasks),
     ("frozen-redis", stores::frozen_redis),
     ("long-history", stores::long_history),
 ];

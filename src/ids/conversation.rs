@@ -2,7 +2,7 @@
 //!
 //! They are written in Crockford's base 32, in four groups of four, and so sort as text by their time.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use ringgate_protocol::{Address, AddressError};
 use xxhash_rust::xxh3::xxh3_64;
@@ -75,12 +75,10 @@ impl ConversationId {
 
 impl fmt::Display for ConversationId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for place in (0..16).rev() {
-            f.write_char(DIGITS[(self.0 >> (5 * place)) as usize % DIGITS.len()].into())?;
-            if place % 4 == 0 && place > 0 {
-                f.write_char('-')?;
-            }
+        let mut text = [b'-'; 19];
+        for place in 0..16 {
+            text[place + place / 4] = DIGITS[(self.0 >> (75 - 5 * place)) as usize % DIGITS.len()];
         }
-        Ok(())
+        f.write_str(str::from_utf8(&text).expect("digits are ASCII"))
     }
 }

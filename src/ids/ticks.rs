@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::snowflake::PER_MS;
 
 /// An id's time is at most this much older than the store's answer.
-const FRESH: Duration = Duration::from_millis(50);
+const FRESH: Duration = Duration::from_millis(100);
 /// It is odd, so that blocks begin at every counter in turn, and rare ids spread evenly modulo a shard count.
-const LEAST_BLOCK: u64 = 2049;
+const LEAST_BLOCK: u64 = 8193;
 /// How far the ids' times may run ahead of the clock.
 const CREDIT: Duration = Duration::from_millis(25);
 
