@@ -12,11 +12,14 @@ pub mod clock;
 pub mod config;
 
 mod api;
+mod cluster;
 mod driver;
 mod ids;
 mod jobs;
 mod ledger;
 mod metrics;
+mod queue;
+mod ranking;
 mod server;
 mod shard;
 mod snowflake;

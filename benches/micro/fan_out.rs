@@ -55,6 +55,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
         tokens: tokens.clone(),
         transport: Default::default(),
         hooks: Default::default(),
+        may_have_peers: false,
         room: Room { sessions: count, sessions_per_shard: count, lobby: 9, descriptors: 2 * count, file_tables: false },
         heartbeat: wire::Heartbeat { timeout_ms: 300_000, ..Default::default() },
         websocket_ping_ms: 25_000,

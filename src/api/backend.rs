@@ -8,12 +8,12 @@ use ringgate_protocol::Id;
 
 use super::Failure;
 use crate::config::secret::Secret;
-use crate::driver::{Clerk, Control};
+use crate::driver::{Border, Clerk, Control};
 use crate::jobs::Holds;
 use crate::ledger::jobs::{Job, JobCommand, JobQuery};
 use crate::ledger::{self, Command, Found, Query, Reply};
 use crate::metrics::Metrics;
-use crate::shard::Census;
+use crate::shard::{Census, Presence};
 
 pub struct Backend {
     pub api_key: Secret,
@@ -22,6 +22,7 @@ pub struct Backend {
     pub max_group_members: usize,
     pub first_check_ms: u64,
     pub clerk: Clerk,
+    pub border: Option<Border>,
     pub ids: crate::ids::Service,
     pub holds: Holds,
     pub metrics: Arc<Metrics>,
@@ -55,6 +56,21 @@ impl Drop for Entered<'_> {
 }
 
 impl Backend {
+    /// On all gateways, in the order of their devices.
+    pub(super) async fn presence(&self, user: Id) -> Result<Vec<Presence>, Failure> {
+        let here = self.clerk.office.presence(user.clone()).await;
+        let mut online = here.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
+        if let Some(border) = &self.border {
+            let alone = || (self.metrics.peers.in_mysql.get() == 0).then(Vec::new);
+            let elsewhere = border.presence(user).await.or_else(alone);
+            online.extend(elsewhere.ok_or_else(|| ledger::unavailable("Redis cannot say who is on other gateways"))?);
+        }
+        // A device is on two for the moment in which it is being replaced.
+        online.sort_by_key(|one| (one.device.clone(), std::cmp::Reverse(one.since_unix_ms)));
+        online.dedup_by(|later, first| later.device == first.device);
+        Ok(online)
+    }
+
     pub(super) async fn members(&self, group: Id) -> Result<Vec<Id>, Failure> {
         match self.clerk.query(Query::Members { group: group.clone() }).await? {
             Found::Members(Some(members)) => Ok(members),

@@ -11,7 +11,7 @@ use crate::metrics;
 
 /// Ready means that a message can be stored.
 pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
-    let draining = backend.control.draining.load(SeqCst).then_some("the gateway is stopping");
+    let draining = backend.control.leaving.load(SeqCst).then_some("the gateway is stopping");
     match draining.or_else(|| backend.clerk.store.status().trouble()) {
         Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
         None => (StatusCode::OK, "ready\n".into()),

@@ -15,7 +15,7 @@ use super::openapi::Empty;
 use super::tasks::Scheduled;
 use super::{Backend, Failure, Shared};
 use crate::ledger::{self, Command, Posting, When};
-use crate::shard::Relay;
+use crate::shard::{Audience, Relay};
 
 pub const MAX_BATCH: usize = 1000;
 
@@ -118,13 +118,15 @@ pub async fn post_signal(
         Body::Data(data) => wire::signal::Body::Data(data),
     });
     let signal = wire::Signal { from: from.map(|from| from.to_string()).unwrap_or_default(), to: to.to_string(), body };
-    let homes = backend.clerk.rules.homes;
-    let relays = match to {
-        Address::User(user) => Relay::to_users(homes, vec![user], (&signal).into()).collect(),
-        Address::Group(group) => Relay::to_users(homes, backend.members(group).await?, (&signal).into()).collect(),
-        Address::Channel(channel) => Relay::to_channel(homes, channel, (&signal).into()).collect(),
+    let audience = match to {
+        Address::User(user) => Audience::Users([user].into()),
+        Address::Group(group) => Audience::Users(backend.members(group).await?.into()),
+        Address::Channel(channel) => Audience::Subscribers(channel),
     };
-    backend.metrics.signals_dropped.inc_by(backend.clerk.office.relay(&mut { relays }));
+    let signal = (&signal).into();
+    let abroad = backend.border.as_ref().map_or(0, |border| border.relay(vec![Relay::new(audience.clone(), signal)]));
+    let here = backend.clerk.office.relay(&mut Relay::for_shards(backend.clerk.rules.homes, audience, signal));
+    backend.metrics.signals_dropped.inc_by(abroad + here);
     Ok(Json(Empty {}))
 }
 

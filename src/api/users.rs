@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::input::{Ids, JsonBody, JsonId, ListParams, Nothing, Params, narrow, number};
 use super::openapi::{self, Empty};
 use super::{Failure, Shared};
-use crate::ledger::{self, Command, Found, Holder, Query};
+use crate::ledger::{Command, Found, Holder, Query};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -130,9 +130,7 @@ pub async fn get_presence(
     Ids([user]): Ids<1>,
     _: Params<Nothing>,
 ) -> Result<Json<Presence>, Failure> {
-    let mut online =
-        backend.clerk.office.presence(user).await.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
-    online.sort_by(|one, other| one.device.cmp(&other.device));
+    let online = backend.presence(user).await?;
     let devices = online.iter().map(|one| OnlineDevice {
         device: one.device.to_string(),
         address: one.address.to_string(),

@@ -36,6 +36,8 @@ struct Cli {
 enum Command {
     /// Run the gateway; this is the default
     Serve,
+    /// Serve only GET /v1/gateways, from cluster.etcd, at the listen address
+    Ipconfig,
     /// Print a login token for a user
     Token(TokenArguments),
     /// Print the key that the backend's requests need
@@ -132,11 +134,12 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
     let layers = Layers::load(flags.config.as_deref(), &given)?;
     let settings = Settings::parse(&layers)?;
     let command = command.unwrap_or(Command::Serve);
-    if !matches!(command, Command::Serve) {
+    if !matches!(command, Command::Serve | Command::Ipconfig) {
         layers.warnings.iter().for_each(|warning| tell(format_args!("ringgate: warning: {warning}")));
     }
     match command {
         Command::Serve => serve::run(&settings, &layers.warnings),
+        Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
         Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
         Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),
         Command::Chat(arguments) => link::block_on(chat::run(&settings, arguments)),

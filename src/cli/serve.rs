@@ -1,4 +1,4 @@
-//! `ringgate serve`: the log, and what is printed once the gateway is ready.
+//! `ringgate serve` and `ringgate ipconfig`: the log, and what is printed once they are ready.
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,12 +16,19 @@ use crate::server::{self, Ready};
 const LOG_QUEUE_LINES: usize = 4096;
 
 pub fn run(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
-    let _flush_at_exit = start_log(&settings.log);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let _flush_at_exit = start_log(&settings.log, warnings);
     server::serve(settings, |ready| _ = super::print(banner(settings, ready)))
 }
 
-fn start_log(log: &Log) -> WorkerGuard {
+pub fn run_ipconfig(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
+    let _flush_at_exit = start_log(&settings.log, warnings);
+    let (version, scheme) = (env!("CARGO_PKG_VERSION"), if settings.tls.is_some() { "https" } else { "http" });
+    server::ipconfig::serve(settings, |listen| {
+        _ = super::print(format!("ringgate {version} lists the gateways at {scheme}://{listen}/v1/gateways"));
+    })
+}
+
+fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(LOG_QUEUE_LINES).finish(io::stderr());
     // Libraries may speak only of trouble: at lower levels they quote keys and requests.
     let levels =
@@ -35,6 +42,7 @@ fn start_log(log: &Log) -> WorkerGuard {
         lines.with_ansi(io::stderr().is_terminal()).boxed()
     };
     tracing_subscriber::registry().with(lines).with(levels).init();
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     guard
 }
 
@@ -46,7 +54,7 @@ fn banner(settings: &Settings, ready: &Ready) -> String {
   admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
   console   {console}
   capacity  {max_connections} connections, {workers} worker{plural}, io {io}
-  store     {store}, epoch {epoch}{cache}
+  store     {store}, epoch {epoch}{cache}{etcd}
 Try, from this folder and with the same settings:
   ringgate send --as ana --to user:bob hello
   ringgate listen bob",
@@ -63,6 +71,7 @@ Try, from this folder and with the same settings:
         store =
             settings.store.mysql.as_ref().map_or_else(|| settings.data_dir.display().to_string(), ToString::to_string),
         cache = settings.store.redis.as_ref().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),
+        etcd = settings.cluster.etcd.first().map(|url| format!("\n  fleet     {url}")).unwrap_or_default(),
     )
 }
 

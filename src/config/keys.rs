@@ -36,7 +36,7 @@ pub const KEYS: &[Key] = &[
     key("limits.group_members", "2000", "Members of one group."),
     key("limits.buffered", "512MiB", "Bytes buffered for all connections together."),
     unset("store.mysql", "mysql://USER:PASSWORD@HOST:3306/DATABASE. Unset: the embedded store, in data_dir."),
-    unset("store.redis", "redis://:PASSWORD@HOST:6379/0, to cache inboxes beside store.mysql."),
+    unset("store.redis", "redis://:PASSWORD@HOST:6379/0, beside store.mysql: a cache, and what joins gateways to a fleet."),
     key("store.retention", "30d", "How long messages and inbox entries are kept."),
     key("store.timeout", "5s", "A send, login or request that the store has not answered by then gets UNAVAILABLE."),
     unset("tls.cert", "A PEM file with the certificate and its chain. The client port then takes TLS too."),
@@ -59,6 +59,9 @@ pub const KEYS: &[Key] = &[
     key("transactions.check_interval", "30s", "The pause before each further check."),
     key("transactions.max_checks", "15", "After so many checks without a verdict, it is rolled back."),
     key("ids.step", "1000", "The fewest numbers that a segment tag takes from the store at a time."),
+    unset("cluster.etcd", "http://HOST:2379, or several: where the gateways of a fleet list themselves."),
+    unset("cluster.advertise", "The HOST:PORT that clients are given for this gateway. Unset: listen."),
+    key("drain.duration", "30s", "On SIGTERM, clients are sent away evenly over this time."),
     key("ring.entries", "512", "Each ring's submission queue; its completion queue is eight times as long."),
     key("ring.buffers", "1024", "Each ring's receive buffers, of 4 KiB."),
     key("ring.gather", "150us", "How long a busy shard lets frames gather before it wakes. 0s: it wakes for each."),
@@ -93,7 +96,7 @@ impl Key {
     }
 
     pub fn is_list(&self) -> bool {
-        ["proxy.trusted", "hooks.event_types"].contains(&self.name)
+        ["proxy.trusted", "hooks.event_types", "cluster.etcd"].contains(&self.name)
     }
 
     pub fn is_secret(&self) -> bool {
@@ -105,6 +108,7 @@ impl Key {
             "hooks.events",
             "store.mysql",
             "store.redis",
+            "cluster.etcd",
         ]
         .contains(&self.name)
     }

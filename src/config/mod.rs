@@ -6,6 +6,7 @@ pub mod urls;
 pub mod values;
 
 mod callbacks;
+mod cluster;
 mod keys;
 mod layers;
 #[cfg(test)]
@@ -20,9 +21,10 @@ use ringgate_ring::Io;
 
 use crate::auth::{PublicKey, Tokens};
 pub use callbacks::{Callbacks, Hooks, Transactions};
+pub use cluster::Cluster;
 pub use layers::Layers;
 use secret::{Secret, SecretFile};
-use urls::{MysqlUrl, RedisUrl};
+use urls::{EtcdUrl, MysqlUrl, RedisUrl};
 
 /// Settings that cannot be used. The text says where they are wrong and what would be right.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +52,7 @@ pub struct Settings {
     pub callbacks: Callbacks,
     pub transactions: Transactions,
     pub ids: Ids,
+    pub cluster: Cluster,
     pub ring: Ring,
     pub log: Log,
 }
@@ -185,6 +188,7 @@ impl Settings {
             callbacks: Callbacks::parse(layers)?,
             transactions: Transactions::parse(layers)?,
             ids: Ids { step: layers.get("ids.step", number(1..=1_000_000))? },
+            cluster: Cluster::parse(layers)?,
             ring: Ring {
                 entries: layers.get("ring.entries", power_of_two(2..=8192))?,
                 buffers: layers.get("ring.buffers", power_of_two(2..=32_768))? as u16,
@@ -210,9 +214,8 @@ impl Settings {
 
     /// Signs and verifies with the configured secret, or else the one in the data folder.
     pub fn tokens(&self) -> Result<Tokens, Error> {
-        let Auth { secret, issuer, audience, .. } = &self.auth;
-        let secret = secret.clone().map_or_else(|| SecretFile::TOKENS.read(&self.data_dir), Ok)?;
-        Ok(Tokens::new(secret.as_str().as_bytes(), issuer.clone(), audience.clone()))
+        let Auth { issuer, audience, .. } = &self.auth;
+        Ok(Tokens::new(self.token_secret()?.as_str().as_bytes(), issuer.clone(), audience.clone()))
     }
 
     /// The configured one, or else the one in the data folder.
@@ -226,14 +229,35 @@ impl Settings {
         Ok(secret.webhook_key().expect("it was parsed as one"))
     }
 
+    /// Of the token secret, the API key and the callbacks' secret, for gateways to compare.
+    pub fn secret_digests(&self) -> Result<[u64; 3], Error> {
+        let secrets = [self.token_secret()?.as_str().into(), self.api_key()?.as_str().into(), self.hook_key()?];
+        let digest = |secret: Vec<u8>| secret::derive(&secret, "ringgate: compared by gateways");
+        Ok(secrets.map(|secret| u64::from_be_bytes(*digest(secret).first_chunk().expect("it is longer"))))
+    }
+
+    /// For what cannot do without it.
+    pub fn etcd(&self) -> Result<&[EtcdUrl], Error> {
+        let endpoints = Some(&self.cluster.etcd[..]).filter(|endpoints| !endpoints.is_empty());
+        endpoints.ok_or_else(|| Error("set cluster.etcd, where the gateways list themselves".into()))
+    }
+
     /// Makes the secrets that are not configured and not yet in the data folder. The caller holds the folder's lock.
     pub fn create_secrets(&self) -> std::io::Result<()> {
+        // So a fleet that has no use for it need not be given one.
+        let shared = self.auth.secret.as_ref().filter(|_| self.store.mysql.is_some());
+        let shared = shared.map(|secret| secret::derive(secret.as_str().as_bytes(), "ringgate: signs callbacks"));
         let files = [
-            (&self.auth.secret, SecretFile::TOKENS),
-            (&self.auth.api_key, SecretFile::API_KEY),
-            (&self.hooks.secret, SecretFile::HOOKS),
+            (&self.auth.secret, SecretFile::TOKENS, None),
+            (&self.auth.api_key, SecretFile::API_KEY, None),
+            (&self.hooks.secret, SecretFile::HOOKS, shared),
         ];
-        files.iter().filter(|(set, _)| set.is_none()).try_for_each(|(_, file)| file.create_if_missing(&self.data_dir))
+        let mut unset = files.into_iter().filter(|(set, ..)| set.is_none());
+        unset.try_for_each(|(_, file, bytes)| file.create_if_missing(&self.data_dir, bytes))
+    }
+
+    fn token_secret(&self) -> Result<Secret, Error> {
+        self.auth.secret.clone().map_or_else(|| SecretFile::TOKENS.read(&self.data_dir), Ok)
     }
 
     fn conflict(&self) -> Option<&'static str> {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 
@@ -82,8 +83,9 @@ impl SecretFile {
         (self.parse)(text).map_err(|why| Error(format!("{}: bad secret: {why}", path.display())))
     }
 
-    /// Makes the file, for its owner alone, unless it is there. The caller holds the folder's lock.
-    pub fn create_if_missing(&self, data_dir: &Path) -> io::Result<()> {
+    /// Makes the file, for its owner alone, unless it is there: of `bytes`, or else of random ones. The caller holds the
+    /// folder's lock.
+    pub fn create_if_missing(&self, data_dir: &Path, bytes: Option<[u8; MIN_BYTES]>) -> io::Result<()> {
         let path = data_dir.join(self.setting);
         if path.try_exists()? {
             return Ok(());
@@ -92,7 +94,7 @@ impl SecretFile {
         getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
         let draft = path.with_extension("new");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        writeln!(file, "{}", (self.write)(random))?;
+        writeln!(file, "{}", (self.write)(bytes.unwrap_or(random)))?;
         file.sync_all()?;
         fs::rename(draft, path)?;
         File::open(data_dir)?.sync_all()
@@ -103,6 +105,12 @@ impl std::fmt::Debug for Secret {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Secret(hidden)")
     }
+}
+
+/// Bytes for one `purpose`, from which `secret` cannot be learned.
+pub(super) fn derive(secret: &[u8], purpose: &str) -> [u8; MIN_BYTES] {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), purpose.as_bytes());
+    tag.as_ref().try_into().expect("SHA-256 has as many")
 }
 
 fn hex(bytes: [u8; MIN_BYTES]) -> String {

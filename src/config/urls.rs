@@ -1,4 +1,4 @@
-//! The URLs of MySQL and Redis. They hold passwords, so no error quotes them and they show only where they lead.
+//! The URLs of MySQL, Redis and etcd. They hold passwords, so no error quotes them and they show only where they lead.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,10 +7,11 @@ use percent_encoding::percent_decode_str;
 
 use super::values::one_of;
 
-const OPTION_STARTS: [&str; 4] = ["?ssl-", "?socket=", "?ca=", "?sentinel_"];
+const OPTION_STARTS: [&str; 6] = ["?ssl-", "?socket=", "?ca=", "?cert=", "?key=", "?sentinel_"];
 const MYSQL_FORM: &str = "expected mysql://USER:PASSWORD@HOST:3306/DATABASE";
 const REDIS_FORM: &str = "expected redis://:PASSWORD@HOST:6379/0, or redis+sentinel://HOST:26379,HOST:26379/MASTER; \
                           rediss for TLS";
+const ETCD_FORM: &str = "expected http://HOST:2379 or https://USER:PASSWORD@HOST:2379, with commas between several";
 
 #[derive(Clone)]
 pub struct MysqlUrl {
@@ -43,6 +44,19 @@ pub struct RedisUrl {
     pub database: i64,
     pub tls: bool,
     pub ca: Option<PathBuf>,
+}
+
+/// One member.
+#[derive(Clone)]
+pub struct EtcdUrl {
+    pub login: Login,
+    pub host: Host,
+    /// Begins the keys, so that fleets can share an etcd.
+    pub fleet: String,
+    pub tls: bool,
+    pub ca: Option<PathBuf>,
+    /// A client's certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 #[derive(Clone, Default)]
@@ -119,6 +133,51 @@ impl RedisUrl {
     }
 }
 
+impl EtcdUrl {
+    /// With commas between them.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, String> {
+        let urls = text.split(',').filter(|url| !url.trim().is_empty()).map(Self::parse).collect::<Result<Vec<_>, _>>();
+        let urls =
+            urls.map_err(
+                |why| if text.contains(',') { format!("{why}; in a password, write a comma as %2C") } else { why },
+            )?;
+        match urls.iter().all(|url| url.fleet == urls[0].fleet) {
+            true => Ok(urls),
+            false => Err("their paths name the fleet, so they must be the same".into()),
+        }
+    }
+
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.tls { "https" } else { "http" }, self.host)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut url = Pieces::split(text, ETCD_FORM)?;
+        let tls = one_of(&[("http", false), ("https", true)])(url.scheme).map_err(|_| ETCD_FORM)?;
+        let [ca, cert, key] = url.options(["ca", "cert", "key"])?.map(|path| path.map(PathBuf::from));
+        if !tls && (ca.is_some() || cert.is_some()) {
+            return Err("a certificate is named, so the scheme must be https".into());
+        }
+        if cert.is_some() != key.is_some() || url.login.user.is_some() != url.login.password.is_some() {
+            return Err("cert and key go together, as do a user and a password".into());
+        }
+        let fleet = if url.path.is_empty() { "ringgate".into() } else { url.path.join("/") };
+        Ok(Self { host: url.hosts(2379)?.remove(0), login: url.login, fleet, tls, ca, identity: cert.zip(key) })
+    }
+}
+
+impl Host {
+    pub(super) fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((name, port)) => (name, port.parse().ok()?),
+            None => (text, default_port),
+        };
+        let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+        let name = bracketed.or(Some(name).filter(|name| !name.is_empty() && !name.contains(':')))?;
+        Some(Self { name: name.into(), port })
+    }
+}
+
 /// A URL's parts. Unlike a general parser's, its password may hold any character but `%` as it is.
 struct Pieces<'a> {
     scheme: &'a str,
@@ -154,16 +213,7 @@ impl<'a> Pieces<'a> {
     }
 
     fn hosts(&self, default_port: u16) -> Result<Vec<Host>, String> {
-        let host = |text: &str| {
-            let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-                Some((name, port)) => (name, port.parse().ok()?),
-                None => (text, default_port),
-            };
-            let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
-            let name = bracketed.or(Some(name).filter(|name| !name.is_empty() && !name.contains(':')))?;
-            Some(Host { name: name.into(), port })
-        };
-        let hosts = self.hosts.split(',').map(host).collect::<Option<_>>();
+        let hosts = self.hosts.split(',').map(|host| Host::parse(host, default_port)).collect::<Option<_>>();
         hosts.ok_or_else(|| "a host or a port is wrong; write HOST, HOST:PORT or [IPV6]:PORT".into())
     }
 
@@ -199,6 +249,18 @@ impl fmt::Display for RedisUrl {
             Some(master) => write!(f, "Redis master {master}, by the sentinels at {hosts}"),
             None => write!(f, "Redis at {hosts}"),
         }
+    }
+}
+
+impl fmt::Display for EtcdUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "etcd at {}", self.host)
+    }
+}
+
+impl fmt::Debug for EtcdUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -252,7 +314,15 @@ mod tests {
             ("redis://h/hunter2", "number"),
             ("redis://h?ca=x", "rediss"),
         ];
+        let etcd = [
+            ("h:2379", "expected http://"),
+            ("https://u:hunter2,x@h", "%2C"),
+            ("http://u:hunter2@h?ca=x", "https"),
+            ("https://u:hunter2@h?cert=x", "together"),
+            ("http://u:hunter2@h/a, http://i/b", "the same"),
+        ];
         let faults = mysql.map(|(url, cause)| (MysqlUrl::parse(url).unwrap_err(), cause)).into_iter();
+        let faults = faults.chain(etcd.map(|(urls, cause)| (EtcdUrl::parse_all(urls).unwrap_err(), cause)));
         for (fault, cause) in faults.chain(redis.map(|(url, cause)| (RedisUrl::parse(url).unwrap_err(), cause))) {
             assert!(fault.contains(cause) && !fault.contains("hunter2"), "{fault}");
         }

@@ -2,7 +2,7 @@
 //!
 //! | Queue | When it is full |
 //! |---|---|
-//! | outcomes | the store's thread waits |
+//! | outcomes, errands | the store's or the fleet's thread waits |
 //! | arrivals | the connection stays with its sender, which tries again |
 //! | relays | the signals are dropped, and counted |
 //! | inquiries | the backend is answered `UNAVAILABLE` |
@@ -10,7 +10,6 @@
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
@@ -19,9 +18,9 @@ use ringgate_ring::Waker;
 use tokio::sync::{mpsc, oneshot};
 
 use super::desk::Desk;
-use crate::ledger::{Addressee, Outcome};
-use crate::shard::{Homes, Login, Presence, Relay};
-use crate::store;
+use crate::ledger::{Addressee, Epoch, Outcome};
+use crate::shard::{Errand, Homes, Login, Presence, Relay};
+use crate::{queue, store};
 
 const OUTCOME_BATCHES: usize = 128;
 const ARRIVALS: usize = 256;
@@ -55,18 +54,18 @@ pub struct PostOffice {
 pub struct Mailbox {
     outcomes: Receiver<Vec<Outcome>>,
     arrivals: Receiver<Arrival>,
-    relays: Receiver<Vec<Relay>>,
+    errands: Receiver<Vec<Errand>>,
+    relays: queue::Receiver<Vec<Relay>>,
     inquiries: Receiver<Inquiry>,
-    relay_bytes: Arc<AtomicUsize>,
     depth: Gauge,
 }
 
 struct Address {
     outcomes: Sender<Vec<Outcome>>,
     arrivals: Sender<Arrival>,
-    relays: Sender<Vec<Relay>>,
+    errands: Sender<Vec<Errand>>,
+    relays: queue::Sender<Vec<Relay>>,
     inquiries: Sender<Inquiry>,
-    relay_bytes: Arc<AtomicUsize>,
     waker: Waker,
 }
 
@@ -78,14 +77,14 @@ impl PostOffice {
         depth: &Gauge,
     ) -> (Self, Vec<Mailbox>, mpsc::Receiver<Vec<Outcome>>) {
         let ends = wakers.map(|waker| {
-            let (outcomes, arrivals, relays) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(RELAY_BATCHES));
-            let (inquiries, relay_bytes) = (bounded(INQUIRIES), Arc::<AtomicUsize>::default());
+            let (outcomes, arrivals, errands) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
+            let (relays, inquiries) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(INQUIRIES));
             let mailbox = Mailbox {
                 outcomes: outcomes.1,
                 arrivals: arrivals.1,
                 relays: relays.1,
                 inquiries: inquiries.1,
-                relay_bytes: relay_bytes.clone(),
+                errands: errands.1,
                 depth: depth.clone(),
             };
             (
@@ -94,7 +93,7 @@ impl PostOffice {
                     arrivals: arrivals.0,
                     relays: relays.0,
                     inquiries: inquiries.0,
-                    relay_bytes,
+                    errands: errands.0,
                     waker,
                 },
                 mailbox,
@@ -141,15 +140,43 @@ impl PostOffice {
     pub fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
         let mut dropped = 0;
         for (address, batch) in self.sort(relays.drain(..)) {
-            let (count, bytes) = (batch.iter().map(|relay| relay.count()).sum::<u64>(), weigh(&batch));
-            if address.relay_bytes.fetch_add(bytes, Relaxed) < RELAY_BYTES && address.relays.try_send(batch).is_ok() {
-                self.announce(address);
-            } else {
-                address.relay_bytes.fetch_sub(bytes, Relaxed);
-                dropped += count;
+            let bytes = Relay::weigh(&batch);
+            match address.relays.try_send(batch, bytes) {
+                Ok(()) => self.announce(address),
+                Err(batch) => dropped += batch.iter().map(Relay::count).sum::<u64>(),
             }
         }
         dropped
+    }
+
+    pub fn homes(&self) -> Homes {
+        self.homes
+    }
+
+    /// Tells the shards what a commit of another gateway has done.
+    pub fn hear(&self, epoch: Epoch, outcomes: impl Iterator<Item = Outcome>) {
+        let mut errands = Vec::new();
+        for outcome in outcomes {
+            match outcome.addressee() {
+                Addressee::HomeOf(user) => errands.push((self.homes.of(user), Errand::Heard(epoch, outcome))),
+                _ => errands.extend(self.for_all(Errand::Heard(epoch, outcome))),
+            }
+        }
+        self.send_errands(errands);
+    }
+
+    /// Each with its shard. It waits for room.
+    pub fn send_errands(&self, errands: impl IntoIterator<Item = (u32, Errand)>) {
+        for (address, batch) in self.sort(errands.into_iter()) {
+            if address.errands.send(batch).is_ok() {
+                self.announce(address);
+            }
+        }
+    }
+
+    /// A copy for each shard.
+    pub fn for_all<T: Clone>(&self, item: T) -> impl Iterator<Item = (u32, T)> + use<T> {
+        (0..self.homes.count() as u32).map(move |shard| (shard, item.clone()))
     }
 
     /// One batch for each shard that has items, in their order.
@@ -176,9 +203,7 @@ impl store::Post for PostOffice {
             match outcome.addressee() {
                 Addressee::Shard(shard) => for_shards.push((shard, outcome)),
                 Addressee::HomeOf(user) => for_shards.push((self.homes.of(user), outcome)),
-                Addressee::AllShards => {
-                    for_shards.extend((0..self.homes.count() as u32).map(|shard| (shard, outcome.clone())))
-                }
+                Addressee::AllShards => for_shards.extend(self.for_all(outcome)),
                 Addressee::Backend(serial) => for_backend.push((serial, outcome)),
                 Addressee::Agenda => for_agenda.push(outcome),
             }
@@ -204,7 +229,11 @@ impl Mailbox {
     }
 
     pub(super) fn relays(&self) -> impl Iterator<Item = Relay> {
-        self.waiting(&self.relays).inspect(|batch| _ = self.relay_bytes.fetch_sub(weigh(batch), Relaxed)).flatten()
+        self.relays.waiting().inspect(|_| _ = self.depth.dec()).flatten()
+    }
+
+    pub(super) fn errands(&self) -> impl Iterator<Item = Errand> {
+        self.waiting(&self.errands).flatten()
     }
 
     pub(super) fn inquiries(&self) -> impl Iterator<Item = Inquiry> {
@@ -223,8 +252,4 @@ impl Mailbox {
     fn waiting<T>(&self, queue: &Receiver<T>) -> impl Iterator<Item = T> {
         queue.try_iter().take(queue.len()).inspect(|_| _ = self.depth.dec())
     }
-}
-
-fn weigh(batch: &[Relay]) -> usize {
-    batch.iter().map(|relay| relay.bytes).sum()
 }

@@ -2,6 +2,7 @@
 //!
 //! The loop waits only on its ring. Every queue that it writes to is tried, and has its own answer to being full.
 
+mod border;
 mod clerk;
 mod desk;
 mod mail;
@@ -10,7 +11,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use ringgate_ring::{Accepting, Event, Place, Ring};
@@ -20,6 +21,7 @@ use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::shard::{Order, Screening, Shard};
 use crate::{ledger, store};
+pub use border::{Border, Crossings, Moves, Parcel};
 pub use clerk::Clerk;
 use mail::{Arrival, Inquiry};
 pub use mail::{Mailbox, PostOffice};
@@ -34,6 +36,11 @@ const ACCEPT_LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// How the main thread steers the shards. It wakes them after a change.
 #[derive(Default)]
 pub struct Control {
+    /// It wants no new clients.
+    pub leaving: AtomicBool,
+    /// Unless it is 0, the sessions are drained evenly until the clock reads this.
+    pub shed_until_ms: AtomicU64,
+    /// All that is left is drained, and the backend is refused too.
     pub draining: AtomicBool,
     /// How many shards have nothing left to finish.
     pub drained: AtomicUsize,
@@ -50,6 +57,8 @@ pub struct Surroundings {
     pub metrics: Arc<Metrics>,
     /// To `hooks.before_send`, where that is set.
     pub gate: Option<mpsc::Sender<Vec<Screening>>>,
+    /// Where there may be other gateways.
+    pub border: Option<Border>,
 }
 
 pub struct Driver {
@@ -78,6 +87,9 @@ impl Driver {
             self.shard.begin_turn(self.around.clock.now());
             self.take_events();
             self.take_mail();
+            if let until_ms @ 1.. = self.around.control.shed_until_ms.load(SeqCst) {
+                self.shard.shed_until(until_ms);
+            }
             if self.around.control.draining.load(SeqCst) {
                 self.shard.drain();
             }
@@ -90,9 +102,13 @@ impl Driver {
     }
 
     fn take_events(&mut self) {
+        let mut received_bytes = 0;
         while let Some(event) = self.ring.next_event() {
             match event {
-                Event::Received(key, bytes) => self.shard.handle_received(key, bytes),
+                Event::Received(key, bytes) => {
+                    received_bytes += bytes.len() as u64;
+                    self.shard.handle_received(key, bytes);
+                }
                 Event::Flushed(key) => self.shard.handle_flushed(key),
                 Event::Ended(key) => self.shard.handle_ended(key),
                 Event::Broken(key, _) => self.shard.handle_broken(key),
@@ -109,12 +125,14 @@ impl Driver {
                 }
             }
         }
+        self.around.metrics.received_bytes.inc_by(received_bytes);
     }
 
     fn take_mail(&mut self) {
         // Taken before the outcomes and answered after them, so an answer shows all that the backend was told before.
         let inquiries: Vec<_> = self.mailbox.inquiries().collect();
         self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
+        self.mailbox.errands().for_each(|errand| self.shard.handle_errand(errand));
         inquiries.into_iter().for_each(|Inquiry { user, reply }| _ = reply.send(self.shard.presence(&user)));
         self.mailbox.relays().for_each(|relay| self.shard.handle_relay(relay));
         for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
@@ -124,8 +142,8 @@ impl Driver {
     }
 
     fn carry_out_effects(&mut self) {
-        let Surroundings { office, store, metrics, gate, .. } = &self.around;
-        let effects = self.shard.end_turn();
+        let Surroundings { office, store, metrics, gate, border, .. } = &self.around;
+        let (index, effects, mut sent_bytes) = (self.shard.index(), self.shard.end_turn(), 0);
         self.ring.set_accepting(match effects.accept_room {
             0 => Accepting::No,
             1..ACCEPT_BURST => Accepting::Carefully,
@@ -134,7 +152,10 @@ impl Driver {
         for (key, order) in effects.orders.drain(..) {
             match order {
                 Order::Read(reading) => self.ring.set_reading(key, reading),
-                Order::Send(bytes) => self.ring.send(key, bytes),
+                Order::Send(bytes) => {
+                    sent_bytes += bytes.len() as u64;
+                    self.ring.send(key, bytes);
+                }
                 Order::ShutDown => self.ring.shut_down(key),
                 Order::Close => self.ring.close(key),
                 Order::Detach => self.ring.detach(key),
@@ -142,9 +163,14 @@ impl Driver {
         }
         office.send_home(&mut self.departures);
         effects.tally.signals_dropped += office.relay(&mut effects.relays);
+        if let Some(border) = border {
+            effects.tally.signals_dropped += border.relay(std::mem::take(&mut effects.signals_abroad));
+            border.register(index, std::mem::take(&mut effects.moves), &mut effects.reads);
+        }
 
         let tally = &mut effects.tally;
         let counts = [
+            (&mut sent_bytes, &metrics.sent_bytes),
             (&mut tally.logins, &metrics.logins),
             (&mut tally.events_sent, &metrics.events_sent),
             (&mut tally.posts_sent, &metrics.posts_sent),

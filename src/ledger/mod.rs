@@ -14,6 +14,7 @@ pub mod jobs;
 mod conversation;
 mod groups;
 mod messages;
+mod notices;
 mod outcomes;
 mod queries;
 mod receipts;
@@ -39,6 +40,7 @@ use crate::snowflake::Snowflakes;
 pub use conversation::*;
 use jobs::Event;
 pub use messages::{check_message, may_not_send};
+pub use notices::Notices;
 pub use outcomes::*;
 pub use queries::{Span, View, answer, up_to};
 pub use records::*;
@@ -108,9 +110,9 @@ impl Batch<'_> {
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,
             Command::Revoke(holder) => {
-                let through_s = self.state.revocations.get_mut(holder);
-                *through_s = Some(self.time_ms / 1000).max(*through_s);
-                self.outcomes.push(Outcome::Revoked(holder.clone()));
+                let stored_s = self.state.revocations.get_mut(holder);
+                let through_s = *stored_s.insert(stored_s.unwrap_or(0).max(self.time_ms / 1000));
+                self.outcomes.push(Outcome::Revoked { holder: holder.clone(), through_s });
             }
         }
         Ok(Reply::Nothing)

@@ -67,7 +67,10 @@ pub enum Outcome {
         members: u32,
         paid_members: u32,
     },
-    Revoked(Holder),
+    Revoked {
+        holder: Holder,
+        through_s: u64,
+    },
     /// Every seq that was known before is void.
     NewEpoch(Epoch),
     Jobs(JobNews),
@@ -190,7 +193,7 @@ impl Outcome {
             Self::CursorsSaved { ticket, .. } => Some(Self::CursorsSaved { ticket, saved: false }),
             Self::Done { ticket, .. } => Some(Self::Done { ticket, result: Err(unavailable(reason)) }),
             // It may have been stored. If it was not, the connections that end can log in again.
-            Self::Revoked(_) => Some(self),
+            Self::Revoked { .. } => Some(self),
             _ => None,
         }
     }
@@ -212,10 +215,17 @@ impl Outcome {
             Self::Appended { user, .. }
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
-            | Self::Revoked(Holder { user, .. }) => Addressee::HomeOf(user),
+            | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
             Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
             Self::Jobs(_) => Addressee::Agenda,
         }
+    }
+}
+
+impl Revocations {
+    /// The later of each.
+    pub fn and(self, other: Self) -> Self {
+        Self { user_s: self.user_s.max(other.user_s), device_s: self.device_s.max(other.device_s) }
     }
 }
 

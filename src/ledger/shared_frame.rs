@@ -20,6 +20,10 @@ impl SharedFrame {
         Self { frame, encoded: Default::default() }
     }
 
+    pub fn frame(&self) -> &ServerFrame {
+        &self.frame
+    }
+
     /// Shards that race each encode it, so that neither waits for the other's work.
     pub fn encoded(&self, format: usize, encode: impl FnOnce(&ServerFrame, &mut Vec<u8>)) -> &[u8] {
         self.encoded[format].get().unwrap_or_else(|| {

@@ -33,10 +33,19 @@ pub enum Callback {
 
 const CALLBACKS: [&str; 5] = ["task", "confirm", "check", "before_send", "events"];
 
+/// How many other gateways each server shows. They agree in a fleet that is well.
+pub struct Peers {
+    pub in_mysql: Gauge,
+    pub in_redis: Gauge,
+    pub in_etcd: Gauge,
+}
+
 pub struct Metrics {
     pub connections: Gauge,
     pub pending_connections: Gauge,
     pub buffered_bytes: Gauge,
+    pub received_bytes: Counter,
+    pub sent_bytes: Counter,
     pub logins: Counter,
     pub accept_failures: Counter,
     pub messages_stored: Counter,
@@ -59,6 +68,12 @@ pub struct Metrics {
     pub cache_hits: Counter,
     pub cache_misses: Counter,
     pub cache_up: Gauge,
+    pub peers: Peers,
+    pub notices_sent: Counter,
+    pub notices_dropped: Counter,
+    pub routes_resets: Counter,
+    pub routes_up: Gauge,
+    pub etcd_up: Gauge,
     /// By [`API_STATUSES`].
     api_requests: Vec<Counter>,
     /// By kind: those that failed, and those that did not.
@@ -90,6 +105,8 @@ impl Metrics {
             connections: add(ours, "connections", "Logged-in connections"),
             pending_connections: add(ours, "pending_connections", "Connections that are logging in or closing"),
             buffered_bytes: add(ours, "buffered_bytes", "Bytes buffered for all connections"),
+            received_bytes: add(ours, "received_bytes", "Bytes read from clients"),
+            sent_bytes: add(ours, "sent_bytes", "Bytes written to clients"),
             logins: add(ours, "logins", "Welcomes sent"),
             accept_failures: add(ours, "accept_failures", "Times that accepting failed and rested"),
             messages_stored: add(ours, "messages_stored", "Messages committed"),
@@ -118,6 +135,18 @@ impl Metrics {
             cache_hits: add(ours, "cache_hits", "Inbox pages that came from Redis"),
             cache_misses: add(ours, "cache_misses", "Inbox pages that Redis lacked, and that came from MySQL"),
             cache_up: add(ours, "cache_up", "1 while Redis takes new entries"),
+            peers: {
+                let family: Family<[(&str, &str); 1], Gauge> =
+                    add(ours, "peers", "Other gateways, as each server shows");
+                let [in_mysql, in_redis, in_etcd] =
+                    ["mysql", "redis", "etcd"].map(|server| family.get_or_create_owned(&[("server", server)]));
+                Peers { in_mysql, in_redis, in_etcd }
+            },
+            notices_sent: add(ours, "notices_sent", "Entries, posts, revocations and signals sent to other gateways"),
+            notices_dropped: add(ours, "notices_dropped", "Entries, posts and revocations that Redis did not carry"),
+            routes_resets: add(ours, "routes_resets", "Times that all routes were written anew"),
+            routes_up: add(ours, "routes_up", "1 while Redis holds this gateway's routes and brings it notices"),
+            etcd_up: add(ours, "etcd_up", "1 while etcd takes this gateway's reports"),
             api_requests: {
                 let family: Family<[(&str, u16); 1], Counter> = add(ours, "api_requests", "Answers on /v1 routes");
                 API_STATUSES.map(|status| family.get_or_create_owned(&[("status", status)])).into()

@@ -5,6 +5,7 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -14,7 +15,6 @@ use rustls::{InconsistentKeys, ServerConfig};
 use tokio::signal::unix::Signal;
 
 use crate::config::TlsFiles;
-use crate::metrics::Metrics;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -46,7 +46,7 @@ impl Certificate {
     }
 
     /// Compares contents and not times, which also notices a link that has been pointed elsewhere.
-    pub async fn follow(self: Arc<Self>, mut hang_up: Signal, metrics: Arc<Metrics>) {
+    pub async fn follow(self: Arc<Self>, mut hang_up: Signal, is_refused: Gauge) {
         let mut seen = Ok(self.first.clone());
         loop {
             let is_asked = tokio::time::timeout(CHECK_INTERVAL, hang_up.recv()).await.is_ok();
@@ -60,7 +60,7 @@ impl Certificate {
                 continue;
             }
             let pair = seen.as_ref().map_err(|why| anyhow!("{why}")).and_then(|contents| contents.parse(&self.files));
-            metrics.tls_files_refused.set(pair.is_err().into());
+            is_refused.set(pair.is_err().into());
             match pair {
                 Ok(pair) => {
                     *self.current.write().expect("no holder panics") = pair;

@@ -1,5 +1,6 @@
-//! Wires the gateway together and takes it through its phases: claim, open, start, serve, drain, stop.
+//! Wires the gateway together and takes it through its phases: claim, open, start, serve, leave, shed, drain, stop.
 
+pub mod ipconfig;
 pub mod stores;
 
 mod capacity;
@@ -20,16 +21,20 @@ use ringgate_ring::{Io, host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::clock::Clock;
+use crate::cluster::discovery::{self, Listing};
 use crate::config::Settings;
 use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
 use crate::ledger::Epoch;
 use crate::metrics::Metrics;
+use crate::ranking::Report;
 use crate::shard::{Census, Shard};
 use crate::{api, ids, jobs};
 use rings::Rings;
 
 /// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+/// A lone gateway with no more clients than this sends them away at once: their return is no crowd.
+const FEW_CLIENTS: usize = 100;
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// A long compaction is not waited for. The store opens as well without its end.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,6 +51,9 @@ pub struct Ready {
 
 struct Gateway {
     listener: Arc<TcpListener>,
+    clock: Clock,
+    metrics: Arc<Metrics>,
+    listing: Listing,
     control: Arc<Control>,
     census: Arc<Census>,
     office: PostOffice,
@@ -58,23 +66,19 @@ struct Gateway {
 
 /// Runs the gateway until SIGTERM or SIGINT.
 pub fn serve(settings: &Settings, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
-    runtime.block_on(async {
-        let mut stop_signals = StopSignals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    runtime()?.block_on(async {
+        let mut stop_signals = StopSignals::new()?;
         // Caught also where there is no certificate to reload: a terminal that closes must not drop every client.
         let hang_up = signal(SignalKind::hangup())?;
         let _lock = claims::lock_folder(&settings.data_dir)?;
-        let (gateway, ready) = Gateway::start(settings, hang_up).await?;
+        let (mut gateway, ready) = Gateway::start(settings, hang_up).await?;
         on_ready(&ready);
 
         stop_signals.next().await;
         tracing::info!(connections = gateway.census.sessions.get(), "draining");
         tokio::select! {
-            () = gateway.drain() => gateway.stop().await,
+            () = gateway.wind_down(settings) => {}
             () = stop_signals.next() => tracing::warn!("stopping at once, on a second signal"),
-            () = tokio::time::sleep(settings.store.timeout + DRAIN_MARGIN) => {
-                tracing::warn!("stopping before the last cursors are saved; those devices may get events again");
-            }
         }
         tracing::info!("stopped");
         Ok(())
@@ -86,6 +90,11 @@ impl Gateway {
         let folder = &settings.data_dir;
         let listener = Arc::new(claims::listen("listen", settings.listen)?);
         let admin_listener = tokio::net::TcpListener::from_std(claims::listen("admin", settings.admin)?)?;
+        let (advertised, tls) = settings.cluster.advertised(listener.local_addr()?, settings.tls.is_some())?;
+        let etcd = discovery::etcd_at(&settings.cluster.etcd)?;
+        if etcd.is_some() && settings.store.redis.is_none() {
+            tracing::warn!("without store.mysql and store.redis, the gateways in cluster.etcd share no messages");
+        }
         settings.create_secrets().with_context(|| format!("cannot keep a secret in {}", folder.display()))?;
         let Rings { io, plan, store_files, admin_connections, callbacks, rings } = rings::make(settings)?;
         plan.note.inspect(|note| tracing::info!("{note}"));
@@ -98,15 +107,24 @@ impl Gateway {
         let (control, census) = (Arc::<Control>::default(), Arc::<Census>::default());
         let (office, mailboxes, news) =
             PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
-        let stores::Started { handle: store, mut threads, epoch } =
+        let stores::Started { handle: store, mut threads, epoch, member } =
             stores::start(settings, store_files, office.clone(), clock, metrics.clone())?;
 
-        let around =
-            Surroundings { clock, office: office.clone(), store, control: control.clone(), metrics, gate: None };
+        let border = member.as_ref().map(|member| member.border.clone());
+        let around = Surroundings {
+            clock,
+            office: office.clone(),
+            store,
+            control: control.clone(),
+            metrics,
+            gate: None,
+            border,
+        };
         let jobs::Started { holds, gate, stop: stop_jobs, thread } =
             jobs::start(settings, callbacks, around.clone(), news)?;
         let around = Surroundings { gate, ..around };
         threads.push(thread);
+        threads.extend(member.map(|member| member.start(&around)).transpose()?.unwrap_or_default());
         for (index, ((mut ring, mailbox), cpu)) in
             (0..).zip(rings.into_iter().zip(mailboxes).zip(rings::cpus(workers)?))
         {
@@ -114,7 +132,16 @@ impl Gateway {
             let shard = Shard::new(index, rules.clone(), census.clone(), epoch, clock.now());
             threads.push(spawn_shard(index, cpu, workers > cores, Driver::new(shard, ring, mailbox, around.clone()))?);
         }
-        let (Surroundings { store, metrics, .. }, in_flight) = (around, api::InFlight::default());
+        let (Surroundings { store, metrics, border, .. }, in_flight) = (around, api::InFlight::default());
+        let (status, counted) = (store.status(), census.clone());
+        let listing = Listing::start(etcd, rules.transport.ranking.clone(), metrics.clone(), move || Report {
+            address: advertised.clone(),
+            tls,
+            connections: counted.sessions.get() as u64,
+            capacity: max_connections as u64,
+            bytes_per_second: 0,
+            ready: status.trouble().is_none(),
+        });
         let clerk = Clerk { rules, clock, store, office: office.clone() };
         let backend = api::Backend {
             api_key,
@@ -123,15 +150,53 @@ impl Gateway {
             first_check_ms: settings.transactions.first_check.as_millis() as u64,
             ids: ids::Service::new(clerk.clone(), settings.ids.step, settings.store.mysql.is_some()),
             clerk,
+            border,
             holds,
-            metrics,
+            metrics: metrics.clone(),
             census: census.clone(),
             control: control.clone(),
             in_flight: in_flight.clone(),
         };
         let api = tokio::spawn(api::serve(admin_listener, admin_connections, backend));
         let ready = Ready { listen, admin, io, workers, max_connections, epoch };
-        Ok((Self { listener, control, census, office, workers, threads, api, in_flight, stop_jobs }, ready))
+        Ok((
+            Self {
+                listener,
+                clock,
+                metrics,
+                listing,
+                control,
+                census,
+                office,
+                workers,
+                threads,
+                api,
+                in_flight,
+                stop_jobs,
+            },
+            ready,
+        ))
+    }
+
+    async fn wind_down(&mut self, settings: &Settings) {
+        self.control.leaving.store(true, SeqCst);
+        self.listing.leave().await;
+        let peers = &self.metrics.peers;
+        let has_peers = [&peers.in_mysql, &peers.in_redis, &peers.in_etcd].iter().any(|count| count.get() > 0);
+        if has_peers || self.census.sessions.get() > FEW_CLIENTS {
+            self.shed(settings.cluster.drain).await;
+        }
+        match tokio::time::timeout(settings.store.timeout + DRAIN_MARGIN, self.drain()).await {
+            Ok(()) => self.stop().await,
+            Err(_) => tracing::warn!("stopping before the last cursors are saved; those devices may get events again"),
+        }
+    }
+
+    /// The backend is served meanwhile, and so is the list of gateways.
+    async fn shed(&self, duration: Duration) {
+        self.control.shed_until_ms.store(self.clock.now().ms + duration.as_millis() as u64, SeqCst);
+        self.office.wake_all();
+        _ = tokio::time::timeout(duration, until(|| self.census.sessions.get() == 0)).await;
     }
 
     async fn drain(&self) {
@@ -156,12 +221,20 @@ impl Gateway {
 struct StopSignals(Signal, Signal);
 
 impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
     async fn next(&mut self) {
         tokio::select! {
             _ = self.0.recv() => {}
             _ = self.1.recv() => {}
         }
     }
+}
+
+fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")
 }
 
 fn spawn_shard(index: u32, cpu: usize, crowded: bool, driver: Driver) -> anyhow::Result<JoinHandle<()>> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus_client::metrics::gauge::Gauge;
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
 
@@ -36,9 +37,10 @@ pub async fn make(
     getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
     Ok(Rules {
         homes: Homes::new(home_key, workers as u32),
-        transport: transport(settings, hang_up, metrics)?,
+        transport: transport(settings, hang_up, metrics.tls_files_refused.clone())?,
         tokens: tokens(settings, clock, metrics).await?,
         room,
+        may_have_peers: settings.store.redis.is_some(),
         hooks: Hooks {
             screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
             screens_signals: hooks.before_send.is_some() && hooks.screens_signals,
@@ -64,13 +66,14 @@ pub async fn make(
     })
 }
 
-fn transport(settings: &Settings, hang_up: Signal, metrics: &Arc<Metrics>) -> anyhow::Result<Policy> {
+/// `files_refused` says when an earlier certificate is served.
+pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> anyhow::Result<Policy> {
     let certificate = settings.tls.as_ref().map(Certificate::load).transpose()?;
     if let Some(certificate) = &certificate {
-        tokio::spawn(certificate.clone().follow(hang_up, metrics.clone()));
+        tokio::spawn(certificate.clone().follow(hang_up, files_refused));
     }
     let tls = certificate.map(Certificate::server_config).transpose()?;
-    Ok(Policy { tls, requires_tls: settings.requires_tls, proxies: settings.proxies.clone() })
+    Ok(Policy { tls, requires_tls: settings.requires_tls, proxies: settings.proxies.clone(), ranking: Arc::default() })
 }
 
 /// A provider that is away does not keep the gateway from starting.

@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 
 use super::claims;
 use crate::clock::{self, Clock};
+use crate::cluster::Member;
 use crate::config::Settings;
 use crate::driver::PostOffice;
 use crate::ledger::Epoch;
@@ -15,7 +16,7 @@ use crate::ledger::jobs::{EventKind, Watch};
 use crate::metrics::Metrics;
 use crate::store::backup::{self, Summary};
 use crate::store::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
-use crate::store::mysql::{Mysql, MysqlImport, MysqlSnapshot, Server};
+use crate::store::mysql::{Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
 use crate::store::{self, Retention, Status, Writer, redis};
 
 /// A store whose threads are running.
@@ -23,6 +24,8 @@ pub struct Started {
     pub handle: store::Handle,
     pub threads: Vec<JoinHandle<()>>,
     pub epoch: Epoch,
+    /// On MySQL with Redis. It has not started.
+    pub member: Option<Member>,
 }
 
 /// What the store is, for people. It shows no password.
@@ -54,7 +57,7 @@ pub(super) fn start(
         let store = Embedded::open(folder, open_files, retention).with_context(cannot)?;
         let (epoch, parts) = (store.epoch(), store.into_parts(ringgate_ring::host::usable_cores()));
         let (handle, threads) = store::start(parts, office, status, watch)?;
-        return Ok(Started { handle, threads, epoch });
+        return Ok(Started { handle, threads, epoch, member: None });
     };
     if Embedded::exists(folder) {
         let folder = folder.display();
@@ -62,20 +65,21 @@ pub(super) fn start(
             "store.mysql is set, so the embedded store in {folder} is not used; `ringgate store` can move it"
         );
     }
-    let store = Mysql::open(server, folder, retention).with_context(cannot)?;
+    let outfit = Outfit { has_redis: settings.store.redis.is_some(), secrets: settings.secret_digests()? };
+    let store = Mysql::open(server, folder, retention, outfit).with_context(cannot)?;
     tracing::info!("message ids are those of worker {}", store.worker());
-    let (epoch, fence, parts) = (store.epoch(), store.fence(), store.into_parts(metrics.expiry_lag.clone()));
-    let (handle, threads) = match &settings.store.redis {
-        None => store::start(parts, office, status, watch)?,
-        Some(url) => {
-            let cached = redis::attach(url, parts, office, fence, retention, metrics.clone())
-                .context("cannot use store.redis")?;
-            let (handle, mut threads) = store::start(cached.parts, cached.post, status, watch)?;
-            threads.push(cached.thread);
-            (handle, threads)
-        }
+    let (epoch, fence, commits) = (store.epoch(), store.fence(), store.commits());
+    let parts = store.into_parts(metrics.expiry_lag.clone());
+    let Some(url) = &settings.store.redis else {
+        let (handle, threads) = store::start(parts, office, status, watch)?;
+        return Ok(Started { handle, threads, epoch, member: None });
     };
-    Ok(Started { handle, threads, epoch })
+    let finder = redis::Finder::new(url).context("cannot use store.redis")?;
+    let member = Member::new(commits, fence.clone(), finder.clone());
+    let cached = redis::attach(finder, parts, member.announcing(office, metrics.clone()), fence, retention, metrics)?;
+    let (handle, mut threads) = store::start(cached.parts, cached.post, status, watch)?;
+    threads.push(cached.thread);
+    Ok(Started { handle, threads, epoch, member: Some(member) })
 }
 
 pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 use slab::Slab;
 
@@ -16,7 +17,7 @@ const RECENT_BYTES: usize = 32 << 20;
 #[derive(Default)]
 pub struct Channels {
     by_id: HashMap<Id, Channel>,
-    /// Every post that is kept, oldest first, with its weight.
+    /// Every post that is kept, in the order of its coming, with its weight.
     kept: VecDeque<(Id, Position, usize)>,
     kept_bytes: usize,
     /// Those with subscribers who have not been offered the newest post.
@@ -70,19 +71,19 @@ impl Channels {
         }
     }
 
-    /// The channel now reaches `head`; `post` is that post, where it is at hand.
-    pub fn advance(&mut self, id: &Id, head: Position, post: Option<Arc<SharedFrame>>) {
-        // A subscription's read can bring the head just before the post itself comes.
-        let is_news = |channel: &&mut Channel| {
-            channel.head < Some(head) || (channel.head == Some(head) && channel.recent.is_empty() && post.is_some())
-        };
+    /// The channel now reaches `position`; `post` is that post, where it is at hand.
+    pub fn advance(&mut self, id: &Id, position: Position, post: Option<Arc<SharedFrame>>) {
+        // A post can come behind its head: a subscription's read overtakes it, or that of another gateway.
+        let is_news =
+            |channel: &&mut Channel| channel.head < Some(position) || post.is_some() && channel.lacks() == position;
         let Some(channel) = self.by_id.get_mut(id).filter(is_news) else {
             return;
         };
-        if post.is_none() || channel.head.map(Position::next) != Some(head) {
+        let is_newest = channel.head < Some(position);
+        if is_newest && (post.is_none() || channel.head.map(Position::next) != Some(position)) {
             channel.recent.clear();
         }
-        channel.head = Some(head);
+        channel.head = channel.head.max(Some(position));
         // A walk that is under way goes once more round from where it is.
         channel.places_left = channel.places;
         if !std::mem::replace(&mut channel.is_walking, true) {
@@ -90,15 +91,28 @@ impl Channels {
         }
         if let Some(post) = post {
             self.kept_bytes += post.weight();
-            self.kept.push_back((id.clone(), head, post.weight()));
-            channel.recent.push_back(post);
+            self.kept.push_back((id.clone(), position, post.weight()));
+            if is_newest { channel.recent.push_back(post) } else { channel.recent.push_front(post) }
         }
         while self.kept_bytes > RECENT_BYTES
             && let Some((id, position, weight)) = self.kept.pop_front()
         {
             self.kept_bytes -= weight;
-            if let Some(channel) = self.by_id.get_mut(&id).filter(|channel| channel.has_post(position)) {
-                channel.recent.pop_front();
+            if let Some(channel) = self.by_id.get_mut(&id)
+                && let Some(index) = channel.index_of(position)
+            {
+                channel.recent.drain(..=index);
+            }
+        }
+    }
+
+    /// Keeps those of one subscriber's posts from the store that lead up to the recent ones. In a fleet all
+    /// subscribers can lack the same posts, and this spares the rest their reads.
+    pub fn share(&mut self, id: &Id, posts: &[wire::Message]) {
+        for post in posts.iter().rev() {
+            let position = Position(post.position);
+            if self.get(id).is_some_and(|channel| channel.places > 1 && channel.lacks() == position) {
+                self.advance(id, position, Some(Arc::new(SharedFrame::new(Kind::Post(post.clone()).into()))));
             }
         }
     }
@@ -134,6 +148,11 @@ impl Channel {
 
     pub fn subscriber(&self, place: usize) -> Option<Subscriber> {
         self.subscribers.get(place).copied()
+    }
+
+    /// The newest post that is not kept.
+    fn lacks(&self) -> Position {
+        Position(self.head.map_or(0, |head| head.0) - self.recent.len() as u64)
     }
 
     fn has_post(&self, position: Position) -> bool {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use ringgate_protocol::wire::{Code, Problem};
 
+use super::drain::draining;
 use super::{Key, Login, Phase, Shard};
 use crate::transport::Fault;
 
@@ -62,7 +63,7 @@ impl Shard {
             }
             _ => return,
         };
-        if self.draining {
+        if self.is_being_drained(key) {
             self.goodbye(key, draining());
         } else if connection.ended && !busy {
             if !connection.wire.is_between_frames() {
@@ -145,8 +146,4 @@ impl Shard {
 
 pub(super) fn full(reason: impl Into<String>) -> Problem {
     Problem::new(Code::Full, reason).retry_after(FULL_RETRY_MS)
-}
-
-pub(super) fn draining() -> Problem {
-    Problem::new(Code::Draining, "the gateway is stopping")
 }

@@ -2,7 +2,7 @@
 
 use ringgate_protocol::wire::Code;
 
-use super::{Key, Relay, Screening};
+use super::{Key, Move, Relay, Screening};
 use crate::ledger::{Read, Write};
 use crate::transport::Handshake;
 
@@ -14,6 +14,9 @@ pub struct Effects {
     pub screenings: Vec<Screening>,
     /// Signals for users of other shards, each with its shard.
     pub relays: Vec<(u32, Relay)>,
+    /// For the rest of the fleet, if there may be one.
+    pub moves: Vec<Move>,
+    pub signals_abroad: Vec<Relay>,
     /// How many more sockets there are descriptors for, or 0 while no new ones are wanted.
     pub accept_room: usize,
     pub tally: Tally,

@@ -78,23 +78,28 @@ impl Shard {
     }
 
     /// For a session that is about to be welcomed, or to end. It counts unless the user has another that is online.
-    pub(super) fn note_presence(&mut self, key: Key, kind: EventKind) {
+    /// The event is returned where that may be on another gateway.
+    pub(super) fn note_presence(&mut self, key: Key, kind: EventKind) -> Option<Box<Event>> {
         let Hooks { tells_online, tells_offline, .. } = self.rules.hooks;
         let is_wanted = if kind == EventKind::Online { tells_online } else { tells_offline };
-        if is_wanted && self.is_only_one_online(key) {
-            self.comings_and_goings.push(Event::of_user(kind, self.user_of(key), self.now.unix_ms));
+        let event = (is_wanted && self.is_only_one_online(key))
+            .then(|| Event::of_user(kind, self.user_of(key), self.now.unix_ms))?;
+        if self.rules.may_have_peers {
+            return Some(event.into());
         }
+        self.comings_and_goings.push(event);
+        None
     }
 
-    /// Under one ticket, which keeps them in order, and whose answer finds nobody.
     pub(super) fn announce_presence(&mut self) {
         if !self.comings_and_goings.is_empty() {
-            let command = Command::Job(JobCommand::Announce(std::mem::take(&mut self.comings_and_goings)));
-            self.effects.writes.push(Write::Command {
-                ticket: self.ticket(Key::MAX, 0),
-                command,
-                stale_at_ms: u64::MAX,
-            });
+            self.effects.writes.push(announcement(self.index, std::mem::take(&mut self.comings_and_goings)));
         }
     }
+}
+
+/// Under one ticket for each shard, which keeps its events in order, and whose answer finds nobody.
+pub fn announcement(shard: u32, events: Vec<Event>) -> Write {
+    let (ticket, command) = (Ticket { shard, key: Key::MAX, serial: 0 }, Command::Job(JobCommand::Announce(events)));
+    Write::Command { ticket, command, stale_at_ms: u64::MAX }
 }

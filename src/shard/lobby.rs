@@ -10,7 +10,7 @@ use ringgate_protocol::framing::MAX_FIRST_FRAME_BYTES;
 use ringgate_protocol::wire::{ClientFrame, Code, Problem, client_frame::Kind};
 
 use super::closing::full;
-use super::{Key, Login, Phase, Shard};
+use super::{Drain, Key, Login, Phase, Shard};
 use crate::transport::Wire;
 
 /// Tokens checked in one turn. A crowd that logs in together delays the others by no more than these.
@@ -143,7 +143,10 @@ impl Shard {
 
     pub(super) fn accept_room(&self) -> usize {
         let room = self.rules.room;
-        if self.draining || self.lobby.waiting.len() >= HELLOS_PER_TURN || self.census.lobby.get() > room.lobby {
+        if matches!(self.drain, Drain::All)
+            || self.lobby.waiting.len() >= HELLOS_PER_TURN
+            || self.census.lobby.get() > room.lobby
+        {
             return 0;
         }
         // At the very limit one more is taken, for which the oldest makes room.

@@ -11,7 +11,7 @@ use ringgate_protocol::{Cid, Id, Now, Seq, VERSION};
 use super::delivery::Wanted;
 use super::seats::{Attempt, new_epoch};
 use super::subscriptions::Listener;
-use super::{Key, Phase, Rules, Session, Shard};
+use super::{Key, Move, Phase, Rules, Session, Shard};
 use crate::auth::{self, Grant, Issue};
 use crate::ledger::jobs::EventKind;
 use crate::ledger::{self, DeviceKey, Revocations, Standing};
@@ -102,6 +102,7 @@ impl Shard {
             cursor: Default::default(),
         };
         self.set_phase(key, Phase::Session(session));
+        self.note_move(|shard| Move::Arrived(shard.route(key)));
         self.queue_read(key, Wanted::Inbox);
         key
     }
@@ -111,7 +112,8 @@ impl Shard {
             Ok(standing) => standing,
             Err(problem) => return self.goodbye(key, problem),
         };
-        self.note_presence(key, EventKind::Online);
+        let event = self.note_presence(key, EventKind::Online);
+        self.note_move(|shard| Move::Welcomed { serial: shard.connections[key as usize].serial, event });
         let mut start = self.session(key).joining.take().expect("a standing is read once");
         self.replace_earlier(key);
         // The connection that it replaces may have acked more since this one arrived.
@@ -155,11 +157,14 @@ impl Shard {
     }
 
     fn judge(&mut self, key: Key, standing: Option<Standing>) -> Result<Standing, Problem> {
-        let standing = standing.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
+        let mut standing = standing.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
         if standing.epoch != self.epoch {
             return Err(new_epoch());
         }
-        let start = self.session(key).joining.as_ref().expect("a standing is read once");
+        let session = self.session(key);
+        // What another gateway has told since it was read.
+        standing.revocations = standing.revocations.and(session.revocations.as_deref().copied().unwrap_or_default());
+        let start = session.joining.as_ref().expect("a standing is read once");
         check_revoked(start.issue, &standing.revocations).map(|()| standing)
     }
 

@@ -18,7 +18,9 @@ mod closing;
 mod connection;
 mod cursor;
 mod delivery;
+mod drain;
 mod effects;
+mod fleet;
 mod frames;
 mod homes;
 mod hooks;
@@ -58,16 +60,18 @@ pub use census::Census;
 use channels::Channels;
 use connection::{Connection, Phase, Session};
 use delivery::Wanted;
+use drain::Drain;
 pub use effects::{Effects, Order};
+pub use fleet::{Claim, Errand, Move, Recital, Route};
 pub use homes::Homes;
-pub use hooks::{Hooks, Screening};
+pub use hooks::{Hooks, Screening, announcement};
 use lobby::Lobby;
 pub use login::Login;
 use posts::FanOut;
-pub use relay::Relay;
+pub use relay::{Audience, Relay};
 pub use rules::{Room, Rules};
 use saves::Saves;
-pub use seats::Presence;
+pub use seats::{Attempt, Presence};
 use subscriptions::Hunger;
 use users::Users;
 pub use wheel::Wheel;
@@ -104,11 +108,13 @@ pub struct Shard {
     next_turn: Vec<(Key, u64)>,
     touched: VecDeque<Key>,
     last_serial: u64,
+    /// Above every key that has been in use.
+    keys_used: Key,
     sessions: usize,
     /// What this shard's connections buffer, and how much of it the census has been told.
     held_bytes: usize,
     published_bytes: usize,
-    draining: bool,
+    drain: Drain,
     effects: Effects,
 }
 
@@ -139,10 +145,11 @@ impl Shard {
             next_turn: Vec::new(),
             touched: VecDeque::new(),
             last_serial: 0,
+            keys_used: 0,
             sessions: 0,
             held_bytes: 0,
             published_bytes: 0,
-            draining: false,
+            drain: Drain::No,
             effects: Effects::default(),
             rules,
         }
@@ -172,7 +179,7 @@ impl Shard {
             Outcome::GroupSize { user, group, members, paid_members } => {
                 self.handle_group_size(&user, group, members, paid_members);
             }
-            Outcome::Revoked(holder) => self.handle_revoked(&holder),
+            Outcome::Revoked { holder, .. } => self.handle_revoked(&holder),
             Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
             Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
             Outcome::Jobs(_) => unreachable!("it is for the agenda"),
@@ -195,17 +202,10 @@ impl Shard {
         }
     }
 
-    /// From now on each connection gets its outstanding answers, and then `DRAINING`.
-    pub fn drain(&mut self) {
-        if !std::mem::replace(&mut self.draining, true) {
-            let keys: Vec<_> = self.connections.iter().map(|(key, _)| key as Key).collect();
-            keys.into_iter().for_each(|key| _ = self.touch(key));
-        }
-    }
-
     /// The caller carries out and empties the effects.
     pub fn end_turn(&mut self) -> &mut Effects {
         self.run_timers();
+        self.shed_due();
         self.relieve_lobby();
         self.run_fan_out();
         self.settle_touched();
@@ -225,11 +225,11 @@ impl Shard {
             return 0;
         }
         let due_ms = self.wheel.next_due_ms().min(self.saves.due_ms());
-        due_ms.saturating_sub(self.now.ms).min(self.lobby_check_ms())
+        due_ms.saturating_sub(self.now.ms).min(self.lobby_check_ms()).min(self.shed_check_ms())
     }
 
-    pub fn is_drained(&self) -> bool {
-        self.draining && self.connections.is_empty() && self.saves.is_empty()
+    pub fn index(&self) -> u32 {
+        self.index
     }
 
     fn settle_touched(&mut self) {
@@ -269,6 +269,7 @@ impl Shard {
     fn insert(&mut self, phase: Phase, wire: Wire, client: std::net::IpAddr) -> Key {
         let connection = Connection::new(self.next_serial(), self.now, phase, wire, client);
         let key = self.connections.insert(connection) as Key;
+        self.keys_used = self.keys_used.max(key + 1);
         self.touch(key);
         key
     }

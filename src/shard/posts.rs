@@ -71,13 +71,18 @@ impl Shard {
         });
         match &needed {
             Some((index, _)) => listener.subscriptions.rotate_left(index + 1),
-            None => listener.page = PageState::None,
+            None => {
+                listener.page = PageState::None;
+                // Another's read may have brought what it needs.
+                self.line_up_for_posts(ticket.key);
+            }
         }
         needed.map(|(_, read)| read)
     }
 
     pub(super) fn handle_posts(&mut self, key: Key, channel: &Id, after: Position, posts: Option<Vec<wire::Message>>) {
         self.touch(key);
+        self.channels.share(channel, posts.as_deref().unwrap_or_default());
         let (session, wire) = self.connections[key as usize].welcomed().expect("only a welcomed session subscribes");
         let listener = session.listener.as_mut().expect("it asked");
         let Some(posts) = posts else {

@@ -10,20 +10,20 @@ use super::Homes;
 type Recipients = SmallVec<[Id; 1]>;
 
 pub struct Relay {
-    pub(super) audience: Audience,
+    pub audience: Audience,
     /// Encoded, which takes one allocation and not three.
-    frame: Vec<u8>,
-    /// About what it takes in a queue.
-    pub bytes: usize,
+    pub frame: Vec<u8>,
+    bytes: usize,
 }
 
-pub(super) enum Audience {
+#[derive(Clone)]
+pub enum Audience {
     Users(Recipients),
     Subscribers(Id),
 }
 
 impl Relay {
-    pub(super) fn new(audience: Audience, signal: SignalRef) -> Self {
+    pub fn new(audience: Audience, signal: SignalRef) -> Self {
         let mut frame = Vec::with_capacity(signal.frame_len());
         signal.write_frame(&mut frame);
         let mut relay = Self { audience, bytes: size_of::<Self>() + frame.len(), frame };
@@ -31,17 +31,20 @@ impl Relay {
         relay
     }
 
-    /// One for each shard that is home to any of `users`.
-    pub fn to_users(homes: Homes, users: Vec<Id>, signal: SignalRef) -> impl Iterator<Item = (u32, Self)> {
+    /// One for each shard that is home to any of the users, or for every shard.
+    pub fn for_shards(homes: Homes, audience: Audience, signal: SignalRef) -> Vec<(u32, Self)> {
+        let Audience::Users(users) = audience else {
+            return (0..homes.count() as u32).map(|shard| (shard, Self::new(audience.clone(), signal))).collect();
+        };
         let mut by_home = vec![Recipients::new(); homes.count()];
         users.into_iter().for_each(|user| by_home[homes.of(&user) as usize].push(user));
         let homes = (0..).zip(by_home).filter(|(_, users)| !users.is_empty());
-        homes.map(move |(home, users)| (home, Self::new(Audience::Users(users), signal)))
+        homes.map(|(home, users)| (home, Self::new(Audience::Users(users), signal))).collect()
     }
 
-    /// One for every shard.
-    pub fn to_channel(homes: Homes, channel: Id, signal: SignalRef) -> impl Iterator<Item = (u32, Self)> {
-        (0..homes.count() as u32).map(move |shard| (shard, Self::new(Audience::Subscribers(channel.clone()), signal)))
+    /// About what they take in a queue.
+    pub fn weigh(relays: &[Self]) -> usize {
+        relays.iter().map(|relay| relay.bytes).sum()
     }
 
     pub(super) fn signal(&self) -> SignalRef<'_> {

@@ -7,7 +7,7 @@
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 
-use super::closing::draining;
+use super::drain::draining;
 use super::pending::{Pending, Purpose, Stage};
 use super::subscriptions::channel_named;
 use super::{Key, Shard};
@@ -169,7 +169,7 @@ impl Shard {
 
     fn enqueue(&mut self, key: Key, request: u32, stage: Stage, purpose: Purpose) -> Result<(), Problem> {
         let window = self.rules.window;
-        if self.draining {
+        if self.is_being_drained(key) {
             return Err(draining());
         }
         if self.session(key).requests.len() >= window as usize {

@@ -15,6 +15,8 @@ pub struct Rules {
     pub transport: Policy,
     pub room: Room,
     pub hooks: Hooks,
+    /// Other gateways may share the store, and have to be told who is here.
+    pub may_have_peers: bool,
     pub heartbeat: Heartbeat,
     pub websocket_ping_ms: u64,
     pub hello_timeout_ms: u64,

@@ -4,8 +4,9 @@ use ringgate_protocol::Id;
 use ringgate_protocol::wire::{Code, Problem};
 
 use super::closing::full;
+use super::drain::draining;
 use super::users::UserKey;
-use super::{Key, Session, Shard};
+use super::{Drain, Key, Move, Session, Shard};
 use crate::auth;
 use crate::ledger::jobs::EventKind;
 use crate::ledger::{self, DeviceKey, Epoch, Holder};
@@ -14,29 +15,36 @@ use crate::ledger::{self, DeviceKey, Epoch, Holder};
 const SESSIONS_PER_DEVICE: usize = 4;
 
 /// Which of a client's logins a session came from. A `run` of 0 says nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
     pub run: u32,
     pub number: u32,
 }
 
 /// A device that is online.
+#[derive(Debug, PartialEq)]
 pub struct Presence {
     pub device: Id,
     pub address: std::net::IpAddr,
     pub since_unix_ms: u64,
 }
 
+impl Attempt {
+    pub(super) fn is_later_than(self, other: Self) -> bool {
+        self.run != 0 && self.run == other.run && self.number > other.number
+    }
+}
+
 impl Shard {
     pub fn presence(&self, user: &Id) -> Vec<Presence> {
         let online = self.sessions_by_id(user).filter(|(_, session)| session.joining.is_none());
-        online
-            .map(|(key, session)| Presence {
-                device: session.device.clone(),
-                address: self.connections[key as usize].client,
-                since_unix_ms: session.since_unix_ms,
-            })
-            .collect()
+        online.map(|(key, _)| self.presence_of(key)).collect()
+    }
+
+    pub(super) fn presence_of(&self, key: Key) -> Presence {
+        let connection = &self.connections[key as usize];
+        let Session { device, since_unix_ms, .. } = connection.session().expect("the connection is logged in");
+        Presence { device: device.clone(), address: connection.client, since_unix_ms: *since_unix_ms }
     }
 
     pub(super) fn handle_revoked(&mut self, Holder { user, device }: &Holder) {
@@ -46,12 +54,16 @@ impl Shard {
     }
 
     pub(super) fn handle_new_epoch(&mut self, epoch: Epoch) {
-        let sessions = self.connections.iter().filter(|(_, connection)| connection.session().is_some());
-        for key in sessions.map(|(key, _)| key as Key).collect::<Vec<_>>() {
-            self.goodbye(key, new_epoch());
-        }
+        self.end_all_sessions(&new_epoch());
         self.epoch = epoch;
         self.saves.forget();
+    }
+
+    pub(super) fn end_all_sessions(&mut self, problem: &Problem) {
+        let sessions = self.connections.iter().filter(|(_, connection)| connection.session().is_some());
+        for key in sessions.map(|(key, _)| key as Key).collect::<Vec<_>>() {
+            self.goodbye(key, problem.clone());
+        }
     }
 
     /// A device that is already online shares its own seat for a moment, so it gets in also when the gateway is full.
@@ -62,14 +74,15 @@ impl Shard {
         attempt: Attempt,
         has_ended: impl FnOnce() -> bool,
     ) -> Result<(), Problem> {
+        if !matches!(self.drain, Drain::No) {
+            return Err(draining());
+        }
         let same_device = || self.sessions_by_id(user).filter(|(_, other)| other.device == *device);
         let room = self.rules.room;
         if same_device().next().is_some() {
             // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
             // one would tell the client to stop for good.
-            let is_later =
-                |other: Attempt| attempt.run != 0 && other.run == attempt.run && other.number > attempt.number;
-            if same_device().any(|(_, other)| is_later(other.attempt)) {
+            if same_device().any(|(_, other)| other.attempt.is_later_than(attempt)) {
                 return Err(ledger::unavailable("a later login of this client has come first"));
             }
             if same_device().any(|(other, _)| !self.connections[other as usize].ended) && has_ended() {
@@ -96,17 +109,21 @@ impl Shard {
         let session = self.connections[key as usize].session().expect("the connection is logged in");
         // A user's sessions are linked newest first.
         let earlier = self.sessions_of(session.user).skip_while(|&(other, _)| other != key).skip(1);
-        let replaced = earlier.filter(|(_, other)| other.device == session.device).map(|(other, _)| other);
-        for other in replaced.collect::<Vec<_>>() {
-            self.goodbye(other, Problem::new(Code::Replaced, "this device has logged in again"));
+        let same_device = earlier.filter(|(_, other)| other.device == session.device).map(|(other, _)| other);
+        for other in same_device.collect::<Vec<_>>() {
+            self.goodbye(other, replaced());
         }
     }
 
     /// Undoes `handle_arrival`. The caller changes the phase.
     pub(super) fn log_out(&mut self, key: Key) {
-        if self.session(key).joining.is_none() {
-            self.note_presence(key, EventKind::Offline);
-        }
+        let was_online = self.session(key).joining.is_none();
+        let event = was_online.then(|| self.note_presence(key, EventKind::Offline)).flatten();
+        self.note_move(|shard| Move::Left {
+            user: shard.user_of(key).clone(),
+            serial: shard.connections[key as usize].serial,
+            event,
+        });
         self.saves.hurry(&self.device_key(key));
         self.forget_requests(key);
         self.end_subscriptions(key, None, |_, _| true);
@@ -141,7 +158,7 @@ impl Shard {
         keys.into_iter().for_each(|key| self.goodbye(key, problem.clone()));
     }
 
-    fn sessions_by_id(&self, user: &Id) -> impl Iterator<Item = (Key, &Session)> {
+    pub(super) fn sessions_by_id(&self, user: &Id) -> impl Iterator<Item = (Key, &Session)> {
         self.users.find(user).into_iter().flat_map(|user| self.sessions_of(user))
     }
 
@@ -149,6 +166,10 @@ impl Shard {
         let session = |key: Key| (key, self.connections[key as usize].session().expect("only sessions are linked"));
         std::iter::successors(self.users[user].first.map(session), move |(_, last)| last.sibling.map(session))
     }
+}
+
+pub(super) fn replaced() -> Problem {
+    Problem::new(Code::Replaced, "this device has logged in again")
 }
 
 pub(super) fn new_epoch() -> Problem {

@@ -4,8 +4,8 @@ use ringgate_protocol::Cid;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body, server_frame::Kind};
 
 use super::answers::Unanswered;
-use super::closing::draining;
 use super::connection::Pause;
+use super::drain::draining;
 use super::{Key, Shard};
 use crate::ledger::{self, Answer, SendRequest, Ticket};
 
@@ -65,7 +65,7 @@ impl Shard {
     }
 
     fn check_send(&mut self, ticket: Ticket, send: wire::Send) -> Result<SendRequest, Problem> {
-        if self.draining {
+        if self.is_being_drained(ticket.key) {
             return Err(draining());
         }
         let body = send.body.as_ref().map(Body::as_bytes);

@@ -12,7 +12,7 @@ use crate::ledger::{self, Ticket};
 const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
 
 impl Shard {
-    /// Takes a signal from another shard, or from the backend.
+    /// Takes a signal from another shard or gateway, or from the backend.
     pub fn handle_relay(&mut self, relay: Relay) {
         self.deliver_relay(&relay, None);
     }
@@ -45,9 +45,7 @@ impl Shard {
         if members.binary_search(&sender).is_err() {
             return self.refuse_signal(key, request, ledger::not_a_member());
         }
-        for (home, relay) in Relay::to_users(self.rules.homes, members, (&signal).into()) {
-            self.pass_on(key, home, relay);
-        }
+        self.spread_signal(key, Audience::Users(members.into()), (&signal).into());
     }
 
     pub(super) fn refuse_signal(&mut self, key: Key, request: u32, problem: Problem) {
@@ -69,24 +67,33 @@ impl Shard {
         let sender = self.user_of(key).clone();
         let signal = SignalRef { from: sender.as_str(), ..signal };
         match to {
-            Address::User(user) => match self.rules.homes.of(&user) {
-                home if home == self.index => self.deliver_signal(&user, signal, Some(key)),
-                home => self.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal))),
-            },
-            Address::Group(group) => self.ask_members(key, request, group, signal.into())?,
-            Address::Channel(channel) => {
-                Relay::to_channel(self.rules.homes, channel, signal)
-                    .for_each(|(shard, relay)| self.pass_on(key, shard, relay));
+            Address::User(user) => {
+                self.signal_abroad(|| Audience::Users([user.clone()].into()), signal);
+                match self.rules.homes.of(&user) {
+                    home if home == self.index => self.deliver_signal(&user, signal, Some(key)),
+                    home => self.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal))),
+                }
             }
+            Address::Group(group) => self.ask_members(key, request, group, signal.into())?,
+            Address::Channel(channel) => self.spread_signal(key, Audience::Subscribers(channel), signal),
         }
         Ok(())
     }
 
-    fn pass_on(&mut self, origin: Key, home: u32, relay: Relay) {
-        if home == self.index {
-            self.deliver_relay(&relay, Some(origin));
-        } else {
-            self.effects.relays.push((home, relay));
+    fn spread_signal(&mut self, origin: Key, audience: Audience, signal: SignalRef) {
+        self.signal_abroad(|| audience.clone(), signal);
+        for (home, relay) in Relay::for_shards(self.rules.homes, audience, signal) {
+            if home == self.index {
+                self.deliver_relay(&relay, Some(origin));
+            } else {
+                self.effects.relays.push((home, relay));
+            }
+        }
+    }
+
+    fn signal_abroad(&mut self, audience: impl FnOnce() -> Audience, signal: SignalRef) {
+        if self.rules.may_have_peers {
+            self.effects.signals_abroad.push(Relay::new(audience(), signal));
         }
     }
 

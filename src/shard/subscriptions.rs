@@ -7,7 +7,7 @@ use ringgate_protocol::{Address, Id, Position};
 
 use super::channels::Subscriber;
 use super::cursor::PageState;
-use super::{Key, Shard};
+use super::{Key, Move, Shard};
 use crate::auth::ChannelClaims;
 use crate::ledger::Query;
 
@@ -73,6 +73,9 @@ impl Shard {
             return Err(super::closing::full(format!(
                 "this connection has {MAX_SUBSCRIPTIONS} subscriptions, which is the most"
             )));
+        }
+        if self.channels.get(&channel).is_none() {
+            self.note_move(|_| Move::Subscribed(channel.clone()));
         }
         let place = self.channels.join(&channel, Subscriber { key, since: self.last_serial });
         let subscription = Subscription { place, channel: channel.clone(), sent: None };
@@ -149,6 +152,9 @@ impl Shard {
         for Subscription { channel, place, sent } in ended {
             self.channels.leave(&channel, place);
             self.census.subscriptions.subtract(1);
+            if self.channels.get(&channel).is_none() {
+                self.note_move(|_| Move::Unsubscribed(channel.clone()));
+            }
             if problem.is_some() && sent.is_some() {
                 let (conversation, problem) = (format!("channel:{channel}"), problem.clone());
                 self.reply(key, 0, Kind::Unsubscribed(wire::Unsubscribed { conversation, problem }));

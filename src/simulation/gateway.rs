@@ -166,6 +166,7 @@ fn draw_rules(scene: &Scene) -> Rules {
     Rules {
         transport: Default::default(),
         hooks: Default::default(),
+        may_have_peers: false,
         websocket_ping_ms: 25_000,
         homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
         tokens: tokens(),

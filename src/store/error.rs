@@ -21,6 +21,9 @@ pub enum Error {
     /// Waiting will not mend it. The text says what will.
     #[error("{0}")]
     Unusable(String),
+    /// By a gateway that this one cannot serve beside. If its lease stays as it is, that one is no longer running.
+    #[error("{reason}")]
+    Taken { reason: String, lease_until: String },
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -71,7 +71,9 @@ impl Place for InMysql {
     }
 
     fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper> {
-        Mysql::open(self.1.clone(), self.0.path(), retention).unwrap().into_parts(Default::default())
+        Mysql::open(self.1.clone(), self.0.path(), retention, Default::default())
+            .unwrap()
+            .into_parts(Default::default())
     }
 
     fn snapshot(&self) -> impl Snapshot {

@@ -1,4 +1,4 @@
-//! The HTTP request that opens a WebSocket (RFC 6455, section 4.2), and the answers to any other.
+//! The HTTP request that opens a WebSocket (RFC 6455, section 4.2), and the refusals of the client port.
 
 use std::io::Write;
 
@@ -10,14 +10,26 @@ use ringgate_protocol::wire::{Code, Problem};
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::http::StatusCode;
 
-use super::{Fault, Format, proxy};
+use super::{Fault, Format, gateways, proxy};
+use crate::ranking::Ranking;
 
 const PATH: &str = "/ws";
 const MAX_HEADERS: usize = 128;
 const SUBPROTOCOLS: [(&str, Format); 2] = [("ringgate.v1.proto", Format::Protobuf), ("ringgate.v1.json", Format::Json)];
 
+pub enum Answered {
+    Upgraded(Format),
+    /// The connection has served its purpose.
+    Finally,
+}
+
 /// Takes a whole head off `bytes` and answers it. `None` until it is whole.
-pub fn upgrade(bytes: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Format>, Fault> {
+pub fn answer(
+    bytes: &mut &[u8],
+    ranking: &Ranking,
+    is_tls: bool,
+    out: &mut Vec<u8>,
+) -> Result<Option<Answered>, Fault> {
     let too_large = |what: String| Fault::new(431, Code::TooLarge, format!("the request's head has over {what}"));
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = Request::new(&mut headers);
@@ -29,7 +41,22 @@ pub fn upgrade(bytes: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Format>, F
         Err(_) if bytes.starts_with(proxy::START_OF_VERSION_1) => return Err(malformed(proxy::UNTRUSTED)),
         Err(error) => return Err(malformed(format!("this is not an HTTP/1.1 request: {error}"))),
     };
-    let (key, subprotocol) = check(&request)?;
+    // The query is passed over, and never quoted: people put tokens there.
+    let answered = match request.path.and_then(|path| path.split('?').next()) {
+        Some(PATH) => Answered::Upgraded(upgrade(&request, out)?),
+        Some(gateways::PATH) => gateways::answer(&request, ranking, is_tls, out).map(|()| Answered::Finally)?,
+        _ => {
+            let reason =
+                format!("this port serves a WebSocket at {PATH}, and {}; the API is on the admin port", gateways::PATH);
+            return Err(Fault::new(404, Code::NotFound, reason));
+        }
+    };
+    *bytes = &bytes[length..];
+    Ok(Some(answered))
+}
+
+fn upgrade(request: &Request, out: &mut Vec<u8>) -> Result<Format, Fault> {
+    let (key, subprotocol) = check(request)?;
     let chosen = subprotocol.map(|(name, _)| format!("Sec-WebSocket-Protocol: {name}\r\n")).unwrap_or_default();
     // An extension that is on offer is declined by not naming it.
     _ = write!(
@@ -37,8 +64,7 @@ pub fn upgrade(bytes: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Format>, F
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {}\r\n{chosen}\r\n",
         derive_accept_key(key)
     );
-    *bytes = &bytes[length..];
-    Ok(Some(subprotocol.map_or(Format::Json, |(_, format)| format)))
+    Ok(subprotocol.map_or(Format::Json, |(_, format)| format))
 }
 
 pub fn write_refusal(status: Option<u16>, problem: &Problem, out: &mut Vec<u8>) {
@@ -57,7 +83,7 @@ pub fn write_refusal(status: Option<u16>, problem: &Problem, out: &mut Vec<u8>) 
     let body = serde_json::json!({"code": problem.code(), "reason": problem.reason}).to_string();
     _ = write!(
         out,
-        "HTTP/1.1 {}\r\nConnection: close\r\n{advice}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        "HTTP/1.1 {}\r\nConnection: close\r\n{advice}Access-Control-Allow-Origin: *\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
         StatusCode::from_u16(status).expect("it is one of ours"),
         body.len()
     );
@@ -75,14 +101,6 @@ fn check<'a>(request: &Request<'_, 'a>) -> Result<(&'a [u8], Option<Subprotocol>
             .filter(|value| !value.is_empty())
     };
     let has = |name, value: &str| values(name).any(|given| given.eq_ignore_ascii_case(value.as_bytes()));
-    // The query is passed over, and never quoted: people put tokens there.
-    if request.path.and_then(|path| path.split('?').next()) != Some(PATH) {
-        return Err(Fault::new(
-            404,
-            Code::NotFound,
-            format!("this port serves a WebSocket at {PATH}; the API is on the admin port"),
-        ));
-    }
     if request.method != Some("GET") {
         return Err(Fault::new(405, Code::Unsupported, "a WebSocket is opened with GET"));
     }

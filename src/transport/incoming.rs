@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ringgate_protocol::framing::{MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
 use ringgate_protocol::wire::{Code, Problem};
 
+use super::http::Answered;
 use super::tls::{self, Handshake, Tls};
 use super::websocket::{self, Assembly, Piece};
 use super::{Fault, Format, Policy, Stage, Wire, http, proxy};
@@ -111,8 +112,9 @@ impl Wire {
         while let Some(&first) = bytes.first().filter(|_| !self.has_ended) {
             match self.stage {
                 Stage::MaybeProxied | Stage::Unknown => self.recognize(first, policy)?,
-                Stage::Http => match http::upgrade(bytes, &mut self.output)? {
-                    Some(format) => self.stage = Stage::Framed(format),
+                Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), &mut self.output)? {
+                    Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
+                    Some(Answered::Finally) => self.has_ended = true,
                     None => break,
                 },
                 Stage::Framed(Format::Tcp) => received.frames.to_mut().extend_from_slice(std::mem::take(bytes)),

@@ -8,6 +8,7 @@
 //! - With nothing half read and nothing to write, a wire owns no memory but its TLS keys.
 
 mod encoding;
+mod gateways;
 mod http;
 mod incoming;
 mod proxy;
@@ -25,6 +26,7 @@ use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 
 use crate::ledger::{Content, SharedFrame};
+use crate::ranking::Ranking;
 pub use encoding::{Decoded, Format};
 use incoming::Partial;
 pub use incoming::Received;
@@ -41,6 +43,7 @@ pub struct Policy {
     pub requires_tls: bool,
     /// Connections from these may begin with a PROXY header.
     pub proxies: Vec<ipnet::IpNet>,
+    pub ranking: Arc<Ranking>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ pub struct Wire {
     /// The size of the buffer that the ring holds.
     in_flight_bytes: u32,
     stage: Stage,
-    /// The client has ended its WebSocket or its TLS, and what it sends now is dropped.
+    /// The client has ended its WebSocket or its TLS, or has had its list of gateways, and what it sends now is dropped.
     has_ended: bool,
     /// What a WebSocket's close frame is to be answered with, or 0.
     close_code: u16,

@@ -61,6 +61,7 @@ impl World {
             tokens: Tokens::new(SECRET, None, None),
             transport: Default::default(),
             hooks: Default::default(),
+            may_have_peers: false,
             websocket_ping_ms: 25 * SECOND,
             room: Room { sessions: 1000, sessions_per_shard: 1000, lobby: 1000, descriptors: 3000, file_tables: false },
             heartbeat: wire::Heartbeat {

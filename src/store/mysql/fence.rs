@@ -1,44 +1,99 @@
 //! What the committer knows to be synced, for the threads beside it.
 //!
-//! InnoDB can show a commit to other sessions before its log is on disk. So a reader notes which of this gateway's
-//! batches its snapshot holds, and keeps its answer back until the committer has heard that batch confirmed.
+//! InnoDB can show a commit to other sessions before its log is on disk. So a reader notes which batches its snapshot
+//! holds, and keeps its answer back. For this gateway's, it waits until the committer has heard them confirmed. For
+//! those of other gateways it commits a write of its own, which comes later in the same log.
 
-use std::sync::{Condvar, Mutex};
+use std::fmt;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
+use super::commits::Marks;
 use super::lease::Lease;
+use super::link::Link;
 use crate::ledger::Epoch;
 use crate::store::Error;
 
 #[derive(Default)]
 pub struct Fence {
-    /// `None` from a failure until the store has been reopened.
-    lease: Mutex<Option<Lease>>,
+    state: Mutex<State>,
     moved: Condvar,
 }
 
+#[derive(Default)]
+struct State {
+    /// `None` from a failure until the store has been reopened.
+    lease: Option<Lease>,
+    /// Where each worker stood before this gateway served anything of this history.
+    first_marks: Option<(History, Arc<Marks>)>,
+}
+
+/// Names the entries that are being served: the same seq under the same name is the same entry for ever.
+#[derive(Clone, Copy, PartialEq)]
+pub struct History {
+    pub epoch: Epoch,
+    pub(super) store_id: u64,
+}
+
 impl Fence {
-    /// Names the entries that are being served: the same seq under the same name is the same entry for ever.
-    pub fn history(&self) -> Option<String> {
-        self.get().ok().map(|lease| format!("{}:{:016x}", Epoch(lease.epoch), lease.store_id))
+    pub fn history(&self) -> Option<History> {
+        self.get().ok().map(|lease| lease.history())
     }
 
     pub(super) fn get(&self) -> Result<Lease, Error> {
-        self.lease.lock().expect("no holder panics").ok_or(Error::Closed)
+        self.state().lease.ok_or(Error::Closed)
+    }
+
+    pub(super) fn get_with_first_marks(&self) -> Result<(Lease, Arc<Marks>), Error> {
+        let state = self.state();
+        state.lease.zip(state.first_marks.as_ref().map(|(_, marks)| marks.clone())).ok_or(Error::Closed)
     }
 
     pub(super) fn set(&self, lease: Option<Lease>) {
-        *self.lease.lock().expect("no holder panics") = lease;
+        self.state().lease = lease;
         self.moved.notify_all();
+    }
+
+    /// They count only if they are the first of their history.
+    pub(super) fn offer_marks(&self, history: History, marks: Marks) {
+        let first_marks = &mut self.state().first_marks;
+        if first_marks.as_ref().is_none_or(|(known, _)| *known != history) {
+            *first_marks = Some((history, marks.into()));
+        }
     }
 
     /// Waits until `batch` of the worker that `seen` names is confirmed.
     pub(super) fn pass(&self, seen: &Lease, batch: u64, timeout: Duration) -> Result<(), Error> {
-        let confirmed = |lease: &Option<Lease>| {
-            lease.filter(|now| (now.epoch, now.worker) == (seen.epoch, seen.worker)).map(|now| now.batch >= batch)
-        };
-        let lease = self.lease.lock().expect("no holder panics");
-        let waited = self.moved.wait_timeout_while(lease, timeout, |lease| confirmed(lease) == Some(false));
+        let confirmed = |state: &State| state.lease.filter(|now| now.is_same_as(seen)).map(|now| now.batch >= batch);
+        let waited = self.moved.wait_timeout_while(self.state(), timeout, |state| confirmed(state) == Some(false));
         if confirmed(&waited.expect("no holder panics").0) == Some(true) { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    /// Returns once the `batches` that `link` has seen beside those of `seen` are synced. It is in no transaction.
+    pub(super) fn sync_others(&self, link: &mut Link, seen: &Lease, batches: u64) -> Result<(), Error> {
+        if batches > seen.other_batches {
+            link.execute(&seen.sync_statement())?;
+            if let Some(now) = self.state().lease.as_mut().filter(|now| now.is_same_as(seen)) {
+                now.other_batches = now.other_batches.max(batches);
+            }
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+}
+
+impl History {
+    /// A condition on `im_store`.
+    pub(super) fn is_served(self) -> String {
+        format!("id = 1 AND epoch = {} AND store_id = {} AND state = 'serving'", self.epoch.0, self.store_id)
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{:016x}", self.epoch, self.store_id)
     }
 }

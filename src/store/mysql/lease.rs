@@ -5,7 +5,9 @@
 
 use prost::Message;
 
+use super::fence::History;
 use super::link::Link;
+use super::peers::Outfit;
 use super::schema::Identity;
 use super::sql::Script;
 use crate::ledger::{Epoch, counters};
@@ -51,8 +53,30 @@ struct Worker {
     is_leased: bool,
 }
 
+impl Lease {
+    pub fn history(&self) -> History {
+        History { epoch: Epoch(self.epoch), store_id: self.store_id }
+    }
+
+    /// Whether the two count the same batches.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.history(), self.worker) == (other.history(), other.worker)
+    }
+
+    /// When this has been run by itself, all that was visible before is synced.
+    pub fn sync_statement(&self) -> String {
+        format!("UPDATE im_gateway SET syncs = syncs + 1 WHERE worker = {}", self.worker)
+    }
+}
+
 /// Leases the number that the gateway had, if it is free or still its own, and otherwise the lowest that is free.
-pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64) -> Result<Lease, Error> {
+pub fn take(
+    link: &mut Link,
+    served: &Served,
+    known: Option<Lease>,
+    holder: u64,
+    outfit: &Outfit,
+) -> Result<Lease, Error> {
     link.execute("START TRANSACTION")?;
     let store = Identity::read(link, "FOR UPDATE")?;
     store.check_whole()?;
@@ -68,9 +92,9 @@ pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64)
     store.check_serving()?;
 
     let known_here = known.filter(|known| known.store_id == store.store_id);
-    let is_free = |worker: &Worker| {
-        !worker.is_leased || worker.holder == holder || known_here.is_some_and(|known| known.holder == worker.holder)
-    };
+    let is_own = |other: u64| other == holder || known_here.is_some_and(|known| known.holder == other);
+    outfit.check_fits(link, is_own)?;
+    let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder);
     let numbers = known_here.map(|known| known.worker).into_iter().chain(0..snowflake::WORKERS);
     for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
         // The lock waits for a commit that is still under way, which may renew the lease.
@@ -83,7 +107,8 @@ pub fn take(link: &mut Link, served: &Served, known: Option<Lease>, holder: u64)
         let (Identity { store_id, epoch, epoch_started_ms, .. }, batch) = (store, locked.batch);
         let other_batches = batches - find(&workers, number).unwrap_or_default().batch;
         link.execute(&format!(
-            "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}); COMMIT"
+            "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}); {}; COMMIT",
+            outfit.statement(number)
         ))?;
         return Ok(Lease {
             store_id,

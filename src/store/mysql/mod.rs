@@ -3,10 +3,12 @@
 //! A batch locks its gateway's lease, then devices, jobs, conversations, inboxes, destinations and counters, each in
 //! sorted order, and keeps nothing of them afterwards. So several gateways can write to one database.
 
+mod commits;
 mod fence;
 mod jobs;
 mod lease;
 mod link;
+mod peers;
 mod reader;
 mod rows;
 mod schema;
@@ -27,10 +29,12 @@ use super::witness::Witness;
 use super::{Error, Parts, READER_KINDS, Retention, Writer, random};
 use crate::ledger::{Changes, Epoch, Source};
 use crate::snowflake::Snowflakes;
-pub use fence::Fence;
+pub use commits::{Commits, Round};
+pub use fence::{Fence, History};
 use lease::{Lease, RENEWED};
 pub use link::Server;
 use link::{Link, Purpose};
+pub use peers::Outfit;
 use reader::MysqlReader;
 use sql::Script;
 use sweeper::MysqlSweeper;
@@ -47,6 +51,7 @@ const READERS: [usize; READER_KINDS] = [3, 2, 2];
 pub struct Mysql {
     server: Server,
     retention: Retention,
+    outfit: Outfit,
     /// `None` from a failure until the store has been reopened.
     link: Option<Link>,
     lease: Lease,
@@ -57,10 +62,10 @@ pub struct Mysql {
 
 impl Mysql {
     /// Makes or migrates the tables, and leases a worker number. The caller holds the lock of `data_dir`.
-    pub fn open(server: Server, data_dir: &Path, retention: Retention) -> Result<Self, Error> {
+    pub fn open(server: Server, data_dir: &Path, retention: Retention, outfit: Outfit) -> Result<Self, Error> {
         let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
         let served = Served::open(data_dir)?;
-        let (deadline, holder) = (Instant::now() + START_PATIENCE, random()?);
+        let (deadline, holder, mut awaited) = (Instant::now() + START_PATIENCE, random()?, None);
         let (link, lease) = loop {
             let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
                 if !schema::is_current(&mut link)? {
@@ -68,19 +73,23 @@ impl Mysql {
                     link = server.connect(Purpose::Committing)?;
                 }
                 schema::check_server(&mut link)?;
-                lease::take(&mut link, &served, known, holder).map(|lease| (link, lease))
+                lease::take(&mut link, &served, known, holder, &outfit).map(|lease| (link, lease))
             });
             match attempt {
-                Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {
-                    std::thread::sleep(START_RETRY_PAUSE)
+                Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {}
+                Err(Error::Taken { reason, lease_until }) if awaited.iter().all(|first| *first == lease_until) => {
+                    if awaited.replace(lease_until).is_none() {
+                        tracing::info!("{reason}. Waiting up to 15 s, in case that one has been killed");
+                    }
                 }
                 result => break result?,
             }
+            std::thread::sleep(START_RETRY_PAUSE);
         };
         if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
-        let mut store = Self { server, retention, link: None, lease, fence: Arc::default(), witness, served };
+        let mut store = Self { server, retention, outfit, link: None, lease, fence: Arc::default(), witness, served };
         store.resume(link, lease)?;
         Ok(store)
     }
@@ -93,6 +102,10 @@ impl Mysql {
 
     pub fn fence(&self) -> Arc<Fence> {
         self.fence.clone()
+    }
+
+    pub fn commits(&self) -> Commits {
+        Commits::new(self.server.clone(), self.fence())
     }
 
     pub fn worker(&self) -> u32 {
@@ -109,13 +122,16 @@ impl Mysql {
         }
     }
 
-    fn resume(&mut self, link: Link, lease: Lease) -> Result<(), Error> {
+    fn resume(&mut self, mut link: Link, lease: Lease) -> Result<(), Error> {
+        self.fence.offer_marks(lease.history(), commits::marks(&mut link)?);
         self.link = Some(link);
         self.confirm(lease)?;
         Ok(self.witness.sync()?)
     }
 
-    fn confirm(&mut self, lease: Lease) -> Result<(), Error> {
+    fn confirm(&mut self, mut lease: Lease) -> Result<(), Error> {
+        // The readers may have seen more of them.
+        lease.other_batches = self.fence.get().map_or(lease.other_batches, |seen| seen.other_batches);
         self.lease = lease;
         self.witness.note(&lease)?;
         self.served.note(self.epoch(), lease.other_batches + lease.batch)?;
@@ -167,6 +183,9 @@ impl Writer for Mysql {
         let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.lease };
         let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
+        if self.outfit.has_redis && !changes.records.is_empty() {
+            commits::write(&mut script, &lease, &changes.records);
+        }
         script.add(&format!(
             "UPDATE im_committer SET batch = {batch}, id_ceiling_ms = {id_ceiling_ms}, lease_until = {RENEWED}
              WHERE worker = {worker}"
@@ -176,14 +195,16 @@ impl Writer for Mysql {
         self.confirm(lease)
     }
 
+    /// A batch of repeats is answered from what it has read, which another gateway may not have synced yet.
     fn roll_back(&mut self) -> Result<(), Error> {
-        self.on_link(|link| link.execute("ROLLBACK"))
+        let sync = if self.outfit.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
+        self.on_link(|link| link.execute(&format!("ROLLBACK{sync}")))
     }
 
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         let mut link = self.server.connect(Purpose::Committing)?;
-        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder)?;
+        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder, &self.outfit)?;
         self.resume(link, lease)
     }
 }

@@ -11,9 +11,11 @@ use crate::store::{Error, random};
 /// cut short must be able to run again.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 const LOCK_PATIENCE_S: u32 = 600;
-/// All but `im_store`.
-pub const TABLES: [&str; 14] = [
+/// All but `im_store`. The first three are about gateways, and the rest hold data.
+pub const TABLES: [&str; 16] = [
     "im_committer",
+    "im_gateway",
+    "im_commit",
     "im_message_send",
     "im_message_receive",
     "im_inbox",

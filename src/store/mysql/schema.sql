@@ -147,3 +147,23 @@ CREATE TABLE IF NOT EXISTS im_counter (
     max_id  BIGINT UNSIGNED NOT NULL,
     step    BIGINT UNSIGNED NOT NULL -- the length of the last range
 ) ENGINE = InnoDB;
+
+-- What the last holder of each worker number must have in common with the others. Each secret is a one-way digest.
+CREATE TABLE IF NOT EXISTS im_gateway (
+    worker       SMALLINT UNSIGNED NOT NULL PRIMARY KEY,
+    has_redis    TINYINT UNSIGNED NOT NULL,
+    auth_secret  BIGINT UNSIGNED NOT NULL,
+    api_key      BIGINT UNSIGNED NOT NULL,
+    hooks_secret BIGINT UNSIGNED NOT NULL,
+    syncs        BIGINT UNSIGNED NOT NULL -- raised to have the server sync what other gateways have committed
+) ENGINE = InnoDB;
+
+-- What each batch of the last minutes has touched, for the other gateways. Only those with Redis write it.
+CREATE TABLE IF NOT EXISTS im_commit (
+    worker  SMALLINT UNSIGNED NOT NULL,
+    batch   BIGINT UNSIGNED NOT NULL,
+    part    SMALLINT UNSIGNED NOT NULL, -- 0, and more for thousands of inboxes
+    holder  BIGINT UNSIGNED NOT NULL,
+    notices MEDIUMBLOB NOT NULL, -- protobuf
+    PRIMARY KEY (worker, batch, part)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

@@ -120,7 +120,7 @@ impl MysqlImport {
                     "a gateway is serving it, or was until a moment ago; stop it first".into(),
                 ));
             }
-            for table in TABLES.iter().filter(|table| **table != "im_committer") {
+            for table in &TABLES[3..] {
                 if link.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
                     return Err(Error::Unusable("it already holds data; import into an empty database".into()));
                 }

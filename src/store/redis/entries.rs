@@ -7,12 +7,13 @@ use ringgate_protocol::{Id, Seq};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::ledger::{Content, Entry, PageRange, up_to};
+use crate::store::mysql::History;
 
 /// Larger entries are not cached.
 pub const MAX_ENTRY_BYTES: usize = 4096;
 
 /// The 1 is this layout's version, so gateways of other versions never misread each other's entries.
-pub fn key(history: &str, user: &Id) -> String {
+pub fn key(history: History, user: &Id) -> String {
     format!("ringgate:{history}:1:{user}")
 }
 

@@ -2,18 +2,18 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::RecvTimeoutError;
 use redis::{Connection, RedisError, RedisResult};
 use ringgate_protocol::Id;
 
 use super::finder::{Finder, connect};
 use super::{Cache, entries};
-use crate::clock;
 use crate::ledger::{Entry, Outcome};
 use crate::store::Post;
+use crate::store::mysql::History;
+use crate::{clock, queue};
 
 const QUEUE_BATCHES: usize = 1024;
 const QUEUE_BYTES: usize = 32 << 20;
@@ -30,22 +30,19 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub struct Feeding<P> {
     post: P,
     cache: Arc<Cache>,
-    queue: Sender<Batch>,
-    queued_bytes: Arc<AtomicUsize>,
+    queue: queue::Sender<Batch>,
 }
 
 pub struct Feed {
     cache: Arc<Cache>,
     finder: Finder,
-    queue: Receiver<Batch>,
-    queued_bytes: Arc<AtomicUsize>,
+    queue: queue::Receiver<Batch>,
 }
 
 struct Batch {
-    history: String,
+    history: History,
     time_ms: u64,
     entries: Vec<(Id, Entry)>,
-    bytes: usize,
 }
 
 /// Why the feed has left a server.
@@ -69,19 +66,15 @@ impl<P: Post> Post for Feeding<P> {
             && let Some(history) = self.cache.fence.history()
         {
             let bytes = entries.iter().map(|one| size_of_val(one) + one.1.content.bytes().len()).sum();
-            let batch = Batch { history, time_ms: clock::unix_ms(), entries, bytes };
-            if self.queued_bytes.fetch_add(bytes, Relaxed) >= QUEUE_BYTES || self.queue.try_send(batch).is_err() {
-                self.queued_bytes.fetch_sub(bytes, Relaxed);
-            }
+            _ = self.queue.try_send(Batch { history, time_ms: clock::unix_ms(), entries }, bytes);
         }
     }
 }
 
 impl Feed {
     pub(super) fn new<P>(cache: Arc<Cache>, finder: Finder, post: P) -> (Self, Feeding<P>) {
-        let ((sender, queue), queued_bytes) = (bounded(QUEUE_BATCHES), Arc::<AtomicUsize>::default());
-        let feeding = Feeding { post, cache: cache.clone(), queue: sender, queued_bytes: queued_bytes.clone() };
-        (Self { cache, finder, queue, queued_bytes }, feeding)
+        let (sender, queue) = queue::weighed(QUEUE_BATCHES, QUEUE_BYTES);
+        (Self { cache: cache.clone(), finder, queue }, Feeding { post, cache, queue: sender })
     }
 
     pub fn run(self) {
@@ -117,11 +110,8 @@ impl Feed {
     }
 
     fn next(&self, until: Instant) -> Result<Option<Batch>, Ended> {
-        match self.queue.recv_deadline(until) {
-            Ok(batch) => {
-                self.queued_bytes.fetch_sub(batch.bytes, Relaxed);
-                Ok(Some(batch))
-            }
+        match self.queue.gather(until, 0) {
+            Ok(mut batches) => Ok(batches.pop()),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(Ended::Stopped),
         }
@@ -135,7 +125,7 @@ impl Feed {
             let mut pipeline = redis::pipe();
             pipeline.atomic();
             for inbox in inboxes {
-                let (key, newest) = (entries::key(&batch.history, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
+                let (key, newest) = (entries::key(batch.history, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
                 pipeline.cmd("ZADD").arg(&key);
                 for (_, entry) in inbox.iter().filter(|(_, entry)| entry.seq.0 + KEPT_ENTRIES > newest) {
                     pipeline.arg(entry.seq.0).arg(entries::encode(&key, entry, batch.time_ms));

@@ -12,6 +12,7 @@ use crate::store::Error;
 
 const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub struct Finder {
     pub url: RedisUrl,
     /// PEM. Without it, the system's authorities are trusted.
@@ -34,6 +35,12 @@ impl Finder {
         let mut asked = hosts.iter().map(|sentinel| self.ask(sentinel, master));
         let first = asked.next().expect("a URL has a host");
         self.client(&first.or_else(|error| asked.find_map(Result::ok).ok_or(error))?, login, *database)
+    }
+
+    /// Whether the sentinels now name another master than `server`.
+    pub fn has_moved_from(&self, server: &Client) -> bool {
+        let address = |server: &Client| server.get_connection_info().addr().to_string();
+        self.url.master.is_some() && self.find().is_ok_and(|found| address(&found) != address(server))
     }
 
     fn ask(&self, sentinel: &Host, master: &str) -> RedisResult<Host> {

@@ -19,10 +19,9 @@ use redis::Client;
 
 use super::mysql::Fence;
 use super::{Error, Parts, Post, Retention};
-use crate::config::urls::RedisUrl;
 use crate::metrics::Metrics;
 use feed::{Feed, Feeding};
-use finder::Finder;
+pub use finder::{Finder, connect};
 use reader::CachedReader;
 
 const LONGEST_LIFE: Duration = Duration::from_hours(1);
@@ -46,7 +45,7 @@ pub struct Cached<W, R, S, P> {
 
 /// Redis need not be there yet.
 pub fn attach<W, R, S, P: Post>(
-    url: &RedisUrl,
+    finder: Finder,
     Parts { writer, readers, sweeper }: Parts<W, R, S>,
     post: P,
     fence: Arc<Fence>,
@@ -55,7 +54,7 @@ pub fn attach<W, R, S, P: Post>(
 ) -> Result<Cached<W, R, S, P>, Error> {
     let life_ms = LONGEST_LIFE.min(retention.0 / 2).as_millis() as u64;
     let cache = Arc::new(Cache { fence, life_ms, server: Mutex::default(), metrics });
-    let (feed, post) = Feed::new(cache.clone(), Finder::new(url)?, post);
+    let (feed, post) = Feed::new(cache.clone(), finder, post);
     let thread = thread::Builder::new().name("cache-feed".into()).spawn(|| feed.run())?;
     let readers =
         readers.map(|readers| readers.into_iter().map(|store| CachedReader::new(cache.clone(), store)).collect());

@@ -9,6 +9,7 @@ use super::finder::connect;
 use super::{Cache, entries};
 use crate::clock;
 use crate::ledger::{Entry, Outcome, Page, PageRange, Read};
+use crate::store::mysql::History;
 use crate::store::{Error, Reader};
 
 /// A slow Redis costs a reader this much, and is then left alone for the second.
@@ -36,14 +37,14 @@ impl<R> CachedReader<R> {
         else {
             return Vec::new();
         };
-        self.ask(server, &history, ranges).unwrap_or_else(|error| {
+        self.ask(server, history, ranges).unwrap_or_else(|error| {
             tracing::debug!(%error, "a read from Redis failed");
             self.rest_until = Instant::now() + REST;
             Vec::new()
         })
     }
 
-    fn ask(&mut self, server: Arc<Client>, history: &str, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
+    fn ask(&mut self, server: Arc<Client>, history: History, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
         let mut connection = match self.connection.take() {
             Some((connection, to)) if Arc::ptr_eq(&to, &server) => connection,
             _ => connect(&server, TIMEOUT)?,

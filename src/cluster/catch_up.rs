@@ -1,0 +1,41 @@
+//! Reads the other gateways' commits every second, whether or not Redis has told of them.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::driver::PostOffice;
+use crate::metrics::Metrics;
+use crate::shard::Errand;
+use crate::store::Error;
+use crate::store::mysql::{Commits, Round};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Until `done` is disconnected.
+pub fn run(mut commits: Commits, office: &PostOffice, metrics: &Metrics, done: &Receiver<()>) {
+    let (mut due, mut has_warned) = (Instant::now(), false);
+    while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
+        due = Instant::now() + INTERVAL;
+        match commits.follow(|epoch, notices| office.hear(epoch, notices.into_outcomes())) {
+            Ok(Round { peers, has_missed }) => {
+                has_warned = false;
+                metrics.peers.in_mysql.set(peers as i64);
+                if has_missed {
+                    tracing::warn!(
+                        "other gateways' commits are too long past to catch up with; all clients log in again"
+                    );
+                    office.send_errands(office.for_all(Errand::Missed));
+                }
+            }
+            // The committer says what is wrong.
+            Err(Error::Closed) => {}
+            Err(error) => {
+                metrics.store_failures.inc();
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(%error, "other gateways' commits cannot be read now");
+                }
+            }
+        }
+    }
+}

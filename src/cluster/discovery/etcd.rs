@@ -1,0 +1,181 @@
+//! The little of etcd that is needed, through its JSON gateway. Its gRPC client would need `protoc` to build.
+//!
+//! There, bytes are base64, 64-bit numbers are strings, and a field that is zero is left out.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use reqwest::{Certificate, Client, Identity, Response, redirect};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::config::urls::EtcdUrl;
+
+const TIMEOUT: Duration = Duration::from_millis(1500);
+/// A report takes some 300 bytes of an answer.
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+
+/// After any failure it turns to the next endpoint, and logs in again.
+#[derive(Clone)]
+pub struct Etcd {
+    endpoints: Arc<[(EtcdUrl, Client)]>,
+    current: usize,
+    token: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Lease(Value);
+
+/// A gateway's address, and its report unless it has been deleted.
+pub type Change = (String, Option<Vec<u8>>);
+
+/// The objects of one answer, which may go on for ever.
+pub struct Answer {
+    response: Response,
+    unread: Vec<u8>,
+}
+
+impl Etcd {
+    pub fn new(urls: &[EtcdUrl]) -> anyhow::Result<Self> {
+        let endpoint = |url: &EtcdUrl| Ok((url.clone(), client(url).with_context(|| format!("cannot use {url}"))?));
+        Ok(Self { endpoints: urls.iter().map(endpoint).collect::<anyhow::Result<_>>()?, current: 0, token: None })
+    }
+
+    pub fn url(&self) -> &EtcdUrl {
+        &self.endpoints[self.current].0
+    }
+
+    pub fn turn_to_next(&mut self) {
+        (self.current, self.token) = ((self.current + 1) % self.endpoints.len(), None);
+    }
+
+    pub async fn grant(&mut self, life: Duration) -> anyhow::Result<Lease> {
+        Ok(Lease(self.call("lease/grant", json!({"TTL": life.as_secs()})).await?["ID"].take()))
+    }
+
+    /// False if it has run out, which is no error to etcd.
+    pub async fn keep_alive(&mut self, Lease(id): &Lease) -> anyhow::Result<bool> {
+        Ok(number(&self.call("lease/keepalive", json!({"ID": id})).await?["result"]["TTL"]) > 0)
+    }
+
+    pub async fn revoke(&mut self, Lease(id): &Lease) -> anyhow::Result<()> {
+        self.call("lease/revoke", json!({"ID": id})).await.map(drop)
+    }
+
+    pub async fn put(&mut self, address: &str, report: &[u8], Lease(id): &Lease) -> anyhow::Result<()> {
+        let key = STANDARD.encode(format!("{}{address}", self.prefix()));
+        self.call("kv/put", json!({"key": key, "value": STANDARD.encode(report), "lease": id})).await.map(drop)
+    }
+
+    /// All reports, and what changes from that very revision on.
+    pub async fn list_and_watch(&mut self) -> anyhow::Result<(Vec<Change>, Answer)> {
+        // The prefix ends in a slash, and "0" is the next character.
+        let end = format!("{}0", self.prefix().trim_end_matches('/'));
+        let mut range = json!({"key": STANDARD.encode(self.prefix()), "range_end": STANDARD.encode(end)});
+        let list = self.call("kv/range", range.clone()).await?;
+        range["start_revision"] = (number(&list["header"]["revision"]) + 1).into();
+        let watch = in_time(self.send("watch", json!({"create_request": range}))).await?;
+        Ok((items(&list["kvs"]).filter_map(|pair| self.change(pair, false)).collect(), watch))
+    }
+
+    /// What the next object of a watch says.
+    pub async fn changes(&self, watch: &mut Answer) -> anyhow::Result<Vec<Change>> {
+        let result = watch.next().await?["result"].take();
+        ensure!(
+            result["canceled"] != true,
+            "it has cancelled the watch, as after a compaction: {}",
+            result["cancel_reason"]
+        );
+        Ok(items(&result["events"]).filter_map(|event| self.change(&event["kv"], event["type"] == "DELETE")).collect())
+    }
+
+    fn prefix(&self) -> String {
+        format!("/{}/gateways/", self.url().fleet)
+    }
+
+    fn change(&self, pair: &Value, is_deleted: bool) -> Option<Change> {
+        let bytes = |field: &str| STANDARD.decode(pair[field].as_str()?).ok();
+        let address = String::from_utf8(bytes("key")?).ok()?.strip_prefix(&self.prefix())?.into();
+        Some((address, bytes("value").filter(|_| !is_deleted)))
+    }
+
+    async fn call(&mut self, path: &str, request: Value) -> anyhow::Result<Value> {
+        in_time(async { self.send(path, request).await?.next().await }).await
+    }
+
+    async fn send(&mut self, path: &str, request: Value) -> anyhow::Result<Answer> {
+        let login = self.url().login.clone();
+        if self.token.is_none() && login.user.is_some() {
+            let mut answer =
+                self.post("auth/authenticate", json!({"name": login.user, "password": login.password})).await?;
+            self.token = answer.next().await?["token"].as_str().map(Into::into);
+        }
+        self.post(path, request).await
+    }
+
+    async fn post(&self, path: &str, request: Value) -> anyhow::Result<Answer> {
+        let (url, client) = &self.endpoints[self.current];
+        let request = client.post(format!("{}/v3/{path}", url.origin())).body(request.to_string());
+        // Or a member that is cut off from the others would keep a watch open, and silent.
+        let request = request.header("Grpc-Metadata-hasleader", "true");
+        let request = self.token.iter().fold(request, |request, token| request.header("Authorization", token));
+        Ok(Answer { response: request.send().await.map_err(reqwest::Error::without_url)?, unread: Vec::new() })
+    }
+}
+
+impl Answer {
+    async fn next(&mut self) -> anyhow::Result<Value> {
+        let status = self.response.status();
+        let strange = || anyhow!("it answers {status}, and not as etcd does; check the scheme and the port");
+        loop {
+            let mut objects = serde_json::Deserializer::from_slice(&self.unread).into_iter::<Value>();
+            match objects.next() {
+                Some(Ok(object)) => {
+                    self.unread.drain(..objects.byte_offset());
+                    if let Some(message) = object["message"].as_str().or(object["error"]["message"].as_str()) {
+                        bail!("{message}");
+                    }
+                    return if status.is_success() && object.is_object() { Ok(object) } else { Err(strange()) };
+                }
+                Some(Err(error)) if !error.is_eof() => return Err(strange()),
+                _ => {}
+            }
+            let chunk = self.response.chunk().await.map_err(reqwest::Error::without_url)?;
+            self.unread.extend_from_slice(&chunk.context("it has closed the connection")?);
+            ensure!(self.unread.len() <= MAX_ANSWER_BYTES, "its answer has over {MAX_ANSWER_BYTES} bytes");
+        }
+    }
+}
+
+fn client(url: &EtcdUrl) -> anyhow::Result<Client> {
+    let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let mut client = Client::builder().no_proxy().redirect(redirect::Policy::none()).tcp_nodelay(true);
+    if let Some(path) = &url.ca {
+        let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
+        ensure!(!authorities.is_empty(), "{} holds no certificate in PEM", path.display());
+        client = client.tls_certs_only(authorities);
+    } else if !url.tls {
+        client = client.tls_certs_only([]);
+    }
+    if let Some((cert, key)) = &url.identity {
+        let identity = Identity::from_pem(&[read(cert)?, b"\n".into(), read(key)?].concat());
+        client = client.identity(identity.context("cert and key are not a certificate and its key in PEM")?);
+    }
+    Ok(client.build()?)
+}
+
+async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(TIMEOUT, work).await.unwrap_or_else(|_| bail!("it did not answer in time"))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn number(value: &Value) -> i64 {
+    value.as_str().and_then(|digits| digits.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,53 @@
+//! Keeps this gateway's report in etcd, under a lease that outlives it by a few seconds.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
+
+use super::Status;
+use super::etcd::{Etcd, Lease};
+
+/// A killed gateway is listed this long. It leaves a living one time to find another member of etcd.
+const LEASE: Duration = Duration::from_secs(6);
+
+/// Until the gateway has left.
+pub async fn run(mut etcd: Etcd, mut statuses: watch::Receiver<Status>, is_up: Gauge) {
+    let (mut lease, mut has_warned) = (None, false);
+    loop {
+        let status = statuses.borrow_and_update().clone();
+        match report(&mut etcd, &mut lease, &status).await {
+            Ok(()) if status.is_leaving => return,
+            Ok(()) => {
+                if is_up.set(1) == 0 {
+                    tracing::info!("listed in {} as {}", etcd.url(), status.report.address);
+                }
+                has_warned = false;
+            }
+            Err(error) => {
+                is_up.set(0);
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("cannot report to {}: {error:#}", etcd.url());
+                }
+                etcd.turn_to_next();
+            }
+        }
+        if statuses.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn report(
+    etcd: &mut Etcd,
+    held: &mut Option<Lease>,
+    Status { report, is_leaving }: &Status,
+) -> anyhow::Result<()> {
+    let lease = match held {
+        Some(lease) if etcd.keep_alive(lease).await? => lease,
+        _ => held.insert(etcd.grant(LEASE).await?),
+    };
+    // Also when it leaves: for some seconds after an outage, a deletion alone is not believed.
+    etcd.put(&report.address, &serde_json::to_vec(report)?, lease).await?;
+    if *is_leaving { etcd.revoke(lease).await } else { Ok(()) }
+}

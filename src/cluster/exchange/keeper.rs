@@ -1,0 +1,183 @@
+//! Begins a term, beats for it every second, and hears what is sent to it. When one ends, it begins the next.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use prost::Message as _;
+use redis::{Connection, InfoDict, Msg, RedisResult};
+
+use super::envelope::Envelope;
+use super::routes::{self, forgotten};
+use super::term::{Current, Line, TIMEOUT, Term};
+use crate::driver::PostOffice;
+use crate::metrics::Metrics;
+use crate::store::mysql::{Fence, History};
+use crate::store::redis::{Finder, connect};
+
+const BEAT: Duration = Duration::from_secs(1);
+/// Without a beat for this long, a term has ended: for the others, and for its own subscription, which hears each beat.
+const SILENCE: Duration = Duration::from_secs(6);
+
+pub struct Keeper {
+    finder: Finder,
+    fence: Arc<Fence>,
+    office: PostOffice,
+    metrics: Arc<Metrics>,
+    current: Current,
+    held: Option<Held>,
+    /// The one before. While it is in the roster, its routes count.
+    last: Option<Arc<Term>>,
+    has_warned: bool,
+}
+
+struct Held {
+    term: Arc<Term>,
+    connection: Connection,
+    /// It changes when a replica is promoted, also behind a proxy that keeps the connection.
+    replication_id: Option<String>,
+}
+
+impl Keeper {
+    /// With a term, if Redis is there.
+    pub fn start(finder: Finder, fence: Arc<Fence>, office: PostOffice, metrics: Arc<Metrics>) -> Self {
+        let (current, held, last, has_warned) = Default::default();
+        let mut keeper = Self { finder, fence, office, metrics, current, held, last, has_warned };
+        keeper.step();
+        keeper
+    }
+
+    pub fn line(&self) -> Line {
+        Line::new(self.current.clone())
+    }
+
+    /// Until `done` is disconnected.
+    pub fn run(mut self, done: &Receiver<()>) {
+        let mut due = Instant::now() + BEAT;
+        while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
+            due = Instant::now() + BEAT;
+            self.step();
+        }
+        if let Some(Held { term, mut connection, .. }) = self.held.take() {
+            // If this fails, the others give it up after the silence.
+            _ = retire(&term, &mut connection);
+        }
+    }
+
+    fn step(&mut self) {
+        if let Some(mut held) = self.held.take() {
+            let term = held.term.clone();
+            if self.fence.history().is_some_and(|history| history != term.history) {
+                term.end("the store has started a new epoch");
+            }
+            if term.ending().is_none() {
+                self.beat(&mut held).unwrap_or_else(|error| term.end(error));
+            }
+            let Some(why) = term.ending() else {
+                return self.held = Some(held);
+            };
+            self.note_failure(why);
+            self.last = Some(term);
+        }
+        // Terms are named after the history, which is unknown while MySQL is away.
+        let Some(history) = self.fence.history().or(self.last.as_ref().map(|term| term.history)) else {
+            return;
+        };
+        match self.begin(history) {
+            Ok(held) => {
+                *self.current.lock().expect("no holder panics") = Some(held.term.clone());
+                self.held = Some(held);
+                self.metrics.routes_resets.inc();
+                self.metrics.routes_up.set(1);
+                if std::mem::take(&mut self.has_warned) {
+                    tracing::info!("routes and notices go through {} again", self.finder.url);
+                }
+            }
+            Err(error) => self.note_failure(&error.to_string()),
+        }
+    }
+
+    fn begin(&self, history: History) -> RedisResult<Held> {
+        let term = Arc::new(Term::new(history, self.finder.find()?));
+        let (mut connection, mut subscription) = (connect(&term.server, TIMEOUT)?, connect(&term.server, TIMEOUT)?);
+        redis::cmd("SUBSCRIBE").arg(term.mailbox_of(term.id)).exec(&mut subscription)?;
+        subscription.set_read_timeout(Some(SILENCE))?;
+        self.last.iter().try_for_each(|last| retire(last, &mut connection))?;
+        let (replication_id, now_ms) = (replication_id(&mut connection)?, time_ms(&mut connection)?);
+        redis::cmd("ZADD").arg(term.roster()).arg(now_ms).arg(term.id.to_string()).exec(&mut connection)?;
+        self.tidy_roster(&term, &mut connection, now_ms)?;
+
+        let (heard, office, metrics) = (term.clone(), self.office.clone(), self.metrics.clone());
+        std::thread::Builder::new().name("listener".into()).spawn(move || {
+            listen(&heard, &mut subscription, &office, &metrics).unwrap_or_else(|error| heard.end(error));
+        })?;
+        Ok(Held { term, connection, replication_id })
+    }
+
+    fn beat(&self, Held { term, connection, replication_id: known_id }: &mut Held) -> RedisResult<()> {
+        // A master that is cut off from the sentinels goes on taking writes.
+        if replication_id(connection)? != *known_id || self.finder.has_moved_from(&term.server) {
+            term.end("it has failed over");
+            return Ok(());
+        }
+        let now_ms = time_ms(connection)?;
+        let mut renew = redis::cmd("ZADD");
+        if renew.arg(term.roster()).arg("XX").arg("CH").arg(now_ms).arg(term.id.to_string()).query::<u64>(connection)?
+            == 0
+        {
+            return Err(forgotten());
+        }
+        self.tidy_roster(term, connection, now_ms)
+    }
+
+    fn tidy_roster(&self, term: &Term, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
+        let (roster, mut pipeline) = (term.roster(), redis::pipe());
+        pipeline.cmd("ZREMRANGEBYSCORE").arg(&roster).arg(0).arg(now_ms - SILENCE.as_millis() as u64).ignore();
+        pipeline.cmd("EXPIRE").arg(&roster).arg(routes::LIFE.as_secs()).ignore();
+        pipeline.cmd("PUBLISH").arg(term.mailbox_of(term.id)).arg("").ignore();
+        let (terms,): (i64,) = pipeline.cmd("ZCARD").arg(&roster).query(connection)?;
+        self.metrics.peers.in_redis.set((terms - 1).max(0));
+        Ok(())
+    }
+
+    fn note_failure(&mut self, error: &str) {
+        self.metrics.routes_up.set(0);
+        self.metrics.peers.in_redis.set(0);
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                error,
+                "{} does not hold this gateway's routes; meanwhile messages of other gateways come within a second, \
+                 and their signals not at all",
+                self.finder.url
+            );
+        }
+    }
+}
+
+fn listen(term: &Term, subscription: &mut Connection, office: &PostOffice, metrics: &Metrics) -> RedisResult<()> {
+    while term.ending().is_none() {
+        let message = Msg::from_owned_value(subscription.recv_response()?);
+        if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
+            metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, office));
+        }
+    }
+    Ok(())
+}
+
+fn retire(term: &Term, connection: &mut Connection) -> RedisResult<()> {
+    redis::cmd("ZREM").arg(term.roster()).arg(term.id.to_string()).exec(connection)
+}
+
+/// By the server's clock, so that the gateways' clocks do not matter.
+fn time_ms(connection: &mut Connection) -> RedisResult<u64> {
+    redis::cmd("TIME").query(connection).map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
+}
+
+/// `None` where the user may not ask.
+fn replication_id(connection: &mut Connection) -> RedisResult<Option<String>> {
+    match redis::cmd("INFO").arg("replication").query::<InfoDict>(connection) {
+        Ok(info) => Ok(info.get("master_replid")),
+        Err(error) if error.code().is_some() => Ok(None),
+        Err(error) => Err(error),
+    }
+}

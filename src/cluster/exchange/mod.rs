@@ -1,0 +1,42 @@
+//! Routes and notices in Redis.
+//!
+//! A gateway writes its routes, and is written to, under a *term*: a random number that it keeps in a roster. A route
+//! counts only while its term is there. Whenever a gateway cannot be sure that Redis has had all its changes, it takes
+//! a new term and writes all its routes again. So a kill, a failover, a flush and a lost link all have the one cure.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `term`, `routes`, `envelope` | What lies in Redis, and what travels through it |
+//! | `keeper` | Begins and keeps terms, and hears what comes |
+//! | `registrar` | Writes this gateway's routes |
+//! | `dispatcher` | Reads the others' routes, and sends to them |
+
+mod dispatcher;
+mod envelope;
+mod keeper;
+mod registrar;
+mod routes;
+mod term;
+
+use std::time::Duration;
+
+use ringgate_protocol::Address;
+
+use crate::ledger::{Holder, Outcome};
+pub use dispatcher::Dispatcher;
+pub use keeper::Keeper;
+pub use registrar::Registrar;
+
+/// How often a thread with nothing to do looks whether the term has changed, or the gateway has stopped.
+const IDLE_CHECK: Duration = Duration::from_millis(100);
+
+/// Whose routes lead to those that an outcome is news for, if it is any.
+pub fn place_of(outcome: &Outcome) -> Option<Address> {
+    match outcome {
+        Outcome::Appended { user, .. }
+        | Outcome::Advanced { user, .. }
+        | Outcome::Revoked { holder: Holder { user, .. }, .. } => Some(Address::User(user.clone())),
+        Outcome::Posted { channel, .. } => Some(Address::Channel(channel.clone())),
+        _ => None,
+    }
+}

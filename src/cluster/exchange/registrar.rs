@@ -1,0 +1,166 @@
+//! Writes this gateway's routes as its clients come and go, and acts on the other routes that it finds beside them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use foldhash::HashMap;
+use ringgate_protocol::Address;
+
+use super::IDLE_CHECK;
+use super::envelope::Mailbag;
+use super::routes::{Foreign, LIFE, PLACES_AT_ONCE, Transaction};
+use super::term::{Line, Term, TermId};
+use crate::driver::{Moves, Surroundings};
+use crate::ledger::jobs::Event;
+use crate::queue;
+use crate::shard::{self, Claim, Errand, Move, Recital, Route};
+use crate::store::Post;
+
+/// Routes are written again long before they expire.
+const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
+const BYTES_AT_ONCE: usize = PLACES_AT_ONCE * size_of::<Move>();
+
+pub struct Registrar {
+    line: Line,
+    around: Surroundings,
+    has_lost_moves: Arc<AtomicBool>,
+    /// The last recital: its term, its number and when it began.
+    recited: Option<(TermId, u64, Instant)>,
+    /// By shard and serial: logins that await their welcome, and found their user on other gateways.
+    joining: HashMap<(u32, u64), Vec<(TermId, Claim)>>,
+}
+
+/// What a batch of moves leads to.
+#[derive(Default)]
+struct Consequences {
+    mailbag: Mailbag,
+    events: HashMap<u32, Vec<Event>>,
+    errands: Vec<(u32, Errand)>,
+}
+
+impl Registrar {
+    pub fn new(line: Line, around: Surroundings, has_lost_moves: Arc<AtomicBool>) -> Self {
+        Self { line, around, has_lost_moves, recited: None, joining: HashMap::default() }
+    }
+
+    /// Until the shards have stopped. It then drops `_at_work`.
+    pub fn run(mut self, queue: &queue::Receiver<Moves>, _at_work: Sender<()>) {
+        loop {
+            let batches = queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE).unwrap_or_default();
+            if batches.is_empty() && self.around.control.stopped.load(SeqCst) {
+                return;
+            }
+            self.recite_if_due();
+            let (mut moves, mut reads) = (Vec::new(), Vec::new());
+            for batch in batches {
+                moves.extend(batch.moves.into_iter().map(|one| (batch.shard, one)));
+                reads.extend(batch.reads);
+            }
+            let mut moves = moves.into_iter().peekable();
+            while moves.peek().is_some() {
+                self.register(moves.by_ref().take(PLACES_AT_ONCE).collect());
+            }
+            self.around.office.deliver(self.around.store.read(reads));
+        }
+    }
+
+    fn recite_if_due(&mut self) {
+        let Some(term) = self.line.term() else {
+            return;
+        };
+        if self.has_lost_moves.swap(false, SeqCst) {
+            return term.end("it has fallen too far behind the logins");
+        }
+        if self.recited.is_none_or(|(id, _, at)| id != term.id || at.elapsed() >= RECITE_EVERY) {
+            let number = self.recited.map_or(0, |(_, number, _)| number + 1);
+            self.recited = Some((term.id, number, Instant::now()));
+            let office = &self.around.office;
+            office.send_errands(office.for_all(Errand::Recite(Recital { number, from: 0 })));
+        }
+    }
+
+    /// Without Redis it goes on as if it had found no other route.
+    fn register(&mut self, moves: Vec<(u32, Move)>) {
+        let term = self.line.term();
+        let answers = term.as_ref().and_then(|term| {
+            let transaction = transaction_of(term, &moves);
+            self.line.talk(term, |connection| transaction.run(connection))
+        });
+        let (mut found, mut consequences) = (answers.into_iter().flat_map(|all| all.routes), Consequences::default());
+        for (shard, one) in moves {
+            let others = if needs_others(&one) { found.next().unwrap_or_default() } else { Vec::new() };
+            self.follow_up(shard, one, &others, &mut consequences);
+        }
+        let (Consequences { mailbag, events, errands }, Surroundings { office, store, .. }) =
+            (consequences, &self.around);
+        if let Some(term) = term.filter(|_| !mailbag.is_empty()) {
+            self.line.talk(&term, |connection| mailbag.send(&term, connection));
+        }
+        // Nobody waits for their answers.
+        _ = store.write(events.into_iter().map(|(shard, events)| shard::announcement(shard, events)).collect());
+        office.send_errands(errands);
+    }
+
+    fn follow_up(&mut self, shard: u32, one: Move, others: &[Foreign], consequences: &mut Consequences) {
+        let Consequences { mailbag, events, errands } = consequences;
+        let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
+        match one {
+            Move::Arrived(route) if !others.is_empty() => {
+                self.joining.insert((shard, route.serial), claims(&route, others, None));
+            }
+            Move::Welcomed { serial, event } => match self.joining.remove(&(shard, serial)) {
+                Some(claims) => send(claims),
+                None => event.into_iter().for_each(|event| events.entry(shard).or_default().push(*event)),
+            },
+            Move::Recited { route, .. } => send(claims(&route, others, Some(route.presence.since_unix_ms))),
+            Move::Left { serial, event, .. } => {
+                self.joining.remove(&(shard, serial));
+                if let Some(event) = event.filter(|_| others.is_empty()) {
+                    events.entry(shard).or_default().push(*event);
+                }
+            }
+            Move::RecitedUpTo(recital) if self.recited.is_some_and(|(_, number, _)| number == recital.number) => {
+                errands.push((shard, Errand::Recite(recital)));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> {
+    let mut transaction = Transaction::new(term);
+    for (shard, one) in moves {
+        let place = match one {
+            Move::Arrived(Route { user, .. })
+            | Move::Recited { route: Route { user, .. }, .. }
+            | Move::Left { user, .. } => Address::User(user.clone()),
+            Move::Subscribed(channel) | Move::Unsubscribed(channel) => Address::Channel(channel.clone()),
+            Move::Welcomed { .. } | Move::RecitedUpTo(_) => continue,
+        };
+        match one {
+            Move::Arrived(route) | Move::Recited { route, .. } => {
+                transaction.write(&place, route.serial, Some(&route.presence));
+            }
+            Move::Left { serial, .. } => transaction.erase(&place, *serial),
+            Move::Subscribed(_) => transaction.write(&place, (*shard).into(), None),
+            _ => transaction.erase(&place, (*shard).into()),
+        }
+        if needs_others(one) {
+            transaction.look_up(&place);
+        }
+    }
+    transaction
+}
+
+fn needs_others(one: &Move) -> bool {
+    matches!(one, Move::Arrived(_) | Move::Recited { is_welcomed: true, .. } | Move::Left { event: Some(_), .. })
+}
+
+/// One for each of `others` that has the same device.
+fn claims(route: &Route, others: &[Foreign], since_unix_ms: Option<u64>) -> Vec<(TermId, Claim)> {
+    let rivals = others.iter().filter(|other| other.presence().is_some_and(|one| one.device == route.presence.device));
+    let claim = |serial| Claim { user: route.user.clone(), serial, attempt: route.attempt, since_unix_ms };
+    rivals.map(|rival| (rival.term, claim(rival.number))).collect()
+}

@@ -1,0 +1,98 @@
+//! A term, its names in Redis, and a thread's connection for as long as it lasts.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use redis::{Client, Connection, RedisResult};
+use ringgate_protocol::Address;
+
+use crate::store::mysql::History;
+use crate::store::redis::connect;
+
+/// For each answer. Logins wait for a Redis that hangs this long, once.
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TermId(pub u64);
+
+pub struct Term {
+    pub id: TermId,
+    pub history: History,
+    pub server: Client,
+    prefix: String,
+    /// Why it has ended.
+    ending: OnceLock<String>,
+}
+
+/// The term that the keeper began last.
+pub type Current = Arc<Mutex<Option<Arc<Term>>>>;
+
+/// One thread's way to Redis.
+pub struct Line {
+    current: Current,
+    connection: Option<(TermId, Connection)>,
+}
+
+impl Term {
+    pub fn new(history: History, server: Client) -> Self {
+        let (id, prefix) = (TermId(fastrand::u64(..)), format!("ringgate:{history}:fleet"));
+        Self { id, history, server, prefix, ending: OnceLock::new() }
+    }
+
+    /// A sorted set of terms, scored by the server's time at their last beat.
+    pub fn roster(&self) -> String {
+        format!("{}:roster", self.prefix)
+    }
+
+    /// A hash of routes.
+    pub fn routes_to(&self, place: &Address) -> String {
+        format!("{}:{place}", self.prefix)
+    }
+
+    /// A channel of pub/sub.
+    pub fn mailbox_of(&self, id: TermId) -> String {
+        format!("{}:{id}", self.prefix)
+    }
+
+    pub fn end(&self, why: impl ToString) {
+        _ = self.ending.set(why.to_string());
+    }
+
+    pub fn ending(&self) -> Option<&str> {
+        self.ending.get().map(String::as_str)
+    }
+}
+
+impl Line {
+    pub fn new(current: Current) -> Self {
+        Self { current, connection: None }
+    }
+
+    pub fn term(&self) -> Option<Arc<Term>> {
+        self.current.lock().expect("no holder panics").clone().filter(|term| term.ending().is_none())
+    }
+
+    /// Any failure ends the term.
+    pub fn talk<T>(&mut self, term: &Term, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Option<T> {
+        let open = self.connection.take().filter(|(id, _)| *id == term.id).map(|(_, connection)| connection);
+        let result = open.map_or_else(|| connect(&term.server, TIMEOUT), Ok).and_then(|mut connection| {
+            let answer = work(&mut connection)?;
+            self.connection = Some((term.id, connection));
+            Ok(answer)
+        });
+        result.map_err(|error| term.end(error)).ok()
+    }
+}
+
+impl TermId {
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for TermId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

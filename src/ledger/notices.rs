@@ -1,0 +1,154 @@
+//! What a commit tells the other gateways of a fleet, through Redis and again through MySQL.
+//!
+//! Gateways of other versions read it, so fields may be added and none is ever renumbered. Hearing a notice twice, late
+//! or out of order does no harm.
+
+use std::sync::Arc;
+
+use prost::Message;
+use ringgate_protocol::wire::{self, server_frame::Kind};
+use ringgate_protocol::{Position, Seq};
+
+use super::{Content, Entry, Holder, Outcome, Record, SharedFrame};
+
+/// A larger entry or post is only announced. Whoever needs it reads it from the store.
+const CARRIED_BYTES: usize = 16 << 10;
+
+#[derive(Message)]
+pub struct Notices {
+    #[prost(message, repeated, tag = "1")]
+    inboxes: Vec<Inboxes>,
+    #[prost(message, repeated, tag = "2")]
+    channels: Vec<Channel>,
+    #[prost(message, repeated, tag = "3")]
+    revocations: Vec<Revocation>,
+}
+
+/// Inboxes that now end with the same entry, which so travels once for a whole group.
+#[derive(Message)]
+struct Inboxes {
+    #[prost(string, repeated, tag = "1")]
+    users: Vec<String>,
+    #[prost(uint64, repeated, tag = "2")]
+    heads: Vec<u64>,
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    content: Option<Content>,
+}
+
+#[derive(Message)]
+struct Channel {
+    #[prost(string, tag = "1")]
+    channel: String,
+    #[prost(uint64, tag = "2")]
+    head: u64,
+    #[prost(message, optional, tag = "3")]
+    post: Option<wire::Message>,
+}
+
+#[derive(Message)]
+struct Revocation {
+    #[prost(string, tag = "1")]
+    user: String,
+    #[prost(string, optional, tag = "2")]
+    device: Option<String>,
+    #[prost(uint64, tag = "3")]
+    through_s: u64,
+}
+
+impl Notices {
+    /// Adds what concerns the clients of other gateways in `outcome`, if anything does.
+    pub fn add(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Appended { user, entry } => {
+                let content = Some(&entry.content).filter(|content| content.bytes().len() <= CARRIED_BYTES);
+                self.add_head(user.as_str(), entry.seq, content);
+            }
+            Outcome::Advanced { user, head } => self.add_head(user.as_str(), *head, None),
+            Outcome::Posted { channel, head, post } => {
+                let post = post.as_ref().and_then(|post| match &post.frame().kind {
+                    Some(Kind::Post(post)) if post.encoded_len() <= CARRIED_BYTES => Some(post.clone()),
+                    _ => None,
+                });
+                self.channels.push(Channel { channel: channel.to_string(), head: head.0, post });
+            }
+            Outcome::Revoked { holder: Holder { user, device }, through_s } => {
+                let (user, device) = (user.to_string(), device.as_ref().map(ToString::to_string));
+                self.revocations.push(Revocation { user, device, through_s: *through_s });
+            }
+            _ => {}
+        }
+    }
+
+    /// What is not understood is passed over.
+    pub fn into_outcomes(self) -> impl Iterator<Item = Outcome> {
+        let inboxes = self.inboxes.into_iter().flat_map(|Inboxes { users, heads, content }| {
+            users.into_iter().zip(heads).filter_map(move |(user, head)| {
+                let (user, head) = (user.parse().ok()?, Seq(head));
+                Some(match content.clone() {
+                    Some(content) => Outcome::Appended { user, entry: Entry { seq: head, content } },
+                    None => Outcome::Advanced { user, head },
+                })
+            })
+        });
+        let channels = self.channels.into_iter().filter_map(|Channel { channel, head, post }| {
+            let post = post.map(|post| Arc::new(SharedFrame::new(Kind::Post(post).into())));
+            Some(Outcome::Posted { channel: channel.parse().ok()?, head: Position(head), post })
+        });
+        let revocations = self.revocations.into_iter().filter_map(|Revocation { user, device, through_s }| {
+            let holder = Holder { user: user.parse().ok()?, device: device.map(|id| id.parse()).transpose().ok()? };
+            Some(Outcome::Revoked { holder, through_s })
+        });
+        // First, so that whoever is revoked is sent nothing more.
+        revocations.chain(inboxes).chain(channels)
+    }
+
+    fn add_head(&mut self, user: &str, head: Seq, content: Option<&Content>) {
+        if self.inboxes.last().is_none_or(|last| last.content.as_ref() != content) {
+            self.inboxes.push(Inboxes { content: content.cloned(), ..Inboxes::default() });
+        }
+        let last = self.inboxes.last_mut().expect("one was just added");
+        last.users.push(user.into());
+        last.heads.push(head.0);
+    }
+}
+
+impl Record {
+    /// What another gateway has to learn of it, without any body.
+    pub fn as_news(&self) -> Option<Outcome> {
+        Some(match self {
+            Self::Inbox { user, head, .. } => Outcome::Advanced { user: user.clone(), head: *head },
+            Self::Conversation { conversation, head, .. } => {
+                Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None }
+            }
+            Self::Revocation { holder, through_s } => {
+                Outcome::Revoked { holder: holder.clone(), through_s: *through_s }
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_travels_once_for_a_group_and_not_at_all_if_it_is_large() {
+        let appended = |user: &str, bytes: usize| Outcome::Appended {
+            user: user.parse().unwrap(),
+            entry: Entry { seq: Seq(7), content: Content::Message(vec![1; bytes].into()) },
+        };
+        let revoked =
+            Outcome::Revoked { holder: Holder { user: "小明".parse().unwrap(), device: None }, through_s: 9 };
+        let mut notices = Notices::default();
+        let told = [appended("a", 1000), appended("b", 1000), appended("c", CARRIED_BYTES + 1), revoked.clone()];
+        told.iter().for_each(|outcome| notices.add(outcome));
+        let bytes = notices.encode_to_vec();
+        assert!(bytes.len() < 1100);
+        let announced = Outcome::Advanced { user: "c".parse().unwrap(), head: Seq(7) };
+        assert_eq!(
+            Vec::from_iter(Notices::decode(&bytes[..]).unwrap().into_outcomes()),
+            [revoked, appended("a", 1000), appended("b", 1000), announced]
+        );
+    }
+}

@@ -1,0 +1,157 @@
+//! A shard's part in a fleet: it says who comes and goes, and is told what has happened on other gateways.
+//!
+//! A login is named by its connection's serial. Only a login that is alive and welcomed ever replaces another, so a
+//! route that has been left behind ends nobody's session.
+
+use ringgate_protocol::Id;
+
+use super::seats::{Attempt, replaced};
+use super::{Key, Presence, Shard};
+use crate::auth;
+use crate::ledger::jobs::Event;
+use crate::ledger::{self, Epoch, Holder, Outcome};
+
+/// Connections that are recited in one turn.
+const RECITED_AT_ONCE: Key = 256;
+
+/// A change to which users and channels are on this gateway.
+#[derive(Debug, PartialEq)]
+pub enum Move {
+    /// Before its standing is read.
+    Arrived(Route),
+    /// It has been here all along.
+    Recited {
+        route: Route,
+        is_welcomed: bool,
+    },
+    /// `event`, here and in `Left`, is for the hook unless the user is on another gateway too.
+    Welcomed {
+        serial: u64,
+        event: Option<Box<Event>>,
+    },
+    Left {
+        user: Id,
+        serial: u64,
+        event: Option<Box<Event>>,
+    },
+    /// The shard has its first subscriber to this channel, or still has one.
+    Subscribed(Id),
+    Unsubscribed(Id),
+    /// The recital has come this far, and has more.
+    RecitedUpTo(Recital),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Route {
+    pub user: Id,
+    pub serial: u64,
+    pub presence: Presence,
+    pub attempt: Attempt,
+}
+
+/// A walk over all connections, by which their routes are written again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Recital {
+    pub number: u64,
+    pub from: Key,
+}
+
+#[derive(Clone)]
+pub enum Errand {
+    /// What a commit of another gateway has done, in this epoch.
+    Heard(Epoch, Outcome),
+    /// Some of that can no longer be learned.
+    Missed,
+    Claim(Claim),
+    Recite(Recital),
+}
+
+/// A login on another gateway has the device of this user's login `serial`.
+#[derive(Clone)]
+pub struct Claim {
+    pub user: Id,
+    pub serial: u64,
+    pub attempt: Attempt,
+    /// Only where Redis has not seen which came first, so that the clocks have to say.
+    pub since_unix_ms: Option<u64>,
+}
+
+impl Shard {
+    pub fn handle_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Heard(epoch, _) if epoch != self.epoch => {}
+            Errand::Heard(_, Outcome::Revoked { holder, through_s }) => self.hear_revoked(&holder, through_s),
+            Errand::Heard(_, outcome) => self.handle_outcome(outcome),
+            Errand::Missed => self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long")),
+            Errand::Claim(claim) => self.handle_claim(&claim),
+            Errand::Recite(recital) => self.recite(recital),
+        }
+    }
+
+    pub(super) fn note_move(&mut self, make: impl FnOnce(&Self) -> Move) {
+        if self.rules.may_have_peers {
+            self.effects.moves.push(make(self));
+        }
+    }
+
+    pub(super) fn route(&self, key: Key) -> Route {
+        let connection = &self.connections[key as usize];
+        let attempt = connection.session().expect("the connection is logged in").attempt;
+        Route { user: self.user_of(key).clone(), serial: connection.serial, presence: self.presence_of(key), attempt }
+    }
+
+    /// It is heard twice, and up to seconds late. So it spares those who have logged in since, with a new token.
+    fn hear_revoked(&mut self, Holder { user, device }: &Holder, through_s: u64) {
+        let sessions = self.sessions_by_id(user).filter(|(_, session)| device.iter().all(|id| *id == session.device));
+        for key in sessions.map(|(key, _)| key).collect::<Vec<_>>() {
+            let session = self.session(key);
+            let known = session.revocations.get_or_insert_default();
+            let known_s = if device.is_some() { &mut known.device_s } else { &mut known.user_s };
+            let is_news = *known_s < Some(through_s);
+            *known_s = Some(through_s).max(*known_s);
+            // One that is joining is judged by it when its standing comes.
+            if is_news && session.joining.is_none() {
+                self.goodbye(key, auth::revoked());
+            }
+        }
+    }
+
+    fn handle_claim(&mut self, claim: &Claim) {
+        let is_claimed = |&(key, _): &(Key, _)| self.connections[key as usize].serial == claim.serial;
+        let Some((key, session)) = self.sessions_by_id(&claim.user).find(is_claimed) else {
+            return;
+        };
+        let is_newer = claim.since_unix_ms.is_some_and(|since_ms| session.since_unix_ms > since_ms);
+        if session.attempt.is_later_than(claim.attempt) {
+            // The client has given the claimant up.
+        } else if claim.attempt.is_later_than(session.attempt) || !is_newer {
+            self.goodbye(key, replaced());
+        } else {
+            // Which finds the claimant's route, and claims the device from it.
+            self.recite_route(key);
+        }
+    }
+
+    fn recite(&mut self, recital: Recital) {
+        let end = self.keys_used.min(recital.from + RECITED_AT_ONCE);
+        let mut channels = Vec::new();
+        for key in recital.from..end {
+            if let Some(session) = self.connections.get(key as usize).and_then(|connection| connection.session()) {
+                let subscriptions = session.listener.iter().flat_map(|listener| &listener.subscriptions);
+                channels.extend(subscriptions.map(|subscription| subscription.channel.clone()));
+                self.recite_route(key);
+            }
+        }
+        channels.sort_unstable();
+        channels.dedup();
+        self.effects.moves.extend(channels.into_iter().map(Move::Subscribed));
+        if end < self.keys_used {
+            self.effects.moves.push(Move::RecitedUpTo(Recital { from: end, ..recital }));
+        }
+    }
+
+    fn recite_route(&mut self, key: Key) {
+        let is_welcomed = self.session(key).joining.is_none();
+        self.effects.moves.push(Move::Recited { route: self.route(key), is_welcomed });
+    }
+}
