@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 

@@ -57,13 +57,13 @@ fn a_restore_hands_out_nothing_again(store: &str) {
 #[test]
 fn a_gateway_that_was_paused_past_its_lease_repeats_nothing_of_its_successor() {
     let (server, database) = (Mysql::shared(), Mysql::shared().database());
-    let paused = Gateway::on(server.url(&database)).started();
+    let paused = Gateway::sharing(server.url(&database)).started();
     let mut all: Vec<_> =
         KINDS.iter().flat_map(|kind| take(&paused, kind, 10).into_iter().map(move |id| (kind, id))).collect();
     paused.signal(SIGSTOP);
     eventually("it is stopped", || paused.is_stopped());
     server.sql(&format!("UPDATE {database}.im_committer SET lease_until = '2000-01-01'"));
-    let successor = Gateway::on(server.url(&database)).started();
+    let successor = Gateway::sharing(server.url(&database)).started();
     assert_eq!(server.count(&format!("{database}.im_committer")), 1);
     paused.signal(SIGCONT);
     eventually("it has another number", || server.count(&format!("{database}.im_committer")) == 2);

@@ -33,6 +33,7 @@ mod clients;
 mod commands;
 mod console;
 mod devices;
+mod fleet;
 mod groups;
 mod guide;
 mod hooks;

@@ -11,9 +11,8 @@ use crate::support::*;
 
 /// Gateways on one new database of the shared server.
 fn sharing<const N: usize>() -> (String, [Gateway; N]) {
-    let database = Mysql::shared().database();
-    let gateways = [(); N].map(|()| Gateway::on(Mysql::shared().url(&database)).set("limits.rate", 0).started());
-    (database, gateways)
+    let (database, gateways) = Gateway::fleet();
+    (database, gateways.map(|gateway| gateway.set("limits.rate", 0).started()))
 }
 
 #[test]
@@ -120,7 +119,7 @@ fn a_window_of_large_bodies_to_a_full_group_fits_the_least_packet_and_starves_no
 fn an_older_copy_under_a_running_gateway_is_noticed_and_no_client_skips_an_event() {
     let mut server = Mysql::new(&[]);
     let url = server.url(&server.database());
-    let gateway = Gateway::on(url.clone()).set("store.redis", Redis::shared().url()).started();
+    let gateway = Gateway::sharing(url.clone()).started();
     let (mut ana, mut bob) = (gateway.log_in("ana", ""), gateway.greet(hello("bob", "")));
     let epoch = bob.welcome().epoch;
     let mut swap = |from: &str, to: &str| {

@@ -22,7 +22,7 @@ fn assert_refused(url: String, cause: &str) {
 fn gateways_that_start_together_make_one_store_and_each_keep_a_worker_number() {
     let server = Mysql::shared();
     let database = server.database();
-    let start = || Gateway::on(server.url(&database)).started();
+    let start = || Gateway::sharing(server.url(&database)).started();
     let mut gateways =
         std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(start)).map(|thread| thread.join().unwrap()));
     gateways.sort_by_cached_key(|gateway| worker_and_time(gateway).0);
@@ -41,16 +41,16 @@ fn gateways_that_start_together_make_one_store_and_each_keep_a_worker_number() {
 fn a_number_is_reused_only_after_its_lease_and_above_its_ceiling() {
     let server = Mysql::shared();
     let database = server.database();
-    let mut paused = Gateway::on(server.url(&database)).with_faults().started();
+    let mut paused = Gateway::sharing(server.url(&database)).with_faults().started();
     paused.switches.set(Switch::ClockStepSeconds, 3600);
     let (worker, ahead_ms) = worker_and_time(&paused);
     paused.signal(nix::sys::signal::SIGSTOP);
     let free = format!("SELECT worker FROM {database}.im_committer WHERE lease_until < UTC_TIMESTAMP(3)");
-    let early = Gateway::on(server.url(&database)).started();
+    let early = Gateway::sharing(server.url(&database)).started();
     assert!(worker == 0 && (worker_and_time(&early).0 == 1 || !server.sql(&free).is_empty()));
 
     eventually("its lease has run out", || !server.sql(&free).is_empty());
-    let heir = Gateway::on(server.url(&database)).started();
+    let heir = Gateway::sharing(server.url(&database)).started();
     assert!(matches!(worker_and_time(&heir), (0, time_ms) if time_ms > ahead_ms));
     paused.signal(nix::sys::signal::SIGCONT);
     eventually("it has noticed", || paused.log().contains("working again"));
@@ -108,7 +108,7 @@ fn tls_checks_as_much_as_the_url_asks() {
         format!("{unnamed}?ssl-mode=required"),
         format!("{unnamed}?socket={}", socket.display()),
     ] {
-        worker_and_time(&Gateway::on(url).started());
+        worker_and_time(&Gateway::sharing(url).started());
     }
     std::thread::scope(|scope| {
         scope.spawn(|| assert_refused(format!("{unnamed}?ssl-ca={ca}"), "certificate"));

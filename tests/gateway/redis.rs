@@ -52,7 +52,7 @@ fn replays_come_from_it_when_they_can() {
     chat.send(400);
     eventually("the newest are cached", || chat.replay(chat.sent - 128));
     assert!(chat.gateway.metric(HITS) > 2 && !chat.replay(0));
-    let keys: Vec<String> = redis.command(&["KEYS", "*bob"]);
+    let keys: Vec<String> = redis.command(&["KEYS", "*:1:bob"]);
     let epoch = chat.gateway.greet(hello("cy", "")).welcome().epoch;
     assert!(keys.len() == 1 && keys[0].starts_with(&format!("ringgate:{epoch}:")));
     assert!(redis.command::<u64>(&["ZCARD", &keys[0]]) <= 160 && redis.command::<i64>(&["TTL", &keys[0]]) > 0);
@@ -96,31 +96,15 @@ fn emptied_full_frozen_or_dead_it_costs_no_message_and_no_send() {
 
 #[test]
 fn sentinel_promotes_a_replica_that_is_behind() {
-    let mut master = Redis::new("");
-    let replica = Redis::new(&format!("replicaof {} {}", master.process.address.ip(), master.process.address.port()));
-    eventually("it replicates", || {
-        replica.command::<String>(&["INFO", "replication"]).contains("master_link_status:up")
-    });
-    let sentinel = Redis::sentinel(&master);
-    eventually("the sentinel has seen it", || {
-        sentinel.command::<Vec<Vec<String>>>(&["SENTINEL", "REPLICAS", "main"]).concat().contains(&"ok".into())
-    });
-    let (dead, address) = (format!("{}:1", sentinel.process.address.ip()), sentinel.process.address);
-    let mut chat = Chat::with(format!(
-        "redis+sentinel://:{PASSWORD}@{dead},{address}/main?sentinel_password={}",
-        escaped(PASSWORD)
-    ));
+    let mut redis = Replicated::new();
+    let mut chat = Chat::with(redis.url());
     chat.await_caching();
-    master.command::<u64>(&["WAIT", "1", "0"]);
-
-    replica.command::<()>(&["CONFIG", "SET", "masterauth", "wrong"]);
-    master.command::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    redis.stop_replicating();
     let shared = chat.sent;
     chat.send(10);
     eventually("only the master has these", || chat.replay(shared));
-    master.process.kill();
+    redis.fail_over();
     chat.await_caching();
-    assert!(replica.command::<String>(&["INFO", "replication"]).contains("role:master"));
     assert!(!chat.replay(shared - 1));
 }
 

@@ -177,7 +177,7 @@ fn a_step_of_the_wall_clock_brings_a_task_and_a_lost_group_makes_it_dead() {
 #[test]
 fn two_gateways_on_one_database_run_each_task_once_and_take_over_from_each_other() {
     let (url, backend) = (Mysql::shared().url(&Mysql::shared().database()), Receiver::new());
-    let [mut one, other] = [(); 2].map(|()| Gateway::on(url.clone()).started());
+    let [mut one, other] = [(); 2].map(|()| Gateway::sharing(url.clone()).started());
     one.put_queue("q", backend.url("/due"));
     for delay_ms in 0..100 {
         [&one, &other].into_iter().for_each(|gateway| _ = gateway.add_task("q", "", delay_ms * 3));

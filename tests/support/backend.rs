@@ -1,7 +1,7 @@
 //! The product's backend: HTTP requests to a [`Gateway`]'s admin port, a connection each.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 
 use serde_json::{Value, json};
 
@@ -12,17 +12,7 @@ pub const API_KEY: &str = "a-key-for-the-tests-of-32-bytes-or-more";
 impl Gateway {
     /// The status and the body. `line` is a method and a path, and each of `headers` ends in CRLF.
     pub fn http(&self, line: &str, headers: &str, body: &[u8]) -> (u16, String) {
-        let mut stream = TcpStream::connect(self.admin).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let head = format!(
-            "{line} HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
-            body.len()
-        );
-        // A refusal may come, and the connection end, before all of this is written.
-        _ = stream.write_all(&[head.as_bytes(), body].concat());
-        let mut response = String::new();
-        _ = stream.read_to_string(&mut response);
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+        try_http(self.admin, line, headers, body).expect("the gateway answers")
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {
@@ -102,6 +92,20 @@ impl Gateway {
     pub fn await_ready(&self, is_ready: bool) {
         super::eventually(&format!("readiness is {is_ready}"), || (self.get("/readyz").0 == 200) == is_ready);
     }
+}
+
+/// As [`Gateway::http`]. `None` if no whole answer comes.
+pub fn try_http(admin: SocketAddr, line: &str, headers: &str, body: &[u8]) -> Option<(u16, String)> {
+    let mut stream = TcpStream::connect(admin).ok()?;
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let length = body.len();
+    let head =
+        format!("{line} HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+    // A refusal may come, and the connection end, before all of this is written.
+    _ = stream.write_all(&[head.as_bytes(), body].concat());
+    let mut response = String::new();
+    _ = stream.read_to_string(&mut response);
+    Some((response.get(9..12)?.parse().unwrap(), response.split_once("\r\n\r\n")?.1.into()))
 }
 
 /// Where `tests/run` has put those of `tests/requirements.txt`.

@@ -10,17 +10,23 @@ pub struct Certificates(TempDir);
 impl Certificates {
     /// For `names` such as `IP:127.0.0.1`.
     pub fn new(names: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let request = |more: &str| {
-            let common = "req -x509 -newkey rsa:2048 -nodes -days 2";
-            succeed(program("openssl").current_dir(folder.path()).args(common.split(' ')).args(more.split(' ')))
-        };
-        request("-subj /CN=authority -keyout ca.key -out ca.pem");
-        request(&format!(
-            "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+        let certificates = Self(tempfile::tempdir().unwrap());
+        certificates.request("-subj /CN=authority -keyout ca.key -out ca.pem");
+        certificates.issue("server", "/CN=server", names);
+        certificates
+    }
+
+    /// Makes `{stem}.pem` and `{stem}.key`.
+    pub fn issue(&self, stem: &str, subject: &str, names: &str) {
+        self.request(&format!(
+            "-subj {subject} -keyout {stem}.key -out {stem}.pem -CA ca.pem -CAkey ca.key \
              -addext basicConstraints=CA:FALSE -addext subjectAltName={names}"
         ));
-        Self(folder)
+    }
+
+    fn request(&self, more: &str) {
+        let common = "req -x509 -newkey rsa:2048 -nodes -days 2";
+        succeed(program("openssl").current_dir(self.0.path()).args(common.split(' ')).args(more.split(' ')));
     }
 
     pub fn path(&self, name: &str) -> String {

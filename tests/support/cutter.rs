@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that cuts connections at a chosen byte, whatever they speak.
+//! A TCP proxy on loopback that cuts connections at a chosen byte, or falls silent, whatever they speak.
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
@@ -19,6 +19,8 @@ struct State {
     connections: usize,
     /// The connections that are numbered below this lose their replies.
     deaf_below: usize,
+    /// Likewise, but they lose all, both ways.
+    silent_below: usize,
 }
 
 impl Cutter {
@@ -47,6 +49,17 @@ impl Cutter {
         self.state.lock().unwrap().plan.is_empty()
     }
 
+    /// Nothing passes, on any connection, until `mend`.
+    pub fn go_silent(&self) {
+        self.state.lock().unwrap().silent_below = usize::MAX;
+    }
+
+    /// For new connections. The old ones stay silent.
+    pub fn mend(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.silent_below = state.connections;
+    }
+
     /// From now on the server hears the connections that are open, and they hear nothing.
     pub fn lose_replies(&self) {
         let mut state = self.state.lock().unwrap();
@@ -63,6 +76,7 @@ impl State {
     /// How many of these bytes pass, and whether a cut follows them.
     fn admit(&mut self, connection: usize, direction: Lose, count: usize) -> (usize, bool) {
         match self.plan.front_mut() {
+            _ if connection < self.silent_below => (0, false),
             _ if direction == Lose::Reply && connection < self.deaf_below => (0, false),
             Some((planned, left)) if *planned == direction && *left > count => {
                 *left -= count;

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::faults::{self, Switches};
-use super::{API_KEY, Mysql, Redis, eventually};
+use super::{API_KEY, Mysql, eventually};
 
 pub const SECRET: &str = "a secret for the tests, of 32 bytes or more";
 pub const GATEWAY: &str = env!("CARGO_BIN_EXE_ringgate");
@@ -29,13 +29,13 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Not started yet. It has three workers, so that connections move between shards, and waits out a slow disk.
+    /// Not started yet. It has three workers, so that connections move between shards, waits out a slow disk, and
+    /// drains at once.
     ///
     /// `io` is that setting, or `mysql` for a new database on the shared MariaDB, with the shared Redis.
     pub fn new(io: &str) -> Self {
         if io == "mysql" {
-            let server = Mysql::shared();
-            return Self::on(server.url(&server.database())).set("store.redis", Redis::shared().url());
+            return Self::sharing(Mysql::shared().url(&Mysql::shared().database()));
         }
         ringgate_ring::host::raise_open_file_limit().unwrap();
         // On a real disk, and not in a temporary file system, so that syncs are real.
@@ -51,6 +51,7 @@ impl Gateway {
             .set("auth.secret", SECRET)
             .set("auth.api_key", API_KEY)
             .set("store.timeout", "2m")
+            .set("drain.duration", "0s")
     }
 
     pub fn on(mysql_url: String) -> Self {

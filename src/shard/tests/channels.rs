@@ -223,3 +223,19 @@ fn a_flood_of_signals_in_one_channel_holds_up_no_other() {
     world.run();
     assert_eq!(world.heard(crowd[1]).len(), 1 + 256);
 }
+
+#[test]
+fn a_post_that_all_have_missed_is_read_by_few() {
+    let mut world = World::new();
+    let crowd: Vec<_> = (0..900).map(|number| subscriber(&mut world, &format!("u{number}"))).collect();
+    // Another gateway's commit, of which nothing has been heard.
+    let post = Command::Post { messages: vec![posting(None, "channel:news", "")], key: None };
+    world.memory.commit(vec![command(post)], world.now.unix_ms);
+    world.hold_reads = true;
+    publish(&mut world, 1, "");
+    let first_reads = std::mem::take(&mut world.reads);
+    world.mail.extend(crate::ledger::answer(&mut world.memory, &first_reads).unwrap());
+    world.run();
+    assert!(first_reads.len() < 200 && world.reads.is_empty());
+    crowd.into_iter().for_each(|peer| assert_eq!(world.heard(peer), posts(1..=2)));
+}

@@ -1,6 +1,8 @@
 //! The shard's rules on a virtual clock, against the real ledger and a store in memory.
 
 mod channels;
+mod drain;
+mod fleet;
 mod groups;
 mod limits;
 mod login;

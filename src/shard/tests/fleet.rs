@@ -1,0 +1,88 @@
+use ringgate_protocol::Seq;
+
+use super::*;
+use crate::ledger::Holder;
+use crate::ledger::memory::{EPOCH, id};
+
+fn member() -> World {
+    World::with(|rules| rules.may_have_peers = true)
+}
+
+fn tell(world: &mut World, errand: Errand) {
+    world.shard.handle_errand(errand);
+    world.run();
+}
+
+fn moves(world: &mut World) -> Vec<Move> {
+    std::mem::take(&mut world.shard.effects.moves)
+}
+
+#[test]
+fn news_of_another_epoch_moves_no_head() {
+    let mut world = member();
+    let ana = world.log_in("ana", "");
+    tell(&mut world, Errand::Heard(Epoch(EPOCH.0 + 1), Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    world.post("ana", 1);
+    assert_eq!(world.heard(ana), events(1..=1));
+}
+
+#[test]
+fn a_revocation_that_is_heard_during_a_login_counts_though_the_read_has_missed_it() {
+    let mut world = member();
+    let revoked =
+        Errand::Heard(EPOCH, Outcome::Revoked { holder: Holder { user: id("ana"), device: None }, through_s: UNIX_S });
+    world.hold_reads = true;
+    let [old, new] = [("old", UNIX_S), ("new", UNIX_S + 1)].map(|(device, iat)| {
+        world.greet(wire::Hello {
+            token: token(json!({"sub": "ana", "iat": iat})),
+            device: device.into(),
+            ..Default::default()
+        })
+    });
+    tell(&mut world, revoked.clone());
+    world.hold_reads = false;
+    world.run();
+    assert!(world.heard(old) == ["goodbye REVOKED"] && world.heard(new)[0] == "welcome");
+    tell(&mut world, revoked);
+    assert!(world.heard(new).is_empty());
+}
+
+#[test]
+fn a_claim_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
+    let since_ms = UNIX_S * 1000;
+    let cases = [
+        (0, (7, 1), None, false),
+        (1, (0, 0), None, false),
+        (0, (0, 0), None, true),
+        (0, (7, 3), Some(since_ms - 1), true),
+        (0, (0, 0), Some(since_ms + 1), true),
+        (0, (0, 0), Some(since_ms - 1), false),
+    ];
+    for (index, (off_by, (run, number), since_unix_ms, ends)) in cases.into_iter().enumerate() {
+        let mut world = member();
+        let ana = world.greet(wire::Hello { run: 7, attempt: 2, ..hello("ana", "") });
+        let Move::Arrived(Route { user, serial, .. }) = moves(&mut world).remove(0) else { panic!() };
+        world.frames(ana);
+        tell(
+            &mut world,
+            Errand::Claim(Claim { user, serial: serial + off_by, attempt: Attempt { run, number }, since_unix_ms }),
+        );
+        assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
+        assert_eq!(matches!(moves(&mut world)[..], [Move::Recited { .. }]), index == 5, "case {index}");
+    }
+}
+
+#[test]
+fn a_recital_names_every_session_a_few_at_a_time() {
+    let mut world = member();
+    (0..600).for_each(|number| _ = world.log_in(&format!("u{number}"), ""));
+    moves(&mut world);
+    let (mut next, mut counts) = (Some(Recital { number: 0, from: 0 }), Vec::new());
+    while let Some(recital) = next {
+        tell(&mut world, Errand::Recite(recital));
+        let moves = moves(&mut world);
+        counts.push(moves.iter().filter(|one| matches!(one, Move::Recited { is_welcomed: true, .. })).count());
+        next = moves.iter().find_map(|one| if let Move::RecitedUpTo(next) = one { Some(*next) } else { None });
+    }
+    assert!(counts.iter().sum::<usize>() == 600 && counts.len() == 3, "{counts:?}");
+}

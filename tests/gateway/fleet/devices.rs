@@ -1,0 +1,144 @@
+//! Presence, `REPLACED` and revocation across gateways, also while Redis fails.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_user_is_online_from_their_first_device_on_any_gateway_to_their_last() {
+    let backend = Receiver::new();
+    let [one, mut other] =
+        started(Gateway::fleet().1.map(|gateway| gateway.set("hooks.events", backend.url("/events"))));
+    let (mut phone, laptop) = (one.log_in("ana", "phone"), other.log_in("ana", "laptop"));
+    let seen = one.fetch("/v1/users/ana/presence");
+    assert!(
+        seen["online"] == true && seen["devices"][0]["device"] == "laptop" && seen["devices"][1]["device"] == "phone"
+    );
+    assert_eq!(other.fetch("/v1/users/ana/presence"), seen);
+
+    let moved = other.log_in("ana", "phone");
+    assert_eq!(phone.goodbye().code(), Code::Replaced);
+    drop(laptop);
+    await_devices(&one, "ana", &["phone"]);
+    drop(moved);
+    let events = || {
+        let batches = backend.calls("/events").into_iter().map(|call| call.json()["events"].take());
+        batches.flat_map(|events| pluck(events.as_array().unwrap(), "/type")).collect::<Vec<_>>()
+    };
+    eventually("she has left", || events().len() >= 2);
+    assert_eq!(events(), ["user.online", "user.offline"]);
+
+    let _bob = other.log_in("bob", "");
+    other.kill();
+    await_devices(&one, "bob", &[]);
+}
+
+#[test]
+fn the_late_clean_up_of_an_old_login_leaves_the_new_one_online() {
+    let [one, other] = started(Gateway::fleet().1);
+    let mut old = one.log_in("bob", "phone");
+    one.signal(SIGSTOP);
+    eventually("it is stopped", || one.is_stopped());
+    let mut new = other.log_in("bob", "phone");
+    one.signal(SIGCONT);
+    assert_eq!(old.goodbye().code(), Code::Replaced);
+    let mut ana = one.log_in("ana", "");
+    await_devices(&one, "bob", &["phone"]);
+    ana.say(signal("user:bob", ""));
+    expect_signal(&mut new, "ana", "user:bob");
+}
+
+#[test]
+fn of_two_logins_at_once_exactly_one_stays() {
+    let gateways: [_; 2] = started(Gateway::fleet().1);
+    let pairs: Vec<_> =
+        (0..100).map(|user| gateways.each_ref().map(|gateway| gateway.greet(live(&number(user), "")))).collect();
+    let count = |series| gateways.iter().map(|gateway| gateway.metric(series)).sum::<u64>();
+    eventually("half are replaced", || count(r#"ringgate_goodbyes_total{code="REPLACED"}"#) >= 100);
+    for pair in pairs {
+        let answers = pair.map(|mut peer| {
+            _ = std::io::Write::write_all(&mut peer.stream, &encode([ping()]));
+            std::iter::from_fn(|| peer.try_next()).any(|frame| matches!(frame, Down::Pong(_)))
+        });
+        assert_ne!(answers[0], answers[1]);
+    }
+}
+
+#[test]
+fn a_revocation_ends_connections_everywhere_but_no_later_login_and_a_revoked_token_replaces_nobody() {
+    let [one, other] = started(Gateway::fleet().1);
+    let (old_token, mut phone) = (live("ana", "phone"), other.log_in("ana", "phone"));
+    one.call("POST /v1/users/ana/revoke", json!({}));
+    assert_eq!(phone.goodbye().code(), Code::Revoked);
+    let revoked_s = unix_us() / 1_000_000;
+    eventually("a new token is good", || unix_us() / 1_000_000 > revoked_s);
+    let mut phone = other.log_in("ana", "phone");
+    assert_eq!(one.greet(old_token).goodbye().code(), Code::Revoked);
+    // By then the revocation has come through MySQL too.
+    std::thread::sleep(Duration::from_millis(1500));
+    phone.assert_quiet();
+}
+
+#[test]
+fn routes_come_back_after_redis_is_emptied_filled_and_restarted() {
+    let mut redis = Redis::new("");
+    let [one, other] = pair_on(&redis.url());
+    let (mut ana, mut bob) = (subscriber(&one, "ana"), subscriber(&other, "bob"));
+    let _crowd = other.log_in_many("u", 1000);
+    let mut assert_routes = |resets: [u64; 2]| {
+        eventually("both have new terms", || one.metric(RESETS) > resets[0] && other.metric(RESETS) > resets[1]);
+        (0..1000).step_by(37).for_each(|user| await_devices(&one, &format!("u{user}"), &["default"]));
+        await_devices(&one, "bob", &["default"]);
+        for to in ["user:bob", "channel:news"] {
+            ana.say(signal(to, ""));
+            expect_signal(&mut bob, "ana", to);
+        }
+    };
+    let resets = || [&one, &other].map(|gateway| gateway.metric(RESETS));
+    let await_down = || [&one, &other].into_iter().for_each(|gateway| gateway.await_metric(ROUTES_UP, 0));
+
+    let before = resets();
+    redis.command::<()>(&["FLUSHALL"]);
+    assert_routes(before);
+
+    redis.command::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    await_down();
+    let before = resets();
+    redis.command::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    assert_routes(before);
+
+    redis.process.kill();
+    await_down();
+    let before = resets();
+    assert_eq!(devices_online(&one, "bob"), None);
+    // Each way round, since either may be the first to write its routes again.
+    let mut older = [one.log_in("cy", ""), other.log_in("dee", "")];
+    std::thread::sleep(Duration::from_millis(5));
+    let mut newer = [other.log_in("cy", ""), one.log_in("dee", "")];
+    redis.start();
+    assert_routes(before);
+    older.iter_mut().for_each(|peer| assert_eq!(peer.goodbye().code(), Code::Replaced));
+    newer.iter_mut().for_each(Peer::assert_quiet);
+}
+
+#[test]
+fn a_promoted_replica_that_is_behind_shows_nobody_who_has_left_and_replaces_nobody() {
+    let mut redis = Replicated::new();
+    let [one, other] = pair_on(&redis.url());
+    let (left, mut moving) = (other.log_in("cy", ""), other.log_in("bob", ""));
+    redis.stop_replicating();
+    drop(left);
+    let mut moved = one.log_in("bob", "");
+    assert_eq!(moving.goodbye().code(), Code::Replaced);
+    let mut ana = other.log_in("ana", "");
+    redis.fail_over();
+
+    await_devices(&one, "ana", &["default"]);
+    assert_eq!(devices_online(&one, "cy"), Some(Vec::new()));
+    await_devices(&other, "bob", &["default"]);
+    ana.say(signal("user:bob", ""));
+    expect_signal(&mut moved, "ana", "user:bob");
+}

@@ -1,0 +1,47 @@
+//! A drain with days to take. `src/shard/tests/drain.rs` has its pace.
+
+use nix::sys::signal::Signal::SIGTERM;
+use serde_json::json;
+
+use super::*;
+
+const DRAINED: &str = r#"ringgate_goodbyes_total{code="DRAINING"}"#;
+
+fn slow(gateway: Gateway) -> Gateway {
+    gateway.set("drain.duration", "100h").set("workers", 1)
+}
+
+#[test]
+fn those_whose_turn_has_not_come_are_served_and_it_exits_with_the_last() {
+    let [mut leaving, other] = started(Gateway::fleet().1.map(slow));
+    leaving.await_metric(r#"ringgate_peers{server="mysql"}"#, 1);
+    let peers = [leaving.log_in("ana", ""), leaving.log_in("bob", "")];
+    leaving.signal(SIGTERM);
+    leaving.await_metric(DRAINED, 1);
+    assert_eq!((leaving.get("/readyz").0, listed_at(leaving.address)), (503, Vec::new()));
+    assert_eq!(leaving.greet(hello("cy", "")).goodbye().code(), Code::Draining);
+
+    let [ana, bob] = peers;
+    let (user, mut last) =
+        if leaving.fetch("/v1/users/ana/presence")["online"] == true { ("ana", ana) } else { ("bob", bob) };
+    other.call("POST /v1/messages", json!({"to": format!("user:{user}"), "text": ""}));
+    last.event(1);
+    last.send(1, "user:cy", "still served").unwrap();
+    drop(last);
+    assert_eq!(leaving.wait().code(), Some(0));
+}
+
+#[test]
+fn a_lone_gateway_takes_its_time_only_with_many_clients_and_until_a_second_signal() {
+    let mut gateway = slow(Gateway::new("auto")).started();
+    let few = gateway.log_in_many("u", 100);
+    gateway.stop();
+    few.into_iter().for_each(|mut peer| assert_eq!(peer.goodbye().code(), Code::Draining));
+
+    gateway.start();
+    let _many = gateway.log_in_many("u", 101);
+    gateway.signal(SIGTERM);
+    gateway.await_metric(DRAINED, 1);
+    assert_eq!(gateway.metric("ringgate_connections"), 100);
+    gateway.stop();
+}
