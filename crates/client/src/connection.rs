@@ -33,7 +33,7 @@ pub struct Connection {
     written: usize,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send {}
+pub trait Stream: AsyncRead + AsyncWrite + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Send> Stream for S {}
 
@@ -42,26 +42,35 @@ impl Endpoint {
         let bad = || Error::Options(format!("{url:?} is not tls://HOST:PORT or tcp://HOST:PORT"));
         let (scheme, address) = url.split_once("://").ok_or_else(bad)?;
         let (host, port) = address.rsplit_once(':').ok_or_else(bad)?;
-        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host).to_owned();
-        let (name, port) = ServerName::try_from(host.clone()).ok().zip(port.parse().ok()).ok_or_else(bad)?;
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        let port = port.parse().map_err(|_| bad())?;
         let tls = match (scheme, config) {
             ("tcp", None) => None,
             ("tcp", Some(_)) => return Err(Error::Options(format!("a TLS config needs tls://, not {url:?}"))),
             ("tls", Some(config)) => Some(config),
-            ("tls", None) => Some(trusting_the_system().map_err(|error| Error::Options(format!("TLS: {error}")))?),
+            ("tls", None) => Some(trusting_the_system()?),
             _ => return Err(bad()),
         };
-        Ok(Self { host, port, tls: tls.map(|config| (config.into(), name)) })
+        Self::new(host, port, tls).ok_or_else(bad)
+    }
+
+    /// `None` if `host` is neither a name nor an IP address.
+    pub fn new(host: &str, port: u16, tls: Option<Arc<ClientConfig>>) -> Option<Self> {
+        let name = ServerName::try_from(host.to_owned()).ok()?;
+        Some(Self { host: host.into(), port, tls: tls.map(|config| (config.into(), name)) })
     }
 
     pub async fn connect(self) -> io::Result<Connection> {
+        Ok(Connection { stream: self.open().await?, unread: Unread::default(), unwritten: Vec::new(), written: 0 })
+    }
+
+    pub async fn open(self) -> io::Result<Pin<Box<dyn Stream>>> {
         let socket = TcpStream::connect((self.host, self.port)).await?;
         socket.set_nodelay(true)?;
-        let stream: Pin<Box<dyn Stream>> = match self.tls {
+        Ok(match self.tls {
             Some((connector, name)) => Box::pin(connector.connect(name, socket).await?),
             None => Box::pin(socket),
-        };
-        Ok(Connection { stream, unread: Unread::default(), unwritten: Vec::new(), written: 0 })
+        })
     }
 }
 
@@ -115,10 +124,11 @@ impl Connection {
     }
 }
 
-fn trusting_the_system() -> Result<Arc<ClientConfig>, rustls::Error> {
+pub fn trusting_the_system() -> Result<Arc<ClientConfig>, Error> {
     use rustls_platform_verifier::BuilderVerifierExt;
     let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    Ok(builder.with_safe_default_protocol_versions()?.with_platform_verifier()?.with_no_client_auth().into())
+    let builder = builder.with_safe_default_protocol_versions().and_then(|builder| builder.with_platform_verifier());
+    Ok(builder.map_err(|error| Error::Options(format!("TLS: {error}")))?.with_no_client_auth().into())
 }
 
 #[cfg(test)]

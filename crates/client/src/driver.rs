@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use prost::Message;
 use ringgate_protocol::client::device::{Output, Saved};
-use ringgate_protocol::wire::ServerFrame;
+use ringgate_protocol::client::discovery::Entry;
+use ringgate_protocol::wire::{ServerFrame, server_frame::Kind};
 use tokio::time::{sleep, timeout};
 
 use crate::connection::{Connection, Endpoint};
+use crate::fleet::Fleet;
 use crate::shared::Shared;
 use crate::tokens::{self, Tokens};
 use crate::{Error, Storage};
@@ -21,26 +23,39 @@ const LONGEST_SLEEP: Duration = Duration::from_hours(1);
 
 pub struct Driver {
     shared: Arc<Shared>,
-    endpoint: Endpoint,
+    destination: Destination,
     tokens: Tokens,
     storage: Option<Box<dyn Storage>>,
     link: Link,
 }
 
+pub enum Destination {
+    Gateway(Endpoint),
+    Fleet(Box<Fleet>),
+}
+
 enum Link {
     None,
+    /// For a list of gateways.
+    Asking(Pin<Box<dyn Future<Output = io::Result<Vec<Entry>>> + Send>>),
     Connecting(Pin<Box<dyn Future<Output = io::Result<Connection>> + Send>>),
     Open(Connection),
 }
 
 enum Progress {
+    Listed(io::Result<Vec<Entry>>),
     Connected,
     Read,
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, endpoint: Endpoint, tokens: Tokens, storage: Option<Box<dyn Storage>>) -> Self {
-        Self { shared, endpoint, tokens, storage, link: Link::None }
+    pub fn new(
+        shared: Arc<Shared>,
+        destination: Destination,
+        tokens: Tokens,
+        storage: Option<Box<dyn Storage>>,
+    ) -> Self {
+        Self { shared, destination, tokens, storage, link: Link::None }
     }
 
     pub async fn run(mut self) {
@@ -88,7 +103,7 @@ impl Driver {
 
     fn carry_out(&mut self, output: Output) -> Result<(), Error> {
         match output {
-            Output::Connect => self.link = Link::Connecting(Box::pin(self.endpoint.clone().connect())),
+            Output::Connect => self.connect(),
             Output::Transmit(frame) => {
                 if let Link::Open(connection) = &mut self.link {
                     connection.queue(&frame);
@@ -106,6 +121,37 @@ impl Driver {
         Ok(())
     }
 
+    fn connect(&mut self) {
+        self.link = match &mut self.destination {
+            Destination::Gateway(endpoint) => Link::Connecting(Box::pin(endpoint.clone().connect())),
+            Destination::Fleet(fleet) => {
+                let connecting = fleet.connect(self.shared.now());
+                self.shared.lock().device.set_alternative(fleet.rotation.has_untried());
+                match connecting {
+                    Some(connecting) => Link::Connecting(Box::pin(connecting)),
+                    None => Link::Asking(Box::pin(fleet.directory.clone().ask())),
+                }
+            }
+        };
+    }
+
+    fn handle_list(&mut self, list: io::Result<Vec<Entry>>) {
+        let Destination::Fleet(fleet) = &mut self.destination else { unreachable!("only a fleet is asked") };
+        match list {
+            Ok(list) => {
+                fleet.rotation.handle_list(self.shared.now(), list);
+                self.connect();
+            }
+            Err(error) => {
+                self.link = Link::None;
+                fleet.rotation.handle_no_list();
+                let device = &mut self.shared.lock().device;
+                device.set_alternative(fleet.rotation.has_untried());
+                device.handle_disconnected(self.shared.now(), &error);
+            }
+        }
+    }
+
     async fn wait(&mut self, due_ms: Option<u64>) {
         let (shared, mut frames) = (&self.shared, Vec::new());
         let left = due_ms.map(|due_ms| Duration::from_millis(due_ms).saturating_sub(shared.origin.elapsed()));
@@ -120,11 +166,19 @@ impl Driver {
                 Err(reason) => shared.lock().device.handle_no_token(shared.now(), reason),
             },
             progress = self.link.progress(&mut frames) => {
+                if let Ok(Progress::Listed(list)) = progress {
+                    return self.handle_list(list);
+                }
+                if let Destination::Fleet(fleet) = &mut self.destination
+                    && frames.iter().any(|frame| matches!(frame.kind, Some(Kind::Welcome(_))))
+                {
+                    fleet.rotation.handle_welcome();
+                }
                 let (device, now) = (&mut shared.lock().device, shared.now());
                 frames.into_iter().for_each(|frame| device.handle_frame(now, frame));
                 match progress {
                     Ok(Progress::Connected) => device.handle_connected(),
-                    Ok(Progress::Read) => {}
+                    Ok(Progress::Read | Progress::Listed(_)) => {}
                     Err(error) => {
                         self.link = Link::None;
                         device.handle_disconnected(now, &error);
@@ -149,6 +203,7 @@ impl Link {
     async fn progress(&mut self, frames: &mut Vec<ServerFrame>) -> io::Result<Progress> {
         match self {
             Self::None => pending().await,
+            Self::Asking(asking) => Ok(Progress::Listed(asking.await)),
             Self::Connecting(connecting) => {
                 *self = Self::Open(connecting.await?);
                 Ok(Progress::Connected)

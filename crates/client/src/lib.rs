@@ -8,9 +8,11 @@
 mod answer;
 mod client;
 mod connection;
+mod directory;
 mod driver;
 mod error;
 mod events;
+mod fleet;
 mod options;
 mod shared;
 mod storage;

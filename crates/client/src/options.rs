@@ -8,7 +8,8 @@ use ringgate_protocol::Id;
 use ringgate_protocol::client::device::{Device, Saved};
 
 use crate::connection::Endpoint;
-use crate::driver::Driver;
+use crate::driver::{Destination, Driver};
+use crate::fleet::Fleet;
 use crate::shared::{Hold, Shared};
 use crate::tokens::Tokens;
 use crate::{Client, Error, Events, Storage};
@@ -17,6 +18,7 @@ use crate::{Client, Error, Events, Storage};
 #[must_use]
 pub struct Options {
     url: String,
+    discovers: bool,
     device: String,
     tokens: Tokens,
     tls: Option<Arc<rustls::ClientConfig>>,
@@ -38,10 +40,33 @@ impl Options {
         E: std::fmt::Display,
     {
         let (url, device, tokens) = (url.into(), device.into(), Tokens::new(token));
-        Self { url, device, tokens, tls: None, user: String::new(), storage: None, cursor: None, skip_backlog: false }
+        let user = String::new();
+        Self {
+            url,
+            discovers: false,
+            device,
+            tokens,
+            tls: None,
+            user,
+            storage: None,
+            cursor: None,
+            skip_backlog: false,
+        }
     }
 
-    /// Uses this for a `tls://` URL, and not the system's authorities.
+    /// As [`new`](Self::new), for a fleet: `url` is the `https://` or `http://` address that lists its gateways.
+    ///
+    /// Without a path it means `/v1/gateways`. The client tries the list in order, and asks again when that is used up
+    /// or old. With `https://`, or with a [`tls`](Self::tls) config, it passes over gateways that are listed without TLS.
+    pub fn discover<F, E>(url: &str, device: &str, token: impl FnMut() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: std::fmt::Display,
+    {
+        Self { discovers: true, ..Self::new(url, device, token) }
+    }
+
+    /// Uses this for a `tls://` or `https://` URL and for the gateways that are discovered, and not the system's authorities.
     pub fn tls(self, config: Arc<rustls::ClientConfig>) -> Self {
         Self { tls: Some(config), ..self }
     }
@@ -75,9 +100,12 @@ impl Options {
         }
         let mut saved = self.load().map_err(Error::storage)?;
         saved.cursor = self.cursor.or(saved.cursor);
-        let endpoint = Endpoint::parse(&self.url, self.tls)?;
+        let destination = match self.discovers {
+            true => Destination::Fleet(Box::new(Fleet::parse(&self.url, self.tls)?)),
+            false => Destination::Gateway(Endpoint::parse(&self.url, self.tls)?),
+        };
         let shared = Arc::new(Shared::new(Device::new(saved, self.skip_backlog, fastrand::u64(..))));
-        tokio::spawn(Driver::new(shared.clone(), endpoint, self.tokens, self.storage).run());
+        tokio::spawn(Driver::new(shared.clone(), destination, self.tokens, self.storage).run());
         let hold = Arc::new(Hold(shared));
         Ok((Client(hold.clone()), Events(hold)))
     }

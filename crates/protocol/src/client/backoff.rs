@@ -20,6 +20,11 @@ impl Backoff {
         wait_ms
     }
 
+    /// As short as the first, and the range does not grow.
+    pub fn short_ms(&mut self) -> u64 {
+        self.rng.u64(FIRST_MS / 8..=FIRST_MS)
+    }
+
     pub fn reset(&mut self) {
         self.range_ms = FIRST_MS;
     }

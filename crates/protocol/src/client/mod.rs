@@ -10,6 +10,7 @@
 //! - Events are handed over once and in order, and each is acked only by an action that follows it.
 
 pub mod device;
+pub mod discovery;
 
 mod backoff;
 mod bodies;
@@ -21,7 +22,7 @@ mod tests;
 
 use crate::wire::client_frame::Kind as Up;
 use crate::wire::server_frame::Kind as Down;
-use crate::wire::{self, Advice, ClientFrame, Problem, ServerFrame};
+use crate::wire::{self, Advice, ClientFrame, Code, Problem, ServerFrame};
 use crate::{Address, Now, Seq, VERSION};
 use backoff::Backoff;
 use inbox::Inbox;
@@ -94,6 +95,7 @@ pub struct Client {
     attempt: u32,
     link: Link,
     backoff: Backoff,
+    has_alternative: bool,
     inbox: Inbox,
     outbox: Outbox,
 }
@@ -118,6 +120,7 @@ impl Client {
             attempt: 0,
             link: Link::Waiting { until_ms: 0 },
             backoff: Backoff::new(options.seed),
+            has_alternative: false,
             inbox: Inbox::new(options.cursor, options.epoch),
             outbox: Outbox::new(Backoff::new(!options.seed)),
         }
@@ -154,6 +157,11 @@ impl Client {
         }
     }
 
+    /// Whether an untried gateway is left, should this try fail. If so the wait is short, and the backoff stays as it is.
+    pub fn set_alternative(&mut self, has_alternative: bool) {
+        self.has_alternative = has_alternative;
+    }
+
     /// Acks now what would be acked soon, as before closing.
     pub fn acknowledge(&mut self, actions: &mut Vec<Action>) {
         if self.is_online() && self.inbox.ack_at_ms().is_some() {
@@ -183,7 +191,7 @@ impl Client {
     /// The connection failed or ended.
     pub fn handle_disconnected(&mut self, now: Now) {
         if matches!(self.link, Link::Connecting { .. } | Link::Greeting { .. } | Link::Online(_)) {
-            self.link = Link::Waiting { until_ms: now.ms + self.backoff.next_ms() };
+            self.link = Link::Waiting { until_ms: now.ms + self.next_wait_ms() };
         }
     }
 
@@ -261,7 +269,14 @@ impl Client {
 
     fn leave(&mut self, now: Now, problem: Problem, actions: &mut Vec<Action>) {
         let advice = problem.advice();
-        let until_ms = now.ms + u64::from(problem.retry_after_ms) + self.backoff.next_ms();
+        let wait_ms = match (advice, problem.code()) {
+            // The wait that these ask for concerns only the gateway that said them.
+            (Advice::Retry, Code::Full | Code::Draining) if self.has_alternative => self.next_wait_ms(),
+            (Advice::Retry, _) => u64::from(problem.retry_after_ms) + self.next_wait_ms(),
+            // Another gateway would judge the token no differently.
+            _ => u64::from(problem.retry_after_ms) + self.backoff.next_ms(),
+        };
+        let until_ms = now.ms + wait_ms;
         actions.extend([Action::Disconnect, Action::Goodbye(problem)]);
         self.link = match (advice, &self.link) {
             (Advice::Stop, _) => Link::Stopped,
@@ -273,6 +288,10 @@ impl Client {
                 Link::NeedsToken { not_before_ms: until_ms }
             }
         };
+    }
+
+    fn next_wait_ms(&mut self) -> u64 {
+        if self.has_alternative { self.backoff.short_ms() } else { self.backoff.next_ms() }
     }
 
     fn hang_up(&mut self, now: Now, actions: &mut Vec<Action>) {

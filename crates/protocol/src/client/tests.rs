@@ -270,3 +270,25 @@ fn a_token_set_during_login_is_refreshed_after_it() {
     rig.hear(Down::Welcome(wire::Welcome::default()));
     assert_eq!(rig.frames(), [Up::Refresh(wire::Refresh { token: "second".into() })]);
 }
+
+#[test]
+fn the_wait_is_short_while_another_gateway_is_left_and_grows_once_for_a_list() {
+    let mut rig = Rig::offline(1);
+    let mut wait_after = |has_alternative, goodbye: Option<Code>| {
+        rig.connect();
+        rig.client.set_alternative(has_alternative);
+        match goodbye {
+            Some(code) => rig.hear(Down::Goodbye(Problem::new(code, "").retry_after(5000))),
+            None => rig.client.handle_disconnected(rig.now),
+        }
+        rig.client.next_timeout_ms().unwrap() - rig.now.ms
+    };
+    for round in 0..6 {
+        for goodbye in [None, Some(Code::Full), Some(Code::Draining)] {
+            assert!((31..=250).contains(&wait_after(true, goodbye)));
+        }
+        assert!((5031..=5250).contains(&wait_after(true, Some(Code::RateLimited))));
+        let range_ms = 250 << round;
+        assert!((5000 + range_ms / 8..=5000 + range_ms).contains(&wait_after(false, Some(Code::Full))));
+    }
+}

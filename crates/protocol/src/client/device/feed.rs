@@ -52,7 +52,8 @@ pub enum Event {
 pub enum Cause {
     /// The gateway ended the connection.
     Goodbye(Problem),
-    /// The connection failed. The kind is `InvalidData` if the other end is not a gateway, or TLS does not trust it.
+    /// The connection failed, or discovery did. The kind is `InvalidData` if the other end is not a gateway, or TLS does
+    /// not trust it.
     Connection { kind: io::ErrorKind, reason: String },
     /// The app could not give a token.
     Token(String),

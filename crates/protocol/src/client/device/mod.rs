@@ -188,6 +188,11 @@ impl Device {
         self.with_client(Client::acknowledge);
     }
 
+    /// See [`Client::set_alternative`].
+    pub fn set_alternative(&mut self, has_alternative: bool) {
+        self.client.set_alternative(has_alternative);
+    }
+
     pub fn handle_token(&mut self, now: Now, token: String, expires_unix_ms: Option<u64>) {
         self.renewal.handle_token(now, expires_unix_ms);
         self.with_client(|client, actions| client.set_token(token, actions));
