@@ -31,7 +31,11 @@ export class Client {
 
   /** @param {Options} options */
   constructor(options) {
-    if (!/^wss?:\/\//i.test(options.url)) throw new TypeError("url: expected ws://HOST:PORT/ws or wss://HOST/ws");
+    if (options.discover !== undefined) {
+      if (options.url !== undefined) throw new TypeError("give url or discover, not both");
+    } else if (!/^wss?:\/\//i.test(options.url ?? "")) {
+      throw new TypeError("url: expected ws://HOST:PORT/ws or wss://HOST/ws");
+    }
     if (typeof options.token !== "string" && typeof options.token !== "function") {
       throw new TypeError("token: expected a string, or a function that returns one");
     }
@@ -171,7 +175,7 @@ export class Client {
     if (this.#end) return;
     this.#wantsConnection = false;
     this.#inbox.acknowledge();
-    void this.#link.close();
+    this.#link.rest();
     this.#setStatus("offline");
   }
 

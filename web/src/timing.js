@@ -38,12 +38,22 @@ export class Backoff {
   #rangeMs = FIRST_BACKOFF_MS;
 
   nextMs() {
-    const waitMs = (this.#rangeMs * (1 + 7 * Math.random())) / 8;
+    const waitMs = draw(this.#rangeMs);
     this.#rangeMs = Math.min(this.#rangeMs * 2, LONGEST_BACKOFF_MS);
     return waitMs;
+  }
+
+  /** As short as the first, and the range does not grow. */
+  shortMs() {
+    return draw(FIRST_BACKOFF_MS);
   }
 
   reset() {
     this.#rangeMs = FIRST_BACKOFF_MS;
   }
+}
+
+/** @param {number} rangeMs */
+function draw(rangeMs) {
+  return (rangeMs * (1 + 7 * Math.random())) / 8;
 }

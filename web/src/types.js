@@ -4,7 +4,8 @@
 
 /**
  * @typedef {object} Options
- * @property {string} url The gateway's WebSocket, such as `wss://chat.example.com/ws`.
+ * @property {string} [url] The gateway's WebSocket, such as `wss://chat.example.com/ws`.
+ * @property {string} [discover] In place of `url`: where a fleet lists its gateways, such as `https://example.com`.
  * @property {string | (() => string | Promise<string>)} token A token, or a function that fetches a new one.
  * @property {string} [device] By default a random one, which `storage` keeps.
  * @property {string} [user] Whose client this is, as the `sub` of its tokens says. `storage` needs it.

@@ -42,9 +42,9 @@ for await (const line of createInterface({ input: process.stdin })) {
 }
 process.exit();
 
-function start({ address, device, user, state_file, stall_on }) {
+function start({ address, discover, device, user, state_file, stall_on }) {
   return new Client({
-    url: `ws://${address}/ws`,
+    ...(discover ? { discover } : { url: `ws://${address}/ws` }),
     device,
     user,
     WebSocket,
@@ -55,6 +55,7 @@ function start({ address, device, user, state_file, stall_on }) {
     },
     onStatus: (status, reason) => {
       if (status === "online") report("online");
+      if (status === "offline" && reason) report("offline", { reason: reason.message });
       if (status === "closed" && reason) report("stopped", { code: reason.code });
     },
     onReset: () => report("reset"),

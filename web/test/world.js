@@ -29,7 +29,8 @@ export class World {
     class WebSocket {
       readyState = 1;
       frames = [];
-      constructor() {
+      constructor(url) {
+        this.url = url;
         sockets.push(this);
       }
       send(text) {
