@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::error::ErrorKind;
+use reqwest::Url;
 use ringgate::config::{self, Settings, values};
 use ringgate_protocol::client::MAX_UNSETTLED;
 use ringgate_protocol::framing::MAX_BODY_BYTES;
 
 use crate::accounts::STAMP_BYTES;
+use crate::discovery;
 use crate::plan::{MAX_RATE, Pace, Scenario};
 use crate::protocol::{JetStream, Protocol};
 use crate::target::Target;
@@ -26,10 +28,13 @@ pub struct Access {
     /// The gateway's client port [default: its `listen` setting]
     #[arg(long, value_name = "HOST:PORT", value_parser = Target::parse)]
     pub target: Option<Target>,
+    /// In place of --target, ask this URL for a fleet's gateways; without a path it means /v1/gateways
+    #[arg(long, value_name = "URL", conflicts_with = "target", value_parser = discovery::parse_url)]
+    pub discover: Option<Url>,
     /// How the clients connect
     #[arg(long, default_value = "tcp")]
     pub transport: Transport,
-    /// Trust these authorities, in PEM, for the name in --target [default: only the certificate in `tls.cert`]
+    /// Trust these authorities, in PEM, for the gateway's name [default: only the certificate in `tls.cert`]
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
     /// The secret that signs tokens [default: RINGGATE_AUTH__SECRET, or the gateway's own]
@@ -126,6 +131,9 @@ impl Access {
     pub fn check(&self, settings: &Settings) -> Result<(), clap::Error> {
         let transport = self.transport;
         refuse(match (transport.has_tls(), &self.ca, &settings.tls) {
+            (false, ..) if self.discover.as_ref().is_some_and(|url| url.scheme() == "https") => Some(format!(
+                "--discover is https, and over {transport} the tokens would go in the clear; add --transport tls or wss"
+            )),
             (false, Some(_), _) => {
                 Some(format!("--ca is for TLS, and the transport is {transport}; add --transport tls or wss"))
             }
@@ -168,6 +176,7 @@ impl Arguments {
                 return Some("--jetstream is for stored messages on NATS, as in chat --protocol nats".into());
             }
             Protocol::Ringgate => return None,
+            _ if self.access.discover.is_some() => "has no discovery; name the server with --target HOST:PORT",
             _ if scenario == Scenario::Storm => "has no inbox to catch up on, which a storm needs",
             _ if self.access.transport != Transport::Tcp => "runs only on plain TCP; leave out --transport",
             _ if self.group_size.is_some() => "has no groups; leave out --group-size",
@@ -219,6 +228,9 @@ impl Arguments {
                 format!("--group-size {size} is over --connections {connections}; lower the one or raise the other")
             }
             // The `admin` setting may belong to another gateway, and a guess could hand the key to anything.
+            _ if self.access.discover.is_some() && self.admin.is_none() => {
+                "--discover lists no admin port; name one with --admin HOST:PORT, where the API key will be sent".into()
+            }
             (_, Some(target)) if target.address != local && self.admin.is_none() => format!(
                 "--target {target} is not the `listen` setting, {local}, so its admin port is not known; name it with \
                  --admin HOST:PORT, where the API key will be sent"

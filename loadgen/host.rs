@@ -21,10 +21,21 @@ const TLS_BYTES: u64 = 6000;
 const OTHER_DESCRIPTORS: usize = 16;
 
 pub struct Layout {
+    /// What the sources were chosen for.
+    target: SocketAddr,
     /// Empty leaves the choice to the kernel.
     pub sources: Vec<IpAddr>,
     pub threads: usize,
     pub ring: Options,
+}
+
+impl Layout {
+    /// `None` leaves it to the kernel, as for a listed gateway that the planned addresses cannot reach.
+    pub fn source(&self, user: u32, target: SocketAddr) -> Option<IpAddr> {
+        let source = *self.sources.get(user as usize % self.sources.len().max(1))?;
+        let fits = source.is_ipv4() == target.is_ipv4() && (!source.is_loopback() || target.ip().is_loopback());
+        (fits || target == self.target).then_some(source)
+    }
 }
 
 pub fn lay_out(
@@ -33,11 +44,12 @@ pub fn lay_out(
     sources: Vec<IpAddr>,
     threads: Option<usize>,
     io: Option<Io>,
+    spare_files_a_thread: usize,
 ) -> anyhow::Result<Layout> {
     check_memory(connections as u64, route)?;
     let sources = choose_sources(connections, route.target.address, sources)?;
-    let (threads, ring) = choose_rings(connections, threads, choose_io(io)?)?;
-    Ok(Layout { sources, threads, ring })
+    let (threads, ring) = choose_rings(connections, threads, choose_io(io)?, spare_files_a_thread)?;
+    Ok(Layout { target: route.target.address, sources, threads, ring })
 }
 
 fn check_memory(connections: u64, route: &Route) -> anyhow::Result<()> {
@@ -91,7 +103,12 @@ fn choose_io(asked: Option<Io>) -> anyhow::Result<Io> {
     }
 }
 
-fn choose_rings(connections: usize, asked_threads: Option<usize>, io: Io) -> anyhow::Result<(usize, Options)> {
+fn choose_rings(
+    connections: usize,
+    asked_threads: Option<usize>,
+    io: Io,
+    spare_files_a_thread: usize,
+) -> anyhow::Result<(usize, Options)> {
     let open_files = raise_open_file_limit().context("cannot read the open-file limit")?;
     let threads = asked_threads.unwrap_or(usable_cores().div_ceil(2)).min(connections);
     let options = |threads: usize, file_table: usize| Options {
@@ -100,7 +117,7 @@ fn choose_rings(connections: usize, asked_threads: Option<usize>, io: Io) -> any
         ..Options::new(io)
     };
     // A client that reconnects holds its old socket for a turn.
-    let needed = connections + connections / 16 + 2 * threads + OTHER_DESCRIPTORS;
+    let needed = connections + connections / 16 + (2 + spare_files_a_thread) * threads + OTHER_DESCRIPTORS;
     if needed <= open_files {
         return Ok((threads, options(threads, 0)));
     }
@@ -114,7 +131,8 @@ fn choose_rings(connections: usize, asked_threads: Option<usize>, io: Io) -> any
     let table = open_files.min(MAX_FILE_TABLE);
     let rings = connections.div_ceil(table - table / 16);
     ensure!(
-        asked_threads.is_none_or(|asked| asked >= rings) && 4 * rings + OTHER_DESCRIPTORS <= open_files,
+        asked_threads.is_none_or(|asked| asked >= rings)
+            && (4 + spare_files_a_thread) * rings + OTHER_DESCRIPTORS <= open_files,
         "{connections} connections need {rings} threads under the open-file limit of {open_files}; raise --threads or \
          the limit"
     );

@@ -5,6 +5,7 @@ mod admin;
 mod arguments;
 mod capacity;
 mod channel_accounts;
+mod discovery;
 mod group_accounts;
 mod groups;
 mod host;
@@ -30,14 +31,16 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{Parser, Subcommand};
 use ringgate::cli;
 use ringgate::config::{self, Layers, Settings, values};
 
 use arguments::{Access, Arguments, ProbeArguments};
+use discovery::Discovery;
 use names::Names;
 use plan::{Contacts, Plan, Scenario};
 use protocol::Protocol;
@@ -123,9 +126,13 @@ fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<boo
 fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
     let settings = find_settings(&arguments.access, &[])?;
     arguments.access.check(&settings).unwrap_or_else(|error| error.exit());
-    let (route, tokens) = (find_route(&arguments.access, Protocol::Ringgate, &settings)?, settings.tokens()?);
+    let (routes, discovery) = find_routes(&arguments.access, Protocol::Ringgate, &settings, arguments.timeout)?;
+    let (route, tokens) = (&routes[0], settings.tokens()?);
+    if discovery.is_some() {
+        cli::tell(format_args!("probing {}, the first in the list", route.target));
+    }
     let json = Output::create(&arguments.json)?;
-    let findings = probe::run(&route, &tokens, arguments.timeout)?;
+    let findings = probe::run(route, &tokens, arguments.timeout)?;
     cli::print(&findings)?;
     json.map(|json| json.write(&serde_json::to_string_pretty(&findings)?)).transpose()?;
     Ok(findings.ok)
@@ -133,13 +140,27 @@ fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
 
 fn make_plan(scenario: Scenario, arguments: &Arguments, settings: &Settings) -> anyhow::Result<Plan> {
     let Arguments { protocol, connections, threads, .. } = *arguments;
-    let route = find_route(&arguments.access, protocol, settings)?;
+    let (routes, discovery) = find_routes(&arguments.access, protocol, settings, arguments.timeout)?;
+    // Any one gateway may come to hold every client. One on this host asks the most of it.
+    let route =
+        routes.iter().min_by_key(|route| (!route.target.address.ip().is_loopback(), route.target.address.is_ipv6()));
+    let route = route.expect("there is at least one").clone();
+    // A request's socket may be open beside an idle one.
+    let spare_files = if discovery.is_some() { 2 * discovery::ASKS_IN_FLIGHT } else { 0 };
     Ok(Plan {
         scenario,
         names: Names::new(connections),
         tokens: (protocol == Protocol::Ringgate).then(|| settings.tokens()).transpose()?,
-        layout: host::lay_out(connections as usize, &route, arguments.source.clone(), threads, settings.io)?,
+        layout: host::lay_out(
+            connections as usize,
+            &route,
+            arguments.source.clone(),
+            threads,
+            settings.io,
+            spare_files,
+        )?,
         route,
+        discovery,
         connections,
         contacts: Contacts::among(connections),
         groups: arguments.group_size.map(|size| plan::Groups { size, users: connections }),
@@ -162,14 +183,25 @@ fn find_settings(access: &Access, flags: &[(&'static str, &Option<String>)]) -> 
     Settings::parse(&layers)
 }
 
-fn find_route(access: &Access, protocol: Protocol, settings: &Settings) -> anyhow::Result<Route> {
-    let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
+/// The one to the target, or those of a first list.
+fn find_routes(
+    access: &Access,
+    protocol: Protocol,
+    settings: &Settings,
+    timeout: Duration,
+) -> anyhow::Result<(Vec<Arc<Route>>, Option<Discovery>)> {
     let trust = match (&access.ca, &settings.tls) {
-        (Some(path), _) => Some(Trust::in_authorities(path, &target)?),
-        (None, Some(files)) if access.transport.has_tls() => Some(Trust::in_certificate(&files.cert, &target)?),
+        (Some(path), _) => Some(Trust::in_authorities(path)?),
+        (None, Some(files)) if access.transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
         _ => None,
     };
-    Ok(Route { target, protocol, transport: access.transport, trust })
+    if let Some(url) = access.discover.clone() {
+        let discovery = Discovery { url, transport: access.transport, trust };
+        return Ok((discovery.first_list(timeout)?, Some(discovery)));
+    }
+    let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
+    let route = Route::new(target, protocol, access.transport, trust).map_err(|error| anyhow!("--target {error}"))?;
+    Ok((vec![route.into()], None))
 }
 
 fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {

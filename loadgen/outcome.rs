@@ -1,5 +1,6 @@
 //! What a run found, before it is put into words.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringgate_ring::host::usable_cores;
@@ -17,6 +18,8 @@ pub struct Outcome {
     pub totals: Totals,
     pub measures: Measures,
     pub connected: u64,
+    /// With `--discover`: the clients that each gateway holds at the end.
+    pub gateways: Option<BTreeMap<String, u64>>,
     pub login: Login,
     /// In `capacity`, the best step, or the last if none passed.
     pub stretch: Stretch,

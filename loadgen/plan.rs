@@ -1,10 +1,12 @@
 //! What a run is to do: who the clients are, whom they write to, and when.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringgate::auth::{Claims, Tokens};
 
+use crate::discovery::Discovery;
 use crate::host::Layout;
 use crate::names::Names;
 use crate::protocol::{JetStream, Protocol};
@@ -24,7 +26,9 @@ pub const TOKEN_MARGIN: Duration = Duration::from_hours(24);
 pub struct Plan {
     pub scenario: Scenario,
     pub names: Names,
-    pub route: Route,
+    /// With `discovery`, to the gateway that the run was planned for. The others differ only in their target.
+    pub route: Arc<Route>,
+    pub discovery: Option<Discovery>,
     /// Only ringgate asks for them.
     pub tokens: Option<Tokens>,
     pub layout: Layout,
@@ -86,6 +90,12 @@ pub struct Groups {
 }
 
 impl Plan {
+    /// Where the clients go, in words.
+    pub fn destination(&self) -> String {
+        let fleet = |discovery: &Discovery| format!("the gateways of {}", discovery.name());
+        self.discovery.as_ref().map_or_else(|| self.route.target.to_string(), fleet)
+    }
+
     pub fn is_broadcast(&self) -> bool {
         self.scenario == Scenario::Broadcast
     }

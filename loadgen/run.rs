@@ -11,12 +11,13 @@ use ringgate::cli::tell;
 use ringgate_ring::Ring;
 
 use crate::capacity::Search;
+use crate::discovery::{ASKS_IN_FLIGHT, Discovery};
 use crate::outcome::{Login, Outcome, Step, Stretch};
 use crate::plan::{FIRST_CONTACT_PATIENCE, Pace, Plan, Round, Scenario};
 use crate::tally::{Count, Measures, Shared, Totals};
 use crate::usage::Meter;
 use crate::watcher::{self, Watcher, is_interrupted};
-use crate::worker::{Order, Worker};
+use crate::worker::{Lists, Order, Worker};
 
 /// A duplicate of one of the last messages would come in this time.
 const AFTERMATH: Duration = Duration::from_millis(200);
@@ -50,7 +51,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
     tell(format_args!(
         "{}: {connections} connections to {} over {}; source addresses {}, rings {}, io {}",
         plan.scenario.name(),
-        plan.route.target,
+        plan.destination(),
         plan.route.transport,
         layout.sources.len().max(1),
         layout.threads,
@@ -58,11 +59,20 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
     ));
     let shared = &Shared::new(plan, rings.iter().map(Ring::waker).collect());
     let (senders, orders): (_, Vec<_>) = rings.iter().map(|_| crossbeam_channel::bounded(WAITING_ORDERS)).unzip();
+    let service = plan.discovery.as_ref().map(Discovery::service).transpose()?;
 
     thread::scope(|scope| {
         let watcher = Watcher::new(plan, shared, senders);
         let meter = Meter::start(plan.server);
-        let spawn = |(index, (ring, orders))| scope.spawn(move || Worker::new(plan, shared, index, ring).run(orders));
+        let asks = service.map(|service| {
+            let (asks, asked) = tokio::sync::mpsc::channel(ASKS_IN_FLIGHT * layout.threads);
+            scope.spawn(move || service.run(asked, &shared.wakers));
+            asks
+        });
+        let spawn = |(index, (ring, orders))| {
+            let lists = asks.clone().map(|asks| Lists::new(index, asks));
+            scope.spawn(move || Worker::new(plan, shared, index, ring, lists).run(orders))
+        };
         let workers: Vec<_> = rings.into_iter().zip(orders).enumerate().map(spawn).collect();
         let outcome = Run { plan, shared, watcher, connected: 0, storm: None, steps: Vec::new() }.run(&meter);
         for worker in workers {
@@ -91,9 +101,10 @@ impl Run<'_> {
         self.watcher.collect();
         let (mut totals, mut measures) = (self.watcher.totals(), std::mem::take(&mut self.watcher.measures));
         self.close_accounts(&mut totals, &mut measures);
+        let gateways = self.plan.discovery.is_some().then(|| self.watcher.count_by_gateway());
         let Self { connected, storm, steps, watcher, .. } = self;
         let (memory, samples) = (watcher.memory, watcher.timeline.samples());
-        Outcome { totals, measures, connected, login, stretch, storm, steps, memory, samples }
+        Outcome { totals, measures, connected, gateways, login, stretch, storm, steps, memory, samples }
     }
 
     fn log_in(&mut self, meter: &Meter) -> Login {

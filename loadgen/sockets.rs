@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -16,8 +17,7 @@ use crate::transport::{Route, Wire};
 /// A connection with this much that the kernel has not been handed is full.
 const MAX_WAITING_BYTES: usize = 256 << 10;
 
-pub struct Sockets<'a> {
-    route: &'a Route,
+pub struct Sockets {
     ring: Ring,
     links: Slab<Link>,
     /// Links that may have bytes to send.
@@ -26,19 +26,20 @@ pub struct Sockets<'a> {
 
 struct Link {
     client: usize,
+    route: Arc<Route>,
     wire: Wire,
     sending: bool,
     closed: bool,
 }
 
-impl<'a> Sockets<'a> {
-    pub fn new(ring: Ring, route: &'a Route) -> Self {
-        Self { route, ring, links: Slab::new(), unflushed: Vec::new() }
+impl Sockets {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, links: Slab::new(), unflushed: Vec::new() }
     }
 
     /// Starts to connect. Frames can be written at once, and a failure comes later as an `Ending`.
-    pub fn connect(&mut self, client: usize, source: Option<IpAddr>) -> io::Result<Key> {
-        let target = self.route.target.address;
+    pub fn connect(&mut self, client: usize, route: Arc<Route>, source: Option<IpAddr>) -> io::Result<Key> {
+        let target = route.target.address;
         let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
         // Closing then leaves nothing in TIME_WAIT, so the next run finds its ports free.
@@ -52,7 +53,7 @@ impl<'a> Sockets<'a> {
             Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        let link = Link { client, wire: Wire::open(self.route), sending: false, closed: false };
+        let link = Link { client, wire: Wire::open(&route), route, sending: false, closed: false };
         let key = self.links.insert(link) as Key;
         self.ring.attach(key, socket.into(), Place::Ring);
         self.ring.set_reading(key, true);
@@ -99,8 +100,8 @@ impl<'a> Sockets<'a> {
         while let Some(event) = self.ring.next_event() {
             let (key, ending) = match event {
                 Event::Received(key, bytes) => {
-                    let Link { client, wire, .. } = &mut self.links[key as usize];
-                    if let Err(ending) = wire.receive(bytes, self.route, |packet| each(*client, key, Ok(packet))) {
+                    let Link { client, route, wire, .. } = &mut self.links[key as usize];
+                    if let Err(ending) = wire.receive(bytes, route, |packet| each(*client, key, Ok(packet))) {
                         (key, ending)
                     } else {
                         // A step of a handshake, or a pong.

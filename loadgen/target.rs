@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use ringgate::config::values;
+use rustls::pki_types::ServerName;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Target {
     pub address: SocketAddr,
     /// What a certificate has to name. An IPv6 address has no brackets.
@@ -17,6 +18,10 @@ impl Target {
         let address = values::address(text)?;
         let (host, _) = text.trim().rsplit_once(':').expect("an address has a port");
         Ok(Self { address, host: host.trim_matches(['[', ']']).into() })
+    }
+
+    pub fn server_name(&self) -> Option<ServerName<'static>> {
+        ServerName::try_from(self.host.clone()).ok()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The main thread's view of the workers: it gives them orders, and follows their counts.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -64,6 +65,16 @@ impl<'a> Watcher<'a> {
         receiver.iter().take(self.workers.len()).for_each(|handed_in| measures.merge(&handed_in));
         self.measures.merge(&measures);
         measures
+    }
+
+    pub fn count_by_gateway(&self) -> BTreeMap<String, u64> {
+        let (sender, receiver) = crossbeam_channel::bounded(self.workers.len());
+        self.order(&Order::CountByGateway(sender));
+        let mut counts = BTreeMap::new();
+        for (address, count) in receiver.iter().take(self.workers.len()).flatten() {
+            *counts.entry(address).or_default() += count;
+        }
+        counts
     }
 
     /// Shows progress until `done`, or until `progress` has not changed for the plan's timeout. Returns those totals.

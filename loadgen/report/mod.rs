@@ -26,6 +26,8 @@ pub struct Report {
     connections: u64,
     group_size: Option<u32>,
     connected: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gateways: Option<BTreeMap<String, u64>>,
     reconnects: u64,
     login_s: f64,
     logins_per_s: u64,
@@ -111,6 +113,7 @@ impl Report {
             connections,
             group_size: plan.groups.map(|groups| groups.size),
             connected: outcome.connected,
+            gateways: outcome.gateways.clone(),
             reconnects: totals.get(Count::Welcomes).saturating_sub(totals.get(Count::LoggedIn)),
             login_s: seconds(login.took),
             logins_per_s: (totals.ready(plan) as f64 / login.took.as_secs_f64()).round() as u64,

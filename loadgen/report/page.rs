@@ -78,7 +78,7 @@ fn setting(plan: &Plan) -> String {
         Pace::InFlight(most) => format!("{kind} of {} bytes, --in-flight {most}", plan.size),
     };
     let (ended, version) = (humantime::format_rfc3339_seconds(SystemTime::now()), env!("CARGO_PKG_VERSION"));
-    format!("{} · {load} · ended {ended} · ringgate-loadgen {version}", plan.route.target)
+    format!("{} · {load} · ended {ended} · ringgate-loadgen {version}", plan.destination())
 }
 
 fn figure_of(Plot { title, names, svg }: &Plot) -> String {

@@ -42,8 +42,11 @@ impl Report {
             None => ("rate", Some(format!("{delivered_per_s} delivered a second, up to the last one{singly}"))),
         };
         let may_be_limited = self.signals && *lost > 0 && self.protocol == Protocol::Ringgate;
+        let held = self.gateways.iter().flatten().map(|(address, count)| format!("{count} on {address}"));
+        let held = Some(Vec::from_iter(held).join(", ")).filter(|held| !held.is_empty());
         let facts = [
             ("connected", Some(connected)),
+            ("gateways", held),
             ("storm", self.storm_s.map(storm)),
             ("groups", self.group_size.map(groups)),
             ("channel", self.missed.map(channel)),

@@ -35,7 +35,7 @@ pub enum Transport {
     Wss,
 }
 
-/// How every client reaches the gateway.
+/// How clients reach a gateway.
 pub struct Route {
     pub target: Target,
     pub protocol: Protocol,
@@ -53,6 +53,21 @@ pub struct Wire {
     output: Vec<u8>,
     /// The size of the last output. The next starts with as much room, so that a long one is not copied as it grows.
     usual_bytes: u32,
+}
+
+impl Route {
+    pub fn new(target: Target, protocol: Protocol, transport: Transport, trust: Option<Trust>) -> anyhow::Result<Self> {
+        let is_usable = trust.is_none() || target.server_name().is_some();
+        anyhow::ensure!(is_usable, "{} is not a name that a certificate can have", target.host);
+        Ok(Self { target, protocol, transport, trust })
+    }
+}
+
+/// A run's routes differ in nothing else.
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        self.target == other.target
+    }
 }
 
 impl Transport {
@@ -75,7 +90,7 @@ impl Wire {
     pub fn open(route: &Route) -> Self {
         let mut output = Vec::new();
         let websocket = route.transport.has_websocket().then(|| WebSocket::open(&route.target, &mut output));
-        let tls = route.trust.as_ref().map(|trust| Box::new(Tls::open(trust)));
+        let tls = route.trust.as_ref().map(|trust| Box::new(Tls::open(trust, &route.target)));
         Self { tls, websocket, unread: Unread::default(), output, usual_bytes: 0 }
     }
 
@@ -129,7 +144,7 @@ impl Wire {
             return Ok(());
         }
         let mut plain = Vec::new();
-        let result = tls.decrypt(fresh, &mut plain, trust);
+        let result = tls.decrypt(fresh, &mut plain, trust, &route.target);
         self.unframe(&plain, route.protocol, each).and(result)
     }
 

@@ -5,6 +5,7 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptErr
 
 use super::Trust;
 use crate::protocol::Ending;
+use crate::target::Target;
 
 /// An alert, or a handshake message.
 const FIRST_BYTES: [u8; 2] = [0x15, 0x16];
@@ -19,9 +20,10 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn open(trust: &Trust) -> Self {
+    pub fn open(trust: &Trust, target: &Target) -> Self {
         let (incoming, outgoing) = Default::default();
-        let mut tls = Self { connection: trust.connect(), incoming, outgoing, is_answered: false, is_over: false };
+        let mut tls =
+            Self { connection: trust.connect(target), incoming, outgoing, is_answered: false, is_over: false };
         tls.run(&mut Vec::new(), &mut Vec::new()).expect("nothing has come that could be wrong");
         tls
     }
@@ -32,13 +34,13 @@ impl Tls {
     }
 
     /// Adds to `plain` what `fresh` completes, also if it then fails.
-    pub fn decrypt(&mut self, fresh: &[u8], plain: &mut Vec<u8>, trust: &Trust) -> Result<(), Ending> {
+    pub fn decrypt(&mut self, fresh: &[u8], plain: &mut Vec<u8>, trust: &Trust, target: &Target) -> Result<(), Ending> {
         self.is_answered = true;
         self.incoming.extend_from_slice(fresh);
         match self.run(plain, &mut Vec::new()) {
             Ok(()) if self.is_over => Err(Ending::Lost("the gateway closed the connection".into())),
             Ok(()) => Ok(()),
-            Err(rustls::Error::InvalidCertificate(error)) => Err(Ending::Mismatch(trust.explain(&error))),
+            Err(rustls::Error::InvalidCertificate(error)) => Err(Ending::Mismatch(trust.explain(&error, target))),
             Err(error) if self.connection.is_handshaking() => {
                 Err(Ending::Mismatch(format!("the TLS handshake failed: {error}")))
             }

@@ -31,13 +31,21 @@ impl Worker<'_> {
         result
     }
 
+    pub(super) fn connect_client(&mut self, member: usize) {
+        let Some(route) = self.choose_gateway(member) else {
+            return;
+        };
+        match self.connect(member, route) {
+            Some(_) => self.drive(member, |client, _, actions| client.handle_connected(actions)),
+            None => self.drive(member, |client, now, _| client.handle_disconnected(now)),
+        }
+    }
+
     fn carry_out(&mut self, member: usize, action: Action) {
         match action {
-            Action::Connect => match self.connect(member) {
-                Some(_) => self.drive(member, |client, _, actions| client.handle_connected(actions)),
-                None => self.members[member].client().handle_disconnected(self.now),
-            },
+            Action::Connect => self.connect_client(member),
             Action::Transmit(frame) => self.sockets.write(self.members[member].key.expect("it is connected"), &frame),
+            Action::Disconnect if self.members[member].awaits_list => self.stop_awaiting_list(member),
             Action::Disconnect => self.hang_up(member),
             Action::Welcome(welcome) => self.handle_welcome(member, &welcome),
             Action::Event(event) => self.handle_event(member, event),
@@ -60,6 +68,7 @@ impl Worker<'_> {
 
     fn handle_welcome(&mut self, member: usize, welcome: &wire::Welcome) {
         self.members[member].last_seq = welcome.cursor;
+        self.members[member].gateways.handle_welcome();
         self.count_login(member);
         if welcome.reset {
             self.judge.note(Count::Faults, "the gateway reset a cursor".into());

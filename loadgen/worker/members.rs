@@ -1,8 +1,10 @@
 //! A client's comings and goings, whatever its protocol: connecting, its timer, logging in and hanging up.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ringgate_protocol::Now;
+use ringgate_protocol::client::discovery::Rotation;
 use ringgate_protocol::client::{Client, Options};
 use ringgate_protocol::wire::{Code, Problem, server_frame};
 use ringgate_ring::Key;
@@ -13,6 +15,7 @@ use super::{STARTS_PER_TURN, Worker};
 use crate::plan;
 use crate::protocol::Ending;
 use crate::tally::Count;
+use crate::transport::Route;
 
 /// First logins under way at once, over all workers. It is below the usual listen backlog, so no SYN is dropped.
 const LOGINS_IN_FLIGHT: usize = 2000;
@@ -21,6 +24,9 @@ pub struct Member {
     pub session: Session,
     pub subscription: Subscription,
     pub key: Option<Key>,
+    /// Empty without `--discover`.
+    pub gateways: Rotation<Arc<Route>>,
+    pub awaits_list: bool,
     timer_ms: Option<u64>,
     /// When it was meant to connect, until its first login.
     started_ns: Option<u64>,
@@ -61,6 +67,8 @@ impl Worker<'_> {
                 session,
                 subscription: Subscription::default(),
                 key: None,
+                gateways: Rotation::default(),
+                awaits_list: false,
                 timer_ms: None,
                 started_ns: Some(started_ns),
                 online: false,
@@ -80,7 +88,7 @@ impl Worker<'_> {
             let Some(member) = self.dropped.next() else {
                 return u64::MAX;
             };
-            if self.members[member].key.is_none() {
+            if self.members[member].key.is_none() && !self.members[member].awaits_list {
                 // The client is told that its backoff is over.
                 self.drive(member, |client, now, actions| {
                     client
@@ -147,10 +155,9 @@ impl Worker<'_> {
     }
 
     /// `None` if it failed at once.
-    pub(super) fn connect(&mut self, member: usize) -> Option<Key> {
-        let sources = &self.plan.layout.sources;
-        let source = sources.get(self.user(member) as usize % sources.len().max(1)).copied();
-        let key = self.sockets.connect(member, source);
+    pub(super) fn connect(&mut self, member: usize, route: Arc<Route>) -> Option<Key> {
+        let source = self.plan.layout.source(self.user(member), route.target.address);
+        let key = self.sockets.connect(member, route, source);
         self.members[member].key = key.map_err(|error| self.judge.note(Count::FailedAttempts, error.to_string())).ok();
         self.members[member].key
     }

@@ -6,6 +6,7 @@
 
 mod clients;
 mod events;
+mod gateways;
 mod judge;
 mod members;
 mod pacing;
@@ -13,7 +14,7 @@ mod peers;
 mod sending;
 mod subscriptions;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
@@ -30,6 +31,7 @@ use crate::protocol::{Ending, Notice, Packet, Template, nats};
 use crate::sockets::Sockets;
 use crate::tally::{Counts, Measures, Shared};
 use crate::transport;
+pub use gateways::Lists;
 use judge::Judge;
 use members::Member;
 use pacing::Pacing;
@@ -47,6 +49,8 @@ pub enum Order {
     /// Stop counting the signals that are still under way.
     WriteOff,
     HandIn(Sender<Measures>),
+    /// Tell how many clients each gateway holds.
+    CountByGateway(Sender<BTreeMap<String, u64>>),
     Stop,
 }
 
@@ -54,7 +58,9 @@ pub struct Worker<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
     counts: &'a Counts,
-    sockets: Sockets<'a>,
+    sockets: Sockets,
+    /// With `--discover`.
+    lists: Option<Lists>,
     judge: Judge<'a>,
     members: Vec<Member>,
     logging_in: usize,
@@ -83,12 +89,13 @@ enum News {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(plan: &'a Plan, shared: &'a Shared, index: usize, ring: Ring) -> Self {
+    pub fn new(plan: &'a Plan, shared: &'a Shared, index: usize, ring: Ring, lists: Option<Lists>) -> Self {
         Self {
             plan,
             shared,
             counts: &shared.counts[index],
-            sockets: Sockets::new(ring, &plan.route),
+            sockets: Sockets::new(ring),
+            lists,
             judge: Judge::new(plan, shared, index),
             members: Vec::with_capacity(plan.layout.ring.sockets),
             logging_in: 0,
@@ -117,7 +124,7 @@ impl<'a> Worker<'a> {
             // What is sent now was not waiting while the rest was read.
             self.read_clock();
             let due_ns = self.start_members().min(self.bring_back()).min(self.send_messages());
-            let due_ns = due_ns.min(self.run_timers()).min(self.subscribe_again());
+            let due_ns = due_ns.min(self.run_timers()).min(self.subscribe_again()).min(self.hand_out_lists());
             timeout = Duration::from_nanos(due_ns.saturating_sub(self.shared.clock.elapsed_ns()).min(LONGEST_WAIT_NS));
             for order in orders.try_iter() {
                 timeout = Duration::ZERO;
@@ -127,6 +134,7 @@ impl<'a> Worker<'a> {
                     Order::Reconnect => self.drop_all(),
                     Order::WriteOff => self.judge.counts_from_ns = self.now_ns,
                     Order::HandIn(to) => _ = to.send(std::mem::take(&mut self.judge.measures)),
+                    Order::CountByGateway(to) => _ = to.send(self.count_by_gateway()),
                     Order::Stop => return Ok(()),
                 }
             }

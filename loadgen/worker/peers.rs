@@ -63,7 +63,7 @@ impl Worker<'_> {
     }
 
     fn log_in_to_peer(&mut self, member: usize) {
-        let Some(key) = self.connect(member) else {
+        let Some(key) = self.connect(member, self.plan.route.clone()) else {
             return self.handle_peer_disconnected(member, false);
         };
         let (plan, number) = (self.plan, self.user(member));
