@@ -33,6 +33,7 @@ mod clients;
 mod commands;
 mod console;
 mod devices;
+mod discovery;
 mod fleet;
 mod groups;
 mod guide;

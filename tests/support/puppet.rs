@@ -1,8 +1,9 @@
 //! A small app around a client library, which a test drives in JSON, so that one scenario serves every language.
 //!
 //! The first line has the options: `address`, `device`, and perhaps a `state_file` with its `user`, and `stall_on`, the
-//! text of a message that the app never finishes with. Each later line is a command, named by `do`. The puppet writes
-//! reports, named by `is`; the outcome of a command is an `answer` with its `id`. `rust_puppet.rs` has them all.
+//! text of a message that the app never finishes with. `discover` is a URL in place of `address`, and `ca` the file of
+//! an authority to trust. Each later line is a command, named by `do`. The puppet writes reports, named by `is`; the
+//! outcome of a command is an `answer` with its `id`. `rust_puppet.rs` has them all.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
@@ -52,7 +53,17 @@ impl Puppet {
         mut options: Value,
         tokens: impl FnMut() -> String + Send + 'static,
     ) -> Self {
-        (options["address"], options["device"]) = (address.to_string().into(), "phone".into());
+        options["address"] = address.to_string().into();
+        Self::from_options(language, options, tokens)
+    }
+
+    pub fn from_options(
+        language: Language,
+        mut options: Value,
+        tokens: impl FnMut() -> String + Send + 'static,
+    ) -> Self {
+        options["device"] = "phone".into();
+        let authority = options["ca"].as_str().map(str::to_owned);
         let ((commands, mut input), (output, reports)) = (unbounded_channel(), mpsc::channel());
         commands.send(options).unwrap();
         let tokens = Arc::new(Mutex::new(Box::new(tokens) as Box<dyn FnMut() -> String + Send>));
@@ -68,6 +79,7 @@ impl Puppet {
             Language::JavaScript => {
                 let mut node = program("node");
                 node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/web/test/puppet.js"));
+                node.envs(authority.map(|file| ("NODE_EXTRA_CA_CERTS", file)));
                 let mut child =
                     node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("tests/run installs node");
                 let (mut stdin, stdout) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));

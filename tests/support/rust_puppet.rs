@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringgate_client::{Client, Error, Event, Events, Options, Span};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -20,7 +23,13 @@ pub fn run(mut commands: UnboundedReceiver<Value>, report: Report) {
             let received = received.clone();
             async move { received.lock().await.recv().await.ok_or("the test has ended") }
         };
-        let mut options = Options::new(&format!("tcp://{}", text(&given, "address")), text(&given, "device"), token);
+        let mut options = match given["discover"].as_str() {
+            Some(url) => Options::discover(url, text(&given, "device"), token),
+            None => Options::new(&format!("tcp://{}", text(&given, "address")), text(&given, "device"), token),
+        };
+        if let Some(file) = given["ca"].as_str() {
+            options = options.tls(trusting(file));
+        }
         if let Some(file) = given["state_file"].as_str() {
             options = options.storage(text(&given, "user"), PathBuf::from(file));
         }
@@ -70,6 +79,7 @@ async fn follow(mut events: Events, stall_on: Value, report: Report) {
     loop {
         let line = match events.next().await {
             Ok(Event::Online(_)) => json!({"is": "online"}),
+            Ok(Event::Offline(cause)) => json!({"is": "offline", "reason": cause.to_string()}),
             Ok(Event::Reset) => json!({"is": "reset"}),
             Ok(Event::Synced) => json!({"is": "synced"}),
             Ok(Event::Message { seq, message }) => json!({
@@ -114,6 +124,13 @@ impl Caller {
             (self.report)(answer);
         });
     }
+}
+
+fn trusting(file: &str) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(file).unwrap()).unwrap();
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth().into()
 }
 
 fn nothing((): ()) -> Value {

@@ -57,7 +57,7 @@ impl Options {
     /// As [`new`](Self::new), for a fleet: `url` is the `https://` or `http://` address that lists its gateways.
     ///
     /// Without a path it means `/v1/gateways`. The client tries the list in order, and asks again when that is used up
-    /// or old. With `https://`, or with a [`tls`](Self::tls) config, it passes over gateways that are listed without TLS.
+    /// or old. With `https://`, or with a [`tls`](Self::tls) config, it passes over gateways listed without TLS.
     pub fn discover<F, E>(url: &str, device: &str, token: impl FnMut() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<String, E>> + Send + 'static,
@@ -66,7 +66,7 @@ impl Options {
         Self { discovers: true, ..Self::new(url, device, token) }
     }
 
-    /// Uses this for a `tls://` or `https://` URL and for the gateways that are discovered, and not the system's authorities.
+    /// Uses this for a `tls://` or `https://` URL and for discovered gateways, and not the system's authorities.
     pub fn tls(self, config: Arc<rustls::ClientConfig>) -> Self {
         Self { tls: Some(config), ..self }
     }

@@ -1,4 +1,5 @@
 mod broadcast;
+mod discovery;
 mod pacing;
 mod peers;
 mod probe;

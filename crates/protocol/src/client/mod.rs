@@ -157,7 +157,7 @@ impl Client {
         }
     }
 
-    /// Whether an untried gateway is left, should this try fail. If so the wait is short, and the backoff stays as it is.
+    /// Whether an untried gateway is left, should this try fail. If so the wait is short, and the backoff is kept.
     pub fn set_alternative(&mut self, has_alternative: bool) {
         self.has_alternative = has_alternative;
     }
