@@ -7,6 +7,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod fleet;
 mod growth;
 mod later;
 mod scale;
@@ -39,12 +40,14 @@ const CHECKED: [(&str, fn()); 14] = [
 ];
 
 /// Each of these waits out the default timings, or starts a database of its own.
-const FULL_SIZE_ONLY: [(&str, fn()); 6] = [
+const FULL_SIZE_ONLY: [(&str, fn()); 8] = [
     ("heartbeat", heartbeat),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
     ("frozen-redis", stores::frozen_redis),
+    ("fleet-balance", fleet::balance),
+    ("fleet-cost", fleet::cost),
     ("long-history", stores::long_history),
 ];
 

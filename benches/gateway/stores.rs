@@ -22,8 +22,7 @@ struct Servers {
 
 impl Servers {
     fn start(gateway: Gateway) -> Self {
-        let (mysql, redis) =
-            (Mysql::new(&["--innodb-buffer-pool-size=4G", "--innodb-log-file-size=1G"]), Redis::new(""));
+        let (mysql, redis) = (tuned_mysql(), Redis::new(""));
         let gateway =
             gateway.set("store.mysql", mysql.url(&mysql.database())).set("store.redis", redis.url()).started();
         Self { gateway, mysql, redis }
@@ -50,6 +49,10 @@ impl Servers {
         );
         messages / batches >= LEAST_BATCH && gateway < mysql
     }
+}
+
+pub fn tuned_mysql() -> Mysql {
+    Mysql::new(&["--innodb-buffer-pool-size=4G", "--innodb-log-file-size=1G"])
 }
 
 pub fn mysql_rate() {

@@ -37,9 +37,9 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/javascript; charset=utf-8": [
         "console/admin.js", "console/charts.js", "console/chat.js", "console/lookup.js", "console/main.js",
         "console/metrics.js", "console/page.js", "console/thread.js",
-        "src/client.js", "src/error.js", "src/inbox.js", "src/index.js", "src/link.js", "src/outbox.js",
-        "src/pings.js", "src/requests.js", "src/slot.js", "src/subscriptions.js", "src/timing.js", "src/tokens.js",
-        "src/types.js", "src/wire.js",
+        "src/client.js", "src/error.js", "src/fleet.js", "src/inbox.js", "src/index.js", "src/link.js",
+        "src/outbox.js", "src/pings.js", "src/requests.js", "src/slot.js", "src/subscriptions.js", "src/timing.js",
+        "src/tokens.js", "src/types.js", "src/wire.js",
     ],
 };
 

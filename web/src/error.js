@@ -36,3 +36,11 @@ export function notify(call, report) {
     report(error);
   }
 }
+
+/**
+ * @param {string} message
+ * @param {unknown} [cause]
+ */
+export function unavailable(message, cause) {
+  return new RinggateError("UNAVAILABLE", message, cause === undefined ? undefined : { cause });
+}

@@ -1,4 +1,4 @@
-//! A drain with days to take. `src/shard/tests/drain.rs` has its pace.
+//! Draining. Its pace is tested on a virtual clock, in `src/shard/tests/drain.rs`.
 
 use nix::sys::signal::Signal::SIGTERM;
 use serde_json::json;
@@ -44,4 +44,23 @@ fn a_lone_gateway_takes_its_time_only_with_many_clients_and_until_a_second_signa
     gateway.await_metric(DRAINED, 1);
     assert_eq!(gateway.metric("ringgate_connections"), 100);
     gateway.stop();
+}
+
+#[test]
+fn a_page_on_another_origin_finds_a_gateway_and_follows_a_drain_to_the_other() {
+    let etcd = Etcd::new();
+    let member = |gateway: Gateway| gateway.set("cluster.etcd", etcd.url()).set("drain.duration", "1s");
+    let (mut gateways, ipconfig) = (started(Gateway::fleet::<2>().1.map(member)), Ipconfig::new(&etcd.url(), &[]));
+    await_list(ipconfig.process.address, &gateways);
+    // Any document will do that has the client's modules on its origin.
+    let origin = Gateway::new("auto").started();
+    let (page, token) = (format!("http://{}/healthz", origin.admin), hello("bob", "").token);
+    crate::console::run_in_browser("fleet.js", &[&page, &ipconfig.url(), &token], |request| {
+        let held = gateways.iter().position(|gateway| gateway.metric("ringgate_connections") == 1).unwrap();
+        gateways[1 - held].call("POST /v1/messages", json!({"to": "user:bob", "text": request}));
+        if request == "before" {
+            gateways[held].stop();
+            gateways[held].start();
+        }
+    });
 }
