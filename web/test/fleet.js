@@ -11,7 +11,7 @@ await inBrowser(async (context) => {
   await page.goto(pageUrl);
   await page.evaluate(
     async (options) => {
-      const { Client } = await import("/src/index.js");
+      const { Client } = await import("/assets/src/index.js");
       const seen = (globalThis.seen = { texts: [], reasons: [], logins: 0 });
       new Client({
         ...options,

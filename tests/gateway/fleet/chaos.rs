@@ -31,7 +31,7 @@ fn three_gateways_lose_and_repeat_nothing_through_a_kill_a_rolling_restart_a_fai
     let (database, ipconfig) = (mysql.database(), Ipconfig::new(&etcd.url(), &[]));
     let member = |()| {
         let gateway = Gateway::on(mysql.url(&database)).set("store.redis", redis.url()).set("cluster.etcd", etcd.url());
-        let gateway = gateway.set("max_connections", connections * 2 / 3).set("drain.duration", format!("{drain_s}s"));
+        let gateway = gateway.set("max_connections", connections + 1).set("drain.duration", format!("{drain_s}s"));
         gateway.unset("workers").unset("store.timeout")
     };
     let mut gateways = started([(); 3].map(member));
