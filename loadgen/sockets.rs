@@ -120,6 +120,7 @@ impl Sockets {
                     self.links.remove(key as usize);
                     continue;
                 }
+                Event::Recalled(..) => unreachable!("no send is called back"),
                 Event::Accepted(_) | Event::AcceptFailed(_) => unreachable!("the ring has no listener"),
             };
             each(self.links[key as usize].client, key, Err(ending));

@@ -1,8 +1,12 @@
 //! The time that rules are handed.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use ringgate_protocol::Now;
+
+/// What the clock reads at first. So a time from before this process, of a connection that it has taken over, is no
+/// negative number.
+const START: Duration = Duration::from_hours(31 * 24);
 
 /// Copies share an origin, so their readings can be compared across threads.
 #[derive(Clone, Copy)]
@@ -16,7 +20,7 @@ impl Clock {
     }
 
     pub fn now(self) -> Now {
-        Now { ms: self.origin.elapsed().as_millis() as u64, unix_ms: unix_ms() }
+        Now { ms: (START + self.origin.elapsed()).as_millis() as u64, unix_ms: unix_ms() }
     }
 
     pub fn elapsed_ns(self) -> u64 {

@@ -39,9 +39,10 @@ const CHECKED: [(&str, fn()); 14] = [
     ("ids", later::ids),
 ];
 
-/// Each of these waits out the default timings, or starts a database of its own.
-const FULL_SIZE_ONLY: [(&str, fn()); 8] = [
+/// Each of these waits out the default timings, starts a database of its own, or has a small form among the tests.
+const FULL_SIZE_ONLY: [(&str, fn()); 9] = [
     ("heartbeat", heartbeat),
+    ("upgrade", scale::upgrade),
     ("mysql-rate", stores::mysql_rate),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),

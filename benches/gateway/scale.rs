@@ -1,8 +1,12 @@
-//! The largest crowds: one that stays, and one that comes back all at once.
+//! The largest crowds: one that stays, one that comes back all at once, and one that is handed over.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use crate::size::{assert_target, sized};
 use crate::support::*;
-use crate::{MIB, gateway_for, print_table};
+use crate::{MIB, await_phase, gateway_for, print_table};
 
 const MILLION_RESIDENT_BYTES: u64 = 1536 * MIB;
 /// How much longer coming back may take than the first logins.
@@ -46,4 +50,41 @@ fn peak_resident_bytes(pid: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).expect("the gateway is running");
     kib.parse::<u64>().unwrap() << 10
+}
+
+/// The pause is the longest that any client, of 200 that keep pinging, waits for a pong.
+pub fn upgrade() {
+    let mut gateway = gateway_for(200_200).started();
+    let mut load = Load::start(&gateway, "chat --connections 200000 --rate 2000 --duration 1h");
+    await_phase(&load, "running");
+    let mut watchers = gateway.log_in_many("watcher", 200);
+    for _ in 0..3 {
+        sleep(Duration::from_secs(15));
+        let is_done = AtomicBool::new(false);
+        let longest = std::thread::scope(|scope| {
+            let watching = scope.spawn(|| {
+                let mut longest = Duration::ZERO;
+                while !is_done.load(SeqCst) {
+                    let asked = Instant::now();
+                    watchers.iter_mut().for_each(|watcher| watcher.say(ping()));
+                    watchers.iter_mut().for_each(|watcher| assert!(matches!(watcher.next(), Down::Pong(_))));
+                    longest = longest.max(asked.elapsed());
+                    sleep(Duration::from_millis(20));
+                }
+                longest
+            });
+            gateway.upgrade();
+            sleep(Duration::from_secs(5));
+            is_done.store(true, SeqCst);
+            watching.join().unwrap()
+        });
+        let (log, logins) = (gateway.log(), gateway.metric("ringgate_logins_total"));
+        println!(
+            "the longest pause is {longest:.2?}; {}",
+            log.lines().rfind(|line| line.contains("handed over")).unwrap()
+        );
+        assert_eq!((gateway.metric("ringgate_connections"), logins), (200_200, 0));
+    }
+    load.interrupt();
+    assert_eq!(print_table(&mut load)["reconnects"], 0);
 }

@@ -33,12 +33,13 @@ use utoipa_axum::routes;
 
 pub use backend::{Backend, InFlight};
 use failure::Failure;
+pub use port::Port;
 
 type Shared = State<Arc<Backend>>;
 
-/// Serves up to `connections` at a time. Dropping the future ends them all.
-pub async fn serve(listener: TcpListener, connections: usize, backend: Backend) {
-    port::serve(listener, connections, router(Arc::new(backend))).await;
+/// Dropping the future ends all connections.
+pub async fn serve(listener: TcpListener, port: Arc<Port>, backend: Backend) {
+    port::serve(listener, port, router(Arc::new(backend))).await;
 }
 
 fn router(backend: Arc<Backend>) -> Router {

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use axum::Router;
@@ -14,8 +14,9 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// Also ends a kept-alive connection that asks nothing more.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,27 +26,57 @@ const KEEP_ALIVE: HeaderValue = HeaderValue::from_static("timeout=4");
 const LIFETIME: Duration = Duration::from_secs(300);
 const HEAD_BYTES: usize = 16 << 10;
 const ACCEPT_REST: Duration = Duration::from_millis(100);
+/// In a pause, an idle connection is closed after this. One that is in use is told to close with its next answer.
+const PAUSE_GRACE: Duration = Duration::from_millis(100);
 
 /// Connections beyond `most` wait in the backlog, so this port cannot take the store's descriptors.
-pub async fn serve(listener: TcpListener, most: usize, routes: Router) {
-    let is_crowded = Arc::new(AtomicBool::new(false));
-    let routes = routes.layer(map_response_with_state(is_crowded.clone(), advise));
-    let mut connections = JoinSet::new();
+pub struct Port {
+    most: usize,
+    /// Counts one more until a pause has taken effect.
+    open: AtomicUsize,
+    is_paused: watch::Sender<bool>,
+}
+
+impl Port {
+    pub fn new(most: usize) -> Self {
+        Self { most, open: 1.into(), is_paused: watch::Sender::new(false) }
+    }
+
+    /// New connections wait in the backlog, and the others end after their answers.
+    pub fn pause(&self) {
+        self.is_paused.send_replace(true);
+    }
+
+    pub fn resume(&self) {
+        self.is_paused.send_replace(false);
+    }
+
+    /// Whether a pause has taken effect, and the last connection has ended.
+    pub fn is_empty(&self) -> bool {
+        self.open.load(SeqCst) == 0
+    }
+}
+
+pub async fn serve(listener: TcpListener, port: Arc<Port>, routes: Router) {
+    let routes = routes.layer(map_response_with_state(port.clone(), advise));
+    let (mut connections, mut pauses) = (JoinSet::new(), port.is_paused.subscribe());
     loop {
-        is_crowded.store(connections.len() > most - most / 8, Relaxed);
+        let is_paused = *pauses.borrow_and_update();
+        port.open.store(connections.len() + usize::from(!is_paused), SeqCst);
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < most => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(converse(stream, routes.clone())),
-                Err(_) => tokio::time::sleep(ACCEPT_REST).await,
+            _ = pauses.changed() => {}
+            accepted = listener.accept(), if !is_paused && connections.len() < port.most => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(converse(stream, routes.clone(), pauses.clone())),
+                Err(_) => sleep(ACCEPT_REST).await,
             },
         }
     }
 }
 
 /// While the port is nearly full no connection is kept, so a large pool cannot lock out the health checks.
-async fn advise(State(is_crowded): State<Arc<AtomicBool>>, mut response: Response) -> Response {
-    match is_crowded.load(Relaxed) {
+async fn advise(State(port): State<Arc<Port>>, mut response: Response) -> Response {
+    match *port.is_paused.borrow() || port.open.load(SeqCst) > port.most - port.most / 8 + 1 {
         true => response.headers_mut().insert("connection", HeaderValue::from_static("close")),
         false => response.headers_mut().insert("keep-alive", KEEP_ALIVE),
     };
@@ -53,7 +84,7 @@ async fn advise(State(is_crowded): State<Arc<AtomicBool>>, mut response: Respons
 }
 
 /// A connection that fails concerns only its client.
-async fn converse(stream: TcpStream, routes: Router) {
+async fn converse(stream: TcpStream, routes: Router, mut pauses: watch::Receiver<bool>) {
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -62,8 +93,13 @@ async fn converse(stream: TcpStream, routes: Router) {
             .half_close(true)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
     );
-    if timeout(LIFETIME, connection.as_mut()).await.is_err() {
-        connection.as_mut().graceful_shutdown();
-        _ = timeout(LIFETIME, connection).await;
+    let paused = async {
+        _ = pauses.wait_for(|is_paused| *is_paused).await;
+        sleep(PAUSE_GRACE).await;
+    };
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        _ = timeout(LIFETIME, paused) => connection.as_mut().graceful_shutdown(),
     }
+    _ = timeout(LIFETIME, connection).await;
 }

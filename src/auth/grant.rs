@@ -28,6 +28,16 @@ pub struct Issue {
 }
 
 impl ChannelClaims {
+    /// `subscribe` and `publish`.
+    pub fn from_lists(lists: [Vec<String>; 2]) -> Self {
+        let [subscribe, publish] = lists.map(|list| list.into_iter().map(Into::into).collect());
+        Self { subscribe, publish }
+    }
+
+    pub fn to_lists(&self) -> [Vec<String>; 2] {
+        [&self.subscribe, &self.publish].map(|list| list.iter().map(ToString::to_string).collect())
+    }
+
     pub fn may_subscribe(&self, channel: &Id) -> bool {
         covers(&self.subscribe, channel.as_str())
     }

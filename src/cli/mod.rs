@@ -9,6 +9,7 @@ mod send;
 mod serve;
 mod store;
 pub mod trust;
+mod upgrade;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use ringgate_protocol::Id;
 use crate::auth::Claims;
 use crate::clock;
 use crate::config::{self, Layers, Settings};
+use crate::server::Start;
 
 /// Holds the long connections of a chat or push product, and stores and delivers its messages.
 #[derive(Parser)]
@@ -36,6 +38,12 @@ struct Cli {
 enum Command {
     /// Run the gateway; this is the default
     Serve,
+    /// Take over from the gateway that runs with these settings, with its connections, and go on as serve does
+    Upgrade {
+        /// Exit once the new gateway has taken over, and leave that running
+        #[arg(long)]
+        detach: bool,
+    },
     /// Serve only GET /v1/gateways, from cluster.etcd, at the listen address
     Ipconfig,
     /// Print a login token for a user
@@ -100,7 +108,11 @@ struct Flags {
 }
 
 pub fn main() -> ExitCode {
-    exit_code("ringgate", run(Cli::parse()).map(|()| ExitCode::SUCCESS))
+    let result = match Cli::parse() {
+        Cli { command: Some(Command::Upgrade { detach: true }), .. } => upgrade::detach(),
+        cli => run(cli).map(|()| ExitCode::SUCCESS),
+    };
+    exit_code("ringgate", result)
 }
 
 /// Reports an error, if there is one: 2 for bad settings, as for bad usage, and 1 for a failure.
@@ -134,11 +146,12 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
     let layers = Layers::load(flags.config.as_deref(), &given)?;
     let settings = Settings::parse(&layers)?;
     let command = command.unwrap_or(Command::Serve);
-    if !matches!(command, Command::Serve | Command::Ipconfig) {
+    if !matches!(command, Command::Serve | Command::Upgrade { .. } | Command::Ipconfig) {
         layers.warnings.iter().for_each(|warning| tell(format_args!("ringgate: warning: {warning}")));
     }
     match command {
-        Command::Serve => serve::run(&settings, &layers.warnings),
+        Command::Serve => serve::run(&settings, Start::Afresh, &layers.warnings),
+        Command::Upgrade { .. } => serve::run(&settings, Start::ByUpgrade, &layers.warnings),
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
         Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
         Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),

@@ -1,4 +1,4 @@
-//! `ringgate serve` and `ringgate ipconfig`: the log, and what is printed once they are ready.
+//! `ringgate serve`, `upgrade` and `ipconfig`: the log, and what is printed once they are ready.
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,14 +10,14 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::{Log, Settings};
-use crate::server::{self, Ready};
+use crate::server::{self, Ready, Start};
 
 /// Lines waiting for standard error. Further ones are dropped, so a blocked log blocks no shard.
 const LOG_QUEUE_LINES: usize = 4096;
 
-pub fn run(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
+pub fn run(settings: &Settings, start: Start, warnings: &[String]) -> anyhow::Result<()> {
     let _flush_at_exit = start_log(&settings.log, warnings);
-    server::serve(settings, |ready| _ = super::print(banner(settings, ready)))
+    server::serve(settings, start, |ready| _ = super::print(banner(settings, ready)))
 }
 
 pub fn run_ipconfig(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! | Queue | When it is full |
 //! |---|---|
-//! | outcomes, errands | the store's or the fleet's thread waits |
+//! | outcomes, errands, duties | the store's, the fleet's or the hand-over's thread waits |
 //! | arrivals | the connection stays with its sender, which tries again |
 //! | relays | the signals are dropped, and counted |
 //! | inquiries | the backend is answered `UNAVAILABLE` |
@@ -17,12 +17,14 @@ use ringgate_protocol::Id;
 use ringgate_ring::Waker;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Duty;
 use super::desk::Desk;
 use crate::ledger::{Addressee, Epoch, Outcome};
 use crate::shard::{Errand, Homes, Login, Presence, Relay};
 use crate::{queue, store};
 
 const OUTCOME_BATCHES: usize = 128;
+const DUTIES: usize = 4;
 const ARRIVALS: usize = 256;
 const RELAY_BATCHES: usize = 4096;
 const INQUIRIES: usize = 1024;
@@ -55,6 +57,7 @@ pub struct Mailbox {
     outcomes: Receiver<Vec<Outcome>>,
     arrivals: Receiver<Arrival>,
     errands: Receiver<Vec<Errand>>,
+    duties: Receiver<Duty>,
     relays: queue::Receiver<Vec<Relay>>,
     inquiries: Receiver<Inquiry>,
     depth: Gauge,
@@ -64,6 +67,7 @@ struct Address {
     outcomes: Sender<Vec<Outcome>>,
     arrivals: Sender<Arrival>,
     errands: Sender<Vec<Errand>>,
+    duties: Sender<Duty>,
     relays: queue::Sender<Vec<Relay>>,
     inquiries: Sender<Inquiry>,
     waker: Waker,
@@ -79,12 +83,14 @@ impl PostOffice {
         let ends = wakers.map(|waker| {
             let (outcomes, arrivals, errands) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
             let (relays, inquiries) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(INQUIRIES));
+            let duties = bounded(DUTIES);
             let mailbox = Mailbox {
                 outcomes: outcomes.1,
                 arrivals: arrivals.1,
                 relays: relays.1,
                 inquiries: inquiries.1,
                 errands: errands.1,
+                duties: duties.1,
                 depth: depth.clone(),
             };
             (
@@ -94,6 +100,7 @@ impl PostOffice {
                     relays: relays.0,
                     inquiries: inquiries.0,
                     errands: errands.0,
+                    duties: duties.0,
                     waker,
                 },
                 mailbox,
@@ -174,6 +181,18 @@ impl PostOffice {
         }
     }
 
+    /// It waits for room.
+    pub fn give_duty(&self, shard: u32, duty: Duty) {
+        let address = &self.addresses[shard as usize];
+        _ = address.duties.send(duty);
+        address.waker.wake();
+    }
+
+    /// One for each shard.
+    pub fn give_duties(&self, duty: impl Fn() -> Duty) {
+        (0..self.homes.count() as u32).for_each(|shard| self.give_duty(shard, duty()));
+    }
+
     /// A copy for each shard.
     pub fn for_all<T: Clone>(&self, item: T) -> impl Iterator<Item = (u32, T)> + use<T> {
         (0..self.homes.count() as u32).map(move |shard| (shard, item.clone()))
@@ -242,6 +261,10 @@ impl Mailbox {
 
     pub(super) fn arrivals(&self) -> impl Iterator<Item = Arrival> {
         self.waiting(&self.arrivals)
+    }
+
+    pub(super) fn duty(&self, waits: bool) -> Option<Duty> {
+        if waits { self.duties.recv().ok() } else { self.duties.try_recv().ok() }
     }
 
     pub(super) fn has_arrivals(&self) -> bool {

@@ -5,6 +5,7 @@
 mod border;
 mod clerk;
 mod desk;
+mod duty;
 mod mail;
 
 use std::collections::VecDeque;
@@ -23,6 +24,7 @@ use crate::shard::{Order, Screening, Shard};
 use crate::{ledger, store};
 pub use border::{Border, Crossings, Moves, Parcel};
 pub use clerk::Clerk;
+pub use duty::{Chunk, Duty};
 use mail::{Arrival, Inquiry};
 pub use mail::{Mailbox, PostOffice};
 
@@ -69,6 +71,8 @@ pub struct Driver {
     /// Connections whose home had no room in its queue yet. They count as in the lobby, which bounds them.
     departures: VecDeque<Arrival>,
     drained: bool,
+    /// After a hand-over, it goes on until its last connection has ended.
+    has_left: bool,
     housekeeping_at: Instant,
     accept_log_at: Instant,
 }
@@ -76,12 +80,22 @@ pub struct Driver {
 impl Driver {
     pub fn new(shard: Shard, ring: Ring, mailbox: Mailbox, around: Surroundings) -> Self {
         let (departures, now) = (VecDeque::new(), Instant::now());
-        Self { shard, ring, mailbox, around, departures, drained: false, housekeeping_at: now, accept_log_at: now }
+        Self {
+            shard,
+            ring,
+            mailbox,
+            around,
+            departures,
+            drained: false,
+            has_left: false,
+            housekeeping_at: now,
+            accept_log_at: now,
+        }
     }
 
     pub fn run(mut self) -> io::Result<()> {
         let mut timeout = Duration::ZERO;
-        while !self.around.control.stopped.load(SeqCst) {
+        while self.has_left || !self.around.control.stopped.load(SeqCst) {
             self.ring.wait(timeout)?;
             let started = Instant::now();
             self.shard.begin_turn(self.around.clock.now());
@@ -96,6 +110,9 @@ impl Driver {
             self.carry_out_effects();
             self.keep_house(started);
             self.around.metrics.loop_lag.observe(started.elapsed());
+            if !self.do_duties()? {
+                break;
+            }
             timeout = self.timeout();
         }
         Ok(())
@@ -110,6 +127,7 @@ impl Driver {
                     self.shard.handle_received(key, bytes);
                 }
                 Event::Flushed(key) => self.shard.handle_flushed(key),
+                Event::Recalled(key, rest) => self.shard.handle_recalled(key, rest),
                 Event::Ended(key) => self.shard.handle_ended(key),
                 Event::Broken(key, _) => self.shard.handle_broken(key),
                 Event::Accepted(socket) => {
@@ -156,6 +174,7 @@ impl Driver {
                     sent_bytes += bytes.len() as u64;
                     self.ring.send(key, bytes);
                 }
+                Order::Recall => self.ring.recall(key),
                 Order::ShutDown => self.ring.shut_down(key),
                 Order::Close => self.ring.close(key),
                 Order::Detach => self.ring.detach(key),

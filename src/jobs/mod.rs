@@ -25,7 +25,7 @@ use crate::driver::Surroundings;
 use crate::ledger::Outcome;
 use crate::shard::Screening;
 use agenda::{Agenda, Policy};
-use courier::Courier;
+pub use courier::Courier;
 use gate::Gate;
 pub use runner::Holds;
 use runner::Runner;
@@ -45,11 +45,12 @@ pub struct Started {
 pub fn start(
     settings: &Settings,
     calls: usize,
+    courier: Courier,
     around: Surroundings,
     news: mpsc::Receiver<Vec<Outcome>>,
 ) -> anyhow::Result<Started> {
     let Settings { hooks, callbacks, transactions, .. } = settings;
-    let courier = Arc::new(Courier::new(&settings.hook_key()?, around.metrics.clone())?);
+    let courier = Arc::new(courier);
     let (screenings, for_gate) = mpsc::channel(SCREENING_BATCHES);
     let gate = hooks.before_send.as_ref().map(|url| Gate::new(url, hooks, calls / 2, courier.clone(), around.clone()));
     let policy = Policy {

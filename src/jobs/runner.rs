@@ -27,7 +27,7 @@ pub struct Runner {
     calls: JoinSet<(Call, Response)>,
 }
 
-/// Keeps tasks from starting while they are being cancelled. The admin port's connections bound its queue.
+/// Keeps tasks from starting: one while it is being cancelled, or all during a hand-over. The admin port's connections bound its queue.
 #[derive(Clone)]
 pub struct Holds(mpsc::UnboundedSender<Request>);
 
@@ -37,6 +37,8 @@ pub struct Hold(String, Holds);
 enum Request {
     Hold(String, Holds, oneshot::Sender<Hold>),
     LetGo(String),
+    Pause(oneshot::Sender<()>),
+    Resume,
 }
 
 impl Runner {
@@ -52,9 +54,12 @@ impl Runner {
     }
 
     pub async fn run(mut self, stop: &Notify) {
-        let mut stop_at = None;
+        let (mut stop_at, mut awaits_settling) = (None, None::<oneshot::Sender<()>>);
         loop {
             let idle = self.carry_out_effects();
+            if let Some(waiter) = awaits_settling.take_if(|_| self.agenda.is_settled()) {
+                _ = waiter.send(());
+            }
             if stop_at.is_some_and(|at| self.agenda.is_settled() || Instant::now() >= at) {
                 return;
             }
@@ -80,6 +85,11 @@ impl Runner {
             match request {
                 Some(Request::Hold(key, holds, reply)) if self.agenda.hold(&key) => _ = reply.send(Hold(key, holds)),
                 Some(Request::LetGo(key)) => self.agenda.let_go(&key),
+                Some(Request::Pause(waiter)) => {
+                    self.agenda.stop();
+                    awaits_settling = Some(waiter);
+                }
+                Some(Request::Resume) => self.agenda.resume(),
                 _ => {}
             }
         }
@@ -113,6 +123,17 @@ impl Runner {
 }
 
 impl Holds {
+    /// The answer comes when all that has started is settled.
+    pub fn pause(&self) -> oneshot::Receiver<()> {
+        let (waiter, settled) = oneshot::channel();
+        _ = self.0.send(Request::Pause(waiter));
+        settled
+    }
+
+    pub fn resume(&self) {
+        _ = self.0.send(Request::Resume);
+    }
+
     /// `None` if the task has started.
     pub async fn hold(&self, key: String) -> Option<Hold> {
         let (reply, hold) = oneshot::channel();

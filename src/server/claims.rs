@@ -1,14 +1,20 @@
 //! Takes the data folder and the ports for this process alone.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use socket2::{Domain, Socket, Type};
+
+use super::door;
+use crate::config::Settings;
 
 /// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -17,13 +23,53 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 /// not wait behind megabytes.
 const UNSENT_BYTES: u32 = 128 << 10;
 
+pub struct Claims {
+    pub listener: Arc<TcpListener>,
+    pub admin: TcpListener,
+    pub door: UnixListener,
+    lock: File,
+}
+
+impl Claims {
+    pub fn take(settings: &Settings) -> anyhow::Result<Self> {
+        let (folder, lock) = (&settings.data_dir, lock_folder(&settings.data_dir)?);
+        let (listener, admin) = (listen("listen", settings.listen)?.into(), listen("admin", settings.admin)?);
+        let door = door::open(folder).with_context(|| format!("cannot make a socket in {}", folder.display()))?;
+        Ok(Self { listener, admin, door, lock })
+    }
+
+    /// From the `descriptors` of a running gateway. An address that has changed gets a new listener.
+    pub fn inherit(settings: &Settings, descriptors: Vec<OwnedFd>) -> anyhow::Result<Self> {
+        let mut descriptors = descriptors.into_iter();
+        let mut next = || descriptors.next().context("the running gateway has not sent its listeners");
+        let mut keep_or_make = |setting, wanted: SocketAddr| {
+            let inherited = TcpListener::from(next()?);
+            let has = inherited.local_addr()?;
+            let is_same = has.ip() == wanted.ip() && [0, has.port()].contains(&wanted.port());
+            if is_same { Ok(inherited) } else { listen(setting, wanted) }
+        };
+        let (listener, admin) =
+            (keep_or_make("listen", settings.listen)?.into(), keep_or_make("admin", settings.admin)?);
+        Ok(Self { listener, admin, door: next()?.into(), lock: next()?.into() })
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
+        [self.listener.as_fd(), self.admin.as_fd(), self.door.as_fd(), self.lock.as_fd()]
+    }
+
+    /// Names this process as the one that has the folder. That is only for people, and so may fail.
+    pub fn sign(&self) {
+        _ = sign(&self.lock);
+    }
+}
+
 /// The folder is this process's until the file is closed.
 pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
     let cannot = || format!("cannot use the data folder {}", folder.display());
     ensure!(!folder.is_file(), "{}: it is a file", cannot());
     DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot)?;
     let path = folder.join("lock");
-    let mut file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
+    let file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
     match patiently(|| file.try_lock(), |error| matches!(error, TryLockError::WouldBlock)) {
         Ok(()) => {}
         Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
@@ -33,7 +79,7 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
             fs::read_to_string(&path).unwrap_or_default().trim(),
         ),
     }
-    file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id())).with_context(cannot)?;
+    sign(&file).with_context(cannot)?;
     Ok(file)
 }
 
@@ -46,6 +92,11 @@ pub fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener>
         }
         result => result.with_context(|| format!("cannot listen on {address} ({setting})")),
     }
+}
+
+fn sign(lock: &File) -> io::Result<()> {
+    lock.set_len(0)?;
+    lock.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0)
 }
 
 /// Without `SO_REUSEPORT`, which would let a second gateway share the port in silence.

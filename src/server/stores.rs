@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::claims;
 use crate::clock::{self, Clock};
@@ -15,17 +15,75 @@ use crate::ledger::Epoch;
 use crate::ledger::jobs::{EventKind, Watch};
 use crate::metrics::Metrics;
 use crate::store::backup::{self, Summary};
-use crate::store::embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
-use crate::store::mysql::{Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
+use crate::store::embedded::{self, Embedded, EmbeddedImport, EmbeddedReader, MIN_OPEN_FILES};
+use crate::store::mysql::{self, Fence, Marks, Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
 use crate::store::{self, Retention, Status, Writer, redis};
 
-/// A store whose threads are running.
+/// A store that is open, and whose threads have not started.
+pub enum Opened {
+    Embedded(Box<Embedded>),
+    Mysql(Box<Mysql>, Option<Box<redis::Finder>>),
+}
+
 pub struct Started {
-    pub handle: store::Handle,
+    pub running: Running,
     pub threads: Vec<JoinHandle<()>>,
-    pub epoch: Epoch,
     /// On MySQL with Redis. It has not started.
     pub member: Option<Member>,
+}
+
+/// What a hand-over needs of a store whose threads are running.
+pub struct Running {
+    pub handle: store::Handle,
+    kind: Kind,
+}
+
+enum Kind {
+    Embedded(EmbeddedReader, Epoch),
+    Mysql(Arc<Fence>),
+}
+
+impl Opened {
+    pub fn epoch(&self) -> Epoch {
+        match self {
+            Self::Embedded(store) => store.epoch(),
+            Self::Mysql(store, _) => store.epoch(),
+        }
+    }
+}
+
+impl Running {
+    pub fn is_on_mysql(&self) -> bool {
+        matches!(self.kind, Kind::Mysql(_))
+    }
+
+    pub fn format(&self) -> u32 {
+        format_of(self.is_on_mysql())
+    }
+
+    /// Its epoch, and how far the shards have been told of other gateways' commits. It fails unless the store works.
+    pub fn progress(&self) -> anyhow::Result<(Epoch, Marks)> {
+        match (&self.kind, self.handle.status().trouble()) {
+            (_, Some(trouble)) => bail!(trouble),
+            (Kind::Embedded(_, epoch), _) => Ok((*epoch, Marks::new())),
+            (Kind::Mysql(fence), _) => {
+                Ok(fence.marks().map(|(history, marks)| (history.epoch, marks)).ok_or(store::Error::Closed)?)
+            }
+        }
+    }
+
+    pub fn flush(&self) -> Result<(), store::Error> {
+        if let Kind::Embedded(reader, _) = &self.kind { reader.flush() } else { Ok(()) }
+    }
+}
+
+/// The one that this version writes.
+pub fn format(settings: &Settings) -> u32 {
+    format_of(settings.store.mysql.is_some())
+}
+
+fn format_of(is_on_mysql: bool) -> u32 {
+    if is_on_mysql { mysql::FORMAT } else { embedded::FORMAT.into() }
 }
 
 /// What the store is, for people. It shows no password.
@@ -37,27 +95,21 @@ pub fn describe(settings: &Settings) -> String {
         .map_or_else(|| format!("store in {}", settings.data_dir.display()), ToString::to_string)
 }
 
-/// The caller holds the data folder's lock.
-pub(super) fn start(
-    settings: &Settings,
-    open_files: usize,
-    office: PostOffice,
-    clock: Clock,
-    metrics: Arc<Metrics>,
-) -> anyhow::Result<Started> {
+/// That the settings lead to the store which a running gateway serves in `epoch`. It changes nothing.
+pub(super) fn check_epoch(settings: &Settings, epoch: Epoch) -> anyhow::Result<()> {
+    if let Some(server) = server(settings)? {
+        let stored = Mysql::stored_epoch(&server).with_context(|| cannot_open(settings))?;
+        ensure!(stored == Some(epoch), "the {} is not the store that the gateway is serving", describe(settings));
+    }
+    Ok(())
+}
+
+/// The caller holds the data folder's lock. `inherited` comes from the gateway that has lent it.
+pub(super) fn open(settings: &Settings, open_files: usize, inherited: Option<Marks>) -> anyhow::Result<Opened> {
     let (folder, retention, cannot) =
         (&settings.data_dir, Retention(settings.store.retention), || cannot_open(settings));
-    let status = Status::new(clock, metrics.clone(), settings.store.timeout);
-    let (hooks, after_ms) = (&settings.hooks, settings.hooks.undelivered_after.as_millis() as u64);
-    let watch = Watch {
-        stored: hooks.wants(EventKind::Stored.name()),
-        undelivered_after_ms: hooks.wants(EventKind::Undelivered.name()).then_some(after_ms),
-    };
     let Some(server) = server(settings)? else {
-        let store = Embedded::open(folder, open_files, retention).with_context(cannot)?;
-        let (epoch, parts) = (store.epoch(), store.into_parts(ringgate_ring::host::usable_cores()));
-        let (handle, threads) = store::start(parts, office, status, watch)?;
-        return Ok(Started { handle, threads, epoch, member: None });
+        return Ok(Opened::Embedded(Embedded::open(folder, open_files, retention).with_context(cannot)?.into()));
     };
     if Embedded::exists(folder) {
         let folder = folder.display();
@@ -65,21 +117,46 @@ pub(super) fn start(
             "store.mysql is set, so the embedded store in {folder} is not used; `ringgate store` can move it"
         );
     }
-    let outfit = Outfit { has_redis: settings.store.redis.is_some(), secrets: settings.secret_digests()? };
-    let store = Mysql::open(server, folder, retention, outfit).with_context(cannot)?;
+    let finder = settings.store.redis.as_ref().map(redis::Finder::new).transpose().context("cannot use store.redis")?;
+    let outfit = Outfit { has_redis: finder.is_some(), secrets: settings.secret_digests()? };
+    let store = Mysql::open(server, folder, retention, outfit, inherited).with_context(cannot)?;
     tracing::info!("message ids are those of worker {}", store.worker());
-    let (epoch, fence, commits) = (store.epoch(), store.fence(), store.commits());
-    let parts = store.into_parts(metrics.expiry_lag.clone());
-    let Some(url) = &settings.store.redis else {
-        let (handle, threads) = store::start(parts, office, status, watch)?;
-        return Ok(Started { handle, threads, epoch, member: None });
+    Ok(Opened::Mysql(store.into(), finder.map(Box::new)))
+}
+
+pub(super) fn start(
+    settings: &Settings,
+    store: Opened,
+    office: PostOffice,
+    clock: Clock,
+    metrics: Arc<Metrics>,
+) -> anyhow::Result<Started> {
+    let status = Status::new(clock, metrics.clone(), settings.store.timeout);
+    let (hooks, after_ms) = (&settings.hooks, settings.hooks.undelivered_after.as_millis() as u64);
+    let watch = Watch {
+        stored: hooks.wants(EventKind::Stored.name()),
+        undelivered_after_ms: hooks.wants(EventKind::Undelivered.name()).then_some(after_ms),
     };
-    let finder = redis::Finder::new(url).context("cannot use store.redis")?;
-    let member = Member::new(commits, fence.clone(), finder.clone());
-    let cached = redis::attach(finder, parts, member.announcing(office, metrics.clone()), fence, retention, metrics)?;
-    let (handle, mut threads) = store::start(cached.parts, cached.post, status, watch)?;
-    threads.push(cached.thread);
-    Ok(Started { handle, threads, epoch, member: Some(member) })
+    let started = |(handle, threads), kind, member| Started { running: Running { handle, kind }, threads, member };
+    let (store, finder) = match store {
+        Opened::Embedded(store) => {
+            let kind = Kind::Embedded(store.reader(), store.epoch());
+            let parts = store.into_parts(ringgate_ring::host::usable_cores());
+            return Ok(started(store::start(parts, office, status, watch)?, kind, None));
+        }
+        Opened::Mysql(store, finder) => (store, finder),
+    };
+    let (fence, commits) = (store.fence(), store.commits());
+    let (kind, parts) = (Kind::Mysql(fence.clone()), store.into_parts(metrics.expiry_lag.clone()));
+    let Some(finder) = finder else {
+        return Ok(started(store::start(parts, office, status, watch)?, kind, None));
+    };
+    let member = Member::new(commits, fence.clone(), (*finder).clone());
+    let (post, retention) = (member.announcing(office, metrics.clone()), Retention(settings.store.retention));
+    let cached = redis::attach(*finder, parts, post, fence, retention, metrics)?;
+    let mut started = started(store::start(cached.parts, cached.post, status, watch)?, kind, Some(member));
+    started.threads.push(cached.thread);
+    Ok(started)
 }
 
 pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {

@@ -129,7 +129,7 @@ impl Shard {
         }
     }
 
-    fn close(&mut self, key: Key) {
+    pub(super) fn close(&mut self, key: Key) {
         self.set_phase(key, Phase::Closed);
         self.touch(key).wire.discard_output();
     }

@@ -11,7 +11,7 @@ use super::pending::Requests;
 use super::seats::Attempt;
 use super::subscriptions::Listener;
 use super::users::UserKey;
-use super::{Key, Order};
+use super::{Hold, Key, Order};
 use crate::ledger::Revocations;
 use crate::transport::Wire;
 
@@ -138,19 +138,23 @@ impl Connection {
         matches!(self.phase, Phase::Moving(_)) && self.ordered == Ordered::Released
     }
 
+    pub fn can_be_packed(&self) -> bool {
+        matches!(self.phase, Phase::Greeting { .. } | Phase::Session(_)) && self.wire.can_be_packed()
+    }
+
     pub fn note_heard(&mut self, now: Now) {
         (self.since_ms, self.pings) = (now.ms, 0);
     }
 
     /// Brings the socket in line with the state.
-    pub fn give_orders(&mut self, mut order: impl FnMut(Order)) {
+    pub fn give_orders(&mut self, hold: Hold, mut order: impl FnMut(Order)) {
         if self.ordered == Ordered::Released {
             return;
         }
-        // What a socket has yet to send goes home with it.
-        if !matches!(self.phase, Phase::Moving(_))
-            && let Some(bytes) = self.wire.take_output()
-        {
+        // What a socket has yet to send goes with it: home, or to another process.
+        let is_leaving =
+            matches!(self.phase, Phase::Moving(_)) || matches!(hold, Hold::Still { .. }) && self.can_be_packed();
+        if !is_leaving && let Some(bytes) = self.wire.take_output() {
             order(Order::Send(bytes));
         }
         let reading = match &self.phase {
@@ -159,6 +163,7 @@ impl Connection {
                 self.ordered = Ordered::Released;
                 return order(if matches!(self.phase, Phase::Closed) { Order::Close } else { Order::Detach });
             }
+            Phase::Greeting { .. } | Phase::Session(_) if hold.is_on() => false,
             Phase::Session(session) => session.joining.is_none() && session.paused.is_none(),
             Phase::Greeting { .. } | Phase::Closing => true,
         };

@@ -29,7 +29,45 @@ pub enum PageState {
     Failed,
 }
 
+/// For another process. Other versions read it, so no field is ever renumbered.
+#[derive(Clone, Copy, prost::Message)]
+pub struct PackedCursor {
+    #[prost(uint64, tag = "1")]
+    acked: u64,
+    #[prost(uint64, tag = "2")]
+    sent: u64,
+    #[prost(uint64, tag = "3")]
+    furthest: u64,
+    #[prost(uint64, tag = "4")]
+    stalled_ms: u64,
+    #[prost(uint32, tag = "5")]
+    resends: u32,
+    #[prost(bool, tag = "6")]
+    replaying: bool,
+}
+
 impl Cursor {
+    /// `None` if no cursor of an inbox that ends at `head` can be like it.
+    pub fn unpack(packed: PackedCursor, now_ms: u64, head: Seq) -> Option<Self> {
+        let PackedCursor { acked, sent, furthest, stalled_ms, resends, replaying } = packed;
+        let ([acked, sent, furthest], progress_ms) =
+            ([acked, sent, furthest].map(Seq), now_ms.saturating_sub(stalled_ms));
+        let resends = resends.min(MAX_RESENDS.into()) as u8;
+        let cursor = Self { acked, sent, furthest, progress_ms, resends, replaying, page: PageState::None };
+        [acked, sent, furthest, head, Seq(u64::MAX / 2)].is_sorted().then_some(cursor)
+    }
+
+    pub fn pack(&self, now_ms: u64) -> PackedCursor {
+        let Self { acked: Seq(acked), sent: Seq(sent), furthest: Seq(furthest), replaying, .. } = *self;
+        let stalled_ms = self.stalled_since_ms().map_or(0, |since_ms| now_ms.saturating_sub(since_ms));
+        PackedCursor { acked, sent, furthest, stalled_ms, resends: self.resends.into(), replaying }
+    }
+
+    /// For the last `unread_ms` its acks have not been read.
+    pub fn excuse(&mut self, now_ms: u64, unread_ms: u64) {
+        self.progress_ms = now_ms.min(self.progress_ms + unread_ms);
+    }
+
     pub fn sent(&self) -> Seq {
         self.sent
     }

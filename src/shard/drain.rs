@@ -34,8 +34,7 @@ impl Shard {
 
     pub fn drain(&mut self) {
         if !matches!(std::mem::replace(&mut self.drain, Drain::All), Drain::All) {
-            let keys: Vec<_> = self.connections.iter().map(|(key, _)| key as Key).collect();
-            keys.into_iter().for_each(|key| _ = self.touch(key));
+            self.keys().into_iter().for_each(|key| _ = self.touch(key));
         }
     }
 

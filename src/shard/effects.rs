@@ -28,6 +28,8 @@ pub enum Order {
     Read(bool),
     /// Answered by `handle_flushed`.
     Send(Vec<u8>),
+    /// Answered by `handle_recalled`, unless the send ends first.
+    Recall,
     ShutDown,
     /// Answered by `handle_released`, as `Detach` is.
     Close,

@@ -22,7 +22,7 @@ impl Shard {
         let connection = &mut self.connections[key as usize];
         let is_greeted = match connection.phase {
             Phase::Closing | Phase::Closed => return,
-            Phase::Greeting { .. } if !must_wait => false,
+            Phase::Greeting { .. } if !must_wait && !self.hold.is_on() => false,
             // A fault in them could not be answered from here.
             Phase::Greeting { .. } | Phase::Moving(_) => return connection.wire.put_off(fresh),
             Phase::Session(_) => true,
@@ -68,9 +68,10 @@ impl Shard {
         loop {
             let connection = &mut self.connections[key as usize];
             let session = match &mut connection.phase {
+                Phase::Closing | Phase::Closed => return bytes.len(),
+                _ if self.hold.is_on() => return used,
                 Phase::Greeting { queued: false } => return self.greet(key, bytes),
                 Phase::Session(session) if session.joining.is_none() && session.paused.is_none() => session,
-                Phase::Closing | Phase::Closed => return bytes.len(),
                 Phase::Greeting { .. } | Phase::Moving(_) | Phase::Session(_) => return used,
             };
             match connection.wire.format().decode(&bytes[used..], MAX_FRAME_BYTES) {

@@ -10,7 +10,7 @@ use ringgate_protocol::framing::MAX_FIRST_FRAME_BYTES;
 use ringgate_protocol::wire::{ClientFrame, Code, Problem, client_frame::Kind};
 
 use super::closing::full;
-use super::{Drain, Key, Login, Phase, Shard};
+use super::{Drain, Hold, Key, Login, Phase, Shard};
 use crate::transport::Wire;
 
 /// Tokens checked in one turn. A crowd that logs in together delays the others by no more than these.
@@ -36,6 +36,10 @@ pub struct Lobby {
 impl Lobby {
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
+    }
+
+    pub fn line_up(&mut self, key: Key, serial: u64) {
+        self.waiting.push_back((key, serial));
     }
 
     pub fn note_handshake(&mut self) {
@@ -82,7 +86,7 @@ impl Shard {
             return false;
         };
         if self.lobby.ration == 0 && !std::mem::replace(queued, true) {
-            self.lobby.waiting.push_back((key, connection.serial));
+            self.lobby.line_up(key, connection.serial);
         }
         *queued
     }
@@ -144,6 +148,7 @@ impl Shard {
     pub(super) fn accept_room(&self) -> usize {
         let room = self.rules.room;
         if matches!(self.drain, Drain::All)
+            || self.hold != Hold::No
             || self.lobby.waiting.len() >= HELLOS_PER_TURN
             || self.census.lobby.get() > room.lobby
         {

@@ -22,10 +22,12 @@ mod drain;
 mod effects;
 mod fleet;
 mod frames;
+mod hold;
 mod homes;
 mod hooks;
 mod lobby;
 mod login;
+mod packing;
 mod pending;
 mod posts;
 mod rate;
@@ -63,10 +65,12 @@ use delivery::Wanted;
 use drain::Drain;
 pub use effects::{Effects, Order};
 pub use fleet::{Claim, Errand, Move, Recital, Route};
+use hold::Hold;
 pub use homes::Homes;
 pub use hooks::{Hooks, Screening, announcement};
 use lobby::Lobby;
 pub use login::Login;
+pub use packing::Packed;
 use posts::FanOut;
 pub use relay::{Audience, Relay};
 pub use rules::{Room, Rules};
@@ -115,6 +119,7 @@ pub struct Shard {
     held_bytes: usize,
     published_bytes: usize,
     drain: Drain,
+    hold: Hold,
     effects: Effects,
 }
 
@@ -150,6 +155,7 @@ impl Shard {
             held_bytes: 0,
             published_bytes: 0,
             drain: Drain::No,
+            hold: Hold::No,
             effects: Effects::default(),
             rules,
         }
@@ -159,6 +165,11 @@ impl Shard {
         self.now = now;
         self.greet_waiting();
         self.resume_next_turn();
+    }
+
+    /// For work between two turns.
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
     }
 
     pub fn handle_flushed(&mut self, key: Key) {
@@ -204,9 +215,11 @@ impl Shard {
 
     /// The caller carries out and empties the effects.
     pub fn end_turn(&mut self) -> &mut Effects {
-        self.run_timers();
-        self.shed_due();
-        self.relieve_lobby();
+        if !self.hold.is_on() {
+            self.run_timers();
+            self.shed_due();
+            self.relieve_lobby();
+        }
         self.run_fan_out();
         self.settle_touched();
         self.relieve_buffers();
@@ -224,7 +237,8 @@ impl Shard {
         if !self.touched.is_empty() || !self.next_turn.is_empty() || self.lobby.has_waiting() || self.has_fan_out() {
             return 0;
         }
-        let due_ms = self.wheel.next_due_ms().min(self.saves.due_ms());
+        let timers_ms = if self.hold.is_on() { u64::MAX } else { self.wheel.next_due_ms() };
+        let due_ms = timers_ms.min(self.saves.due_ms());
         due_ms.saturating_sub(self.now.ms).min(self.lobby_check_ms()).min(self.shed_check_ms())
     }
 
@@ -232,12 +246,18 @@ impl Shard {
         self.index
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.connections.is_empty()
+    }
+
     fn settle_touched(&mut self) {
         while let Some(key) = self.touched.pop_front() {
             // It may have been released since it was touched.
             if self.connections.contains(key as usize) {
                 self.resume_if_room(key);
-                self.leave_if_done(key);
+                if !self.hold.is_on() {
+                    self.leave_if_done(key);
+                }
                 self.advance_requests(key);
                 self.pump(key);
                 self.settle(key);
@@ -248,7 +268,7 @@ impl Shard {
     fn settle(&mut self, key: Key) {
         let connection = &mut self.connections[key as usize];
         (connection.touched, connection.frames_read) = (false, 0);
-        connection.give_orders(|order| self.effects.orders.push((key, order)));
+        connection.give_orders(self.hold, |order| self.effects.orders.push((key, order)));
         self.held_bytes -= connection.counted_bytes as usize;
         connection.counted_bytes = connection.held_bytes().try_into().unwrap_or(u32::MAX);
         self.held_bytes += connection.counted_bytes as usize;

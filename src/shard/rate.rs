@@ -43,6 +43,15 @@ impl Shard {
 }
 
 impl Bucket {
+    pub fn owing(now: Now, debt_ns: u64) -> Self {
+        Self { full_at_ns: now.ms * NS_PER_MS + debt_ns.min(u64::MAX / 4) }
+    }
+
+    /// How long it takes to be full again.
+    pub fn debt_ns(self, now: Now) -> u64 {
+        self.full_at_ns.saturating_sub(now.ms * NS_PER_MS)
+    }
+
     pub fn is_full(self, now: Now) -> bool {
         self.full_at_ns <= now.ms * NS_PER_MS
     }

@@ -11,7 +11,7 @@ use super::drain::draining;
 use super::pending::{Pending, Purpose, Stage};
 use super::subscriptions::channel_named;
 use super::{Key, Shard};
-use crate::ledger::{self, Command, Conversation, Found, Query, Read, Ticket, Write};
+use crate::ledger::{Command, Conversation, Found, Query, Read, Ticket, Write};
 
 const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
 /// Queries that one shard has with the store. Further ones wait their turn.
@@ -92,10 +92,10 @@ impl Shard {
         }
     }
 
-    pub(super) fn expire_requests(&mut self, key: Key) {
-        let now_ms = self.now.ms;
-        while let Some(pending) = self.session(key).requests.take(|pending| pending.deadline_ms <= now_ms) {
-            self.give_up(key, &pending, ledger::unavailable("the store did not answer in time"));
+    /// Those whose time runs out by `deadline_ms`.
+    pub(super) fn fail_requests(&mut self, key: Key, deadline_ms: u64, problem: &Problem) {
+        while let Some(pending) = self.session(key).requests.take(|pending| pending.deadline_ms <= deadline_ms) {
+            self.give_up(key, &pending, problem.clone());
         }
     }
 

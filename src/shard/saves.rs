@@ -52,6 +52,10 @@ impl Saves {
         }
     }
 
+    pub fn hurry_all(&mut self) {
+        self.due_ms = 0;
+    }
+
     /// A new epoch has made them all void.
     pub fn forget(&mut self) {
         (self.waiting, self.saving) = Default::default();

@@ -74,16 +74,7 @@ impl Shard {
                 "this connection has {MAX_SUBSCRIPTIONS} subscriptions, which is the most"
             )));
         }
-        if self.channels.get(&channel).is_none() {
-            self.note_move(|_| Move::Subscribed(channel.clone()));
-        }
-        let place = self.channels.join(&channel, Subscriber { key, since: self.last_serial });
-        let subscription = Subscription { place, channel: channel.clone(), sent: None };
-        let subscriptions = &mut self.listener(key).expect("it has a claim").subscriptions;
-        // Most have one, and a vector would begin with room for four.
-        subscriptions.reserve_exact(usize::from(subscriptions.is_empty()));
-        subscriptions.push(subscription);
-        self.census.subscriptions.add(1);
+        self.join(key, &channel, None);
 
         let known = self.channels.get(&channel).expect("it was just joined");
         match known.head.map(|head| (after.unwrap_or(head), head)) {
@@ -91,6 +82,19 @@ impl Shard {
             _ => return Ok(Some(Query::Channel { channel, after })),
         }
         Ok(None)
+    }
+
+    /// For a session that has claims.
+    pub(super) fn join(&mut self, key: Key, channel: &Id, sent: Option<Position>) {
+        if self.channels.get(channel).is_none() {
+            self.note_move(|_| Move::Subscribed(channel.clone()));
+        }
+        let place = self.channels.join(channel, Subscriber { key, since: self.last_serial });
+        let subscriptions = &mut self.listener(key).expect("it has a claim").subscriptions;
+        // Most have one, and a vector would begin with room for four.
+        subscriptions.reserve_exact(usize::from(subscriptions.is_empty()));
+        subscriptions.push(Subscription { place, channel: channel.clone(), sent });
+        self.census.subscriptions.add(1);
     }
 
     pub(super) fn handle_subscribed(&mut self, key: Key, request: u32, channel: &Id, after: Position, head: Position) {

@@ -115,7 +115,9 @@ impl Shard {
             self.line_up_for_posts(key);
         }
         self.write_answers(key);
-        self.expire_requests(key);
+        if !self.session(key).requests.is_empty() {
+            self.fail_requests(key, now.ms, &ledger::unavailable("the store did not answer in time"));
+        }
     }
 }
 

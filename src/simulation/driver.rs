@@ -187,6 +187,7 @@ impl Socket {
                 let is_slow = scene.strikes(Fault::SlowFlush);
                 self.flushed_ms = Some(if is_slow { self.link.down.drained_ms() } else { scene.now_ms() });
             }
+            Order::Recall => unreachable!("there is no hand-over"),
             Order::ShutDown => self.link.down.close(scene),
             Order::Close => {
                 self.link.down.close(scene);

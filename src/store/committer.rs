@@ -96,6 +96,12 @@ impl<W: Writer> Committer<W> {
         Step { error, ..Step::default() }
     }
 
+    /// Writes are then refused as after a failure.
+    pub fn close(&mut self) {
+        self.store.close();
+        self.failed = true;
+    }
+
     pub fn reopen(&mut self) -> Step {
         let (outcomes, error) = match self.try_reopen() {
             Ok(outcomes) => (outcomes, None),

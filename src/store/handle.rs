@@ -1,7 +1,7 @@
 //! The bounded queues into the store's threads, and what those threads say of themselves.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -52,6 +52,9 @@ pub struct Status {
     pub(super) failed: AtomicBool,
     /// The failure is one that only the operator can mend.
     pub(super) is_behind: AtomicBool,
+    /// Another process is to have the store, and it has been closed for that.
+    pub(super) is_wanted: AtomicBool,
+    pub(super) is_lent: AtomicBool,
     /// When the running commit began, or `u64::MAX`.
     pub(super) busy_since_ms: AtomicU64,
     queued_bytes: AtomicUsize,
@@ -70,6 +73,24 @@ impl Handle {
 
     pub fn status(&self) -> Arc<Status> {
         self.status.clone()
+    }
+
+    /// Has the store closed once all that waits is committed. It stays so until `take_back`.
+    pub fn lend(&self) {
+        self.status.is_wanted.store(true, SeqCst);
+        _ = self.writes.try_send(Vec::new());
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.status.is_lent.load(SeqCst)
+    }
+
+    pub fn take_back(&self) {
+        self.status.is_wanted.store(false, SeqCst);
+    }
+
+    pub fn is_back(&self) -> bool {
+        !self.status.is_wanted.load(SeqCst) && !self.status.failed.load(SeqCst)
     }
 
     /// Queues the writes. If it cannot, it returns their refusals.
@@ -126,9 +147,9 @@ impl Handle {
 impl Status {
     /// `timeout` is `store.timeout`.
     pub fn new(clock: Clock, metrics: Arc<Metrics>, timeout: Duration) -> Self {
-        let (queued_bytes, failed, is_behind) = Default::default();
+        let (queued_bytes, failed, is_behind, is_wanted, is_lent) = Default::default();
         let (timeout_ms, busy_since_ms) = (timeout.as_millis() as u64, u64::MAX.into());
-        Self { clock, metrics, timeout_ms, failed, is_behind, busy_since_ms, queued_bytes }
+        Self { clock, metrics, timeout_ms, failed, is_behind, is_wanted, is_lent, busy_since_ms, queued_bytes }
     }
 
     /// Why a message could not be stored in time now, if it could not.
@@ -145,6 +166,7 @@ impl Status {
     fn failure(&self) -> Option<&'static str> {
         self.failed.load(Relaxed).then(|| match self.is_behind.load(Relaxed) {
             true => "the store has gone back in time, and waits for its operator; the gateway's log says what to do",
+            false if self.is_lent.load(Relaxed) => "the gateway is being upgraded",
             false => "the store has failed and is being reopened",
         })
     }

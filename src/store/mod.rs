@@ -53,6 +53,9 @@ pub trait Writer {
         Ok(())
     }
 
+    /// Lets go of it, so that another process can open it. Only `reopen` may follow.
+    fn close(&mut self) {}
+
     /// Starts again from what is really stored, after any error. The epoch and the ids may then be others.
     fn reopen(&mut self) -> Result<(), Error>;
 }

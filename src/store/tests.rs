@@ -71,7 +71,7 @@ impl Place for InMysql {
     }
 
     fn open(&self, retention: Retention) -> Parts<impl Writer, impl Reader, impl Sweeper> {
-        Mysql::open(self.1.clone(), self.0.path(), retention, Default::default())
+        Mysql::open(self.1.clone(), self.0.path(), retention, Default::default(), None)
             .unwrap()
             .into_parts(Default::default())
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -76,6 +76,11 @@ impl<W: Writer, P: Post> Committing<W, P> {
     fn run(mut self) {
         let (mut keep_alive_at, mut reopened_at, mut pause) = (Instant::now(), Instant::now(), FIRST_REOPEN_PAUSE);
         loop {
+            if self.status.is_wanted.load(SeqCst) && self.has_nothing_to_do() {
+                self.committer.close();
+                self.status.failed.store(true, SeqCst);
+                self.status.is_lent.store(true, SeqCst);
+            }
             if self.committer.has_failed() {
                 if reopened_at.elapsed() > RECOVERED_AFTER {
                     pause = FIRST_REOPEN_PAUSE;
@@ -99,6 +104,10 @@ impl<W: Writer, P: Post> Committing<W, P> {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+    }
+
+    fn has_nothing_to_do(&self) -> bool {
+        !self.committer.has_failed() && self.committer.is_idle() && self.queue.is_empty()
     }
 
     fn gather(&mut self, until: Instant) -> Result<(), RecvTimeoutError> {
@@ -152,6 +161,10 @@ impl<W: Writer, P: Post> Committing<W, P> {
                     Err(RecvTimeoutError::Disconnected) => return false,
                 }
             }
+            if self.status.is_lent.load(SeqCst) && self.status.is_wanted.load(SeqCst) {
+                continue;
+            }
+            self.status.is_lent.store(false, SeqCst);
             self.work(|committer, _| committer.reopen());
             *pause = (*pause * 2).min(LONGEST_REOPEN_PAUSE);
         }
@@ -192,6 +205,7 @@ impl<R: Reader> Reading<R> {
             Ok(outcomes) => outcomes,
             // One user's damaged record must not fail the others' reads.
             Err(Error::Damaged(_)) if reads.len() > 1 => reads.chunks(1).flat_map(|one| self.answer(one)).collect(),
+            Err(_) if self.status.is_wanted.load(SeqCst) => reads.iter().map(Read::unavailable).collect(),
             Err(error) => {
                 self.status.metrics.store_failures.inc_by(reads.len() as u64);
                 if Instant::now() >= self.quiet_until {

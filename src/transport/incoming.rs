@@ -15,10 +15,10 @@ use super::{Fault, Format, Policy, Stage, Wire, http, proxy};
 #[derive(Default)]
 pub(super) struct Partial {
     /// As it came: part of a PROXY header, or what was put off.
-    outer: Vec<u8>,
+    pub outer: Vec<u8>,
     /// Decrypted: part of an HTTP head or of a WebSocket frame.
-    inner: Unread,
-    message: Assembly,
+    pub inner: Unread,
+    pub message: Assembly,
 }
 
 /// What some bytes came to.
@@ -162,7 +162,7 @@ impl Partial {
         self.outer.capacity() + self.inner.held_bytes() + self.message.held_bytes()
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.outer.is_empty() && self.inner.is_empty() && self.message.is_empty()
     }
 }

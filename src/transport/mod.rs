@@ -11,6 +11,7 @@ mod encoding;
 mod gateways;
 mod http;
 mod incoming;
+mod packing;
 mod proxy;
 mod tls;
 mod websocket;
@@ -30,6 +31,7 @@ use crate::ranking::Ranking;
 pub use encoding::{Decoded, Format};
 use incoming::Partial;
 pub use incoming::Received;
+pub use packing::PackedWire;
 pub use tls::Handshake;
 use tls::Tls;
 
@@ -57,6 +59,8 @@ pub struct Wire {
     /// The size of the buffer that the ring holds.
     in_flight_bytes: u32,
     stage: Stage,
+    /// `output` may begin with the rest of a frame whose start has gone out.
+    begins_midway: bool,
     /// The client has ended its WebSocket or its TLS, or has had its list of gateways, and what it sends now is dropped.
     has_ended: bool,
     /// What a WebSocket's close frame is to be answered with, or 0.
@@ -157,6 +161,7 @@ impl Wire {
             return None;
         }
         let mut bytes = std::mem::take(&mut self.output);
+        self.begins_midway = false;
         if let Some(tls) = &mut self.tls {
             tls.encrypt(&bytes);
             bytes = tls.take_outgoing();
@@ -171,7 +176,9 @@ impl Wire {
 
     /// Forgets the frames that have not begun to go out.
     pub fn discard_output(&mut self) {
-        self.output = Vec::new();
+        if !self.begins_midway {
+            self.output = Vec::new();
+        }
     }
 
     pub fn is_sending(&self) -> bool {

@@ -21,7 +21,7 @@ const MAX_CONTROL_BYTES: u64 = 125;
 
 /// The fragments so far of a message that has begun.
 #[derive(Default)]
-pub struct Assembly(Option<Vec<u8>>);
+pub struct Assembly(pub Option<Vec<u8>>);
 
 /// What one frame was.
 pub enum Piece {

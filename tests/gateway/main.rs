@@ -57,6 +57,7 @@ mod strangers;
 mod tasks;
 mod tls;
 mod transactions;
+mod upgrade;
 mod websocket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

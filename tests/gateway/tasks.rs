@@ -19,7 +19,7 @@ on_both_stores!(
 const HOUR_MS: u64 = 3_600_000;
 
 impl Gateway {
-    fn await_task(&self, task: &str, state: &str) -> Value {
+    pub fn await_task(&self, task: &str, state: &str) -> Value {
         eventually(&format!("task {task} is {state}"), || self.fetch(&format!("/v1/tasks/{task}"))["state"] == state);
         self.fetch(&format!("/v1/tasks/{task}"))
     }

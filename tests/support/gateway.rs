@@ -117,6 +117,11 @@ impl Gateway {
         true
     }
 
+    /// Returns the process that it had.
+    pub(super) fn adopt(&mut self, child: Child) -> Child {
+        self.child.replace(child).unwrap()
+    }
+
     /// `ringgate` with these arguments, in the gateway's folder and with its settings.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.beside(&self.launcher[0]);

@@ -16,6 +16,7 @@ mod rust_puppet;
 #[allow(dead_code, reason = "the benchmarks use it")]
 mod selection;
 mod servers;
+mod upgrade;
 mod web;
 
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ pub use backend::*;
 pub use brokers::Broker;
 pub use certificates::Certificates;
 pub use cutter::Cutter;
-pub use faults::Switch;
+pub use faults::{LIBRARY, Switch, Switches};
 pub use fleet::*;
 pub use gateway::*;
 pub use load::Load;
@@ -35,6 +36,7 @@ pub use receiver::*;
 #[allow(unused_imports, reason = "the benchmarks use them")]
 pub use selection::{Selection, is_benchmarking};
 pub use servers::*;
+pub use upgrade::Successor;
 pub use web::*;
 
 /// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.

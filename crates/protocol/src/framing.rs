@@ -112,7 +112,11 @@ impl Unread {
         self.0.as_ref().map_or(0, |kept| kept.bytes.capacity())
     }
 
-    fn keep(bytes: &[u8]) -> Self {
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], |kept| &kept.bytes[kept.used..])
+    }
+
+    pub fn keep(bytes: &[u8]) -> Self {
         Self((!bytes.is_empty()).then(|| Box::new(Kept { bytes: bytes.to_vec(), used: 0 })))
     }
 }

@@ -49,6 +49,7 @@ enum Step {
     AcceptFailed(Errno),
     Read(Key),
     Flushed(Key),
+    Recalled(Key, Vec<u8>),
     Broken(Key, Errno),
     Release(Key),
 }
@@ -189,6 +190,21 @@ impl Backend for Epoll {
         self.write(key);
     }
 
+    fn recall(&mut self, key: Key) {
+        if let Some(sending) = self.slots[key as usize].sending.take() {
+            self.steps.push_back(Step::Recalled(key, sending.into_rest()));
+            self.watch(key);
+        }
+    }
+
+    fn is_still(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>> {
+        keys.iter().map(|&key| self.slots[key as usize].socket().try_clone()).collect()
+    }
+
     fn shut_down(&mut self, key: Key) {
         // It fails only on a socket that is already broken, which reading reports.
         let _ = shutdown(self.slots[key as usize].socket().as_raw_fd(), Shutdown::Write);
@@ -250,8 +266,9 @@ impl Backend for Epoll {
                     Some(Err(errno)) => Event::Broken(key, errno.into()),
                     None => continue,
                 },
-                Step::Flushed(key) | Step::Broken(key, _) if !self.is_open(key) => continue,
+                Step::Flushed(key) | Step::Recalled(key, _) | Step::Broken(key, _) if !self.is_open(key) => continue,
                 Step::Flushed(key) => Event::Flushed(key),
+                Step::Recalled(key, rest) => Event::Recalled(key, rest),
                 Step::Broken(key, errno) => Event::Broken(key, errno.into()),
                 Step::Release(key) => {
                     let slot = std::mem::take(&mut self.slots[key as usize]);

@@ -89,6 +89,8 @@ pub enum Event<'a> {
     Received(Key, &'a [u8]),
     /// The kernel has taken all of the last send.
     Flushed(Key),
+    /// The last send has been called back, and this is what the kernel has not taken of it.
+    Recalled(Key, Vec<u8>),
     /// The peer has sent its last byte. It may still be reading.
     Ended(Key),
     /// The socket is of no more use; close it.
@@ -111,6 +113,9 @@ trait Backend {
     fn attach(&mut self, key: Key, socket: OwnedFd, place: Place);
     fn set_reading(&mut self, key: Key, reading: bool);
     fn send(&mut self, key: Key, bytes: Vec<u8>);
+    fn recall(&mut self, key: Key);
+    fn is_still(&self) -> bool;
+    fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>>;
     fn shut_down(&mut self, key: Key);
     fn release(&mut self, key: Key, fate: Fate);
     fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()>;
@@ -178,6 +183,21 @@ impl Ring {
     pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
         assert!(!bytes.is_empty());
         self.backend.send(key, bytes);
+    }
+
+    /// Ends the send in flight, with [`Event::Recalled`] unless it is flushed or fails first.
+    pub fn recall(&mut self, key: Key) {
+        self.backend.recall(key);
+    }
+
+    /// Whether every order to stop accepting, reading or sending has taken effect, and its events have been taken.
+    pub fn is_still(&self) -> bool {
+        self.backend.is_still()
+    }
+
+    /// A further descriptor for each socket, in the process's table wherever the first is.
+    pub fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>> {
+        self.backend.duplicate(keys)
     }
 
     /// Tells the peer that nothing more will be sent. No send may be in flight.
@@ -254,6 +274,10 @@ impl Sending {
 
     fn rest(&self) -> &[u8] {
         &self.bytes[self.taken..]
+    }
+
+    fn into_rest(mut self) -> Vec<u8> {
+        self.bytes.split_off(self.taken)
     }
 }
 

@@ -73,6 +73,7 @@ fn echo_once(file_table: u32) -> io::Result<()> {
                 Event::Released(..) => return peer.read_exact(&mut [0]),
                 Event::AcceptFailed(error) | Event::Broken(_, error) => return Err(error),
                 Event::Ended(_) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Event::Recalled(..) => unreachable!("no send is called back"),
             }
         }
     }

@@ -27,6 +27,7 @@ on_both!(
     closing_ends_a_stuck_send_and_frees_the_key,
     a_full_file_table_falls_back_on_ordinary_descriptors,
     accepting_can_be_paused_or_slowed,
+    a_copy_of_a_still_socket_goes_on_with_both_streams,
 );
 
 fn pair() -> (TcpStream, std::os::fd::OwnedFd) {
@@ -303,4 +304,38 @@ fn accepting_can_be_paused_or_slowed(io: Io) {
 fn the_probes_pass_where_the_tests_run() {
     assert_eq!(ringgate_ring::probe_uring(), Ok(()));
     assert_eq!(ringgate_ring::probe_file_table(), Ok(()));
+}
+
+fn a_copy_of_a_still_socket_goes_on_with_both_streams(io: Io) {
+    let (mut ring, sent) = (Ring::new(Options { file_table: 1, ..Options::new(io) }).unwrap(), noise(4 << 20));
+    let peers = [0, 1].map(|key| {
+        let (peer, socket) = pair();
+        ring.attach(key, socket, Place::Ring);
+        ring.set_reading(key, true);
+        ring.send(key, sent.clone());
+        peer
+    });
+    assert_quiet(&mut ring);
+    [0, 1].into_iter().for_each(|key| (ring.set_reading(key, false), ring.recall(key)).0);
+    let mut rests = [Vec::new(), Vec::new()];
+    while !ring.is_still() {
+        ring.wait(Duration::from_millis(1)).unwrap();
+        while let Some(event) = ring.next_event() {
+            let Event::Recalled(key, rest) = event else { panic!("{event:?}") };
+            rests[key as usize] = rest;
+        }
+    }
+    let copies = ring.duplicate(&[0, 1]).unwrap();
+    drop(ring);
+    for ((mut peer, copy), rest) in peers.into_iter().zip(copies).zip(rests) {
+        let (mut copy, mut received, mut word) = (TcpStream::from(copy), Vec::new(), [0; 5]);
+        assert!((1..sent.len()).contains(&rest.len()));
+        copy.set_nonblocking(false).unwrap();
+        socket2::SockRef::from(&copy).set_send_buffer_size(1 << 20).unwrap();
+        peer.write_all(b"later").unwrap();
+        copy.read_exact(&mut word).unwrap();
+        std::thread::spawn(move || copy.write_all(&rest).unwrap());
+        peer.read_to_end(&mut received).unwrap();
+        assert!(received == sent && word == *b"later");
+    }
 }

@@ -68,6 +68,11 @@ impl Listing {
         Self { leave, registration }
     }
 
+    /// Stops reporting, and leaves the key to a successor.
+    pub fn abandon(&self) {
+        self.registration.iter().for_each(JoinHandle::abort);
+    }
+
     pub async fn leave(&mut self) {
         self.leave.notify_one();
         if let Some(registration) = self.registration.take() {

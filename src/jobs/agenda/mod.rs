@@ -146,6 +146,11 @@ impl Agenda {
         self.is_stopping = true;
     }
 
+    /// After `stop`.
+    pub fn resume(&mut self) {
+        self.is_stopping = false;
+    }
+
     /// Whether all that has started is settled.
     pub fn is_settled(&self) -> bool {
         self.calls == 0 && self.settlements.is_empty() && self.asked.is_empty()

@@ -4,6 +4,7 @@ mod channels;
 mod drain;
 mod fleet;
 mod groups;
+mod handover;
 mod limits;
 mod login;
 mod receiving;

@@ -255,6 +255,7 @@ impl World {
         match order {
             Order::Read(reading) => socket.reading = reading,
             Order::Send(bytes) => assert!(socket.in_flight.replace(bytes).is_none(), "two sends in flight"),
+            Order::Recall => unreachable!("no test stands still"),
             Order::ShutDown => assert!(socket.in_flight.is_none()),
             Order::Close | Order::Detach => {
                 socket.deliver();

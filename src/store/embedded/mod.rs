@@ -24,6 +24,7 @@ use crate::snowflake;
 use engine::{Engine, Expiry, Place};
 use expiry::EmbeddedSweeper;
 use recent::Recent;
+pub use records::FORMAT;
 use records::Meta;
 pub use transfer::EmbeddedImport;
 use view::View;
@@ -93,7 +94,7 @@ impl Embedded {
         Parts { readers: std::array::repeat(readers), sweeper, writer: self }
     }
 
-    fn reader(&self) -> EmbeddedReader {
+    pub fn reader(&self) -> EmbeddedReader {
         EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch(), retention: self.place.expiry.retention }
     }
 
@@ -113,6 +114,13 @@ impl Embedded {
     fn write_meta(&mut self, id_ceiling_ms: u64, records: Vec<Record>) -> Result<(), Error> {
         self.commit(&Changes { id_ceiling_ms, records, ..Changes::default() })?;
         Ok(self.witness.sync()?)
+    }
+}
+
+impl EmbeddedReader {
+    /// Empties the journal beside the traffic, so that the next opening has little to replay.
+    pub fn flush(&self) -> Result<(), Error> {
+        self.engine.with(Engine::flush)
     }
 }
 

@@ -9,7 +9,7 @@ use super::engine::{Batch, Key};
 use crate::ledger::{self, Content, StoredSend};
 use crate::store::Error;
 
-const FORMAT: u8 = 1;
+pub const FORMAT: u8 = 1;
 
 /// Written by every commit.
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -39,8 +39,17 @@ impl Writer for Embedded {
         Ok(self.witness.note(&meta)?)
     }
 
-    fn reopen(&mut self) -> Result<(), Error> {
+    fn close(&mut self) {
+        // Or a compaction would keep it open to its end.
+        _ = self.engine.with(|engine| {
+            engine.close();
+            Ok(())
+        });
         drop(self.engine.replace(None));
+    }
+
+    fn reopen(&mut self) -> Result<(), Error> {
+        self.close();
         self.recent = Recent::new();
         let engine = self.place.open()?;
         let stored = stored_meta(&engine)?;

@@ -29,7 +29,6 @@ pub struct Commits {
     fence: Arc<Fence>,
     link: Option<Link>,
     history: Option<History>,
-    read: Marks,
     /// What had been read after each of the last rounds.
     rounds: VecDeque<Marks>,
     deleted: Marks,
@@ -70,22 +69,24 @@ pub(super) fn marks(link: &mut Link) -> Result<Marks, Error> {
 
 impl Commits {
     pub(super) fn new(server: Server, fence: Arc<Fence>) -> Self {
-        let (link, history, read, rounds, deleted) = Default::default();
-        Self { server, fence, link, history, read, rounds, deleted }
+        let (link, history, rounds, deleted) = Default::default();
+        Self { server, fence, link, history, rounds, deleted }
     }
 
     /// Hands over what the other gateways have committed since the last round that succeeded.
     pub fn follow(&mut self, take: impl FnMut(Epoch, Notices)) -> Result<Round, Error> {
-        let (lease, first_marks) = self.fence.get_with_first_marks()?;
-        if self.history.replace(lease.history()) != Some(lease.history()) {
-            (self.read, self.rounds, self.deleted) = (Marks::clone(&first_marks), VecDeque::new(), Marks::new());
+        let lease = self.fence.get()?;
+        let (history, read) = self.fence.marks().filter(|(of, _)| *of == lease.history()).ok_or(Error::Closed)?;
+        if self.history.replace(history) != Some(history) {
+            (self.rounds, self.deleted) = Default::default();
         }
         let mut link = self.link.take().map_or_else(|| self.server.connect(Purpose::Sweeping), Ok)?;
         let workers = workers(&mut link, &lease)?;
         self.delete_old(&mut link, &workers)?;
-        let has_missed = self.read_new(&mut link, &lease, &workers, take)?;
-        self.read = workers.iter().map(|worker| (worker.number, worker.batch)).collect();
-        self.rounds.push_back(self.read.clone());
+        let has_missed = self.read_new(&mut link, &lease, &read, &workers, take)?;
+        let read: Marks = workers.iter().map(|worker| (worker.number, worker.batch)).collect();
+        self.rounds.push_back(read.clone());
+        self.fence.advance_marks(history, read);
         self.link = Some(link);
         Ok(Round { peers: workers.iter().filter(|worker| worker.is_peer).count(), has_missed })
     }
@@ -95,12 +96,13 @@ impl Commits {
         &self,
         link: &mut Link,
         lease: &Lease,
+        read: &Marks,
         workers: &[Worker],
         mut take: impl FnMut(Epoch, Notices),
     ) -> Result<bool, Error> {
         let (mut ranges, mut missing) = (Vec::new(), 0);
         for &Worker { number, batch, .. } in workers {
-            let read = self.read.get(&number).copied().unwrap_or(0);
+            let read = read.get(&number).copied().unwrap_or(0);
             if batch > read {
                 ranges.push(format!("(worker = {number} AND batch > {read} AND batch <= {batch})"));
                 missing += batch - read;

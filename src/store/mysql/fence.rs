@@ -5,7 +5,7 @@
 //! those of other gateways it commits a write of its own, which comes later in the same log.
 
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::commits::Marks;
@@ -24,8 +24,8 @@ pub struct Fence {
 struct State {
     /// `None` from a failure until the store has been reopened.
     lease: Option<Lease>,
-    /// Where each worker stood before this gateway served anything of this history.
-    first_marks: Option<(History, Arc<Marks>)>,
+    /// How far the shards have been told of each worker's commits. At first, where each stood before anything was served.
+    marks: Option<(History, Marks)>,
 }
 
 /// Names the entries that are being served: the same seq under the same name is the same entry for ever.
@@ -44,9 +44,10 @@ impl Fence {
         self.state().lease.ok_or(Error::Closed)
     }
 
-    pub(super) fn get_with_first_marks(&self) -> Result<(Lease, Arc<Marks>), Error> {
+    /// With the history that they are of. `None` while the store is closed.
+    pub fn marks(&self) -> Option<(History, Marks)> {
         let state = self.state();
-        state.lease.zip(state.first_marks.as_ref().map(|(_, marks)| marks.clone())).ok_or(Error::Closed)
+        state.lease.and(state.marks.clone())
     }
 
     pub(super) fn set(&self, lease: Option<Lease>) {
@@ -56,9 +57,15 @@ impl Fence {
 
     /// They count only if they are the first of their history.
     pub(super) fn offer_marks(&self, history: History, marks: Marks) {
-        let first_marks = &mut self.state().first_marks;
-        if first_marks.as_ref().is_none_or(|(known, _)| *known != history) {
-            *first_marks = Some((history, marks.into()));
+        let known = &mut self.state().marks;
+        if known.as_ref().is_none_or(|(known, _)| *known != history) {
+            *known = Some((history, marks));
+        }
+    }
+
+    pub(super) fn advance_marks(&self, history: History, marks: Marks) {
+        if let Some((_, known)) = self.state().marks.as_mut().filter(|(known, _)| *known == history) {
+            *known = marks;
         }
     }
 

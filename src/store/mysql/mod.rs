@@ -29,13 +29,14 @@ use super::witness::Witness;
 use super::{Error, Parts, READER_KINDS, Retention, Writer, random};
 use crate::ledger::{Changes, Epoch, Source};
 use crate::snowflake::Snowflakes;
-pub use commits::{Commits, Round};
+pub use commits::{Commits, Marks, Round};
 pub use fence::{Fence, History};
 use lease::{Lease, RENEWED};
 pub use link::Server;
 use link::{Link, Purpose};
 pub use peers::Outfit;
 use reader::MysqlReader;
+pub use schema::FORMAT;
 use sql::Script;
 use sweeper::MysqlSweeper;
 use tables::Tables;
@@ -62,10 +63,19 @@ pub struct Mysql {
 
 impl Mysql {
     /// Makes or migrates the tables, and leases a worker number. The caller holds the lock of `data_dir`.
-    pub fn open(server: Server, data_dir: &Path, retention: Retention, outfit: Outfit) -> Result<Self, Error> {
+    ///
+    /// With `inherited` marks it goes on as the very holder of the lease, so that the one before can have it back.
+    pub fn open(
+        server: Server,
+        data_dir: &Path,
+        retention: Retention,
+        outfit: Outfit,
+        inherited: Option<Marks>,
+    ) -> Result<Self, Error> {
         let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
         let served = Served::open(data_dir)?;
-        let (deadline, holder, mut awaited) = (Instant::now() + START_PATIENCE, random()?, None);
+        let holder = known.filter(|_| inherited.is_some()).map_or_else(random, |known| Ok(known.holder))?;
+        let (deadline, mut awaited) = (Instant::now() + START_PATIENCE, None);
         let (link, lease) = loop {
             let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
                 if !schema::is_current(&mut link)? {
@@ -76,6 +86,8 @@ impl Mysql {
                 lease::take(&mut link, &served, known, holder, &outfit).map(|lease| (link, lease))
             });
             match attempt {
+                // Clients are waiting, and the gateway that has them can go on.
+                result if inherited.is_some() => break result?,
                 Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {}
                 Err(Error::Taken { reason, lease_until }) if awaited.iter().all(|first| *first == lease_until) => {
                     if awaited.replace(lease_until).is_none() {
@@ -90,6 +102,7 @@ impl Mysql {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
         let mut store = Self { server, retention, outfit, link: None, lease, fence: Arc::default(), witness, served };
+        inherited.into_iter().for_each(|marks| store.fence.offer_marks(lease.history(), marks));
         store.resume(link, lease)?;
         Ok(store)
     }
@@ -98,6 +111,13 @@ impl Mysql {
     pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
         let mut link = connect_to_store(server)?;
         lease::start_epoch(&mut link, Witness::peek(&data_dir.join(WITNESS_FILE)), unix_ms)
+    }
+
+    /// It changes nothing.
+    pub fn stored_epoch(server: &Server) -> Result<Option<Epoch>, Error> {
+        let mut link = server.connect(Purpose::Reading)?;
+        let has_store = schema::version(&mut link)? > 0;
+        has_store.then(|| schema::Identity::read(&mut link, "").map(|store| Epoch(store.epoch))).transpose()
     }
 
     pub fn fence(&self) -> Arc<Fence> {
@@ -147,11 +167,6 @@ impl Mysql {
         }
         result
     }
-
-    fn close(&mut self) {
-        self.fence.set(None);
-        self.link = None;
-    }
 }
 
 impl Writer for Mysql {
@@ -199,6 +214,11 @@ impl Writer for Mysql {
     fn roll_back(&mut self) -> Result<(), Error> {
         let sync = if self.outfit.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
         self.on_link(|link| link.execute(&format!("ROLLBACK{sync}")))
+    }
+
+    fn close(&mut self) {
+        self.fence.set(None);
+        self.link = None;
     }
 
     fn reopen(&mut self) -> Result<(), Error> {

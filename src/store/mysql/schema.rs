@@ -10,6 +10,7 @@ use crate::store::{Error, random};
 /// The script at index N brings version N to N + 1. The server commits each statement by itself, so a script that was
 /// cut short must be able to run again.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 const LOCK_PATIENCE_S: u32 = 600;
 /// All but `im_store`. The first three are about gateways, and the rest hold data.
 pub const TABLES: [&str; 16] = [

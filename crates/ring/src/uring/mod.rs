@@ -55,6 +55,7 @@ struct Slot {
     doubt: Doubt,
     reading: bool,
     shutting_down: bool,
+    recalling: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -80,6 +81,7 @@ enum Op {
     Wake,
     Check,
     Cancel,
+    Install,
 }
 
 /// An event whose bytes, if it has any, are not borrowed yet.
@@ -233,7 +235,7 @@ impl Uring {
                 self.cancel(Op::Recv, key);
                 None
             }
-            Op::Cancel => None,
+            Op::Cancel | Op::Install => None,
         }
     }
 
@@ -289,12 +291,17 @@ impl Uring {
     fn complete_send(&mut self, key: Key, result: nix::Result<usize>) -> Option<Event<'static>> {
         let slot = &mut self.slots[key as usize];
         let mut sending = slot.sending.take().expect("a send is in flight");
+        let is_recalled = std::mem::take(&mut slot.recalling);
         if slot.fate.is_some() {
             self.release_if_done(key);
             return None;
         }
         match result {
             Ok(taken) if taken == sending.rest().len() => Some(Event::Flushed(key)),
+            Ok(_) | Err(Errno::EINTR | Errno::EAGAIN | Errno::ECANCELED) if is_recalled => {
+                sending.taken += result.unwrap_or(0);
+                Some(Event::Recalled(key, sending.into_rest()))
+            }
             Ok(_) | Err(Errno::EINTR | Errno::EAGAIN) => {
                 sending.taken += result.unwrap_or(0);
                 slot.sending = Some(sending);
@@ -366,6 +373,45 @@ impl Backend for Uring {
         self.push_send(key);
     }
 
+    fn recall(&mut self, key: Key) {
+        let slot = &mut self.slots[key as usize];
+        if slot.sending.is_some() {
+            slot.recalling = true;
+            self.cancel(Op::Send, key);
+        }
+    }
+
+    fn is_still(&self) -> bool {
+        let is_still = |slot: &Slot| !slot.recalling && (slot.reading || matches!(slot.recv, Recv::Idle | Recv::Over));
+        self.accepts_armed == 0 && self.released.is_empty() && self.slots.iter().all(is_still)
+    }
+
+    fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>> {
+        let (mut copies, mut awaited) = (Vec::with_capacity(keys.len()), 0);
+        for (place, &key) in (0..).zip(keys) {
+            copies.push(match *self.slots[key as usize].descriptor() {
+                Descriptor::Process(ref socket) => Some(socket.try_clone()),
+                Descriptor::Table(index) => {
+                    self.push(Op::Install, place, opcode::FixedFdInstall::new(types::Fixed(index), 0).build());
+                    awaited += 1;
+                    None
+                }
+            });
+        }
+        while awaited > 0 {
+            self.queues.enter(Duration::ZERO, Until::FirstEvent)?;
+            for completion in self.queues.take_completions(|tag| matches!(Op::from_tag(tag), (Op::Install, _))) {
+                copies[Op::from_tag(completion.user_data()).1 as usize] = Some(match completion.result() {
+                    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+                    socket @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(socket) }),
+                    errno => Err(io::Error::from_raw_os_error(-errno)),
+                });
+                awaited -= 1;
+            }
+        }
+        copies.into_iter().flatten().collect()
+    }
+
     fn shut_down(&mut self, key: Key) {
         let slot = &mut self.slots[key as usize];
         assert!(slot.sending.is_none() && slot.fate.is_none() && !slot.shutting_down);
@@ -433,8 +479,8 @@ impl Slot {
 }
 
 impl Op {
-    const ALL: [Self; 7] =
-        [Self::Recv, Self::Send, Self::Shutdown, Self::Accept, Self::Wake, Self::Check, Self::Cancel];
+    const ALL: [Self; 8] =
+        [Self::Recv, Self::Send, Self::Shutdown, Self::Accept, Self::Wake, Self::Check, Self::Cancel, Self::Install];
 
     fn tag(self, key: Key) -> u64 {
         u64::from(key) << 8 | self as u64

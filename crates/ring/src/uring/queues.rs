@@ -87,6 +87,13 @@ impl Queues {
         self.completed.pop_front_if(|completion| is_it(completion))
     }
 
+    /// Those whose tags are `wanted`. The others keep their order.
+    pub fn take_completions(&mut self, wanted: impl Fn(u64) -> bool) -> VecDeque<cqueue::Entry> {
+        let taken;
+        (taken, self.completed) = self.completed.drain(..).partition(|completion| wanted(completion.user_data()));
+        taken
+    }
+
     /// Whether every completion has been taken, also those that the kernel keeps aside when the queue is full.
     pub fn is_drained(&mut self) -> bool {
         self.completed.is_empty() && self.ring.completion().is_empty() && !self.ring.submission().cq_overflow()

@@ -144,6 +144,11 @@ impl Engine {
         self.layers.tables.compact_all().inspect_err(|error| self.layers.fail(error))
     }
 
+    /// Makes all that is running fail, and all later writes.
+    pub fn close(&self) {
+        self.layers.fail(Error::Closed);
+    }
+
     /// Since it was opened.
     pub fn flushes(&self) -> u64 {
         self.layers.flushes()
@@ -168,7 +173,7 @@ impl Engine {
 impl Drop for Engine {
     /// The folder may be opened again at once, so nothing must still be writing to it.
     fn drop(&mut self) {
-        self.layers.fail(Error::Closed);
+        self.close();
         self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }

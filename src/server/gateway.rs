@@ -1,0 +1,221 @@
+//! A running gateway: its threads, how they start, and the two ways in which they end.
+
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::Context;
+use ringgate_ring::{Io, host};
+use tokio::time::timeout;
+
+use super::claims::Claims;
+use super::prepared::{Holdings, Prepared};
+use super::stores::{self, Running};
+use crate::clock::Clock;
+use crate::cluster::discovery::Listing;
+use crate::config::Settings;
+use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
+use crate::ledger::Epoch;
+use crate::metrics::Metrics;
+use crate::ranking::Report;
+use crate::shard::Census;
+use crate::{api, ids, jobs};
+
+/// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
+const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+/// A lone gateway with no more clients than this sends them away at once: their return is no crowd.
+const FEW_CLIENTS: usize = 100;
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+/// A long compaction is not waited for. The store opens as well without its end.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a gateway that has started says of itself.
+pub struct Ready {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub io: Io,
+    pub workers: usize,
+    pub max_connections: usize,
+    pub epoch: Epoch,
+}
+
+pub(super) struct Gateway {
+    pub claims: Claims,
+    pub clock: Clock,
+    pub census: Arc<Census>,
+    pub office: PostOffice,
+    pub store: Running,
+    pub jobs: jobs::Holds,
+    pub port: Arc<api::Port>,
+    pub drain_duration: Duration,
+    pub send_timeout: Duration,
+    /// The descriptors that are free while the backend is neither served nor called.
+    pub spare_files: usize,
+    metrics: Arc<Metrics>,
+    control: Arc<Control>,
+    listing: Listing,
+    shard_threads: Vec<JoinHandle<()>>,
+    other_threads: Vec<JoinHandle<()>>,
+    api: tokio::task::JoinHandle<()>,
+    in_flight: api::InFlight,
+    stop_jobs: Arc<tokio::sync::Notify>,
+}
+
+impl Gateway {
+    pub fn start(settings: &Settings, prepared: Prepared, holdings: Holdings) -> anyhow::Result<(Self, Ready)> {
+        let Prepared { io, rings, cpus, clock, metrics, rules, census, admin_connections, callbacks, .. } = prepared;
+        let Holdings { claims, store, shards } = holdings;
+        let (listen, admin) = (claims.listener.local_addr()?, claims.admin.local_addr()?);
+        let (workers, max_connections, epoch) = (rings.len(), rules.room.sessions, store.epoch());
+        let (office, mailboxes, news) =
+            PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
+        let stores::Started { running: store, threads: mut other_threads, member } =
+            stores::start(settings, store, office.clone(), clock, metrics.clone())?;
+
+        let (control, border) = (Arc::<Control>::default(), member.as_ref().map(|member| member.border.clone()));
+        let mut around = Surroundings {
+            clock,
+            office: office.clone(),
+            store: store.handle.clone(),
+            control: control.clone(),
+            metrics: metrics.clone(),
+            gate: None,
+            border: border.clone(),
+        };
+        let jobs::Started { holds, gate, stop: stop_jobs, thread } =
+            jobs::start(settings, callbacks, prepared.courier, around.clone(), news)?;
+        around.gate = gate;
+        other_threads.push(thread);
+        other_threads.extend(member.map(|member| member.start(&around)).transpose()?.unwrap_or_default());
+        let mut shard_threads = Vec::new();
+        for (((shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
+            ring.listen(claims.listener.clone());
+            let (index, is_crowded) = (shard.index(), workers > host::usable_cores());
+            shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, around.clone()))?);
+        }
+
+        let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_some())?;
+        let (status, counted) = (store.handle.status(), census.clone());
+        let listing = Listing::start(prepared.etcd, rules.transport.ranking.clone(), metrics.clone(), move || Report {
+            address: address.clone(),
+            tls,
+            connections: counted.sessions.get() as u64,
+            capacity: max_connections as u64,
+            bytes_per_second: 0,
+            ready: status.trouble().is_none(),
+        });
+
+        let send_timeout = Duration::from_millis(rules.send_timeout_ms());
+        let clerk = Clerk { rules, clock, store: store.handle.clone(), office: office.clone() };
+        let (port, in_flight) = (Arc::new(api::Port::new(admin_connections)), api::InFlight::default());
+        let backend = api::Backend {
+            api_key: prepared.api_key,
+            listen,
+            max_group_members: settings.limits.group_members,
+            first_check_ms: settings.transactions.first_check.as_millis() as u64,
+            ids: ids::Service::new(clerk.clone(), settings.ids.step, settings.store.mysql.is_some()),
+            clerk,
+            border,
+            holds: holds.clone(),
+            metrics: metrics.clone(),
+            census: census.clone(),
+            control: control.clone(),
+            in_flight: in_flight.clone(),
+        };
+        let admin_listener = tokio::net::TcpListener::from_std(claims.admin.try_clone()?)?;
+        let gateway = Self {
+            api: tokio::spawn(api::serve(admin_listener, port.clone(), backend)),
+            drain_duration: settings.cluster.drain,
+            spare_files: admin_connections + callbacks,
+            jobs: holds,
+            claims,
+            clock,
+            census,
+            office,
+            store,
+            port,
+            send_timeout,
+            metrics,
+            control,
+            listing,
+            shard_threads,
+            other_threads,
+            in_flight,
+            stop_jobs,
+        };
+        Ok((gateway, Ready { listen, admin, io, workers, max_connections, epoch }))
+    }
+
+    pub async fn wind_down(mut self) {
+        self.control.leaving.store(true, SeqCst);
+        self.listing.leave().await;
+        let peers = &self.metrics.peers;
+        let has_peers = [&peers.in_mysql, &peers.in_redis, &peers.in_etcd].iter().any(|count| count.get() > 0);
+        if has_peers || self.census.sessions.get() > FEW_CLIENTS {
+            self.shed().await;
+        }
+        match timeout(self.send_timeout + DRAIN_MARGIN, self.drain()).await {
+            Ok(()) => self.stop(STOP_PATIENCE, |claims| claims).await,
+            Err(_) => tracing::warn!("stopping before the last cursors are saved; those devices may get events again"),
+        }
+    }
+
+    /// After a hand-over. The listeners and the place in the list are the successor's, and are left as they are.
+    pub async fn retire(self, remainder: Duration) {
+        self.listing.abandon();
+        self.stop(remainder + DRAIN_MARGIN, drop).await;
+    }
+
+    /// The backend is served meanwhile, and so is the list of gateways.
+    async fn shed(&self) {
+        self.control.shed_until_ms.store(self.clock.now().ms + self.drain_duration.as_millis() as u64, SeqCst);
+        self.office.wake_all();
+        _ = timeout(self.drain_duration, until(|| self.census.sessions.get() == 0)).await;
+    }
+
+    async fn drain(&self) {
+        self.control.draining.store(true, SeqCst);
+        self.office.wake_all();
+        // New clients are then refused at once. If this fails, they are when the process ends.
+        _ = socket2::SockRef::from(&*self.claims.listener).shutdown(Shutdown::Read);
+        until(|| self.control.drained.load(SeqCst) == self.shard_threads.len() && self.census.lobby.get() == 0).await;
+        until(|| self.in_flight.is_empty()).await;
+    }
+
+    /// The store's threads end by themselves once the shards, the jobs and the API have.
+    ///
+    /// What `keep` leaves of the claims is held until then.
+    async fn stop<K>(self, patience: Duration, keep: fn(Claims) -> K) {
+        let _kept = keep(self.claims);
+        self.api.abort();
+        self.stop_jobs.notify_one();
+        self.control.stopped.store(true, SeqCst);
+        self.office.wake_all();
+        drop(self.store);
+        let mut threads = self.shard_threads;
+        threads.extend(self.other_threads);
+        _ = timeout(patience, until(|| threads.iter().all(JoinHandle::is_finished))).await;
+    }
+}
+
+fn spawn_shard(index: u32, cpu: usize, is_crowded: bool, driver: Driver) -> anyhow::Result<JoinHandle<()>> {
+    let run = move || {
+        if let Err(error) = host::pin_this_thread(cpu) {
+            tracing::warn!(%error, "shard {index} cannot be pinned to CPU {cpu}, and runs unpinned");
+        }
+        if is_crowded && let Err(error) = host::share_cores_politely() {
+            tracing::warn!(%error, "shard {index} cannot be given the batch scheduling policy");
+        }
+        // Its users would have no home, so the gateway cannot go on without it.
+        driver.run().unwrap_or_else(|error| panic!("the ring of shard {index} has failed: {error}"));
+    };
+    thread::Builder::new().name(format!("shard-{index}")).spawn(run).context("cannot start a shard's thread")
+}
+
+async fn until(done: impl Fn() -> bool) {
+    while !done() {
+        tokio::time::sleep(DRAIN_CHECK_INTERVAL).await;
+    }
+}

@@ -1,0 +1,23 @@
+//! `ringgate upgrade`: a running gateway hands its listeners, its store and its connections to a new process.
+//!
+//! | The old process | The new one |
+//! |---|---|
+//! | | Reads its settings, makes its rings, and connects |
+//! | `Offer`, with the listeners and the folder's lock | Checks that it can take it all: `Proceed` |
+//! | Flushes the store. Holds its clients, lets what is in flight end, and closes the store: `Lent` | Opens the store, unless that needs a migration |
+//! | `Connections`, with copies of their descriptors | Puts each into its shard: `Proceed` |
+//! | `End` | Has the store open: `Proceed` |
+//! | `Go` | Starts |
+//!
+//! Invariants:
+//! - Until `Go`, the new process reads, writes and accepts on no socket, and the old one has given nothing up. So the
+//!   old one can go on, whatever happens before.
+//! - The two never have the store open together.
+
+mod giving;
+mod link;
+mod messages;
+mod taking;
+
+pub use giving::{Giver, Outcome};
+pub use taking::take_over;

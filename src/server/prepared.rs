@@ -1,0 +1,81 @@
+//! All that a gateway can make and check before it has its ports and its store. What fails here disturbs nobody.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use ringgate_ring::{Io, Ring};
+use tokio::signal::unix::Signal;
+
+use super::claims::Claims;
+use super::rings::{self, Rings};
+use super::rules;
+use super::stores::Opened;
+use crate::clock::Clock;
+use crate::cluster::discovery::{self, Etcd};
+use crate::config::Settings;
+use crate::config::secret::Secret;
+use crate::jobs::Courier;
+use crate::ledger::Epoch;
+use crate::metrics::Metrics;
+use crate::shard::{Census, Rules, Shard};
+
+pub struct Prepared {
+    pub io: Io,
+    /// One for each worker, as are `cpus`.
+    pub rings: Vec<Ring>,
+    pub cpus: Vec<usize>,
+    pub store_files: usize,
+    pub admin_connections: usize,
+    pub callbacks: usize,
+    pub clock: Clock,
+    pub metrics: Arc<Metrics>,
+    pub rules: Arc<Rules>,
+    pub census: Arc<Census>,
+    pub api_key: Secret,
+    pub courier: Courier,
+    pub etcd: Option<Etcd>,
+}
+
+/// The rest: taken for the first time, or over from a running gateway.
+pub struct Holdings {
+    pub claims: Claims,
+    pub store: Opened,
+    pub shards: Vec<Shard>,
+}
+
+impl Prepared {
+    pub async fn new(settings: &Settings, hang_up: Signal) -> anyhow::Result<Self> {
+        settings.cluster.advertised(settings.listen, settings.tls.is_some())?;
+        let etcd = discovery::etcd_at(&settings.cluster.etcd)?;
+        if etcd.is_some() && settings.store.redis.is_none() {
+            tracing::warn!("without store.mysql and store.redis, the gateways in cluster.etcd share no messages");
+        }
+        let folder = settings.data_dir.display();
+        settings.create_secrets().with_context(|| format!("cannot keep a secret in {folder}"))?;
+        let Rings { io, plan, store_files, admin_connections, callbacks, rings } = rings::make(settings)?;
+        plan.note.inspect(|note| tracing::info!("{note}"));
+        plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
+        let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), plan.room.sessions));
+        Ok(Self {
+            cpus: rings::cpus(plan.workers)?.take(plan.workers).collect(),
+            rules: Arc::new(rules::make(settings, plan.workers, plan.room, hang_up, clock, &metrics).await?),
+            census: Arc::default(),
+            api_key: settings.api_key()?,
+            courier: Courier::new(&settings.hook_key()?, metrics.clone())?,
+            io,
+            rings,
+            store_files,
+            admin_connections,
+            callbacks,
+            clock,
+            metrics,
+            etcd,
+        })
+    }
+
+    /// With no connections.
+    pub fn shards(&self, epoch: Epoch) -> Vec<Shard> {
+        let shard = |index| Shard::new(index, self.rules.clone(), self.census.clone(), epoch, self.clock.now());
+        (0..self.rings.len() as u32).map(shard).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! A wire's state, for the process that takes its socket over. The keys of TLS cannot be taken out of rustls.
+
+use prost::Message;
+use ringgate_protocol::framing::Unread;
+
+use super::incoming::Partial;
+use super::websocket::Assembly;
+use super::{Format, Stage, Wire};
+
+/// By the numbers that they travel as.
+const STAGES: [Stage; 6] = [
+    Stage::Framed(Format::Tcp),
+    Stage::Framed(Format::Protobuf),
+    Stage::Framed(Format::Json),
+    Stage::MaybeProxied,
+    Stage::Unknown,
+    Stage::Http,
+];
+
+/// Other versions read it, so no field is ever renumbered.
+#[derive(Message)]
+pub struct PackedWire {
+    #[prost(uint32, tag = "1")]
+    stage: u32,
+    #[prost(bytes = "vec", tag = "2")]
+    unread: Vec<u8>,
+    #[prost(bytes = "vec", tag = "3")]
+    outer: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    inner: Vec<u8>,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    fragments: Option<Vec<u8>>,
+    /// It may begin in the middle of a frame.
+    #[prost(bytes = "vec", tag = "6")]
+    output: Vec<u8>,
+    #[prost(bool, tag = "7")]
+    has_ended: bool,
+    #[prost(uint32, tag = "8")]
+    close_code: u32,
+}
+
+impl Wire {
+    pub fn can_be_packed(&self) -> bool {
+        self.tls.is_none()
+    }
+
+    /// Takes back what the kernel has not taken of the send in flight. It has to go out whole, and first.
+    pub fn handle_recalled(&mut self, mut rest: Vec<u8>) {
+        rest.append(&mut self.output);
+        (self.output, self.in_flight_bytes, self.begins_midway) = (rest, 0, true);
+    }
+
+    pub fn pack(&self) -> PackedWire {
+        assert!(self.can_be_packed() && !self.is_sending());
+        let nothing = Partial::default();
+        let Partial { outer, inner, message } = self.partial.as_deref().unwrap_or(&nothing);
+        PackedWire {
+            stage: STAGES.iter().position(|stage| *stage == self.stage).expect("all are listed") as u32,
+            unread: self.unread.as_bytes().into(),
+            outer: outer.clone(),
+            inner: inner.as_bytes().into(),
+            fragments: message.0.clone(),
+            output: self.output.clone(),
+            has_ended: self.has_ended,
+            close_code: self.close_code.into(),
+        }
+    }
+}
+
+impl PackedWire {
+    /// `None` if it is not understood.
+    pub fn unpack(self) -> Option<Wire> {
+        let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code } = self;
+        let partial = Partial { outer, inner: Unread::keep(&inner), message: Assembly(fragments) };
+        Some(Wire {
+            unread: Unread::keep(&unread),
+            partial: (!partial.is_empty()).then(|| partial.into()),
+            stage: *STAGES.get(stage as usize)?,
+            begins_midway: !output.is_empty(),
+            close_code: close_code.try_into().ok()?,
+            output,
+            has_ended,
+            ..Wire::default()
+        })
+    }
+}
