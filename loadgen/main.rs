@@ -35,7 +35,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use ringgate::cli;
 use ringgate::config::{self, Layers, Settings, values};
 
@@ -81,6 +81,9 @@ enum Command {
     },
     /// Check a running gateway: two users log in, send, receive, reconnect and catch up
     Probe(ProbeArguments),
+    /// Write the man pages and the shell completions, for a package
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 /// A file for results. It is made before the run, so that a bad path does not cost them.
@@ -98,6 +101,7 @@ fn main() -> ExitCode {
         Command::Storm(arguments) => run_scenario(Scenario::Storm, &arguments),
         Command::Capacity { p99, arguments } => run_scenario(Scenario::Capacity { p99 }, &arguments),
         Command::Probe(arguments) => run_probe(&arguments),
+        Command::Manuals { folder } => cli::write_manuals(Cli::command(), &folder).map(|()| true),
     };
     cli::exit_code("ringgate-loadgen", result.map(|ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
 }

@@ -11,8 +11,7 @@ use crate::metrics;
 
 /// Ready means that a message can be stored.
 pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
-    let draining = backend.control.leaving.load(SeqCst).then_some("the gateway is stopping");
-    match draining.or_else(|| backend.clerk.store.status().trouble()) {
+    match trouble(&backend) {
         Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
         None => (StatusCode::OK, "ready\n".into()),
     }
@@ -20,9 +19,15 @@ pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
 
 pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
     let Backend { metrics, census, .. } = &*backend;
+    metrics.ready.set(trouble(&backend).is_none().into());
     metrics.connections.set(census.sessions.get() as i64);
     metrics.pending_connections.set(census.lobby.get() as i64);
     metrics.subscriptions.set(census.subscriptions.get() as i64);
     metrics.buffered_bytes.set(census.buffered_bytes.get() as i64);
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
+}
+
+fn trouble(backend: &Backend) -> Option<&'static str> {
+    let leaving = backend.control.leaving.load(SeqCst).then_some("the gateway is stopping");
+    leaving.or_else(|| backend.clerk.store.status().trouble())
 }

@@ -5,6 +5,7 @@ mod id;
 mod lines;
 mod link;
 mod listen;
+mod manuals;
 mod send;
 mod serve;
 mod store;
@@ -16,13 +17,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use ringgate_protocol::Id;
 
 use crate::auth::Claims;
 use crate::clock;
 use crate::config::{self, Layers, Settings};
-use crate::server::Start;
+use crate::server::{Start, doctor};
+pub use manuals::write_manuals;
 
 /// Holds the long connections of a chat or push product, and stores and delivers its messages.
 #[derive(Parser)]
@@ -46,6 +48,12 @@ enum Command {
     },
     /// Serve only GET /v1/gateways, from cluster.etcd, at the listen address
     Ipconfig,
+    /// Check this host and the configured servers, and say what to change; it changes nothing itself
+    Doctor {
+        /// How many connections are to be held [default: max_connections]
+        #[arg(long, value_name = "N", value_parser = config::values::number(1..=1_000_000_000_usize))]
+        connections: Option<usize>,
+    },
     /// Print a login token for a user
     Token(TokenArguments),
     /// Print the key that the backend's requests need
@@ -64,6 +72,9 @@ enum Command {
     /// Read the ids that the gateway makes
     #[command(subcommand)]
     Id(id::Command),
+    /// Write the man pages and the shell completions, for a package
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -108,11 +119,7 @@ struct Flags {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse() {
-        Cli { command: Some(Command::Upgrade { detach: true }), .. } => upgrade::detach(),
-        cli => run(cli).map(|()| ExitCode::SUCCESS),
-    };
-    exit_code("ringgate", result)
+    exit_code("ringgate", run(Cli::parse()))
 }
 
 /// Reports an error, if there is one: 2 for bad settings, as for bad usage, and 1 for a failure.
@@ -134,7 +141,7 @@ pub fn print(line: impl std::fmt::Display) -> io::Result<()> {
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
+fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
     let given = [
         ("listen", &flags.listen),
         ("admin", &flags.admin),
@@ -149,9 +156,16 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
     if !matches!(command, Command::Serve | Command::Upgrade { .. } | Command::Ipconfig) {
         layers.warnings.iter().for_each(|warning| tell(format_args!("ringgate: warning: {warning}")));
     }
-    match command {
+    let done = match command {
         Command::Serve => serve::run(&settings, Start::Afresh, &layers.warnings),
-        Command::Upgrade { .. } => serve::run(&settings, Start::ByUpgrade, &layers.warnings),
+        Command::Doctor { connections } => {
+            let diagnosis = doctor::examine(&settings, connections)?;
+            print(&diagnosis)?;
+            return Ok(ExitCode::from(u8::from(diagnosis.has_failure())));
+        }
+        Command::Manuals { folder } => write_manuals(Cli::command(), &folder),
+        Command::Upgrade { detach: true } => return upgrade::detach(),
+        Command::Upgrade { detach: false } => serve::run(&settings, Start::ByUpgrade, &layers.warnings),
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
         Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
         Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),
@@ -165,5 +179,6 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
         Command::ApiKey => Ok(print(settings.api_key()?.as_str())?),
         Command::Id(command) => Ok(id::run(command)?),
         Command::Store(command) => store::run(&settings, command),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

@@ -41,6 +41,7 @@ pub struct Peers {
 }
 
 pub struct Metrics {
+    pub ready: Gauge,
     pub connections: Gauge,
     pub pending_connections: Gauge,
     pub buffered_bytes: Gauge,
@@ -102,6 +103,7 @@ impl Metrics {
         ours.register("max_connections", "How many logged-in connections fit", ConstGauge::new(max_connections as i64));
 
         Arc::new(Self {
+            ready: add(ours, "ready", "1 while /readyz answers 200"),
             connections: add(ours, "connections", "Logged-in connections"),
             pending_connections: add(ours, "pending_connections", "Connections that are logging in or closing"),
             buffered_bytes: add(ours, "buffered_bytes", "Bytes buffered for all connections"),

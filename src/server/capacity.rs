@@ -66,7 +66,7 @@ impl Host {
                 "only {ordinary} of the {wanted} connections fit the open-file limit of {}; raise it to {} with \
                  `ulimit -n` or systemd's LimitNOFILE ({why_not})",
                 self.open_files,
-                (wanted + wanted / 8 + 1000).next_multiple_of(1000),
+                open_files_for(wanted),
             )
         });
         let lobby = self.lobby(descriptors);
@@ -126,6 +126,11 @@ impl Host {
     fn least_lobby(&self) -> usize {
         (self.open_files / 16).saturating_sub(self.callbacks())
     }
+}
+
+/// A round limit under which so many connections have ordinary descriptors.
+pub fn open_files_for(connections: usize) -> usize {
+    (connections + connections / 8 + 1000).next_multiple_of(1000)
 }
 
 #[cfg(test)]

@@ -32,6 +32,11 @@ pub fn check(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// It stays behind a gateway that has been killed.
+pub fn is_open(folder: &Path) -> bool {
+    folder.join(FILE).exists()
+}
+
 pub fn knock(folder: &Path) -> anyhow::Result<UnixStream> {
     with_short_path(folder, UnixStream::connect).map_err(|error| explain(folder, &error))
 }

@@ -2,6 +2,7 @@
 //!
 //! An upgrade takes its claims and its store over from the running gateway, which then retires.
 
+pub mod doctor;
 pub mod ipconfig;
 pub mod stores;
 

@@ -113,7 +113,13 @@ impl Mysql {
         lease::start_epoch(&mut link, Witness::peek(&data_dir.join(WITNESS_FILE)), unix_ms)
     }
 
-    /// It changes nothing.
+    /// The server's version, and its settings that can lose messages. Like the next, it changes nothing.
+    pub fn examine(server: &Server) -> Result<(String, Vec<String>), Error> {
+        let mut link = server.connect(Purpose::Reading)?;
+        schema::version(&mut link)?;
+        Ok((link.one("SELECT VERSION()", |row| row.text())?.unwrap_or_default(), schema::risks(&mut link)?))
+    }
+
     pub fn stored_epoch(server: &Server) -> Result<Option<Epoch>, Error> {
         let mut link = server.connect(Purpose::Reading)?;
         let has_store = schema::version(&mut link)? > 0;

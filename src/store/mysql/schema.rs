@@ -116,21 +116,29 @@ pub fn lock(link: &mut Link, server: &Server, purpose: &str, patience_s: u32) ->
 
 /// Refuses settings that cannot work, and warns of those that lose acknowledged messages.
 pub fn check_server(link: &mut Link) -> Result<(), Error> {
+    for risk in risks(link)? {
+        tracing::warn!("MySQL is not durable: {risk}. A crash can lose acknowledged messages");
+    }
+    Ok(())
+}
+
+/// Those settings, each with its cure.
+pub fn risks(link: &mut Link) -> Result<Vec<String>, Error> {
     let packet = link.number("SELECT @@max_allowed_packet")?;
     if packet < LEAST_MAX_PACKET {
         return Err(Error::Unusable(format!(
             "its max_allowed_packet is {packet}; raise that to at least {LEAST_MAX_PACKET}"
         )));
     }
-    let warn = |what: String| tracing::warn!("MySQL is not durable: {what}. A crash can lose acknowledged messages");
+    let mut risks = Vec::new();
     // MariaDB's 3 syncs even more often than 1.
     if let flush @ (0 | 2) = link.number("SELECT @@innodb_flush_log_at_trx_commit")? {
-        warn(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
+        risks.push(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
     }
     if link.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
-        warn("the binary log is on and sync_binlog is not 1; set it to 1".into());
+        risks.push("the binary log is on and sync_binlog is not 1; set it to 1".into());
     }
-    Ok(())
+    Ok(risks)
 }
 
 /// 0 where there is no store.

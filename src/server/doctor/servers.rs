@@ -1,0 +1,60 @@
+//! MySQL, Redis and etcd, where they are set. The gateway runs without the last two, so they only warn.
+
+use std::slice::from_ref;
+use std::time::Duration;
+
+use redis::InfoDict;
+
+use super::Finding;
+use crate::cluster::discovery::Etcd;
+use crate::config::Settings;
+use crate::config::urls::{EtcdUrl, MysqlUrl, RedisUrl};
+use crate::store::mysql::{Mysql, Server};
+use crate::store::redis::{Finder, connect};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn examine(settings: &Settings) -> anyhow::Result<Vec<Finding>> {
+    let runtime = crate::server::runtime()?;
+    let etcd = settings.cluster.etcd.iter().map(|url| runtime.block_on(etcd(url)));
+    Ok(settings.store.mysql.iter().map(mysql).chain(settings.store.redis.iter().map(redis)).chain(etcd).collect())
+}
+
+fn mysql(url: &MysqlUrl) -> Finding {
+    let finding = |found: String| Finding::new("MySQL", format!("{url}{found}"), "a server that syncs every commit");
+    match Server::new(url, TIMEOUT).and_then(|server| Mysql::examine(&server)) {
+        Ok((version, risks)) => {
+            let durability = if risks.is_empty() { "durable" } else { "a crash can lose acknowledged messages" };
+            finding(format!(", version {version}; {durability}")).warn_if(!risks.is_empty(), risks.join(". And "))
+        }
+        Err(error) => finding(format!(": {error}")).fail_if(true, "mend that, or store.mysql"),
+    }
+}
+
+fn redis(url: &RedisUrl) -> Finding {
+    let finding =
+        |found: String| Finding::new("Redis", format!("{url}{found}"), "a master with maxmemory; no persistence");
+    let ask = || anyhow::Ok(redis::cmd("INFO").query::<InfoDict>(&mut connect(&Finder::new(url)?.find()?, TIMEOUT)?)?);
+    match ask() {
+        Ok(info) => {
+            let [version, role, most, policy] = ["redis_version", "role", "maxmemory", "maxmemory_policy"]
+                .map(|name| info.get::<String>(name).unwrap_or_default());
+            finding(format!(", version {version}, a {role}; maxmemory {most}, {policy}"))
+                .warn_if(role != "master", "give the master, or its sentinels, in store.redis")
+                .warn_if(
+                    most == "0" || policy != "volatile-ttl",
+                    "in redis.conf: `maxmemory 4gb` or what it can have, and `maxmemory-policy volatile-ttl`",
+                )
+        }
+        Err(error) => finding(format!(": {error}")).warn_if(true, "mend that, or store.redis"),
+    }
+}
+
+async fn etcd(url: &EtcdUrl) -> Finding {
+    let finding = |found: String| Finding::new("etcd", format!("{url}{found}"), "a member that has a leader");
+    let list = async { Etcd::new(from_ref(url))?.list_and_watch().await };
+    match list.await {
+        Ok((gateways, _)) => finding(format!("; gateways listed: {}", gateways.len())),
+        Err(error) => finding(format!(": {error:#}")).warn_if(true, "mend that, or cluster.etcd"),
+    }
+}
