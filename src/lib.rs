@@ -41,4 +41,6 @@ pub mod internals {
 }
 
 #[cfg(test)]
+mod fuzzing;
+#[cfg(test)]
 mod simulation;

@@ -97,7 +97,7 @@ fn free_bytes(gateway: &Gateway) -> u64 {
 }
 
 /// A compaction may delete a file while they are counted, so the exit code is passed over.
-fn disk_bytes(gateway: &Gateway) -> u64 {
+pub fn disk_bytes(gateway: &Gateway) -> u64 {
     let output = gateway.beside("du").args(["--summarize", "--block-size=1", "ringgate-data"]).output().unwrap();
     String::from_utf8(output.stdout).unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }

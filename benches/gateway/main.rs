@@ -12,6 +12,7 @@ mod growth;
 mod later;
 mod scale;
 mod size;
+mod soak;
 mod stores;
 mod transports;
 
@@ -22,7 +23,7 @@ use size::{assert_target, sized};
 use support::*;
 
 /// Those that have a tiny form.
-const CHECKED: [(&str, fn()); 14] = [
+const CHECKED: [(&str, fn()); 15] = [
     ("chat", chat),
     ("crash", crash),
     ("idle", || idle_on("tcp")),
@@ -35,6 +36,7 @@ const CHECKED: [(&str, fn()); 14] = [
     ("fill", growth::fill),
     ("million", scale::million),
     ("reconnect", scale::reconnect),
+    ("soak", soak::soak),
     ("tasks", later::tasks),
     ("ids", later::ids),
 ];

@@ -1,4 +1,4 @@
-//! Where callbacks may go. A link-local address is refused: a cloud hands out its credentials on one.
+//! Which URLs the gateway calls. A link-local address is refused: a cloud hands out its credentials on one.
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -8,8 +8,7 @@ use super::addresses::check_url;
 use super::secret::Secret;
 use super::values::{duration, number, one_of, switch};
 use super::{Error, Layers};
-
-const EVENT_TYPES: [&str; 4] = ["message.stored", "message.undelivered", "user.online", "user.offline"];
+use crate::ledger::jobs::EventKind;
 
 #[derive(Debug)]
 pub struct Hooks {
@@ -18,7 +17,7 @@ pub struct Hooks {
     pub allows_on_failure: bool,
     pub screens_signals: bool,
     pub events: Option<Url>,
-    event_types: Vec<&'static str>,
+    event_types: Vec<EventKind>,
     pub undelivered_after: Duration,
     pub secret: Option<Secret>,
 }
@@ -46,14 +45,14 @@ impl Hooks {
             allows_on_failure: layers.get("hooks.on_failure", one_of(&[("refuse", false), ("allow", true)]))?,
             screens_signals: layers.get("hooks.signals", switch)?,
             events: layers.optional("hooks.events", check_url)?,
-            event_types: layers.optional("hooks.event_types", event_types)?.unwrap_or(EVENT_TYPES.into()),
+            event_types: layers.optional("hooks.event_types", event_types)?.unwrap_or(EventKind::ALL.into()),
             undelivered_after: layers.get("hooks.undelivered_after", duration)?,
             secret: layers.optional("hooks.secret", Secret::parse_for_webhooks)?,
         })
     }
 
-    pub fn wants(&self, event_type: &str) -> bool {
-        self.events.is_some() && self.event_types.contains(&event_type)
+    pub fn wants(&self, kind: EventKind) -> bool {
+        self.events.is_some() && self.event_types.contains(&kind)
     }
 }
 
@@ -79,7 +78,7 @@ impl Transactions {
 }
 
 /// With commas between them.
-fn event_types(text: &str) -> Result<Vec<&'static str>, String> {
+fn event_types(text: &str) -> Result<Vec<EventKind>, String> {
     let names = text.split(',').filter(|name| !name.trim().is_empty());
-    names.map(one_of(&EVENT_TYPES.map(|name| (name, name)))).collect()
+    names.map(one_of(&EventKind::ALL.map(|kind| (kind.name(), kind)))).collect()
 }

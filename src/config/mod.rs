@@ -156,7 +156,7 @@ impl Settings {
                 secret: layers.optional("auth.secret", Secret::parse)?,
                 api_key: layers.optional("auth.api_key", Secret::parse_for_header)?,
                 public_key: layers.optional("auth.public_key", path)?,
-                jwks_url: layers.optional("auth.jwks_url", http_url)?,
+                jwks_url: layers.optional("auth.jwks_url", addresses::check_url)?,
                 issuer: layers.optional("auth.issuer", text)?,
                 audience: layers.optional("auth.audience", text)?,
             },

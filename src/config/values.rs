@@ -61,11 +61,6 @@ pub fn networks(text: &str) -> Result<Vec<IpNet>, String> {
     networks.map_err(|_| "expected networks or addresses, such as 10.0.0.0/8, 192.0.2.7 or fd00::/8".into())
 }
 
-pub fn http_url(text: &str) -> Result<reqwest::Url, String> {
-    let url = reqwest::Url::parse(text.trim()).ok().filter(|url| ["https", "http"].contains(&url.scheme()));
-    url.ok_or_else(|| "expected a URL that begins with https://".into())
-}
-
 pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());

@@ -44,8 +44,8 @@ pub async fn make(
         hooks: Hooks {
             screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
             screens_signals: hooks.before_send.is_some() && hooks.screens_signals,
-            tells_online: hooks.wants(EventKind::Online.name()),
-            tells_offline: hooks.wants(EventKind::Offline.name()),
+            tells_online: hooks.wants(EventKind::Online),
+            tells_offline: hooks.wants(EventKind::Offline),
         },
         heartbeat: Heartbeat {
             interval_ms: ms(heartbeat.interval),

@@ -134,8 +134,8 @@ pub(super) fn start(
     let status = Status::new(clock, metrics.clone(), settings.store.timeout);
     let (hooks, after_ms) = (&settings.hooks, settings.hooks.undelivered_after.as_millis() as u64);
     let watch = Watch {
-        stored: hooks.wants(EventKind::Stored.name()),
-        undelivered_after_ms: hooks.wants(EventKind::Undelivered.name()).then_some(after_ms),
+        stored: hooks.wants(EventKind::Stored),
+        undelivered_after_ms: hooks.wants(EventKind::Undelivered).then_some(after_ms),
     };
     let started = |(handle, threads), kind, member| Started { running: Running { handle, kind }, threads, member };
     let (store, finder) = match store {

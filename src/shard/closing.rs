@@ -131,7 +131,7 @@ impl Shard {
 
     pub(super) fn close(&mut self, key: Key) {
         self.set_phase(key, Phase::Closed);
-        self.touch(key).wire.discard_output();
+        self.touch(key).wire.abandon_output();
     }
 
     fn publish_held_bytes(&mut self) {

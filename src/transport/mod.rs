@@ -181,6 +181,11 @@ impl Wire {
         }
     }
 
+    /// Forgets all output, since nothing more will go out.
+    pub fn abandon_output(&mut self) {
+        (self.output, self.begins_midway) = (Vec::new(), false);
+    }
+
     pub fn is_sending(&self) -> bool {
         self.in_flight_bytes > 0
     }

@@ -3,6 +3,7 @@ use ringgate_protocol::framing::{self, MAX_FRAME_BYTES};
 use ringgate_protocol::wire::{self, ClientFrame, Code, client_frame};
 
 use super::*;
+use crate::fuzzing::fuzz;
 
 const UPGRADE: &str = "GET /ws?x=1 HTTP/1.1\r\nhOST: h\r\nconnection: keep-alive, UPGRADE\r\nUpgrade: WebSocket\r\n\
     Sec-WebSocket-Extensions: permessage-deflate\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n";
@@ -137,23 +138,42 @@ fn a_close_is_echoed_and_nothing_after_it_is_read() {
     }
 }
 
-#[test]
-fn random_bytes_never_panic() {
-    for seed in 0..3000 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let mut bytes = [
-            rng.choice([PROXY_1, PROXY_2, b""]).unwrap(),
-            UPGRADE.as_bytes(),
-            &masked(0x01, b"{"),
-            &masked(0x80, b"}"),
-        ]
-        .concat();
-        (0..rng.u8(1..4)).for_each(|_| {
-            let at = if rng.bool() { rng.usize(..40) } else { bytes.len() - 1 - rng.usize(..20) };
-            bytes[at] = rng.u8(..);
-        });
-        assert_eq!(receive(bytes.chunks(rng.usize(1..50))).0.frames, receive([&bytes[..]]).0.frames, "seed {seed}");
+/// True if they hold a frame. A fault's words may differ with how much had come when it was found.
+fn is_read_alike_in_pieces(bytes: &[u8]) -> bool {
+    let whole = receive([bytes]).0;
+    for size in [bytes.len() / 2 + 1, bytes.len() / 50 + 1] {
+        let Seen { frames, client, fault, output } = receive(bytes.chunks(size)).0;
+        assert_eq!((&frames, client, &output), (&whole.frames, whole.client, &whole.output));
+        assert_eq!(fault.is_some(), whole.fault.is_some());
     }
+    !whole.frames.is_empty()
+}
+
+/// An input is what follows an upgrade. Its first byte picks the subprotocol.
+#[test]
+fn fuzz_websocket() {
+    let json = r#"{"send":{"cid":1,"prevCid":"0","to":"user:小明","data":"aGk="},"request":null}"#.as_bytes();
+    let fragments = [masked(0x01, &json[..9]), masked(0x89, b"ping"), masked(0x80, &json[9..]), masked(0x8a, b"")];
+    let ping = ClientFrame::from(client_frame::Kind::Ping(wire::Ping {})).encode_to_vec();
+    let seeds = [
+        [vec![0], fragments.concat()].concat(),
+        [vec![0], masked(0x81, &[json, &[b' '; 126]].concat())].concat(),
+        [vec![1], masked(0x82, &ping), masked(0x88, b"\x03\xe8bye")].concat(),
+    ];
+    let upgrades = [UPGRADE.into(), UPGRADE.replace("hOST", "Sec-WebSocket-Protocol: ringgate.v1.proto\r\nhOST")];
+    fuzz(&seeds, move |input| {
+        let Some((format, frames)) = input.split_first() else { return false };
+        is_read_alike_in_pieces(&[upgrades[usize::from(format % 2)].as_bytes(), frames].concat())
+    });
+}
+
+/// An input is all that comes on a new connection, from a trusted proxy.
+#[test]
+fn fuzz_first_byte() {
+    let (mut tcp, websocket) = (Vec::new(), [UPGRADE.as_bytes(), &masked(0x81, b"{}")].concat());
+    framing::encode(&ClientFrame::from(client_frame::Kind::Hello(Default::default())), &mut tcp);
+    let seeds = [PROXY_1, PROXY_2, b""].map(|header| [&tcp, &websocket].map(|rest| [header, rest].concat()));
+    fuzz(seeds.as_flattened(), is_read_alike_in_pieces);
 }
 
 #[test]

@@ -220,6 +220,8 @@ impl JobState {
 }
 
 impl EventKind {
+    pub const ALL: [Self; 4] = [Self::Stored, Self::Undelivered, Self::Online, Self::Offline];
+
     pub fn name(self) -> &'static str {
         ["message.stored", "message.undelivered", "user.online", "user.offline"][self as usize]
     }

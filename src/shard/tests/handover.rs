@@ -1,5 +1,3 @@
-use prost::Message as _;
-
 use super::*;
 use crate::shard::packing::UnpackError;
 
@@ -23,26 +21,22 @@ fn a_hold_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobo
 }
 
 #[test]
-fn state_that_is_damaged_or_does_not_fit_is_refused_without_a_panic() {
-    let mut old = World::new();
-    let ana = old.greet(wire::Hello { token: token(json!({"sub": "ana", "subscribe": ["*"]})), ..Default::default() });
-    old.say(ana, Up::Subscribe(wire::Subscribe { conversation: "channel:news".into(), after: None }));
-    old.post("ana", 3);
+fn a_session_that_does_not_fit_is_refused() {
+    let (mut old, mut full) = (World::new(), World::with(|rules| rules.room.sessions = 0));
+    old.log_in("ana", "");
     old.shard.hold();
-    let bytes = old.shard.pack().next().unwrap().1.encode_to_vec();
+    assert_eq!(full.adopt(old.shard.pack().next().unwrap().1).err(), Some(UnpackError::Full));
+}
 
-    let mut full = World::with(|rules| rules.room.sessions = 0);
-    assert_eq!(full.shard.unpack(Packed::decode(&bytes[..]).unwrap()), Err(UnpackError::Full));
-    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(1), [0, 0]);
-    for _ in 0..3000 {
-        let (mut damaged, mut new) = (bytes.clone(), World::new());
-        damaged[rng.usize(..bytes.len())] = rng.u8(..);
-        let is_taken = Packed::decode(&damaged[..]).is_ok_and(|packed| new.shard.unpack(packed).is_ok());
-        if is_taken {
-            new.shard.begin_turn(new.now);
-            new.shard.end_turn();
-        }
-        outcomes[usize::from(is_taken)] += 1;
-    }
-    assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
+#[test]
+fn the_old_process_never_sends_what_it_has_handed_over() {
+    let mut world = World::new();
+    let ana = world.log_in("ana", "");
+    world.shard.hold();
+    world.shard.stand_still();
+    world.shard.handle_recalled(world.shard.keys()[0], encode([ping()]));
+    world.shard.leave_to_successor(0);
+    let orders = &world.shard.end_turn().orders;
+    assert!(orders.iter().all(|(_, order)| !matches!(order, Order::Send(_) | Order::ShutDown)), "{orders:?}");
+    assert!(orders.iter().any(|(_, order)| *order == Order::Close) && world.frames(ana).is_empty());
 }

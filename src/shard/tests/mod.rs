@@ -3,6 +3,7 @@
 mod channels;
 mod drain;
 mod fleet;
+mod fuzz;
 mod groups;
 mod handover;
 mod limits;

@@ -10,6 +10,7 @@ use super::*;
 use crate::auth::Tokens;
 use crate::ledger::memory::{self, Memory};
 use crate::ledger::{Read, Write};
+use crate::shard::packing::UnpackError;
 
 pub const UNIX_S: u64 = 1_800_000_000;
 pub const NOTHING: [&str; 0] = [];
@@ -47,6 +48,8 @@ struct Socket {
     /// While set, a send stays in flight.
     stalled: bool,
     in_flight: Option<Vec<u8>>,
+    /// What it is sent need not be whole TCP frames.
+    is_adopted: bool,
     heard: Vec<ServerFrame>,
 }
 
@@ -105,6 +108,14 @@ impl World {
         self.sockets.push(Socket { key: Some(key), ..Socket::default() });
         self.by_key.insert(key, peer);
         peer
+    }
+
+    /// Takes a connection over from another process, without running a turn.
+    pub fn adopt(&mut self, packed: Packed) -> Result<Peer, UnpackError> {
+        let (peer, key) = (Peer(self.sockets.len()), self.shard.unpack(packed)?);
+        self.sockets.push(Socket { key: Some(key), is_adopted: true, ..Socket::default() });
+        self.by_key.insert(key, peer);
+        Ok(peer)
     }
 
     pub fn greet(&mut self, hello: wire::Hello) -> Peer {
@@ -288,7 +299,8 @@ impl Socket {
 
     fn deliver(&mut self) -> bool {
         let bytes = self.in_flight.take_if(|_| !self.stalled);
-        bytes.map(|bytes| Unread::default().frames(&bytes, |frame| self.heard.push(frame)).unwrap()).is_some()
+        let read = bytes.map(|bytes| Unread::default().frames(&bytes, |frame| self.heard.push(frame)));
+        read.map(|read| assert!(read.is_ok() || self.is_adopted)).is_some()
     }
 }
 

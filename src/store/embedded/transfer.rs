@@ -49,7 +49,7 @@ impl Snapshot for Embedded {
 
 impl View<'_> {
     /// `None` for what is void, and for what an import makes from other records.
-    fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
+    pub(super) fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
         Ok(match named {
             Named::Message(conversation) => {
                 Some(Record::Message(Box::new(StoredMessage::new(conversation, decode(value)?))))

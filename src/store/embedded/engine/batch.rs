@@ -98,7 +98,7 @@ impl<'a> Pair<'a> {
         })
     }
 
-    pub(super) fn family(self) -> &'a [u8] {
+    pub fn family(self) -> &'a [u8] {
         &self.key[..self.family_bytes]
     }
 }

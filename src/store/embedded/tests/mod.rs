@@ -1,3 +1,5 @@
+mod fuzz;
+
 use std::fs;
 
 use ringgate_protocol::{Cid, Seq};
