@@ -53,11 +53,11 @@ impl Member {
 
     /// It has tried Redis once when it returns. The threads end after the shards, and the last takes the routes back.
     pub fn start(self, around: &Surroundings) -> io::Result<Vec<JoinHandle<()>>> {
-        let Crossings { moves, has_lost_moves, parcels } = self.crossings;
+        let Crossings { moves, lag, parcels } = self.crossings;
         let (office, metrics) = (around.office.clone(), around.metrics.clone());
         let (at_work, all_done) = crossbeam_channel::bounded::<()>(0);
         let keeper = Keeper::start(self.finder, self.fence, office.clone(), metrics.clone());
-        let registrar = Registrar::new(keeper.line(), around.clone(), has_lost_moves);
+        let registrar = Registrar::new(keeper.line(), around.clone(), lag);
         let dispatcher = Dispatcher::new(keeper.line(), metrics.clone(), around.control.clone());
         let (also_at_work, also_all_done) = (at_work.clone(), all_done.clone());
         Ok(vec![

@@ -24,15 +24,23 @@ const PARCEL_BYTES: usize = 64 << 20;
 #[derive(Clone)]
 pub struct Border {
     moves: queue::Sender<Moves>,
-    has_lost_moves: Arc<AtomicBool>,
+    lag: Arc<Lag>,
     parcels: queue::Sender<Parcel>,
 }
 
 /// The receiving ends.
 pub struct Crossings {
     pub moves: queue::Receiver<Moves>,
-    pub has_lost_moves: Arc<AtomicBool>,
+    pub lag: Arc<Lag>,
     pub parcels: queue::Receiver<Parcel>,
+}
+
+/// How far Redis is behind the moves.
+#[derive(Default)]
+pub struct Lag {
+    pub has_lost_moves: AtomicBool,
+    /// No read waits for routes meanwhile. What a login misses so, it learns through MySQL within a second.
+    pub is_slow: AtomicBool,
 }
 
 /// Of one turn.
@@ -55,10 +63,10 @@ pub enum Parcel {
 impl Border {
     pub fn new() -> (Self, Crossings) {
         let (moves, parcels) = (queue::weighed(BATCHES, MOVE_BYTES), queue::weighed(BATCHES, PARCEL_BYTES));
-        let has_lost_moves = Arc::<AtomicBool>::default();
+        let lag = Arc::<Lag>::default();
         (
-            Self { moves: moves.0, has_lost_moves: has_lost_moves.clone(), parcels: parcels.0 },
-            Crossings { moves: moves.1, has_lost_moves, parcels: parcels.1 },
+            Self { moves: moves.0, lag: lag.clone(), parcels: parcels.0 },
+            Crossings { moves: moves.1, lag, parcels: parcels.1 },
         )
     }
 
@@ -66,12 +74,13 @@ impl Border {
     pub(super) fn register(&self, shard: u32, moves: Vec<Move>, reads: &mut Vec<Read>) {
         let needs_route =
             |read: &mut Read| matches!(read, Read::Standing { .. } | Read::Query { query: Query::Channel { .. }, .. });
-        let waiting: Vec<_> = reads.extract_if(.., needs_route).collect();
+        let is_slow = self.lag.is_slow.load(SeqCst);
+        let waiting: Vec<_> = reads.extract_if(.., |read| !is_slow && needs_route(read)).collect();
         let bytes = size_of_val(&moves[..]) + size_of_val(&waiting[..]);
         if bytes > 0
             && let Err(refused) = self.moves.try_send(Moves { shard, moves, reads: waiting }, bytes)
         {
-            self.has_lost_moves.store(true, SeqCst);
+            self.lag.has_lost_moves.store(true, SeqCst);
             reads.extend(refused.reads);
         }
     }

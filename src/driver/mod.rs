@@ -22,7 +22,7 @@ use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::shard::{Order, Screening, Shard};
 use crate::{ledger, store};
-pub use border::{Border, Crossings, Moves, Parcel};
+pub use border::{Border, Crossings, Lag, Moves, Parcel};
 pub use clerk::Clerk;
 pub use duty::{Chunk, Duty};
 use mail::{Arrival, Inquiry};

@@ -7,6 +7,7 @@ use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Id, Seq};
 
 use super::cursor::PageState;
+use super::reads::Wanted;
 use super::{Key, Shard};
 use crate::ledger::{Entry, Page, PageRange, Read, Ticket};
 use crate::transport::Wire;
@@ -14,16 +15,6 @@ use crate::transport::Wire;
 /// Events wait in the store while this much is unsent, so a pong never queues behind more.
 const EVENT_BACKLOG_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 128 << 10;
-/// Reads that one shard has with the store. Further sessions wait their turn.
-const MAX_READS: usize = 128;
-
-/// What a session waits to have read.
-#[derive(Clone, Copy)]
-pub enum Wanted {
-    /// Its standing, and then its pages.
-    Inbox,
-    Posts,
-}
 
 impl Shard {
     /// The user's inbox now reaches `head`; `entry` is that entry, where it is at hand.
@@ -94,47 +85,12 @@ impl Shard {
             }
         } else if cursor.page == PageState::None && cursor.room(self.rules.window) > 0 && !wire.is_sending() {
             cursor.page = PageState::Asked;
-            self.queue_read(key, Wanted::Inbox);
+            self.queue_read(key, Wanted::Page);
         }
     }
 
-    pub(super) fn queue_read(&mut self, key: Key, wanted: Wanted) {
-        // Sessions that end while the store is stalled leave their places behind.
-        if self.waiting_reads.len() > 3 * self.sessions + MAX_READS {
-            let mut waiting = std::mem::take(&mut self.waiting_reads);
-            waiting.retain(|&(key, serial, _)| self.is_session(key, serial));
-            self.waiting_reads = waiting;
-        }
-        self.waiting_reads.push_back((key, self.connections[key as usize].serial, wanted));
-    }
-
-    pub(super) fn issue_reads(&mut self) {
-        while self.reads_in_flight < MAX_READS
-            && let Some((key, serial, wanted)) = self.waiting_reads.pop_front()
-        {
-            if self.is_session(key, serial)
-                && let Some(read) = self.read_for(self.ticket(key, serial), wanted)
-            {
-                self.reads_in_flight += 1;
-                self.effects.reads.push(read);
-            }
-        }
-    }
-
-    /// True if the session that asked is still there.
-    pub(super) fn finish_read(&mut self, ticket: Ticket) -> bool {
-        self.reads_in_flight -= 1;
-        self.is_session(ticket.key, ticket.serial)
-    }
-
-    /// Made only when its turn comes, so it asks for what the session needs by then.
-    fn read_for(&mut self, ticket: Ticket, wanted: Wanted) -> Option<Read> {
-        if let Wanted::Posts = wanted {
-            return self.read_for_posts(ticket);
-        }
-        let Some((session, _)) = self.connections[ticket.key as usize].welcomed() else {
-            return Some(Read::Standing { ticket, device: self.device_key(ticket.key) });
-        };
+    pub(super) fn read_for_page(&mut self, ticket: Ticket) -> Option<Read> {
+        let (session, _) = self.connections[ticket.key as usize].welcomed()?;
         let (user, cursor) = (&self.users[session.user], &mut session.cursor);
         let (after, max_entries) = (cursor.sent(), cursor.room(self.rules.window));
         if after == user.head || max_entries == 0 {

@@ -6,7 +6,7 @@
 use ringgate_protocol::Id;
 
 use super::seats::{Attempt, replaced};
-use super::{Key, Presence, Shard};
+use super::{Key, Presence, Session, Shard};
 use crate::auth;
 use crate::ledger::jobs::Event;
 use crate::ledger::{self, Epoch, Holder, Outcome};
@@ -20,13 +20,12 @@ pub enum Move {
     /// Before its standing is read.
     Arrived(Route),
     /// It has been here all along.
-    Recited {
-        route: Route,
-        is_welcomed: bool,
-    },
+    Recited(Route),
     /// `event`, here and in `Left`, is for the hook unless the user is on another gateway too.
     Welcomed {
         serial: u64,
+        /// Only the hooks need to tell a route that is welcomed, so only for them is it written again.
+        route: Option<Box<Route>>,
         event: Option<Box<Event>>,
     },
     Left {
@@ -47,6 +46,7 @@ pub struct Route {
     pub serial: u64,
     pub presence: Presence,
     pub attempt: Attempt,
+    pub is_welcomed: bool,
 }
 
 /// A walk over all connections, by which their routes are written again.
@@ -96,8 +96,14 @@ impl Shard {
 
     pub(super) fn route(&self, key: Key) -> Route {
         let connection = &self.connections[key as usize];
-        let attempt = connection.session().expect("the connection is logged in").attempt;
-        Route { user: self.user_of(key).clone(), serial: connection.serial, presence: self.presence_of(key), attempt }
+        let Session { attempt, joining, .. } = connection.session().expect("the connection is logged in");
+        let (user, presence) = (self.user_of(key).clone(), self.presence_of(key));
+        Route { user, serial: connection.serial, presence, attempt: *attempt, is_welcomed: joining.is_none() }
+    }
+
+    pub(super) fn welcomed(&self, key: Key, event: Option<Box<Event>>) -> Move {
+        let route = (self.rules.hooks.tells_online || self.rules.hooks.tells_offline).then(|| self.route(key).into());
+        Move::Welcomed { serial: self.connections[key as usize].serial, route, event }
     }
 
     /// It is heard twice, and up to seconds late. So it spares those who have logged in since, with a new token.
@@ -151,7 +157,6 @@ impl Shard {
     }
 
     fn recite_route(&mut self, key: Key) {
-        let is_welcomed = self.session(key).joining.is_none();
-        self.effects.moves.push(Move::Recited { route: self.route(key), is_welcomed });
+        self.effects.moves.push(Move::Recited(self.route(key)));
     }
 }

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Cid, Id, Now, Seq, VERSION};
 
-use super::delivery::Wanted;
+use super::reads::Wanted;
 use super::seats::{Attempt, new_epoch};
 use super::subscriptions::Listener;
 use super::{Key, Move, Phase, Rules, Session, Shard};
@@ -103,7 +103,7 @@ impl Shard {
         };
         self.set_phase(key, Phase::Session(session));
         self.note_move(|shard| Move::Arrived(shard.route(key)));
-        self.queue_read(key, Wanted::Inbox);
+        self.queue_read(key, Wanted::Standing);
         key
     }
 
@@ -113,8 +113,8 @@ impl Shard {
             Err(problem) => return self.goodbye(key, problem),
         };
         let event = self.note_presence(key, EventKind::Online);
-        self.note_move(|shard| Move::Welcomed { serial: shard.connections[key as usize].serial, event });
         let mut start = self.session(key).joining.take().expect("a standing is read once");
+        self.note_move(|shard| shard.welcomed(key, event));
         self.replace_earlier(key);
         // The connection that it replaces may have acked more since this one arrived.
         let unsaved = self.saves.unsaved(&self.device_key(key));

@@ -31,6 +31,7 @@ mod packing;
 mod pending;
 mod posts;
 mod rate;
+mod reads;
 mod relay;
 mod requests;
 mod rules;
@@ -61,7 +62,6 @@ use broadcasts::Broadcasts;
 pub use census::Census;
 use channels::Channels;
 use connection::{Connection, Phase, Session};
-use delivery::Wanted;
 use drain::Drain;
 pub use effects::{Effects, Order};
 pub use fleet::{Claim, Errand, Move, Recital, Route};
@@ -72,6 +72,7 @@ use lobby::Lobby;
 pub use login::Login;
 pub use packing::Packed;
 use posts::FanOut;
+use reads::{Lane, Wanted};
 pub use relay::{Audience, Relay};
 pub use rules::{Room, Rules};
 use saves::Saves;
@@ -100,8 +101,7 @@ pub struct Shard {
     /// This turn's, for `hooks.events`.
     comings_and_goings: Vec<Event>,
     /// Sessions that need the store read, with their serials, and how many reads are with the store.
-    waiting_reads: VecDeque<(Key, u64, Wanted)>,
-    reads_in_flight: usize,
+    lanes: [Lane; 2],
     /// Likewise for queries, by their serials.
     waiting_queries: BTreeMap<u64, Key>,
     queries_in_flight: usize,
@@ -141,8 +141,7 @@ impl Shard {
             lobby: Lobby::default(),
             saves: Saves::default(),
             comings_and_goings: Vec::new(),
-            waiting_reads: VecDeque::new(),
-            reads_in_flight: 0,
+            lanes: Default::default(),
             waiting_queries: BTreeMap::new(),
             queries_in_flight: 0,
             listing: Vec::new(),
@@ -195,18 +194,18 @@ impl Shard {
             Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
             Outcome::Jobs(_) => unreachable!("it is for the agenda"),
             Outcome::Standing { ticket, standing } => {
-                if self.finish_read(ticket) {
+                if self.finish_read(ticket, Wanted::Standing) {
                     self.handle_standing(ticket.key, standing);
                 }
             }
             Outcome::Posted { channel, head, post } => self.channels.advance(&channel, head, post),
             Outcome::Posts { ticket, channel, after, posts } => {
-                if self.finish_read(ticket) {
+                if self.finish_read(ticket, Wanted::Posts) {
                     self.handle_posts(ticket.key, &channel, after, posts);
                 }
             }
             Outcome::Page { ticket, page } => {
-                if self.finish_read(ticket) {
+                if self.finish_read(ticket, Wanted::Page) {
                     self.handle_page(ticket.key, page);
                 }
             }

@@ -10,7 +10,7 @@ use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 
 use super::cursor::PageState;
-use super::delivery::Wanted;
+use super::reads::Wanted;
 use super::subscriptions::Hunger;
 use super::{Key, Shard};
 use crate::ledger::{Read, Ticket};

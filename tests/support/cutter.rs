@@ -1,9 +1,10 @@
-//! A TCP proxy on loopback that cuts connections at a chosen byte, or falls silent, whatever they speak.
+//! A TCP proxy on loopback that cuts connections at a chosen byte, slows down or falls silent, whatever they speak.
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::Lose;
 
@@ -21,6 +22,7 @@ struct State {
     deaf_below: usize,
     /// Likewise, but they lose all, both ways.
     silent_below: usize,
+    reply_delay: Duration,
 }
 
 impl Cutter {
@@ -60,6 +62,10 @@ impl Cutter {
         state.silent_below = state.connections;
     }
 
+    pub fn delay_replies(&self, delay: Duration) {
+        self.state.lock().unwrap().reply_delay = delay;
+    }
+
     /// From now on the server hears the connections that are open, and they hear nothing.
     pub fn lose_replies(&self) {
         let mut state = self.state.lock().unwrap();
@@ -95,6 +101,10 @@ fn pump(from: &TcpStream, to: &TcpStream, connection: usize, direction: Lose, st
         let mut buffer = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             let (passing, cuts) = state.lock().unwrap().admit(connection, direction, count);
+            if direction == Lose::Reply {
+                let delay = state.lock().unwrap().reply_delay;
+                std::thread::sleep(delay);
+            }
             if to.write_all(&buffer[..passing]).is_err() || cuts {
                 break;
             }

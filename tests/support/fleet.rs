@@ -124,8 +124,9 @@ impl Replicated {
 
     pub fn fail_over(&mut self) {
         self.master.process.kill();
+        // The sentinel ends all its connections as it promotes it.
         eventually("the replica is promoted", || {
-            self.replica.command::<String>(&["INFO", "replication"]).contains("role:master")
+            self.replica.try_command::<String>(&["INFO", "replication"]).is_ok_and(|info| info.contains("role:master"))
         });
     }
 }

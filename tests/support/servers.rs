@@ -204,7 +204,11 @@ impl Redis {
     }
 
     pub fn command<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connect_to_redis(&self.process).unwrap()).unwrap()
+        self.try_command(words).unwrap()
+    }
+
+    pub fn try_command<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connect_to_redis(&self.process)?)
     }
 
     fn run(arguments: &[&str], settings: &str) -> Self {

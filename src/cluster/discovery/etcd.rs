@@ -49,6 +49,10 @@ impl Etcd {
         &self.endpoints[self.current].0
     }
 
+    pub fn endpoints(&self) -> usize {
+        self.endpoints.len()
+    }
+
     pub fn turn_to_next(&mut self) {
         (self.current, self.token) = ((self.current + 1) % self.endpoints.len(), None);
     }
@@ -66,9 +70,11 @@ impl Etcd {
         self.call("lease/revoke", json!({"ID": id})).await.map(drop)
     }
 
-    pub async fn put(&mut self, address: &str, report: &[u8], Lease(id): &Lease) -> anyhow::Result<()> {
+    /// True if the key was under another lease.
+    pub async fn put(&mut self, address: &str, report: &[u8], Lease(id): &Lease) -> anyhow::Result<bool> {
         let key = STANDARD.encode(format!("{}{address}", self.prefix()));
-        self.call("kv/put", json!({"key": key, "value": STANDARD.encode(report), "lease": id})).await.map(drop)
+        let request = json!({"key": key, "value": STANDARD.encode(report), "lease": id, "prev_kv": true});
+        Ok(self.call("kv/put", request).await?["prev_kv"].get("lease").is_some_and(|before| before != id))
     }
 
     /// All reports, and what changes from that very revision on.

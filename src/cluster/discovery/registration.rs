@@ -10,15 +10,22 @@ use super::etcd::{Etcd, Lease};
 
 /// A killed gateway is listed this long. It leaves a living one time to find another member of etcd.
 const LEASE: Duration = Duration::from_secs(6);
+/// After a restart or an upgrade, the key is found under another lease once or twice.
+const CLASHES: u32 = 4;
 
 /// Until the gateway has left.
 pub async fn run(mut etcd: Etcd, mut statuses: watch::Receiver<Status>, is_up: Gauge) {
-    let (mut lease, mut has_warned) = (None, false);
+    let (mut lease, mut has_warned, mut clashes, mut last_tries) = (None, false, 0, etcd.endpoints());
     loop {
         let status = statuses.borrow_and_update().clone();
         match report(&mut etcd, &mut lease, &status).await {
-            Ok(()) if status.is_leaving => return,
-            Ok(()) => {
+            Ok(_) if status.is_leaving => return,
+            Ok(has_clashed) => {
+                clashes = if has_clashed { clashes + 1 } else { 0 };
+                if clashes == CLASHES {
+                    let address = &status.report.address;
+                    tracing::warn!("another gateway is listed as {address} too; give each its own cluster.advertise");
+                }
                 if is_up.set(1) == 0 {
                     tracing::info!("listed in {} as {}", etcd.url(), status.report.address);
                 }
@@ -32,22 +39,28 @@ pub async fn run(mut etcd: Etcd, mut statuses: watch::Receiver<Status>, is_up: G
                 etcd.turn_to_next();
             }
         }
-        if statuses.changed().await.is_err() {
+        if status.is_leaving && last_tries > 0 {
+            last_tries -= 1;
+        } else if statuses.changed().await.is_err() {
             return;
         }
     }
 }
 
+/// True if it has written over another gateway's.
 async fn report(
     etcd: &mut Etcd,
     held: &mut Option<Lease>,
     Status { report, is_leaving }: &Status,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<bool> {
     let lease = match held {
         Some(lease) if etcd.keep_alive(lease).await? => lease,
         _ => held.insert(etcd.grant(LEASE).await?),
     };
     // Also when it leaves: for some seconds after an outage, a deletion alone is not believed.
-    etcd.put(&report.address, &serde_json::to_vec(report)?, lease).await?;
-    if *is_leaving { etcd.revoke(lease).await } else { Ok(()) }
+    let has_clashed = etcd.put(&report.address, &serde_json::to_vec(report)?, lease).await?;
+    if *is_leaving {
+        etcd.revoke(lease).await?;
+    }
+    Ok(has_clashed)
 }

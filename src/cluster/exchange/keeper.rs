@@ -121,12 +121,10 @@ impl Keeper {
             return Ok(());
         }
         let now_ms = time_ms(connection)?;
-        let mut renew = redis::cmd("ZADD");
-        if renew.arg(term.roster()).arg("XX").arg("CH").arg(now_ms).arg(term.id.to_string()).query::<u64>(connection)?
-            == 0
-        {
-            return Err(forgotten());
-        }
+        let (roster, id, mut renew) = (term.roster(), term.id.to_string(), redis::pipe());
+        renew.cmd("ZADD").arg(&roster).arg("XX").arg(now_ms).arg(&id).ignore();
+        let (score,): (Option<f64>,) = renew.cmd("ZSCORE").arg(roster).arg(id).query(connection)?;
+        score.ok_or_else(forgotten)?;
         self.tidy_roster(term, connection, now_ms)
     }
 

@@ -1,7 +1,7 @@
 //! Writes this gateway's routes as its clients come and go, and acts on the other routes that it finds beside them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -12,7 +12,8 @@ use super::IDLE_CHECK;
 use super::envelope::Mailbag;
 use super::routes::{Foreign, LIFE, PLACES_AT_ONCE, Transaction};
 use super::term::{Line, Term, TermId};
-use crate::driver::{Moves, Surroundings};
+use crate::driver::{Lag, Moves, Surroundings};
+use crate::ledger::Read;
 use crate::ledger::jobs::Event;
 use crate::queue;
 use crate::shard::{self, Claim, Errand, Move, Recital, Route};
@@ -20,12 +21,14 @@ use crate::store::Post;
 
 /// Routes are written again long before they expire.
 const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
+/// After a round that takes longer, logins no longer wait for their routes.
+const SLOW_ROUND: Duration = Duration::from_millis(500);
 const BYTES_AT_ONCE: usize = PLACES_AT_ONCE * size_of::<Move>();
 
 pub struct Registrar {
     line: Line,
     around: Surroundings,
-    has_lost_moves: Arc<AtomicBool>,
+    lag: Arc<Lag>,
     /// The last recital: its term, its number and when it began.
     recited: Option<(TermId, u64, Instant)>,
     /// By shard and serial: logins that await their welcome, and found their user on other gateways.
@@ -41,8 +44,8 @@ struct Consequences {
 }
 
 impl Registrar {
-    pub fn new(line: Line, around: Surroundings, has_lost_moves: Arc<AtomicBool>) -> Self {
-        Self { line, around, has_lost_moves, recited: None, joining: HashMap::default() }
+    pub fn new(line: Line, around: Surroundings, lag: Arc<Lag>) -> Self {
+        Self { line, around, lag, recited: None, joining: HashMap::default() }
     }
 
     /// Until the shards have stopped. It then drops `_at_work`.
@@ -58,11 +61,30 @@ impl Registrar {
                 moves.extend(batch.moves.into_iter().map(|one| (batch.shard, one)));
                 reads.extend(batch.reads);
             }
+            if self.lag.is_slow.load(SeqCst) {
+                self.release(std::mem::take(&mut reads));
+            }
             let mut moves = moves.into_iter().peekable();
             while moves.peek().is_some() {
+                let began = Instant::now();
                 self.register(moves.by_ref().take(PLACES_AT_ONCE).collect());
+                self.note_pace(began.elapsed());
             }
-            self.around.office.deliver(self.around.store.read(reads));
+            self.release(reads);
+        }
+    }
+
+    fn release(&self, reads: Vec<Read>) {
+        self.around.office.deliver(self.around.store.read(reads));
+    }
+
+    /// A Redis that has not answered at all has ended the term, and is no longer asked.
+    fn note_pace(&self, round: Duration) {
+        let is_slow = round > SLOW_ROUND && self.line.term().is_some();
+        match (self.lag.is_slow.swap(is_slow, SeqCst), is_slow) {
+            (false, true) => tracing::warn!("Redis has taken {round:.1?} to write routes; logins do not wait for it"),
+            (true, false) if self.line.term().is_some() => tracing::info!("Redis writes routes in time again"),
+            _ => {}
         }
     }
 
@@ -70,7 +92,7 @@ impl Registrar {
         let Some(term) = self.line.term() else {
             return;
         };
-        if self.has_lost_moves.swap(false, SeqCst) {
+        if self.lag.has_lost_moves.swap(false, SeqCst) {
             return term.end("it has fallen too far behind the logins");
         }
         if self.recited.is_none_or(|(id, _, at)| id != term.id || at.elapsed() >= RECITE_EVERY) {
@@ -106,20 +128,28 @@ impl Registrar {
     fn follow_up(&mut self, shard: u32, one: Move, others: &[Foreign], consequences: &mut Consequences) {
         let Consequences { mailbag, events, errands } = consequences;
         let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
+        let mut tell = |event: Option<Box<Event>>| {
+            let event = event.filter(|_| !others.iter().any(Foreign::is_welcomed));
+            event.into_iter().for_each(|event| events.entry(shard).or_default().push(*event));
+        };
         match one {
             Move::Arrived(route) if !others.is_empty() => {
                 self.joining.insert((shard, route.serial), claims(&route, others, None));
             }
-            Move::Welcomed { serial, event } => match self.joining.remove(&(shard, serial)) {
-                Some(claims) => send(claims),
-                None => event.into_iter().for_each(|event| events.entry(shard).or_default().push(*event)),
-            },
-            Move::Recited { route, .. } => send(claims(&route, others, Some(route.presence.since_unix_ms))),
+            Move::Recited(route) if !others.is_empty() => {
+                let claims = claims(&route, others, Some(route.presence.since_unix_ms));
+                match route.is_welcomed {
+                    true => send(claims),
+                    false => self.joining.entry((shard, route.serial)).or_default().extend(claims),
+                }
+            }
+            Move::Welcomed { serial, event, .. } => {
+                send(self.joining.remove(&(shard, serial)).unwrap_or_default());
+                tell(event);
+            }
             Move::Left { serial, event, .. } => {
                 self.joining.remove(&(shard, serial));
-                if let Some(event) = event.filter(|_| others.is_empty()) {
-                    events.entry(shard).or_default().push(*event);
-                }
+                tell(event);
             }
             Move::RecitedUpTo(recital) if self.recited.is_some_and(|(_, number, _)| number == recital.number) => {
                 errands.push((shard, Errand::Recite(recital)));
@@ -132,21 +162,29 @@ impl Registrar {
 fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> {
     let mut transaction = Transaction::new(term);
     for (shard, one) in moves {
-        let place = match one {
-            Move::Arrived(Route { user, .. })
-            | Move::Recited { route: Route { user, .. }, .. }
-            | Move::Left { user, .. } => Address::User(user.clone()),
-            Move::Subscribed(channel) | Move::Unsubscribed(channel) => Address::Channel(channel.clone()),
-            Move::Welcomed { .. } | Move::RecitedUpTo(_) => continue,
+        let mut write = |route: &Route| {
+            let place = Address::User(route.user.clone());
+            transaction.write(&place, route.serial, Some(route));
+            place
         };
-        match one {
-            Move::Arrived(route) | Move::Recited { route, .. } => {
-                transaction.write(&place, route.serial, Some(&route.presence));
+        let place = match one {
+            Move::Arrived(route) | Move::Recited(route) => write(route),
+            Move::Welcomed { route: Some(route), .. } => write(route),
+            Move::Left { user, serial, .. } => {
+                let place = Address::User(user.clone());
+                transaction.erase(&place, *serial);
+                place
             }
-            Move::Left { serial, .. } => transaction.erase(&place, *serial),
-            Move::Subscribed(_) => transaction.write(&place, (*shard).into(), None),
-            _ => transaction.erase(&place, (*shard).into()),
-        }
+            Move::Subscribed(channel) => {
+                transaction.write(&Address::Channel(channel.clone()), (*shard).into(), None);
+                continue;
+            }
+            Move::Unsubscribed(channel) => {
+                transaction.erase(&Address::Channel(channel.clone()), (*shard).into());
+                continue;
+            }
+            Move::Welcomed { route: None, .. } | Move::RecitedUpTo(_) => continue,
+        };
         if needs_others(one) {
             transaction.look_up(&place);
         }
@@ -155,7 +193,10 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
 }
 
 fn needs_others(one: &Move) -> bool {
-    matches!(one, Move::Arrived(_) | Move::Recited { is_welcomed: true, .. } | Move::Left { event: Some(_), .. })
+    matches!(
+        one,
+        Move::Arrived(_) | Move::Recited(_) | Move::Welcomed { event: Some(_), .. } | Move::Left { event: Some(_), .. }
+    )
 }
 
 /// One for each of `others` that has the same device.

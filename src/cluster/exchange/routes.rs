@@ -10,7 +10,7 @@ use redis::{Connection, Pipeline, RedisResult};
 use ringgate_protocol::Address;
 
 use super::term::{Term, TermId};
-use crate::shard::Presence;
+use crate::shard::{Presence, Route};
 
 /// Longer than the cache's, so a Redis that evicts by time to live takes these last.
 pub const LIFE: Duration = Duration::from_hours(3);
@@ -33,6 +33,9 @@ struct Login {
     address: String,
     #[prost(uint64, tag = "3")]
     since_unix_ms: u64,
+    /// Kept up to date only where presence is reported to a hook.
+    #[prost(bool, tag = "4")]
+    is_welcomed: bool,
 }
 
 /// Changes and look-ups that happen at one moment. So of two logins, only the later sees the other.
@@ -55,11 +58,11 @@ impl<'a> Transaction<'a> {
         Self { term, pipeline, asked: Vec::new() }
     }
 
-    pub fn write(&mut self, place: &Address, number: u64, login: Option<&Presence>) {
+    pub fn write(&mut self, place: &Address, number: u64, login: Option<&Route>) {
         let (key, field) = (self.term.routes_to(place), self.field(number));
-        let value = login.map_or_else(Vec::new, |Presence { device, address, since_unix_ms }| {
-            Login { device: device.to_string(), address: address.to_string(), since_unix_ms: *since_unix_ms }
-                .encode_to_vec()
+        let value = login.map_or_else(Vec::new, |&Route { ref presence, is_welcomed, .. }| {
+            let (device, address) = (presence.device.to_string(), presence.address.to_string());
+            Login { device, address, since_unix_ms: presence.since_unix_ms, is_welcomed }.encode_to_vec()
         });
         self.pipeline.cmd("HSET").arg(&key).arg(field).arg(value).ignore();
         self.pipeline.cmd("EXPIRE").arg(key).arg(LIFE.as_secs()).ignore();
@@ -109,8 +112,12 @@ impl<'a> Transaction<'a> {
 }
 
 impl Foreign {
+    pub fn is_welcomed(&self) -> bool {
+        Login::decode(&self.value[..]).is_ok_and(|login| login.is_welcomed)
+    }
+
     pub fn presence(&self) -> Option<Presence> {
-        let Login { device, address, since_unix_ms } = Login::decode(&self.value[..]).ok()?;
+        let Login { device, address, since_unix_ms, .. } = Login::decode(&self.value[..]).ok()?;
         Some(Presence { device: device.parse().ok()?, address: address.parse().ok()?, since_unix_ms })
     }
 }

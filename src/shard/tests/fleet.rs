@@ -1,8 +1,8 @@
 use ringgate_protocol::Seq;
 
 use super::*;
-use crate::ledger::Holder;
 use crate::ledger::memory::{EPOCH, id};
+use crate::ledger::{Holder, Read};
 
 fn member() -> World {
     World::with(|rules| rules.may_have_peers = true)
@@ -68,7 +68,7 @@ fn a_claim_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
             Errand::Claim(Claim { user, serial: serial + off_by, attempt: Attempt { run, number }, since_unix_ms }),
         );
         assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
-        assert_eq!(matches!(moves(&mut world)[..], [Move::Recited { .. }]), index == 5, "case {index}");
+        assert_eq!(matches!(moves(&mut world)[..], [Move::Recited(_)]), index == 5, "case {index}");
     }
 }
 
@@ -81,8 +81,18 @@ fn a_recital_names_every_session_a_few_at_a_time() {
     while let Some(recital) = next {
         tell(&mut world, Errand::Recite(recital));
         let moves = moves(&mut world);
-        counts.push(moves.iter().filter(|one| matches!(one, Move::Recited { is_welcomed: true, .. })).count());
+        counts.push(moves.iter().filter(|one| matches!(one, Move::Recited(Route { is_welcomed: true, .. }))).count());
         next = moves.iter().find_map(|one| if let Move::RecitedUpTo(next) = one { Some(*next) } else { None });
     }
     assert!(counts.iter().sum::<usize>() == 600 && counts.len() == 3, "{counts:?}");
+}
+
+#[test]
+fn logins_that_wait_for_their_routes_hold_up_no_page() {
+    let mut world = member();
+    world.log_in("ana", "");
+    world.hold_reads = true;
+    (0..300).for_each(|number| _ = world.greet(hello(&format!("u{number}"), "")));
+    tell(&mut world, Errand::Heard(EPOCH, Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    assert!(matches!(world.reads.last(), Some(Read::Page { .. })) && world.reads.len() < 300);
 }

@@ -216,12 +216,17 @@ impl World {
         (self.hold_writes, self.hold_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
-        let Shard { connections, users, census, saves, sessions, reads_in_flight, queries_in_flight, .. } = &self.shard;
+        let Shard { connections, users, census, saves, sessions, lanes, queries_in_flight, .. } = &self.shard;
         assert!(connections.is_empty() && users.is_empty() && saves.is_empty());
         assert!(self.shard.waiting_queries.is_empty() && *queries_in_flight == 0);
         assert!(self.shard.channels.is_empty() && census.subscriptions.get() == 0);
-        let counts =
-            [census.sessions.get(), census.lobby.get(), census.buffered_bytes.get(), *sessions, *reads_in_flight];
+        let counts = [
+            census.sessions.get(),
+            census.lobby.get(),
+            census.buffered_bytes.get(),
+            *sessions,
+            lanes[0].in_flight + lanes[1].in_flight,
+        ];
         assert_eq!(counts, [0; 5]);
     }
 

@@ -54,7 +54,11 @@ impl Outfit {
             faults.push(format!("and {who} has no store.redis, through which gateways reach each other's clients"));
         }
         if !differing.is_empty() {
-            faults.push(format!("and has another {}; give them all the same", differing.join(" and another ")));
+            let names = differing.join(" and another ");
+            faults.push(format!(
+                "and has another {names}; give them all the same. One that is not set is in the file of its name in \
+                 data_dir, which an earlier start has made"
+            ));
         }
         (!faults.is_empty()).then(|| faults.join(", "))
     }

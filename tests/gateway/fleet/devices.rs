@@ -37,6 +37,48 @@ fn a_user_is_online_from_their_first_device_on_any_gateway_to_their_last() {
 }
 
 #[test]
+fn logins_that_race_or_are_refused_hide_no_coming_and_no_going() {
+    let backend = Receiver::new();
+    let hooked = |gateway: Gateway| gateway.set("hooks.events", backend.url("/events"));
+    let [one, other] = started(Gateway::fleet().1.map(hooked));
+    let count = |kind: &str| {
+        let batches = backend.calls("/events").into_iter().map(|call| call.json()["events"].take());
+        batches.flat_map(|events| pluck(events.as_array().unwrap(), "/type")).filter(|found| found == kind).count()
+    };
+    let pairs: Vec<_> =
+        (0..40).map(|user| [&one, &other].map(|gateway| gateway.greet(live(&number(user), "")))).collect();
+    eventually("all have come", || count("user.online") >= 40);
+    drop(pairs);
+    eventually("all have gone", || count("user.offline") >= 40);
+
+    let before = count("user.offline");
+    for user in (0..20).map(|user| format!("u{user}")) {
+        let revoked = live(&user, "old");
+        let peer = one.log_in(&user, "");
+        one.call(&format!("POST /v1/users/{user}/revoke"), json!({}));
+        assert_eq!([other.greet(revoked), peer].map(|mut peer| peer.goodbye().code()), [Code::Revoked; 2]);
+    }
+    eventually("these have gone too", || count("user.offline") >= before + 20);
+}
+
+#[test]
+fn a_slow_redis_is_named_and_no_longer_waited_for() {
+    let redis = Redis::new("");
+    let link = Cutter::to(redis.process.address);
+    let [one, other] = pair_on(&redis.url().replace(&redis.process.address.to_string(), &link.address.to_string()));
+    link.delay_replies(Duration::from_millis(600));
+    eventually("it says so", || {
+        one.log_in("cy", "");
+        one.log().contains("logins do not wait for it")
+    });
+    let mut bob = one.log_in("bob", "");
+    other.log_in("ana", "").send(1, "user:bob", "").unwrap();
+    bob.event(1);
+    link.delay_replies(Duration::ZERO);
+    await_devices(&other, "bob", &["default"]);
+}
+
+#[test]
 fn the_late_clean_up_of_an_old_login_leaves_the_new_one_online() {
     let [one, other] = started(Gateway::fleet().1);
     let mut old = one.log_in("bob", "phone");

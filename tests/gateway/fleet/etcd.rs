@@ -108,3 +108,28 @@ fn tls_a_client_certificate_and_a_password_are_used_and_checked() {
     await_list(second.address, [&gateway, &second]);
     assert!(!ipconfig.log().contains("hunter2"));
 }
+
+#[test]
+fn a_gateway_leaves_by_another_endpoint_when_its_own_is_gone() {
+    let etcd = Etcd::new();
+    let link = Cutter::to(etcd.process.address);
+    let gateway = Gateway::new("auto").set("cluster.etcd", format!("http://{},{}", link.address, etcd.url()));
+    let gateway = gateway.set("drain.duration", "1h").started();
+    let _clients = gateway.log_in_many("u", 120);
+    gateway.await_metric(UP, 1);
+    link.cut_after([(Lose::Request, 0); 100]);
+    gateway.signal(SIGTERM);
+    eventually("its key is gone", || etcd.control("get --prefix /ringgate/").is_empty());
+    // A lease that runs out leaves no such last word.
+    let answer: serde_json::Value = serde_json::from_str(&etcd.control("get x --write-out=json")).unwrap();
+    let before = answer["header"]["revision"].as_u64().unwrap() - 1;
+    assert!(etcd.control(&format!("get --prefix /ringgate/ --rev={before}")).contains(r#""ready":false"#));
+}
+
+#[test]
+fn two_gateways_that_advertise_one_address_are_told_so() {
+    let etcd = Etcd::new();
+    let member = |()| Gateway::new("auto").set("cluster.etcd", etcd.url()).set("cluster.advertise", "gw.test:7700");
+    let gateways = started([(); 2].map(member));
+    eventually("one warns", || gateways.iter().any(|one| one.log().contains("listed as gw.test:7700 too")));
+}
