@@ -109,13 +109,17 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'ringgate_etcd_up{instance="a"}', values: 1x4 0x20 }
-      - { series: 'ringgate_etcd_up{instance="without-etcd"}', values: 0x25 }
+      - { series: 'ringgate_etcd_up{instance="never"}', values: 0x25 }
+      - { series: 'ringgate_etcd_up{job="without-etcd"}', values: 0x25 }
     alert_rule_test:
       - { alertname: RinggateEtcdLost, eval_time: 4m }
       - alertname: RinggateEtcdLost
         eval_time: 22m
         exp_alerts:
           - exp_labels: { instance: a, severity: ticket }
+            exp_annotations:
+              summary: The gateway cannot report to etcd, and may be missing from the list.
+          - exp_labels: { instance: never, severity: ticket }
             exp_annotations:
               summary: The gateway cannot report to etcd, and may be missing from the list.
   - interval: 1m

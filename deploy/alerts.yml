@@ -57,7 +57,8 @@ groups:
         annotations:
           summary: Redis does not join this gateway to all the others. Messages are a second late, and signals are lost.
       - alert: RinggateEtcdLost
-        expr: ringgate_etcd_up == 0 and max_over_time(ringgate_etcd_up[1d]) == 1
+        # A job in which no gateway has reached etcd for a week is taken to have none.
+        expr: ringgate_etcd_up == 0 and on (job) max by (job) (max_over_time(ringgate_etcd_up[1w])) == 1
         for: 5m
         labels: { severity: ticket }
         annotations:

@@ -1,11 +1,10 @@
 //! Checks that this host can hold the connections, and spreads them over source addresses and rings.
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
-use ringgate_ring::host::{MAX_FILE_TABLE, raise_open_file_limit, usable_cores};
+use ringgate_ring::host::{MAX_FILE_TABLE, numbers_in, raise_open_file_limit, usable_cores};
 use ringgate_ring::{Io, Options};
 
 use crate::transport::Route;
@@ -138,11 +137,4 @@ fn choose_rings(
     );
     let threads = threads.max(rings);
     Ok((threads, options(threads, table)))
-}
-
-/// The numbers on the first line of the file that starts with `label`.
-fn numbers_in(path: &str, label: &str) -> Vec<u64> {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
-    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }

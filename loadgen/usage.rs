@@ -1,11 +1,11 @@
 //! The CPU time and the memory of a process on this host.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use ringgate::config::values;
+use ringgate_ring::host::numbers_in;
 
 #[derive(Clone, Copy)]
 pub struct Process(Pid);
@@ -47,8 +47,6 @@ impl Process {
     }
 
     pub fn resident_bytes(self) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+        numbers_in(&format!("/proc/{}/status", self.0), "VmRSS:").first().map(|kib| kib * 1024)
     }
 }

@@ -4,27 +4,36 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ringgate_protocol::Now;
 
-/// What the clock reads at first. So a time from before this process, of a connection that it has taken over, is no
-/// negative number.
-const START: Duration = Duration::from_hours(31 * 24);
+/// Longer than any deadline.
+const PAST: Duration = Duration::from_hours(31 * 24);
 
 /// Copies share an origin, so their readings can be compared across threads.
 #[derive(Clone, Copy)]
 pub struct Clock {
     origin: Instant,
+    at_origin: Duration,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { origin: Instant::now() }
+        Self { origin: Instant::now(), at_origin: Duration::ZERO }
+    }
+
+    /// So that a time from before this process, of a connection that it takes over, is no negative number.
+    pub fn start_with_past() -> Self {
+        Self { at_origin: PAST, ..Self::start() }
     }
 
     pub fn now(self) -> Now {
-        Now { ms: (START + self.origin.elapsed()).as_millis() as u64, unix_ms: unix_ms() }
+        Now { ms: self.reading().as_millis() as u64, unix_ms: unix_ms() }
     }
 
     pub fn elapsed_ns(self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
+        self.reading().as_nanos() as u64
+    }
+
+    fn reading(self) -> Duration {
+        self.at_origin + self.origin.elapsed()
     }
 }
 

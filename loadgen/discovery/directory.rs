@@ -1,7 +1,6 @@
 //! One request for a list of gateways, and the routes to them.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -105,9 +104,7 @@ impl Directory {
 
 /// By its deepest cause, which is the one that says what happened.
 fn broken(error: reqwest::Error) -> Failure {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    lasting(causes.last().map(ToString::to_string).unwrap_or_default())
+    lasting(anyhow::Error::new(error.without_url()).root_cause().to_string())
 }
 
 fn lasting(why: String) -> Failure {

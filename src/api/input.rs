@@ -79,10 +79,12 @@ fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| Failure::invalid("the body is not UTF-8"))?.trim_start_matches('\u{feff}');
     let text = match text.trim_start().chars().next() {
-        None => "{}",
-        _ if text.trim() == "null" => "{}",
+        _ if ["", "null"].contains(&text.trim()) => {
+            let nothing = serde_json::from_value(Value::Object(Default::default()));
+            return nothing.map_err(|error| Failure::invalid(format!("the body is empty: {error}")));
+        }
         Some('{') => text,
-        Some(_) => return Err(Failure::invalid("the body must be a JSON object")),
+        _ => return Err(Failure::invalid("the body must be a JSON object, which begins with {")),
     };
     let mut json = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().is_data() {

@@ -32,12 +32,26 @@ pub struct NewMessage {
     text: Option<String>,
     /// Base64.
     data: Option<String>,
-    /// Stores it only after this time, up to ten years. Not for a signal.
+    /// Stores it only after this time, up to ten years.
     #[schema(value_type = Option<u64>)]
     delay_ms: Option<Millis>,
     /// Or at this Unix time.
     #[schema(value_type = Option<String>)]
     deliver_at_ms: Option<Millis>,
+}
+
+/// It has `text` or `data`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSignal {
+    /// `user:ID`, `group:ID` or `channel:ID`.
+    #[schema(example = "user:bob")]
+    to: String,
+    #[schema(value_type = Option<String>)]
+    from: Option<JsonId>,
+    text: Option<String>,
+    /// Base64.
+    data: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -104,15 +118,14 @@ pub async fn post_batch(
 }
 
 /// Send a signal to whoever is online, without storing it
-#[utoipa::path(post, path = "/v1/signals", request_body = NewMessage, responses((status = 200, body = Empty)))]
+#[utoipa::path(post, path = "/v1/signals", request_body = NewSignal, responses((status = 200, body = Empty)))]
 pub async fn post_signal(
     State(backend): Shared,
     _: Params<Nothing>,
-    JsonBody(message): JsonBody<NewMessage>,
+    JsonBody(NewSignal { to, from, text, data }): JsonBody<NewSignal>,
 ) -> Result<Json<Empty>, Failure> {
-    let Posting { from, to, body, when: None } = message.check(&backend)? else {
-        return Err(Failure::invalid("a signal takes neither delay_ms nor deliver_at_ms"));
-    };
+    let message = NewMessage { to, from, text, data, delay_ms: None, deliver_at_ms: None };
+    let Posting { from, to, body, .. } = message.check(&backend)?;
     let body = Some(match body {
         Body::Text(text) => wire::signal::Body::Text(text),
         Body::Data(data) => wire::signal::Body::Data(data),

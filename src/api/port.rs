@@ -28,6 +28,8 @@ const HEAD_BYTES: usize = 16 << 10;
 const ACCEPT_REST: Duration = Duration::from_millis(100);
 /// In a pause, an idle connection is closed after this. One that is in use is told to close with its next answer.
 const PAUSE_GRACE: Duration = Duration::from_millis(100);
+/// Then one that has still not ended is cut, so that a stuck client cannot prevent an upgrade.
+const PAUSE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Connections beyond `most` wait in the backlog, so this port cannot take the store's descriptors.
 pub struct Port {
@@ -93,13 +95,16 @@ async fn converse(stream: TcpStream, routes: Router, mut pauses: watch::Receiver
             .half_close(true)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
     );
-    let paused = async {
+    let mut paused_for = async |time| {
         _ = pauses.wait_for(|is_paused| *is_paused).await;
-        sleep(PAUSE_GRACE).await;
+        sleep(time).await;
     };
     tokio::select! {
         _ = connection.as_mut() => return,
-        _ = timeout(LIFETIME, paused) => connection.as_mut().graceful_shutdown(),
+        _ = timeout(LIFETIME, paused_for(PAUSE_GRACE)) => connection.as_mut().graceful_shutdown(),
     }
-    _ = timeout(LIFETIME, connection).await;
+    tokio::select! {
+        _ = connection => {}
+        _ = timeout(LIFETIME, paused_for(PAUSE_LIMIT)) => {}
+    }
 }

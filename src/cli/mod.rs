@@ -142,6 +142,9 @@ pub fn print(line: impl std::fmt::Display) -> io::Result<()> {
 }
 
 fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
+    if let Some(Command::Manuals { folder }) = &command {
+        return write_manuals(Cli::command(), folder).map(|()| ExitCode::SUCCESS);
+    }
     let given = [
         ("listen", &flags.listen),
         ("admin", &flags.admin),
@@ -163,7 +166,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
             print(&diagnosis)?;
             return Ok(ExitCode::from(u8::from(diagnosis.has_failure())));
         }
-        Command::Manuals { folder } => write_manuals(Cli::command(), &folder),
+        Command::Manuals { .. } => unreachable!("it needs no settings"),
         Command::Upgrade { detach: true } => return upgrade::detach(),
         Command::Upgrade { detach: false } => serve::run(&settings, Start::ByUpgrade, &layers.warnings),
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),

@@ -35,6 +35,8 @@ fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
         Targets::new().with_default(LevelFilter::WARN.min(log.level.into())).with_target("ringgate", log.level);
     // Any client could make it warn. What ends a connection is in that goodbye's line.
     let levels = levels.with_target("rustls", LevelFilter::OFF);
+    // It takes a compaction that is called off for a failure. The committer reports the real ones.
+    let levels = levels.with_target("lsm_tree::compaction", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
     let lines = if log.json {
         lines.json().flatten_event(true).boxed()

@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::{print, tell};
 use crate::config::Settings;
-use crate::server::stores;
+use crate::server::{stores, upkeep};
 use crate::store::backup::Summary;
 
 /// Where there is no terminal to draw on, progress is a line this often.
@@ -55,7 +55,7 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<()> {
             tell(format_args!("Imported {} into the {store}. Clients will {clients}.", count(&summary)));
         }
         Command::NewEpoch => {
-            let epoch = stores::new_epoch(settings)?;
+            let epoch = upkeep::new_epoch(settings)?;
             print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?;
         }
     }
@@ -66,15 +66,15 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<()> {
 fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
         ensure!(!io::stdout().is_terminal(), "standard output is a terminal; give a file, or a pipe");
-        return stores::export(settings, Progress::new(io::stdout().lock(), None));
+        return upkeep::export(settings, Progress::new(io::stdout().lock(), None));
     }
     if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return stores::export(settings, Progress::new(File::options().write(true).open(path)?, None));
+        return upkeep::export(settings, Progress::new(File::options().write(true).open(path)?, None));
     }
     let draft = path.with_added_extension(format!("{}.part", std::process::id()));
     let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     remove_if_interrupted(draft.clone())?;
-    let written = stores::export(settings, Progress::new(&file, None)).and_then(|summary| {
+    let written = upkeep::export(settings, Progress::new(&file, None)).and_then(|summary| {
         file.sync_all()?;
         fs::rename(&draft, path)?;
         File::open(std::path::absolute(path)?.with_file_name("."))?.sync_all()?;
@@ -97,11 +97,11 @@ fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
 
 fn import(settings: &Settings, path: &Path, is_move: bool) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
-        return stores::import(settings, Progress::new(io::stdin().lock(), None), is_move);
+        return upkeep::import(settings, Progress::new(io::stdin().lock(), None), is_move);
     }
     let file = File::open(path)?;
     let total = Some(file.metadata()?.len()).filter(|&bytes| bytes > 0);
-    stores::import(settings, Progress::new(file, total), is_move)
+    upkeep::import(settings, Progress::new(file, total), is_move)
 }
 
 fn count(Summary { epoch, records, messages, .. }: &Summary) -> String {

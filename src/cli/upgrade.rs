@@ -1,6 +1,7 @@
 //! `ringgate upgrade --detach`: for a supervisor, whose reload command has to end.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Context;
@@ -9,6 +10,8 @@ use anyhow::Context;
 pub fn detach() -> anyhow::Result<ExitCode> {
     let arguments = std::env::args_os().skip(1).filter(|argument| argument != "--detach");
     let mut command = Command::new(std::env::current_exe()?);
+    // Out of reach of a Ctrl-C that is meant for the caller.
+    command.process_group(0);
     let mut successor =
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start")?;
     // A gateway prints nothing until it is ready.

@@ -1,6 +1,5 @@
 //! One request to the backend, signed as the Standard Webhooks specification says.
 
-use std::error::Error;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -82,7 +81,5 @@ fn sign(key: &hmac::Key, id: &str, unix_s: u64, body: &[u8]) -> String {
 
 /// By its deepest cause, which is the one that says what happened.
 fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
 }

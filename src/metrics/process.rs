@@ -47,7 +47,7 @@ fn system_value(name: SysconfVar) -> Option<u64> {
 }
 
 fn boot_time_s() -> Option<u64> {
-    fs::read_to_string("/proc/stat").ok()?.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
+    ringgate_ring::host::numbers_in("/proc/stat", "btime ").pop()
 }
 
 /// Since Linux 6.2 the folder's size is the count. Before, the only way is to list it.

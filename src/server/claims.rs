@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::door;
 use crate::config::Settings;
@@ -46,7 +46,7 @@ impl Claims {
             let inherited = TcpListener::from(next()?);
             let has = inherited.local_addr()?;
             let is_same = has.ip() == wanted.ip() && [0, has.port()].contains(&wanted.port());
-            if is_same { Ok(inherited) } else { listen(setting, wanted) }
+            if is_same { Ok(inherited) } else { listen_beside(setting, wanted, Some(&inherited)) }
         };
         let (listener, admin) =
             (keep_or_make("listen", settings.listen)?.into(), keep_or_make("admin", settings.admin)?);
@@ -85,8 +85,13 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
 
 /// A non-blocking listener. `setting` names the address in errors.
 pub fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    listen_beside(setting, address, None)
+}
+
+/// It may overlap the listener that it replaces, as 0.0.0.0 does 127.0.0.1.
+fn listen_beside(setting: &str, address: SocketAddr, replaced: Option<&TcpListener>) -> anyhow::Result<TcpListener> {
     let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
-    match patiently(|| bind(address), in_use) {
+    match patiently(|| bind(address, replaced), in_use) {
         Err(error) if in_use(&error) => {
             bail!("the address {address} is in use; stop the program that has it, or set another with --{setting}")
         }
@@ -99,16 +104,20 @@ fn sign(lock: &File) -> io::Result<()> {
     lock.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0)
 }
 
-/// Without `SO_REUSEPORT`, which would let a second gateway share the port in silence.
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+/// `SO_REUSEPORT` is on only for a moment, since it would let a second gateway share the port in silence.
+fn bind(address: SocketAddr, replaced: Option<&TcpListener>) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit these. A sandbox may lack the second, which is only a saving.
     socket.set_tcp_nodelay(true)?;
     _ = socket.set_tcp_notsent_lowat(UNSENT_BYTES);
-    socket.bind(&address.into())?;
+    let replaced = replaced.filter(|old| old.local_addr().is_ok_and(|old| old.port() == address.port()));
+    let share = |is_on| {
+        replaced.map_or(Ok(()), |old| SockRef::from(old).set_reuse_port(is_on).and(socket.set_reuse_port(is_on)))
+    };
     // The kernel cuts the backlog down to net.core.somaxconn.
-    socket.listen(i32::MAX)?;
+    let listening = share(true).and_then(|()| socket.bind(&address.into())).and_then(|()| socket.listen(i32::MAX));
+    share(false).and(listening)?;
     Ok(socket.into())
 }
 

@@ -5,6 +5,7 @@
 pub mod doctor;
 pub mod ipconfig;
 pub mod stores;
+pub mod upkeep;
 
 mod capacity;
 mod certificate;
@@ -17,6 +18,8 @@ mod prepared;
 mod rings;
 mod rules;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -42,8 +45,7 @@ pub enum Start {
 /// Runs the gateway until SIGTERM or SIGINT, or until it has handed over to another process.
 pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
     runtime()?.block_on(async {
-        let mut stop_signals = StopSignals::new()?;
-        let (prepared, holdings) = gather(settings, start).await?;
+        let (prepared, holdings, mut stop_signals) = gather(settings, start).await?;
         let (mut gateway, ready) = Gateway::start(settings, prepared, holdings)?;
         let callers = UnixListener::from_std(gateway.claims.door.try_clone()?)?;
         on_ready(&ready);
@@ -58,10 +60,21 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
                 tokio::time::sleep(ACCEPT_REST).await;
                 continue;
             };
+            let is_stopping = Arc::<AtomicBool>::default();
+            let told = is_stopping.clone();
+            let mut giving = tokio::task::spawn_blocking(move || (Giver::new(&gateway, &told).run(stream), gateway));
             let outcome;
-            (outcome, gateway) = tokio::task::spawn_blocking(|| (Giver::new(&gateway).run(stream), gateway)).await?;
-            if let Outcome::HandedOver(remainder) = outcome {
-                break Some(remainder);
+            (outcome, gateway) = tokio::select! {
+                given = &mut giving => given?,
+                () = stop_signals.next() => {
+                    is_stopping.store(true, SeqCst);
+                    giving.await?
+                }
+            };
+            match outcome {
+                Outcome::HandedOver(remainder) => break Some(remainder),
+                Outcome::CarriesOn if is_stopping.load(SeqCst) => break None,
+                Outcome::CarriesOn => {}
             }
         };
         drop(callers);
@@ -83,20 +96,21 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
     })
 }
 
-async fn gather(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, Holdings)> {
+async fn gather(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, Holdings, StopSignals)> {
     // Caught also where there is no certificate to reload: a terminal that closes must not drop every client.
     let hang_up = signal(SignalKind::hangup())?;
     if let Start::ByUpgrade = start {
         door::check(&settings.data_dir)?;
         let mut prepared = Prepared::new(settings, hang_up).await?;
-        let holdings = handover::take_over(settings, &mut prepared)?;
-        return Ok((prepared, holdings));
+        // Until then a signal ends this process, and the running gateway carries on.
+        let (holdings, stop_signals) = handover::take_over(settings, &mut prepared, StopSignals::new)?;
+        return Ok((prepared, holdings, stop_signals));
     }
-    let claims = Claims::take(settings)?;
+    let (stop_signals, claims) = (StopSignals::new()?, Claims::take(settings)?);
     let prepared = Prepared::new(settings, hang_up).await?;
     let store = stores::open(settings, prepared.store_files, None)?;
     let shards = prepared.shards(store.epoch());
-    Ok((prepared, Holdings { claims, store, shards }))
+    Ok((prepared, Holdings { claims, store, shards }, stop_signals))
 }
 
 struct StopSignals(Signal, Signal);

@@ -55,7 +55,7 @@ impl Prepared {
         let Rings { io, plan, store_files, admin_connections, callbacks, rings } = rings::make(settings)?;
         plan.note.inspect(|note| tracing::info!("{note}"));
         plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
-        let (clock, metrics) = (Clock::start(), Metrics::new(io.name(), plan.room.sessions));
+        let (clock, metrics) = (Clock::start_with_past(), Metrics::new(io.name(), plan.room.sessions));
         Ok(Self {
             cpus: rings::cpus(plan.workers)?.take(plan.workers).collect(),
             rules: Arc::new(rules::make(settings, plan.workers, plan.room, hang_up, clock, &metrics).await?),

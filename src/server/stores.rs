@@ -1,22 +1,19 @@
-//! Opens the store that the settings name: to serve from it, or to look after it.
+//! Opens the store that the settings name, and starts its threads.
 
-use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, bail, ensure};
 
-use super::claims;
-use crate::clock::{self, Clock};
+use crate::clock::Clock;
 use crate::cluster::Member;
 use crate::config::Settings;
 use crate::driver::PostOffice;
 use crate::ledger::Epoch;
 use crate::ledger::jobs::{EventKind, Watch};
 use crate::metrics::Metrics;
-use crate::store::backup::{self, Summary};
-use crate::store::embedded::{self, Embedded, EmbeddedImport, EmbeddedReader, MIN_OPEN_FILES};
-use crate::store::mysql::{self, Fence, Marks, Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
+use crate::store::embedded::{self, Embedded, EmbeddedReader};
+use crate::store::mysql::{self, Fence, Marks, Mysql, Outfit, Server};
 use crate::store::{self, Retention, Status, Writer, redis};
 
 /// A store that is open, and whose threads have not started.
@@ -159,59 +156,11 @@ pub(super) fn start(
     Ok(started)
 }
 
-pub fn new_epoch(settings: &Settings) -> anyhow::Result<Epoch> {
-    let (folder, now_ms) = (&settings.data_dir, clock::unix_ms());
-    let epoch = match server(settings)? {
-        Some(server) => Mysql::new_epoch(&server, folder, now_ms),
-        None => {
-            let _lock = lock_existing(settings)?;
-            Embedded::new_epoch(folder, now_ms)
-        }
-    };
-    epoch.with_context(|| cannot_open(settings))
-}
-
-pub fn export(settings: &Settings, file: impl Write) -> anyhow::Result<Summary> {
-    let cannot = || cannot_open(settings);
-    let summary = match server(settings)? {
-        Some(server) => backup::export(MysqlSnapshot::take(&server).with_context(cannot)?, file),
-        None => {
-            let _lock = lock_existing(settings)?;
-            backup::export(
-                Embedded::open(&settings.data_dir, MIN_OPEN_FILES, Retention::FOREVER).with_context(cannot)?,
-                file,
-            )
-        }
-    };
-    Ok(summary?)
-}
-
-pub fn import(settings: &Settings, file: impl Read, is_move: bool) -> anyhow::Result<Summary> {
-    let folder = &settings.data_dir;
-    Ok(match server(settings)? {
-        Some(server) => backup::import(file, is_move, |origin| MysqlImport::begin(&server, origin))?,
-        None => {
-            let _lock = claims::lock_folder(folder)?;
-            backup::import(file, is_move, |origin| EmbeddedImport::begin(folder, origin))?
-        }
-    })
-}
-
-fn server(settings: &Settings) -> anyhow::Result<Option<Server>> {
+pub(super) fn server(settings: &Settings) -> anyhow::Result<Option<Server>> {
     let server = settings.store.mysql.as_ref().map(|url| Server::new(url, settings.store.timeout));
     server.transpose().context("cannot use store.mysql")
 }
 
-fn lock_existing(settings: &Settings) -> anyhow::Result<std::fs::File> {
-    let folder = &settings.data_dir;
-    ensure!(
-        Embedded::exists(folder),
-        "there is no store in {}; give the gateway's --data-dir or --config",
-        folder.display()
-    );
-    claims::lock_folder(folder)
-}
-
-fn cannot_open(settings: &Settings) -> String {
+pub(super) fn cannot_open(settings: &Settings) -> String {
     format!("cannot open the {}", describe(settings))
 }

@@ -80,6 +80,7 @@ impl<W: Writer, P: Post> Committing<W, P> {
                 self.committer.close();
                 self.status.failed.store(true, SeqCst);
                 self.status.is_lent.store(true, SeqCst);
+                pause = FIRST_REOPEN_PAUSE;
             }
             if self.committer.has_failed() {
                 if reopened_at.elapsed() > RECOVERED_AFTER {
@@ -222,7 +223,9 @@ fn sweep(mut sweeper: impl Sweeper, alive: &Receiver<()>) {
     let mut pause = Duration::from_secs(1);
     while alive.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
         pause = sweeper.step().unwrap_or_else(|error| {
-            tracing::warn!(%error, "what has expired cannot be freed now");
+            if !matches!(error, Error::Closed) {
+                tracing::warn!(%error, "what has expired cannot be freed now");
+            }
             SWEEP_RETRY_PAUSE
         });
     }

@@ -73,7 +73,7 @@ fn the_package_has_its_manuals_and_a_sound_unit_and_runs_for_an_ordinary_user() 
     {
         assert!(root.join("usr/share").join(file).exists(), "{file}");
     }
-    let complete = "source usr/share/bash-completion/completions/ringgate; COMP_WORDS=(ringgate doc) COMP_CWORD=1 _ringgate ringgate doc ringgate; echo $COMPREPLY";
+    let complete = "source usr/share/bash-completion/completions/ringgate; COMP_WORDS=(ringgate doc) COMP_CWORD=1; _ringgate ringgate doc ringgate; echo $COMPREPLY";
     assert_eq!(succeed(program("bash").args(["-c", complete]).current_dir(&root)), b"doctor\n");
     let unit = fs::read_to_string(root.join("lib/systemd/system/ringgate.service")).unwrap();
     fs::write(root.join("ringgate.service"), unit.replace("/usr/bin/", &format!("{}/usr/bin/", root.display())))

@@ -87,7 +87,10 @@ fn the_script_applies_checks_and_reverts_and_lowers_no_limit() {
     );
     assert_eq!(values(), ["1073741816", "65535", "786432 1048576 1572864", "10240 65535"]);
     let installed = root.path().join("etc/sysctl.d/90-ringgate.conf");
-    assert_eq!(fs::read_to_string(&installed).unwrap().lines().filter(|line| line.starts_with("-net.")).count(), 3);
+    assert_eq!(tune("apply"), 0);
+    for line in ["-fs.nr_open = 1073741816", "port_range = 10240 65535", "nf_conntrack_max = 2097152"] {
+        assert!(fs::read_to_string(&installed).unwrap().contains(line), "{line}");
+    }
     assert!(tune("revert") == 0 && !installed.exists());
     assert_eq!(values(), before.map(|(_, value)| value.replace('\t', " ")));
 }

@@ -182,6 +182,39 @@ fn what_keeps_a_new_process_from_taking_over_is_named_and_disturbs_nobody() {
 }
 
 #[test]
+fn a_signal_to_the_new_process_calls_it_off_and_one_to_the_old_stops_both() {
+    let mut gateway = Gateway::new("auto").started();
+    let (mut ana, mut idle) = (gateway.log_in("ana", ""), gateway.log_in("idle", ""));
+    let signal_midway = |signal: &dyn Fn(&Successor)| {
+        let (mut successor, switches) = begin_with_fault(&gateway, Switch::HoldSyncs);
+        eventually("it is opening the store", || switches.is_on(Switch::SyncsHeld));
+        signal(&successor);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        switches.set(Switch::HoldSyncs, 0);
+        successor.await_outcome()
+    };
+    assert_eq!(signal_midway(&|successor| successor.signal(Signal::SIGTERM)), Some(-1));
+    eventually("it stores again", || ana.send(1, "user:bob", "").is_ok());
+    assert_eq!(signal_midway(&|_| gateway.signal(Signal::SIGTERM)), Some(1));
+    assert_eq!((idle.goodbye().code(), gateway.wait().code()), (Code::Draining, Some(0)));
+}
+
+#[test]
+fn neither_a_stuck_request_nor_an_overlapping_address_prevents_it() {
+    let mut gateway = Gateway::new("auto").started();
+    let (mut ana, mut stuck) = (gateway.log_in("ana", ""), std::net::TcpStream::connect(gateway.admin).unwrap());
+    let head = format!("POST /v1/messages HTTP/1.1\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: 9\r\n\r\n{{");
+    stuck.write_all(head.as_bytes()).unwrap();
+    gateway.get("/healthz");
+    // It overlaps as 0.0.0.0 would, and stays on loopback.
+    let wider = format!("[::ffff:{}]:{}", gateway.address.ip(), gateway.address.port());
+    let successor = gateway.begin_upgrade(|command| _ = command.env("RINGGATE_LISTEN", &wider));
+    assert_eq!(gateway.succeed_by(successor).wait().unwrap().code(), Some(0));
+    ana.send(1, "user:bob", "").unwrap();
+    assert!(gateway.banner().contains(&wider) && gateway.greet(hello("bob", "")).welcome().head == 1);
+}
+
+#[test]
 fn clients_on_tls_are_asked_to_come_again_and_the_others_stay() {
     let certificates = Certificates::new("DNS:localhost");
     let mut gateway = Gateway::new("auto").with_certificate(&certificates).set("drain.duration", "1m").started();

@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Gateway, eventually};
 
 /// The new process, until it has taken over.
@@ -41,6 +44,10 @@ impl Gateway {
 }
 
 impl Successor {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.as_ref().unwrap().id() as i32), signal).unwrap();
+    }
+
     /// Its exit code, or `None` once it is ready. That of a killed one is -1.
     pub fn await_outcome(&mut self) -> Option<i32> {
         let (child, mut status) = (self.child.as_mut().unwrap(), None);

@@ -1,4 +1,4 @@
-//! What the host allows this process: open files and CPUs.
+//! What the host allows this process: open files, CPUs, and what else the kernel says.
 
 use std::io;
 
@@ -51,4 +51,11 @@ pub fn share_cores_politely() -> io::Result<()> {
     // SAFETY: it touches no memory. On Linux it applies to this thread alone, and going down cannot fail.
     unsafe { libc::nice(NICENESS) };
     Ok(())
+}
+
+/// The numbers on the first line that starts with `label`, in a file of /proc or /sys. Empty if there is none.
+pub fn numbers_in(path: &str, label: &str) -> Vec<u64> {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
+    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }

@@ -3,6 +3,8 @@
 use std::io::ErrorKind::AddrInUse;
 use std::net::{SocketAddr, TcpListener};
 
+use ringgate_ring::host::numbers_in;
+
 use super::Finding;
 use crate::config::Settings;
 use crate::server::door;
@@ -31,7 +33,12 @@ pub fn examine(settings: &Settings, connections: u64) -> Vec<Finding> {
 
 /// `None` where the kernel or the namespace has no such setting.
 pub fn read_sysctl(name: &str) -> Option<Vec<u64>> {
-    read_numbers(&format!("/proc/sys/{}", name.replace('.', "/")))
+    Some(numbers_in(&format!("/proc/sys/{}", name.replace('.', "/")), "")).filter(|numbers| !numbers.is_empty())
+}
+
+/// By the memory, and no more than `sysctl/` provides for.
+pub fn most_connections() -> usize {
+    (memory_bytes().saturating_sub(OTHER_BYTES) / CONNECTION_BYTES).clamp(1, 1_000_000) as usize
 }
 
 fn demands(connections: u64) -> [Demand; 5] {
@@ -66,16 +73,18 @@ impl Demand {
     }
 }
 
-fn memory(connections: u64) -> Finding {
-    let of_host = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| {
-        text.lines().find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok())
-    });
+/// The host's, or what a cgroup allows of it.
+fn memory_bytes() -> u64 {
+    let of_host = numbers_in("/proc/meminfo", "MemTotal:").pop().map(|kib| kib * 1024);
     let group = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let group = std::path::Path::new(group.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
     let limits =
-        group.ancestors().filter_map(|group| read_numbers(&format!("/sys/fs/cgroup{}/memory.max", group.display())));
-    let bytes = limits.map(|limit| limit[0]).chain(of_host.map(|kib| kib * 1024)).min().unwrap_or(u64::MAX);
-    let for_sockets = connections * CONNECTION_BYTES;
+        group.ancestors().flat_map(|group| numbers_in(&format!("/sys/fs/cgroup{}/memory.max", group.display()), ""));
+    limits.chain(of_host).min().unwrap_or(u64::MAX)
+}
+
+fn memory(connections: u64) -> Finding {
+    let (bytes, for_sockets) = (memory_bytes(), connections * CONNECTION_BYTES);
     let (needed_mib, fix) = ((for_sockets + OTHER_BYTES) >> 20, "a larger host or memory limit, or fewer connections");
     Finding::new(
         "memory",
@@ -106,27 +115,42 @@ fn port(settings: &Settings, setting: &str, address: SocketAddr) -> Finding {
         }
     };
     let reserved = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_reserved_ports").unwrap_or_default();
-    let is_at_risk = reserved.trim().is_empty() && range.is_some_and(|range| range.contains(&address.port().into()));
+    let is_at_risk = |port: &u16| {
+        range.as_ref().is_some_and(|range| range.contains(&(*port).into())) && !is_listed(*port, reserved.trim())
+    };
+    // Of both ports, since the setting is written whole.
+    let at_risk = [settings.listen.port(), settings.admin.port()].into_iter().filter(is_at_risk);
+    let list: Vec<_> =
+        reserved.split_whitespace().map(Into::into).chain(at_risk.map(|port| port.to_string())).collect();
+    let reserve =
+        format!("sysctl -w net.ipv4.ip_local_reserved_ports={}, or an outgoing connection may take it", list.join(","));
     Finding::new("port", format!("{setting} {address} {found}"), needed)
         .fail_if(fix.is_some(), fix.unwrap_or_default())
-        .warn_if(
-            is_at_risk,
-            format!(
-                "sysctl -w net.ipv4.ip_local_reserved_ports={}, or an outgoing connection may take it",
-                address.port()
-            ),
-        )
+        .warn_if(is_at_risk(&address.port()), reserve)
 }
 
-fn read_numbers(path: &str) -> Option<Vec<u64>> {
-    let text = std::fs::read_to_string(path).ok()?;
-    text.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+/// In a list such as `80,7700-7709`.
+fn is_listed(port: u16, list: &str) -> bool {
+    list.split(',').any(|item| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        first
+            .parse()
+            .ok()
+            .zip(last.parse().ok())
+            .is_some_and(|(first, last): (u16, u16)| (first..=last).contains(&port))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::server::capacity::open_files_for;
+
+    #[test]
+    fn a_port_is_reserved_only_if_the_list_has_it() {
+        assert_eq!([80, 81, 7705].map(|port| is_listed(port, "80,7700-7709")), [true, false, true]);
+        assert!(!is_listed(80, ""));
+    }
 
     #[test]
     fn the_files_that_come_with_the_gateway_satisfy_a_million() {

@@ -75,6 +75,9 @@ impl fmt::Display for Diagnosis {
             writeln!(f, "{verdict:<5}{subject:<15}is:    {found}\n{:20}needs: {needed}", "")?;
             trouble.iter().try_for_each(|(_, fix)| writeln!(f, "{:20}fix:   {fix}", ""))?;
         }
+        if self.findings.iter().flat_map(|finding| &finding.trouble).any(|(_, fix)| fix.contains("sysctl -w")) {
+            writeln!(f, "\nWhat `sysctl -w` sets lasts until a reboot. `sysctl/tune apply` tunes the host for good.")?;
+        }
         let (connections, warnings) = (self.connections, self.count(Weight::Warning));
         match self.count(Weight::Failure) {
             0 => write!(f, "\nThis host can hold {connections} connections. Warnings: {warnings}."),

@@ -4,7 +4,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use ringgate_ring::{Io, host};
 
 use super::Finding;
-use super::kernel::read_sysctl;
+use super::kernel::{most_connections, read_sysctl};
 use crate::config::Settings;
 use crate::server::capacity::{Host, open_files_for};
 
@@ -18,7 +18,8 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
     let file_tables = uring.clone().and_then(|()| ringgate_ring::probe_file_table());
     let plan = Host { open_files, cores, file_tables: file_tables.clone() }.plan(asked, settings.workers).ok();
     let (fit, workers) = plan.as_ref().map_or((0, cores), |plan| (plan.room.sessions, plan.workers));
-    let (connections, in_tables) = (asked.unwrap_or(fit), plan.is_some_and(|plan| plan.room.file_tables));
+    let (connections, in_tables) =
+        (asked.unwrap_or(fit.min(most_connections())), plan.is_some_and(|plan| plan.room.file_tables));
 
     let needed = open_files_for(connections);
     let ceiling = read_sysctl("fs.nr_open").filter(|ceiling| ceiling[0] < needed as u64);
@@ -47,16 +48,18 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
     let locked =
         if is_bound { format!("{locked_kib} KiB, for all of this user's processes") } else { "not limited".into() };
 
+    let lock_more = "LimitMEMLOCK=256M in the unit, or `ulimit -l 262144` as root";
+
     let allowed = host::allowed_cpus()?.len();
     let findings = vec![
         files.fail_if(fit < connections.max(1), &raise).warn_if(in_tables && workers > cores, &raise),
         Finding::new("kernel", features, "Linux 6.1 for io_uring, and 6.13 for file tables")
             .fail_if(uring.is_err() && settings.io == Some(Io::Uring), allow)
             .warn_if(uring.is_err() && settings.io.is_none(), allow),
-        Finding::new("locked memory", locked, format!("{rings_kib} KiB for the rings, with an upgrade's")).warn_if(
-            is_bound && locked_kib < rings_kib,
-            "LimitMEMLOCK=256M in the unit, or `ulimit -l 262144` as root",
-        ),
+        Finding::new("locked memory", locked, format!("{rings_kib} KiB for the rings, with an upgrade's"))
+            // On epoll there are no file tables.
+            .fail_if(is_bound && in_tables && locked_kib < rings_kib / 2, lock_more)
+            .warn_if(is_bound && locked_kib < rings_kib, lock_more),
         Finding::new(
             "CPUs",
             format!("{cores} usable, of {allowed} allowed; {workers} workers"),

@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use sd_notify::NotifyState;
 
 use super::link::{Link, MOST_DESCRIPTORS};
@@ -15,7 +16,7 @@ use crate::server::gateway::Gateway;
 
 /// For each answer of the new process, while clients may be waiting. The last covers opening the store.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Callbacks, the backend's requests and clients' requests each get this long to end by themselves.
+/// Callbacks and clients' requests each get this long to end by themselves.
 const GRACE: Duration = Duration::from_secs(1);
 /// For a new process that has failed to exit, and for the store to work again after it.
 const RECOVERY: Duration = Duration::from_secs(2);
@@ -27,6 +28,7 @@ const REMAINDER_RATE: u64 = 1000;
 
 pub struct Giver<'a> {
     gateway: &'a Gateway,
+    is_stopping: &'a AtomicBool,
     /// What has to be undone if it fails.
     has_held: bool,
     has_lent: bool,
@@ -39,8 +41,8 @@ pub enum Outcome {
 }
 
 impl<'a> Giver<'a> {
-    pub fn new(gateway: &'a Gateway) -> Self {
-        Self { gateway, has_held: false, has_lent: false }
+    pub fn new(gateway: &'a Gateway, is_stopping: &'a AtomicBool) -> Self {
+        Self { gateway, is_stopping, has_held: false, has_lent: false }
     }
 
     pub fn run(mut self, stream: UnixStream) -> Outcome {
@@ -61,6 +63,7 @@ impl<'a> Giver<'a> {
     fn give(&mut self, link: &mut Link) -> anyhow::Result<Duration> {
         let Gateway { census, office, store, clock, .. } = self.gateway;
         link.set_patience(PATIENCE)?;
+        check_succession(link.peer_pid)?;
         let (epoch, _) = store.progress()?;
         let offer = Offer {
             version: VERSION,
@@ -86,6 +89,7 @@ impl<'a> Giver<'a> {
         let sessions = self.send_connections(link)?;
         link.say(Word::End(()))?;
         link.await_proceed()?;
+        ensure!(!self.is_stopping.load(SeqCst), "the gateway has been told to stop");
 
         // Before this process can exit, or systemd would take that for the end of the service.
         let name_main = |pid| _ = sd_notify::notify(&[NotifyState::MainPid(pid)]);
@@ -175,6 +179,18 @@ impl<'a> Giver<'a> {
     fn await_within_timeout(&self, failure: &'static str, is_done: impl FnMut() -> bool) -> anyhow::Result<()> {
         if until(Instant::now() + GRACE + self.gateway.send_timeout, is_done) { Ok(()) } else { bail!(failure) }
     }
+}
+
+/// That whatever supervises this process would go on with the other.
+fn check_succession(peer_pid: i32) -> anyhow::Result<()> {
+    ensure!(std::process::id() != 1, "the gateway is its container's first process, whose end would end both");
+    let group_of = |process: &str| std::fs::read(format!("/proc/{process}/cgroup")).ok();
+    let is_stranger = || group_of(&peer_pid.to_string()).is_some_and(|group| Some(group) != group_of("self"));
+    ensure!(
+        std::env::var_os("NOTIFY_SOCKET").is_none() || !is_stranger(),
+        "the gateway runs under systemd, and the new process does not; use `systemctl reload`"
+    );
+    Ok(())
 }
 
 fn carry_on(error: &anyhow::Error) -> Outcome {

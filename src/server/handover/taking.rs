@@ -20,22 +20,32 @@ use crate::store::{self, mysql::Marks};
 /// The running gateway may have a flush and a slow store to wait for.
 const PATIENCE: Duration = Duration::from_mins(10);
 
-pub fn take_over(settings: &Settings, prepared: &mut Prepared) -> anyhow::Result<Holdings> {
+/// `last_step` runs when all is ready, before the point of no return.
+pub fn take_over<T>(
+    settings: &Settings,
+    prepared: &mut Prepared,
+    last_step: impl FnOnce() -> std::io::Result<T>,
+) -> anyhow::Result<(Holdings, T)> {
     let mut link = Link::new(door::knock(&settings.data_dir)?, "the running gateway")?;
     link.set_patience(PATIENCE)?;
-    let taken = take(&mut link, settings, prepared);
+    let taken = take(&mut link, settings, prepared).and_then(|taken| {
+        let made = last_step()?;
+        link.say(Word::Proceed(()))?;
+        let (Word::Go(()), _) = link.receive()? else { bail!(link.unreadable()) };
+        Ok((taken, made))
+    });
     if let Err(error) = &taken {
         _ = link.say(Word::GiveUp(format!("{error:#}")));
         // Its end tells the gateway that this process is gone, and so no longer has the store.
         std::mem::forget(link);
     }
-    let (claims, shards, store) = taken.context("cannot take over")?;
+    let ((claims, shards, store), made) = taken.context("cannot take over")?;
     claims.sign();
     let store = store.map_or_else(|marks| stores::open(settings, prepared.store_files, Some(marks)), Ok)?;
-    Ok(Holdings { claims, store, shards })
+    Ok((Holdings { claims, store, shards }, made))
 }
 
-/// Returns at `Go`. A store that needs a migration is not open yet, and what it is to be opened with comes back.
+/// A store that needs a migration is not open yet, and what it is to be opened with comes back.
 fn take(
     link: &mut Link,
     settings: &Settings,
@@ -57,8 +67,6 @@ fn take(
         opening.join().expect("opening does not panic")
     })?;
     ensure!(store.iter().all(|store| store.epoch() == epoch), "the store has started a new epoch");
-    link.say(Word::Proceed(()))?;
-    let (Word::Go(()), _) = link.receive()? else { bail!(link.unreadable()) };
     Ok((claims, shards, store))
 }
 
