@@ -179,7 +179,7 @@ impl Shard {
         self.sessions += 1;
         let user = self.users.find_or_add(user);
         self.users[user].head = head.max(self.users[user].head);
-        self.users[user].bucket = Bucket::owing(now, packed.rate_debt_ns);
+        self.users[user].bucket = Bucket::owing(now, &self.rules, packed.rate_debt_ns);
         let revocations = Revocations { user_s: packed.user_revoked_s, device_s: packed.device_revoked_s };
         let left_ms = packed.expires_unix_ms.map_or(u64::MAX, |unix_ms| unix_ms.saturating_sub(now.unix_ms));
         let session = Session {

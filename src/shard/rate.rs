@@ -43,8 +43,11 @@ impl Shard {
 }
 
 impl Bucket {
-    pub fn owing(now: Now, debt_ns: u64) -> Self {
-        Self { full_at_ns: now.ms * NS_PER_MS + debt_ns.min(u64::MAX / 4) }
+    /// At most a whole burst, which may be less under these rules than where the debt was made.
+    pub fn owing(now: Now, rules: &Rules, debt_ns: u64) -> Self {
+        let mut bucket = Self { full_at_ns: (now.ms * NS_PER_MS).saturating_add(debt_ns) };
+        bucket.owe(now, rules, 0);
+        bucket
     }
 
     /// How long it takes to be full again.

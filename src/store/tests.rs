@@ -225,3 +225,23 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
     assert!(settled(&file).unwrap().unwrap_err().contains("already holds data"));
     assert_same_reads(&mut place.open(Retention::FOREVER).readers[0][0], &mut memory, &busy_reads());
 }
+
+#[test]
+fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_notices() {
+    let (InMysql(_, server), outfit) = (InMysql::empty(), mysql::Outfit { has_redis: true, ..Default::default() });
+    let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let [mut writer, in_time, late] = folders
+        .each_ref()
+        .map(|folder| Mysql::open(server.clone(), folder.path(), Retention::FOREVER, outfit, None).unwrap());
+    commit(&mut writer, &[Write::Send(memory::send("ana", "d", 1, "user:bob", ""))], clock::unix_ms());
+    let follow = |commits: &mut mysql::Commits| {
+        let mut heard = 0;
+        let round = commits.follow(|_, notices| heard += notices.into_outcomes().count()).unwrap();
+        (heard, round.has_missed)
+    };
+    let mut own = writer.commits();
+    (0..300).for_each(|_| assert_eq!(follow(&mut own), (0, false)));
+    assert_eq!(follow(&mut in_time.commits()), (2, false));
+    follow(&mut own);
+    assert_eq!(follow(&mut late.commits()), (0, true));
+}

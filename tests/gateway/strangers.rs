@@ -153,3 +153,23 @@ fn haproxy_names_the_client_in_either_version(io: &str) {
         assert_eq!(gateway.fetch(&format!("/v1/users/{version}/presence"))["devices"][0]["address"], "127.1.2.3");
     }
 }
+
+#[test]
+fn a_callback_goes_over_https_only_to_a_server_that_is_trusted() {
+    let (backend, gateway) = (Receiver::new(), Gateway::new("auto").set("callbacks.attempts", 1));
+    let [trusted, unknown] = [(); 2].map(|()| Certificates::new(&format!("IP:{}", gateway.address.ip())));
+    let gateway = gateway.variable("SSL_CERT_FILE", trusted.path("ca.pem")).started();
+    for (certificates, state) in [(&trusted, "done"), (&unknown, "dead")] {
+        let both = ["server.pem", "server.key"].map(|name| fs::read(certificates.path(name)).unwrap());
+        fs::write(gateway.path("both.pem"), both.concat()).unwrap();
+        let (address, plain) = (free_address(&gateway), backend.url("").replace("http://", ""));
+        let settings =
+            format!("global\n maxconn 9\nlisten tls\n bind {address} ssl crt both.pem\n server app {plain}\n");
+        fs::write(gateway.path("haproxy.cfg"), settings).unwrap();
+        let _haproxy = Stranger::start(&gateway, program("haproxy").args(["-db", "-f", "haproxy.cfg"]));
+        drop(connect_once_up(address));
+        gateway.put_queue(state, format!("https://{address}/due"));
+        gateway.await_task(&gateway.add_task(state, "", 0), state);
+    }
+    assert_eq!(backend.count("/due"), 1);
+}

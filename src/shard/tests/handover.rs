@@ -40,3 +40,17 @@ fn the_old_process_never_sends_what_it_has_handed_over() {
     assert!(orders.iter().all(|(_, order)| !matches!(order, Order::Send(_) | Order::ShutDown)), "{orders:?}");
     assert!(orders.iter().any(|(_, order)| *order == Order::Close) && world.frames(ana).is_empty());
 }
+
+#[test]
+fn a_debt_under_the_old_rate_limit_is_no_greater_than_the_new_one_allows() {
+    let mut old = World::with(|rules| (rules.rate, rules.burst) = (1, 100));
+    let ana = old.log_in("ana", "");
+    (0..100).for_each(|_| old.say(ana, signal("user:bob", "")));
+    old.shard.hold();
+    for (rate, answer) in [(1, "refused 1 RATE_LIMITED, last 0"), (0, "sent 1")] {
+        let mut new = World::with(|rules| (rules.rate, rules.burst) = (rate, 100));
+        let ana = new.adopt(old.shard.pack().next().unwrap().1).unwrap();
+        new.say(ana, send(1, None, "user:bob", ""));
+        assert_eq!(new.heard(ana)[0], answer);
+    }
+}
