@@ -78,6 +78,11 @@ fn compose(tick: u64, worker: u64) -> u64 {
     ((tick / PER_MS) << WORKER_BITS | worker) << COUNTER_BITS | (tick % PER_MS)
 }
 
+/// Whether ids can have reached it.
+pub fn is_ceiling(ms: u64) -> bool {
+    ms < 1 << TIME_BITS
+}
+
 /// A ceiling above every id that a store's lost history can have held.
 pub fn raised_ceiling_ms(known_ms: u64, unix_ms: u64) -> u64 {
     known_ms.max(since_origin(unix_ms)) + RESERVE_MS

@@ -114,7 +114,7 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
         Query::Channel { ref channel, after } => {
             let head = view.conversations(&[Conversation::Channel(channel.clone())])?[0].position;
             let first = posts(view, channel, after.unwrap_or(head), head, 1)?.pop();
-            Found::Channel { after: first.map_or(head, |first| Position(first.position - 1)), head }
+            Found::Channel { after: first.map_or(head, |first| Position(first.position.saturating_sub(1))), head }
         }
         Query::Jobs(ref query) => return jobs::find(view, query),
         Query::Members { ref group } => {
@@ -212,7 +212,7 @@ impl Listed {
             address: conversation.address_for(user),
             last,
             read: member.read.0,
-            unread: head.position.0 - member.read.0,
+            unread: head.position.0.saturating_sub(member.read.0),
             peer_read: peer_read.0,
         }
     }

@@ -131,6 +131,9 @@ pub fn import<I: Import>(
             "it is in format {version}, which a newer ringgate wrote; run that version"
         )));
     }
+    if !crate::snowflake::is_ceiling(header.id_ceiling_ms) {
+        return Err(blocks.damaged("its ids are beyond any time"));
+    }
     let origin = match is_move {
         true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms, batches: header.batches },
         false => Origin {

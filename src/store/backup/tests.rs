@@ -88,3 +88,12 @@ fn any_changed_byte_any_cut_and_any_addition_is_noticed() {
     }
     assert!(read(&file.repeat(2), true).unwrap_err().contains("more follows"));
 }
+
+#[test]
+fn a_ceiling_that_no_id_can_reach_is_refused() {
+    let header = Header { version: VERSION, id_ceiling_ms: u64::MAX / 2, ..Header::default() };
+    let block = Block { header: Some(header), ..Block::default() }.encode_to_vec();
+    let block = [&(block.len() as u32).to_be_bytes(), &block[..]].concat();
+    let file = [MAGIC, &block[..], &xxh3_64_with_seed(&block, 0).to_be_bytes()].concat();
+    assert!([true, false].iter().all(|is_move| read(&file, *is_move).unwrap_err().contains("beyond any time")));
+}

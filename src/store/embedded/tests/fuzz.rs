@@ -62,7 +62,7 @@ struct One(Record);
 
 impl Snapshot for One {
     fn origin(&self) -> Origin {
-        Origin { epoch: EPOCH, id_ceiling_ms: UNIX_MS, batches: 1 }
+        Origin { epoch: EPOCH, id_ceiling_ms: 1 << 35, batches: 1 }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {

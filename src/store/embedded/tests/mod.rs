@@ -2,7 +2,7 @@ mod fuzz;
 
 use std::fs;
 
-use ringgate_protocol::{Cid, Seq};
+use ringgate_protocol::{Cid, Position, Seq};
 
 use super::*;
 use crate::ledger::memory::{EPOCH, change_group, command, id, posting, send, set_group};
@@ -123,4 +123,21 @@ fn a_reopening_does_not_go_on_with_a_full_memtable() {
     store.engine.with(|engine| engine.write(&batch, engine::Durability::Unsynced)).unwrap();
     store.reopen().unwrap();
     assert_eq!(store.engine.with(|engine| Ok(engine.flushes())).unwrap(), 1);
+}
+
+#[test]
+fn a_read_position_beyond_the_head_leaves_nothing_unread() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path());
+    let (mut changes, _) = prepare(&mut store, one_message_and_its_ack(EPOCH));
+    for record in &mut changes.records {
+        if let Record::Conversation { head, .. } = record {
+            head.read = [Position(9); 2];
+        }
+    }
+    store.commit(&changes).unwrap();
+    let query = ledger::Query::conversations(id("b"), &Default::default()).unwrap();
+    let found = store.reader().read(&[Read::Query { ticket: Ticket::default(), query }]).unwrap().remove(0);
+    let Outcome::Found { result: Ok(ledger::Found::Conversations(list)), .. } = found else { panic!("{found:?}") };
+    assert_eq!(list.conversations[0].unread, 0);
 }
