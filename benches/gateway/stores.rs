@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 
+use crate::size::assert_target;
 use crate::support::*;
 use crate::{MIB, await_phase, gateway, print_table};
 
+const FIRST_RATE: u32 = 6000;
 const LEAST_BATCH: f64 = 500.0;
 /// A rate is reached if this share of it is delivered.
 const REACHED: f64 = 0.95;
@@ -56,8 +58,7 @@ pub fn tuned_mysql() -> Mysql {
 }
 
 pub fn mysql_rate() {
-    let mut highest = None;
-    for rate in (6000..).step_by(2000) {
+    for rate in (FIRST_RATE..).step_by(2000) {
         println!("-- {rate} a second");
         let servers = Servers::start(gateway(11_000));
         let mut load = Load::start(
@@ -68,13 +69,12 @@ pub fn mysql_rate() {
         sleep(Duration::from_secs(5));
         let is_limited_by_mysql = servers.watch(30);
         if print_table(&mut load)["delivered_per_s"].as_f64() < Some(f64::from(rate) * REACHED) {
-            break;
+            println!("{rate} a second is the first rate that is not reached");
+            assert_target(rate > FIRST_RATE, "the first rate is reached");
+            // Judged only here: while there is room, nothing limits it and the batches are small.
+            return assert_target(is_limited_by_mysql, "the database is the limit");
         }
-        highest = Some((rate, is_limited_by_mysql));
     }
-    let (rate, is_limited_by_mysql) = highest.unwrap();
-    println!("the highest rate reached is {rate} a second");
-    assert!(is_limited_by_mysql);
 }
 
 pub fn mysql_crowd() {
