@@ -20,6 +20,7 @@ mod ledger;
 mod metrics;
 mod queue;
 mod ranking;
+mod runtime;
 mod server;
 mod shard;
 mod snowflake;

@@ -28,7 +28,7 @@ pub struct Link {
 }
 
 pub fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    crate::runtime::new()?.block_on(command)
 }
 
 /// If `conversation` is a channel, the tokens open it.

@@ -17,7 +17,6 @@ mod runner;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::Context;
 use tokio::sync::{Notify, mpsc};
 
 use crate::config::Settings;
@@ -64,7 +63,7 @@ pub fn start(
     };
     let (runner, holds) = Runner::new(Agenda::new(policy), courier, callbacks.timeout, around, news);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
+    let runtime = crate::runtime::new()?;
     let (stop, screenings) = (Arc::<Notify>::default(), gate.is_some().then_some(screenings));
     gate.map(|gate| runtime.spawn(gate.run(for_gate)));
     let stopped = stop.clone();

@@ -29,7 +29,7 @@ const ACCEPT_REST: Duration = Duration::from_millis(100);
 pub fn serve(settings: &Settings, on_ready: impl FnOnce(SocketAddr)) -> anyhow::Result<()> {
     let etcd = discovery::Etcd::new(settings.etcd()?)?;
     let most = MOST_CONNECTIONS.min(host::raise_open_file_limit().context("cannot read the open-file limit")? / 2);
-    super::runtime()?.block_on(async {
+    crate::runtime::new()?.block_on(async {
         let mut stop_signals = StopSignals::new()?;
         let policy = Arc::new(rules::transport(settings, signal(SignalKind::hangup())?, Gauge::default())?);
         let listener = TcpListener::from_std(claims::listen("listen", settings.listen)?)?;

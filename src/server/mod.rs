@@ -22,7 +22,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use anyhow::Context;
 use sd_notify::NotifyState;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -44,7 +43,7 @@ pub enum Start {
 
 /// Runs the gateway until SIGTERM or SIGINT, or until it has handed over to another process.
 pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
-    runtime()?.block_on(async {
+    crate::runtime::new()?.block_on(async {
         let (prepared, holdings, mut stop_signals) = gather(settings, start).await?;
         let (mut gateway, ready) = Gateway::start(settings, prepared, holdings)?;
         let callers = UnixListener::from_std(gateway.claims.door.try_clone()?)?;
@@ -126,8 +125,4 @@ impl StopSignals {
             _ = self.1.recv() => {}
         }
     }
-}
-
-fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")
 }

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use ringgate_protocol::client::discovery::HostPort;
 use ringgate_protocol::framing::{self, Unread};
 use ringgate_protocol::wire::{ClientFrame, ServerFrame, client_frame::Kind};
 use rustls::ClientConfig;
@@ -41,9 +42,7 @@ impl Endpoint {
     pub fn parse(url: &str, config: Option<Arc<ClientConfig>>) -> Result<Self, Error> {
         let bad = || Error::Options(format!("{url:?} is not tls://HOST:PORT or tcp://HOST:PORT"));
         let (scheme, address) = url.split_once("://").ok_or_else(bad)?;
-        let (host, port) = address.rsplit_once(':').ok_or_else(bad)?;
-        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        let port = port.parse().map_err(|_| bad())?;
+        let HostPort { host, port } = address.to_owned().try_into().map_err(|_| bad())?;
         let tls = match (scheme, config) {
             ("tcp", None) => None,
             ("tcp", Some(_)) => return Err(Error::Options(format!("a TLS config needs tls://, not {url:?}"))),
@@ -51,7 +50,7 @@ impl Endpoint {
             ("tls", None) => Some(trusting_the_system()?),
             _ => return Err(bad()),
         };
-        Self::new(host, port, tls).ok_or_else(bad)
+        Self::new(&host, port, tls).ok_or_else(bad)
     }
 
     /// `None` if `host` is neither a name nor an IP address.

@@ -15,7 +15,7 @@ use crate::store::redis::{Finder, connect};
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn examine(settings: &Settings) -> anyhow::Result<Vec<Finding>> {
-    let runtime = crate::server::runtime()?;
+    let runtime = crate::runtime::new()?;
     let etcd = settings.cluster.etcd.iter().map(|url| runtime.block_on(etcd(url)));
     Ok(settings.store.mysql.iter().map(mysql).chain(settings.store.redis.iter().map(redis)).chain(etcd).collect())
 }
