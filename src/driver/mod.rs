@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use ringgate_ring::{Accepting, Event, Place, Ring};
+use ringgate_ring::{Accepting, Event, Place, Ring, prefetch};
 use tokio::sync::mpsc;
 
 use crate::clock::Clock;
@@ -97,6 +97,7 @@ impl Driver {
         let mut timeout = Duration::ZERO;
         while self.has_left || !self.around.control.stopped.load(SeqCst) {
             self.ring.wait(timeout)?;
+            self.ring.look_ahead(|key| self.shard.state_of(key).into_iter().for_each(prefetch));
             let started = Instant::now();
             self.shard.begin_turn(self.around.clock.now());
             self.take_events();

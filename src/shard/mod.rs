@@ -241,6 +241,11 @@ impl Shard {
         due_ms.saturating_sub(self.now.ms).min(self.lobby_check_ms()).min(self.shed_check_ms())
     }
 
+    /// The memory that an event for `key` is about to touch.
+    pub fn state_of(&self, key: Key) -> Option<&impl Sized> {
+        self.connections.get(key as usize)
+    }
+
     pub fn index(&self) -> u32 {
         self.index
     }

@@ -14,7 +14,10 @@ use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeo
 use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
 use socket2::SockRef;
 
-use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Until, Waker, slot_for};
+use crate::{
+    Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker, prefetch,
+    slot_for,
+};
 
 const LISTENER: u64 = u64::MAX;
 const WAKER: u64 = u64::MAX - 1;
@@ -247,6 +250,15 @@ impl Backend for Epoll {
             }
         }
         Ok(())
+    }
+
+    fn look_ahead(&self, each: &mut dyn FnMut(Key)) {
+        for step in self.steps.iter().take(LOOK_AHEAD) {
+            if let &Step::Read(key) = step {
+                prefetch(&self.slots[key as usize]);
+                each(key);
+            }
+        }
     }
 
     fn next_event(&mut self) -> Option<Event<'_>> {

@@ -9,10 +9,11 @@
 //! - A socket has one send in flight, and its bytes go out whole and in order.
 //! - An idle socket owns no buffer.
 //!
-//! All of ringgate's unsafe code is in this crate: the `uring` module, and two calls in `host`.
+//! All of ringgate's unsafe code is in this crate: the `uring` module, two calls in `host`, and one in `cache`.
 
 pub mod host;
 
+mod cache;
 mod epoll;
 mod gathering;
 mod probe;
@@ -28,6 +29,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+pub use cache::prefetch;
 use gathering::Gathering;
 pub use probe::{explain, probe_file_table, probe_uring};
 pub use waker::Waker;
@@ -35,6 +37,8 @@ pub use waker::Waker;
 /// How long accepting rests after it has failed, as it does without free descriptors.
 const ACCEPT_REST: Duration = Duration::from_millis(100);
 const CAREFUL_ACCEPTS: usize = 16;
+/// The state of many more sockets would leave the cache again before its turn came.
+const LOOK_AHEAD: usize = 128;
 
 /// The caller's name for a socket. Keys index a table, so keep them dense, as a slab does.
 pub type Key = u32;
@@ -119,6 +123,7 @@ trait Backend {
     fn shut_down(&mut self, key: Key);
     fn release(&mut self, key: Key, fate: Fate);
     fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()>;
+    fn look_ahead(&self, each: &mut dyn FnMut(Key));
     fn next_event(&mut self) -> Option<Event<'_>>;
 }
 
@@ -238,6 +243,11 @@ impl Ring {
         self.waker.get_up();
         self.gathering.note_waking(Instant::now());
         result
+    }
+
+    /// Names the sockets of the first few reads that wait, so that the caller can [`prefetch`] its state for them.
+    pub fn look_ahead(&self, mut each: impl FnMut(Key)) {
+        self.backend.look_ahead(&mut each);
     }
 
     pub fn next_event(&mut self) -> Option<Event<'_>> {

@@ -21,6 +21,7 @@ on_both!(
     two_rings_wake_each_other_a_million_times,
     a_detached_socket_loses_no_byte,
     a_paused_socket_is_quiet_and_then_resumes,
+    looking_ahead_names_the_reads_that_wait_and_takes_none,
     a_reset_right_behind_bytes_is_noticed,
     streams_stay_exact_through_bursts_and_lulls,
     short_sends_keep_the_stream_exact,
@@ -144,6 +145,31 @@ fn a_paused_socket_is_quiet_and_then_resumes(io: Io) {
     });
     assert_eq!(received, b"late");
     assert_quiet(&mut ring);
+}
+
+fn looking_ahead_names_the_reads_that_wait_and_takes_none(io: Io) {
+    let mut ring = Ring::new(Options::new(io)).unwrap();
+    let mut peers = [0, 1, 2].map(|key| {
+        let (peer, socket) = pair();
+        ring.attach(key, socket, Place::Process);
+        ring.set_reading(key, true);
+        peer
+    });
+    ring.send(1, b"no read".to_vec());
+    peers[0].write_all(b"a").unwrap();
+    peers[2].write_all(b"b").unwrap();
+    let (mut named, mut read, deadline) = (Vec::new(), Vec::new(), Instant::now() + PATIENCE);
+    while read.len() < 2 {
+        assert!(Instant::now() < deadline, "only {read:?} were read");
+        ring.wait(Duration::from_millis(100)).unwrap();
+        ring.look_ahead(|key| named.push(key));
+        while let Some(event) = ring.next_event() {
+            if let Event::Received(key, _) = event {
+                read.push(key);
+            }
+        }
+    }
+    assert_eq!(named, read);
 }
 
 fn a_reset_right_behind_bytes_is_noticed(io: Io) {

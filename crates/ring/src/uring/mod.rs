@@ -22,7 +22,10 @@ use io_uring::{cqueue, opcode, squeue, types};
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::{Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, Options, Place, Sending, Until, Waker, slot_for};
+use crate::{
+    Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker, prefetch,
+    slot_for,
+};
 use buffers::Buffers;
 use queues::Queues;
 use resets::{Doubt, Doubts};
@@ -442,6 +445,15 @@ impl Backend for Uring {
         let result = self.queues.enter(if idle { timeout } else { Duration::ZERO }, until);
         self.now = Instant::now();
         result
+    }
+
+    fn look_ahead(&self, each: &mut dyn FnMut(Key)) {
+        for completion in self.queues.completions().take(LOOK_AHEAD) {
+            if let (Op::Recv, key) = Op::from_tag(completion.user_data()) {
+                prefetch(&self.slots[key as usize]);
+                each(key);
+            }
+        }
     }
 
     fn next_event(&mut self) -> Option<Event<'_>> {

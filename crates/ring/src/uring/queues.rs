@@ -79,6 +79,10 @@ impl Queues {
         Ok(())
     }
 
+    pub fn completions(&self) -> impl Iterator<Item = &cqueue::Entry> {
+        self.completed.iter()
+    }
+
     pub fn next_completion(&mut self) -> Option<cqueue::Entry> {
         self.completed.pop_front()
     }
