@@ -253,11 +253,13 @@ impl Backend for Epoll {
     }
 
     fn look_ahead(&self, each: &mut dyn FnMut(Key)) {
-        for step in self.steps.iter().take(LOOK_AHEAD) {
-            if let &Step::Read(key) = step {
-                prefetch(&self.slots[key as usize]);
-                each(key);
-            }
+        let reads = self.steps.iter().filter_map(|step| match step {
+            Step::Read(key) => Some(*key),
+            _ => None,
+        });
+        for key in reads.take(LOOK_AHEAD) {
+            prefetch(&self.slots[key as usize]);
+            each(key);
         }
     }
 

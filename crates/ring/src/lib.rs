@@ -9,7 +9,7 @@
 //! - A socket has one send in flight, and its bytes go out whole and in order.
 //! - An idle socket owns no buffer.
 //!
-//! All of ringgate's unsafe code is in this crate: the `uring` module, two calls in `host`, and one in `cache`.
+//! All the unsafe code that ships is in this crate: the `uring` module, two calls in `host`, and one in `cache`.
 
 pub mod host;
 

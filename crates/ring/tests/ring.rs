@@ -155,7 +155,15 @@ fn looking_ahead_names_the_reads_that_wait_and_takes_none(io: Io) {
         ring.set_reading(key, true);
         peer
     });
-    ring.send(1, b"no read".to_vec());
+    // More sends complete ahead of the reads than the ring looks at.
+    let _receivers: Vec<_> = (3..200)
+        .map(|key| {
+            let (peer, socket) = pair();
+            ring.attach(key, socket, Place::Process);
+            ring.send(key, b"no read".to_vec());
+            peer
+        })
+        .collect();
     peers[0].write_all(b"a").unwrap();
     peers[2].write_all(b"b").unwrap();
     let (mut named, mut read, deadline) = (Vec::new(), Vec::new(), Instant::now() + PATIENCE);

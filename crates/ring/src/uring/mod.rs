@@ -448,11 +448,10 @@ impl Backend for Uring {
     }
 
     fn look_ahead(&self, each: &mut dyn FnMut(Key)) {
-        for completion in self.queues.completions().take(LOOK_AHEAD) {
-            if let (Op::Recv, key) = Op::from_tag(completion.user_data()) {
-                prefetch(&self.slots[key as usize]);
-                each(key);
-            }
+        let tags = self.queues.completions().map(|completion| Op::from_tag(completion.user_data()));
+        for (_, key) in tags.filter(|(op, _)| matches!(op, Op::Recv)).take(LOOK_AHEAD) {
+            prefetch(&self.slots[key as usize]);
+            each(key);
         }
     }
 
