@@ -73,6 +73,9 @@ fn the_package_has_its_manuals_and_a_sound_unit_and_runs_for_an_ordinary_user() 
     {
         assert!(root.join("usr/share").join(file).exists(), "{file}");
     }
+    for linked in ["LICENSE", "sysctl/limits.conf", "deploy/compose.yaml", "deploy/alerts.yml"] {
+        assert!(root.join("usr/share/doc/ringgate").join(linked).exists(), "{linked}");
+    }
     let complete = "source usr/share/bash-completion/completions/ringgate; COMP_WORDS=(ringgate doc) COMP_CWORD=1; _ringgate ringgate doc ringgate; echo $COMPREPLY";
     assert_eq!(succeed(program("bash").args(["-c", complete]).current_dir(&root)), b"doctor\n");
     let unit = fs::read_to_string(root.join("lib/systemd/system/ringgate.service")).unwrap();
