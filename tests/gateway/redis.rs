@@ -94,6 +94,19 @@ fn emptied_full_frozen_or_dead_it_costs_no_message_and_no_send() {
     assert!(chat.gateway.metric("ringgate_store_failures_total") == 0 && !chat.gateway.log().contains("hunter2"));
 }
 
+/// A timeout for each command of this batch would come to half an hour.
+#[test]
+fn frozen_under_a_large_batch_it_is_given_up_at_the_first_timeout() {
+    let redis = Redis::new("");
+    let mut chat = Chat::with(redis.url());
+    chat.await_caching();
+    redis.process.signal(SIGSTOP);
+    chat.gateway.set_group("all", (0..500).map(|number| format!("u{number}")));
+    chat.gateway.await_metric("ringgate_cache_up", 0);
+    redis.process.signal(SIGCONT);
+    chat.await_caching();
+}
+
 #[test]
 fn sentinel_promotes_a_replica_that_is_behind() {
     let mut redis = Replicated::new();

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crossbeam_channel::Sender;
 use foldhash::HashMap;
-use redis::{Connection, RedisResult};
+use redis::RedisResult;
 use ringgate_protocol::Address;
 
 use super::envelope::Mailbag;
@@ -18,6 +18,7 @@ use crate::driver::{Control, Parcel};
 use crate::metrics::Metrics;
 use crate::queue;
 use crate::shard::{Audience, Relay};
+use crate::store::redis::Connection;
 
 /// Redis cuts a subscriber off that is 32 MB behind.
 const BYTES_AT_ONCE: usize = 1 << 20;

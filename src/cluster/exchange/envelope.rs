@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use prost::Message;
-use redis::{Connection, RedisResult};
+use redis::RedisResult;
 use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
 
@@ -10,6 +10,7 @@ use super::term::{Term, TermId};
 use crate::driver::PostOffice;
 use crate::ledger::{Epoch, Notices};
 use crate::shard::{self, Attempt, Audience, Errand, Relay};
+use crate::store::redis::Connection;
 
 #[derive(Message)]
 pub struct Envelope {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message as _;
-use redis::{Connection, InfoDict, Msg, RedisResult};
+use redis::{InfoDict, Msg, RedisResult};
 
 use super::envelope::Envelope;
 use super::routes::{self, forgotten};
@@ -13,7 +13,7 @@ use super::term::{Current, Line, TIMEOUT, Term};
 use crate::driver::PostOffice;
 use crate::metrics::Metrics;
 use crate::store::mysql::{Fence, History};
-use crate::store::redis::{Finder, connect};
+use crate::store::redis::{Connection, Finder, connect};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Without a beat for this long, a term has ended: for the others, and for its own subscription, which hears each beat.
@@ -101,7 +101,7 @@ impl Keeper {
         let term = Arc::new(Term::new(history, self.finder.find()?));
         let (mut connection, mut subscription) = (connect(&term.server, TIMEOUT)?, connect(&term.server, TIMEOUT)?);
         redis::cmd("SUBSCRIBE").arg(term.mailbox_of(term.id)).exec(&mut subscription)?;
-        subscription.set_read_timeout(Some(SILENCE))?;
+        subscription.set_read_timeout(SILENCE)?;
         self.last.iter().try_for_each(|last| retire(last, &mut connection))?;
         let (replication_id, now_ms) = (replication_id(&mut connection)?, time_ms(&mut connection)?);
         redis::cmd("ZADD").arg(term.roster()).arg(now_ms).arg(term.id.to_string()).exec(&mut connection)?;
@@ -154,7 +154,7 @@ impl Keeper {
 
 fn listen(term: &Term, subscription: &mut Connection, office: &PostOffice, metrics: &Metrics) -> RedisResult<()> {
     while term.ending().is_none() {
-        let message = Msg::from_owned_value(subscription.recv_response()?);
+        let message = Msg::from_owned_value(subscription.receive()?);
         if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
             metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, office));
         }

@@ -6,11 +6,12 @@
 use std::time::Duration;
 
 use prost::Message;
-use redis::{Connection, Pipeline, RedisResult};
+use redis::{Pipeline, RedisResult};
 use ringgate_protocol::Address;
 
 use super::term::{Term, TermId};
 use crate::shard::{Presence, Route};
+use crate::store::redis::Connection;
 
 /// Longer than the cache's, so a Redis that evicts by time to live takes these last.
 pub const LIFE: Duration = Duration::from_hours(3);

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use redis::{Client, Connection, RedisResult};
+use redis::{Client, RedisResult};
 use ringgate_protocol::Address;
 
 use crate::store::mysql::History;
-use crate::store::redis::connect;
+use crate::store::redis::{Connection, connect};
 
 /// For each answer. Logins wait for a Redis that hangs this long, once.
 pub const TIMEOUT: Duration = Duration::from_secs(2);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
-use redis::{Connection, RedisError, RedisResult};
+use redis::{RedisError, RedisResult};
 use ringgate_protocol::Id;
 
-use super::finder::{Finder, connect};
+use super::connection::{Connection, connect};
+use super::finder::Finder;
 use super::{Cache, entries};
 use crate::ledger::{Entry, Outcome};
 use crate::store::Post;

@@ -1,12 +1,13 @@
-//! Finds the server to use, and connects to it.
+//! Finds the server to use.
 
 use std::time::Duration;
 
 use redis::{
-    Client, Connection, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult,
+    Client, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult,
     TlsCertificates,
 };
 
+use super::connection::connect;
 use crate::config::urls::{Host, Login, RedisUrl};
 use crate::store::Error;
 
@@ -67,12 +68,4 @@ impl Finder {
             false => Client::open(info),
         }
     }
-}
-
-/// `timeout` is for connecting, and for each read and write afterwards.
-pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
-    let connection = client.get_connection_with_timeout(timeout)?;
-    connection.set_read_timeout(Some(timeout))?;
-    connection.set_write_timeout(Some(timeout))?;
-    Ok(connection)
 }

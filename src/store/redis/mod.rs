@@ -6,6 +6,7 @@
 //! - Heads and cursors never come from Redis, and a page from it has no hole. So whatever it lacks is read from MySQL.
 //! - The committer never waits for it.
 
+mod connection;
 mod entries;
 mod feed;
 mod finder;
@@ -20,8 +21,9 @@ use redis::Client;
 use super::mysql::Fence;
 use super::{Error, Parts, Post, Retention};
 use crate::metrics::Metrics;
+pub use connection::{Connection, connect};
 use feed::{Feed, Feeding};
-pub use finder::{Finder, connect};
+pub use finder::Finder;
 use reader::CachedReader;
 
 const LONGEST_LIFE: Duration = Duration::from_hours(1);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Client, Connection, RedisResult};
+use redis::{Client, RedisResult};
 
-use super::finder::connect;
+use super::connection::{Connection, connect};
 use super::{Cache, entries};
 use crate::clock;
 use crate::ledger::{Entry, Outcome, Page, PageRange, Read};

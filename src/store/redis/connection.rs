@@ -1,0 +1,58 @@
+//! A connection on which a server that hangs costs one timeout, however many commands are waiting for it.
+
+use std::time::Duration;
+
+use redis::{Client, ConnectionLike, RedisResult, Value};
+
+/// The crate's own goes on to the next answer after a timeout, and so waits once for each command of a pipeline.
+///
+/// It must be dropped after a failed read or write, since late answers may still come.
+pub struct Connection(redis::Connection);
+
+/// `timeout` is for connecting, and for each read and write afterwards.
+pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
+    let connection = client.get_connection_with_timeout(timeout)?;
+    connection.set_read_timeout(Some(timeout))?;
+    connection.set_write_timeout(Some(timeout))?;
+    Ok(Connection(connection))
+}
+
+impl Connection {
+    pub fn set_read_timeout(&self, timeout: Duration) -> RedisResult<()> {
+        self.0.set_read_timeout(Some(timeout))
+    }
+
+    /// The next answer, or the next message of a subscription.
+    pub fn receive(&mut self) -> RedisResult<Value> {
+        self.0.recv_response()
+    }
+}
+
+impl ConnectionLike for Connection {
+    fn req_packed_command(&mut self, command: &[u8]) -> RedisResult<Value> {
+        self.0.req_packed_command(command)
+    }
+
+    /// The first `skipped` answers only say whether a transaction has queued its commands.
+    fn req_packed_commands(&mut self, commands: &[u8], skipped: usize, count: usize) -> RedisResult<Vec<Value>> {
+        self.0.send_packed_command(commands)?;
+        let mut refusal = None;
+        for _ in 0..skipped {
+            refusal = refusal.or(self.receive()?.extract_error().err());
+        }
+        let answers = (0..count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
+        refusal.map_or(Ok(answers), Err)
+    }
+
+    fn get_db(&self) -> i64 {
+        self.0.get_db()
+    }
+
+    fn check_connection(&mut self) -> bool {
+        self.0.check_connection()
+    }
+
+    fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+}
