@@ -13,7 +13,7 @@ const FIRST_LOOPBACK_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
 /// Linux's range, where the real one cannot be read.
 const DEFAULT_PORTS: usize = 28_232;
 /// One end of an idle connection in the kernel, and one client here.
-const SOCKET_BYTES: u64 = 4400;
+const SOCKET_BYTES: u64 = 4800;
 const CLIENT_BYTES: u64 = 1500;
 /// One end's session. A WebSocket adds nothing to speak of.
 const TLS_BYTES: u64 = 6000;

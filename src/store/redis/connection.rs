@@ -9,7 +9,8 @@ use redis::{Client, ConnectionLike, RedisResult, Value};
 /// It must be dropped after a failed read or write, since late answers may still come.
 pub struct Connection(redis::Connection);
 
-/// `timeout` is for connecting, and for each read and write afterwards.
+/// `timeout` is for connecting, and for each read and write afterwards. The crate itself sends `AUTH` and `SELECT`, so
+/// with both a password and a database a hung server costs two timeouts here.
 pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
     let connection = client.get_connection_with_timeout(timeout)?;
     connection.set_read_timeout(Some(timeout))?;
