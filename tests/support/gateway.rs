@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::io::ErrorKind::ConnectionRefused;
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -165,9 +166,12 @@ impl Gateway {
         self.child.take().unwrap().wait().unwrap()
     }
 
+    /// Returns once its port is closed. The kernel ends a ring, and the listener in it, after the process.
     pub fn kill(&mut self) {
         self.signal(Signal::SIGKILL);
         self.wait();
+        let is_refused = || TcpStream::connect(self.address).is_err_and(|error| error.kind() == ConnectionRefused);
+        eventually("the killed gateway's port is closed", is_refused);
     }
 
     pub fn stop(&mut self) {
@@ -175,8 +179,10 @@ impl Gateway {
         assert_eq!(self.wait().code(), Some(0));
     }
 
+    /// As a supervisor would: the new process may find its port still held.
     pub fn crash_and_restart(&mut self) {
-        self.kill();
+        self.signal(Signal::SIGKILL);
+        self.wait();
         self.start();
     }
 
