@@ -1,5 +1,7 @@
 //! One suite for both stores: each must answer exactly as the ledger's store in memory does.
 
+#[path = "../../tests/support/addresses.rs"]
+mod addresses;
 #[path = "../../tests/support/servers.rs"]
 #[expect(dead_code)]
 mod servers;

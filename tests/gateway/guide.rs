@@ -1,7 +1,7 @@
 //! Follows `docs/guide.md`: its commands and files are taken from the page, and only its addresses are changed.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -37,7 +37,7 @@ impl Drop for Terminal {
 
 #[test]
 fn the_guide_leads_from_install_to_a_browser_and_a_backend_talking() {
-    let [clients, admin, backend] = free_addresses();
+    let [clients, admin, backend] = [(); 3].map(|()| free_address());
     let page = include_str!("../../docs/guide.md")
         .replace("127.0.0.1:7700", &clients.to_string())
         .replace("127.0.0.1:7701", &admin.to_string())
@@ -74,10 +74,4 @@ fn the_guide_leads_from_install_to_a_browser_and_a_backend_talking() {
     }
     let _backend = Terminal::serving(shell(run), backend);
     run_in_browser("guide.js", &links, |_| finish(notify));
-}
-
-/// On a loopback address of this test's own, so nobody takes them meanwhile.
-fn free_addresses() -> [SocketAddr; 3] {
-    let any_port = SocketAddr::from(([127, fastrand::u8(2..), fastrand::u8(..), fastrand::u8(1..255)], 0));
-    [(); 3].map(|()| TcpListener::bind(any_port).unwrap()).map(|listener| listener.local_addr().unwrap())
 }

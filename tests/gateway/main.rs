@@ -39,6 +39,7 @@ mod doctor;
 mod fleet;
 mod groups;
 mod guide;
+mod harness;
 mod hooks;
 mod host;
 mod ids;

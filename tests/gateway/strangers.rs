@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -66,10 +66,6 @@ fn from_the_manual(language: &str, gateway: &Gateway) -> String {
     block.split("```").next().unwrap().replace("127.0.0.1:7700", &gateway.address.to_string())
 }
 
-fn free_address(gateway: &Gateway) -> SocketAddr {
-    TcpListener::bind((gateway.address.ip(), 0)).unwrap().local_addr().unwrap()
-}
-
 fn connect_once_up(address: SocketAddr) -> TcpStream {
     eventually("the proxy is up", || TcpStream::connect(address).is_ok());
     Peer::connect(address).stream
@@ -111,7 +107,7 @@ fn openssl_speaks_tcp_frames_in_tls_and_resumes(io: &str) {
 fn a_quiet_websocket_stays_behind_an_nginx_that_cuts_quiet_links(io: &str) {
     let gateways = ["200ms", "1h"].map(|every| Gateway::new(io).set("heartbeat.websocket_ping", every).started());
     let [(mut pinged, _one), (mut left_alone, _other)] = gateways.each_ref().map(|gateway| {
-        let (address, location) = (free_address(gateway), from_the_manual("nginx", gateway));
+        let (address, location) = (free_address(), from_the_manual("nginx", gateway));
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
@@ -135,7 +131,7 @@ fn a_quiet_websocket_stays_behind_an_nginx_that_cuts_quiet_links(io: &str) {
 fn haproxy_names_the_client_in_either_version(io: &str) {
     let (gateway, certificates) = with_tls(Gateway::new(io).set("proxy.trusted", "127.0.0.1"));
     for version in ["send-proxy-v2", "send-proxy"] {
-        let address = free_address(&gateway);
+        let address = free_address();
         let settings = from_the_manual("haproxy", &gateway).replace(":443", &address.to_string());
         let settings = settings.replace("send-proxy-v2", &format!("{version} source 127.0.0.1"));
         fs::write(gateway.path("haproxy.cfg"), format!("global\n    maxconn 100\n{settings}")).unwrap();
@@ -162,7 +158,7 @@ fn a_callback_goes_over_https_only_to_a_server_that_is_trusted() {
     for (certificates, state) in [(&trusted, "done"), (&unknown, "dead")] {
         let both = ["server.pem", "server.key"].map(|name| fs::read(certificates.path(name)).unwrap());
         fs::write(gateway.path("both.pem"), both.concat()).unwrap();
-        let (address, plain) = (free_address(&gateway), backend.url("").replace("http://", ""));
+        let (address, plain) = (free_address_on(gateway.address.ip()), backend.url("").replace("http://", ""));
         let settings =
             format!("global\n maxconn 9\nlisten tls\n bind {address} ssl crt both.pem\n server app {plain}\n");
         fs::write(gateway.path("haproxy.cfg"), settings).unwrap();

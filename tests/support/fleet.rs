@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 
 use serde_json::Value;
 
 use super::{
-    GATEWAY, Gateway, Mysql, PASSWORD, PATIENCE, Process, Redis, escaped, eventually, pluck, program, succeed,
+    GATEWAY, Gateway, Mysql, PASSWORD, PATIENCE, Process, Redis, escaped, eventually, free_address, pluck, program,
+    succeed,
 };
 
 pub struct Etcd {
@@ -35,8 +36,7 @@ impl Etcd {
     /// `options` are the server's, and `access` those of `etcdctl`.
     pub fn with(scheme: &str, options: &[String], access: &[String]) -> Self {
         let mut process = Process::new();
-        let peers = TcpListener::bind((process.address.ip(), 0)).unwrap().local_addr().unwrap();
-        let (clients, peers) = (format!("{scheme}://{}", process.address), format!("http://{peers}"));
+        let (clients, peers) = (format!("{scheme}://{}", process.address), format!("http://{}", free_address()));
         let common = format!(
             "etcd --data-dir data --listen-client-urls {clients} --advertise-client-urls {clients} \
              --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers} \

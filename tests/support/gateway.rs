@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::faults::{self, Switches};
-use super::{API_KEY, Mysql, eventually};
+use super::{API_KEY, Mysql, eventually, own_host};
 
 pub const SECRET: &str = "a secret for the tests, of 32 bytes or more";
 pub const GATEWAY: &str = env!("CARGO_BIN_EXE_ringgate");
@@ -41,8 +41,7 @@ impl Gateway {
         ringgate_ring::host::raise_open_file_limit().unwrap();
         // On a real disk, and not in a temporary file system, so that syncs are real.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // No other socket takes a port on this address, so a restart finds its ports free.
-        let address = SocketAddr::from(([127, fastrand::u8(2..), fastrand::u8(..), fastrand::u8(1..255)], 0));
+        let address = SocketAddr::new(own_host(), 0);
         let switches = Switches::create(&folder.path().join("switches"));
         let (launcher, variables) = (vec![GATEWAY.into()], BTreeMap::new());
         let gateway = Self { address, admin: address, switches, launcher, variables, folder, child: None };

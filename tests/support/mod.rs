@@ -1,5 +1,6 @@
 //! Runs the real binaries on loopback, for the tests and the benchmarks.
 
+mod addresses;
 mod backend;
 mod brokers;
 mod certificates;
@@ -21,6 +22,7 @@ mod web;
 
 use std::time::{Duration, Instant};
 
+pub use addresses::*;
 pub use backend::*;
 pub use brokers::Broker;
 pub use certificates::Certificates;

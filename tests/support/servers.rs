@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -15,6 +15,8 @@ use mysql::prelude::Queryable;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
+
+use super::addresses::free_address;
 
 /// It has characters that mean something in a URL.
 pub const PASSWORD: &str = "hunter2@:/?#";
@@ -38,10 +40,8 @@ pub struct Redis {
 
 impl Process {
     pub fn new() -> Self {
-        let host = [127, fastrand::u8(2..), fastrand::u8(..), fastrand::u8(1..255)];
-        let address = TcpListener::bind(SocketAddr::from((host, 0))).unwrap().local_addr().unwrap();
         // Not in the target folder: the path of a socket has to be short.
-        Self { address, folder: tempfile::tempdir().unwrap(), command: Vec::new(), child: None }
+        Self { address: free_address(), folder: tempfile::tempdir().unwrap(), command: Vec::new(), child: None }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
