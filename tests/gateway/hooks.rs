@@ -64,7 +64,7 @@ fn a_hook_that_fails_refuses_or_allows_as_it_is_set_and_blocks_no_shard() {
         let gateway = Gateway::new("auto").set("hooks.before_send", backend.url(path)).set("hooks.timeout", "200ms");
         let gateway = gateway.set("hooks.on_failure", on_failure).started();
         assert_eq!(gateway.log_in("ana", "").send(1, "user:bob", "hi").map(|sent| sent.position), expected, "{path}");
-        eventually("the log says so", || gateway.log().contains("hooks.before_send fails"));
+        gateway.await_log("hooks.before_send fails");
     }
     let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/hang")).set("hooks.timeout", "1h");
     let gateway = gateway.set("workers", 1).started();

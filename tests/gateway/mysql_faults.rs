@@ -137,7 +137,7 @@ fn an_older_copy_under_a_running_gateway_is_noticed_and_no_client_skips_an_event
     assert_eq!([1, 2].map(|seq| bob.event(seq).cid), [1, 2]);
 
     swap("copy", "data");
-    eventually("it is noticed", || gateway.log().contains("gone back in time"));
+    gateway.await_log("gone back in time");
     assert_eq!(ana.send(3, "user:bob", "new"), Err(Code::Unavailable));
     eventually("readiness says why", || gateway.get("/readyz").1.contains("gone back in time"));
     let mut stranger = Gateway::on(url);
@@ -160,7 +160,7 @@ fn rows_put_back_without_a_restart_are_noticed_also_by_a_gateway_that_was_stoppe
     gateway.log_in("ana", "").send(1, "user:bob", "lost").unwrap();
     let restore = "REPLACE INTO im_committer SELECT * FROM old; UPDATE im_store SET state = 'serving'";
     sql(restore);
-    eventually("it is noticed", || gateway.log().contains("gone back in time"));
+    gateway.await_log("gone back in time");
     gateway.kill();
     sql(restore);
     assert!(!gateway.try_start() && gateway.log().lines().last().unwrap().contains("gone back in time"));
@@ -251,7 +251,7 @@ fn a_write_that_always_conflicts_fails_alone() {
     peers.iter_mut().for_each(|peer| peer.say(send(2, None, "user:bob", "")));
     let refused: Vec<_> = (0..20).filter(|&number| peers[number].answer().is_err()).collect();
     assert_eq!((refused, gateway.get("/readyz").0), (vec![7], 200));
-    eventually("the log says why", || gateway.log().contains("the tables disagree"));
+    gateway.await_log("the tables disagree");
 }
 
 #[test]

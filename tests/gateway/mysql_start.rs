@@ -53,7 +53,7 @@ fn a_number_is_reused_only_after_its_lease_and_above_its_ceiling() {
     let heir = Gateway::sharing(server.url(&database)).started();
     assert!(matches!(worker_and_time(&heir), (0, time_ms) if time_ms > ahead_ms));
     paused.signal(nix::sys::signal::SIGCONT);
-    eventually("it has noticed", || paused.log().contains("working again"));
+    paused.await_log("working again");
     assert_eq!(worker_and_time(&paused).0, 2);
     paused.stop();
 }

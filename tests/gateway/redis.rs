@@ -135,7 +135,7 @@ fn a_gateway_starts_without_it_and_trusts_only_the_right_password_and_authority(
     Chat::with(url(PASSWORD, &ours)).await_caching();
     for (url, cause) in [(url("hunter2", &ours), "WRONGPASS"), (url(PASSWORD, &strangers), "certificate")] {
         let mut chat = Chat::with(url);
-        eventually("it says why", || chat.gateway.log().contains(cause));
+        chat.gateway.await_log(cause);
         chat.send(1);
         assert!(!chat.replay(0) && !chat.gateway.log().contains("hunter2"));
     }

@@ -100,7 +100,7 @@ fn accepting_resumes_when_descriptors_are_freed(io: &str) {
     let turns = gateway.metric("ringgate_loop_lag_seconds_count");
     let held = gateway.log_in_many("held", 250);
     let waiting: Vec<_> = (0..100).map(|number| gateway.greet(hello(&format!("waiting{number}"), ""))).collect();
-    eventually("accepting fails", || gateway.log().contains("Too many open files"));
+    gateway.await_log("Too many open files");
     // The admin port has no descriptor either, so the turns are counted afterwards.
     std::thread::sleep(Duration::from_secs(3));
 

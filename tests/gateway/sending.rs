@@ -69,7 +69,7 @@ fn survives(io: &str, fault: Switch) {
         assert_eq!(ana.send(2, "user:bob", "2"), Err(Code::Unavailable));
     }
     assert_eq!((gateway.get("/readyz").0, gateway.get("/healthz").0), (503, 200));
-    eventually("reopening fails too", || gateway.log().contains("cannot be reopened yet"));
+    gateway.await_log("cannot be reopened yet");
     bob.assert_quiet();
 
     gateway.switches.set(fault, 0);

@@ -74,7 +74,7 @@ fn a_failing_task_is_tried_again_then_dead_and_can_be_revived(store: &str) {
     assert_eq!(calls.iter().map(|call| &call.headers["webhook-id"]).collect::<BTreeSet<_>>().len(), 1);
     assert_eq!((gateway.listed_tasks("state=dead&queue=q"), backend.count("/moved")), (vec![task.clone()], 0));
     gateway.await_metric("ringgate_tasks_dead_total", 1);
-    eventually("the log names it", || gateway.log().contains(&task));
+    gateway.await_log(&task);
     assert!(!gateway.log().contains("/307"));
 
     gateway.put_queue("q", backend.url("/ok"));

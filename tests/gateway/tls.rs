@@ -83,7 +83,7 @@ fn a_new_certificate_is_served_a_bad_pair_is_refused_and_nobody_is_dropped(io: &
 
     install(&stranger, "server.key");
     gateway.signal(SIGHUP);
-    eventually("it says why", || gateway.log().contains("is not the key of"));
+    gateway.await_log("is not the key of");
     assert!(is_served(&gateway, &next) && gateway.metric("ringgate_tls_files_refused") == 1);
     install(&stranger, "server.pem");
     gateway.await_metric("ringgate_tls_files_refused", 0);

@@ -132,7 +132,7 @@ fn a_new_process_that_fails_or_dies_with_the_store_open_costs_no_connection(stor
         assert!(matches!({ newcomer }.next(), Down::Welcome(_) | Down::Goodbye(_)));
         gateway.await_task(&gateway.add_task("q", "", 0), "done");
     }
-    assert_eq!(gateway.log().matches("this gateway carries on").count(), 2);
+    eventually("the log names both", || gateway.log().matches("this gateway carries on").count() == 2);
     gateway.upgrade();
     ana.send(3, "user:bob", "").unwrap();
     bob.event(3);

@@ -199,8 +199,14 @@ impl Gateway {
         fs::read_to_string(self.path("banner")).unwrap()
     }
 
+    /// A thread of its own writes it, so it lags until the gateway has exited.
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the log says {text:?}"), || self.log().contains(text));
     }
 
     pub fn metrics(&self) -> BTreeMap<String, f64> {

@@ -117,7 +117,7 @@ fn a_gateway_that_has_missed_commits_makes_its_clients_log_in_again() {
     Mysql::shared().sql(&format!("DELETE FROM {database}.im_commit"));
     other.signal(SIGCONT);
     assert_eq!(bob.goodbye().code(), Code::Unavailable);
-    assert!(other.log().contains("too long past"));
+    other.await_log("too long past");
 }
 
 #[test]

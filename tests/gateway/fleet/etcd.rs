@@ -97,7 +97,7 @@ fn tls_a_client_certificate_and_a_password_are_used_and_checked() {
         (good.split("&cert").next().unwrap().into(), "cannot report to etcd"),
     ] {
         let refused = member(&url).started();
-        eventually(&format!("it says {cause}"), || refused.log().contains(cause));
+        refused.await_log(cause);
         assert!(!refused.log().contains("hunter2") && lists(refused.address, [&refused]));
     }
     // A restart forgets every token.

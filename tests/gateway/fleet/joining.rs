@@ -43,7 +43,7 @@ fn a_gateway_that_does_not_renew_its_lease_is_waited_for_and_then_shut_out() {
         .sql(&format!("UPDATE {database}.im_committer SET lease_until = UTC_TIMESTAMP(3) + INTERVAL 2 SECOND"));
     let mut successor = successor.set("auth.secret", OTHER_SECRET).started();
     paused.signal(nix::sys::signal::SIGCONT);
-    eventually("it says why it cannot go on", || paused.log().contains("another auth.secret"));
+    paused.await_log("another auth.secret");
     assert_eq!([&paused, &successor].map(|gateway| gateway.get("/readyz").0), [503, 200]);
     successor.stop();
     paused.await_ready(true);
