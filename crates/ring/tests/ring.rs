@@ -340,6 +340,14 @@ fn the_probes_pass_where_the_tests_run() {
     assert_eq!(ringgate_ring::probe_file_table(), Ok(()));
 }
 
+#[test]
+fn a_probe_interrupts_no_later_call() {
+    let (mut socket, _silent) = std::os::unix::net::UnixStream::pair().unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    ringgate_ring::probe_uring().unwrap();
+    assert_eq!(socket.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
 fn a_copy_of_a_still_socket_goes_on_with_both_streams(io: Io) {
     let (mut ring, sent) = (Ring::new(Options { file_table: 1, ..Options::new(io) }).unwrap(), noise(4 << 20));
     let peers = [0, 1].map(|key| {
