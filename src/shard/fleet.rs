@@ -21,6 +21,8 @@ pub enum Move {
     Arrived(Route),
     /// It has been here all along.
     Recited(Route),
+    /// An older login on another gateway has claimed its device.
+    Contested(Route),
     /// `event`, here and in `Left`, is for the hook unless the user is on another gateway too.
     Welcomed {
         serial: u64,
@@ -133,8 +135,7 @@ impl Shard {
         } else if claim.attempt.is_later_than(session.attempt) || !is_newer {
             self.goodbye(key, replaced());
         } else {
-            // Which finds the claimant's route, and claims the device from it.
-            self.recite_route(key);
+            self.effects.moves.push(Move::Contested(self.route(key)));
         }
     }
 
@@ -145,7 +146,7 @@ impl Shard {
             if let Some(session) = self.connections.get(key as usize).and_then(|connection| connection.session()) {
                 let subscriptions = session.listener.iter().flat_map(|listener| &listener.subscriptions);
                 channels.extend(subscriptions.map(|subscription| subscription.channel.clone()));
-                self.recite_route(key);
+                self.effects.moves.push(Move::Recited(self.route(key)));
             }
         }
         channels.sort_unstable();
@@ -154,9 +155,5 @@ impl Shard {
         if end < self.keys_used {
             self.effects.moves.push(Move::RecitedUpTo(Recital { from: end, ..recital }));
         }
-    }
-
-    fn recite_route(&mut self, key: Key) {
-        self.effects.moves.push(Move::Recited(self.route(key)));
     }
 }

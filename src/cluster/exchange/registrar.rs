@@ -136,7 +136,7 @@ impl Registrar {
             Move::Arrived(route) if !others.is_empty() => {
                 self.joining.insert((shard, route.serial), claims(&route, others, None));
             }
-            Move::Recited(route) if !others.is_empty() => {
+            Move::Recited(route) | Move::Contested(route) if !others.is_empty() => {
                 let claims = claims(&route, others, Some(route.presence.since_unix_ms));
                 match route.is_welcomed {
                     true => send(claims),
@@ -168,7 +168,14 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
             place
         };
         let place = match one {
-            Move::Arrived(route) | Move::Recited(route) => write(route),
+            Move::Arrived(route) | Move::Contested(route) => write(route),
+            // If Redis has the route, it has put the logins in order. A claim by the clocks as well could end both.
+            Move::Recited(route) => {
+                let place = Address::User(route.user.clone());
+                transaction.look_up_unless_written(&place, route.serial);
+                transaction.write(&place, route.serial, Some(route));
+                continue;
+            }
             Move::Welcomed { route: Some(route), .. } => write(route),
             Move::Left { user, serial, .. } => {
                 let place = Address::User(user.clone());
@@ -195,7 +202,11 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
 fn needs_others(one: &Move) -> bool {
     matches!(
         one,
-        Move::Arrived(_) | Move::Recited(_) | Move::Welcomed { event: Some(_), .. } | Move::Left { event: Some(_), .. }
+        Move::Arrived(_)
+            | Move::Recited(_)
+            | Move::Contested(_)
+            | Move::Welcomed { event: Some(_), .. }
+            | Move::Left { event: Some(_), .. }
     )
 }
 

@@ -43,7 +43,8 @@ struct Login {
 pub struct Transaction<'a> {
     term: &'a Term,
     pipeline: Pipeline,
-    asked: Vec<String>,
+    /// Each key, and the number of the own route that makes its look-up void.
+    asked: Vec<(String, Option<u64>)>,
 }
 
 pub struct Answers {
@@ -75,9 +76,12 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn look_up(&mut self, place: &Address) {
-        let key = self.term.routes_to(place);
-        self.pipeline.cmd("HGETALL").arg(&key);
-        self.asked.push(key);
+        self.ask(place, None);
+    }
+
+    /// It finds nothing if this term's route `number` is there by then.
+    pub fn look_up_unless_written(&mut self, place: &Address, number: u64) {
+        self.ask(place, Some(number));
     }
 
     /// It also erases the routes of ended terms that it comes across.
@@ -90,21 +94,27 @@ impl<'a> Transaction<'a> {
             return Err(forgotten());
         }
         let (mut routes, mut ended) = (Vec::new(), redis::pipe());
-        for (key, hash) in self.asked.iter().zip(hashes) {
-            let (mut cells, mut foreign) = (hash.into_iter(), Vec::new());
+        for ((key, unless), hash) in self.asked.iter().zip(hashes) {
+            let (mut cells, mut foreign, mut is_void) = (hash.into_iter(), Vec::new(), false);
             while let Some((field, value)) = cells.next().zip(cells.next()) {
                 match parse_field(&field).filter(|(term, _)| roster.contains(term)) {
-                    Some((term, _)) if term == self.term.id => {}
+                    Some((term, number)) if term == self.term.id => is_void |= *unless == Some(number),
                     Some((term, number)) => foreign.push(Foreign { term, number, value }),
                     None => _ = ended.cmd("HDEL").arg(key).arg(field),
                 }
             }
-            routes.push(foreign);
+            routes.push(if is_void { Vec::new() } else { foreign });
         }
         if !ended.is_empty() {
             ended.exec(connection)?;
         }
         Ok(Answers { routes, is_alone: roster.len() == 1 })
+    }
+
+    fn ask(&mut self, place: &Address, unless: Option<u64>) {
+        let key = self.term.routes_to(place);
+        self.pipeline.cmd("HGETALL").arg(&key);
+        self.asked.push((key, unless));
     }
 
     fn field(&self, number: u64) -> String {

@@ -93,9 +93,12 @@ fn the_late_clean_up_of_an_old_login_leaves_the_new_one_online() {
     expect_signal(&mut new, "ana", "user:bob");
 }
 
+/// They meet the gateways' first recitals, and the clocks disagree with Redis on which came first.
 #[test]
 fn of_two_logins_at_once_exactly_one_stays() {
-    let gateways: [_; 2] = started(Gateway::fleet().1);
+    let gateways: [_; 2] = Gateway::fleet().1.map(Gateway::with_faults);
+    gateways[0].switches.set(Switch::ClockStepSeconds, 1);
+    let gateways = started(gateways);
     let pairs: Vec<_> =
         (0..100).map(|user| gateways.each_ref().map(|gateway| gateway.greet(live(&number(user), "")))).collect();
     let count = |series| gateways.iter().map(|gateway| gateway.metric(series)).sum::<u64>();
