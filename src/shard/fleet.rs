@@ -130,12 +130,11 @@ impl Shard {
             return;
         };
         let is_newer = claim.since_unix_ms.is_some_and(|since_ms| session.since_unix_ms > since_ms);
-        if session.attempt.is_later_than(claim.attempt) {
-            // The client has given the claimant up.
-        } else if claim.attempt.is_later_than(session.attempt) || !is_newer {
-            self.goodbye(key, replaced());
-        } else {
+        // A client has given up its earlier attempts, whenever they arrive.
+        if session.attempt.is_later_than(claim.attempt) || is_newer && !claim.attempt.is_later_than(session.attempt) {
             self.effects.moves.push(Move::Contested(self.route(key)));
+        } else {
+            self.goodbye(key, replaced());
         }
     }
 

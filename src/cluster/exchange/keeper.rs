@@ -153,13 +153,16 @@ impl Keeper {
 }
 
 fn listen(term: &Term, subscription: &mut Connection, office: &PostOffice, metrics: &Metrics) -> RedisResult<()> {
-    while term.ending().is_none() {
+    loop {
         let message = Msg::from_owned_value(subscription.receive()?);
+        // The next term's recital settles who has a device, and a claim to this one could cross it.
+        if term.ending().is_some() {
+            return Ok(());
+        }
         if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
             metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, office));
         }
     }
-    Ok(())
 }
 
 fn retire(term: &Term, connection: &mut Connection) -> RedisResult<()> {

@@ -112,8 +112,9 @@ impl Registrar {
         });
         let (mut found, mut consequences) = (answers.into_iter().flat_map(|all| all.routes), Consequences::default());
         for (shard, one) in moves {
-            let others = if needs_others(&one) { found.next().unwrap_or_default() } else { Vec::new() };
-            self.follow_up(shard, one, &others, &mut consequences);
+            let mut next_if = |is_asked: bool| is_asked.then(|| found.next()).flatten().unwrap_or_default();
+            let (unordered, others) = (next_if(rewritten(&one).is_some()), next_if(needs_others(&one)));
+            self.follow_up(shard, one, &unordered, &others, &mut consequences);
         }
         let (Consequences { mailbag, events, errands }, Surroundings { office, store, .. }) =
             (consequences, &self.around);
@@ -125,7 +126,16 @@ impl Registrar {
         office.send_errands(errands);
     }
 
-    fn follow_up(&mut self, shard: u32, one: Move, others: &[Foreign], consequences: &mut Consequences) {
+    /// `unordered` are the routes beside one that Redis had missed.
+    fn follow_up(
+        &mut self,
+        shard: u32,
+        one: Move,
+        unordered: &[Foreign],
+        others: &[Foreign],
+        consequences: &mut Consequences,
+    ) {
+        let by_clocks = |route: &Route, rivals| claims(route, rivals, Some(route.presence.since_unix_ms));
         let Consequences { mailbag, events, errands } = consequences;
         let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
         let mut tell = |event: Option<Box<Event>>| {
@@ -136,15 +146,17 @@ impl Registrar {
             Move::Arrived(route) if !others.is_empty() => {
                 self.joining.insert((shard, route.serial), claims(&route, others, None));
             }
-            Move::Recited(route) | Move::Contested(route) if !others.is_empty() => {
-                let claims = claims(&route, others, Some(route.presence.since_unix_ms));
+            Move::Recited(route) | Move::Contested(route) if !(unordered.is_empty() && others.is_empty()) => {
+                let claims = [unordered, others].into_iter().flat_map(|rivals| by_clocks(&route, rivals)).collect();
                 match route.is_welcomed {
                     true => send(claims),
                     false => self.joining.entry((shard, route.serial)).or_default().extend(claims),
                 }
             }
-            Move::Welcomed { serial, event, .. } => {
+            Move::Welcomed { serial, route, event } => {
+                // These first: a login that they end no longer contests the next.
                 send(self.joining.remove(&(shard, serial)).unwrap_or_default());
+                route.into_iter().for_each(|route| send(by_clocks(&route, unordered)));
                 tell(event);
             }
             Move::Left { serial, event, .. } => {
@@ -162,20 +174,17 @@ impl Registrar {
 fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> {
     let mut transaction = Transaction::new(term);
     for (shard, one) in moves {
+        // If Redis has the route, it has put the logins in order. A claim by the clocks as well could end both.
+        if let Some(route) = rewritten(one) {
+            transaction.look_up_unless_written(&Address::User(route.user.clone()), route.serial);
+        }
         let mut write = |route: &Route| {
             let place = Address::User(route.user.clone());
             transaction.write(&place, route.serial, Some(route));
             place
         };
         let place = match one {
-            Move::Arrived(route) | Move::Contested(route) => write(route),
-            // If Redis has the route, it has put the logins in order. A claim by the clocks as well could end both.
-            Move::Recited(route) => {
-                let place = Address::User(route.user.clone());
-                transaction.look_up_unless_written(&place, route.serial);
-                transaction.write(&place, route.serial, Some(route));
-                continue;
-            }
+            Move::Arrived(route) | Move::Recited(route) | Move::Contested(route) => write(route),
             Move::Welcomed { route: Some(route), .. } => write(route),
             Move::Left { user, serial, .. } => {
                 let place = Address::User(user.clone());
@@ -199,11 +208,19 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
     transaction
 }
 
+/// A route that has been written before, unless that was under another term or none.
+fn rewritten(one: &Move) -> Option<&Route> {
+    match one {
+        Move::Recited(route) => Some(route),
+        Move::Welcomed { route, .. } => route.as_deref(),
+        _ => None,
+    }
+}
+
 fn needs_others(one: &Move) -> bool {
     matches!(
         one,
         Move::Arrived(_)
-            | Move::Recited(_)
             | Move::Contested(_)
             | Move::Welcomed { event: Some(_), .. }
             | Move::Left { event: Some(_), .. }

@@ -68,7 +68,7 @@ fn a_claim_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
             Errand::Claim(Claim { user, serial: serial + off_by, attempt: Attempt { run, number }, since_unix_ms }),
         );
         assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
-        assert_eq!(matches!(moves(&mut world)[..], [Move::Contested(_)]), index == 5, "case {index}");
+        assert_eq!(matches!(moves(&mut world)[..], [Move::Contested(_)]), [0, 5].contains(&index), "case {index}");
     }
 }
 
