@@ -87,10 +87,11 @@ impl Routes {
         let places: foldhash::HashSet<_> = parcels.iter().flat_map(places_of).collect();
         for places in Vec::from_iter(places).chunks(PLACES_AT_ONCE) {
             let mut transaction = Transaction::new(term);
-            places.iter().for_each(|place| transaction.look_up(place));
+            places.iter().for_each(|place| transaction.look_up(place, None));
             let answers = transaction.run(connection)?;
             *is_alone = answers.is_alone;
-            routes.0.extend(places.iter().cloned().zip(answers.routes).filter(|(_, found)| !found.is_empty()));
+            let others = answers.routes.into_iter().map(|found| found.others);
+            routes.0.extend(places.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
         }
         Ok(routes)
     }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use foldhash::HashMap;
-use ringgate_protocol::Address;
+use ringgate_protocol::{Address, Id};
 
 use super::IDLE_CHECK;
 use super::envelope::Mailbag;
-use super::routes::{Foreign, LIFE, PLACES_AT_ONCE, Transaction};
+use super::routes::{Foreign, Found, LIFE, PLACES_AT_ONCE, Transaction};
 use super::term::{Line, Term, TermId};
 use crate::driver::{Lag, Moves, Surroundings};
 use crate::ledger::Read;
@@ -112,9 +112,8 @@ impl Registrar {
         });
         let (mut found, mut consequences) = (answers.into_iter().flat_map(|all| all.routes), Consequences::default());
         for (shard, one) in moves {
-            let mut next_if = |is_asked: bool| is_asked.then(|| found.next()).flatten().unwrap_or_default();
-            let (unordered, others) = (next_if(rewritten(&one).is_some()), next_if(needs_others(&one)));
-            self.follow_up(shard, one, &unordered, &others, &mut consequences);
+            let before = login_to_look_up(&one).and_then(|_| found.next()).unwrap_or_default();
+            self.follow_up(shard, one, &before, &mut consequences);
         }
         let (Consequences { mailbag, events, errands }, Surroundings { office, store, .. }) =
             (consequences, &self.around);
@@ -126,16 +125,11 @@ impl Registrar {
         office.send_errands(errands);
     }
 
-    /// `unordered` are the routes beside one that Redis had missed.
-    fn follow_up(
-        &mut self,
-        shard: u32,
-        one: Move,
-        unordered: &[Foreign],
-        others: &[Foreign],
-        consequences: &mut Consequences,
-    ) {
-        let by_clocks = |route: &Route, rivals| claims(route, rivals, Some(route.presence.since_unix_ms));
+    fn follow_up(&mut self, shard: u32, one: Move, before: &Found, consequences: &mut Consequences) {
+        let others = &before.others[..];
+        // If Redis had the route, it has put the logins in order. A claim by the clocks as well could end both.
+        let rivals = if before.has_own && !matches!(one, Move::Contested(_)) { &[] } else { others };
+        let by_clocks = |route: &Route| claims(route, rivals, Some(route.presence.since_unix_ms));
         let Consequences { mailbag, events, errands } = consequences;
         let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
         let mut tell = |event: Option<Box<Event>>| {
@@ -146,17 +140,14 @@ impl Registrar {
             Move::Arrived(route) if !others.is_empty() => {
                 self.joining.insert((shard, route.serial), claims(&route, others, None));
             }
-            Move::Recited(route) | Move::Contested(route) if !(unordered.is_empty() && others.is_empty()) => {
-                let claims = [unordered, others].into_iter().flat_map(|rivals| by_clocks(&route, rivals)).collect();
-                match route.is_welcomed {
-                    true => send(claims),
-                    false => self.joining.entry((shard, route.serial)).or_default().extend(claims),
-                }
-            }
+            Move::Recited(route) | Move::Contested(route) if !rivals.is_empty() => match route.is_welcomed {
+                true => send(by_clocks(&route)),
+                false => self.joining.entry((shard, route.serial)).or_default().extend(by_clocks(&route)),
+            },
             Move::Welcomed { serial, route, event } => {
                 // These first: a login that they end no longer contests the next.
                 send(self.joining.remove(&(shard, serial)).unwrap_or_default());
-                route.into_iter().for_each(|route| send(by_clocks(&route, unordered)));
+                route.into_iter().for_each(|route| send(by_clocks(&route)));
                 tell(event);
             }
             Move::Left { serial, event, .. } => {
@@ -172,59 +163,38 @@ impl Registrar {
 }
 
 fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> {
-    let mut transaction = Transaction::new(term);
+    let (mut transaction, user) = (Transaction::new(term), |id: &Id| Address::User(id.clone()));
     for (shard, one) in moves {
-        // If Redis has the route, it has put the logins in order. A claim by the clocks as well could end both.
-        if let Some(route) = rewritten(one) {
-            transaction.look_up_unless_written(&Address::User(route.user.clone()), route.serial);
+        if let Some((id, serial)) = login_to_look_up(one) {
+            transaction.look_up(&user(id), Some(serial));
         }
-        let mut write = |route: &Route| {
-            let place = Address::User(route.user.clone());
-            transaction.write(&place, route.serial, Some(route));
-            place
-        };
-        let place = match one {
-            Move::Arrived(route) | Move::Recited(route) | Move::Contested(route) => write(route),
-            Move::Welcomed { route: Some(route), .. } => write(route),
-            Move::Left { user, serial, .. } => {
-                let place = Address::User(user.clone());
-                transaction.erase(&place, *serial);
-                place
-            }
-            Move::Subscribed(channel) => {
-                transaction.write(&Address::Channel(channel.clone()), (*shard).into(), None);
-                continue;
-            }
-            Move::Unsubscribed(channel) => {
-                transaction.erase(&Address::Channel(channel.clone()), (*shard).into());
-                continue;
-            }
-            Move::Welcomed { route: None, .. } | Move::RecitedUpTo(_) => continue,
-        };
-        if needs_others(one) {
-            transaction.look_up(&place);
+        if let Some(route) = route_to_write(one) {
+            transaction.write(&user(&route.user), route.serial, Some(route));
+        }
+        match one {
+            Move::Left { user: id, serial, .. } => transaction.erase(&user(id), *serial),
+            Move::Subscribed(channel) => transaction.write(&Address::Channel(channel.clone()), (*shard).into(), None),
+            Move::Unsubscribed(channel) => transaction.erase(&Address::Channel(channel.clone()), (*shard).into()),
+            _ => {}
         }
     }
     transaction
 }
 
-/// A route that has been written before, unless that was under another term or none.
-fn rewritten(one: &Move) -> Option<&Route> {
+fn route_to_write(one: &Move) -> Option<&Route> {
     match one {
-        Move::Recited(route) => Some(route),
+        Move::Arrived(route) | Move::Recited(route) | Move::Contested(route) => Some(route),
         Move::Welcomed { route, .. } => route.as_deref(),
         _ => None,
     }
 }
 
-fn needs_others(one: &Move) -> bool {
-    matches!(
-        one,
-        Move::Arrived(_)
-            | Move::Contested(_)
-            | Move::Welcomed { event: Some(_), .. }
-            | Move::Left { event: Some(_), .. }
-    )
+/// Its user and serial, where what follows depends on the user's other routes.
+fn login_to_look_up(one: &Move) -> Option<(&Id, u64)> {
+    match one {
+        Move::Left { user, serial, event: Some(_) } => Some((user, *serial)),
+        _ => route_to_write(one).map(|route| (&route.user, route.serial)),
+    }
 }
 
 /// One for each of `others` that has the same device.

@@ -43,14 +43,21 @@ struct Login {
 pub struct Transaction<'a> {
     term: &'a Term,
     pipeline: Pipeline,
-    /// Each key, and the number of the own route that makes its look-up void.
+    /// Each key, and the number of the own route that is looked for in it.
     asked: Vec<(String, Option<u64>)>,
 }
 
 pub struct Answers {
     /// For each look-up.
-    pub routes: Vec<Vec<Foreign>>,
+    pub routes: Vec<Found>,
     pub is_alone: bool,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub others: Vec<Foreign>,
+    /// Whether the route of this term that was looked for is there.
+    pub has_own: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -75,13 +82,11 @@ impl<'a> Transaction<'a> {
         self.pipeline.cmd("HDEL").arg(self.term.routes_to(place)).arg(field).ignore();
     }
 
-    pub fn look_up(&mut self, place: &Address) {
-        self.ask(place, None);
-    }
-
-    /// It finds nothing if this term's route `number` is there by then.
-    pub fn look_up_unless_written(&mut self, place: &Address, number: u64) {
-        self.ask(place, Some(number));
+    /// It sees what the transaction has changed so far.
+    pub fn look_up(&mut self, place: &Address, own_number: Option<u64>) {
+        let key = self.term.routes_to(place);
+        self.pipeline.cmd("HGETALL").arg(&key);
+        self.asked.push((key, own_number));
     }
 
     /// It also erases the routes of ended terms that it comes across.
@@ -94,27 +99,21 @@ impl<'a> Transaction<'a> {
             return Err(forgotten());
         }
         let (mut routes, mut ended) = (Vec::new(), redis::pipe());
-        for ((key, unless), hash) in self.asked.iter().zip(hashes) {
-            let (mut cells, mut foreign, mut is_void) = (hash.into_iter(), Vec::new(), false);
+        for ((key, own_number), hash) in self.asked.iter().zip(hashes) {
+            let (mut cells, mut found) = (hash.into_iter(), Found::default());
             while let Some((field, value)) = cells.next().zip(cells.next()) {
                 match parse_field(&field).filter(|(term, _)| roster.contains(term)) {
-                    Some((term, number)) if term == self.term.id => is_void |= *unless == Some(number),
-                    Some((term, number)) => foreign.push(Foreign { term, number, value }),
+                    Some((term, number)) if term == self.term.id => found.has_own |= *own_number == Some(number),
+                    Some((term, number)) => found.others.push(Foreign { term, number, value }),
                     None => _ = ended.cmd("HDEL").arg(key).arg(field),
                 }
             }
-            routes.push(if is_void { Vec::new() } else { foreign });
+            routes.push(found);
         }
         if !ended.is_empty() {
             ended.exec(connection)?;
         }
         Ok(Answers { routes, is_alone: roster.len() == 1 })
-    }
-
-    fn ask(&mut self, place: &Address, unless: Option<u64>) {
-        let key = self.term.routes_to(place);
-        self.pipeline.cmd("HGETALL").arg(&key);
-        self.asked.push((key, unless));
     }
 
     fn field(&self, number: u64) -> String {
