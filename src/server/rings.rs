@@ -53,10 +53,8 @@ fn build(settings: &Settings, io: Io, host: &Host, plan: Plan) -> std::io::Resul
         file_table: if plan.room.file_tables { plan.room.sessions_per_shard as u32 } else { 0 },
         sockets: plan.room.expected_per_shard(plan.workers),
     };
-    // If one fails the others are closed, and the kernel later interrupts the thread that has made them.
-    let workers = plan.workers;
-    let make_all = move || (0..workers).map(|_| Ring::new(options)).collect::<Result<_, _>>();
-    let rings = std::thread::Builder::new().spawn(make_all)?.join().expect("making rings does not panic")?;
+    // If one fails, the others are closed.
+    let rings = ringgate_ring::aside(|| (0..plan.workers).map(|_| Ring::new(options)).collect())?;
     Ok(Rings {
         io,
         plan,

@@ -291,6 +291,15 @@ impl Sending {
     }
 }
 
+/// Runs `work`, which may close rings, on a thread of its own. The kernel ends a ring some time after it is closed, and
+/// then interrupts every thread that has made or used it. A read with a timeout fails of that.
+pub fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    std::thread::scope(|scope| {
+        let outcome = std::thread::Builder::new().spawn_scoped(scope, work)?.join();
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 /// Whether the peer has closed its side or is gone, even if bytes of it are still unread. It does not wait.
 pub fn peer_has_ended(socket: &OwnedFd) -> bool {
     let ended = PollFd::new(socket.as_fd(), PollFlags::from_bits_retain(nix::libc::POLLRDHUP));

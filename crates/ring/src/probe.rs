@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::{Accepting, Event, Io, Options, Place, Ring};
+use crate::{Accepting, Event, Io, Options, Place, Ring, aside};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Accepts, receives, sends and cancels on a ring. The error says why io_uring cannot be used.
 pub fn probe_uring() -> Result<(), String> {
-    echo_aside(0).map_err(|error| explain(&error))
+    aside(|| echo_once(0)).map_err(|error| explain(&error))
 }
 
 /// Whether long connections can live in a ring's own file table. The error says why not.
@@ -26,7 +26,7 @@ pub fn probe_file_table() -> Result<(), String> {
     if version(&release) < (6, 13) {
         return Err(format!("ring file tables need Linux 6.13, and this is {release}"));
     }
-    echo_aside(1).map_err(|error| format!("ring file tables do not work: {error}"))
+    aside(|| echo_once(1)).map_err(|error| format!("ring file tables do not work: {error}"))
 }
 
 /// Names the usual cause of a ring that cannot be made.
@@ -44,13 +44,6 @@ pub fn explain(error: &io::Error) -> String {
 fn version(release: &str) -> (u32, u32) {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
-}
-
-/// The kernel ends a ring some time after it is closed, and then interrupts every thread that has used it. A read with a
-/// timeout fails of that, so the ring gets a thread of its own.
-fn echo_aside(file_table: u32) -> io::Result<()> {
-    let echo = std::thread::Builder::new().name("probe".into()).spawn(move || echo_once(file_table))?;
-    echo.join().expect("the probe does not panic")
 }
 
 fn echo_once(file_table: u32) -> io::Result<()> {
