@@ -22,12 +22,14 @@ pub struct Bucket {
 
 impl Shard {
     /// Counts a frame against its user's rate.
+    #[inline]
     pub(super) fn charge(&mut self, key: Key, body_bytes: usize, members: u32) -> Result<(), Problem> {
         let (user, tokens) = (self.session(key).user, 1 + body_bytes / BYTES_PER_TOKEN);
         self.users[user].bucket.charge(self.now, &self.rules, tokens as u64 + u64::from(members / MEMBERS_PER_TOKEN))
     }
 
     /// 0 for anything but a group that this shard has heard of.
+    #[inline]
     pub(super) fn known_size(&self, address: &str) -> u32 {
         let group = address.strip_prefix("group:").and_then(|group| group.parse::<Id>().ok());
         group.and_then(|group| self.group_sizes.get(&group).copied()).unwrap_or(0)
@@ -60,12 +62,11 @@ impl Bucket {
     }
 
     /// A refusal costs nothing, and says when the frame would pass.
+    #[inline]
     fn charge(&mut self, now: Now, rules: &Rules, tokens: u64) -> Result<(), Problem> {
         let (full_at_ns, excess_ns) = self.after(now, rules, tokens);
         if excess_ns > 0 {
-            let reason = format!("this user is over the limit of {} a second, {} in a burst", rules.rate, rules.burst);
-            let wait_ms = excess_ns.div_ceil(NS_PER_MS).try_into().unwrap_or(u32::MAX);
-            return Err(Problem::new(Code::RateLimited, reason).retry_after(wait_ms));
+            return Err(over_the_limit(rules, excess_ns));
         }
         self.full_at_ns = full_at_ns;
         Ok(())
@@ -84,4 +85,10 @@ impl Bucket {
         let full_at_ns = self.full_at_ns.max(now_ns) + tokens.min(burst) * token_ns;
         (full_at_ns, (full_at_ns - now_ns).saturating_sub(burst * token_ns))
     }
+}
+
+#[cold]
+fn over_the_limit(rules: &Rules, excess_ns: u64) -> Problem {
+    let reason = format!("this user is over the limit of {} a second, {} in a burst", rules.rate, rules.burst);
+    Problem::new(Code::RateLimited, reason).retry_after(excess_ns.div_ceil(NS_PER_MS).try_into().unwrap_or(u32::MAX))
 }

@@ -5,6 +5,7 @@ use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Address, Id};
 
 use super::relay::Audience;
+use super::users::UserKey;
 use super::{Key, Relay, Shard};
 use crate::ledger::{self, Ticket};
 
@@ -17,12 +18,19 @@ impl Shard {
         self.deliver_relay(&relay, None);
     }
 
+    #[inline(always)]
     pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
-        let routed = match self.check_signal(key, signal) {
-            Ok(_) if self.rules.hooks.screens_signals => return self.screen_signal(key, request, signal.into()),
-            checked => checked.and_then(|to| self.route_signal(key, request, to, signal)),
+        let body_bytes = signal.body.map(|body| body.as_bytes().len());
+        if let Err(problem) = self.charge(key, body_bytes.unwrap_or(0), self.known_size(signal.to)) {
+            return self.refuse_signal(key, request, problem);
+        }
+        let Some(user) = self.plain_recipient(key, signal.to, body_bytes) else {
+            return self.check_and_route_signal(key, request, signal);
         };
-        routed.unwrap_or_else(|problem| self.refuse_signal(key, request, problem));
+        let sender = self.user_of(key).clone();
+        let signal = SignalRef { from: sender.as_str(), ..signal };
+        self.signal_abroad(|shard| Audience::Users([shard.users[user].id.clone()].into()), signal);
+        self.deliver_signal(Some(user), signal, Some(key));
     }
 
     pub(super) fn handle_screened(&mut self, ticket: Ticket, request: u32, signal: Result<Box<wire::Signal>, Problem>) {
@@ -56,10 +64,25 @@ impl Shard {
         }
     }
 
+    /// A user of this shard, for a signal that no check would stop. Finding them proves the address good and their home
+    /// to be here, which spares parsing and hashing it.
+    #[inline(always)]
+    fn plain_recipient(&mut self, key: Key, to: &str, body_bytes: Option<usize>) -> Option<UserKey> {
+        let passes =
+            body_bytes? <= self.rules.body_bytes && self.session(key).may_send && !self.rules.hooks.screens_signals;
+        self.users.find_by_text(to.strip_prefix("user:").filter(|_| passes)?)
+    }
+
+    fn check_and_route_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
+        let routed = match self.check_signal(key, signal) {
+            Ok(_) if self.rules.hooks.screens_signals => return self.screen_signal(key, request, signal.into()),
+            checked => checked.and_then(|to| self.route_signal(key, request, to, signal)),
+        };
+        routed.unwrap_or_else(|problem| self.refuse_signal(key, request, problem));
+    }
+
     fn check_signal(&mut self, key: Key, signal: SignalRef) -> Result<Address, Problem> {
-        let body = signal.body.map(BodyRef::as_bytes);
-        self.charge(key, body.map_or(0, <[u8]>::len), self.known_size(signal.to))?;
-        let to = ledger::check_message(signal.to, body, self.rules.body_bytes)?;
+        let to = ledger::check_message(signal.to, signal.body.map(BodyRef::as_bytes), self.rules.body_bytes)?;
         if self.may_send(key, &to) { Ok(to) } else { Err(ledger::may_not_send(&to)) }
     }
 
@@ -68,9 +91,9 @@ impl Shard {
         let signal = SignalRef { from: sender.as_str(), ..signal };
         match to {
             Address::User(user) => {
-                self.signal_abroad(|| Audience::Users([user.clone()].into()), signal);
+                self.signal_abroad(|_| Audience::Users([user.clone()].into()), signal);
                 match self.rules.homes.of(&user) {
-                    home if home == self.index => self.deliver_signal(&user, signal, Some(key)),
+                    home if home == self.index => self.deliver_signal(self.users.find(&user), signal, Some(key)),
                     home => self.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal))),
                 }
             }
@@ -81,7 +104,7 @@ impl Shard {
     }
 
     fn spread_signal(&mut self, origin: Key, audience: Audience, signal: SignalRef) {
-        self.signal_abroad(|| audience.clone(), signal);
+        self.signal_abroad(|_| audience.clone(), signal);
         for (home, relay) in Relay::for_shards(self.rules.homes, audience, signal) {
             if home == self.index {
                 self.deliver_relay(&relay, Some(origin));
@@ -91,22 +114,26 @@ impl Shard {
         }
     }
 
-    fn signal_abroad(&mut self, audience: impl FnOnce() -> Audience, signal: SignalRef) {
+    #[inline(always)]
+    fn signal_abroad(&mut self, audience: impl FnOnce(&Self) -> Audience, signal: SignalRef) {
         if self.rules.may_have_peers {
-            self.effects.signals_abroad.push(Relay::new(audience(), signal));
+            self.effects.signals_abroad.push(Relay::new(audience(self), signal));
         }
     }
 
     fn deliver_relay(&mut self, relay: &Relay, origin: Option<Key>) {
         let signal = relay.signal();
         match &relay.audience {
-            Audience::Users(users) => users.iter().for_each(|user| self.deliver_signal(user, signal, origin)),
+            Audience::Users(users) => {
+                users.iter().for_each(|user| self.deliver_signal(self.users.find(user), signal, origin))
+            }
             Audience::Subscribers(channel) => self.broadcast_signal(channel, signal, origin),
         }
     }
 
-    fn deliver_signal(&mut self, user: &Id, signal: SignalRef, origin: Option<Key>) {
-        let mut next = self.users.find(user).and_then(|user| self.users[user].first);
+    #[inline(always)]
+    fn deliver_signal(&mut self, user: Option<UserKey>, signal: SignalRef, origin: Option<Key>) {
+        let mut next = user.and_then(|user| self.users[user].first);
         let mut online = false;
         while let Some(key) = next {
             next = self.session(key).sibling;

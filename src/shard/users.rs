@@ -42,21 +42,27 @@ impl Users {
     }
 
     pub fn find(&self, id: &Id) -> Option<UserKey> {
-        self.by_id.find(self.hasher.hash_one(id), |&key| self[key].id == *id).copied()
+        self.find_by_text(id.as_str())
+    }
+
+    /// Text that is no id finds nobody.
+    #[inline]
+    pub fn find_by_text(&self, id: &str) -> Option<UserKey> {
+        self.by_id.find(self.hasher.hash_one(id), |&key| self[key].id.as_str() == id).copied()
     }
 
     pub fn find_or_add(&mut self, id: Id) -> UserKey {
         self.find(&id).unwrap_or_else(|| {
-            let (hash, bucket) = (self.hasher.hash_one(&id), self.debts.remove(&id).unwrap_or_default());
+            let (hash, bucket) = (self.hasher.hash_one(id.as_str()), self.debts.remove(&id).unwrap_or_default());
             let key = UserKey(self.users.insert(User { id, head: Seq(0), bucket, first: None }) as u32);
-            self.by_id.insert_unique(hash, key, |key| self.hasher.hash_one(&self.users[key.0 as usize].id));
+            self.by_id.insert_unique(hash, key, |key| self.hasher.hash_one(self.users[key.0 as usize].id.as_str()));
             key
         })
     }
 
     pub fn remove(&mut self, key: UserKey, now: Now) {
         let user = self.users.remove(key.0 as usize);
-        let entry = self.by_id.find_entry(self.hasher.hash_one(&user.id), |other| other.0 == key.0);
+        let entry = self.by_id.find_entry(self.hasher.hash_one(user.id.as_str()), |other| other.0 == key.0);
         entry.ok().expect("every user is indexed").remove();
         if !user.bucket.is_full(now) {
             self.debts.insert(user.id, user.bucket);

@@ -56,7 +56,7 @@ impl Format {
     }
 
     /// The frame at the start of `bytes` and how many it takes, or `None` until it is whole.
-    #[inline]
+    #[inline(always)]
     pub fn decode(self, bytes: &[u8], limit: usize) -> Result<Option<(Decoded<'_>, usize)>, Problem> {
         let Some((payload, length)) = framing::split(bytes, limit).map_err(goodbye_for)? else {
             return Ok(None);
@@ -78,7 +78,7 @@ impl Format {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn encode_signal(self, signal: SignalRef, out: &mut Vec<u8>) {
         match self {
             Self::Json => return self.encode(&Kind::Signal(signal.into()).into(), out),

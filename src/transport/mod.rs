@@ -100,6 +100,7 @@ impl Wire {
         self.format().encode(frame, &mut self.output);
     }
 
+    #[inline(always)]
     pub fn write_signal(&mut self, signal: SignalRef) {
         // A run of them would otherwise be copied at every doubling.
         if RUN_BYTES.contains(&self.output.len()) && self.output.capacity() - self.output.len() < *RUN_BYTES.start() {

@@ -59,7 +59,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = (u32, Value<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let mut rest = self.0;
         let (key, number) = (varint(&mut rest)?, varint(&mut rest)?);
@@ -76,7 +76,7 @@ impl<'a> Iterator for Fields<'a> {
 
 impl<'a> SignalRef<'a> {
     /// The signal and the `request` of an encoded frame, either way, that holds nothing else.
-    #[inline]
+    #[inline(always)]
     pub fn from_frame(frame: &'a [u8]) -> Option<(Self, u32)> {
         let (mut fields, mut signal, mut request) = (Fields::new(frame), None, 0);
         for field in &mut fields {
@@ -96,16 +96,19 @@ impl<'a> SignalRef<'a> {
     }
 
     /// Appends a frame, either way, with this signal and no `request`.
-    #[inline]
+    #[inline(always)]
     pub fn write_frame(&self, out: &mut Vec<u8>) {
         write_head(SIGNAL, self.message_len(), out);
-        self.for_each_field(|tag, bytes| {
-            write_head(tag, bytes.len(), out);
-            out.extend_from_slice(bytes);
-        });
+        self.for_each_field(
+            #[inline(always)]
+            |tag, bytes| {
+                write_head(tag, bytes.len(), out);
+                out.extend_from_slice(bytes);
+            },
+        );
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_message(message: &'a [u8]) -> Option<Self> {
         let (mut fields, mut signal) = (Fields::new(message), Self::default());
         for field in &mut fields {
@@ -127,7 +130,7 @@ impl<'a> SignalRef<'a> {
         length
     }
 
-    #[inline]
+    #[inline(always)]
     fn for_each_field(&self, mut each: impl FnMut(u32, &[u8])) {
         for (tag, text) in [(FROM, self.from), (TO, self.to)] {
             if !text.is_empty() {
@@ -170,7 +173,7 @@ impl From<SignalRef<'_>> for wire::Signal {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     if let Some(&short) = bytes.first().filter(|&&byte| byte < 0x80) {
         *bytes = &bytes[1..];

@@ -34,6 +34,18 @@ fn a_refused_signal_is_answered_only_if_it_has_a_request() {
 }
 
 #[test]
+fn a_signal_is_checked_alike_whether_or_not_its_recipient_is_here() {
+    for to in ["user:bob", "user:away"] {
+        let mut world = World::with(|rules| (rules.body_bytes, rules.burst) = (1, 3));
+        let [ana, bob] = ["ana", "bob"].map(|user| world.log_in(user, ""));
+        world.ask(ana, 1, Up::Signal(wire::Signal { to: to.into(), ..Default::default() }));
+        (2..).zip(["12", "1", "1"]).for_each(|(request, text)| world.ask(ana, request, signal(to, text)));
+        assert_eq!(world.heard(ana), ["#1 failed INVALID", "#2 failed TOO_LARGE", "#4 failed RATE_LIMITED"]);
+        assert_eq!(world.heard(bob).len(), usize::from(to == "user:bob"));
+    }
+}
+
+#[test]
 fn signals_to_a_stalled_reader_are_dropped_and_counted() {
     let mut world = World::new();
     let [ana, bob] = ["ana", "bob"].map(|user| world.log_in(user, ""));
