@@ -22,7 +22,7 @@ pub enum Move {
     /// It has been here all along.
     Recited(Route),
     /// An older login on another gateway has claimed its device.
-    Contested(Route),
+    Contested(Route, Claimant),
     /// `event`, here and in `Left`, is for the hook unless the user is on another gateway too.
     Welcomed {
         serial: u64,
@@ -73,9 +73,17 @@ pub enum Errand {
 pub struct Claim {
     pub user: Id,
     pub serial: u64,
+    pub by: Claimant,
     pub attempt: Attempt,
     /// Only where Redis has not seen which came first, so that the clocks have to say.
     pub since_unix_ms: Option<u64>,
+}
+
+/// A login, as the whole fleet names it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Claimant {
+    pub term: u64,
+    pub serial: u64,
 }
 
 impl Shard {
@@ -132,7 +140,7 @@ impl Shard {
         let is_newer = claim.since_unix_ms.is_some_and(|since_ms| session.since_unix_ms > since_ms);
         // A client has given up its earlier attempts, whenever they arrive.
         if session.attempt.is_later_than(claim.attempt) || is_newer && !claim.attempt.is_later_than(session.attempt) {
-            self.effects.moves.push(Move::Contested(self.route(key)));
+            self.effects.moves.push(Move::Contested(self.route(key), claim.by));
         } else {
             self.goodbye(key, replaced());
         }

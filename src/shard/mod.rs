@@ -64,7 +64,7 @@ use channels::Channels;
 use connection::{Connection, Phase, Session};
 use drain::Drain;
 pub use effects::{Effects, Order};
-pub use fleet::{Claim, Errand, Move, Recital, Route};
+pub use fleet::{Claim, Claimant, Errand, Move, Recital, Route};
 use hold::Hold;
 pub use homes::Homes;
 pub use hooks::{Hooks, Screening, announcement};

@@ -9,7 +9,7 @@ use ringgate_protocol::scan::SignalRef;
 use super::term::{Term, TermId};
 use crate::driver::PostOffice;
 use crate::ledger::{Epoch, Notices};
-use crate::shard::{self, Attempt, Audience, Errand, Relay};
+use crate::shard::{self, Attempt, Audience, Claimant, Errand, Relay};
 use crate::store::redis::Connection;
 
 #[derive(Message)]
@@ -45,6 +45,10 @@ struct Claim {
     attempt: u32,
     #[prost(uint64, optional, tag = "5")]
     since_unix_ms: Option<u64>,
+    #[prost(fixed64, tag = "6")]
+    by_term: u64,
+    #[prost(uint64, tag = "7")]
+    by_serial: u64,
 }
 
 /// One envelope for each gateway.
@@ -60,19 +64,23 @@ impl Envelope {
         self.signals.push(Signal { users, channel, frame: frame.into() });
     }
 
-    pub fn add_claim(&mut self, shard::Claim { user, serial, attempt, since_unix_ms }: shard::Claim) {
+    pub fn add_claim(&mut self, shard::Claim { user, serial, by, attempt, since_unix_ms }: shard::Claim) {
         let (user, Attempt { run, number }) = (user.to_string(), attempt);
-        self.claims.push(Claim { user, serial, run, attempt: number, since_unix_ms });
+        self.claims.push(Claim {
+            user,
+            serial,
+            run,
+            attempt: number,
+            since_unix_ms,
+            by_term: by.term,
+            by_serial: by.serial,
+        });
     }
 
     /// Hands it all to the shards, and returns for how many users signals were dropped.
     pub fn deliver(self, epoch: Epoch, office: &PostOffice) -> u64 {
-        office.send_errands(self.claims.into_iter().filter_map(
-            |Claim { user, serial, run, attempt, since_unix_ms }| {
-                let (user, attempt) = (user.parse().ok()?, Attempt { run, number: attempt });
-                Some((office.homes().of(&user), Errand::Claim(shard::Claim { user, serial, attempt, since_unix_ms })))
-            },
-        ));
+        let claims = self.claims.into_iter().filter_map(Claim::checked);
+        office.send_errands(claims.map(|claim| (office.homes().of(&claim.user), Errand::Claim(claim))));
         office.hear(epoch, self.notices.into_outcomes());
         let relays = self.signals.iter().filter_map(|Signal { users, channel, frame }| {
             let audience = match channel {
@@ -82,6 +90,14 @@ impl Envelope {
             Some(Relay::for_shards(office.homes(), audience, SignalRef::from_frame(frame)?.0))
         });
         office.relay(&mut relays.flatten().collect())
+    }
+}
+
+impl Claim {
+    fn checked(self) -> Option<shard::Claim> {
+        let Self { user, serial, run, attempt, since_unix_ms, by_term, by_serial } = self;
+        let (by, attempt) = (Claimant { term: by_term, serial: by_serial }, Attempt { run, number: attempt });
+        Some(shard::Claim { user: user.parse().ok()?, serial, by, attempt, since_unix_ms })
     }
 }
 

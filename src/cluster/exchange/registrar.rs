@@ -16,7 +16,7 @@ use crate::driver::{Lag, Moves, Surroundings};
 use crate::ledger::Read;
 use crate::ledger::jobs::Event;
 use crate::queue;
-use crate::shard::{self, Claim, Errand, Move, Recital, Route};
+use crate::shard::{self, Claim, Claimant, Errand, Move, Recital, Route};
 use crate::store::Post;
 
 /// Routes are written again long before they expire.
@@ -113,7 +113,7 @@ impl Registrar {
         let (mut found, mut consequences) = (answers.into_iter().flat_map(|all| all.routes), Consequences::default());
         for (shard, one) in moves {
             let before = login_to_look_up(&one).and_then(|_| found.next()).unwrap_or_default();
-            self.follow_up(shard, one, &before, &mut consequences);
+            self.follow_up(term.as_deref(), shard, one, &before, &mut consequences);
         }
         let (Consequences { mailbag, events, errands }, Surroundings { office, store, .. }) =
             (consequences, &self.around);
@@ -125,29 +125,32 @@ impl Registrar {
         office.send_errands(errands);
     }
 
-    fn follow_up(&mut self, shard: u32, one: Move, before: &Found, consequences: &mut Consequences) {
-        let others = &before.others[..];
-        // If Redis had the route, it has put the logins in order. A claim by the clocks as well could end both.
-        let rivals = if before.has_own && !matches!(one, Move::Contested(_)) { &[] } else { others };
-        let by_clocks = |route: &Route| claims(route, rivals, Some(route.presence.since_unix_ms));
+    fn follow_up(
+        &mut self,
+        term: Option<&Term>,
+        shard: u32,
+        one: Move,
+        before: &Found,
+        consequences: &mut Consequences,
+    ) {
+        let claims = term.map_or_else(Vec::new, |term| claims_of(term.id, &one, before));
         let Consequences { mailbag, events, errands } = consequences;
         let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
         let mut tell = |event: Option<Box<Event>>| {
-            let event = event.filter(|_| !others.iter().any(Foreign::is_welcomed));
+            let event = event.filter(|_| !before.others.iter().any(Foreign::is_welcomed));
             event.into_iter().for_each(|event| events.entry(shard).or_default().push(*event));
         };
         match one {
-            Move::Arrived(route) if !others.is_empty() => {
-                self.joining.insert((shard, route.serial), claims(&route, others, None));
+            Move::Arrived(route) | Move::Recited(route) | Move::Contested(route, _) if !claims.is_empty() => {
+                match route.is_welcomed {
+                    true => send(claims),
+                    false => self.joining.entry((shard, route.serial)).or_default().extend(claims),
+                }
             }
-            Move::Recited(route) | Move::Contested(route) if !rivals.is_empty() => match route.is_welcomed {
-                true => send(by_clocks(&route)),
-                false => self.joining.entry((shard, route.serial)).or_default().extend(by_clocks(&route)),
-            },
-            Move::Welcomed { serial, route, event } => {
+            Move::Welcomed { serial, event, .. } => {
                 // These first: a login that they end no longer contests the next.
                 send(self.joining.remove(&(shard, serial)).unwrap_or_default());
-                route.into_iter().for_each(|route| send(by_clocks(&route)));
+                send(claims);
                 tell(event);
             }
             Move::Left { serial, event, .. } => {
@@ -183,7 +186,7 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
 
 fn route_to_write(one: &Move) -> Option<&Route> {
     match one {
-        Move::Arrived(route) | Move::Recited(route) | Move::Contested(route) => Some(route),
+        Move::Arrived(route) | Move::Recited(route) | Move::Contested(route, _) => Some(route),
         Move::Welcomed { route, .. } => route.as_deref(),
         _ => None,
     }
@@ -197,9 +200,20 @@ fn login_to_look_up(one: &Move) -> Option<(&Id, u64)> {
     }
 }
 
-/// One for each of `others` that has the same device.
-fn claims(route: &Route, others: &[Foreign], since_unix_ms: Option<u64>) -> Vec<(TermId, Claim)> {
-    let rivals = others.iter().filter(|other| other.presence().is_some_and(|one| one.device == route.presence.device));
-    let claim = |serial| Claim { user: route.user.clone(), serial, attempt: route.attempt, since_unix_ms };
-    rivals.map(|rival| (rival.term, claim(rival.number))).collect()
+/// One for each login elsewhere that has the same device, and that this move is to end.
+fn claims_of(term: TermId, one: &Move, before: &Found) -> Vec<(TermId, Claim)> {
+    let Some(Route { user, serial, presence, attempt, .. }) = route_to_write(one) else {
+        return Vec::new();
+    };
+    // Where Redis has put two logins in order, the later claims. A claim by the clocks as well could end both.
+    let is_rival = |other: &&Foreign| match one {
+        Move::Arrived(_) => true,
+        Move::Contested(_, claimant) => (other.term.0, other.number) == (claimant.term, claimant.serial),
+        _ => !before.has_own,
+    };
+    let has_device = |other: &&Foreign| other.presence().is_some_and(|theirs| theirs.device == presence.device);
+    let since_unix_ms = (!matches!(one, Move::Arrived(_))).then_some(presence.since_unix_ms);
+    let by = Claimant { term: term.0, serial: *serial };
+    let claim = |serial| Claim { user: user.clone(), serial, by, attempt: *attempt, since_unix_ms };
+    before.others.iter().filter(is_rival).filter(has_device).map(|rival| (rival.term, claim(rival.number))).collect()
 }

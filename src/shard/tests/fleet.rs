@@ -63,12 +63,11 @@ fn a_claim_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
         let ana = world.greet(wire::Hello { run: 7, attempt: 2, ..hello("ana", "") });
         let Move::Arrived(Route { user, serial, .. }) = moves(&mut world).remove(0) else { panic!() };
         world.frames(ana);
-        tell(
-            &mut world,
-            Errand::Claim(Claim { user, serial: serial + off_by, attempt: Attempt { run, number }, since_unix_ms }),
-        );
+        let (by, attempt) = (Claimant { term: 3, serial: 4 }, Attempt { run, number });
+        tell(&mut world, Errand::Claim(Claim { user, serial: serial + off_by, by, attempt, since_unix_ms }));
         assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
-        assert_eq!(matches!(moves(&mut world)[..], [Move::Contested(_)]), [0, 5].contains(&index), "case {index}");
+        let contests = matches!(moves(&mut world)[..], [Move::Contested(_, whom)] if whom == by);
+        assert_eq!(contests, [0, 5].contains(&index), "case {index}");
     }
 }
 

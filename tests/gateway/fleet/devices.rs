@@ -101,14 +101,35 @@ fn of_two_logins_at_once_exactly_one_stays() {
     let gateways = started(gateways);
     let pairs: Vec<_> =
         (0..100).map(|user| gateways.each_ref().map(|gateway| gateway.greet(live(&number(user), "")))).collect();
-    let count = |series| gateways.iter().map(|gateway| gateway.metric(series)).sum::<u64>();
-    eventually("half are replaced", || count(r#"ringgate_goodbyes_total{code="REPLACED"}"#) >= 100);
-    for pair in pairs {
-        let answers = pair.map(|mut peer| {
+    assert_one_of_each_stays(&gateways, pairs);
+}
+
+/// The first login fends off its client's earlier attempt just as another client's login ends it.
+#[test]
+fn a_login_that_fends_off_one_claim_ends_no_third_login() {
+    let gateways: [_; 2] = Gateway::fleet().1.map(Gateway::with_faults);
+    gateways[0].switches.set(Switch::ClockStepSeconds, 1);
+    let gateways = started(gateways);
+    let log_in = |user, gateway: usize, run, attempt| {
+        gateways[gateway].greet(wire::Hello { run, attempt, ..live(&number(user), "") })
+    };
+    let triples = (0..100).map(|user| {
+        let mut first = log_in(user, 0, 7, 2);
+        first.welcome();
+        [first, log_in(user, 1, 7, 1), log_in(user, 1, 9, 1)]
+    });
+    assert_one_of_each_stays(&gateways, triples.collect());
+}
+
+fn assert_one_of_each_stays<const N: usize>(gateways: &[Gateway], rivals: Vec<[Peer; N]>) {
+    let replaced = || gateways.iter().map(|one| one.metric(r#"ringgate_goodbyes_total{code="REPLACED"}"#)).sum::<u64>();
+    eventually("the others are replaced", || replaced() >= (rivals.len() * (N - 1)) as u64);
+    for peers in rivals {
+        let answers = peers.map(|mut peer| {
             _ = std::io::Write::write_all(&mut peer.stream, &encode([ping()]));
             std::iter::from_fn(|| peer.try_next()).any(|frame| matches!(frame, Down::Pong(_)))
         });
-        assert_ne!(answers[0], answers[1]);
+        assert_eq!(answers.iter().filter(|&&stays| stays).count(), 1, "{answers:?}");
     }
 }
 
