@@ -208,7 +208,8 @@ fn claims_of(term: TermId, one: &Move, before: &Found) -> Vec<(TermId, Claim)> {
     // Where Redis has put two logins in order, the later claims. A claim by the clocks as well could end both.
     let is_rival = |other: &&Foreign| match one {
         Move::Arrived(_) => true,
-        Move::Contested(_, claimant) => (other.term.0, other.number) == (claimant.term, claimant.serial),
+        Move::Contested(_, claimant) if (other.term.0, other.number) == (claimant.term, claimant.serial) => true,
+        // Whichever move writes a route first claims by the clocks, since no later one will.
         _ => !before.has_own,
     };
     let has_device = |other: &&Foreign| other.presence().is_some_and(|theirs| theirs.device == presence.device);
@@ -216,4 +217,43 @@ fn claims_of(term: TermId, one: &Move, before: &Found) -> Vec<(TermId, Claim)> {
     let by = Claimant { term: term.0, serial: *serial };
     let claim = |serial| Claim { user: user.clone(), serial, by, attempt: *attempt, since_unix_ms };
     before.others.iter().filter(is_rival).filter(has_device).map(|rival| (rival.term, claim(rival.number))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shard::{Attempt, Presence};
+
+    fn route(serial: u64, device: &str) -> Route {
+        let presence = Presence { device: device.parse().unwrap(), address: [127, 0, 0, 1].into(), since_unix_ms: 5 };
+        let attempt = Attempt { run: 7, number: 2 };
+        Route { user: "ana".parse().unwrap(), serial, presence, attempt, is_welcomed: true }
+    }
+
+    /// The serials that it claims, of two logins of its device and one of another.
+    fn claimed(one: &Move, has_own: bool) -> Vec<u64> {
+        let others = [route(2, "phone"), route(3, "phone"), route(4, "desk")];
+        let before = Found { others: others.iter().map(|route| Foreign::new(TermId(20), route)).collect(), has_own };
+        claims_of(TermId(10), one, &before).iter().map(|(_, claim)| claim.serial).collect()
+    }
+
+    fn contested(term: u64) -> Move {
+        Move::Contested(route(1, "phone"), Claimant { term, serial: 3 })
+    }
+
+    #[test]
+    fn whichever_move_writes_a_route_first_claims_its_device() {
+        let own = || route(1, "phone");
+        let welcomed = Move::Welcomed { serial: 1, route: Some(Box::new(own())), event: None };
+        for one in [Move::Arrived(own()), Move::Recited(own()), welcomed, contested(19)] {
+            assert_eq!(claimed(&one, false), [2, 3], "{one:?}");
+        }
+    }
+
+    #[test]
+    fn a_route_that_redis_has_claims_only_from_its_claimant() {
+        assert_eq!(claimed(&contested(20), true), [3]);
+        assert!(claimed(&contested(19), true).is_empty());
+        assert!(claimed(&Move::Recited(route(1, "phone")), true).is_empty());
+    }
 }

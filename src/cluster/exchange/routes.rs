@@ -69,10 +69,7 @@ impl<'a> Transaction<'a> {
 
     pub fn write(&mut self, place: &Address, number: u64, login: Option<&Route>) {
         let (key, field) = (self.term.routes_to(place), self.field(number));
-        let value = login.map_or_else(Vec::new, |&Route { ref presence, is_welcomed, .. }| {
-            let (device, address) = (presence.device.to_string(), presence.address.to_string());
-            Login { device, address, since_unix_ms: presence.since_unix_ms, is_welcomed }.encode_to_vec()
-        });
+        let value = login.map_or_else(Vec::new, value_of);
         self.pipeline.cmd("HSET").arg(&key).arg(field).arg(value).ignore();
         self.pipeline.cmd("EXPIRE").arg(key).arg(LIFE.as_secs()).ignore();
     }
@@ -122,6 +119,11 @@ impl<'a> Transaction<'a> {
 }
 
 impl Foreign {
+    #[cfg(test)]
+    pub fn new(term: TermId, route: &Route) -> Self {
+        Self { term, number: route.serial, value: value_of(route) }
+    }
+
     pub fn is_welcomed(&self) -> bool {
         Login::decode(&self.value[..]).is_ok_and(|login| login.is_welcomed)
     }
@@ -134,6 +136,11 @@ impl Foreign {
 
 pub fn forgotten() -> redis::RedisError {
     std::io::Error::other("it has been emptied, or has not heard from this gateway for too long").into()
+}
+
+fn value_of(&Route { ref presence, is_welcomed, .. }: &Route) -> Vec<u8> {
+    let (device, address) = (presence.device.to_string(), presence.address.to_string());
+    Login { device, address, since_unix_ms: presence.since_unix_ms, is_welcomed }.encode_to_vec()
 }
 
 fn parse_field(field: &[u8]) -> Option<(TermId, u64)> {
