@@ -73,7 +73,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
     let log_in = |number| {
         let (sub, exp) = (&format!("user-{number}"), u32::MAX.into());
         let token = tokens.sign(&Claims { sub, exp, subscribe: &news, publish: &news, ..Claims::default() });
-        let subscribe = wire::Subscribe { conversation: "channel:news".into(), after: None };
+        let subscribe = wire::Subscribe { conversation: "channel:news".into(), after: None, after_id: 0 };
         let frames = [Kind::Hello(wire::Hello { token, ..Default::default() }), Kind::Subscribe(subscribe)];
         let accepted = shard.handle_accepted([127, 0, 0, 1].into());
         shard.handle_received(accepted, &frames.map(framed).concat());

@@ -28,7 +28,7 @@ impl Worker<'_> {
         let subscription = &mut self.members[member].subscription;
         (subscription.after, subscription.is_asked) = (self.judge.position(member), true);
         let conversation = Address::Channel(self.plan.names.channel()).to_string();
-        let subscribe = wire::Subscribe { conversation, after: Some(subscription.after) };
+        let subscribe = wire::Subscribe { conversation, after: Some(subscription.after), after_id: 0 };
         self.sockets.write(key, &client_frame::Kind::Subscribe(subscribe).into());
     }
 

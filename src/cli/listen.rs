@@ -40,7 +40,12 @@ pub async fn run(settings: &Settings, Arguments { user, json, device, after }: A
     let mut prev_seq = 0;
     loop {
         let mut entry = |seq, kind| {
-            Heard::Event(wire::Event { seq, prev_seq: std::mem::replace(&mut prev_seq, seq), kind: Some(kind) })
+            Heard::Event(wire::Event {
+                seq,
+                prev_seq: std::mem::replace(&mut prev_seq, seq),
+                mark: 0,
+                kind: Some(kind),
+            })
         };
         let heard = match link.next().await? {
             Event::Message { seq, message } => entry(seq, event::Kind::Message(message)),
@@ -81,14 +86,14 @@ fn comment(event: &Event) {
 impl Heard {
     fn to_line(&self) -> String {
         let line = match self {
-            Self::Event(wire::Event { seq, kind: Some(event::Kind::Message(message)), .. }) => {
+            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Message(message)), .. }) => {
                 let (time, body) = (lines::time(message), lines::body(message));
                 format!("{seq} {time} {} -> {}: {body}", name(&message.from), message.to)
             }
-            Self::Event(wire::Event { seq, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
+            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
                 format!("{seq} {} has read {} up to {}", receipt.user, receipt.conversation, receipt.position)
             }
-            Self::Event(wire::Event { seq, kind: Some(event::Kind::Membership(membership)), .. }) => {
+            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Membership(membership)), .. }) => {
                 format!("{seq} {} {}", if membership.member { "joined" } else { "left" }, membership.conversation)
             }
             Self::Event(event) => format!("{} (of a kind that this version does not know)", event.seq),

@@ -224,7 +224,12 @@ fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, limit: usize) -> Result<F
     let (mut events, mut prev_seq) = (Vec::new(), after.0);
     for Entry { seq, content } in if after < head { view.entries(&range)? } else { Vec::new() } {
         let kind = content.decode()?;
-        events.push(wire::Event { seq: seq.0, prev_seq: std::mem::replace(&mut prev_seq, seq.0), kind: Some(kind) });
+        events.push(wire::Event {
+            seq: seq.0,
+            prev_seq: std::mem::replace(&mut prev_seq, seq.0),
+            mark: 0,
+            kind: Some(kind),
+        });
     }
     Ok(Found::Inbox { events, head, epoch: view.epoch() })
 }

@@ -142,6 +142,7 @@ impl Shard {
             max_body_bytes: self.rules.body_bytes as u32,
             window: self.rules.window,
             time_ms: self.now.unix_ms,
+            mark: 0,
         };
         self.effects.tally.logins += 1;
         self.reply(key, start.request, Kind::Welcome(welcome));

@@ -103,7 +103,11 @@ impl Shard {
         };
         subscription.sent = Some(after);
         self.channels.advance(channel, head, None);
-        self.reply(key, request, Kind::Subscribed(wire::Subscribed { after: after.0, head: head.0 }));
+        self.reply(
+            key,
+            request,
+            Kind::Subscribed(wire::Subscribed { after: after.0, head: head.0, ..Default::default() }),
+        );
         self.line_up_for_posts(key);
     }
 

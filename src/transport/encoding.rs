@@ -91,9 +91,8 @@ impl Format {
     pub(super) fn encode_event(self, Seq(seq): Seq, Seq(prev_seq): Seq, content: Content, out: &mut Vec<u8>) {
         match self {
             // What does not decode goes out as an event of unknown kind, as it would in protobuf.
-            Self::Json => {
-                self.encode(&Kind::Event(wire::Event { seq, prev_seq, kind: content.decode().ok() }).into(), out)
-            }
+            Self::Json => self
+                .encode(&Kind::Event(wire::Event { seq, prev_seq, mark: 0, kind: content.decode().ok() }).into(), out),
             Self::Tcp | Self::Protobuf => {
                 self.encode_protobuf(
                     &EventFrame { event: EncodedEvent { seq, prev_seq, content: Some(content) } },

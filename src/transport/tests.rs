@@ -197,7 +197,8 @@ fn an_event_is_the_schemas_in_every_format_and_json_has_every_field_but_request(
     let message = wire::Message { id: (1 << 53) + 1, from: "ana".into(), ..Default::default() };
     let content = Content::Message(message.encode_to_vec().into());
     let event =
-        Kind::Event(wire::Event { seq: 1, prev_seq: 0, kind: Some(wire::event::Kind::Message(message)) }).into();
+        Kind::Event(wire::Event { seq: 1, prev_seq: 0, mark: 0, kind: Some(wire::event::Kind::Message(message)) })
+            .into();
     let [tcp, _, json] = [Format::Tcp, Format::Protobuf, Format::Json].map(|format| {
         let (mut ours, mut schemas) = (Vec::new(), Vec::new());
         format.encode_event(Seq(1), Seq(0), content.clone(), &mut ours);

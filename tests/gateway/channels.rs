@@ -5,7 +5,7 @@ use crate::support::*;
 on_both_stores!(posts_reach_every_shard_and_transport_and_are_replayed_after_a_restart);
 
 fn subscribe(after: Option<u64>) -> Up {
-    Up::Subscribe(wire::Subscribe { conversation: "channel:news".into(), after })
+    Up::Subscribe(wire::Subscribe { conversation: "channel:news".into(), after, after_id: 0 })
 }
 
 #[track_caller]
@@ -43,7 +43,10 @@ fn posts_reach_every_shard_and_transport_and_are_replayed_after_a_restart(store:
 
     gateway.crash_and_restart();
     let mut back = log_in(&gateway, "u0");
-    assert_eq!(back.ask(subscribe(Some(7))), Ok(Down::Subscribed(wire::Subscribed { after: 7, head: 600 })));
+    assert_eq!(
+        back.ask(subscribe(Some(7))),
+        Ok(Down::Subscribed(wire::Subscribed { after: 7, head: 600, ..Default::default() }))
+    );
     expect_posts(&mut back, 8..=600);
     assert_eq!(gateway.fetch("/v1/users/u0/history?conversation=channel:news&limit=1")["messages"][0]["text"], "600");
 }

@@ -57,7 +57,7 @@ fn a_small_send_buffer_and_an_irregular_reader_get_the_exact_stream(io: &str) {
     let mut expected = Vec::new();
     for (seq, message) in (1..).zip(gateway.inbox("bob")) {
         assert_eq!(text_of(&message), text(seq));
-        let event = wire::Event { seq, prev_seq: seq - 1, kind: Some(wire::event::Kind::Message(message)) };
+        let event = wire::Event { seq, prev_seq: seq - 1, mark: 0, kind: Some(wire::event::Kind::Message(message)) };
         ringgate_protocol::framing::encode(&wire::ServerFrame::from(Down::Event(event)), &mut expected);
     }
     let (mut received, mut rng) = (Vec::new(), fastrand::Rng::with_seed(0));

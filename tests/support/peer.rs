@@ -124,7 +124,7 @@ impl Peer {
     pub fn note(&mut self, seq: u64) -> wire::event::Kind {
         match self.next() {
             Down::Synced(_) => self.note(seq),
-            Down::Event(wire::Event { seq: got, prev_seq, kind: Some(kind) }) => {
+            Down::Event(wire::Event { seq: got, prev_seq, kind: Some(kind), .. }) => {
                 assert_eq!((prev_seq, got), (seq - 1, seq));
                 kind
             }

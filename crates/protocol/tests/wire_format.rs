@@ -33,8 +33,9 @@ fn client_frames() {
         skip_backlog: true,
         run: 5,
         attempt: 2,
+        mark: 9,
     };
-    pinned(up(Up::Hello(hello)), "00000015 0a13 0801 120174 1a0164 2000 2a0165 3001 3805 4002");
+    pinned(up(Up::Hello(hello)), "0000001a 0a18 0801 120174 1a0164 2000 2a0165 3001 3805 4002 4d09000000");
     pinned(ClientFrame { request: 7, ..up(Up::Ping(wire::Ping {})) }, "00000004 1200 7807");
     let body = Some(wire::send::Body::Text("hi".into()));
     let send = wire::Send { cid: 300, prev_cid: Some(0), to: "user:b".into(), body };
@@ -67,10 +68,11 @@ fn server_frames() {
         max_body_bytes: 9,
         window: 10,
         time_ms: 11,
+        mark: 12,
     };
     pinned(
         down(Down::Welcome(welcome)),
-        "00000025 0a23 0801 120161 1a0164 220165 2802 3003 3804 4001 4a080805100618072008 5009 580a 600b",
+        "0000002a 0a28 0801 120161 1a0164 220165 2802 3003 3804 4001 4a080805100618072008 5009 580a 600b 6d0c000000",
     );
     pinned(down(Down::Pong(wire::Pong {})), "00000002 1200");
     let sent = wire::Sent { cid: 1, id: 2, position: 3, time_ms: 4, duplicate: true };
@@ -91,8 +93,13 @@ fn server_frames() {
         body: Some(wire::message::Body::Text("hi".into())),
     };
     pinned(
-        down(Down::Event(wire::Event { seq: 6, prev_seq: 5, kind: Some(wire::event::Kind::Message(message)) })),
-        "00000022 2a20 0806 1005 1a1a 0801 120161 1a06757365723a62 2002 2803 320164 3804 42026869",
+        down(Down::Event(wire::Event {
+            seq: 6,
+            prev_seq: 5,
+            mark: 7,
+            kind: Some(wire::event::Kind::Message(message)),
+        })),
+        "00000027 2a25 0806 1005 1a1a 0801 120161 1a06757365723a62 2002 2803 320164 3804 42026869 7d07000000",
     );
     let signal = wire::Signal { from: "a".into(), to: String::new(), body: Some(wire::signal::Body::Data("x".into())) };
     pinned(down(Down::Signal(signal)), "00000008 3206 0a0161 220178");

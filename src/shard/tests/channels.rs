@@ -11,7 +11,7 @@ fn log_in(world: &mut World, user: &str) -> Peer {
 }
 
 fn subscribe(channel: &str, after: Option<u64>) -> Up {
-    Up::Subscribe(wire::Subscribe { conversation: format!("channel:{channel}"), after })
+    Up::Subscribe(wire::Subscribe { conversation: format!("channel:{channel}"), after, after_id: 0 })
 }
 
 fn subscriber(world: &mut World, user: &str) -> Peer {

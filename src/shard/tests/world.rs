@@ -338,7 +338,7 @@ fn describe(frame: &ServerFrame) -> String {
             format!("unread {:?}", list.conversations.iter().map(|one| one.unread).collect::<Vec<_>>())
         }
         Down::Post(post) => format!("post {}", post.position),
-        Down::Subscribed(wire::Subscribed { after, head }) => format!("subscribed after {after} of {head}"),
+        Down::Subscribed(wire::Subscribed { after, head, .. }) => format!("subscribed after {after} of {head}"),
         Down::Unsubscribed(ended) => format!("unsubscribed {}", code(ended.problem.as_ref().unwrap())),
         Down::Event(event) if event.prev_seq + 1 == event.seq => format!("event {}", event.seq),
         Down::Event(event) => format!("event {} after {}", event.seq, event.prev_seq),

@@ -194,7 +194,10 @@ fn through_a_lying_proxy(events: impl Iterator<Item = (u64, usize)>) -> [u64; 4]
         }
     }
     for (seq, source) in events {
-        forward(&mut client, Down::Event(wire::Event { seq, prev_seq: seq - 1, kind: held[source - 1].clone() }));
+        forward(
+            &mut client,
+            Down::Event(wire::Event { seq, prev_seq: seq - 1, mark: 0, kind: held[source - 1].clone() }),
+        );
     }
     faults_of(&mut load)
 }
@@ -235,7 +238,7 @@ fn with_a_member_lied_to(lie: fn(&mut Vec<wire::Message>)) -> [u64; 4] {
     // The first event told of joining.
     for (seq, message) in (2..).zip(held) {
         let kind = Some(wire::event::Kind::Message(message));
-        forward(client, Down::Event(wire::Event { seq, prev_seq: seq - 1, kind }));
+        forward(client, Down::Event(wire::Event { seq, prev_seq: seq - 1, mark: 0, kind }));
     }
     faults_of(&mut load)
 }

@@ -184,6 +184,7 @@ impl Client {
             skip_backlog: self.skip_backlog,
             run: self.run,
             attempt: self.attempt,
+            mark: 0,
         };
         actions.push(Action::Transmit(Up::Hello(hello).into()));
     }

@@ -151,7 +151,8 @@ impl Subscriptions {
             }
             subscription.stage = match (subscription.wish, subscription.stage) {
                 (Wish::Posts, Stage::Off | Stage::Stale) => {
-                    let subscribe = wire::Subscribe { conversation: channel.clone(), after: subscription.after };
+                    let subscribe =
+                        wire::Subscribe { conversation: channel.clone(), after: subscription.after, after_id: 0 };
                     Stage::Subscribing(outputs.ask(Up::Subscribe(subscribe)))
                 }
                 (_, Stage::Stale) => {

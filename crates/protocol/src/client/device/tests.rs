@@ -66,7 +66,9 @@ impl Rig {
 
     fn hear_messages(&mut self, seqs: std::ops::RangeInclusive<u64>) {
         let kind = Some(wire::event::Kind::Message(wire::Message::default()));
-        seqs.for_each(|seq| self.hear(0, Down::Event(wire::Event { seq, prev_seq: seq - 1, kind: kind.clone() })));
+        seqs.for_each(|seq| {
+            self.hear(0, Down::Event(wire::Event { seq, prev_seq: seq - 1, mark: 0, kind: kind.clone() }))
+        });
     }
 
     fn hear_post(&mut self, position: u64) {
@@ -77,7 +79,7 @@ impl Rig {
     #[track_caller]
     fn grant(&mut self, after: u64) -> Option<u64> {
         let (request, Up::Subscribe(subscribe)) = self.frame() else { panic!("expected a Subscribe") };
-        self.hear(request, Down::Subscribed(wire::Subscribed { after, head: after }));
+        self.hear(request, Down::Subscribed(wire::Subscribed { after, head: after, ..Default::default() }));
         self.turn();
         subscribe.after
     }
@@ -125,7 +127,7 @@ fn only_what_the_app_has_finished_with_is_acked_and_saved() {
 fn an_event_of_unknown_kind_is_acked_after_those_before_it() {
     let mut rig = Rig::online();
     rig.hear_messages(1..=1);
-    rig.hear(0, Down::Event(wire::Event { seq: 2, prev_seq: 1, kind: None }));
+    rig.hear(0, Down::Event(wire::Event { seq: 2, prev_seq: 1, mark: 0, kind: None }));
     assert_eq!(rig.device.saved().cursor, Some(0));
     assert_eq!((rig.events().len(), rig.frame().1), (1, ack(2)));
 }
