@@ -17,9 +17,10 @@ on_both!(
     haproxy_names_the_client_in_either_version,
 );
 
-/// Ended when it is dropped. What it prints is in the gateway's folder.
+/// Ended when it is dropped. What it prints is in the gateway's folder, and is shown if the test fails.
 struct Stranger {
     child: Child,
+    command: String,
     output: std::path::PathBuf,
 }
 
@@ -30,6 +31,7 @@ impl Stranger {
         command.current_dir(gateway.path("")).stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file);
         Self {
             child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}; tests/run installs it")),
+            command: format!("{command:?}"),
             output,
         }
     }
@@ -42,16 +44,32 @@ impl Stranger {
     fn await_output(&mut self, words: &str) {
         eventually(&format!("it prints {words}"), || {
             let has_exited = self.child.try_wait().unwrap().is_some();
-            let output = String::from_utf8_lossy(&fs::read(&self.output).unwrap()).into_owned();
-            assert!(output.contains(words) || !has_exited, "it ended without {words:?}: {output}");
-            output.contains(words)
+            let has_printed = self.printed().contains(words);
+            assert!(has_printed || !has_exited, "it ended without {words:?}");
+            has_printed
         });
+    }
+
+    #[track_caller]
+    fn connect_once_up(&mut self, address: SocketAddr) -> TcpStream {
+        eventually(&format!("it listens on {address}"), || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "it ended before it listened on {address}");
+            TcpStream::connect(address).is_ok()
+        });
+        Peer::connect(address).stream
+    }
+
+    fn printed(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.output).unwrap_or_default()).into_owned()
     }
 }
 
 impl Drop for Stranger {
     fn drop(&mut self) {
         _ = (self.child.kill(), self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("--- the output of {}\n{}", self.command, self.printed());
+        }
     }
 }
 
@@ -60,15 +78,40 @@ fn with_tls(gateway: Gateway) -> (Gateway, Certificates) {
     (gateway.with_certificate(&certificates).started(), certificates)
 }
 
-/// The manual's settings for a proxy, aimed at the gateway.
-fn from_the_manual(language: &str, gateway: &Gateway) -> String {
+/// The manual's settings for a proxy, with some words changed. Only whole words of the manual's own text are looked at,
+/// so `:443` is not found in a port such as 44321 that has been put in.
+fn from_the_manual(language: &str, changes: &[(&str, String)]) -> String {
     let block = include_str!("../../docs/internet.md").split(&format!("```{language}\n")).nth(1).unwrap();
-    block.split("```").next().unwrap().replace("127.0.0.1:7700", &gateway.address.to_string())
+    let is_separator = |letter: char| letter.is_whitespace() || "/;".contains(letter);
+    let pieces = block.split("```").next().unwrap().split_inclusive(is_separator);
+    let mut words: Vec<_> = pieces.map(|piece| piece.split_at(piece.trim_end_matches(is_separator).len())).collect();
+    for (old, new) in changes {
+        words.iter_mut().find(|(word, _)| word == old).unwrap_or_else(|| panic!("the manual has no {old}")).0 = new;
+    }
+    words.into_iter().flat_map(|(word, separator)| [word, separator]).collect()
 }
 
-fn connect_once_up(address: SocketAddr) -> TcpStream {
-    eventually("the proxy is up", || TcpStream::connect(address).is_ok());
-    Peer::connect(address).stream
+fn haproxy_settings(address: SocketAddr, gateway: SocketAddr, version: &str) -> String {
+    let changes = [
+        (":443", address.to_string()),
+        ("127.0.0.1:7700", gateway.to_string()),
+        ("send-proxy-v2", format!("{version} source 127.0.0.1")),
+    ];
+    format!("global\n    maxconn 100\n{}", from_the_manual("haproxy", &changes))
+}
+
+/// The kernel picks the tests' ports, and one in 140 begins like the manual's.
+#[test]
+fn haproxy_takes_its_settings_whatever_the_ports() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let [address, gateway] = [44300, 44321].map(|port| SocketAddr::new(own_host(), port));
+    let settings = haproxy_settings(address, gateway, "send-proxy");
+    assert!(
+        settings.contains(&format!("bind {address}\n")) && settings.contains(&format!(" {gateway} ")),
+        "{settings}"
+    );
+    fs::write(&file, settings).unwrap();
+    succeed(program("haproxy").args(["-c", "-f"]).arg(file.path()));
 }
 
 fn pythons_websockets_chats_plain_and_in_tls(io: &str) {
@@ -107,7 +150,8 @@ fn openssl_speaks_tcp_frames_in_tls_and_resumes(io: &str) {
 fn a_quiet_websocket_stays_behind_an_nginx_that_cuts_quiet_links(io: &str) {
     let gateways = ["200ms", "1h"].map(|every| Gateway::new(io).set("heartbeat.websocket_ping", every).started());
     let [(mut pinged, _one), (mut left_alone, _other)] = gateways.each_ref().map(|gateway| {
-        let (address, location) = (free_address(), from_the_manual("nginx", gateway));
+        let address = free_address();
+        let location = from_the_manual("nginx", &[("127.0.0.1:7700", gateway.address.to_string())]);
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
@@ -116,11 +160,11 @@ fn a_quiet_websocket_stays_behind_an_nginx_that_cuts_quiet_links(io: &str) {
         let settings =
             format!("daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}} http {{ {http} }}");
         fs::write(gateway.path("nginx.conf"), settings).unwrap();
-        let nginx = Stranger::start(
+        let mut nginx = Stranger::start(
             gateway,
             program("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(gateway.path("")),
         );
-        (Tab::log_in(connect_once_up(address), "ana"), nginx)
+        (Tab::log_in(nginx.connect_once_up(address), "ana"), nginx)
     });
     assert!(left_alone.0.read().is_err());
     std::thread::sleep(Duration::from_secs(1));
@@ -132,11 +176,9 @@ fn haproxy_names_the_client_in_either_version(io: &str) {
     let (gateway, certificates) = with_tls(Gateway::new(io).set("proxy.trusted", "127.0.0.1"));
     for version in ["send-proxy-v2", "send-proxy"] {
         let address = free_address();
-        let settings = from_the_manual("haproxy", &gateway).replace(":443", &address.to_string());
-        let settings = settings.replace("send-proxy-v2", &format!("{version} source 127.0.0.1"));
-        fs::write(gateway.path("haproxy.cfg"), format!("global\n    maxconn 100\n{settings}")).unwrap();
-        let _haproxy = Stranger::start(&gateway, program("haproxy").args(["-db", "-f", "haproxy.cfg"]));
-        drop(connect_once_up(address));
+        fs::write(gateway.path("haproxy.cfg"), haproxy_settings(address, gateway.address, version)).unwrap();
+        let mut haproxy = Stranger::start(&gateway, program("haproxy").args(["-db", "-f", "haproxy.cfg"]));
+        drop(haproxy.connect_once_up(address));
 
         let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         socket
@@ -162,8 +204,8 @@ fn a_callback_goes_over_https_only_to_a_server_that_is_trusted() {
         let settings =
             format!("global\n maxconn 9\nlisten tls\n bind {address} ssl crt both.pem\n server app {plain}\n");
         fs::write(gateway.path("haproxy.cfg"), settings).unwrap();
-        let _haproxy = Stranger::start(&gateway, program("haproxy").args(["-db", "-f", "haproxy.cfg"]));
-        drop(connect_once_up(address));
+        let mut haproxy = Stranger::start(&gateway, program("haproxy").args(["-db", "-f", "haproxy.cfg"]));
+        drop(haproxy.connect_once_up(address));
         gateway.put_queue(state, format!("https://{address}/due"));
         gateway.await_task(&gateway.add_task(state, "", 0), state);
     }

@@ -109,8 +109,10 @@ fn the_example_gives_points_exactly_for_the_orders_that_exist(store: &str) {
         command.env("API_KEY", API_KEY).env("HOOKS_SECRET", gateway.hooks_secret());
         command
     };
-    let mut service = Service(example("serve").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    BufReader::new(service.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let log = std::fs::File::create(gateway.path("service.log")).unwrap();
+    let mut service = Service(example("serve").stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+    let is_up = BufReader::new(service.0.stdout.as_mut().unwrap()).lines().next().is_some();
+    assert!(is_up, "the example did not start:\n{}", std::fs::read_to_string(gateway.path("service.log")).unwrap());
     let orders = ["fine", "before --die before-commit", "after --die after-commit", "slow --pause-until-checked"];
     let codes = orders.map(|order| example(&format!("order {order}")).stderr(Stdio::null()).status().unwrap().code());
     assert_eq!(codes[1..3], [None, None]);
