@@ -26,6 +26,9 @@ pub struct Outcome {
     /// `None` unless all came back.
     pub storm: Option<Duration>,
     pub steps: Vec<Step>,
+    /// True once the search of `capacity` has no rate left to try. Until then its best step is only a lower bound.
+    pub is_search_complete: bool,
+    pub is_interrupted: bool,
     pub memory: Option<Memory>,
     pub samples: Vec<Sample>,
 }
@@ -41,8 +44,10 @@ pub struct Login {
 pub struct Stretch {
     /// Longer than planned, if the workers could not keep up.
     pub sending: Duration,
-    /// Up to the last delivery.
+    /// The sending and the wait for its last delivery.
     pub whole: Duration,
+    /// The time that rates are taken over. It ends with the last delivery, even if the sending went on.
+    pub delivering: Duration,
     /// Like the measures, only of this stretch.
     pub totals: Totals,
     pub measures: Measures,
@@ -90,7 +95,8 @@ impl Outcome {
 
 impl Stretch {
     pub fn per_s(&self, count: Count) -> u64 {
-        if self.whole.is_zero() { 0 } else { (self.totals.get(count) as f64 / self.whole.as_secs_f64()).round() as u64 }
+        let seconds = self.delivering.as_secs_f64();
+        if seconds == 0.0 { 0 } else { (self.totals.get(count) as f64 / seconds).round() as u64 }
     }
 
     pub fn strain(&self, plan: &Plan) -> Option<Strain> {

@@ -13,7 +13,7 @@ use ringgate_ring::Ring;
 use crate::capacity::Search;
 use crate::discovery::{ASKS_IN_FLIGHT, Discovery};
 use crate::outcome::{Login, Outcome, Step, Stretch};
-use crate::plan::{FIRST_CONTACT_PATIENCE, Pace, Plan, Round, Scenario};
+use crate::plan::{FIRST_CONTACT_PATIENCE, Pace, Plan, Round, Scenario, due_ns};
 use crate::tally::{Count, Measures, Shared, Totals};
 use crate::usage::Meter;
 use crate::watcher::{self, Watcher, is_interrupted};
@@ -34,6 +34,7 @@ struct Run<'a> {
     connected: u64,
     storm: Option<Duration>,
     steps: Vec<Step>,
+    is_search_complete: bool,
 }
 
 /// How things stood when a round began.
@@ -74,7 +75,9 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
             scope.spawn(move || Worker::new(plan, shared, index, ring, lists).run(orders))
         };
         let workers: Vec<_> = rings.into_iter().zip(orders).enumerate().map(spawn).collect();
-        let outcome = Run { plan, shared, watcher, connected: 0, storm: None, steps: Vec::new() }.run(&meter);
+        let run =
+            Run { plan, shared, watcher, connected: 0, storm: None, steps: Vec::new(), is_search_complete: false };
+        let outcome = run.run(&meter);
         for worker in workers {
             worker.join().expect("a worker does not panic").context("a ring failed")?;
         }
@@ -102,9 +105,22 @@ impl Run<'_> {
         let (mut totals, mut measures) = (self.watcher.totals(), std::mem::take(&mut self.watcher.measures));
         self.close_accounts(&mut totals, &mut measures);
         let gateways = self.plan.discovery.is_some().then(|| self.watcher.count_by_gateway());
-        let Self { connected, storm, steps, watcher, .. } = self;
+        let Self { connected, storm, steps, is_search_complete, watcher, .. } = self;
         let (memory, samples) = (watcher.memory, watcher.timeline.samples());
-        Outcome { totals, measures, connected, gateways, login, stretch, storm, steps, memory, samples }
+        Outcome {
+            totals,
+            measures,
+            connected,
+            gateways,
+            login,
+            stretch,
+            storm,
+            steps,
+            is_search_complete,
+            is_interrupted: is_interrupted(),
+            memory,
+            samples,
+        }
     }
 
     fn log_in(&mut self, meter: &Meter) -> Login {
@@ -135,15 +151,16 @@ impl Run<'_> {
         let (plan, clock, all) = (self.plan, self.shared.clock, u64::from(self.plan.connections));
         let duration = if plan.pace == Pace::Rate(0) { Duration::ZERO } else { plan.duration };
         let start = self.begin(plan.pace, duration);
-        let due_ns = start.round.start_ns + CALM.min(duration / 2).as_nanos() as u64;
-        self.watcher.watch("running", |_| Instant::now(), |_| clock.elapsed_ns() >= due_ns || is_interrupted());
+        let drop_at_ns = start.round.start_ns + CALM.min(duration / 2).as_nanos() as u64;
+        self.watcher.watch("running", |_| Instant::now(), |_| clock.elapsed_ns() >= drop_at_ns || is_interrupted());
 
         let dropped_ns = clock.elapsed_ns();
         self.watcher.order(&Order::Reconnect);
+        // An interruption does not end this wait, or the clients that are still on their way would count as faults.
         self.watcher.watch(
             "coming back",
             |totals| totals.get(Count::Back),
-            |totals| totals.get(Count::Back) + totals.get(Count::Stopped) >= all || is_interrupted(),
+            |totals| totals.get(Count::Back) + totals.get(Count::Stopped) >= all,
         );
         let stretch = self.finish("running", &start, None);
         let took = Duration::from_nanos(stretch.measures.last_ready_ns.saturating_sub(dropped_ns));
@@ -159,6 +176,7 @@ impl Run<'_> {
             // What has not even been sent by then is too late.
             last = self.finish(&format!("trying {rate} a second"), &start, Some(plan.duration + p99));
             if is_interrupted() {
+                self.write_off_signals();
                 break;
             }
             let (totals, p99_us) = (last.totals, last.measures.delivery.value_at_quantile(0.99));
@@ -168,16 +186,24 @@ impl Run<'_> {
             search.record(rate, passed);
             if passed {
                 best = Some(last.clone());
-            } else if plan.has_signals {
-                self.watcher.order(&Order::WriteOff);
-                self.watcher.collect();
-                self.watcher.written_off += self.watcher.totals().missing(plan);
+            } else {
+                self.write_off_signals();
             }
             if !self.watcher.totals().is_settled(plan) || self.connected < plan.connections.into() {
                 break;
             }
         }
+        self.is_search_complete = search.next_rate().is_none();
         best.unwrap_or(last)
+    }
+
+    /// A step may ask for more than the server can carry, so the signals that it dropped are no fault.
+    fn write_off_signals(&mut self) {
+        if self.plan.has_signals {
+            self.watcher.order(&Order::WriteOff);
+            self.watcher.collect();
+            self.watcher.written_off += self.watcher.totals().missing(self.plan);
+        }
     }
 
     fn begin(&mut self, pace: Pace, duration: Duration) -> Start {
@@ -210,10 +236,18 @@ impl Run<'_> {
         let server_cpu = start.meter.server_cpu();
         measures.merge(&self.watcher.collect());
         let sending = took.min(round.duration).max(since_start(measures.last_send_ns));
+        let totals = self.watcher.totals().since(&start.totals);
+        // The last message is sent at the start of its share of the schedule. Without the rest of that share, a few
+        // messages would seem to come faster than they were asked for.
+        let scheduled_ns = match round.pace {
+            Pace::Rate(rate @ 1..) => due_ns(totals.get(Count::Delivered), rate),
+            _ => 0,
+        };
         Stretch {
             sending,
+            delivering: since_start(measures.last_delivery_ns).max(Duration::from_nanos(scheduled_ns)),
             whole: sending.max(since_start(measures.last_delivery_ns.max(measures.last_ready_ns))),
-            totals: self.watcher.totals().since(&start.totals),
+            totals,
             measures,
             server_cpu,
             own_cores,

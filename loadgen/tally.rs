@@ -155,6 +155,11 @@ impl Totals {
         if plan.has_signals { 0 } else { self.not_yet(Count::Acked) }
     }
 
+    /// Unanswered sends beyond those that are missing. A send that never reached the server is both, and is one fault.
+    pub fn only_unanswered(&self, plan: &Plan) -> u64 {
+        self.unanswered(plan).saturating_sub(self.missing(plan))
+    }
+
     /// Nothing more is to come.
     pub fn is_settled(&self, plan: &Plan) -> bool {
         self.missing(plan) + self.unanswered(plan) + self.not_joined(plan) == 0

@@ -23,6 +23,7 @@ pub struct Report {
     transport: Transport,
     signals: bool,
     pub ok: bool,
+    interrupted: bool,
     connections: u64,
     group_size: Option<u32>,
     connected: u64,
@@ -36,6 +37,8 @@ pub struct Report {
     delivered_per_s: u64,
     deliveries_per_s: Option<u64>,
     capacity_per_s: Option<u64>,
+    capacity_at_least_per_s: Option<u64>,
+    p99_limit_us: Option<u64>,
     sent: u64,
     acked: u64,
     delivered: u64,
@@ -93,14 +96,25 @@ struct Generator {
     strain: Option<Strain>,
 }
 
+/// The one word that the table ends with and the page begins with.
+#[derive(Clone, Copy)]
+enum Conclusion {
+    Ok,
+    /// The run met no fault, and was ended before it had its answer.
+    Interrupted,
+    Failed,
+}
+
 impl Report {
     pub fn new(plan: &Plan, outcome: &Outcome) -> Self {
         let Outcome { totals, measures, login, stretch, steps, .. } = outcome;
         let (connections, lost) = (plan.connections.into(), totals.missing(plan));
         let (duplicated, reordered) = (totals.get(Count::Duplicated), totals.get(Count::Reordered));
         let errors = [Count::Refused, Count::Stopped, Count::Faults].map(|count| totals.get(count)).iter().sum::<u64>()
-            + totals.unanswered(plan);
+            + totals.only_unanswered(plan);
         let is_capacity = matches!(plan.scenario, Scenario::Capacity { .. });
+        let best_rate = steps.iter().rfind(|step| step.passed).map_or(0, |step| step.rate);
+        let capacity_per_s = outcome.is_search_complete.then_some(best_rate);
         let strain = outcome.strain(plan);
         Self {
             scenario: plan.scenario.name(),
@@ -109,7 +123,8 @@ impl Report {
             signals: plan.has_signals,
             ok: outcome.connected == connections
                 && lost + duplicated + reordered + errors == 0
-                && (!is_capacity || steps.iter().any(|step| step.passed)),
+                && (!is_capacity || capacity_per_s > Some(0)),
+            interrupted: outcome.is_interrupted,
             connections,
             group_size: plan.groups.map(|groups| groups.size),
             connected: outcome.connected,
@@ -121,7 +136,12 @@ impl Report {
             duration_s: seconds(stretch.sending),
             delivered_per_s: stretch.per_s(Count::Delivered),
             deliveries_per_s: plan.is_broadcast().then(|| stretch.per_s(Count::Arrivals)),
-            capacity_per_s: is_capacity.then(|| steps.iter().rfind(|step| step.passed).map_or(0, |step| step.rate)),
+            capacity_per_s,
+            capacity_at_least_per_s: is_capacity.then_some(best_rate),
+            p99_limit_us: match plan.scenario {
+                Scenario::Capacity { p99 } => Some(p99.as_micros() as u64),
+                _ => None,
+            },
             sent: totals.get(Count::Sent),
             acked: totals.get(Count::Acked),
             delivered: totals.get(Count::Delivered),
@@ -143,6 +163,30 @@ impl Report {
                 strain,
             },
             notes: measures.notes.clone(),
+        }
+    }
+
+    fn faults(&self) -> u64 {
+        self.lost + self.duplicated + self.reordered + self.errors
+    }
+
+    fn conclusion(&self) -> Conclusion {
+        if self.ok {
+            Conclusion::Ok
+        } else if self.interrupted && self.faults() == 0 {
+            Conclusion::Interrupted
+        } else {
+            Conclusion::Failed
+        }
+    }
+}
+
+impl Conclusion {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Interrupted => "INTERRUPTED",
+            Self::Failed => "FAILED",
         }
     }
 }

@@ -8,7 +8,7 @@ use plotters::style::RGBColor;
 
 use super::Report;
 use super::plots::{self, COLOURS, Plot};
-use super::table::{LATENCY_COLUMNS, Row, STEP_COLUMNS};
+use super::table::{LATENCY_COLUMNS, Row, STEP_COLUMNS, limit, milliseconds};
 use crate::outcome::Outcome;
 use crate::plan::{Pace, Plan};
 
@@ -17,13 +17,14 @@ const STYLE: &str = include_str!("page.css");
 impl Report {
     pub fn page(&self, plan: &Plan, outcome: &Outcome) -> String {
         let (title, setting) = (format!("{} on {}", self.scenario, self.protocol), escape(&setting(plan)));
-        let (class, result) = if self.ok { ("ok", "ok") } else { ("failed", "FAILED") };
+        let result = self.conclusion().word();
+        let class = result.to_lowercase();
         let figure = |(name, value): (&str, String)| format!("<div><dt>{name}</dt><dd>{}</dd></div>", escape(&value));
         let figures: String = self.headlines().into_iter().map(figure).collect();
         let fact = |(label, text): (&str, String)| format!("<tr><th>{label}</th><td>{}</td></tr>\n", escape(&text));
         let notes = self.note_lines().map(|note| ("note", note));
         let facts: String = self.facts().into_iter().chain(notes).map(fact).collect();
-        let plots: String = plots::all(outcome).iter().map(figure_of).collect();
+        let plots: String = plots::all(outcome, self.p99_limit_us).iter().map(figure_of).collect();
         let latencies = columns("Latency, ms", "", LATENCY_COLUMNS, &self.latency_rows());
         let steps = columns("Steps, in the order tried", "a second", STEP_COLUMNS, &self.step_rows());
         format!(
@@ -52,19 +53,24 @@ impl Report {
 
     fn headlines(&self) -> Vec<(&'static str, String)> {
         let (server, has_deliveries) = (self.server.as_ref(), self.delivered > 0);
-        let rate = match (self.capacity_per_s, self.deliveries_per_s) {
-            (Some(rate), _) => ("Capacity, a second", Some(rate)),
-            (_, Some(rate)) => ("Single deliveries a second", Some(rate)),
-            _ if has_deliveries => ("Delivered a second", Some(self.delivered_per_s)),
-            _ => ("Logins a second", Some(self.logins_per_s)),
+        let rate = match (self.capacity_at_least_per_s, self.deliveries_per_s) {
+            (Some(0), _) => ("Capacity, a second", self.qualified("0", "not known")),
+            (Some(rate), _) => {
+                let rate = thousands(rate);
+                ("Capacity, a second", self.qualified(&rate, &format!("at least {rate}")))
+            }
+            (_, Some(rate)) => ("Single deliveries a second", thousands(rate)),
+            _ if has_deliveries => ("Delivered a second", thousands(self.delivered_per_s)),
+            _ => ("Logins a second", thousands(self.logins_per_s)),
         };
         let headlines = [
             ("Connected", Some(thousands(self.connected))),
             ("All back after", self.storm_s.map(|took| format!("{took:.2} s"))),
-            (rate.0, rate.1.map(thousands)),
+            (rate.0, Some(rate.1)),
+            ("Limit for the p99", self.p99_limit_us.map(limit)),
             ("Delivery, p99", has_deliveries.then(|| rough(self.latency_us.p99))),
             ("Server CPU each", server.and_then(|server| server.cpu_us_each).map(|us| format!("{us:.1} µs"))),
-            ("Faults", Some(thousands(self.lost + self.duplicated + self.reordered + self.errors))),
+            ("Faults", Some(thousands(self.faults()))),
         ];
         headlines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -106,11 +112,7 @@ fn columns(title: &str, corner: &str, heads: [&str; 4], rows: &[Row]) -> String 
 }
 
 fn rough(us: u64) -> String {
-    match us {
-        ..10_000 => format!("{:.2} ms", us as f64 / 1e3),
-        10_000..1_000_000 => format!("{} ms", us / 1000),
-        _ => format!("{:.2} s", us as f64 / 1e6),
-    }
+    if us < 1_000_000 { format!("{} ms", milliseconds(us)) } else { format!("{:.2} s", us as f64 / 1e6) }
 }
 
 fn thousands(number: u64) -> String {
@@ -120,4 +122,12 @@ fn thousands(number: u64) -> String {
 /// For text between tags. None is put into an attribute.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_latency_is_rounded_and_not_cut() {
+        assert_eq!([456, 14_640, 19_999, 1_996_000].map(super::rough), ["0.46 ms", "14.64 ms", "20.00 ms", "2.00 s"]);
+    }
 }

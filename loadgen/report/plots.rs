@@ -42,23 +42,30 @@ struct Axes {
     x_labels: usize,
     /// For latencies, which span several powers of ten.
     is_logarithmic: bool,
+    /// The radius of a dot at each point of the first line. Without dots, a line of one point would not show.
+    dot_size: u32,
 }
 
-const OVER_TIME: Axes = Axes { x_title: "seconds", x_label: short, x_labels: 10, is_logarithmic: false };
+const OVER_TIME: Axes = Axes { x_title: "seconds", x_label: short, x_labels: 10, is_logarithmic: false, dot_size: 0 };
 
 /// One with nothing to show is left out.
-pub fn all(outcome: &Outcome) -> Vec<Plot> {
+pub fn all(outcome: &Outcome, p99_limit_us: Option<u64>) -> Vec<Plot> {
     let samples = &outcome.samples;
     let over_time = |name, value: fn(&Sample) -> Option<f64>| {
         vec![Line { name, points: samples.iter().filter_map(|sample| Some((sample.at_s, value(sample)?))).collect() }]
     };
-    let by_percentile =
-        Axes { x_title: "percentile", x_label: percent, x_labels: NINES as usize + 1, is_logarithmic: true };
-    let by_rate = Axes { x_title: "messages a second", is_logarithmic: true, ..OVER_TIME };
+    let by_percentile = Axes {
+        x_title: "percentile",
+        x_label: percent,
+        x_labels: NINES as usize + 1,
+        is_logarithmic: true,
+        dot_size: 0,
+    };
+    let by_rate = Axes { x_title: "messages a second", is_logarithmic: true, dot_size: 3, ..OVER_TIME };
     let memory = over_time("resident", |sample| Some(sample.resident_bytes? as f64 / MIB));
     let plots = [
         plot("Latency, ms", &by_percentile, latencies(outcome)),
-        plot("The p99 of each step, ms", &by_rate, steps(outcome)),
+        plot("The p99 of each step, ms", &by_rate, steps(outcome, p99_limit_us)),
         plot("Messages a second", &OVER_TIME, rates(samples)),
         plot("Connections", &OVER_TIME, over_time("online", |sample| Some(sample.online as f64))),
         plot("The server's memory, MiB", &OVER_TIME, memory),
@@ -78,11 +85,13 @@ fn latencies(outcome: &Outcome) -> Vec<Line> {
         .into()
 }
 
-fn steps(outcome: &Outcome) -> Vec<Line> {
+fn steps(outcome: &Outcome, p99_limit_us: Option<u64>) -> Vec<Line> {
     let steps = outcome.steps.iter().filter(|step| step.totals.get(Count::Delivered) > 0);
     let mut points: Vec<_> = steps.map(|step| (step.rate as f64, milliseconds(step.p99_us))).collect();
     points.sort_by(|one, other| one.0.total_cmp(&other.0));
-    vec![Line { name: "delivery", points }]
+    let level = |(&(highest_rate, _), us): (&(f64, f64), u64)| [0.0, highest_rate].map(|rate| (rate, milliseconds(us)));
+    let limit = points.last().zip(p99_limit_us).into_iter().flat_map(level).collect();
+    vec![Line { name: "delivery", points }, Line { name: "limit (--p99)", points: limit }]
 }
 
 fn rates(samples: &[Sample]) -> Vec<Line> {
@@ -141,8 +150,9 @@ where
         .y_label_formatter(&short)
         .draw()?;
     // Backwards, so that the first lies on top.
-    for (line, colour) in lines.iter().zip(COLOURS).rev() {
-        chart.draw_series(LineSeries::new(line.points.iter().copied(), colour.stroke_width(2)))?;
+    for (index, (line, colour)) in lines.iter().zip(COLOURS).enumerate().rev() {
+        let series = LineSeries::new(line.points.iter().copied(), colour.filled().stroke_width(2));
+        chart.draw_series(series.point_size(if index == 0 { axes.dot_size } else { 0 }))?;
     }
     Ok(area.present()?)
 }

@@ -36,11 +36,19 @@ impl Report {
             false => ("messages", Some(format!("{sent} sent in {during}, {acked} acked, {delivered} delivered"))),
         };
         let singly = self.deliveries_per_s.map(|rate| format!("; {rate} single deliveries")).unwrap_or_default();
-        let rate = match self.capacity_per_s {
-            Some(0) => ("capacity", Some("no step passed; the latencies below are the last one's".into())),
-            Some(rate) => ("capacity", Some(format!("{rate} a second; the latencies and CPU below are that step's"))),
+        let rate = match self.capacity_at_least_per_s {
+            Some(0) => {
+                let text = self.qualified("no step passed", "no step had passed");
+                ("capacity", Some(format!("{text}; the latencies below are the last one's")))
+            }
+            Some(rate) => {
+                let text = self.qualified(&rate.to_string(), &format!("at least {rate}"));
+                ("capacity", Some(format!("{text} a second; the latencies and CPU below are that step's")))
+            }
             None => ("rate", Some(format!("{delivered_per_s} delivered a second, up to the last one{singly}"))),
         };
+        let criterion =
+            |us| format!("a step passes if all its messages are delivered, with a p99 within {} (--p99)", limit(us));
         let may_be_limited = self.signals && *lost > 0 && self.protocol == Protocol::Ringgate;
         let held = self.gateways.iter().flatten().map(|(address, count)| format!("{count} on {address}"));
         let held = Some(Vec::from_iter(held).join(", ")).filter(|held| !held.is_empty());
@@ -52,6 +60,8 @@ impl Report {
             ("channel", self.missed.map(channel)),
             messages,
             rate,
+            ("criterion", self.p99_limit_us.map(criterion)),
+            ("interrupted", self.interrupted.then(|| "the figures are those of the run so far".into())),
             ("faults", Some(format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {errors} errors"))),
             (
                 "",
@@ -63,6 +73,15 @@ impl Report {
             ("bottleneck", self.generator.strain.map(bottleneck)),
         ];
         facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+    }
+
+    /// Returns `found` if the search for the capacity came to its end, and otherwise `bound` behind the reason.
+    pub(super) fn qualified(&self, found: &str, bound: &str) -> String {
+        match self.capacity_per_s {
+            Some(_) => found.into(),
+            None if self.interrupted => format!("Interrupted: {bound}"),
+            None => format!("Unfinished: {bound}"),
+        }
     }
 
     /// In milliseconds.
@@ -94,7 +113,7 @@ impl fmt::Display for Report {
             write_columns(f, "step, per s", STEP_COLUMNS, &self.step_rows())?;
         }
         self.note_lines().try_for_each(|note| writeln!(f, "note        {note}"))?;
-        write!(f, "result      {}", if self.ok { "ok" } else { "FAILED" })
+        write!(f, "result      {}", self.conclusion().word())
     }
 }
 
@@ -129,6 +148,11 @@ fn write_columns(f: &mut fmt::Formatter<'_>, title: &str, [a, b, c, d]: [&str; 4
     rows.iter().try_for_each(|(name, [a, b, c, d])| writeln!(f, "  {name:<10}{a:>10}{b:>10}{c:>10}{d:>10}"))
 }
 
-fn milliseconds(us: u64) -> String {
+/// A time that the user gave, so it is not rounded.
+pub fn limit(us: u64) -> String {
+    format!("{} ms", us as f64 / 1000.0)
+}
+
+pub fn milliseconds(us: u64) -> String {
     format!("{:.2}", us as f64 / 1000.0)
 }

@@ -64,7 +64,7 @@ fn capacity_ends_below_the_rate_at_which_signals_are_dropped() {
         tried,
         [(900, true), (1800, false), (1350, false), (1125, false), (1012, false), (956, false), (928, false)]
     );
-    assert_eq!(report["capacity_per_s"], 900);
+    assert!(report["capacity_per_s"] == 900 && report["interrupted"] == false, "{report}");
 }
 
 #[test]
