@@ -45,6 +45,9 @@ enum Command {
         /// Exit once the new gateway has taken over, and leave that running
         #[arg(long)]
         detach: bool,
+        /// What --detach runs
+        #[arg(long, hide = true, conflicts_with = "detach")]
+        daemon: bool,
     },
     /// Serve only GET /v1/gateways, from cluster.etcd, at the listen address
     Ipconfig,
@@ -167,8 +170,13 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::from(u8::from(diagnosis.has_failure())));
         }
         Command::Manuals { .. } => unreachable!("it needs no settings"),
-        Command::Upgrade { detach: true } => return upgrade::detach(),
-        Command::Upgrade { detach: false } => serve::run(&settings, Start::ByUpgrade, &layers.warnings),
+        Command::Upgrade { detach: true, .. } => upgrade::detach(),
+        Command::Upgrade { daemon, .. } => {
+            if daemon {
+                upgrade::daemonize()?;
+            }
+            serve::run(&settings, Start::ByUpgrade, &layers.warnings)
+        }
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
         Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
         Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),

@@ -86,9 +86,16 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
             door::remove(&settings.data_dir);
             gateway.wind_down().await;
         };
+        let second_signal = async {
+            // A stop soon after a reload signals both processes. This one still has goodbyes to say, and ends by itself.
+            if remainder.is_some() {
+                stop_signals.next().await;
+            }
+            stop_signals.next().await;
+        };
         tokio::select! {
             () = end => {}
-            () = stop_signals.next() => tracing::warn!("stopping at once, on a second signal"),
+            () = second_signal => tracing::warn!("stopping at once, on a second signal"),
         }
         tracing::info!("stopped");
         Ok(())

@@ -146,3 +146,25 @@ fn ipv6_is_served(io: &str) {
     assert!(gateway.address.is_ipv6() && gateway.get("/healthz").0 == 200);
     assert_serves(&gateway);
 }
+
+/// `tests/systemd` has udev read the rule, and runs what it names.
+#[test]
+fn tuning_covers_a_module_that_comes_and_goes() {
+    let root = tempfile::tempdir().unwrap();
+    let tune = |command: &str| {
+        let mut script = program(concat!(env!("CARGO_MANIFEST_DIR"), "/sysctl/tune"));
+        script.env("TUNE_ROOT", root.path()).arg(command).output().unwrap().status.code().unwrap()
+    };
+    let [module, rule] =
+        ["proc/sys/net/netfilter", "etc/udev/rules.d/90-ringgate.rules"].map(|at| root.path().join(at));
+    assert_eq!(["apply", "check"].map(tune), [0, 0]);
+    // So stands a host that has the settings alone.
+    fs::remove_file(&rule).unwrap();
+    assert_eq!(tune("check"), 1);
+
+    fs::create_dir_all(&module).unwrap();
+    fs::write(module.join("nf_conntrack_max"), "262144\n").unwrap();
+    assert!(tune("apply") == 0 && rule.exists());
+    fs::remove_dir_all(&module).unwrap();
+    assert!(tune("revert") == 0 && !rule.exists());
+}

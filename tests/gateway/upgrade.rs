@@ -224,8 +224,11 @@ fn clients_on_tls_are_asked_to_come_again_and_the_others_stay() {
     let tabs: Vec<_> = (0..20).map(|user| Tab::log_in(gateway.connect_tls(&trust), &number(user))).collect();
     let mut plain = gateway.log_in_many("u", 20);
     let mut old = gateway.hand_over();
+    // A supervisor's stop would reach the old process too, and must not cost these clients their goodbye.
+    kill(nix::unistd::Pid::from_raw(old.id() as i32), Signal::SIGTERM).unwrap();
     tabs.into_iter().for_each(|mut tab| assert!(tab.goodbye().0.contains("DRAINING")));
     assert_eq!(old.wait().unwrap().code(), Some(0));
+    assert!(!gateway.log().contains("stopping at once"));
     plain.iter_mut().for_each(Peer::assert_quiet);
     Tab::log_in(gateway.connect_tls(&trust), "back");
     // The old process has left the listener open, and keeps no socket from closing.
