@@ -1,5 +1,8 @@
 //! Every setting's name, default and meaning.
 
+/// Each secret key has a twin with this ending, which names a file that holds the value.
+pub const FILE_SUFFIX: &str = "_file";
+
 pub struct Key {
     pub name: &'static str,
     pub default: Option<&'static str>,
@@ -74,17 +77,34 @@ impl Key {
         KEYS.iter().find(|key| key.name == name)
     }
 
+    /// The key that `name` sets, and whether it does so by naming a file.
+    pub fn find_with_file_form(name: &str) -> Option<(&'static Self, bool)> {
+        let by_file = || Self::find(name.strip_suffix(FILE_SUFFIX)?).filter(|key| key.is_secret());
+        Self::find(name).map(|key| (key, false)).or_else(|| Some((by_file()?, true)))
+    }
+
     /// The key that a mistyped or misplaced name most likely means.
-    pub fn nearest(name: &str) -> Option<&'static Self> {
+    /// The flag says that its `…_file` form is meant.
+    pub fn nearest(name: &str) -> Option<(&'static Self, bool)> {
         let name = name.to_lowercase();
+        let stem = [FILE_SUFFIX, "-file", ".file", "file", "_path"].iter().find_map(|ending| name.strip_suffix(ending));
+        let key = Self::nearest_to_stem(stem.unwrap_or(&name))?;
+        Some((key, stem.is_some() && key.is_secret()))
+    }
+
+    fn nearest_to_stem(name: &str) -> Option<&'static Self> {
         let last = name.rsplit('.').next().unwrap_or_default();
-        let likeness = |key: &Self| strsim::normalized_damerau_levenshtein(&name, key.name);
+        let likeness = |key: &Self| strsim::normalized_damerau_levenshtein(name, key.name);
         let closest = KEYS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|key| likeness(key) > 0.7);
         closest.or_else(|| KEYS.iter().find(|key| key.section_and_rest().1 == last))
     }
 
     pub fn variable(&self) -> String {
         format!("RINGGATE_{}", self.name.replace('.', "__").to_uppercase())
+    }
+
+    pub fn file_variable(&self) -> String {
+        self.variable() + &FILE_SUFFIX.to_uppercase()
     }
 
     pub fn section_and_rest(&self) -> (&'static str, &'static str) {
@@ -99,10 +119,19 @@ impl Key {
         ["proxy.trusted", "hooks.event_types", "cluster.etcd"].contains(&self.name)
     }
 
+    /// An empty value usually means that the key is unset. For these it more likely means that a template went wrong, and
+    /// going on would open another store, make up a key, or serve without TLS.
+    pub fn refuses_empty(&self) -> bool {
+        let keys = ["data_dir", "store.mysql", "auth.secret", "auth.api_key", "auth.public_key", "auth.jwks_url"];
+        keys.contains(&self.name) || self.section_and_rest().0 == "tls"
+    }
+
+    /// A secret, or a URL that may hold one. It is never printed, and it has a `…_file` form.
     pub fn is_secret(&self) -> bool {
         [
             "auth.secret",
             "auth.api_key",
+            "auth.jwks_url",
             "hooks.secret",
             "hooks.before_send",
             "hooks.events",

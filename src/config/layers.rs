@@ -1,16 +1,19 @@
 //! Settings as text, each with where it came from, so that an error can point at it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
 use super::Error;
-use super::keys::{KEYS, Key};
+use super::given::{self, Given};
+use super::keys::{FILE_SUFFIX, KEYS, Key};
 
 /// Names the settings file, so it is no setting itself.
 const FILE_VARIABLE: &str = "RINGGATE_CONFIG";
+/// A list is kept as its items with commas between them. This stands for `[]`, which unlike empty text is a value.
+const EMPTY_LIST: &str = ",";
 
 /// Later layers win.
 #[derive(Default)]
@@ -19,30 +22,25 @@ pub struct Layers {
     pub warnings: Vec<String>,
 }
 
-struct Given {
-    key: &'static Key,
-    text: String,
-    /// `ringgate.toml:12`, a variable or a flag.
-    origin: String,
-}
-
 impl Layers {
     /// `flags` are pairs of a key's name and its value, if the flag was given.
     pub fn load(file: Option<&Path>, flags: &[(&str, &Option<String>)]) -> Result<Self, Error> {
         let mut layers = Self::default();
-        let named = std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
-        if let Some(path) = file.or(named.as_deref().map(Path::new)) {
+        let named = std::env::var_os(FILE_VARIABLE).map(|path| text_of(FILE_VARIABLE, path)).transpose()?;
+        let named = given::clean(named.as_deref().unwrap_or_default(), false);
+        let named = named.map_err(|why| Error(format!("{FILE_VARIABLE}: {why}")))?;
+        if let Some(path) = file.or((!named.is_empty()).then_some(Path::new(named))) {
             let bytes = std::fs::read(path).map_err(|error| Error(format!("{}: {error}", path.display())))?;
             layers.add_file(&path.display().to_string(), &bytes)?;
         }
         layers.add_environment(std::env::vars_os())?;
+        let mut layer = Vec::new();
         for (name, text) in flags {
-            let (key, origin) = (
-                Key::find(name).expect("a flag is a key"),
-                format!("--{}", name.rsplit('.').next().unwrap_or(name).replace('_', "-")),
-            );
-            layers.given.extend(text.as_ref().map(|text| Given { key, text: text.clone(), origin }));
+            let Some(text) = text else { continue };
+            let origin = format!("--{}", name.rsplit('.').next().unwrap_or(name).replace('_', "-"));
+            layer.push(Given::from_bare_text(Key::find(name).expect("a flag is a key"), false, text, origin)?);
         }
+        layers.add_layer(layer)?;
         Ok(layers)
     }
 
@@ -56,9 +54,13 @@ impl Layers {
             }
             _ = writeln!(toml, "# {}", key.help);
             _ = match (self.given.iter().rfind(|given| given.key.name == key.name), key.default) {
+                (Some(Given { is_file: true, text, origin, .. }), _) => {
+                    writeln!(toml, "{name}{FILE_SUFFIX} = {} # from {origin}\n", toml::Value::from(text.as_str()))
+                }
                 (Some(given), _) if key.is_secret() => writeln!(toml, "# {name} is hidden; from {}\n", given.origin),
                 (Some(given), _) => writeln!(toml, "{name} = {} # from {}\n", literal(key, &given.text), given.origin),
                 (None, Some(default)) => writeln!(toml, "{name} = {}\n", literal(key, default)),
+                (None, None) if key.is_secret() => writeln!(toml, "# {name} =\n# {name}{FILE_SUFFIX} =\n"),
                 (None, None) => writeln!(toml, "# {name} =\n"),
             };
         }
@@ -69,7 +71,8 @@ impl Layers {
         Ok(self.optional(name, parse)?.expect("the key has a default"))
     }
 
-    /// Every layer's value is checked, also one that a later layer overrides.
+    /// Every layer's value is checked, also one that a later layer overrides. A file is read only if it is in force, so that
+    /// whoever may not read it can give the secret in another way.
     pub(super) fn optional<T>(
         &self,
         name: &str,
@@ -77,10 +80,11 @@ impl Layers {
     ) -> Result<Option<T>, Error> {
         let key = Key::find(name).expect("the key is listed");
         let mut value = key.default.map(|default| parse(default).expect("the default is valid"));
-        for Given { text, origin, .. } in self.given.iter().filter(|given| given.key.name == name) {
-            let shown =
-                if key.is_secret() || text.contains("-----BEGIN") { String::new() } else { format!(" {text:?}") };
-            value = Some(parse(text).map_err(|why| Error(format!("{origin}: bad value{shown} for {name}: {why}")))?);
+        let mut layers = self.given.iter().filter(|given| given.key.name == name).peekable();
+        while let Some(given) = layers.next() {
+            if !given.is_file || layers.peek().is_none() {
+                value = Some(given.parse(&parse)?);
+            }
         }
         Ok(value)
     }
@@ -97,74 +101,123 @@ impl Layers {
             let key = line.split_once('=').map(|(key, _)| format!("in the value of {}: ", key.trim()));
             Error(format!("{}: {}{}", origin(at), key.unwrap_or_default(), error.message()))
         })?;
-        self.add_table("", table.get_ref(), &origin)
+        let mut layer = Vec::new();
+        read_table("", table.get_ref(), &origin, &mut layer)?;
+        self.add_layer(layer)
     }
 
     pub(super) fn add_environment(
         &mut self,
         variables: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<(), Error> {
+        let mut layer = Vec::new();
         for (variable, value) in variables {
             let origin = variable.to_string_lossy().into_owned();
             let Some(name) = origin.strip_prefix("RINGGATE_").filter(|_| origin != FILE_VARIABLE) else {
                 continue;
             };
-            if let Some(key) = KEYS.iter().find(|key| key.variable() == origin) {
-                let text = value.into_string().map_err(|_| Error(format!("{origin}: the value is not UTF-8")))?;
-                self.given.push(Given { key, text, origin });
-            } else {
-                let hint =
-                    Key::nearest(&name.replace("__", ".")).map(|key| format!("; did you mean {}?", key.variable()));
+            let name = name.replace("__", ".").to_lowercase();
+            let variable_of = |(key, is_file): (&Key, bool)| if is_file { key.file_variable() } else { key.variable() };
+            if let Some((key, is_file)) = Key::find_with_file_form(&name).filter(|&found| variable_of(found) == origin)
+            {
+                layer.push(Given::from_bare_text(key, is_file, &text_of(&origin, value)?, origin)?);
+            } else if !is_service_link(&origin, &value) {
+                let hint = Key::nearest(&name).map(|nearest| format!("; did you mean {}?", variable_of(nearest)));
                 self.warnings.push(format!("{origin} is not a setting, and is ignored{}", hint.unwrap_or_default()));
             }
         }
-        Ok(())
+        self.add_layer(layer)
     }
 
-    fn add_table(&mut self, prefix: &str, table: &DeTable, origin: &dyn Fn(usize) -> String) -> Result<(), Error> {
-        let mut entries: Vec<_> = table.iter().collect();
-        entries.sort_by_key(|(name, _)| name.span().start);
-        for (name, value) in entries {
-            let (here, name) = (origin(name.span().start), format!("{prefix}{}", name.get_ref()));
-            let is_section = !name.is_empty() && KEYS.iter().any(|key| key.section_and_rest().0 == name);
-            let (key, text) = match (Key::find(&name), value.get_ref()) {
-                (None, DeValue::Table(inner)) if is_section || !inner.is_empty() => {
-                    self.add_table(&format!("{name}."), inner, origin)?;
-                    continue;
-                }
-                (None, _) if is_section => return Err(Error(format!("{here}: {name} is a section: write [{name}]"))),
-                (None, _) => return Err(Error(format!("{here}: unknown key {name:?}{}", hint(prefix, &name)))),
-                (Some(key), DeValue::String(text)) => (key, text.to_string()),
-                (Some(key), DeValue::Integer(number)) => match i128::from_str_radix(number.as_str(), number.radix()) {
-                    Ok(number) => (key, number.to_string()),
-                    Err(_) => (key, number.as_str().to_owned()),
-                },
-                (Some(key), DeValue::Boolean(is_on)) if key.is_switch() => (key, is_on.to_string()),
-                (Some(key), DeValue::Array(items)) if key.is_list() => {
-                    let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
-                    (key, texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?.join(","))
-                }
-                (Some(_), other) => {
-                    let found = other.type_str();
-                    return Err(Error(format!("{here}: {name} takes quoted text or a whole number, not this {found}")));
-                }
-            };
-            self.given.push(Given { key, text, origin: here });
+    /// An empty value counts as not given, since that is what a template makes of a variable that is unset.
+    fn add_layer(&mut self, layer: Vec<Given>) -> Result<(), Error> {
+        let (empty, filled): (Vec<_>, Vec<_>) = layer.into_iter().partition(|given| given.text.trim().is_empty());
+        let with_key = |key: &'static Key| filled.iter().filter(move |given| given.key.name == key.name);
+        if let Some(given) = empty.iter().find(|given| given.key.refuses_empty() && with_key(given.key).count() == 0) {
+            let (origin, name) = (&given.origin, given.name());
+            return Err(Error(format!("{origin}: {name} is empty; give it a value, or leave it out altogether")));
         }
+        for by_file in filled.iter().filter(|given| given.is_file) {
+            if let Some(direct) = with_key(by_file.key).find(|given| !given.is_file) {
+                let (origins, name) = (format!("{} and {}", direct.origin, by_file.origin), direct.key.name);
+                return Err(Error(format!("{origins}: set {name} or {name}{FILE_SUFFIX}, not both")));
+            }
+        }
+        self.given.extend(filled);
         Ok(())
     }
 }
 
+fn read_table(
+    prefix: &str,
+    table: &DeTable,
+    origin: &dyn Fn(usize) -> String,
+    layer: &mut Vec<Given>,
+) -> Result<(), Error> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(name, _)| name.span().start);
+    for (name, value) in entries {
+        let (here, name) = (origin(name.span().start), format!("{prefix}{}", name.get_ref()));
+        let is_section = !name.is_empty() && KEYS.iter().any(|key| key.section_and_rest().0 == name);
+        let (key, is_file) = match (Key::find_with_file_form(&name), value.get_ref()) {
+            (Some(found), _) => found,
+            (None, DeValue::Table(inner)) if is_section || !inner.is_empty() => {
+                read_table(&format!("{name}."), inner, origin, layer)?;
+                continue;
+            }
+            (None, _) if is_section => return Err(Error(format!("{here}: {name} is a section: write [{name}]"))),
+            (None, _) => return Err(Error(format!("{here}: unknown key {name:?}{}", hint(prefix, &name)))),
+        };
+        let text = match value.get_ref() {
+            DeValue::String(text) => text.to_string(),
+            DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
+                Ok(number) => number.to_string(),
+                Err(_) => number.as_str().to_owned(),
+            },
+            DeValue::Boolean(is_on) if key.is_switch() => is_on.to_string(),
+            DeValue::Array(items) if key.is_list() && !is_file && items.is_empty() => EMPTY_LIST.into(),
+            DeValue::Array(items) if key.is_list() && !is_file => {
+                let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
+                texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?.join(",")
+            }
+            other => {
+                let found = other.type_str();
+                return Err(Error(format!("{here}: {name} takes quoted text or a whole number, not this {found}")));
+            }
+        };
+        layer.push(Given { key, is_file, text, origin: here });
+    }
+    Ok(())
+}
+
+fn text_of(variable: &str, value: OsString) -> Result<String, Error> {
+    value.into_string().map_err(|_| Error(format!("{variable}: the value is not UTF-8")))
+}
+
+/// Kubernetes gives every pod such variables for each Service, and a Service is likely to be named `ringgate` or
+/// `ringgate-admin`. Its `RINGGATE_PORT` is a URL, so a bare number there is somebody's mistake.
+fn is_service_link(variable: &str, value: &OsStr) -> bool {
+    ["_SERVICE_HOST", "_SERVICE_PORT", "_PORT_"].iter().any(|part| variable.contains(part))
+        || (variable.ends_with("_PORT") && value.to_string_lossy().contains("://"))
+}
+
 fn hint(prefix: &str, name: &str) -> String {
-    match Key::nearest(name).map(Key::section_and_rest) {
-        None => "; `ringgate config` lists the keys".into(),
-        Some((section, rest)) if section == prefix.trim_end_matches('.') => format!("; did you mean {rest:?}?"),
-        Some(("", rest)) => format!("; did you mean {rest:?}, above the first section?"),
-        Some((section, rest)) => format!("; did you mean {rest:?} in [{section}]?"),
+    let Some((key, is_file)) = Key::nearest(name) else {
+        return "; `ringgate config` lists the keys".into();
+    };
+    let (section, rest) = key.section_and_rest();
+    let rest = format!("{rest}{}", if is_file { FILE_SUFFIX } else { "" });
+    match section {
+        _ if section == prefix.trim_end_matches('.') => format!("; did you mean {rest:?}?"),
+        "" => format!("; did you mean {rest:?}, above the first section?"),
+        _ => format!("; did you mean {rest:?} in [{section}]?"),
     }
 }
 
 fn literal(key: &Key, text: &str) -> toml::Value {
+    if key.is_list() && text == EMPTY_LIST {
+        return toml::Value::Array(Vec::new());
+    }
     if let Some(is_on) = text.parse::<bool>().ok().filter(|_| key.is_switch()) {
         return is_on.into();
     }

@@ -7,6 +7,7 @@ pub mod values;
 
 mod callbacks;
 mod cluster;
+mod given;
 mod keys;
 mod layers;
 #[cfg(test)]

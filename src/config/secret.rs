@@ -79,7 +79,7 @@ impl SecretFile {
             )),
             _ => Error(format!("cannot read {}: {error}", path.display())),
         })?;
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let text = text.trim_start_matches('\u{feff}').trim();
         (self.parse)(text).map_err(|why| Error(format!("{}: bad secret: {why}", path.display())))
     }
 

@@ -83,3 +83,138 @@ fn the_manual_lists_every_key_with_its_default() {
         assert!(manual.contains(&row), "docs/settings.md lacks the row {row}");
     }
 }
+
+const SECRET: &str = "0123456789abcdef0123456789abcdef";
+
+fn variable_fault(variables: &[(&str, &str)]) -> String {
+    layers("", variables).and_then(|layers| Settings::parse(&layers)).unwrap_err().to_string()
+}
+
+fn file_of(content: impl AsRef<[u8]>) -> (tempfile::NamedTempFile, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    let path = file.path().display().to_string();
+    (file, path)
+}
+
+#[test]
+fn every_secret_can_come_from_a_file_and_none_may_name_one() {
+    for key in KEYS.iter().filter(|key| key.is_secret()) {
+        let (_file, path) = file_of("\u{feff} hunter2 \r\n\r\n");
+        let by_variable = layers("", &[(&key.file_variable(), &path)]).unwrap();
+        let printed = by_variable.to_toml();
+        assert!(by_variable.warnings.is_empty() && !printed.contains("hunter2"));
+        for layers in [by_variable, layers(printed, &[]).unwrap()] {
+            assert_eq!(layers.optional(key.name, |text| Ok(text.to_owned())).unwrap().unwrap(), "hunter2");
+        }
+        // The second is a volume that was not mounted.
+        for path in [path.clone(), format!("{path}-missing/secret")] {
+            let fault = variable_fault(&[(&key.variable(), &path)]);
+            assert!(fault.contains(&format!("set {}_file or {}", key.name, key.file_variable())), "{fault}");
+        }
+    }
+    let base64 = "/0aQ/56789abcdef0123456789abcdef";
+    assert_eq!(settings("", &[("RINGGATE_AUTH__SECRET", base64)]).auth.secret.unwrap().as_str(), base64);
+    let (_file, path) = file_of("http://e1:2379\r\nhttp://e2:2379\r\n");
+    assert_eq!(settings("", &[("RINGGATE_CLUSTER__ETCD_FILE", &path)]).cluster.etcd.len(), 2);
+}
+
+#[test]
+fn a_secrets_file_that_cannot_be_used_is_named_and_not_quoted() {
+    let utf16: Vec<u8> = SECRET.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let cases = [
+        (b" \n".to_vec(), "the file is empty"),
+        (format!("\"{SECRET}\" \r\n").into(), "in quotes"),
+        (format!("# the secret\n{SECRET}\n").into(), "2 lines"),
+        (SECRET[..20].into(), "it has 20 bytes"),
+        (utf16, "UTF-8"),
+        (SECRET.repeat(3000).into(), "over 65536 bytes"),
+    ];
+    for (content, cause) in cases {
+        let (_file, path) = file_of(content);
+        let fault = variable_fault(&[("RINGGATE_AUTH__SECRET_FILE", &path)]);
+        assert!(fault.contains(cause) && fault.contains(&path) && !fault.contains(&SECRET[..20]), "{fault}");
+    }
+    let misplaced = variable_fault(&[("RINGGATE_AUTH__SECRET_FILE", SECRET)]);
+    assert!(misplaced.contains("No such file") && !misplaced.contains(SECRET), "{misplaced}");
+    assert!(fault("[auth]\nsecret-file = \"x\"").ends_with("did you mean \"secret_file\"?"));
+    assert!(fault("[tls]\ncert_file = \"x\"").ends_with("did you mean \"cert\"?"));
+}
+
+#[test]
+fn a_secret_and_its_file_override_each_other_between_layers_and_conflict_within_one() {
+    let (_file, path) = file_of(SECRET.repeat(2));
+    let secret = |file: &str, variables: &[_]| settings(file, variables).auth.secret.unwrap().as_str().to_owned();
+    let (direct, by_file) = (("RINGGATE_AUTH__SECRET", SECRET), ("RINGGATE_AUTH__SECRET_FILE", path.as_str()));
+    assert_eq!(secret("auth.secret_file = \"unreadable\"", &[direct]), SECRET);
+    assert_eq!(secret(&format!("auth.secret = {SECRET:?}"), &[by_file]), SECRET.repeat(2));
+    assert_eq!(secret("", &[("RINGGATE_AUTH__SECRET", ""), by_file]), SECRET.repeat(2));
+    assert!(variable_fault(&[by_file, direct]).ends_with("set auth.secret or auth.secret_file, not both"));
+}
+
+#[test]
+fn a_variable_loses_the_white_space_at_its_ends_and_is_refused_in_quotes() {
+    let variables = [("RINGGATE_AUTH__SECRET", SECRET), ("RINGGATE_AUTH__ISSUER", "us"), ("RINGGATE_DATA_DIR", "/a b")];
+    for (name, value) in variables {
+        let read = |text: &str| {
+            let Settings { auth, data_dir, .. } = settings("", &[(name, text)]);
+            (auth.secret.map(|secret| secret.as_str().to_owned()), auth.issuer, data_dir)
+        };
+        for typed in [format!("{value}\n"), format!(" {value}\r\n"), format!("\u{feff}{value}\u{a0}")] {
+            assert_eq!(read(&typed), read(value));
+        }
+        for typed in [format!("\"{value}\""), format!("'{value}'\r"), format!("“{value}”"), "\"\"".into()] {
+            let fault = variable_fault(&[(name, &typed)]);
+            assert!(fault.starts_with(&format!("{name}: the value is in quotes")) && !fault.contains(SECRET));
+        }
+    }
+    assert!(settings("", &[("RINGGATE_AUTH__SECRET", &format!("'{SECRET}"))]).auth.secret.is_some());
+}
+
+#[test]
+fn a_data_folder_whose_name_ends_in_white_space_is_not_left_behind() {
+    let folder = tempfile::Builder::new().suffix("\n").tempdir().unwrap();
+    assert!(variable_fault(&[("RINGGATE_DATA_DIR", folder.path().to_str().unwrap())]).contains("rename it to"));
+}
+
+#[test]
+fn an_empty_value_is_unset_unless_that_is_unsafe() {
+    let file = "workers = 3\nhooks.events = \"http://backend/events\"";
+    let mut refused = Vec::new();
+    for key in KEYS {
+        match layers(file, &[(&key.variable(), " ")]) {
+            Ok(layers) => assert_eq!(layers.to_toml(), self::layers(file, &[]).unwrap().to_toml()),
+            Err(error) => {
+                assert!(error.to_string().starts_with(&format!("{}: {} is empty", key.variable(), key.name)));
+                assert!(fault(format!("{} = \"\"", key.name)).contains("is empty"));
+                refused.push(key.name);
+            }
+        }
+    }
+    let expected =
+        "data_dir auth.secret auth.api_key auth.public_key auth.jwks_url store.mysql tls.cert tls.key tls.required";
+    assert_eq!(refused.join(" "), expected);
+    assert!(variable_fault(&[("RINGGATE_STORE__MYSQL_FILE", "")]).contains("store.mysql_file is empty"));
+
+    let online = crate::ledger::jobs::EventKind::Online;
+    assert!(settings(file, &[("RINGGATE_HOOKS__EVENT_TYPES", "")]).hooks.wants(online));
+    let none = layers(format!("{file}\nhooks.event_types = []"), &[]).unwrap();
+    assert!(!Settings::parse(&none).unwrap().hooks.wants(online) && none.to_toml().contains("event_types = []"));
+}
+
+#[test]
+fn the_variables_that_kubernetes_makes_for_a_service_get_no_warning() {
+    let variables = [
+        ("RINGGATE_SERVICE_HOST", "10.0.0.11"),
+        ("RINGGATE_SERVICE_PORT", "7700"),
+        ("RINGGATE_SERVICE_PORT_ADMIN", "7701"),
+        ("RINGGATE_PORT", "tcp://10.0.0.11:7700"),
+        ("RINGGATE_PORT_7700_TCP_PORT", "7700"),
+        ("RINGGATE_ADMIN_PORT", "tcp://10.0.0.12:7701"),
+        ("RINGGATE_ADMIN_SERVICE_HOST", "10.0.0.12"),
+    ];
+    assert_eq!(layers("", &variables).unwrap().warnings, [""; 0]);
+    assert_eq!(layers("", &[("RINGGATE_PORT", "8080")]).unwrap().warnings.len(), 1);
+    let warnings = layers("", &[("RINGGATE_AUTH_SECRET_FILE", "x")]).unwrap().warnings;
+    assert!(warnings[0].ends_with("did you mean RINGGATE_AUTH__SECRET_FILE?"));
+}

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
 
 pub fn text(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("it is empty".into()) } else { Ok(text.into()) }
+    if text.trim().is_empty() { Err("it is empty".into()) } else { Ok(text.trim().into()) }
 }
 
 pub fn path(path: &str) -> Result<PathBuf, String> {
@@ -24,7 +24,7 @@ pub fn path(path: &str) -> Result<PathBuf, String> {
     if path.starts_with('~') {
         return Err("only a shell expands ~; write the whole path".into());
     }
-    text(path).map(PathBuf::from)
+    text(path).map(|_| path.into())
 }
 
 /// A name that has both kinds of address means its IPv4 one.

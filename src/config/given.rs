@@ -1,0 +1,106 @@
+//! One value as somebody gave it: the text itself, or for a secret the path of a file that holds it.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::Error;
+use super::keys::{FILE_SUFFIX, Key};
+use super::values;
+
+/// A secret's file is read no further, in case the path names a device or a database.
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
+
+pub struct Given {
+    pub key: &'static Key,
+    /// The `…_file` form of the key was used, so `text` is a path.
+    pub is_file: bool,
+    pub text: String,
+    /// `ringgate.toml:12`, a variable or a flag.
+    pub origin: String,
+}
+
+impl Given {
+    /// Takes the value of a variable or a flag. Unlike TOML, those have no syntax that shows where a value ends, so a
+    /// line break or quotes from an env file arrive as part of it.
+    pub fn from_bare_text(key: &'static Key, is_file: bool, text: &str, origin: String) -> Result<Self, Error> {
+        let cleaned = clean(text, key.is_secret() && !is_file).map_err(|why| Error(format!("{origin}: {why}")))?;
+        // The folder under the cleaned name would be a new, empty store.
+        if key.name == "data_dir" && cleaned != text && Path::new(text).is_dir() {
+            return Err(Error(format!(
+                "{origin}: white space at the ends of a value is dropped, but there is a folder named {text:?}; \
+                 rename it to {cleaned:?}"
+            )));
+        }
+        Ok(Self { key, is_file, text: cleaned.into(), origin })
+    }
+
+    /// The setting's name, as it was written.
+    pub fn name(&self) -> String {
+        format!("{}{}", self.key.name, if self.is_file { FILE_SUFFIX } else { "" })
+    }
+
+    /// No error quotes a secret.
+    pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
+        let Self { key, text, origin, .. } = self;
+        // A secret may have been put where its path belongs.
+        let is_hidden = if self.is_file { !is_path(text) } else { key.is_secret() || text.contains("-----BEGIN") };
+        let shown = if is_hidden { String::new() } else { format!(" {text:?}") };
+        let value = self.value().and_then(|value| parse(&value));
+        value.map_err(|why| Error(format!("{origin}: bad value{shown} for {}: {why}", self.name())))
+    }
+
+    fn value(&self) -> Result<Cow<'_, str>, String> {
+        if self.is_file {
+            return self.read_file().map(Cow::Owned);
+        }
+        if self.key.is_secret() && is_path(self.text.trim()) {
+            return Err(format!(
+                "it names a file, and would itself be taken for the secret; to read the file, set {}{FILE_SUFFIX} or {}",
+                self.key.name,
+                self.key.file_variable()
+            ));
+        }
+        Ok(Cow::Borrowed(&self.text))
+    }
+
+    fn read_file(&self) -> Result<String, String> {
+        let mut bytes = Vec::new();
+        File::open(values::path(&self.text)?)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read the file: {error}"))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(format!("the file has over {MAX_FILE_BYTES} bytes"));
+        }
+        // UTF-16 without a byte-order mark is valid UTF-8, with a zero after each letter.
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or("the file is not text in UTF-8; save it as UTF-8")?;
+        let lines = clean(&text, true)?.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+        match lines.collect::<Vec<_>>()[..] {
+            [] => Err("the file is empty".into()),
+            [line] => Ok(line.into()),
+            ref lines if self.key.is_list() => Ok(lines.join(",")),
+            ref lines => Err(format!("the file has {} lines; it must hold the value alone, on one line", lines.len())),
+        }
+    }
+}
+
+/// Drops a byte-order mark and the white space at the ends, and refuses quotes around the rest. They are not dropped too,
+/// since another program that reads the same value would keep them. A random secret may begin with one by chance.
+pub fn clean(text: &str, is_secret: bool) -> Result<&str, String> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let is_quoted = |&(open, close): &(char, char)| text.starts_with(open) && (text.ends_with(close) || !is_secret);
+    if QUOTES.iter().any(is_quoted) {
+        return Err("the value is in quotes, which would become part of it; remove them".into());
+    }
+    Ok(text)
+}
+
+/// Whether `text` names a file, or leads into a folder such as `/run` where one was expected. A leading slash alone does
+/// not tell, since base64 has slashes too.
+fn is_path(text: &str) -> bool {
+    let path = Path::new(text);
+    path.exists() || (path.is_absolute() && path.ancestors().any(|above| above.parent().is_some() && above.is_dir()))
+}
