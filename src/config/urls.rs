@@ -1,6 +1,7 @@
 //! The URLs of MySQL, Redis and etcd. They hold passwords, so no error quotes them and they show only where they lead.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
@@ -28,8 +29,8 @@ pub struct MysqlUrl {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SslMode {
     Disabled,
+    Preferred,
     Required,
-    VerifyCa,
     VerifyIdentity,
 }
 
@@ -77,28 +78,42 @@ impl MysqlUrl {
         if !["mysql", "mariadb"].contains(&url.scheme) {
             return Err(MYSQL_FORM.into());
         }
-        let modes = [
-            ("disabled", SslMode::Disabled),
-            ("required", SslMode::Required),
-            ("verify_ca", SslMode::VerifyCa),
-            ("verify_identity", SslMode::VerifyIdentity),
-        ];
         let [mode, ca, socket] = url.options(["ssl-mode", "ssl-ca", "socket"])?;
-        let tls = match mode {
-            Some(mode) => one_of(&modes)(&mode.replace('-', "_")).map_err(|why| format!("ssl-mode: {why}"))?,
-            None if ca.is_some() => SslMode::VerifyIdentity,
-            None => SslMode::Disabled,
-        };
-        // Whoever names an authority expects it to be used.
-        let tls = match (tls, &ca) {
-            (SslMode::Required, Some(_)) => SslMode::VerifyCa,
-            (SslMode::Disabled, Some(_)) => return Err("ssl-ca is set, but ssl-mode is disabled".into()),
-            _ => tls,
-        };
+        let mode = mode.as_deref().map(SslMode::parse).transpose()?;
         let (Ok([host]), Ok([database])) = (<[_; 1]>::try_from(url.hosts(3306)?), <[_; 1]>::try_from(url.path)) else {
             return Err(format!("it needs one host and a database; {MYSQL_FORM}"));
         };
+        let tls = match (mode, &ca) {
+            (Some(SslMode::Disabled), Some(_)) => return Err("ssl-ca is set, but ssl-mode is disabled".into()),
+            // Whoever names an authority expects it to be used.
+            (_, Some(_)) => SslMode::VerifyIdentity,
+            (Some(mode), None) => mode,
+            (None, None) if socket.is_some() || host.is_loopback() => SslMode::Disabled,
+            (None, None) => SslMode::Preferred,
+        };
         Ok(Self { login: url.login, host, socket, database, tls, ca: ca.map(PathBuf::from) })
+    }
+}
+
+impl SslMode {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim().replace('-', "_");
+        // The `mysql` crate adds the public authorities to `ssl-ca`, and has no way to leave them out.
+        if text.eq_ignore_ascii_case("verify_ca") {
+            return Err(
+                "ssl-mode=verify_ca is not supported, since it would pass any publicly issued certificate. Use \
+                        verify_identity with a host that the certificate names, or required without ssl-ca, which \
+                        encrypts and checks nothing"
+                    .into(),
+            );
+        }
+        let modes = [
+            ("disabled", Self::Disabled),
+            ("preferred", Self::Preferred),
+            ("required", Self::Required),
+            ("verify_identity", Self::VerifyIdentity),
+        ];
+        one_of(&modes)(&text).map_err(|why| format!("ssl-mode: {why}"))
     }
 }
 
@@ -175,6 +190,10 @@ impl Host {
         let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
         let name = bracketed.or(Some(name).filter(|name| !name.is_empty() && !name.contains(':')))?;
         Some(Self { name: name.into(), port })
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.name.eq_ignore_ascii_case("localhost") || self.name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     }
 }
 
@@ -290,6 +309,19 @@ mod tests {
     }
 
     #[test]
+    fn mysql_prefers_tls_unless_it_is_on_this_host() {
+        let mode = |rest| MysqlUrl::parse(&format!("mysql://app@{rest}")).unwrap().tls;
+        assert_eq!(
+            ["db/chat", "10.0.0.7/chat", "localhost/chat?ssl-mode=PREFERRED"].map(mode),
+            [SslMode::Preferred; 3]
+        );
+        let plain =
+            ["localhost/chat", "127.0.0.2/chat", "[::1]/chat", "db/chat?socket=/s", "db/chat?ssl-mode=disabled"];
+        assert_eq!(plain.map(mode), [SslMode::Disabled; 5]);
+        assert_eq!(mode("db/chat?ssl-mode=required&ssl-ca=x"), SslMode::VerifyIdentity);
+    }
+
+    #[test]
     fn redis_is_one_server_or_a_master_behind_sentinels() {
         let url = RedisUrl::parse("rediss://:pw@cache/3").unwrap();
         assert_eq!((url.to_string().as_str(), url.database, url.tls), ("Redis at cache:6379", 3, true));
@@ -306,7 +338,8 @@ mod tests {
             ("mysql://a:hunter2%effort@h/d", "%25"),
             ("mysql://a:hunter2/d", "port is wrong"),
             ("mysql://h/d?password=hunter2", "unknown option"),
-            ("mysql://h/d?ssl-mode=preferred", "verify_identity"),
+            ("mysql://h/d?ssl-mode=always", "verify_identity"),
+            ("mysql://h/d?ssl-mode=VERIFY_CA&ssl-ca=x", "any publicly issued certificate"),
         ];
         let redis = [
             ("redis://:hunter2@a,b", "redis+sentinel"),

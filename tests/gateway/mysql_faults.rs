@@ -230,6 +230,46 @@ fn a_batch_that_loses_a_deadlock_is_run_again_whole() {
 }
 
 #[test]
+fn a_row_that_stays_locked_holds_up_only_the_writes_that_need_it() {
+    let database = Mysql::shared().database();
+    let gateway = Gateway::on(Mysql::shared().url(&database)).set("store.timeout", "9s").started();
+    let [mut ana, mut eve] = ["ana", "eve"].map(|user| gateway.log_in(user, ""));
+    ana.send(1, "user:bob", "1").unwrap();
+    let mut rival = Mysql::shared().root();
+    let lock = format!("START TRANSACTION; SELECT * FROM {database}.im_inbox WHERE user_id = 'bob' FOR UPDATE");
+    rival.query_drop(lock).unwrap();
+    assert_eq!(ana.send(2, "user:bob", "2"), Err(Code::Unavailable));
+    gateway.await_log("held a lock for too long");
+    eve.send(1, "user:joe", "passes").unwrap();
+
+    rival.query_drop("ROLLBACK").unwrap();
+    assert!(!ana.send(2, "user:bob", "2").unwrap().duplicate);
+    assert_eq!(gateway.texts("bob"), ["1", "2"]);
+    assert!(!gateway.log().contains("a commit failed"), "{}", gateway.log());
+}
+
+#[test]
+fn a_batch_is_run_again_after_a_lock_timeout_or_a_rollback_by_group_replication() {
+    let (database, [gateway]) = sharing();
+    let sql = |statements: &str| Mysql::shared().sql(&format!("USE {database}; {statements}"));
+    let mut ana = gateway.log_in("ana", "");
+    for (cid, code) in [(1, 1205), (2, 3101)] {
+        // A session's variable outlasts the rollback, so the error comes once.
+        sql(&format!(
+            "DROP TRIGGER IF EXISTS once;
+             CREATE TRIGGER once BEFORE INSERT ON im_message_send FOR EACH ROW
+             IF @raised{code} IS NULL THEN SET @raised{code} = 1; SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}; END IF"
+        ));
+        assert!(!ana.send(cid, "user:bob", &number(cid)).unwrap().duplicate);
+    }
+    assert_eq!(
+        ["commit_retries", "store_failures"].map(|name| gateway.metric(&format!("ringgate_{name}_total"))),
+        [2, 0]
+    );
+    assert_eq!(gateway.texts("bob"), ["1", "2"]);
+}
+
+#[test]
 fn a_copy_that_has_lost_nothing_is_served() {
     let (database, [mut gateway]) = sharing();
     let sql = |statements: &str| Mysql::shared().sql(&format!("USE {database}; {statements}"));

@@ -1,5 +1,7 @@
 //! What a gateway does with MySQL as it starts: the tables, its worker number, the server's settings, TLS.
 
+use mysql::prelude::Queryable;
+
 use crate::support::*;
 
 fn worker_and_time(gateway: &Gateway) -> (u64, u64) {
@@ -104,7 +106,7 @@ fn tls_checks_as_much_as_the_url_asks() {
     let socket = server.process.path("socket");
     for url in [
         format!("{named}?ssl-ca={ca}"),
-        format!("{unnamed}?ssl-mode=VERIFY_CA&ssl-ca={ca}"),
+        format!("{unnamed}?ssl-mode=preferred"),
         format!("{unnamed}?ssl-mode=required"),
         format!("{unnamed}?socket={}", socket.display()),
     ] {
@@ -114,6 +116,64 @@ fn tls_checks_as_much_as_the_url_asks() {
         scope.spawn(|| assert_refused(format!("{unnamed}?ssl-ca={ca}"), "certificate"));
         scope.spawn(|| assert_refused(format!("{named}?ssl-ca={}", strangers.path("ca.pem")), "certificate"));
         scope.spawn(|| assert_refused(format!("{named}?ssl-ca=missing.pem"), "missing.pem"));
-        scope.spawn(|| assert_refused(named.clone(), "ssl-mode"));
+        scope.spawn(|| assert_refused(format!("{named}?ssl-ca=/dev/null"), "holds no certificate"));
+        scope.spawn(|| assert_refused(format!("{named}?ssl-mode=disabled"), "ssl-mode"));
+        scope.spawn(|| assert_refused(format!("{unnamed}?ssl-mode=required&ssl-ca={ca}"), "certificate"));
+        scope.spawn(|| assert_refused(format!("{named}?ssl-mode=verify_ca&ssl-ca={ca}"), "verify_identity"));
     });
+}
+
+#[test]
+fn a_remote_server_gets_tls_as_soon_as_it_offers_it() {
+    let mut server = Mysql::new(&["--loose-skip-ssl"]);
+    let (database, proxy) = (server.database(), Proxy::to(server.process.address));
+    // The resolver reads this as 127.0.0.1, but to the gateway it is a name like any other host's.
+    let url = url_at(proxy.address, &database).replace("127.0.0.1", "127.1");
+    assert_refused(format!("{url}?ssl-mode=required"), "offers no TLS");
+    let gateway = Gateway::on(url).started();
+    gateway.log_in("ana", "").send(1, "user:bob", "in the clear").unwrap();
+    gateway.await_log("offers no TLS");
+
+    let certificates = Certificates::new("DNS:elsewhere");
+    server.process.kill();
+    gateway.await_ready(false);
+    server.process.command.retain(|option| option != "--loose-skip-ssl");
+    server.process.command.extend([
+        format!("--ssl-cert={}", certificates.path("server.pem")),
+        format!("--ssl-key={}", certificates.path("server.key")),
+        "--require-secure-transport=ON".into(),
+    ]);
+    server.start();
+    gateway.await_ready(true);
+    gateway.log_in("ana", "").send(2, "user:bob", "encrypted").unwrap();
+    assert_eq!(gateway.texts("bob"), ["in the clear", "encrypted"]);
+    assert_eq!(gateway.log().matches("offers no TLS").count(), 1);
+}
+
+#[test]
+fn a_user_with_the_servers_strongest_login_gets_in_every_time() {
+    let server = Mysql::new(&[]);
+    let url = server.url(&server.database());
+    server.sql(&match server.sql("SELECT VERSION()")[0].contains("MariaDB") {
+        true => {
+            format!("INSTALL SONAME 'auth_ed25519'; ALTER USER app IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')")
+        }
+        false => format!("ALTER USER app IDENTIFIED WITH caching_sha2_password BY '{PASSWORD}'"),
+    });
+    assert_refused(url.replace("@:/", "wrong"), "Access denied");
+    let gateway = Gateway::on(url).started();
+    worker_and_time(&gateway);
+    // One challenge in 256 ends in a zero byte, which the client library drops. So the readers are made to log in often.
+    let (mut root, sessions) =
+        (server.root(), "SELECT id FROM information_schema.processlist WHERE user = 'app' ORDER BY id");
+    for _ in 0..600 {
+        // A kill may also hit a read that is under way.
+        eventually("it reads", || gateway.api("GET /v1/users/bob/inbox", "", "").0 == 200);
+        // The oldest is the committer's. One of the others may end by itself first.
+        for id in &root.query::<u64, _>(sessions).unwrap()[1..] {
+            _ = root.query_drop(format!("KILL {id}"));
+        }
+    }
+    let connections: (String, u64) = root.query_first("SHOW GLOBAL STATUS LIKE 'Connections'").unwrap().unwrap();
+    assert!(connections.1 > 500 && !gateway.log().contains("Access denied"));
 }

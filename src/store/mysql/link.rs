@@ -5,21 +5,22 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use mysql::Conn;
 use mysql::prelude::Queryable;
-use mysql::{Conn, Opts, OptsBuilder, SslOpts};
 
+use super::connector::Connector;
+use super::lock_waits::{LOCK_ERRORS, LockWaits};
 use super::sql::{Script, Value};
-use crate::config::urls::{MysqlUrl, SslMode};
+use crate::config::urls::MysqlUrl;
 use crate::ledger::Conversation;
 use crate::store::Error;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LEAST_IO_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to reach the server.
 #[derive(Clone)]
 pub struct Server {
-    options: Opts,
+    connector: Connector,
     timeout: Duration,
     pub(super) database: String,
 }
@@ -35,7 +36,10 @@ pub enum Purpose {
     Maintaining,
 }
 
-pub struct Link(Conn);
+pub struct Link {
+    connection: Conn,
+    pub(super) lock_waits: LockWaits,
+}
 
 /// One row's values, taken from the left.
 pub struct Cells(std::vec::IntoIter<mysql::Value>);
@@ -43,26 +47,7 @@ pub struct Cells(std::vec::IntoIter<mysql::Value>);
 impl Server {
     /// `timeout` is `store.timeout`.
     pub fn new(url: &MysqlUrl, timeout: Duration) -> Result<Self, Error> {
-        if let Some(path) = &url.ca {
-            std::fs::File::open(path)
-                .map_err(|error| Error::Unusable(format!("ssl-ca {}: {error}", path.display())))?;
-        }
-        let tls = SslOpts::default()
-            .with_root_cert_path(url.ca.clone())
-            .with_danger_accept_invalid_certs(url.tls == SslMode::Required)
-            .with_danger_skip_domain_validation(url.tls != SslMode::VerifyIdentity);
-        let options = OptsBuilder::new()
-            .ip_or_hostname(Some(&url.host.name))
-            .tcp_port(url.host.port)
-            .socket(url.socket.as_ref())
-            // Or a proxy on this machine would be passed by.
-            .prefer_socket(false)
-            .user(url.login.user.as_ref())
-            .pass(url.login.password.as_ref())
-            .db_name(Some(&url.database))
-            .ssl_opts((url.tls != SslMode::Disabled).then_some(tls))
-            .tcp_connect_timeout(Some(CONNECT_TIMEOUT));
-        Ok(Self { options: options.into(), timeout, database: url.database.clone() })
+        Ok(Self { connector: Connector::new(url)?, timeout, database: url.database.clone() })
     }
 
     /// How long an answer is waited for before its connection is given up.
@@ -82,40 +67,40 @@ impl Server {
                 ("REPEATABLE READ", 3600, Duration::from_hours(1))
             }
         };
-        let options =
-            OptsBuilder::from_opts(self.options.clone()).read_timeout(Some(io_timeout)).write_timeout(Some(io_timeout));
-        let mut link = Link(Conn::new(options).map_err(|error| self.explain(error))?);
         let lock_s = (io_timeout.as_secs() / 2).clamp(1, 3600);
+        let mut row_lock_s = lock_s;
+        if let Purpose::Committing = purpose {
+            // The committer connects only at start and after a failure.
+            self.connector.forget_server();
+            // A batch waits a few times for a row, and all those waits fit into `store.timeout`.
+            row_lock_s = (lock_s / 5).max(1);
+        }
+        let mut link = Link { connection: self.connector.connect(io_timeout)?, lock_waits: LockWaits::new(io_timeout) };
         link.execute(&format!(
             "SET SESSION TRANSACTION ISOLATION LEVEL {isolation};
              SET SESSION autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
                  sql_select_limit = 18446744073709551615, sql_safe_updates = 0,
                  wait_timeout = {quiet_s}, net_write_timeout = {quiet_s},
-                 innodb_lock_wait_timeout = {lock_s}, lock_wait_timeout = {lock_s}"
+                 innodb_lock_wait_timeout = {row_lock_s}, lock_wait_timeout = {lock_s}"
         ))?;
         Ok(link)
-    }
-
-    fn explain(&self, error: mysql::Error) -> Error {
-        match &error {
-            mysql::Error::MySqlError(refusal) if refusal.code == 1049 => {
-                Error::Unusable(format!("there is no such database; make it with CREATE DATABASE `{}`", self.database))
-            }
-            mysql::Error::MySqlError(refusal) if [1044, 1045, 1698, 3159].contains(&refusal.code) => Error::Unusable(
-                format!("{}; check the user, the password and ssl-mode in store.mysql", refusal.message),
-            ),
-            _ => error.into(),
-        }
     }
 }
 
 impl Link {
     /// Runs one or more statements, and hands over their rows as they come.
     pub fn each(&mut self, statements: &str, mut take: impl FnMut(Cells) -> Result<(), Error>) -> Result<(), Error> {
-        let mut results = self.0.query_iter(statements)?;
+        let mut judge = |error: mysql::Error| match error {
+            mysql::Error::MySqlError(refusal) if LOCK_ERRORS.contains(&refusal.code) => {
+                let text = format!("another session held a lock for too long (MySQL error {})", refusal.code);
+                if self.lock_waits.note_error() { Error::Conflict(text) } else { io::Error::other(text).into() }
+            }
+            other => other.into(),
+        };
+        let mut results = self.connection.query_iter(statements).map_err(&mut judge)?;
         // A later statement's error shows only as a row of its result.
         while let Some(mut rows) = results.iter() {
-            rows.try_for_each(|row| take(Cells(row?.unwrap().into_iter())))?;
+            rows.try_for_each(|row| take(Cells(row.map_err(&mut judge)?.unwrap().into_iter())))?;
         }
         Ok(())
     }
@@ -179,7 +164,7 @@ impl Link {
 
     /// Of the last statement.
     pub fn affected_rows(&self) -> u64 {
-        self.0.affected_rows()
+        self.connection.affected_rows()
     }
 }
 
@@ -220,8 +205,9 @@ pub fn unreadable(what: &str) -> Error {
 impl From<mysql::Error> for Error {
     fn from(error: mysql::Error) -> Self {
         let text = match error {
-            // A row that changed since it was read, a duplicate key and a deadlock. Their texts can quote users' ids.
-            mysql::Error::MySqlError(refusal) if [1020, 1062, 1213].contains(&refusal.code) => {
+            // A row that changed since it was read, a duplicate key, a deadlock, and a commit that Group Replication has
+            // rolled back. Their texts can quote users' ids.
+            mysql::Error::MySqlError(refusal) if [1020, 1062, 1213, 3101].contains(&refusal.code) => {
                 let what =
                     if refusal.code == 1062 { "a row is there already" } else { "another writer was in the way" };
                 return Self::Conflict(format!("{what} (MySQL error {})", refusal.code));
@@ -244,6 +230,9 @@ impl From<mysql::Error> for Error {
 fn describe(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => "MySQL did not answer in time".into(),
+        _ if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => {
+            format!("TLS with MySQL failed: {error}; check ssl-mode and ssl-ca in store.mysql")
+        }
         _ => format!("MySQL: {error}"),
     }
 }

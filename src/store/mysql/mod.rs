@@ -4,10 +4,12 @@
 //! sorted order, and keeps nothing of them afterwards. So several gateways can write to one database.
 
 mod commits;
+mod connector;
 mod fence;
 mod jobs;
 mod lease;
 mod link;
+mod lock_waits;
 mod peers;
 mod reader;
 mod rows;
@@ -196,7 +198,7 @@ impl Writer for Mysql {
             _ => Err(io::Error::other(format!("the lease of worker {worker} is not as this gateway left it")).into()),
         })?;
         let link = self.link.as_mut().ok_or(Error::Closed)?;
-        Ok(Tables { link, lock: "FOR UPDATE", epoch: Epoch(epoch), cutoff_ms: 0 })
+        Ok(Tables { lock: link.lock_waits.clause(), link, epoch: Epoch(epoch), cutoff_ms: 0 })
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
@@ -212,7 +214,7 @@ impl Writer for Mysql {
              WHERE worker = {worker}"
         ));
         script.add("COMMIT");
-        self.on_link(|link| link.run(&script))?;
+        self.on_link(|link| link.run(&script).map(|()| link.lock_waits.note_commit()))?;
         self.confirm(lease)
     }
 

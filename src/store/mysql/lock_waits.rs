@@ -1,0 +1,45 @@
+//! Keeps a row that another session has locked from holding up every write.
+//!
+//! A batch whose lock wait times out is tried again, and nothing else is committed meanwhile. So after a few such waits
+//! batches stop waiting for a while. The committer then halves them quickly, and refuses only the writes that need the row.
+
+use std::time::{Duration, Instant};
+
+/// A lock wait that timed out, and MySQL's refusal of `NOWAIT`. MariaDB uses the first for both.
+pub const LOCK_ERRORS: [u16; 2] = [1205, 3572];
+const WAITS_IN_A_ROW: u32 = 3;
+
+/// The lock errors of the committer's link.
+pub struct LockWaits {
+    /// How long batches go without waiting.
+    period: Duration,
+    /// When the first error since the last commit came, and how many there have been.
+    errors: Option<(Instant, u32)>,
+    no_wait_until: Instant,
+}
+
+impl LockWaits {
+    pub fn new(period: Duration) -> Self {
+        Self { period, errors: None, no_wait_until: Instant::now() }
+    }
+
+    /// What ends a statement that locks rows.
+    pub fn clause(&self) -> &'static str {
+        if Instant::now() < self.no_wait_until { "FOR UPDATE NOWAIT" } else { "FOR UPDATE" }
+    }
+
+    pub fn note_commit(&mut self) {
+        self.errors = None;
+    }
+
+    /// False if trying again is no use: `NOWAIT` has not helped, so it is a table or the whole server that is locked.
+    pub fn note_error(&mut self) -> bool {
+        let now = Instant::now();
+        let (since, count) = self.errors.get_or_insert((now, 0));
+        *count += 1;
+        if *count >= WAITS_IN_A_ROW && now >= self.no_wait_until {
+            self.no_wait_until = now + self.period;
+        }
+        *count <= WAITS_IN_A_ROW || now - *since < self.period * 2
+    }
+}
