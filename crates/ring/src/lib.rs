@@ -72,7 +72,7 @@ pub enum Accepting {
     No,
     /// A handful a turn, for when descriptors are scarce.
     Carefully,
-    /// As many in one turn as the completion queue holds.
+    /// As many in one turn as the completion queue holds, or 64 on io_uring before Linux 6.8.
     Freely,
 }
 

@@ -29,6 +29,12 @@ pub fn probe_file_table() -> Result<(), String> {
     aside(|| echo_once(1)).map_err(|error| format!("ring file tables do not work: {error}"))
 }
 
+/// Before Linux 6.8, a multishot accept that meets a full completion queue loses its connection, or reports a
+/// descriptor that is not the connection's.
+pub(crate) fn multishot_accept_is_safe() -> bool {
+    nix::sys::utsname::uname().is_ok_and(|system| version(&system.release().to_string_lossy()) >= (6, 8))
+}
+
 /// Names the usual cause of a ring that cannot be made.
 pub fn explain(error: &io::Error) -> String {
     let cause = match error.raw_os_error().map(Errno::from_raw) {

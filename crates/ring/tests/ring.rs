@@ -335,6 +335,43 @@ fn accepting_can_be_paused_or_slowed(io: Io) {
 }
 
 #[test]
+fn an_old_kernel_gets_single_accepts_and_a_full_completion_queue_loses_none() {
+    /// Makes `uname` report Linux 2.6, to the calling thread alone.
+    const UNAME26: nix::libc::c_ulong = 0x2_0000;
+    #[allow(unsafe_code)]
+    // SAFETY: the call takes a number, and touches no memory of this process.
+    let set_personality = |flags| assert!(unsafe { nix::libc::personality(flags) } >= 0);
+
+    let listener = Arc::new(TcpListener::bind("127.0.0.1:0").unwrap());
+    listener.set_nonblocking(true).unwrap();
+    // With 2 entries, the completion queue holds 16.
+    for entries in [2, 512] {
+        set_personality(UNAME26);
+        let mut ring = Ring::new(Options { entries, ..Options::new(Io::Uring) }).unwrap();
+        set_personality(0);
+        let crowd = [(); 100].map(|()| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        let mut awaited: std::collections::HashSet<_> = crowd.iter().map(|peer| peer.local_addr().unwrap()).collect();
+        ring.listen(listener.clone());
+        ring.set_accepting(Accepting::Freely);
+        let deadline = Instant::now() + PATIENCE;
+        while !awaited.is_empty() {
+            assert!(Instant::now() < deadline, "{} connections were lost", awaited.len());
+            let before = awaited.len();
+            ring.wait(Duration::from_millis(100)).unwrap();
+            while let Some(event) = ring.next_event() {
+                let Event::Accepted(socket) = event else { panic!("{event:?}") };
+                assert!(awaited.remove(&TcpStream::from(socket).peer_addr().unwrap()));
+            }
+            assert!(before - awaited.len() <= 64, "only a multishot accept takes so many in a turn");
+        }
+        ring.set_accepting(Accepting::No);
+        while !ring.is_still() {
+            assert_quiet(&mut ring);
+        }
+    }
+}
+
+#[test]
 fn the_probes_pass_where_the_tests_run() {
     assert_eq!(ringgate_ring::probe_uring(), Ok(()));
     assert_eq!(ringgate_ring::probe_file_table(), Ok(()));

@@ -22,6 +22,7 @@ use io_uring::{cqueue, opcode, squeue, types};
 use nix::errno::Errno;
 use nix::libc;
 
+use crate::probe::multishot_accept_is_safe;
 use crate::{
     Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker, prefetch,
     slot_for,
@@ -30,6 +31,9 @@ use buffers::Buffers;
 use queues::Queues;
 use resets::{Doubt, Doubts};
 use table::{Descriptor, FileTable, request};
+
+/// How many single accepts stand in for a multishot one, on kernels where that is not safe.
+const SINGLE_ACCEPTS: usize = 64;
 
 pub struct Uring {
     queues: Queues,
@@ -45,6 +49,7 @@ pub struct Uring {
     listener: Option<Arc<TcpListener>>,
     accepting: Accepting,
     accepts_armed: usize,
+    has_multishot_accept: bool,
     waker: Waker,
     waker_armed: bool,
 }
@@ -109,6 +114,7 @@ impl Uring {
             listener: None,
             accepting: Accepting::No,
             accepts_armed: 0,
+            has_multishot_accept: multishot_accept_is_safe(),
             waker,
             waker_armed: false,
         })
@@ -168,12 +174,14 @@ impl Uring {
             return;
         };
         let flags = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        let single = || opcode::Accept::new(listener, null_mut(), null_mut()).flags(flags).build();
         let (wanted, accept) = match self.accepting {
             Accepting::No => return,
-            Accepting::Carefully => {
-                (CAREFUL_ACCEPTS, opcode::Accept::new(listener, null_mut(), null_mut()).flags(flags).build())
+            Accepting::Carefully => (CAREFUL_ACCEPTS, single()),
+            Accepting::Freely if self.has_multishot_accept => {
+                (1, opcode::AcceptMulti::new(listener).flags(flags).build())
             }
-            Accepting::Freely => (1, opcode::AcceptMulti::new(listener).flags(flags).build()),
+            Accepting::Freely => (SINGLE_ACCEPTS, single()),
         };
         while self.accepts_armed < wanted {
             self.accepts_armed += 1;
