@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use reqwest::{Certificate, Client, Identity, Response, redirect};
+use reqwest::{Certificate, Client, Identity, Response, StatusCode, redirect};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::config::urls::EtcdUrl;
+use crate::config::urls::{EtcdUrl, Login};
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report takes some 300 bytes of an answer.
@@ -24,8 +24,21 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 pub struct Etcd {
     endpoints: Arc<[(EtcdUrl, Client)]>,
     current: usize,
-    token: Option<String>,
+    session: Option<Session>,
 }
+
+/// The result of a login.
+#[derive(Clone)]
+enum Session {
+    Token(String),
+    /// The server has authentication turned off.
+    Anonymous,
+}
+
+/// An error that etcd itself has answered with.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(String);
 
 #[derive(Clone)]
 pub struct Lease(Value);
@@ -42,7 +55,7 @@ pub struct Answer {
 impl Etcd {
     pub fn new(urls: &[EtcdUrl]) -> anyhow::Result<Self> {
         let endpoint = |url: &EtcdUrl| Ok((url.clone(), client(url).with_context(|| format!("cannot use {url}"))?));
-        Ok(Self { endpoints: urls.iter().map(endpoint).collect::<anyhow::Result<_>>()?, current: 0, token: None })
+        Ok(Self { endpoints: urls.iter().map(endpoint).collect::<anyhow::Result<_>>()?, current: 0, session: None })
     }
 
     pub fn url(&self) -> &EtcdUrl {
@@ -54,7 +67,8 @@ impl Etcd {
     }
 
     pub fn turn_to_next(&mut self) {
-        (self.current, self.token) = ((self.current + 1) % self.endpoints.len(), None);
+        self.current = (self.current + 1) % self.endpoints.len();
+        self.session = None;
     }
 
     pub async fn grant(&mut self, life: Duration) -> anyhow::Result<Lease> {
@@ -79,24 +93,42 @@ impl Etcd {
 
     /// All reports, and what changes from that very revision on.
     pub async fn list_and_watch(&mut self) -> anyhow::Result<(Vec<Change>, Answer)> {
-        // The prefix ends in a slash, and "0" is the next character.
-        let end = format!("{}0", self.prefix().trim_end_matches('/'));
-        let mut range = json!({"key": STANDARD.encode(self.prefix()), "range_end": STANDARD.encode(end)});
+        let mut range = self.range();
         let list = self.call("kv/range", range.clone()).await?;
         range["start_revision"] = (number(&list["header"]["revision"]) + 1).into();
-        let watch = in_time(self.send("watch", json!({"create_request": range}))).await?;
+        // The first object of a watch only says that it has been created.
+        let (_, watch) = in_time(self.send("watch", json!({"create_request": range}))).await?;
         Ok((items(&list["kvs"]).filter_map(|pair| self.change(pair, false)).collect(), watch))
     }
 
     /// What the next object of a watch says.
     pub async fn changes(&self, watch: &mut Answer) -> anyhow::Result<Vec<Change>> {
         let result = watch.next().await?["result"].take();
-        ensure!(
-            result["canceled"] != true,
-            "it has cancelled the watch, as after a compaction: {}",
-            result["cancel_reason"]
-        );
         Ok(items(&result["events"]).filter_map(|event| self.change(&event["kv"], event["type"] == "DELETE")).collect())
+    }
+
+    /// Drops all but the last `kept` revisions of the history, which every report lengthens.
+    ///
+    /// That acts on the whole of etcd, so it is done only if the fleet's keys are the only ones there.
+    pub async fn compact_if_unshared(&mut self, kept: i64) -> anyhow::Result<()> {
+        let mut own = self.range();
+        own["count_only"] = true.into();
+        let everything = json!({"key": STANDARD.encode([0]), "range_end": STANDARD.encode([0]), "count_only": true});
+        let counts = json!({"success": [{"request_range": own}, {"request_range": everything}]});
+        let answer = self.call("kv/txn", counts).await?;
+        let [own, all] = [0, 1].map(|index| number(&answer["responses"][index]["response_range"]["count"]));
+        let revision = number(&answer["header"]["revision"]) - kept;
+        if own > 0 && own == all && revision > 0 {
+            self.call("kv/compaction", json!({"revision": revision})).await?;
+        }
+        Ok(())
+    }
+
+    /// The keys of the fleet's gateways.
+    fn range(&self) -> Value {
+        // The prefix ends in a slash, and "0" is the next character.
+        let end = format!("{}0", self.prefix().trim_end_matches('/'));
+        json!({"key": STANDARD.encode(self.prefix()), "range_end": STANDARD.encode(end)})
     }
 
     fn prefix(&self) -> String {
@@ -110,40 +142,69 @@ impl Etcd {
     }
 
     async fn call(&mut self, path: &str, request: Value) -> anyhow::Result<Value> {
-        in_time(async { self.send(path, request).await?.next().await }).await
+        Ok(in_time(self.send(path, request)).await?.0)
     }
 
-    async fn send(&mut self, path: &str, request: Value) -> anyhow::Result<Answer> {
-        let login = self.url().login.clone();
-        if self.token.is_none() && login.user.is_some() {
-            let mut answer =
-                self.post("auth/authenticate", json!({"name": login.user, "password": login.password})).await?;
-            self.token = answer.next().await?["token"].as_str().map(Into::into);
+    /// Returns the first object of the answer, and the rest.
+    async fn send(&mut self, path: &str, request: Value) -> anyhow::Result<(Value, Answer)> {
+        if self.session.is_some() {
+            match self.post(path, &request).await {
+                // The token may have expired, or authentication been turned on. Each version has its own words for those.
+                Err(error) if error.is::<Refusal>() => self.session = None,
+                result => return result,
+            }
         }
-        self.post(path, request).await
+        self.session = self.log_in().await?;
+        self.post(path, &request).await
     }
 
-    async fn post(&self, path: &str, request: Value) -> anyhow::Result<Answer> {
+    /// `None` if the URL has no user.
+    async fn log_in(&self) -> anyhow::Result<Option<Session>> {
+        let Login { user: Some(user), password } = &self.url().login else {
+            return Ok(None);
+        };
+        match self.post("auth/authenticate", &json!({"name": user, "password": password})).await {
+            Ok((answer, _)) => Ok(answer["token"].as_str().map(|token| Session::Token(token.into()))),
+            Err(error) if error.to_string().ends_with("authentication is not enabled") => Ok(Some(Session::Anonymous)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn post(&self, path: &str, request: &Value) -> anyhow::Result<(Value, Answer)> {
         let (url, client) = &self.endpoints[self.current];
         let request = client.post(format!("{}/v3/{path}", url.origin())).body(request.to_string());
         // Or a member that is cut off from the others would keep a watch open, and silent.
-        let request = request.header("Grpc-Metadata-hasleader", "true");
-        let request = self.token.iter().fold(request, |request, token| request.header("Authorization", token));
-        Ok(Answer { response: request.send().await.map_err(reqwest::Error::without_url)?, unread: Vec::new() })
+        let mut request = request.header("Grpc-Metadata-hasleader", "true");
+        if let Some(Session::Token(token)) = &self.session {
+            request = request.header("Authorization", token);
+        }
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let mut answer = Answer { response, unread: Vec::new() };
+        Ok((answer.next().await?, answer))
     }
 }
 
 impl Answer {
     async fn next(&mut self) -> anyhow::Result<Value> {
         let status = self.response.status();
-        let strange = || anyhow!("it answers {status}, and not as etcd does; check the scheme and the port");
+        let strange = || match status {
+            StatusCode::NOT_FOUND => anyhow!(
+                "it answers {status}; check the port, and that etcd has `enable-grpc-gateway: true`, which is off in \
+                 3.4 if a --config-file leaves it out"
+            ),
+            _ => anyhow!("it answers {status}, and not as etcd does; check the scheme and the port"),
+        };
         loop {
             let mut objects = serde_json::Deserializer::from_slice(&self.unread).into_iter::<Value>();
             match objects.next() {
                 Some(Ok(object)) => {
                     self.unread.drain(..objects.byte_offset());
                     if let Some(message) = object["message"].as_str().or(object["error"]["message"].as_str()) {
-                        bail!("{message}");
+                        bail!(Refusal(message.into()));
+                    }
+                    if object["result"]["canceled"] == true {
+                        let reason = &object["result"]["cancel_reason"];
+                        bail!(Refusal(format!("it has cancelled the watch, as after a compaction: {reason}")));
                     }
                     return if status.is_success() && object.is_object() { Ok(object) } else { Err(strange()) };
                 }

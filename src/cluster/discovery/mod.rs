@@ -1,5 +1,6 @@
 //! Which gateways exist, and how busy each is. Every gateway keeps one key in etcd, and watches all of them.
 
+mod compaction;
 mod etcd;
 mod registration;
 mod roster;
@@ -49,6 +50,7 @@ impl Listing {
         roster.note_own(statuses.borrow().report.clone());
         let registration = etcd.map(|etcd| {
             tokio::spawn(watcher::run(etcd.clone(), roster.clone()));
+            tokio::spawn(compaction::run(etcd.clone()));
             tokio::spawn(registration::run(etcd, statuses, metrics.etcd_up.clone()))
         });
         let leave = Arc::<Notify>::default();
