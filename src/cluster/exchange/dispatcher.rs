@@ -45,7 +45,7 @@ impl Dispatcher {
             match queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE) {
                 Ok(parcels) => self.dispatch(parcels),
                 Err(_) if self.control.stopped.load(SeqCst) => return,
-                Err(_) => {}
+                Err(_) => self.line.keep_alive(),
             }
         }
     }

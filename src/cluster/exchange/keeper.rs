@@ -1,14 +1,16 @@
 //! Begins a term, beats for it every second, and hears what is sent to it. When one ends, it begins the next.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message as _;
-use redis::{InfoDict, Msg, RedisResult};
+use redis::{Msg, RedisResult};
 
 use super::envelope::Envelope;
 use super::routes::{self, forgotten};
+use super::server_state::ServerState;
 use super::term::{Current, Line, TIMEOUT, Term};
 use crate::driver::PostOffice;
 use crate::metrics::Metrics;
@@ -34,8 +36,9 @@ pub struct Keeper {
 struct Held {
     term: Arc<Term>,
     connection: Connection,
-    /// It changes when a replica is promoted, also behind a proxy that keeps the connection.
-    replication_id: Option<String>,
+    /// As of the last beat.
+    state: ServerState,
+    has_warned_of_evictions: bool,
 }
 
 impl Keeper {
@@ -103,7 +106,7 @@ impl Keeper {
         redis::cmd("SUBSCRIBE").arg(term.mailbox_of(term.id)).exec(&mut subscription)?;
         subscription.set_read_timeout(SILENCE)?;
         self.last.iter().try_for_each(|last| retire(last, &mut connection))?;
-        let (replication_id, now_ms) = (replication_id(&mut connection)?, time_ms(&mut connection)?);
+        let (state, now_ms) = (ServerState::read(&mut connection)?, time_ms(&mut connection)?);
         redis::cmd("ZADD").arg(term.roster()).arg(now_ms).arg(term.id.to_string()).exec(&mut connection)?;
         self.tidy_roster(&term, &mut connection, now_ms)?;
 
@@ -111,14 +114,22 @@ impl Keeper {
         std::thread::Builder::new().name("listener".into()).spawn(move || {
             listen(&heard, &mut subscription, &office, &metrics).unwrap_or_else(|error| heard.end(error));
         })?;
-        Ok(Held { term, connection, replication_id })
+        Ok(Held { term, connection, state, has_warned_of_evictions: false })
     }
 
-    fn beat(&self, Held { term, connection, replication_id: known_id }: &mut Held) -> RedisResult<()> {
+    fn beat(&self, Held { term, connection, state, has_warned_of_evictions }: &mut Held) -> RedisResult<()> {
+        let before = std::mem::replace(state, ServerState::read(connection)?);
         // A master that is cut off from the sentinels goes on taking writes.
-        if replication_id(connection)? != *known_id || self.finder.has_moved_from(&term.server) {
+        if state.has_failed_over_since(&before) || self.finder.has_moved_from(&term.server) {
             term.end("it has failed over");
             return Ok(());
+        }
+        if state.has_evicted_since(&before) {
+            term.may_lack_routes.store(true, SeqCst);
+            if !std::mem::replace(has_warned_of_evictions, true) {
+                let url = &self.finder.url;
+                tracing::warn!("{url} is full and evicts keys, so routes are written again; raise its maxmemory");
+            }
         }
         let now_ms = time_ms(connection)?;
         let (roster, id, mut renew) = (term.roster(), term.id.to_string(), redis::pipe());
@@ -172,13 +183,4 @@ fn retire(term: &Term, connection: &mut Connection) -> RedisResult<()> {
 /// By the server's clock, so that the gateways' clocks do not matter.
 fn time_ms(connection: &mut Connection) -> RedisResult<u64> {
     redis::cmd("TIME").query(connection).map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
-}
-
-/// `None` where the user may not ask.
-fn replication_id(connection: &mut Connection) -> RedisResult<Option<String>> {
-    match redis::cmd("INFO").arg("replication").query::<InfoDict>(connection) {
-        Ok(info) => Ok(info.get("master_replid")),
-        Err(error) if error.code().is_some() => Ok(None),
-        Err(error) => Err(error),
-    }
 }

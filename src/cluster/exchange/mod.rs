@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `term`, `routes`, `envelope` | What lies in Redis, and what travels through it |
 //! | `keeper` | Begins and keeps terms, and hears what comes |
+//! | `server_state` | Tells from `INFO` that the server has failed over, or has evicted keys |
 //! | `registrar` | Writes this gateway's routes |
 //! | `dispatcher` | Reads the others' routes, and sends to them |
 
@@ -16,6 +17,7 @@ mod envelope;
 mod keeper;
 mod registrar;
 mod routes;
+mod server_state;
 mod term;
 
 use std::time::Duration;

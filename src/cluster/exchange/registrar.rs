@@ -21,6 +21,8 @@ use crate::store::Post;
 
 /// Routes are written again long before they expire.
 const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
+/// While Redis evicts keys, routes are written again after this rest, or after ten times as long as the last recital took.
+const LEAST_REST: Duration = Duration::from_secs(5);
 /// After a round that takes longer, logins no longer wait for their routes.
 const SLOW_ROUND: Duration = Duration::from_millis(500);
 const BYTES_AT_ONCE: usize = PLACES_AT_ONCE * size_of::<Move>();
@@ -29,10 +31,18 @@ pub struct Registrar {
     line: Line,
     around: Surroundings,
     lag: Arc<Lag>,
-    /// The last recital: its term, its number and when it began.
-    recited: Option<(TermId, u64, Instant)>,
+    recited: Option<LastRecital>,
     /// By shard and serial: logins that await their welcome, and found their user on other gateways.
     joining: HashMap<(u32, u64), Vec<(TermId, Claim)>>,
+}
+
+#[derive(Clone, Copy)]
+struct LastRecital {
+    term: TermId,
+    number: u64,
+    began: Instant,
+    /// From its beginning to its latest step.
+    took: Duration,
 }
 
 /// What a batch of moves leads to.
@@ -71,6 +81,7 @@ impl Registrar {
                 self.note_pace(began.elapsed());
             }
             self.release(reads);
+            self.line.keep_alive();
         }
     }
 
@@ -95,9 +106,16 @@ impl Registrar {
         if self.lag.has_lost_moves.swap(false, SeqCst) {
             return term.end("it has fallen too far behind the logins");
         }
-        if self.recited.is_none_or(|(id, _, at)| id != term.id || at.elapsed() >= RECITE_EVERY) {
-            let number = self.recited.map_or(0, |(_, number, _)| number + 1);
-            self.recited = Some((term.id, number, Instant::now()));
+        let is_due = |last: LastRecital| {
+            let has_rested = last.began.elapsed() >= LEAST_REST.max(last.took * 10);
+            last.term != term.id
+                || last.began.elapsed() >= RECITE_EVERY
+                || (has_rested && term.may_lack_routes.load(SeqCst))
+        };
+        if self.recited.is_none_or(is_due) {
+            term.may_lack_routes.store(false, SeqCst);
+            let number = self.recited.map_or(0, |last| last.number + 1);
+            self.recited = Some(LastRecital { term: term.id, number, began: Instant::now(), took: Duration::ZERO });
             let office = &self.around.office;
             office.send_errands(office.for_all(Errand::Recite(Recital { number, from: 0 })));
         }
@@ -157,8 +175,11 @@ impl Registrar {
                 self.joining.remove(&(shard, serial));
                 tell(event);
             }
-            Move::RecitedUpTo(recital) if self.recited.is_some_and(|(_, number, _)| number == recital.number) => {
-                errands.push((shard, Errand::Recite(recital)));
+            Move::RecitedUpTo(recital) => {
+                if let Some(last) = self.recited.as_mut().filter(|last| last.number == recital.number) {
+                    last.took = last.began.elapsed();
+                    errands.push((shard, Errand::Recite(recital)));
+                }
             }
             _ => {}
         }

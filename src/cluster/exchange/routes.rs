@@ -13,7 +13,7 @@ use super::term::{Term, TermId};
 use crate::shard::{Presence, Route};
 use crate::store::redis::Connection;
 
-/// Longer than the cache's, so a Redis that evicts by time to live takes these last.
+/// Longer than the cache's, so a Redis that evicts by time to live prefers the cache.
 pub const LIFE: Duration = Duration::from_hours(3);
 /// Of one transaction, which holds up Redis for its other clients.
 pub const PLACES_AT_ONCE: usize = 500;

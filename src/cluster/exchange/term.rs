@@ -1,17 +1,20 @@
 //! A term, its names in Redis, and a thread's connection for as long as it lasts.
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Client, RedisResult};
 use ringgate_protocol::Address;
 
 use crate::store::mysql::History;
-use crate::store::redis::{Connection, connect};
+use crate::store::redis::{Connection, connect, unless_refused};
 
 /// For each answer. Logins wait for a Redis that hangs this long, once.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+/// A server with a `timeout` closes a connection that lies idle, and that would end the term.
+const PING_AFTER: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TermId(pub u64);
@@ -20,6 +23,8 @@ pub struct Term {
     pub id: TermId,
     pub history: History,
     pub server: Client,
+    /// Set when the server has evicted keys, and cleared when the routes are written again.
+    pub may_lack_routes: AtomicBool,
     prefix: String,
     /// Why it has ended.
     ending: OnceLock<String>,
@@ -32,12 +37,13 @@ pub type Current = Arc<Mutex<Option<Arc<Term>>>>;
 pub struct Line {
     current: Current,
     connection: Option<(TermId, Connection)>,
+    used_at: Instant,
 }
 
 impl Term {
     pub fn new(history: History, server: Client) -> Self {
         let (id, prefix) = (TermId(fastrand::u64(..)), format!("ringgate:{history}:fleet"));
-        Self { id, history, server, prefix, ending: OnceLock::new() }
+        Self { id, history, server, may_lack_routes: AtomicBool::new(false), prefix, ending: OnceLock::new() }
     }
 
     /// A sorted set of terms, scored by the server's time at their last beat.
@@ -66,7 +72,7 @@ impl Term {
 
 impl Line {
     pub fn new(current: Current) -> Self {
-        Self { current, connection: None }
+        Self { current, connection: None, used_at: Instant::now() }
     }
 
     pub fn term(&self) -> Option<Arc<Term>> {
@@ -79,9 +85,20 @@ impl Line {
         let result = open.map_or_else(|| connect(&term.server, TIMEOUT), Ok).and_then(|mut connection| {
             let answer = work(&mut connection)?;
             self.connection = Some((term.id, connection));
+            self.used_at = Instant::now();
             Ok(answer)
         });
         result.map_err(|error| term.end(error)).ok()
+    }
+
+    /// Pings the server if the connection has been idle. Its thread calls this several times a second.
+    pub fn keep_alive(&mut self) {
+        if self.connection.is_some()
+            && self.used_at.elapsed() >= PING_AFTER
+            && let Some(term) = self.term()
+        {
+            self.talk(&term, |connection| unless_refused(redis::cmd("PING").exec(connection)));
+        }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::slice::from_ref;
 use std::time::Duration;
 
-use redis::InfoDict;
+use redis::{InfoDict, RedisResult};
 
 use super::Finding;
 use crate::cluster::discovery::Etcd;
 use crate::config::Settings;
 use crate::config::urls::{EtcdUrl, MysqlUrl, RedisUrl};
 use crate::store::mysql::{Mysql, Server};
-use crate::store::redis::{Finder, connect};
+use crate::store::redis::{Connection, Finder, connect};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,13 +34,26 @@ fn mysql(url: &MysqlUrl) -> Finding {
 fn redis(url: &RedisUrl) -> Finding {
     let finding =
         |found: String| Finding::new("Redis", format!("{url}{found}"), "a master with maxmemory; no persistence");
-    let ask = || anyhow::Ok(redis::cmd("INFO").query::<InfoDict>(&mut connect(&Finder::new(url)?.find()?, TIMEOUT)?)?);
+    let ask = || {
+        let mut connection = connect(&Finder::new(url)?.find()?, TIMEOUT)?;
+        anyhow::Ok((redis::cmd("INFO").query::<InfoDict>(&mut connection)?, try_rights(&mut connection)))
+    };
     match ask() {
-        Ok(info) => {
-            let [version, role, most, policy] = ["redis_version", "role", "maxmemory", "maxmemory_policy"]
-                .map(|name| info.get::<String>(name).unwrap_or_default());
+        Ok((info, rights)) => {
+            let [version, role, most, policy, cluster] =
+                ["redis_version", "role", "maxmemory", "maxmemory_policy", "cluster_enabled"]
+                    .map(|name| info.get::<String>(name).unwrap_or_default());
+            let refusal = rights.err().map(|error| error.to_string());
             finding(format!(", version {version}, a {role}; maxmemory {most}, {policy}"))
+                .warn_if(cluster == "1", "Redis Cluster is not supported; give a server with `cluster-enabled no`")
                 .warn_if(role != "master", "give the master, or its sentinels, in store.redis")
+                .warn_if(
+                    refusal.is_some(),
+                    format!(
+                        "{}; its user needs `~ringgate:* &ringgate:* +@all -@dangerous +info`",
+                        refusal.unwrap_or_default()
+                    ),
+                )
                 .warn_if(
                     most == "0" || policy != "volatile-ttl",
                     "in redis.conf: `maxmemory 4gb` or what it can have, and `maxmemory-policy volatile-ttl`",
@@ -48,6 +61,15 @@ fn redis(url: &RedisUrl) -> Finding {
         }
         Err(error) => finding(format!(": {error}")).warn_if(true, "mend that, or store.redis"),
     }
+}
+
+/// Uses a transaction, a key and a channel as the gateway does, and stores nothing. Since Redis 7, a new user has no
+/// right to any channel.
+fn try_rights(connection: &mut Connection) -> RedisResult<()> {
+    let (name, mut transaction) = ("ringgate:doctor", redis::pipe());
+    transaction.atomic().cmd("TIME").cmd("HDEL").arg(name).arg("none").cmd("PUBLISH").arg(name).arg("");
+    transaction.exec(connection)?;
+    redis::cmd("SUBSCRIBE").arg(name).exec(connection)
 }
 
 async fn etcd(url: &EtcdUrl) -> Finding {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{Client, ConnectionLike, RedisResult, Value};
+use redis::{Client, ConnectionLike, InfoDict, RedisResult, Value};
 
 /// The crate's own goes on to the next answer after a timeout, and so waits once for each command of a pipeline.
 ///
@@ -18,9 +18,22 @@ pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
     Ok(Connection(connection))
 }
 
+/// `None` if the server has answered with an error, which leaves the connection usable.
+pub fn unless_refused<T>(answer: RedisResult<T>) -> RedisResult<Option<T>> {
+    match answer {
+        Err(error) if error.code().is_some() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 impl Connection {
     pub fn set_read_timeout(&self, timeout: Duration) -> RedisResult<()> {
         self.0.set_read_timeout(Some(timeout))
+    }
+
+    /// What the server says of itself. `None` where the user may not ask.
+    pub fn info(&mut self) -> RedisResult<Option<InfoDict>> {
+        unless_refused(redis::cmd("INFO").query(self))
     }
 
     /// The next answer, or the next message of a subscription.
@@ -41,8 +54,9 @@ impl ConnectionLike for Connection {
         for _ in 0..skipped {
             refusal = refusal.or(self.receive()?.extract_error().err());
         }
-        let answers = (0..count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
-        refusal.map_or(Ok(answers), Err)
+        let answers: Vec<_> = (0..count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
+        // The crate would call a refused `EXEC` an invalid response, and leave out the server's reason.
+        refusal.map_or_else(|| answers.into_iter().map(Value::extract_error).collect(), Err)
     }
 
     fn get_db(&self) -> i64 {

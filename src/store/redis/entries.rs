@@ -17,6 +17,11 @@ pub fn key(history: History, user: &Id) -> String {
     format!("ringgate:{history}:1:{user}")
 }
 
+/// Matches the inboxes of `history` in any layout, and none of the keys of routes.
+pub fn pattern(history: History) -> String {
+    format!("ringgate:{history}:[0-9]*")
+}
+
 pub fn encode(key: &str, entry: &Entry, unix_ms: u64) -> Vec<u8> {
     let Entry { seq, content } = entry;
     let mut member = [&seq.0.to_be_bytes()[..], &unix_ms.to_be_bytes(), &[content.tag()], content.bytes()].concat();

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
-use redis::{RedisError, RedisResult};
+use redis::{Pipeline, RedisError, RedisResult};
 use ringgate_protocol::Id;
 
 use super::connection::{Connection, connect};
 use super::finder::Finder;
+use super::memory::Memory;
 use super::{Cache, entries};
 use crate::ledger::{Entry, Outcome};
 use crate::store::Post;
@@ -22,8 +23,10 @@ const QUEUE_BYTES: usize = 32 << 20;
 const KEPT_ENTRIES: u64 = 128;
 const TRIM_EVERY: u64 = 32;
 const INBOXES_PER_ROUND_TRIP: usize = 500;
+/// About what Redis needs for a member of a sorted set beside its bytes, if the set is new.
+const OVERHEAD_BYTES: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// Between tries to connect, and between checks of an idle connection.
+/// Between tries to connect, and between checks of the server.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Hands outcomes on, and then their new entries to the feed.
@@ -38,6 +41,7 @@ pub struct Feed {
     cache: Arc<Cache>,
     finder: Finder,
     queue: queue::Receiver<Batch>,
+    memory: Memory,
 }
 
 struct Batch {
@@ -75,10 +79,10 @@ impl<P: Post> Post for Feeding<P> {
 impl Feed {
     pub(super) fn new<P>(cache: Arc<Cache>, finder: Finder, post: P) -> (Self, Feeding<P>) {
         let (sender, queue) = queue::weighed(QUEUE_BATCHES, QUEUE_BYTES);
-        (Self { cache: cache.clone(), finder, queue }, Feeding { post, cache, queue: sender })
+        (Self { cache: cache.clone(), finder, queue, memory: Memory::new() }, Feeding { post, cache, queue: sender })
     }
 
-    pub fn run(self) {
+    pub fn run(mut self) {
         let mut has_warned = false;
         while let Err(Ended::Failed(error)) = self.serve() {
             let was_up = self.cache.server().is_some();
@@ -96,18 +100,27 @@ impl Feed {
         }
     }
 
-    fn serve(&self) -> Result<Infallible, Ended> {
+    fn serve(&mut self) -> Result<Infallible, Ended> {
         let server = self.finder.find()?;
         let mut connection = connect(&server, TIMEOUT)?;
-        probe(&mut connection)?;
+        self.check(&mut connection)?;
         tracing::info!("caching inboxes in {}", self.finder.url);
         self.cache.set_server(Some(Arc::new(server)));
         loop {
-            match self.next(Instant::now() + PAUSE)? {
-                Some(batch) => self.write(batch, &mut connection)?,
-                None => probe(&mut connection)?,
+            let due = Instant::now() + PAUSE;
+            while Instant::now() < due
+                && let Some(batch) = self.next(due)?
+            {
+                self.write(batch, &mut connection)?;
             }
+            self.check(&mut connection)?;
         }
+    }
+
+    /// Looks at the server's memory, and then whether it takes a write: a replica and a full server answer a ping.
+    fn check(&mut self, connection: &mut Connection) -> RedisResult<()> {
+        self.memory.check(connection, self.cache.fence.history())?;
+        redis::cmd("SET").arg("ringgate:probe").arg(1).arg("PX").arg(1000).exec(connection)
     }
 
     fn next(&self, until: Instant) -> Result<Option<Batch>, Ended> {
@@ -118,33 +131,45 @@ impl Feed {
         }
     }
 
-    fn write(&self, mut batch: Batch, connection: &mut Connection) -> RedisResult<()> {
+    /// What the server has no room for is left out.
+    fn write(&mut self, mut batch: Batch, connection: &mut Connection) -> RedisResult<()> {
         batch.entries.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let inboxes: Vec<_> = batch.entries.chunk_by(|(one, _), (other, _)| one == other).collect();
-        for inboxes in inboxes.chunks(INBOXES_PER_ROUND_TRIP) {
+        let mut inboxes = batch.entries.chunk_by(|(one, _), (other, _)| one == other).peekable();
+        while inboxes.peek().is_some() && self.memory.allowance() > 0 {
             // As a transaction, so that no key is left without its time to live.
             let mut pipeline = redis::pipe();
             pipeline.atomic();
-            for inbox in inboxes {
-                let (key, newest) = (entries::key(batch.history, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
-                pipeline.cmd("ZADD").arg(&key);
-                for (_, entry) in inbox.iter().filter(|(_, entry)| entry.seq.0 + KEPT_ENTRIES > newest) {
-                    pipeline.arg(entry.seq.0).arg(entries::encode(&key, entry, batch.time_ms));
-                }
-                pipeline.cmd("PEXPIRE").arg(&key).arg(self.cache.life_ms);
-                if newest > KEPT_ENTRIES && (inbox.len() > 1 || newest.is_multiple_of(TRIM_EVERY)) {
-                    pipeline.cmd("ZREMRANGEBYSCORE").arg(&key).arg(0).arg(newest - KEPT_ENTRIES);
+            for inbox in inboxes.by_ref().take(INBOXES_PER_ROUND_TRIP) {
+                let bytes = self.add_inbox(&mut pipeline, &batch, inbox);
+                self.memory.spend(bytes);
+                if self.memory.allowance() == 0 {
+                    break;
                 }
             }
             pipeline.exec(connection)?;
+            if self.memory.allowance() == 0 {
+                self.memory.check(connection, Some(batch.history))?;
+            }
         }
         Ok(())
     }
-}
 
-/// A write, because a replica and a full server answer a ping.
-fn probe(connection: &mut Connection) -> RedisResult<()> {
-    redis::cmd("SET").arg("ringgate:probe").arg(1).arg("PX").arg(1000).exec(connection)
+    /// Adds the commands for one user's part of `batch`, and returns about how much memory that will take.
+    fn add_inbox(&self, pipeline: &mut Pipeline, batch: &Batch, inbox: &[(Id, Entry)]) -> usize {
+        let (key, newest) = (entries::key(batch.history, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
+        let mut bytes = 0;
+        pipeline.cmd("ZADD").arg(&key);
+        for (_, entry) in inbox.iter().filter(|(_, entry)| entry.seq.0 + KEPT_ENTRIES > newest) {
+            let member = entries::encode(&key, entry, batch.time_ms);
+            bytes += member.len() + OVERHEAD_BYTES;
+            pipeline.arg(entry.seq.0).arg(member);
+        }
+        pipeline.cmd("PEXPIRE").arg(&key).arg(self.cache.life_ms);
+        if newest > KEPT_ENTRIES && (inbox.len() > 1 || newest.is_multiple_of(TRIM_EVERY)) {
+            pipeline.cmd("ZREMRANGEBYSCORE").arg(&key).arg(0).arg(newest - KEPT_ENTRIES);
+        }
+        bytes
+    }
 }
 
 impl From<RedisError> for Ended {

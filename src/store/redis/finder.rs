@@ -1,11 +1,14 @@
 //! Finds the server to use.
 
+use std::path::Path;
 use std::time::Duration;
 
 use redis::{
     Client, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult,
     TlsCertificates,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use super::connection::connect;
 use crate::config::urls::{Host, Login, RedisUrl};
@@ -22,9 +25,7 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(url: &RedisUrl) -> Result<Self, Error> {
-        let read =
-            |path| std::fs::read(path).map_err(|error| format!("ca {}: {error}", std::path::Path::display(path)));
-        Ok(Self { url: url.clone(), ca: url.ca.as_deref().map(read).transpose().map_err(Error::Unusable)? })
+        Ok(Self { url: url.clone(), ca: url.ca.as_deref().map(read_authorities).transpose()? })
     }
 
     /// The one server, or the master that the first sentinel to answer names.
@@ -68,4 +69,11 @@ impl Finder {
             false => Client::open(info),
         }
     }
+}
+
+fn read_authorities(path: &Path) -> Result<Vec<u8>, Error> {
+    let unusable = |why: String| Error::Unusable(format!("ca {}: {why}", path.display()));
+    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    CertificateDer::from_pem_slice(&pem).map_err(|_| unusable("it holds no certificate in PEM".into()))?;
+    Ok(pem)
 }

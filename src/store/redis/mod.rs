@@ -5,11 +5,13 @@
 //!   Redis holds is true, also on a replica that is behind.
 //! - Heads and cursors never come from Redis, and a page from it has no hole. So whatever it lacks is read from MySQL.
 //! - The committer never waits for it.
+//! - The cache leaves room for the routes, which lie in the same Redis and have no other copy.
 
 mod connection;
 mod entries;
 mod feed;
 mod finder;
+mod memory;
 mod reader;
 
 use std::sync::{Arc, Mutex};
@@ -21,7 +23,7 @@ use redis::Client;
 use super::mysql::Fence;
 use super::{Error, Parts, Post, Retention};
 use crate::metrics::Metrics;
-pub use connection::{Connection, connect};
+pub use connection::{Connection, connect, unless_refused};
 use feed::{Feed, Feeding};
 pub use finder::Finder;
 use reader::CachedReader;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Client, RedisResult};
+use redis::{Client, RedisError, RedisResult};
 
 use super::connection::{Connection, connect};
 use super::{Cache, entries};
@@ -45,17 +45,18 @@ impl<R> CachedReader<R> {
     }
 
     fn ask(&mut self, server: Arc<Client>, history: History, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
-        let mut connection = match self.connection.take() {
-            Some((connection, to)) if Arc::ptr_eq(&to, &server) => connection,
-            _ => connect(&server, TIMEOUT)?,
-        };
         let (keys, mut pipeline): (Vec<_>, _) =
             (ranges.iter().map(|range| entries::key(history, &range.user)).collect(), redis::pipe());
         for (key, range) in keys.iter().zip(ranges) {
             pipeline.cmd("ZRANGEBYSCORE").arg(key).arg(range.after.next().0).arg(range.through.0);
             pipeline.arg("LIMIT").arg(0).arg(range.max_entries.min(ENTRIES_PER_PAGE));
         }
-        let found: Vec<Vec<Vec<u8>>> = pipeline.query(&mut connection)?;
+        let ask = |mut connection| Ok((pipeline.query::<Vec<Vec<Vec<u8>>>>(&mut connection)?, connection));
+        let open = self.connection.take().filter(|(_, to)| Arc::ptr_eq(to, &server));
+        // A server with a `timeout` closes a connection that lies idle.
+        let answer = open.map(|(connection, _)| ask(connection));
+        let answer = answer.filter(|answer| !answer.as_ref().is_err_and(RedisError::is_connection_dropped));
+        let (found, connection) = answer.unwrap_or_else(|| ask(connect(&server, TIMEOUT)?))?;
         self.connection = Some((connection, server));
         let oldest_ms = clock::unix_ms().saturating_sub(self.cache.life_ms);
         Ok(found
