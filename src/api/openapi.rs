@@ -90,7 +90,7 @@ fn describe_field(field: &FieldDescriptorProto) -> RefOr<Schema> {
     match (named_type(field), field.r#type()) {
         (Some(name), _) => Ref::from_schema_name(name).into(),
         (_, FieldType::Bool) => of_type(Type::Boolean).into(),
-        (_, FieldType::Uint32) => of_type(Type::Integer).into(),
+        (_, FieldType::Uint32 | FieldType::Fixed32) => of_type(Type::Integer).into(),
         (_, FieldType::Uint64) => of_type(Type::String).pattern(Some("^[0-9]+$")).into(),
         (_, FieldType::Bytes) => of_type(Type::String).content_encoding("base64").into(),
         (_, FieldType::String) => of_type(Type::String).into(),

@@ -207,7 +207,7 @@ fn an_event_is_the_schemas_in_every_format_and_json_has_every_field_but_request(
         ours
     });
     assert_eq!(framing::decode::<ServerFrame>(&tcp, 100).unwrap().unwrap().0, event);
-    let expected = r#"{"event":{"seq":"1","prev_seq":"0","message":{"id":"9007199254740993","from":"ana","to":"","position":"0","time_ms":"0","device":"","cid":"0"}}}"#;
+    let expected = r#"{"event":{"seq":"1","prev_seq":"0","mark":0,"message":{"id":"9007199254740993","from":"ana","to":"","position":"0","time_ms":"0","device":"","cid":"0"}}}"#;
     assert!(json.ends_with(expected.as_bytes()));
 }
 
