@@ -88,11 +88,11 @@ fn a_flood_is_no_way_past_a_hook_that_works() {
 }
 
 #[test]
-fn signals_pass_the_hook_only_where_that_is_set() {
+fn signals_go_through_the_hook_unless_that_is_turned_off() {
     let backend = moderator();
     for (screens, first) in [(true, "fine"), (false, "spam")] {
         let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m");
-        let gateway = gateway.set("hooks.signals", screens).started();
+        let gateway = if screens { gateway } else { gateway.set("hooks.signals", false) }.started();
         let [mut ana, mut bob] = ["ana", "bob"].map(|user| gateway.log_in(user, ""));
         ana.say_all([signal("user:bob", "spam"), signal("user:bob", "fine")]);
         assert!(
