@@ -31,9 +31,9 @@ pub struct Access {
     /// In place of --target, ask this URL for a fleet's gateways; without a path it means /v1/gateways
     #[arg(long, value_name = "URL", conflicts_with = "target", value_parser = discovery::parse_url)]
     pub discover: Option<Url>,
-    /// How the clients connect
-    #[arg(long, default_value = "tcp")]
-    pub transport: Transport,
+    /// How the clients connect [default: tcp, or tls where the gateway's settings ask for it]
+    #[arg(long)]
+    pub transport: Option<Transport>,
     /// Trust these authorities, in PEM, for the gateway's name [default: only the certificate in `tls.cert`]
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
@@ -129,7 +129,7 @@ pub struct ProbeArguments {
 
 impl Access {
     pub fn check(&self, settings: &Settings) -> Result<(), clap::Error> {
-        let transport = self.transport;
+        let transport = self.transport.unwrap_or(Transport::Tcp);
         refuse(match (transport.has_tls(), &self.ca, &settings.tls) {
             (false, ..) if self.discover.as_ref().is_some_and(|url| url.scheme() == "https") => Some(format!(
                 "--discover is https, and over {transport} the tokens would go in the clear; add --transport tls or wss"
@@ -178,7 +178,9 @@ impl Arguments {
             Protocol::Ringgate => return None,
             _ if self.access.discover.is_some() => "has no discovery; name the server with --target HOST:PORT",
             _ if scenario == Scenario::Storm => "has no inbox to catch up on, which a storm needs",
-            _ if self.access.transport != Transport::Tcp => "runs only on plain TCP; leave out --transport",
+            _ if self.access.transport.is_some_and(|transport| transport != Transport::Tcp) => {
+                "runs only on plain TCP; leave out --transport"
+            }
             _ if self.group_size.is_some() => "has no groups; leave out --group-size",
             Protocol::Mqtt if !self.has_signals(scenario) => {
                 "has no stored messages; use signal, broadcast, capacity --signals, or hold without a rate"

@@ -46,7 +46,7 @@ use plan::{Contacts, Plan, Scenario};
 use protocol::Protocol;
 use report::Report;
 use stream::Stream;
-use transport::{Route, Trust};
+use transport::{Route, Transport, Trust};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -136,7 +136,10 @@ fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
         cli::tell(format_args!("probing {}, the first in the list", route.target));
     }
     let json = Output::create(&arguments.json)?;
-    let findings = probe::run(route, &tokens, arguments.timeout)?;
+    // Without TLS, nothing shows that a gateway at another address is the one that the settings describe.
+    let is_ours = route.transport.has_tls() || route.target.address == settings.local_address();
+    let certificate = settings.tls.as_ref().filter(|_| is_ours).map(|files| files.cert.as_path());
+    let findings = probe::run(route, &tokens, certificate, arguments.timeout)?;
     cli::print(&findings)?;
     json.map(|json| json.write(&serde_json::to_string_pretty(&findings)?)).transpose()?;
     Ok(findings.ok)
@@ -194,17 +197,21 @@ fn find_routes(
     settings: &Settings,
     timeout: Duration,
 ) -> anyhow::Result<(Vec<Arc<Route>>, Option<Discovery>)> {
+    let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
+    let needs_tls = protocol == Protocol::Ringgate
+        && access.discover.is_none()
+        && settings.plain_from.needs_tls_at(target.address.ip());
+    let transport = access.transport.unwrap_or(if needs_tls { Transport::Tls } else { Transport::Tcp });
     let trust = match (&access.ca, &settings.tls) {
         (Some(path), _) => Some(Trust::in_authorities(path)?),
-        (None, Some(files)) if access.transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
+        (None, Some(files)) if transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
         _ => None,
     };
     if let Some(url) = access.discover.clone() {
-        let discovery = Discovery { url, transport: access.transport, trust };
+        let discovery = Discovery { url, transport, trust };
         return Ok((discovery.first_list(timeout)?, Some(discovery)));
     }
-    let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
-    let route = Route::new(target, protocol, access.transport, trust).map_err(|error| anyhow!("--target {error}"))?;
+    let route = Route::new(target, protocol, transport, trust).map_err(|error| anyhow!("--target {error}"))?;
     Ok((vec![route.into()], None))
 }
 

@@ -10,6 +10,8 @@ pub mod cli;
 pub mod clock;
 #[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
+pub mod pem;
 
 mod api;
 mod cluster;

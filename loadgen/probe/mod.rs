@@ -1,9 +1,11 @@
 //! A check of a running gateway: a short script, with each step timed. The JSON's names are a promise to scripts.
 
+mod certificate;
 mod link;
 mod script;
 
 use std::fmt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
@@ -34,14 +36,23 @@ struct Steps {
     taken: Vec<Step>,
 }
 
-pub fn run(route: &Route, tokens: &Tokens, timeout: Duration) -> anyhow::Result<Findings> {
+/// `certificate` is the gateway's `tls.cert`, if it is known to have one.
+pub fn run(route: &Route, tokens: &Tokens, certificate: Option<&Path>, timeout: Duration) -> anyhow::Result<Findings> {
     let without_uring = |why| anyhow!("the probe needs io_uring, but {why}; `chat --connections 2` runs without it");
     // Some sandboxes make a ring and refuse its operations, which would look like a fault of the gateway.
     ringgate_ring::probe_uring().map_err(without_uring)?;
     let runtime = tokio_uring::Runtime::new(&tokio_uring::builder());
     let runtime = runtime.map_err(|error| without_uring(ringgate_ring::explain(&error)))?;
     let mut steps = Steps { timeout, taken: Vec::new() };
-    let ok = runtime.block_on(script::play(route, tokens, &mut steps)).is_some();
+    let has_played = runtime.block_on(script::play(route, tokens, &mut steps)).is_some();
+    let started = Instant::now();
+    if let Some(file) = certificate.filter(|_| has_played)
+        && let Err(error) = certificate::check(&route.target, file, timeout)
+    {
+        let (took_us, error) = (started.elapsed().as_micros() as u64, Some(format!("{error:#}")));
+        steps.taken.push(Step { name: "certificate", ok: false, took_us, error });
+    }
+    let ok = steps.taken.iter().all(|step| step.ok);
     Ok(Findings { scenario: "probe", transport: route.transport, ok, steps: steps.taken })
 }
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use ringgate::cli::trust::pinned;
+use ringgate::pem::PemFile;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, UnbufferedClientConnection, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{CertificateError, ClientConfig, RootCertStore};
 
 use crate::target::Target;
@@ -25,7 +24,7 @@ pub struct Trust {
 impl Trust {
     /// The first certificate in the gateway's `tls.cert`.
     pub fn in_certificate(path: &Path) -> anyhow::Result<Self> {
-        let certificate = read_certificates("tls.cert", path)?.remove(0);
+        let certificate = PemFile::read("tls.cert", path)?.certificates()?.remove(0);
         let verifier = pinned(move |presented| {
             if *presented == certificate {
                 Ok(())
@@ -42,7 +41,7 @@ impl Trust {
 
     pub fn in_authorities(path: &Path) -> anyhow::Result<Self> {
         let mut roots = RootCertStore::empty();
-        for certificate in read_certificates("--ca", path)? {
+        for certificate in PemFile::read("--ca", path)?.certificates()? {
             roots.add(certificate).with_context(|| format!("--ca {} cannot be used", path.display()))?;
         }
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into()).build()?;
@@ -78,13 +77,4 @@ impl Trust {
         config.resumption = Resumption::disabled();
         Ok(Self { config: Arc::new(config), complaint, checks_name })
     }
-}
-
-/// At least one. The parser's own errors are left out, since they can quote a key in the same file.
-fn read_certificates(source: &str, path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {source} {}", path.display()))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let found = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok();
-    (found.filter(|found| !found.is_empty()))
-        .with_context(|| format!("{source} {} holds no whole PEM certificates", path.display()))
 }

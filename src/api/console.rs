@@ -3,7 +3,7 @@
 //! The files hold no secret and need no key. What is under `/console/` needs it, and is not public API.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use serde::Serialize;
 
 use super::{Backend, Shared};
 use crate::auth::Claims;
+use crate::config::PlainFrom;
 
 /// Tokens are made for these alone, so the API key cannot be traded for a real user's login.
 const USERS: [&str; 2] = ["console-ana", "console-bob"];
@@ -86,18 +87,28 @@ fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
 impl ClientPort {
     fn of(backend: &Backend, headers: &HeaderMap) -> Self {
         let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        Self::new(backend.listen, backend.clerk.rules.transport.requires_tls, page_host)
+        let policy = &backend.clerk.rules.transport;
+        let certified_host = policy.certificate.as_ref().and_then(|certificate| certificate.leaf().host);
+        Self::new(backend.listen, policy.plain_from, page_host, certified_host)
     }
 
-    /// The page's own host serves where the listener names none, and where a certificate has to match it.
-    fn new(listen: SocketAddr, requires_tls: bool, page_host: Option<&str>) -> Self {
-        let page_host = page_host.and_then(|host| host.parse::<Authority>().ok());
-        let host = match (page_host, listen) {
-            (Some(page), _) if requires_tls || listen.ip().is_unspecified() => page.host().to_owned(),
-            (_, SocketAddr::V4(listen)) => listen.ip().to_string(),
-            (_, SocketAddr::V6(listen)) => format!("[{}]", listen.ip()),
+    /// The page's own host serves where the listener names none, and where a certificate has to match it. A page on loopback
+    /// cannot lend its host to a listener that is elsewhere, so that one is reached by the name in its certificate.
+    fn new(listen: SocketAddr, plain_from: PlainFrom, page_host: Option<&str>, certified_host: Option<String>) -> Self {
+        let page_host = page_host.and_then(|host| host.parse::<Authority>().ok()).map(|page| page.host().to_owned());
+        let is_page_on_loopback = page_host.as_deref().is_some_and(is_loopback);
+        let is_anywhere = listen.ip().is_unspecified();
+        let reached_at = if is_anywhere && is_page_on_loopback { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
+        let needs_tls = plain_from.needs_tls_at(reached_at);
+        let name = match needs_tls {
+            true if is_page_on_loopback && !reached_at.is_loopback() => certified_host,
+            _ => page_host.filter(|_| needs_tls || is_anywhere),
         };
-        Self { scheme: if requires_tls { "wss" } else { "ws" }, host, port: listen.port() }
+        let host = name.unwrap_or_else(|| match listen {
+            SocketAddr::V4(listen) => listen.ip().to_string(),
+            SocketAddr::V6(listen) => format!("[{}]", listen.ip()),
+        });
+        Self { scheme: if needs_tls { "wss" } else { "ws" }, host, port: listen.port() }
     }
 
     fn url(&self) -> String {
@@ -111,9 +122,29 @@ impl ClientPort {
     }
 }
 
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    address.map_or_else(|_| host == "localhost" || host.ends_with(".localhost"), |address| address.is_loopback())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::ClientPort;
+    use super::{ClientPort, PlainFrom};
+
+    #[test]
+    fn a_browser_that_does_not_come_from_loopback_is_sent_to_tls() {
+        for (listen, page_host, url) in [
+            ("0.0.0.0:443", "localhost:7701", "ws://localhost:443/ws"),
+            ("[::]:443", "[::1]:7701", "ws://[::1]:443/ws"),
+            ("127.0.0.1:443", "gw1.test:7701", "ws://127.0.0.1:443/ws"),
+            ("0.0.0.0:443", "gw1.test:7701", "wss://gw1.test:443/ws"),
+            ("192.0.2.1:443", "gw1.test:7701", "wss://gw1.test:443/ws"),
+            ("192.0.2.1:443", "127.0.0.1:7701", "wss://chat.test:443/ws"),
+        ] {
+            let (listen, certified) = (listen.parse().unwrap(), Some("chat.test".into()));
+            assert_eq!(ClientPort::new(listen, PlainFrom::LoopbackAndProxies, Some(page_host), certified).url(), url);
+        }
+    }
 
     #[test]
     fn the_client_port_is_named_as_the_browser_reaches_it() {
@@ -124,7 +155,8 @@ mod tests {
             ("[::]:7700", false, "[::1]:7701", "ws://[::1]:7700/ws", "ws://*:7700/ws"),
             ("[::]:7700", false, "a;b", "ws://a;b:7700/ws", "ws://*:7700/ws"),
         ] {
-            let port = ClientPort::new(listen.parse().unwrap(), requires_tls, Some(page_host));
+            let plain_from = if requires_tls { PlainFrom::Nowhere } else { PlainFrom::Anywhere };
+            let port = ClientPort::new(listen.parse().unwrap(), plain_from, Some(page_host), None);
             assert_eq!((port.url(), port.policy_source()), (url.into(), source.into()));
         }
     }

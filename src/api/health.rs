@@ -1,6 +1,7 @@
 //! Readiness and metrics. They need no key.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::SystemTime;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -9,10 +10,15 @@ use axum::response::IntoResponse;
 use super::{Backend, Shared};
 use crate::metrics;
 
-/// Ready means that a message can be stored.
+/// Ready means that a message can be stored, and that clients can accept the certificate.
 pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
     match trouble(&backend) {
         Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
+        // Failing here would take a whole fleet out of service for one bad renewal, while it still serves well.
+        None if backend.metrics.tls_files_refused.get() > 0 => (
+            StatusCode::OK,
+            "ready, but tls.cert and tls.key are refused, and an earlier certificate is served\n".into(),
+        ),
         None => (StatusCode::OK, "ready\n".into()),
     }
 }
@@ -27,7 +33,8 @@ pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
 }
 
-fn trouble(backend: &Backend) -> Option<&'static str> {
+fn trouble(backend: &Backend) -> Option<String> {
     let leaving = backend.control.leaving.load(SeqCst).then_some("the gateway is stopping");
-    leaving.or_else(|| backend.clerk.store.status().trouble())
+    let trouble = leaving.or_else(|| backend.clerk.store.status().trouble()).map(String::from);
+    trouble.or_else(|| backend.clerk.rules.transport.certificate_trouble(SystemTime::now()))
 }

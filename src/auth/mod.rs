@@ -1,25 +1,31 @@
 //! Login tokens: JWTs signed with the gateway's own secret, or by an identity provider.
 //!
-//! A token's header only picks among the keys that are configured, and each of those has one algorithm. So no token
-//! can make a public key serve as a secret.
+//! A token's header only picks among the keys that are configured, and each of those has the algorithms of its type. So no
+//! token can make a public key serve as a secret.
 //!
 //! No error here repeats any part of a token, because errors are logged.
 
+mod audience;
 mod grant;
 mod keys;
 
 use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, TokenData, Validation};
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Id, Now};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use grant::{ChannelClaims, Grant, Issue};
-pub use keys::{FRESH_MS, KeySet, PublicKey};
+pub use keys::{FRESH_MS, KeySet, PublicKey, Published};
 
+const ALGORITHMS: [Algorithm; 10] = {
+    use Algorithm::*;
+    [HS256, RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA]
+};
 const KEYS_RETRY_MS: u32 = 1000;
 /// The issuer's clock may be this far ahead of ours.
 const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
@@ -31,8 +37,8 @@ pub struct Tokens {
     /// The secret, and those of `auth.public_key`.
     keys: Vec<PublicKey>,
     key_set: Option<Arc<KeySet>>,
-    /// One for each algorithm.
-    validations: [Validation; 4],
+    /// One for each algorithm that a key can have.
+    validations: Vec<Validation>,
     issuer: Option<String>,
     audience: Option<String>,
 }
@@ -66,7 +72,10 @@ struct Presented {
     exp: Option<f64>,
     nbf: Option<f64>,
     iat: Option<f64>,
-    device: Option<String>,
+    aud: Option<Value>,
+    client_id: Option<Value>,
+    azp: Option<Value>,
+    device: Option<Value>,
     send: Option<bool>,
     subscribe: Option<Box<[Box<str>]>>,
     publish: Option<Box<[Box<str>]>>,
@@ -78,24 +87,21 @@ impl Tokens {
         validation.required_spec_claims.clear();
         // Times are checked in `verify`, against the clock that it is handed.
         validation.validate_exp = false;
-        validation.validate_aud = audience.is_some();
+        // The library knows nothing of the claims that stand in for `aud`.
+        validation.validate_aud = false;
         if let Some(issuer) = &issuer {
             validation.set_issuer(&[issuer]);
             validation.required_spec_claims.insert("iss".into());
         }
-        if let Some(audience) = &audience {
-            validation.set_audience(&[audience]);
-            validation.required_spec_claims.insert("aud".into());
-        }
         let signing_key = EncodingKey::from_secret(secret).expect("a secret is long enough");
         let key = DecodingKey::from_secret(secret).expect("a secret is long enough");
-        let keys = vec![PublicKey { id: None, algorithm: Algorithm::HS256, key }];
-        let validations = [Algorithm::HS256, Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA].map(|algorithm| {
+        let keys = vec![PublicKey { id: None, algorithms: vec![Algorithm::HS256], key }];
+        let validations = ALGORITHMS.map(|algorithm| {
             let mut validation = validation.clone();
             validation.algorithms = vec![algorithm];
             validation
         });
-        Self { signing_key, keys, key_set: None, validations, issuer, audience }
+        Self { signing_key, keys, key_set: None, validations: validations.into(), issuer, audience }
     }
 
     /// Also takes tokens that any of these keys verifies.
@@ -118,8 +124,9 @@ impl Tokens {
         }
         // One from the future, as when it is given in milliseconds, would outlive every revocation.
         let issued_s = claims.iat.filter(|&issued_s| issued_s <= now_s + NOT_BEFORE_LEEWAY_S);
-        let issue = Issue { at_s: issued_s.unwrap_or(0.0) as u64, names_device: claims.device.is_some() };
-        if claims.device.is_some_and(|claimed| claimed != device.as_str()) {
+        let claimed_device = claimed_device(claims.device)?;
+        let issue = Issue { at_s: issued_s.unwrap_or(0.0) as u64, names_device: claimed_device.is_some() };
+        if claimed_device.is_some_and(|claimed| claimed != device.as_str()) {
             return Err(bad_token("the token is for another device"));
         }
         let expires_ms = match claims.exp {
@@ -136,21 +143,27 @@ impl Tokens {
 
     /// The claims, if a key that the header could mean has signed them.
     fn open(&self, token: &str, now: Now) -> Result<Presented, Problem> {
-        let Header { alg, kid, .. } =
-            jsonwebtoken::decode_header(token).map_err(|error| bad_token(describe(error.kind())))?;
+        let unknown_algorithm = || bad_token(format!("the token's alg is none of {ALGORITHMS:?}"));
+        let Header { alg, kid, .. } = jsonwebtoken::decode_header(token).map_err(|error| match error.kind() {
+            ErrorKind::Json(error) if error.is_data() => unknown_algorithm(),
+            other => bad_token(describe(other)),
+        })?;
         let validation = self.validations.iter().find(|validation| validation.algorithms == [alg]);
-        let validation =
-            validation.ok_or_else(|| bad_token("the token is not signed with HS256, RS256, ES256 or EdDSA"))?;
+        let validation = validation.ok_or_else(unknown_algorithm)?;
         let key_set = self.key_set.as_ref().filter(|_| alg != Algorithm::HS256);
         let fetched = key_set.and_then(|key_set| key_set.get());
         let mut has_tried = false;
-        for PublicKey { id, algorithm, key } in self.keys.iter().chain(fetched.iter().flat_map(|fetched| &fetched.keys))
+        for PublicKey { id, algorithms, key } in
+            self.keys.iter().chain(fetched.iter().flat_map(|fetched| &fetched.keys))
         {
-            if *algorithm != alg || (id.is_some() && kid.is_some() && *id != kid) {
+            if !algorithms.contains(&alg) || (id.is_some() && kid.is_some() && *id != kid) {
                 continue;
             }
             match jsonwebtoken::decode(token, key, validation) {
-                Ok(opened) => return Ok(opened.claims),
+                Ok(TokenData { claims, .. }) => {
+                    audience::check(&claims, self.audience.as_deref(), alg != Algorithm::HS256).map_err(bad_token)?;
+                    return Ok(claims);
+                }
                 Err(error) if *error.kind() != ErrorKind::InvalidSignature => {
                     return Err(bad_token(describe(error.kind())));
                 }
@@ -200,15 +213,24 @@ fn subject(sub: Option<&RawValue>) -> Result<Id, Problem> {
     text.parse().map_err(|error| bad_token(format!("the token's sub is not a user id: {error}")))
 }
 
+/// Some providers describe the user's hardware in an object of the same name, which binds the token to nothing.
+fn claimed_device(claim: Option<Value>) -> Result<Option<String>, Problem> {
+    match claim {
+        None | Some(Value::Object(_)) => Ok(None),
+        Some(Value::String(device)) => Ok(Some(device)),
+        Some(Value::Number(device)) if !device.is_f64() => Ok(Some(device.to_string())),
+        Some(_) => Err(bad_token("the token's device is not text or a whole number")),
+    }
+}
+
 fn describe(error: &ErrorKind) -> String {
     match error {
         ErrorKind::InvalidIssuer => "the token's iss is not the configured issuer".into(),
-        ErrorKind::InvalidAudience => "the token's aud is not the configured audience".into(),
         ErrorKind::MissingRequiredClaim(claim) => format!("the token has no {claim} claim"),
         ErrorKind::InvalidClaimFormat(claim) => format!("the token's {claim} claim has the wrong type"),
         ErrorKind::Json(error) if error.is_data() => {
-            "the token has an unknown alg or a claim of the wrong type: exp, nbf and iat are numbers, send is true \
-             or false, device is text, subscribe and publish are lists of text"
+            "the token has a claim of the wrong type: exp, nbf and iat are numbers, send is true or false, subscribe \
+             and publish are lists of text"
                 .into()
         }
         _ => "the token is not a JWT".into(),
@@ -217,7 +239,7 @@ fn describe(error: &ErrorKind) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -238,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_token_needs_only_a_subject() {
-        let grant = verify(json!({"sub": "小明", "aud": "anything"})).unwrap();
+        let grant = verify(json!({"sub": "小明", "more": "anything"})).unwrap();
         assert_eq!(
             grant,
             Grant {
@@ -280,6 +302,14 @@ mod tests {
             let error = verify(claims).unwrap_err();
             assert!(error.starts_with("BAD_TOKEN") && error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_providers_own_device_object_names_no_device() {
+        assert!(!verify(json!({"sub": "a", "device": {"os": "iOS"}})).unwrap().issue.names_device);
+        assert!(verify(json!({"sub": "a", "device": "phone"})).unwrap().issue.names_device);
+        assert!(verify(json!({"sub": "a", "device": 7})).unwrap_err().contains("another device"));
+        assert!(verify(json!({"sub": "a", "device": ["tablet"]})).unwrap_err().contains("device is not text"));
     }
 
     #[test]

@@ -52,7 +52,7 @@ pub fn options(
         std::future::ready(Ok::<_, Infallible>(tokens.sign(&claims)))
     };
     let address = settings.local_address();
-    Ok(match settings.tls.as_ref().filter(|_| settings.requires_tls) {
+    Ok(match settings.tls.as_ref().filter(|_| settings.plain_from.needs_tls_at(address.ip())) {
         Some(files) => Options::new(&format!("tls://{address}"), device, token).tls(super::trust::only(&files.cert)?),
         None => Options::new(&format!("tcp://{address}"), device, token),
     })

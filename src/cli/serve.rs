@@ -9,7 +9,7 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Log, Settings};
+use crate::config::{Log, PlainFrom, Settings};
 use crate::server::{self, Ready, Start};
 
 /// Lines waiting for standard error. Further ones are dropped, so a blocked log blocks no shard.
@@ -63,10 +63,11 @@ Try, from this folder and with the same settings:
         version = env!("CARGO_PKG_VERSION"),
         console = console_link(settings, *admin),
         plural = if *workers == 1 { "" } else { "s" },
-        transports = match (&settings.tls, settings.requires_tls) {
+        transports = match (&settings.tls, settings.plain_from) {
             (None, _) => "plain",
-            (Some(_), false) => "TLS or plain",
-            (Some(_), true) => "TLS only",
+            (Some(_), PlainFrom::Anywhere) => "TLS or plain",
+            (Some(_), PlainFrom::LoopbackAndProxies) => "TLS, or plain from loopback and proxy.trusted",
+            (Some(_), PlainFrom::Nowhere) => "TLS only",
         },
         scheme = if settings.tls.is_some() { "wss" } else { "ws" },
         io = io.name(),

@@ -5,12 +5,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+use crate::pem::PemFile;
 
 /// Accepts the certificate that `check` does, whatever its names and dates, from a peer that proves to have its key.
 struct Pinned<F> {
@@ -19,18 +19,25 @@ struct Pinned<F> {
 }
 
 pub fn only(file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
-    CertificateDer::from_pem_file(file).with_context(|| format!("tls.cert: {}", file.display()))?;
     let file = file.to_owned();
+    let read = |file: &Path| PemFile::read("tls.cert", file)?.certificates();
+    read(&file)?;
     // Read at each handshake, so that a command outlasts a renewal.
-    let verifier = pinned(move |presented| {
-        if CertificateDer::from_pem_file(&file).is_ok_and(|ours| ours == *presented) {
+    client_config(move |presented| {
+        if read(&file).is_ok_and(|chain| chain[0] == *presented) {
             return Ok(());
         }
         Err(Error::General(format!("the gateway's certificate is not the one in {}", file.display())))
-    });
+    })
+}
+
+/// A client that accepts the certificates that `check` does.
+pub fn client_config(
+    check: impl Fn(&CertificateDer) -> Result<(), Error> + Send + Sync + 'static,
+) -> anyhow::Result<Arc<ClientConfig>> {
     let provider = crypto::aws_lc_rs::default_provider();
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth().into())
+    Ok(builder.dangerous().with_custom_certificate_verifier(pinned(check)).with_no_client_auth().into())
 }
 
 pub fn pinned(

@@ -20,10 +20,10 @@ pub const KEYS: &[Key] = &[
     key("io", "auto", "auto, uring or epoll."),
     unset("auth.secret", "Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir."),
     unset("auth.api_key", "The backend's key for /v1; at least 32 bytes. Unset: made and kept like auth.secret."),
-    unset("auth.public_key", "A PEM file of public keys, for tokens signed with RS256, ES256 or EdDSA."),
+    unset("auth.public_key", "A PEM file of public keys, for tokens that an identity provider signs."),
     unset("auth.jwks_url", "Where an identity provider publishes such keys. It needs issuer and audience."),
     unset("auth.issuer", "If set, a token's iss must be this."),
-    unset("auth.audience", "If set, a token's aud must include this."),
+    unset("auth.audience", "What a token's aud must include. Unset: tokens that name an audience are refused."),
     key("heartbeat.interval", "3m", "How often clients are told to ping."),
     key("heartbeat.timeout", "5m", "A connection with no whole frame for this long is ended."),
     key("heartbeat.retry_interval", "20s", "How long clients are told to wait for a pong."),
@@ -44,7 +44,7 @@ pub const KEYS: &[Key] = &[
     key("store.timeout", "5s", "A send, login or request that the store has not answered by then gets UNAVAILABLE."),
     unset("tls.cert", "A PEM file with the certificate and its chain. The client port then takes TLS too."),
     unset("tls.key", "A PEM file with its key. Both are read again when they change."),
-    key("tls.required", "false", "Whether the client port refuses connections without TLS."),
+    unset("tls.required", "true refuses all plain connections, and false none. Unset: all but loopback's and proxies'."),
     unset("proxy.trusted", "The networks whose connections may begin with a PROXY header, such as 10.0.0.0/8."),
     unset("hooks.before_send", "A URL that is asked before each client's message is stored, and may refuse it."),
     key("hooks.timeout", "2s", "How long before_send has to answer."),
@@ -112,7 +112,7 @@ impl Key {
     }
 
     pub fn is_switch(&self) -> bool {
-        matches!(self.default, Some("true" | "false"))
+        self.name == "tls.required" || matches!(self.default, Some("true" | "false"))
     }
 
     pub fn is_list(&self) -> bool {

@@ -99,7 +99,12 @@ impl Layers {
             let at = error.span().map_or(0, |span| span.start);
             let line = text.get(..at).and_then(|before| before.rsplit('\n').next()).unwrap_or_default();
             let key = line.split_once('=').map(|(key, _)| format!("in the value of {}: ", key.trim()));
-            Error(format!("{}: {}{}", origin(at), key.unwrap_or_default(), error.message()))
+            // Text that is copied from a web page or a word processor has characters that only look like TOML's.
+            let whole_line = text.get(at - line.len()..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+            let foreign = whole_line.chars().find(|character| "\u{a0}\u{202f}\u{3000}“”‘’".contains(*character));
+            let hint =
+                foreign.map(|character| format!("; replace U+{:04X} with a plain space or quote", character as u32));
+            Error(format!("{}: {}{}{}", origin(at), key.unwrap_or_default(), error.message(), hint.unwrap_or_default()))
         })?;
         let mut layer = Vec::new();
         read_table("", table.get_ref(), &origin, &mut layer)?;

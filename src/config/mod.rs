@@ -13,7 +13,7 @@ mod layers;
 #[cfg(test)]
 mod tests;
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_ring::Io;
 
 use crate::auth::{PublicKey, Tokens};
+use crate::pem::PemFile;
 pub use callbacks::{Callbacks, Hooks, Transactions};
 pub use cluster::Cluster;
 pub use layers::Layers;
@@ -47,7 +48,7 @@ pub struct Settings {
     pub limits: Limits,
     pub store: Store,
     pub tls: Option<TlsFiles>,
-    pub requires_tls: bool,
+    pub plain_from: PlainFrom,
     pub proxies: Vec<ipnet::IpNet>,
     pub hooks: Hooks,
     pub callbacks: Callbacks,
@@ -108,6 +109,16 @@ pub struct TlsFiles {
     pub key: PathBuf,
 }
 
+/// From where the client port takes connections without TLS.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum PlainFrom {
+    #[default]
+    Anywhere,
+    /// The proxies are those of `proxy.trusted`.
+    LoopbackAndProxies,
+    Nowhere,
+}
+
 #[derive(Debug)]
 pub struct Ids {
     pub step: u64,
@@ -146,6 +157,11 @@ impl Settings {
             (None, None) => None,
             _ => return Err(Error("set both tls.cert and tls.key; they may name the same file".into())),
         };
+        let plain_from = match layers.optional("tls.required", switch)? {
+            Some(true) => PlainFrom::Nowhere,
+            None if tls.is_some() => PlainFrom::LoopbackAndProxies,
+            Some(false) | None => PlainFrom::Anywhere,
+        };
         let settings = Self {
             listen: layers.get("listen", address)?,
             admin: layers.get("admin", address)?,
@@ -183,7 +199,7 @@ impl Settings {
             },
             store,
             tls,
-            requires_tls: layers.get("tls.required", switch)?,
+            plain_from,
             proxies: layers.optional("proxy.trusted", networks)?.unwrap_or_default(),
             hooks: Hooks::parse(layers)?,
             callbacks: Callbacks::parse(layers)?,
@@ -208,8 +224,8 @@ impl Settings {
         let Some(path) = &self.auth.public_key else {
             return Ok(Vec::new());
         };
-        let text = std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let keys = text.map_err(|error| error.to_string()).and_then(|text| PublicKey::from_pem(&text));
+        let file = PemFile::read("auth.public_key", path).map_err(|error| Error(format!("{error:#}")))?;
+        let keys = PublicKey::from_pem(file.text());
         keys.map_err(|why| Error(format!("auth.public_key {}: {why}", path.display())))
     }
 
@@ -269,7 +285,7 @@ impl Settings {
             Some(
                 "auth.jwks_url needs auth.issuer and auth.audience, or the provider's tokens for any other app would pass",
             )
-        } else if self.requires_tls && self.tls.is_none() {
+        } else if self.plain_from == PlainFrom::Nowhere && self.tls.is_none() {
             Some("tls.required needs tls.cert and tls.key")
         } else {
             None
@@ -283,6 +299,13 @@ impl Settings {
 
     pub fn local_admin(&self) -> SocketAddr {
         locally(self.admin)
+    }
+}
+
+impl PlainFrom {
+    /// Whether a client that connects to `address` needs TLS. Only by a loopback address does it come from one.
+    pub fn needs_tls_at(self, address: IpAddr) -> bool {
+        self == Self::Nowhere || (self == Self::LoopbackAndProxies && !address.to_canonical().is_loopback())
     }
 }
 

@@ -44,6 +44,9 @@ fn a_fault_in_the_file_is_named_with_its_line() {
     for (file, expected) in cases {
         assert!(fault(file).starts_with(&format!("ringgate.toml:{expected}")), "{}", fault(file));
     }
+    for (file, character) in [("io\u{a0}= \"auto\"", "U+00A0"), ("\nio = “auto”", "U+201C")] {
+        assert!(fault(file).contains(character), "{}", fault(file));
+    }
     assert!(fault(b"\xff\xfei\0o\0").contains("save the file as UTF-8"));
 }
 

@@ -1,112 +1,121 @@
-//! The client port's certificate, which follows its files.
+//! Loads the client port's certificate, and follows its files.
 
-use std::path::Path;
-use std::sync::{Arc, RwLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use prometheus_client::metrics::gauge::Gauge;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::server::NoServerSessionStorage;
 use rustls::sign::CertifiedKey;
 use rustls::{InconsistentKeys, ServerConfig};
 use tokio::signal::unix::Signal;
 
 use crate::config::TlsFiles;
+use crate::pem::{Leaf, PemFile};
+use crate::transport::{KeyPair, ServedCertificate};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Handshakes take whichever is current. Connections keep nothing of it, so a change drops nobody.
-#[derive(Debug)]
-pub struct Certificate {
+/// Keeps the served certificate in step with `tls.cert` and `tls.key`.
+pub struct Follower {
     files: TlsFiles,
-    current: RwLock<Arc<CertifiedKey>>,
-    first: Contents,
+    pub served: Arc<ServedCertificate>,
+    /// What the served pair was made from. Contents are compared and not times, which also notices a link that has been
+    /// pointed elsewhere.
+    contents: Contents,
 }
 
-/// Of the two files.
-#[derive(Clone, PartialEq)]
-struct Contents([Vec<u8>; 2]);
+#[derive(PartialEq)]
+struct Contents {
+    cert: PemFile,
+    key: PemFile,
+}
 
-impl Certificate {
-    pub fn load(files: &TlsFiles) -> anyhow::Result<Arc<Self>> {
-        let first = Contents::read(files)?;
-        Ok(Arc::new(Self { files: files.clone(), current: RwLock::new(first.parse(files)?), first }))
+/// Reads the files as a start does, whatever the certificate's dates.
+pub fn examine(files: &TlsFiles) -> anyhow::Result<Leaf> {
+    Ok(Contents::read(files)?.parse(files)?.leaf)
+}
+
+impl Follower {
+    /// A certificate that is out of date is taken here. The API and plain connections still work with it, and the gateway
+    /// becomes ready by itself once the files or the clock are put right.
+    pub fn load(files: &TlsFiles) -> anyhow::Result<Self> {
+        let contents = Contents::read(files)?;
+        let served = Arc::new(ServedCertificate::new(contents.parse(files)?));
+        Ok(Self { files: files.clone(), served, contents })
     }
 
     /// Sessions resume by tickets alone, so the gateway keeps nothing for them and shards share no cache.
-    pub fn server_config(self: Arc<Self>) -> anyhow::Result<Arc<ServerConfig>> {
+    pub fn server_config(&self) -> anyhow::Result<Arc<ServerConfig>> {
         let versions =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-        let mut config = versions.with_no_client_auth().with_cert_resolver(self);
-        (config.ticketer, config.session_storage) = (Ticketer::new()?, Arc::new(NoServerSessionStorage {}));
+        let mut config = versions.with_no_client_auth().with_cert_resolver(self.served.clone());
+        config.ticketer = Ticketer::new()?;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(Arc::new(config))
     }
 
-    /// Compares contents and not times, which also notices a link that has been pointed elsewhere.
-    pub async fn follow(self: Arc<Self>, mut hang_up: Signal, is_refused: Gauge) {
-        let mut seen = Ok(self.first.clone());
+    /// Refused files are judged again at each check, since time alone can make them valid.
+    pub async fn follow(mut self, mut hang_up: Signal, is_refused: Gauge) {
+        let (mut last_refusal, mut last_lapse) = (None, None);
         loop {
+            let lapse = self.served.leaf().check_dates(SystemTime::now()).err();
+            if let Some(lapse) = lapse.as_ref().filter(|_| lapse != last_lapse) {
+                tracing::error!("the certificate from {} {lapse}, so clients refuse it", self.files.cert.display());
+            }
+            last_lapse = lapse;
+
             let is_asked = tokio::time::timeout(CHECK_INTERVAL, hang_up.recv()).await.is_ok();
             let files = self.files.clone();
-            let Ok(found) =
-                tokio::task::spawn_blocking(move || Contents::read(&files).map_err(|error| format!("{error:#}"))).await
-            else {
+            let Ok(found) = tokio::task::spawn_blocking(move || Contents::read(&files)).await else {
                 return;
             };
-            if std::mem::replace(&mut seen, found) == seen && !is_asked {
-                continue;
+            let refusal = found.and_then(|contents| self.take(contents)).err().map(|error| format!("{error:#}"));
+            is_refused.set(refusal.is_some().into());
+            if let Some(why) = refusal.as_ref().filter(|_| is_asked || refusal != last_refusal) {
+                tracing::error!("the earlier certificate stays in use: {why}");
             }
-            let pair = seen.as_ref().map_err(|why| anyhow!("{why}")).and_then(|contents| contents.parse(&self.files));
-            is_refused.set(pair.is_err().into());
-            match pair {
-                Ok(pair) => {
-                    *self.current.write().expect("no holder panics") = pair;
-                    tracing::info!("new handshakes now get the certificate in {}", self.files.cert.display());
-                }
-                Err(error) => tracing::error!("the earlier certificate stays in use: {error:#}"),
-            }
+            last_refusal = refusal;
         }
     }
-}
 
-impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.current.read().expect("no holder panics").clone())
+    fn take(&mut self, contents: Contents) -> anyhow::Result<()> {
+        if contents == self.contents {
+            return Ok(());
+        }
+        let (pair, path, now) = (contents.parse(&self.files)?, self.files.cert.display(), SystemTime::now());
+        if let Err(lapse) = pair.leaf.check_dates(now)
+            && self.served.leaf().check_dates(now).is_ok()
+        {
+            bail!("the certificate in tls.cert {path} {lapse}");
+        }
+        self.served.replace(pair);
+        self.contents = contents;
+        tracing::info!("new handshakes now get the certificate in {path}");
+        Ok(())
     }
 }
 
 impl Contents {
     fn read(files: &TlsFiles) -> anyhow::Result<Self> {
-        let read = |setting: &str, path: &Path| {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {setting} {}", path.display()))?;
-            anyhow::Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-        };
-        Ok(Self([read("tls.cert", &files.cert)?, read("tls.key", &files.key)?]))
+        Ok(Self { cert: PemFile::read("tls.cert", &files.cert)?, key: PemFile::read("tls.key", &files.key)? })
     }
 
-    /// The parser's own errors are left out, since they can quote the key.
-    fn parse(&self, files: &TlsFiles) -> anyhow::Result<Arc<CertifiedKey>> {
-        let ([chain, key], cert_path, key_path) = (&self.0, files.cert.display(), files.key.display());
-        let chain =
-            CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty());
-        let chain = chain.with_context(|| format!("tls.cert {cert_path} holds no whole PEM certificates"))?;
-        let key = PrivateKeyDer::from_pem_slice(key).ok();
+    /// The PEM parser's own errors are left out, since they can quote the key.
+    fn parse(&self, files: &TlsFiles) -> anyhow::Result<KeyPair> {
+        let (cert_path, key_path) = (files.cert.display(), files.key.display());
+        let (chain, leaf) = (self.cert.certificates()?, self.cert.leaf()?);
+        let key = PrivateKeyDer::from_pem_slice(self.key.text().as_bytes()).ok();
         let key = key.with_context(|| format!("tls.key {key_path} holds no PEM private key without a passphrase"))?;
         match CertifiedKey::from_der(chain, key, &default_provider()) {
-            Ok(pair) => Ok(Arc::new(pair)),
+            Ok(key) => Ok(KeyPair { key: Arc::new(key), leaf }),
             Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
                 bail!("tls.key {key_path} is not the key of the first certificate in {cert_path}")
             }
             Err(error) => bail!("tls.cert {cert_path} and tls.key {key_path} cannot be used: {error}"),
         }
-    }
-}
-
-impl std::fmt::Debug for Contents {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Contents(hidden)")
     }
 }

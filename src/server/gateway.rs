@@ -4,7 +4,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use ringgate_ring::{Io, host};
@@ -98,13 +98,14 @@ impl Gateway {
 
         let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_some())?;
         let (status, counted) = (store.handle.status(), census.clone());
+        let served = rules.clone();
         let listing = Listing::start(prepared.etcd, rules.transport.ranking.clone(), metrics.clone(), move || Report {
             address: address.clone(),
             tls,
             connections: counted.sessions.get() as u64,
             capacity: max_connections as u64,
             bytes_per_second: 0,
-            ready: status.trouble().is_none(),
+            ready: status.trouble().is_none() && served.transport.certificate_trouble(SystemTime::now()).is_none(),
         });
 
         let send_timeout = Duration::from_millis(rules.send_timeout_ms());

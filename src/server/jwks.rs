@@ -7,7 +7,7 @@ use anyhow::{anyhow, ensure};
 use reqwest::{Client, Url, redirect};
 use tokio::time::{sleep, timeout};
 
-use crate::auth::{FRESH_MS, KeySet, PublicKey};
+use crate::auth::{FRESH_MS, KeySet, PublicKey, Published};
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 
@@ -17,6 +17,7 @@ const INTERVAL: Duration = Duration::from_mins(5);
 const REST: Duration = Duration::from_millis(FRESH_MS);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 1 << 20;
+const MAX_SKIPPED_KEYS_LOGGED: usize = 20;
 
 pub struct Fetcher {
     url: Url,
@@ -25,6 +26,8 @@ pub struct Fetcher {
     clock: Clock,
     metrics: Arc<Metrics>,
     last_failure: Option<String>,
+    /// These have been logged, and are not logged again at every fetch.
+    last_skipped: Vec<String>,
 }
 
 impl Fetcher {
@@ -36,15 +39,20 @@ impl Fetcher {
             client = client.no_proxy().tls_certs_only([]);
         }
         let client = client.user_agent(concat!("ringgate/", env!("CARGO_PKG_VERSION"))).build()?;
-        Ok(Self { url: url.clone(), client, keys, clock, metrics, last_failure: None })
+        Ok(Self { url: url.clone(), client, keys, clock, metrics, last_failure: None, last_skipped: Vec::new() })
     }
 
     pub async fn refresh(&mut self) {
         match self.fetch().await {
-            Ok(keys) => {
+            Ok(Published { keys, mut skipped }) => {
+                skipped.truncate(MAX_SKIPPED_KEYS_LOGGED);
+                for key in skipped.iter().filter(|key| !self.last_skipped.contains(key)) {
+                    tracing::warn!("auth.jwks_url: skipping {key}");
+                }
+                self.last_skipped = skipped;
                 // They replace the old ones all the same: those have been withdrawn.
                 if keys.is_empty() {
-                    tracing::error!("auth.jwks_url has no key for RS256, ES256 or EdDSA");
+                    tracing::error!("auth.jwks_url has no key that can verify a token");
                 }
                 self.keys.replace(keys, self.clock.now().ms);
                 self.last_failure.take().inspect(|_| tracing::info!("auth.jwks_url answers again"));
@@ -70,7 +78,7 @@ impl Fetcher {
     }
 
     /// No error names the URL, which may hold a secret.
-    async fn fetch(&self) -> anyhow::Result<Vec<PublicKey>> {
+    async fn fetch(&self) -> anyhow::Result<Published> {
         let mut response = self.client.get(self.url.clone()).send().await.map_err(reqwest::Error::without_url)?;
         ensure!(!response.status().is_redirection(), "it redirects; give the URL that it leads to");
         ensure!(response.status().is_success(), "it answers {}", response.status());

@@ -108,6 +108,9 @@ async fn gather(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, 
     if let Start::ByUpgrade = start {
         door::check(&settings.data_dir)?;
         let mut prepared = Prepared::new(settings, hang_up).await?;
+        if let Some(trouble) = prepared.rules.transport.certificate_trouble(std::time::SystemTime::now()) {
+            anyhow::bail!("{trouble}, and the running gateway may still be serving a valid one; renew it first");
+        }
         // Until then a signal ends this process, and the running gateway carries on.
         let (holdings, stop_signals) = handover::take_over(settings, &mut prepared, StopSignals::new)?;
         return Ok((prepared, holdings, stop_signals));

@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
 
-use super::certificate::Certificate;
+use super::certificate::Follower;
 use super::jwks::Fetcher;
 use crate::auth::{KeySet, Tokens};
 use crate::clock::Clock;
@@ -68,12 +68,14 @@ pub async fn make(
 
 /// `files_refused` says when an earlier certificate is served.
 pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> anyhow::Result<Policy> {
-    let certificate = settings.tls.as_ref().map(Certificate::load).transpose()?;
-    if let Some(certificate) = &certificate {
-        tokio::spawn(certificate.clone().follow(hang_up, files_refused));
+    let mut policy = Policy { plain_from: settings.plain_from, proxies: settings.proxies.clone(), ..Policy::default() };
+    if let Some(files) = &settings.tls {
+        let follower = Follower::load(files)?;
+        policy.tls = Some(follower.server_config()?);
+        policy.certificate = Some(follower.served.clone());
+        tokio::spawn(follower.follow(hang_up, files_refused));
     }
-    let tls = certificate.map(Certificate::server_config).transpose()?;
-    Ok(Policy { tls, requires_tls: settings.requires_tls, proxies: settings.proxies.clone(), ranking: Arc::default() })
+    Ok(policy)
 }
 
 /// A provider that is away does not keep the gateway from starting.

@@ -6,10 +6,8 @@ use ringgate_protocol::framing::{self, FrameError};
 use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, ServerFrame, server_frame::Kind};
 
-use super::websocket;
+use super::{json, websocket};
 use crate::ledger::Content;
-
-const MAX_REASON_CHARS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -62,7 +60,7 @@ impl Format {
             return Ok(None);
         };
         let decoded = if self == Self::Json {
-            Decoded::Frame(from_json(payload)?)
+            Decoded::Frame(json::read_frame(payload)?)
         } else if let Some((signal, request)) = SignalRef::from_frame(payload) {
             Decoded::Signal(signal, request)
         } else {
@@ -126,38 +124,6 @@ fn to_json(frame: &ServerFrame) -> Vec<u8> {
         json.drain(1..NO_REQUEST.len());
     }
     json
-}
-
-fn from_json(payload: &[u8]) -> Result<ClientFrame, Problem> {
-    let payload = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
-    serde_json::from_slice(payload).or_else(|error| without_nulls(payload).ok_or(error)).map_err(|error| {
-        let traced =
-            serde_path_to_error::deserialize::<_, ClientFrame>(&mut serde_json::Deserializer::from_slice(payload));
-        let path = traced.err().map(|error| error.path().to_string()).filter(|path| path != ".");
-        let place = path.map(|path| format!(" in {}", path.chars().take(MAX_REASON_CHARS).collect::<String>()));
-        Problem::new(Code::BadFrame, format!("bad JSON{}: {}", place.unwrap_or_default(), unquoted(&error.to_string())))
-    })
-}
-
-/// Protobuf's mapping takes `null` for any field as unset. The generated reader does so only for optional ones.
-fn without_nulls(payload: &[u8]) -> Option<ClientFrame> {
-    fn strip(value: &mut serde_json::Value) {
-        if let Some(fields) = value.as_object_mut() {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(strip);
-        }
-    }
-    let mut frame = serde_json::from_slice(payload).ok()?;
-    strip(&mut frame);
-    serde_json::from_value(frame).ok()
-}
-
-/// serde quotes the text that it did not expect. That may be a token, and reasons are logged.
-fn unquoted(error: &str) -> String {
-    match (error.split_once(" \""), error.rsplit_once('"')) {
-        (Some((before, _)), Some((_, after))) => [before, after].concat(),
-        _ => error.into(),
-    }
 }
 
 fn goodbye_for(error: FrameError) -> Problem {

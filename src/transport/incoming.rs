@@ -10,6 +10,7 @@ use super::http::Answered;
 use super::tls::{self, Handshake, Tls};
 use super::websocket::{self, Assembly, Piece};
 use super::{Fault, Format, Policy, Stage, Wire, http, proxy};
+use crate::config::PlainFrom;
 
 /// What is half read, in any layer.
 #[derive(Default)]
@@ -150,10 +151,14 @@ impl Wire {
                 ));
             }
         };
-        if policy.requires_tls && self.tls.is_none() {
-            return Err(Problem::new(Code::Forbidden, "this gateway takes only TLS"));
-        }
-        Ok(())
+        let refusal = match policy.plain_from {
+            PlainFrom::Nowhere if self.tls.is_none() => "this gateway takes only TLS",
+            PlainFrom::LoopbackAndProxies if self.tls.is_none() && self.is_remote => {
+                "this gateway takes only TLS, except from loopback and proxy.trusted; connect with wss:// or tls://"
+            }
+            _ => return Ok(()),
+        };
+        Err(Problem::new(Code::Forbidden, refusal))
     }
 }
 

@@ -11,8 +11,10 @@ mod encoding;
 mod gateways;
 mod http;
 mod incoming;
+mod json;
 mod packing;
 mod proxy;
+mod served;
 mod tls;
 mod websocket;
 
@@ -26,12 +28,14 @@ use ringgate_protocol::framing::Unread;
 use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 
+use crate::config::PlainFrom;
 use crate::ledger::{Content, SharedFrame};
 use crate::ranking::Ranking;
 pub use encoding::{Decoded, Format};
 use incoming::Partial;
 pub use incoming::Received;
 pub use packing::PackedWire;
+pub use served::{KeyPair, ServedCertificate};
 pub use tls::Handshake;
 use tls::Tls;
 
@@ -42,7 +46,9 @@ const RUN_BYTES: std::ops::RangeInclusive<usize> = 512..=8192;
 #[derive(Default)]
 pub struct Policy {
     pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub requires_tls: bool,
+    /// The certificate that `tls` serves.
+    pub certificate: Option<Arc<ServedCertificate>>,
+    pub plain_from: PlainFrom,
     /// Connections from these may begin with a PROXY header.
     pub proxies: Vec<ipnet::IpNet>,
     pub ranking: Arc<Ranking>,
@@ -59,6 +65,8 @@ pub struct Wire {
     /// The size of the buffer that the ring holds.
     in_flight_bytes: u32,
     stage: Stage,
+    /// The socket's peer is neither loopback nor a trusted proxy.
+    is_remote: bool,
     /// `output` may begin with the rest of a frame whose start has gone out.
     begins_midway: bool,
     /// The client has ended its WebSocket or its TLS, or has had its list of gateways, and what it sends now is dropped.
@@ -85,10 +93,19 @@ pub struct Fault {
     status: Option<u16>,
 }
 
+impl Policy {
+    /// Why clients would refuse the certificate that is served, if they would.
+    pub fn certificate_trouble(&self, now: std::time::SystemTime) -> Option<String> {
+        let lapse = self.certificate.as_ref()?.leaf().check_dates(now).err()?;
+        Some(format!("the certificate from tls.cert {lapse}"))
+    }
+}
+
 impl Wire {
     pub fn accepted_from(peer: std::net::IpAddr, policy: &Policy) -> Self {
         let is_proxy = policy.proxies.iter().any(|network| network.contains(&peer.to_canonical()));
-        Self { stage: if is_proxy { Stage::MaybeProxied } else { Stage::Unknown }, ..Self::default() }
+        let is_remote = !is_proxy && !peer.to_canonical().is_loopback();
+        Self { stage: if is_proxy { Stage::MaybeProxied } else { Stage::Unknown }, is_remote, ..Self::default() }
     }
 
     /// TCP's, while it is unknown.

@@ -37,6 +37,8 @@ pub struct PackedWire {
     has_ended: bool,
     #[prost(uint32, tag = "8")]
     close_code: u32,
+    #[prost(bool, tag = "9")]
+    is_remote: bool,
 }
 
 impl Wire {
@@ -63,6 +65,7 @@ impl Wire {
             output: self.output.clone(),
             has_ended: self.has_ended,
             close_code: self.close_code.into(),
+            is_remote: self.is_remote,
         }
     }
 }
@@ -70,7 +73,7 @@ impl Wire {
 impl PackedWire {
     /// `None` if it is not understood.
     pub fn unpack(self) -> Option<Wire> {
-        let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code } = self;
+        let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code, is_remote } = self;
         let partial = Partial { outer, inner: Unread::keep(&inner), message: Assembly(fragments) };
         Some(Wire {
             unread: Unread::keep(&unread),
@@ -80,6 +83,7 @@ impl PackedWire {
             close_code: close_code.try_into().ok()?,
             output,
             has_ended,
+            is_remote,
             ..Wire::default()
         })
     }

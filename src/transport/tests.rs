@@ -75,6 +75,31 @@ fn a_proxy_header_an_upgrade_and_fragments_are_the_same_wherever_they_are_split(
 }
 
 #[test]
+fn who_may_connect_without_tls_depends_on_the_socket_and_survives_a_hand_over() {
+    // Whether each may by default, with `tls.required = false`, and with `true`.
+    let cases = [
+        ("127.0.0.9", &b""[..], [true, true, false]),
+        ("::1", b"", [true, true, false]),
+        ("::ffff:127.0.0.1", b"", [true, true, false]),
+        ("10.0.0.2", b"", [true, true, false]),
+        ("10.0.0.2", PROXY_1, [true, true, false]),
+        ("192.0.2.1", b"", [false, true, false]),
+        ("2001:db8::1", b"", [false, true, false]),
+    ];
+    for (peer, header, expected) in cases {
+        for first in [UPGRADE.as_bytes(), b"\0\0"] {
+            let is_taken = [PlainFrom::LoopbackAndProxies, PlainFrom::Anywhere, PlainFrom::Nowhere].map(|plain_from| {
+                let policy = Policy { plain_from, proxies: vec!["10.0.0.0/8".parse().unwrap()], ..Policy::default() };
+                let mut wire = Wire::accepted_from(peer.parse().unwrap(), &policy).pack().unpack().unwrap();
+                let fault = wire.receive(&[header, first].concat(), &policy, false).fault;
+                fault.inspect(|fault| assert_eq!(fault.problem.code(), Code::Forbidden)).is_none()
+            });
+            assert_eq!(is_taken, expected, "{peer}");
+        }
+    }
+}
+
+#[test]
 fn a_malformed_upgrade_gets_its_status() {
     let cases = [
         ("/ws?", "/chat?", 404),
@@ -184,10 +209,12 @@ fn bad_json_says_where_and_quotes_no_text() {
         assert!(problem.code() == Code::BadFrame && !problem.reason.contains("MARKER"));
         problem.reason
     };
+    assert_eq!(fault(r#"{"hello":"a \" MARKER"}"#), "bad JSON in hello: expected an object");
     assert_eq!(
-        fault(r#"{"hello":"a \" MARKER"}"#),
-        "bad JSON in hello: invalid type: string, expected struct ringgate.v1.Hello at line 1 column 22"
+        fault(r#"{"hello":{"skipBacklog":"a \" MARKER"}}"#),
+        "bad JSON in hello.skipBacklog: invalid type: string, expected a boolean"
     );
+    assert!(fault(r#""MARKER""#).starts_with("bad JSON: invalid type: string, expected"));
     assert!(fault("{\"send\":\n{\"text\":5}}").starts_with("bad JSON in send.text: invalid type: integer `5`"));
     assert!(fault(r#"{"ping":{}} x"#).ends_with("line 1 column 13") && fault("").contains("EOF"));
 }

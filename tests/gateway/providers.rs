@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 
@@ -25,6 +25,7 @@ impl Key {
         let kind = match algorithm {
             Algorithm::RS256 => "RSA -pkeyopt rsa_keygen_bits:2048",
             Algorithm::ES256 => "EC -pkeyopt ec_paramgen_curve:P-256",
+            Algorithm::ES384 => "EC -pkeyopt ec_paramgen_curve:P-384",
             _ => "ED25519",
         };
         openssl(&format!("genpkey -out key -algorithm {kind}"));
@@ -39,6 +40,10 @@ impl Key {
                 EncodingKey::from_ec_pem(&pem),
                 json!({"kty": "EC", "crv": "P-256", "x": part(64, 32), "y": part(32, 32)}),
             ),
+            Algorithm::ES384 => (
+                EncodingKey::from_ec_pem(&pem),
+                json!({"kty": "EC", "crv": "P-384", "x": part(96, 48), "y": part(48, 48)}),
+            ),
             _ => (EncodingKey::from_ed_pem(&pem), json!({"kty": "OKP", "crv": "Ed25519", "x": part(32, 32)})),
         };
         jwk["kid"] = id.into();
@@ -51,9 +56,14 @@ impl Key {
     }
 
     fn token(&self, audience: &str) -> String {
-        let header = Header { kid: self.jwk["kid"].as_str().map(Into::into), ..Header::new(self.algorithm) };
-        jsonwebtoken::encode(&header, &json!({"sub": "auth0|7", "iss": "provider", "aud": [audience]}), &self.private)
-            .unwrap()
+        self.sign(self.algorithm, json!({"aud": [audience]}))
+    }
+
+    fn sign(&self, algorithm: Algorithm, mut claims: Value) -> String {
+        let header = Header { kid: self.jwk["kid"].as_str().map(Into::into), ..Header::new(algorithm) };
+        claims["sub"] = "auth0|7".into();
+        claims["iss"] = "provider".into();
+        jsonwebtoken::encode(&header, &claims, &self.private).unwrap()
     }
 }
 
@@ -114,8 +124,11 @@ fn a_public_key_decides_the_algorithm() {
     assert_eq!(answer(&gateway, gateway.run(&["token", "ana"]).1.trim().into()), "welcome");
 
     gateway.stop();
-    for (file, cause) in [(file.replace("PUBLIC", "PRIVATE"), "a private key"), ("ssh-rsa AAAA".into(), "expected PEM")]
-    {
+    for (file, cause) in [
+        (file.replace("PUBLIC", "PRIVATE"), "a private key"),
+        ("ssh-rsa AAAA".into(), "expected PEM"),
+        (file.replacen("-----BEGIN", "----BEGIN", 1), "each of them whole"),
+    ] {
         std::fs::write(gateway.path("keys.pem"), file).unwrap();
         assert!(!gateway.try_start() && gateway.log().lines().last().unwrap().contains(cause));
     }
@@ -151,4 +164,51 @@ fn a_key_set_is_followed_through_rotation_and_outages() {
 
     let (code, _, error) = Gateway::new("auto").set("auth.jwks_url", url).run(&["serve"]);
     assert!(code == 2 && error.contains("auth.issuer and auth.audience"));
+}
+
+#[test]
+fn without_an_audience_of_its_own_the_gateway_refuses_tokens_that_name_one() {
+    let (key, gateway) = (Key::new(Algorithm::ES384, "e"), Gateway::new("auto").set("auth.public_key", "key.pem"));
+    std::fs::write(gateway.path("key.pem"), &key.public_pem).unwrap();
+    let gateway = gateway.started();
+    for claim in ["aud", "client_id", "azp"] {
+        let expected = format!("BAD_TOKEN: the token's {claim} names an audience, and auth.audience is not set");
+        assert_eq!(answer(&gateway, key.sign(key.algorithm, json!({claim: "mail"}))), expected);
+    }
+    assert_eq!(answer(&gateway, key.sign(key.algorithm, json!({}))), "welcome");
+    assert_eq!(answer(&gateway, gateway.run(&["token", "ana"]).1.trim().into()), "welcome");
+}
+
+#[test]
+fn keys_and_tokens_are_taken_as_providers_write_them_and_a_skipped_key_is_logged() {
+    use Algorithm::*;
+    let (url, state) = provider();
+    let [mut rsa, mut limited, p384] = [(RS256, "r"), (RS256, "l"), (ES384, "e")].map(|(kind, id)| Key::new(kind, id));
+    let modulus = URL_SAFE_NO_PAD.decode(rsa.jwk["n"].as_str().unwrap()).unwrap();
+    rsa.jwk["n"] = STANDARD.encode([&[0], &modulus[..]].concat()).into();
+    limited.jwk["alg"] = "PS256".into();
+    let skipped = [
+        (json!({"kid": "a\nb", "kty": "RSA", "use": "enc"}), r#"key "a\nb": its use is "enc""#),
+        (json!({"kid": "weak", "kty": "RSA", "n": STANDARD.encode(&modulus[..128]), "e": "AQAB"}), "it has 1024 bits"),
+        (json!({"kty": "EC", "crv": "P-521"}), r#"key number 3: it is "P-521""#),
+        (json!({"kty": "RSA", "alg": "HS256", "n": rsa.jwk["n"], "e": "AQAB"}), r#"its alg is "HS256""#),
+    ];
+    let keys: Vec<_> = skipped.iter().map(|(jwk, _)| jwk).chain([&rsa.jwk, &limited.jwk, &p384.jwk]).collect();
+    *state.lock().unwrap() = (200, json!({"keys": keys}).to_string(), 0);
+    let gateway = gateway().set("auth.jwks_url", &url).started();
+    skipped.iter().for_each(|(_, line)| gateway.await_log(line));
+
+    let ours = || json!({"aud": "chat"});
+    for algorithm in [RS256, RS384, RS512, PS256, PS384, PS512] {
+        assert_eq!(answer(&gateway, rsa.sign(algorithm, ours())), "welcome");
+        assert_eq!(answer(&gateway, limited.sign(algorithm, ours())) == "welcome", algorithm == PS256);
+    }
+    for claims in
+        [json!({"client_id": "chat"}), json!({"azp": "chat"}), json!({"aud": "chat", "device": {"os": "iOS"}})]
+    {
+        assert_eq!(answer(&gateway, p384.sign(ES384, claims)), "welcome");
+    }
+    for claims in [json!({}), json!({"client_id": "mail"}), json!({"aud": "mail", "azp": "chat"})] {
+        assert!(answer(&gateway, p384.sign(ES384, claims)).starts_with("BAD_TOKEN"));
+    }
 }

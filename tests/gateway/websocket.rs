@@ -169,3 +169,17 @@ fn a_close_is_answered_after_what_was_sent_before_it(io: &str) {
     gateway.stop();
     assert_eq!(staying.goodbye().1, 1001);
 }
+
+#[test]
+fn json_from_a_language_whose_numbers_are_all_floats_is_taken() {
+    let gateway = Gateway::new("auto").started();
+    let mut ana = Tab::log_in(gateway.connect().stream, "ana");
+    ana.say(json!({"send": {"cid": 1.0, "to": "user:bob", "data": "aGVs\nbG8=\n"}}));
+    assert_eq!(ana.next()["sent"]["cid"], "1");
+    assert_eq!(ana.next()["event"]["message"]["data"], "aGVsbG8=");
+    ana.say(json!({"ack": {"seq": 1.0}}));
+    ana.say(json!({"ping": {}}));
+    assert!(ana.next()["pong"].is_object());
+    ana.say(json!({"ack": {"seq": 1.5}}));
+    assert!(ana.goodbye().0.contains("bad JSON in ack.seq: expected a whole number"));
+}

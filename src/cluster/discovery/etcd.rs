@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::config::urls::{EtcdUrl, Login};
+use crate::pem::PemFile;
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report takes some 300 bytes of an answer.
@@ -219,7 +220,7 @@ impl Answer {
 }
 
 fn client(url: &EtcdUrl) -> anyhow::Result<Client> {
-    let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let read = |path: &Path| PemFile::read("cluster.etcd's file", path).map(|file| file.text().as_bytes().to_vec());
     let mut client = Client::builder().no_proxy().redirect(redirect::Policy::none()).tcp_nodelay(true);
     if let Some(path) = &url.ca {
         let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
@@ -229,7 +230,7 @@ fn client(url: &EtcdUrl) -> anyhow::Result<Client> {
         client = client.tls_certs_only([]);
     }
     if let Some((cert, key)) = &url.identity {
-        let identity = Identity::from_pem(&[read(cert)?, b"\n".into(), read(key)?].concat());
+        let identity = Identity::from_pem(&[read(cert)?, read(key)?].concat());
         client = client.identity(identity.context("cert and key are not a certificate and its key in PEM")?);
     }
     Ok(client.build()?)

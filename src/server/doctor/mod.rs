@@ -4,6 +4,7 @@
 
 mod disk;
 mod kernel;
+mod keys;
 mod process;
 mod servers;
 
@@ -35,6 +36,7 @@ pub fn examine(settings: &Settings, connections: Option<usize>) -> anyhow::Resul
     let (connections, mut findings) = process::examine(settings, connections.or(settings.max_connections))?;
     findings.extend(kernel::examine(settings, connections as u64));
     findings.push(disk::examine(&settings.data_dir));
+    findings.extend(keys::examine(settings));
     findings.extend(servers::examine(settings)?);
     Ok(Diagnosis { connections, findings })
 }

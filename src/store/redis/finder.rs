@@ -12,6 +12,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::connection::connect;
 use crate::config::urls::{Host, Login, RedisUrl};
+use crate::pem::PemFile;
 use crate::store::Error;
 
 const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -73,7 +74,8 @@ impl Finder {
 
 fn read_authorities(path: &Path) -> Result<Vec<u8>, Error> {
     let unusable = |why: String| Error::Unusable(format!("ca {}: {why}", path.display()));
-    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let file = PemFile::read("ca", path).map_err(|error| unusable(error.root_cause().to_string()))?;
+    let pem = file.text().as_bytes().to_vec();
     CertificateDer::from_pem_slice(&pem).map_err(|_| unusable("it holds no certificate in PEM".into()))?;
     Ok(pem)
 }

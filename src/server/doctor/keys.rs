@@ -1,0 +1,32 @@
+//! The files of keys and certificates that the settings name, read as a start would read them.
+
+use std::time::SystemTime;
+
+use super::Finding;
+use crate::config::{Settings, TlsFiles};
+use crate::server::certificate;
+
+pub fn examine(settings: &Settings) -> impl Iterator<Item = Finding> {
+    let public_keys = settings.auth.public_key.as_ref().map(|path| {
+        let finding =
+            |found: String| Finding::new("public keys", found, "the keys that an identity provider signs with");
+        match settings.public_keys() {
+            Ok(keys) => finding(format!("{} in {}", keys.len(), path.display())),
+            Err(error) => finding(error.to_string()).fail_if(true, "mend that, or auth.public_key"),
+        }
+    });
+    settings.tls.iter().map(served_certificate).chain(public_keys)
+}
+
+fn served_certificate(files: &TlsFiles) -> Finding {
+    let finding = |found: String| Finding::new("certificate", found, "a certificate that is valid now, and its key");
+    let (path, now) = (files.cert.display(), SystemTime::now());
+    match certificate::examine(files) {
+        Ok(leaf) => match leaf.check_dates(now) {
+            Ok(()) => finding(format!("{path} is valid until {}", humantime::format_rfc3339_seconds(leaf.not_after)))
+                .warn_if(leaf.is_nearly_expired(now), "renew it; less than a tenth of its time is left"),
+            Err(lapse) => finding(format!("{path} {lapse}")).fail_if(true, "renew it, or set this host's clock"),
+        },
+        Err(error) => finding(format!("{error:#}")).fail_if(true, "mend that, or tls.cert and tls.key"),
+    }
+}
