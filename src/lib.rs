@@ -35,8 +35,8 @@ pub mod internals {
     pub use crate::ledger::counters::Counter;
     pub use crate::ledger::jobs::{Destination, Job, Scan};
     pub use crate::ledger::{
-        Content, Conversation, ConversationHead, DeviceKey, Epoch, Found, Holder, Member, Outcome, Read, SendRequest,
-        Source, Standing, State, StoredPost, StoredSend, Ticket, Write, apply,
+        Content, Conversation, ConversationHead, DeviceKey, Entry, Epoch, Found, Holder, Mark, Member, Outcome, Read,
+        SendRequest, Source, Stamp, Standing, State, StoredPost, StoredSend, Ticket, Write, apply,
     };
     pub use crate::shard::{Homes, Order, Room, Rules, Shard, Wheel};
     pub use crate::snowflake::Snowflakes;

@@ -78,6 +78,11 @@ fn compose(tick: u64, worker: u64) -> u64 {
     ((tick / PER_MS) << WORKER_BITS | worker) << COUNTER_BITS | (tick % PER_MS)
 }
 
+/// The Unix time that a ceiling stands for.
+pub fn ceiling_unix_ms(ceiling_ms: u64) -> u64 {
+    ORIGIN_UNIX_MS.saturating_add(ceiling_ms)
+}
+
 /// Whether ids can have reached it.
 pub fn is_ceiling(ms: u64) -> bool {
     ms < 1 << TIME_BITS

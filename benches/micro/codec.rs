@@ -57,6 +57,6 @@ fn encode_signal(bencher: Bencher) {
 
 #[divan::bench]
 fn encode_event(bencher: Bencher) {
-    let content = Content::Message(BODY.repeat(2).into());
-    encode(bencher, |wire| wire.write_event(Seq(1001), Seq(1000), content.clone()));
+    let entry = Entry { seq: Seq(1001), mark: Mark(1), content: Content::Message(BODY.repeat(2).into()) };
+    encode(bencher, |wire| wire.write_event(entry.clone(), Seq(1000)));
 }

@@ -109,11 +109,9 @@ fn from_an_empty_store(read: Read) -> Outcome {
     match read {
         Read::Standing { ticket, .. } => Outcome::Standing {
             ticket,
-            standing: Some(Standing { epoch: EPOCH, head, last_cid, cursor: None, revocations }),
+            standing: Some(Standing { epoch: EPOCH, head, last_cid, cursor: None, revocations, mark: None }),
         },
-        Read::Query { ticket, .. } => {
-            Outcome::Found { ticket, result: Ok(Found::Channel { after: Position(0), head: Position(0) }) }
-        }
+        Read::Query { ticket, .. } => Outcome::Found { ticket, result: Ok(Found::Channel(Default::default())) },
         Read::Page { .. } | Read::Posts { .. } => unreachable!("nothing is stored"),
     }
 }

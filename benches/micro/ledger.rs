@@ -26,6 +26,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
         may_send: true,
         veto: None,
         paid_members: 0,
+        expected_members: 0,
         stale_at_ms: u64::MAX,
     };
     let mut writes: Vec<_> = (0..messages).map(|number| Write::Send(send(number))).collect();
@@ -33,7 +34,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
     let mut ids = Snowflakes::resume(0, 0);
     bencher.counter(ItemsCount::new(messages)).bench_local(|| {
         let Ok(state) = State::load(&mut Empty, &writes, Default::default());
-        assert_eq!(apply(state, &writes, &mut ids, UNIX_MS).0.message_count(), messages);
+        assert_eq!(apply(state, &writes, &mut ids, Stamp::with_lag(UNIX_MS, 0)).0.message_count(), messages);
     });
 }
 

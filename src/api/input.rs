@@ -43,7 +43,10 @@ pub struct Nothing {}
 /// An id in JSON: text, or a whole number, which stands for its digits.
 pub struct JsonId(pub Id);
 
-/// Milliseconds in JSON: a whole number, or its digits.
+/// A whole number in JSON, or its digits.
+pub struct JsonNumber(pub u64);
+
+/// Milliseconds in JSON, likewise.
 #[derive(Clone, Copy, Default)]
 pub struct Millis(u64);
 
@@ -146,16 +149,23 @@ impl<'de> Deserialize<'de> for JsonId {
     }
 }
 
-impl<'de> Deserialize<'de> for Millis {
+impl<'de> Deserialize<'de> for JsonNumber {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ms = match Value::deserialize(deserializer)? {
+        let whole = match Value::deserialize(deserializer)? {
             Value::String(digits) => digits.parse().ok(),
             // Some languages write every number with a point.
-            number => {
-                number.as_u64().or(number.as_f64().filter(|ms| *ms >= 0.0 && ms.fract() == 0.0).map(|ms| ms as u64))
-            }
+            number => number
+                .as_u64()
+                .or(number.as_f64().filter(|real| *real >= 0.0 && real.fract() == 0.0).map(|real| real as u64)),
         };
-        ms.map(Self).ok_or_else(|| de::Error::custom("expected a whole number of milliseconds, 0 or more"))
+        whole.map(Self).ok_or_else(|| de::Error::custom("expected a whole number, 0 or more"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Millis {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let ms = JsonNumber::deserialize(deserializer).map(|JsonNumber(ms)| Self(ms));
+        ms.map_err(|_| de::Error::custom("expected a whole number of milliseconds, 0 or more"))
     }
 }
 

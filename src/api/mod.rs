@@ -50,6 +50,7 @@ fn router(backend: Arc<Backend>) -> Router {
         .routes(routes!(users::get_inbox))
         .routes(routes!(users::get_history))
         .routes(routes!(users::list_conversations))
+        .routes(routes!(users::mark_read))
         .routes(routes!(users::get_presence))
         .routes(routes!(users::revoke_tokens))
         .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))

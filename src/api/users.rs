@@ -2,14 +2,15 @@
 
 use axum::Json;
 use axum::extract::State;
-use ringgate_protocol::{Seq, wire};
+use ringgate_protocol::wire::{Code, Problem};
+use ringgate_protocol::{Position, Seq, wire};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Ids, JsonBody, JsonId, ListParams, Nothing, Params, narrow, number};
+use super::input::{Ids, JsonBody, JsonId, JsonNumber, ListParams, Nothing, Params, narrow, number};
 use super::openapi::{self, Empty};
 use super::{Failure, Shared};
-use crate::ledger::{Command, Found, Holder, Query};
+use crate::ledger::{Command, Found, Holder, Mark, Query};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +20,9 @@ pub struct InboxParams {
     #[serde(default, deserialize_with = "number")]
     #[param(value_type = Option<String>)]
     after: Option<u64>,
+    /// The `mark` of the event at `after`. With it, a restore of the store is noticed and answered with `reset`.
+    #[serde(default, deserialize_with = "number")]
+    mark: Option<u64>,
     /// 50 by default; above 500 means 500.
     #[serde(default, deserialize_with = "number")]
     limit: Option<u64>,
@@ -51,6 +55,8 @@ pub struct Inbox {
     head: String,
     /// When it changes, seqs from before mean nothing: read from 0 again.
     epoch: String,
+    /// The given `mark` belongs to another history. Drop what you hold; these events are from the start of the inbox.
+    reset: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -71,9 +77,21 @@ struct OnlineDevice {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Revocation {
-    /// Only this device's connection, and the tokens whose `device` claim names it.
+    /// Only this device. The user's other devices stay connected, and need a new token at their next login unless theirs
+    /// has a `device` claim.
     #[schema(value_type = Option<String>)]
     device: Option<JsonId>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadPosition {
+    /// As the user addresses it: `user:ID`, `group:ID` or `system`.
+    #[schema(example = "user:bob")]
+    conversation: String,
+    /// The last position that the user has read. By default, the last that there is.
+    #[schema(value_type = Option<String>)]
+    position: Option<JsonNumber>,
 }
 
 /// Read a user's inbox, oldest first
@@ -82,11 +100,14 @@ pub struct Revocation {
 pub async fn get_inbox(
     State(backend): Shared,
     Ids([user]): Ids<1>,
-    Params(InboxParams { after, limit }): Params<InboxParams>,
+    Params(InboxParams { after, mark, limit }): Params<InboxParams>,
 ) -> Result<Json<Inbox>, Failure> {
-    match backend.clerk.query(Query::inbox(user, Seq(after.unwrap_or(0)), narrow(limit))).await? {
-        Found::Inbox { events, head, epoch } => {
-            Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string() }))
+    let mark =
+        u32::try_from(mark.unwrap_or(0)).map_err(|_| Problem::new(Code::Invalid, "mark: no event has this mark"))?;
+    match backend.clerk.query(Query::inbox(user, Seq(after.unwrap_or(0)), Mark::from_wire(mark), narrow(limit))).await?
+    {
+        Found::Inbox { events, head, epoch, is_reset } => {
+            Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string(), reset: is_reset }))
         }
         other => unreachable!("an inbox was answered {other:?}"),
     }
@@ -122,6 +143,28 @@ pub async fn list_conversations(
     }
 }
 
+/// Mark a conversation read for a user
+///
+/// It does what the user's own `Read` would, receipts included.
+#[utoipa::path(post, path = "/v1/users/{user}/read", params(("user" = String, Path)),
+    request_body = ReadPosition, responses((status = 200, body = Empty)))]
+pub async fn mark_read(
+    State(backend): Shared,
+    Ids([user]): Ids<1>,
+    _: Params<Nothing>,
+    JsonBody(ReadPosition { conversation, position }): JsonBody<ReadPosition>,
+) -> Result<Json<Empty>, Failure> {
+    backend
+        .clerk
+        .command(Command::mark_read(
+            user,
+            &conversation,
+            Position(position.map_or(u64::MAX, |JsonNumber(position)| position)),
+        )?)
+        .await?;
+    Ok(Json(Empty {}))
+}
+
 /// See which of a user's devices are online
 #[utoipa::path(get, path = "/v1/users/{user}/presence", params(("user" = String, Path)),
     responses((status = 200, body = Presence)))]
@@ -150,6 +193,6 @@ pub async fn revoke_tokens(
     _: Params<Nothing>,
     JsonBody(Revocation { device }): JsonBody<Revocation>,
 ) -> Result<Json<Empty>, Failure> {
-    backend.clerk.command(Command::Revoke(Holder { user, device: device.map(|JsonId(device)| device) })).await?;
+    backend.clerk.command(Command::Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
     Ok(Json(Empty {}))
 }

@@ -189,7 +189,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::ApiKey => Ok(print(settings.api_key()?.as_str())?),
         Command::Id(command) => Ok(id::run(command)?),
-        Command::Store(command) => store::run(&settings, command),
+        Command::Store(command) => return store::run(&settings, command),
     };
     done.map(|()| ExitCode::SUCCESS)
 }

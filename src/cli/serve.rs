@@ -28,7 +28,7 @@ pub fn run_ipconfig(settings: &Settings, warnings: &[String]) -> anyhow::Result<
     })
 }
 
-fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
+pub(super) fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(LOG_QUEUE_LINES).finish(io::stderr());
     // Libraries may speak only of trouble: at lower levels they quote keys and requests.
     let levels =
@@ -49,14 +49,15 @@ fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
 }
 
 fn banner(settings: &Settings, ready: &Ready) -> String {
-    let Ready { listen, admin, io, workers, max_connections, epoch } = ready;
+    let Ready { listen, admin, io, workers, max_connections, epoch, retention } = ready;
     format!(
         "ringgate {version} is ready
   clients   {listen} ({transports}; WebSocket at {scheme}://{listen}/ws)
   admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
   console   {console}
   capacity  {max_connections} connections, {workers} worker{plural}, io {io}
-  store     {store}, epoch {epoch}{cache}{etcd}
+  store     {store}, epoch {epoch}
+  retention {retention}{cache}{etcd}
 Try, from this folder and with the same settings:
   ringgate send --as ana --to user:bob hello
   ringgate listen bob",

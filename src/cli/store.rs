@@ -4,19 +4,24 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::{print, tell};
-use crate::config::Settings;
+use crate::config::{Settings, values};
+use crate::ledger::{Period, Periods};
 use crate::server::{stores, upkeep};
 use crate::store::backup::Summary;
+use crate::store::{FORMAT, RetentionChange};
 
 /// Where there is no terminal to draw on, progress is a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
+/// The exit code of `status` for a store that needs a migration.
+const NEEDS_MIGRATION: u8 = 3;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,9 +41,26 @@ pub enum Command {
     },
     /// Start a new history, as is needed after restoring a copy: messages stay, and every cursor is void
     NewEpoch,
+    /// Change how long the store keeps things, after saying how much would go; on the embedded store the gateway must be
+    /// stopped
+    SetRetention {
+        /// For messages: a duration, or forever [default: store.retention]
+        #[arg(value_name = "DURATION", value_parser = values::retention)]
+        messages: Option<Period>,
+        /// For inbox entries and finished jobs [default: store.inbox_retention]
+        #[arg(long, value_name = "DURATION", value_parser = values::retention)]
+        inbox: Option<Period>,
+        /// Do not ask before anything is deleted
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Print the store's format, and exit 3 if it needs a migration; it changes nothing
+    Status,
+    /// Bring the store to this version's format, as serve and upgrade also do; no older version can open it afterwards
+    Migrate,
 }
 
-pub fn run(settings: &Settings, command: Command) -> anyhow::Result<()> {
+pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
     let store = stores::describe(settings);
     match command {
         Command::Export { file } => {
@@ -58,7 +80,51 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<()> {
             let epoch = upkeep::new_epoch(settings)?;
             print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?;
         }
+        Command::SetRetention { messages, inbox, yes } => {
+            let set = settings.store.retention;
+            let asked = Periods { messages: messages.or(set.messages), inbox: inbox.or(set.inbox) };
+            ensure!(asked != Periods::default(), "give a duration such as 90d or forever, or set store.retention");
+            let change = upkeep::set_retention(settings, asked, |change| confirm(change, yes))?;
+            tell(format_args!("The retention of the {store} is now: {}.", change.after));
+            let is_longer = |set: Option<Period>, now: Option<Period>| now.is_some() && set > now;
+            if is_longer(set.messages, messages) || is_longer(set.inbox, inbox) {
+                tell("Change the settings too: a gateway that starts with a longer retention gives it to the store.");
+            }
+        }
+        Command::Status => match upkeep::format(settings)? {
+            None => print(format_args!("There is no {store} yet."))?,
+            Some(FORMAT) => print(format_args!("The {store} is in format {FORMAT}, which this version writes."))?,
+            Some(older) => {
+                print(format_args!("The {store} is in format {older}, and needs a migration to format {FORMAT}."))?;
+                return Ok(ExitCode::from(NEEDS_MIGRATION));
+            }
+        },
+        Command::Migrate => {
+            let _flush_at_exit = super::serve::start_log(&settings.log, &[]);
+            upkeep::migrate(settings)?;
+            print(format_args!("The {store} is in format {FORMAT}."))?;
+        }
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Says what a change of retention would delete, and fails unless that is nothing or the operator agrees.
+fn confirm(change: &RetentionChange, has_agreed: bool) -> anyhow::Result<()> {
+    let &RetentionChange { before, after, messages, entries } = change;
+    if let Some(before) = before {
+        tell(format_args!("From: {before}"));
+    }
+    tell(format_args!("To:   {after}"));
+    tell(format_args!("{} messages and {} inbox entries will go for good.", HumanCount(messages), HumanCount(entries)));
+    if has_agreed || messages + entries == 0 {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        bail!("nothing was changed; repeat the command with --yes to delete them");
+    }
+    tell("Type yes to delete them:");
+    let answer = io::stdin().lines().next().transpose()?;
+    ensure!(answer.is_some_and(|answer| answer.trim().eq_ignore_ascii_case("yes")), "nothing was changed");
     Ok(())
 }
 
@@ -66,7 +132,7 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<()> {
 fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
         ensure!(!io::stdout().is_terminal(), "standard output is a terminal; give a file, or a pipe");
-        return upkeep::export(settings, Progress::new(io::stdout().lock(), None));
+        return upkeep::export(settings, Progress::new(io::stdout(), None));
     }
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return upkeep::export(settings, Progress::new(File::options().write(true).open(path)?, None));
@@ -97,7 +163,7 @@ fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
 
 fn import(settings: &Settings, path: &Path, is_move: bool) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
-        return upkeep::import(settings, Progress::new(io::stdin().lock(), None), is_move);
+        return upkeep::import(settings, Progress::new(io::stdin(), None), is_move);
     }
     let file = File::open(path)?;
     let total = Some(file.metadata()?.len()).filter(|&bytes| bytes > 0);

@@ -21,6 +21,7 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_ring::Io;
 
 use crate::auth::{PublicKey, Tokens};
+use crate::ledger::Periods;
 use crate::pem::PemFile;
 pub use callbacks::{Callbacks, Hooks, Transactions};
 pub use cluster::Cluster;
@@ -99,7 +100,7 @@ pub struct Limits {
 pub struct Store {
     pub mysql: Option<MysqlUrl>,
     pub redis: Option<RedisUrl>,
-    pub retention: Duration,
+    pub retention: Periods,
     pub timeout: Duration,
 }
 
@@ -149,7 +150,10 @@ impl Settings {
         let store = Store {
             mysql: layers.optional("store.mysql", MysqlUrl::parse)?,
             redis: layers.optional("store.redis", RedisUrl::parse)?,
-            retention: layers.get("store.retention", retention)?,
+            retention: Periods {
+                messages: layers.optional("store.retention", retention)?,
+                inbox: layers.optional("store.inbox_retention", retention)?,
+            },
             timeout: layers.get("store.timeout", duration)?,
         };
         let tls = match (layers.optional("tls.cert", path)?, layers.optional("tls.key", path)?) {

@@ -10,6 +10,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ipnet::IpNet;
 
+use crate::ledger::Period;
+
 /// `Welcome` carries durations as 32 bits of milliseconds, which is 49 days.
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
 
@@ -43,10 +45,14 @@ pub fn moment(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "expected a duration with its unit, such as 200us or 1ms, from 0s to 10ms".into())
 }
 
-pub fn retention(text: &str) -> Result<Duration, String> {
+pub fn retention(text: &str) -> Result<Period, String> {
+    if text.trim().eq_ignore_ascii_case("forever") {
+        return Ok(Period::FOREVER);
+    }
     let allowed = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
     let duration = humantime::parse_duration(text.trim()).ok().filter(|duration| allowed.contains(duration));
-    duration.ok_or_else(|| "expected a duration with its unit, such as 12h, 30d or 2y, from 1s to 100y".into())
+    let period = duration.map(|duration| Period(duration.as_millis() as u64));
+    period.ok_or_else(|| "expected forever, or a duration with its unit, such as 12h or 90d, from 1s to 100y".into())
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {

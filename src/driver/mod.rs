@@ -192,6 +192,7 @@ impl Driver {
         let counts = [
             (&mut sent_bytes, &metrics.sent_bytes),
             (&mut tally.logins, &metrics.logins),
+            (&mut tally.history_resets, &metrics.history_resets),
             (&mut tally.events_sent, &metrics.events_sent),
             (&mut tally.posts_sent, &metrics.posts_sent),
             (&mut tally.signals_sent, &metrics.signals_sent),

@@ -20,7 +20,7 @@ pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Wri
             1 => change_group(group, GroupChange::Add(id(user))),
             2 if rng.u8(0..4) == 0 => change_group(group, GroupChange::Delete),
             2 => change_group(group, GroupChange::Remove(id(user))),
-            3 => command(Command::Revoke(Holder { user: id(user), device: rng.bool().then(|| id(other)) })),
+            3 => command(Command::Revoke(Holder::new(id(user), rng.bool().then(|| id(other))))),
             4 | 5 => {
                 let key =
                     rng.bool().then(|| IdempotencyKey { key: format!("{other}{}", round / 3), digest: rng.u128(0..2) });
@@ -90,8 +90,10 @@ pub fn busy_reads() -> Vec<Read> {
     for user in NEAR_IDS.map(id) {
         let mut queries = vec![
             Query::Members { group: user.clone() },
-            Query::Channel { channel: user.clone(), after: Some(Position(1)) },
-            Query::inbox(user.clone(), Seq(2), 500),
+            Query::Channel { channel: user.clone(), after: Some(PostCursor { position: Position(1), id: 0 }) },
+            Query::Channel { channel: user.clone(), after: Some(PostCursor { position: Position(9), id: 1 << 57 }) },
+            Query::inbox(user.clone(), Seq(2), None, 500),
+            Query::inbox(user.clone(), Seq(2), Some(Mark(1)), 3),
             Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500, max_bytes: 1 << 20 },
             Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2, max_bytes: 100 },
         ];
@@ -104,7 +106,8 @@ pub fn busy_reads() -> Vec<Read> {
         }
         queries.push(Query::Jobs(JobQuery::Queues { after: user.to_string(), limit: 3 }));
         for other in NEAR_IDS {
-            reads.push(Read::Standing { ticket, device: DeviceKey { user: user.clone(), device: id(other) } });
+            let device = DeviceKey { user: user.clone(), device: id(other) };
+            reads.push(Read::Standing { ticket, device, marked: Marked::AtSavedCursor { or_head: true } });
             for conversation in
                 [format!("user:{other}"), format!("group:{other}"), format!("channel:{other}"), "system".into()]
             {

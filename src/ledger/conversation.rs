@@ -21,7 +21,7 @@ pub struct ConversationHead {
     /// The id of its last message, or one drawn when the group was made. Lists are sorted by it.
     pub last_id: u64,
     /// How far each has read, in the order of [`Conversation::participants`]. Members keep their own.
-    pub read: [Position; 2],
+    pub read: [ReadState; 2],
     /// Set while a group exists. A deleted group keeps its head, so its positions never start again.
     pub members: Option<u32>,
 }
@@ -32,7 +32,22 @@ pub struct Member {
     pub joined_after: Position,
     /// An id drawn when they joined, which places the group in their list until it has a message for them.
     pub joined_id: u64,
-    pub read: Position,
+    pub read: ReadState,
+}
+
+/// How far one user has read a conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ReadState {
+    pub position: Position,
+    /// How many messages the user has sent since they last had read to the end. Each has a
+    /// [`Record::Own`](super::Record::Own) with its number, so one look-up tells how many lie after any position.
+    pub own: u64,
+}
+
+impl ReadState {
+    pub fn new(position: u64, own: u64) -> Self {
+        Self { position: Position(position), own }
+    }
 }
 
 impl Conversation {

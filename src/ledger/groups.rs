@@ -46,7 +46,8 @@ impl Batch<'_> {
             members: (!matches!(change, GroupChange::Delete)).then_some(count),
             ..head
         };
-        let newcomer = Member { joined_after: head.position, joined_id, read: head.position };
+        let newcomer =
+            Member { joined_after: head.position, joined_id, read: ReadState { position: head.position, own: 0 } };
         leavers.into_iter().for_each(|user| self.set_member(group, user, None));
         joiners.into_iter().for_each(|user| self.set_member(group, user, Some(newcomer)));
         Ok(())

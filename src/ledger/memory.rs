@@ -15,10 +15,13 @@ pub const EPOCH: Epoch = Epoch(0xe);
 #[derive(Clone, Default)]
 pub struct Memory {
     pub id_ceiling_ms: u64,
+    pub store_ms: u64,
+    /// It hides what has expired, and frees nothing.
+    pub retention: Option<Retention>,
     pub conversations: BTreeMap<Conversation, ConversationHead>,
     pub contacts: BTreeSet<(Id, Conversation)>,
     pub messages: BTreeMap<(Conversation, Position), StoredMessage>,
-    pub inboxes: BTreeMap<(Id, Seq), Content>,
+    pub inboxes: BTreeMap<(Id, Seq), (Stamp, Content)>,
     pub cursors: BTreeMap<DeviceKey, Seq>,
     pub heads: BTreeMap<Id, Seq>,
     pub jobs: BTreeMap<String, Job>,
@@ -26,6 +29,7 @@ pub struct Memory {
     pub context: Context,
     counters: BTreeMap<String, Counter>,
     members: BTreeMap<Id, BTreeMap<Id, Member>>,
+    own: BTreeMap<(Conversation, Id, Position), u64>,
     last_cids: BTreeMap<DeviceKey, Cid>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
     posts: BTreeMap<String, StoredPost>,
@@ -33,12 +37,16 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// In as many batches as it takes.
+    /// In as many batches as it takes, at a time when the two clocks agree.
     pub fn commit(&mut self, writes: Vec<Write>, unix_ms: u64) -> Vec<Outcome> {
+        self.commit_at(writes, Stamp::with_lag(unix_ms, 0))
+    }
+
+    pub fn commit_at(&mut self, writes: Vec<Write>, stamp: Stamp) -> Vec<Outcome> {
         let (mut rest, mut all) = (&writes[..], Vec::new());
         while !rest.is_empty() {
             let batch = rest.split_off(..State::load(self, rest, self.context).unwrap().fits).unwrap();
-            let (changes, outcomes) = self.prepare(batch, unix_ms);
+            let (changes, outcomes) = self.prepare_at(batch, stamp);
             self.write(&changes);
             all.extend(outcomes);
         }
@@ -47,8 +55,12 @@ impl Memory {
 
     /// Runs one batch, and writes nothing.
     pub fn prepare(&mut self, batch: &[Write], unix_ms: u64) -> (Changes, Vec<Outcome>) {
+        self.prepare_at(batch, Stamp::with_lag(unix_ms, 0))
+    }
+
+    pub fn prepare_at(&mut self, batch: &[Write], stamp: Stamp) -> (Changes, Vec<Outcome>) {
         let mut ids = Snowflakes::resume(self.context.worker as u16, self.id_ceiling_ms);
-        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, unix_ms)
+        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, stamp)
     }
 
     pub fn read(&mut self, read: Read) -> Outcome {
@@ -60,6 +72,11 @@ impl Memory {
             changes.records.iter().cloned().partition(|record| matches!(record, Record::Entry { .. }));
         others.into_iter().chain(entries).for_each(|record| self.put(record));
         self.id_ceiling_ms = changes.id_ceiling_ms;
+        self.store_ms = changes.store_ms;
+    }
+
+    fn kept<'a>(&self, stored: &'a StoredMessage) -> Option<&'a wire::Message> {
+        (stored.store_ms >= self.horizon().messages_ms).then_some(&stored.message)
     }
 
     fn put(&mut self, record: Record) {
@@ -69,14 +86,17 @@ impl Memory {
                 let place = (stored.conversation.clone(), Position(stored.message.position));
                 assert!(self.messages.insert(place, *stored).is_none());
             }
-            Record::Entry { user, seq, item, .. } => {
+            Record::Entry { user, seq, stamp, item } => {
                 let content = match item {
                     Item::Message(to) => {
                         Content::Message(self.messages[&(to.conversation.clone(), to.position)].encoded.clone())
                     }
                     Item::Note(note) => note,
                 };
-                assert!(self.inboxes.insert((user, seq), content).is_none());
+                assert!(self.inboxes.insert((user, seq), (stamp, content)).is_none());
+            }
+            Record::Own { conversation, user, position, count, .. } => {
+                assert!(self.own.insert((conversation, user, position), count).is_none());
             }
             Record::Inbox { user, head, is_new } => assert_eq!(self.heads.insert(user, head).is_none(), is_new),
             Record::Device { device, last_cid, is_new } => {
@@ -181,12 +201,33 @@ impl Source for Memory {
 }
 
 impl View for Memory {
-    fn cutoff_ms(&self) -> u64 {
-        0
+    fn horizon(&self) -> Horizon {
+        self.retention.map(|retention| retention.horizon(self.store_ms)).unwrap_or_default()
+    }
+
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, DecodeError> {
+        Ok(entries.iter().map(|key| Some(self.inboxes.get(key)?.0.mark())).collect())
+    }
+
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, DecodeError> {
+        let first = |Tail { conversation, after }: &Tail| {
+            let [first, last] = [after.next(), Position(u64::MAX)].map(|position| (conversation.clone(), position));
+            self.messages.range(first..=last).find_map(|(_, stored)| Some(Position(self.kept(stored)?.position)))
+        };
+        Ok(tails.iter().map(first).collect())
+    }
+
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, DecodeError> {
+        let first = |Tail { conversation, after }: &Tail| {
+            let key = |position| (conversation.clone(), user.clone(), position);
+            self.own.range(key(after.next())..=key(Position(u64::MAX))).next().map(|(_, count)| *count)
+        };
+        Ok(tails.iter().map(first).collect())
     }
 
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, DecodeError> {
         let jobs = self.jobs.values().filter(|job| job.state() == listing.state && *job.key > *listing.after_key);
+        let jobs = jobs.filter(|job| !job.has_expired(self.horizon()));
         let jobs = jobs.filter(|job| listing.queue.is_none_or(|queue| job.queue == queue.as_str()));
         Ok(up_to(listing.max_bytes, jobs.take(listing.max_jobs).cloned(), Job::encoded_len).collect())
     }
@@ -201,8 +242,10 @@ impl View for Memory {
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, DecodeError> {
         let stored = self.inboxes.range((range.user.clone(), range.after.next())..=(range.user.clone(), range.through));
+        let kept = stored.filter(|(_, (stamp, _))| stamp.store_ms >= self.horizon().inbox_ms);
         let entries =
-            stored.map(|(&(_, seq), content)| Entry { seq, content: content.clone() }).take(range.max_entries);
+            kept.map(|(&(_, seq), (stamp, content))| Entry { seq, mark: stamp.mark(), content: content.clone() });
+        let entries = entries.take(range.max_entries);
         Ok(up_to(range.max_bytes, entries, |entry| entry.content.bytes().len()).collect())
     }
 
@@ -214,7 +257,7 @@ impl View for Memory {
         let place = |position| (span.conversation.clone(), position);
         let mut stored = self.messages.range(place(span.first)..=place(span.last));
         let stored = std::iter::from_fn(|| if span.newest_first { stored.next_back() } else { stored.next() });
-        let messages = stored.map(|(_, stored)| stored.message.clone()).take(span.max_messages);
+        let messages = stored.filter_map(|(_, stored)| self.kept(stored).cloned()).take(span.max_messages);
         Ok(up_to(span.max_bytes, messages, wire::Message::encoded_len).collect())
     }
 
@@ -223,7 +266,7 @@ impl View for Memory {
         places: &[(Conversation, Position)],
         max_bytes: usize,
     ) -> Result<Vec<Option<wire::Message>>, DecodeError> {
-        let messages = places.iter().map(|place| self.messages.get(place).map(|stored| stored.message.clone()));
+        let messages = places.iter().map(|place| self.kept(self.messages.get(place)?).cloned());
         Ok(up_to(max_bytes, messages, |message| message.as_ref().map_or(0, wire::Message::encoded_len)).collect())
     }
 }
@@ -244,6 +287,7 @@ pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendReq
         may_send: true,
         veto: None,
         paid_members: 0,
+        expected_members: 0,
         stale_at_ms: u64::MAX,
     }
 }

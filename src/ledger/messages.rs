@@ -69,7 +69,8 @@ impl Batch<'_> {
             return Ok(first.results.iter().map(|&sent| wire::Sent { duplicate: true, ..sent }).collect());
         }
         let results = work(self)?;
-        let post = StoredPost { digest: digest.to_be_bytes().into(), time_ms: self.time_ms, results: results.clone() };
+        let post =
+            StoredPost { digest: digest.to_be_bytes().into(), store_ms: self.store_ms, results: results.clone() };
         *self.state.posts.get_mut(key) = Some(post);
         Ok(results)
     }
@@ -152,7 +153,7 @@ impl Batch<'_> {
         Ok(conversations)
     }
 
-    /// Takes an id and the conversation's next position. Sending also marks the conversation read.
+    /// Takes an id and the conversation's next position.
     fn compose(
         &mut self,
         conversation: Conversation,
@@ -165,7 +166,7 @@ impl Batch<'_> {
         (head.position, head.last_id) = (head.position.next(), self.ids.next(self.time_ms));
         let ConversationHead { position, last_id, .. } = *head;
         if let Some(from) = from {
-            self.advance_read(from, &conversation, position);
+            self.note_own_message(from, &conversation, position);
         }
         let text = |id: Option<&Id>| id.map_or("", Id::as_str).to_owned();
         let message = wire::Message {
@@ -178,7 +179,7 @@ impl Batch<'_> {
             cid: origin.map_or(0, |(_, cid)| cid.0),
             body: Some(body.clone().into()),
         };
-        StoredMessage::new(conversation, message)
+        StoredMessage::new(conversation, message, self.store_ms)
     }
 
     fn deliver(&mut self, stored: StoredMessage) {

@@ -13,6 +13,7 @@ pub mod jobs;
 
 mod conversation;
 mod groups;
+mod lists;
 mod messages;
 mod notices;
 mod outcomes;
@@ -20,7 +21,10 @@ mod queries;
 mod receipts;
 mod records;
 mod requests;
+mod retention;
+mod revocations;
 mod shared_frame;
+mod stamp;
 mod state;
 mod table;
 
@@ -42,19 +46,24 @@ use jobs::Event;
 pub use messages::{check_message, may_not_send};
 pub use notices::Notices;
 pub use outcomes::*;
-pub use queries::{Span, View, answer, up_to};
+pub use queries::{Span, Tail, View, answer, up_to};
 pub use records::*;
 pub use requests::*;
+pub use retention::{Horizon, Period, Periods, Retention, Shorter};
+pub use revocations::*;
 pub use shared_frame::SharedFrame;
+pub use stamp::{Mark, Stamp, first_store_ms};
 pub use state::*;
 
 /// Runs `writes` in order against `state`, which must have been loaded for them.
-pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, unix_ms: u64) -> (Changes, Vec<Outcome>) {
+pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, stamp: Stamp) -> (Changes, Vec<Outcome>) {
     assert_eq!(writes.len(), state.fits);
     let mut batch = Batch {
         state,
         ids,
-        time_ms: unix_ms,
+        time_ms: stamp.unix_ms,
+        store_ms: stamp.store_ms,
+        mark: stamp.mark(),
         records: Vec::with_capacity(writes.len() * 7),
         outcomes: Vec::with_capacity(writes.len() * 3),
         cursors: BTreeMap::new(),
@@ -87,6 +96,8 @@ struct Batch<'a> {
     state: State,
     ids: &'a mut Snowflakes,
     time_ms: u64,
+    store_ms: u64,
+    mark: Mark,
     /// Those that are written once. The rest are made at the end, from what has changed in the state.
     records: Vec<Record>,
     outcomes: Vec<Outcome>,
@@ -109,20 +120,21 @@ impl Batch<'_> {
             Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,
-            Command::Revoke(holder) => {
-                let stored_s = self.state.revocations.get_mut(holder);
-                let through_s = *stored_s.insert(stored_s.unwrap_or(0).max(self.time_ms / 1000));
-                self.outcomes.push(Outcome::Revoked { holder: holder.clone(), through_s });
-            }
+            Command::Revoke(holder) => self.revoke(holder),
         }
         Ok(Reply::Nothing)
+    }
+
+    fn stamp(&self) -> Stamp {
+        Stamp { unix_ms: self.time_ms, store_ms: self.store_ms }
     }
 
     fn append(&mut self, user: &Id, item: Item, content: Content) {
         let head = self.state.heads.get_mut(user);
         *head = head.next();
-        self.records.push(Record::Entry { user: user.clone(), seq: *head, time_ms: self.time_ms, item });
-        self.outcomes.push(Outcome::Appended { user: user.clone(), entry: Entry { seq: *head, content } });
+        let seq = *head;
+        self.records.push(Record::Entry { user: user.clone(), seq, stamp: self.stamp(), item });
+        self.outcomes.push(Outcome::Appended { user: user.clone(), entry: Entry { seq, mark: self.mark, content } });
     }
 
     fn append_note(&mut self, user: &Id, note: Content) {
@@ -130,7 +142,7 @@ impl Batch<'_> {
     }
 
     fn finish(self) -> (Changes, Vec<Outcome>) {
-        let Self { state, ids, time_ms, mut records, outcomes, cursors, changed_members, .. } = self;
+        let Self { state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, .. } = self;
         records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
         for (group, user) in changed_members {
             records.push(Record::Member { member: state.members[&group].get(&user).copied(), group, user });
@@ -152,6 +164,6 @@ impl Batch<'_> {
         for (name, counter, is_new) in state.counters.into_changed() {
             records.push(Record::Counter { name, counter, is_new });
         }
-        (Changes { time_ms, id_ceiling_ms: ids.ceiling_ms(), records }, outcomes)
+        (Changes { time_ms, store_ms, id_ceiling_ms: ids.ceiling_ms(), records }, outcomes)
     }
 }

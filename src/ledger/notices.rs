@@ -9,7 +9,7 @@ use prost::Message;
 use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Position, Seq};
 
-use super::{Content, Entry, Holder, Outcome, Record, SharedFrame};
+use super::{Content, Entry, Holder, Mark, Outcome, Record, Scope, SharedFrame};
 
 /// A larger entry or post is only announced. Whoever needs it reads it from the store.
 const CARRIED_BYTES: usize = 16 << 10;
@@ -33,6 +33,9 @@ struct Inboxes {
     heads: Vec<u64>,
     #[prost(oneof = "Content", tags = "3, 4, 5")]
     content: Option<Content>,
+    /// It has the number of its field in [`wire::Event`], which leaves the lower ones to further kinds of content.
+    #[prost(fixed32, tag = "15")]
+    mark: u32,
 }
 
 #[derive(Message)]
@@ -49,8 +52,9 @@ struct Channel {
 struct Revocation {
     #[prost(string, tag = "1")]
     user: String,
-    #[prost(string, optional, tag = "2")]
-    device: Option<String>,
+    /// By [`Scope::name`].
+    #[prost(string, tag = "2")]
+    scope: String,
     #[prost(uint64, tag = "3")]
     through_s: u64,
 }
@@ -60,8 +64,8 @@ impl Notices {
     pub fn add(&mut self, outcome: &Outcome) {
         match outcome {
             Outcome::Appended { user, entry } => {
-                let content = Some(&entry.content).filter(|content| content.bytes().len() <= CARRIED_BYTES);
-                self.add_head(user.as_str(), entry.seq, content);
+                let carried = Some(entry).filter(|entry| entry.content.bytes().len() <= CARRIED_BYTES);
+                self.add_head(user.as_str(), entry.seq, carried);
             }
             Outcome::Advanced { user, head } => self.add_head(user.as_str(), *head, None),
             Outcome::Posted { channel, head, post } => {
@@ -71,9 +75,9 @@ impl Notices {
                 });
                 self.channels.push(Channel { channel: channel.to_string(), head: head.0, post });
             }
-            Outcome::Revoked { holder: Holder { user, device }, through_s } => {
-                let (user, device) = (user.to_string(), device.as_ref().map(ToString::to_string));
-                self.revocations.push(Revocation { user, device, through_s: *through_s });
+            Outcome::Revoked { holder: Holder { user, scope }, through_s } => {
+                let (user, scope) = (user.to_string(), scope.name().into());
+                self.revocations.push(Revocation { user, scope, through_s: *through_s });
             }
             _ => {}
         }
@@ -81,11 +85,11 @@ impl Notices {
 
     /// What is not understood is passed over.
     pub fn into_outcomes(self) -> impl Iterator<Item = Outcome> {
-        let inboxes = self.inboxes.into_iter().flat_map(|Inboxes { users, heads, content }| {
+        let inboxes = self.inboxes.into_iter().flat_map(|Inboxes { users, heads, content, mark }| {
             users.into_iter().zip(heads).filter_map(move |(user, head)| {
                 let (user, head) = (user.parse().ok()?, Seq(head));
                 Some(match content.clone() {
-                    Some(content) => Outcome::Appended { user, entry: Entry { seq: head, content } },
+                    Some(content) => Outcome::Appended { user, entry: Entry { seq: head, mark: Mark(mark), content } },
                     None => Outcome::Advanced { user, head },
                 })
             })
@@ -94,17 +98,18 @@ impl Notices {
             let post = post.map(|post| Arc::new(SharedFrame::new(Kind::Post(post).into())));
             Some(Outcome::Posted { channel: channel.parse().ok()?, head: Position(head), post })
         });
-        let revocations = self.revocations.into_iter().filter_map(|Revocation { user, device, through_s }| {
-            let holder = Holder { user: user.parse().ok()?, device: device.map(|id| id.parse()).transpose().ok()? };
+        let revocations = self.revocations.into_iter().filter_map(|Revocation { user, scope, through_s }| {
+            let holder = Holder { user: user.parse().ok()?, scope: Scope::from_name(&scope)? };
             Some(Outcome::Revoked { holder, through_s })
         });
         // First, so that whoever is revoked is sent nothing more.
         revocations.chain(inboxes).chain(channels)
     }
 
-    fn add_head(&mut self, user: &str, head: Seq, content: Option<&Content>) {
-        if self.inboxes.last().is_none_or(|last| last.content.as_ref() != content) {
-            self.inboxes.push(Inboxes { content: content.cloned(), ..Inboxes::default() });
+    fn add_head(&mut self, user: &str, head: Seq, entry: Option<&Entry>) {
+        let (content, mark) = (entry.map(|entry| &entry.content), entry.map_or(0, |entry| entry.mark.0));
+        if self.inboxes.last().is_none_or(|last| last.content.as_ref() != content || last.mark != mark) {
+            self.inboxes.push(Inboxes { content: content.cloned(), mark, ..Inboxes::default() });
         }
         let last = self.inboxes.last_mut().expect("one was just added");
         last.users.push(user.into());
@@ -136,10 +141,12 @@ mod tests {
     fn a_body_travels_once_for_a_group_and_not_at_all_if_it_is_large() {
         let appended = |user: &str, bytes: usize| Outcome::Appended {
             user: user.parse().unwrap(),
-            entry: Entry { seq: Seq(7), content: Content::Message(vec![1; bytes].into()) },
+            entry: Entry { seq: Seq(7), mark: Mark(5), content: Content::Message(vec![1; bytes].into()) },
         };
-        let revoked =
-            Outcome::Revoked { holder: Holder { user: "小明".parse().unwrap(), device: None }, through_s: 9 };
+        let revoked = Outcome::Revoked {
+            holder: Holder { user: "小明".parse().unwrap(), scope: Scope::Unbound },
+            through_s: 9,
+        };
         let mut notices = Notices::default();
         let told = [appended("a", 1000), appended("b", 1000), appended("c", CARRIED_BYTES + 1), revoked.clone()];
         told.iter().for_each(|outcome| notices.add(outcome));

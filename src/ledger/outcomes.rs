@@ -8,7 +8,7 @@ use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::jobs::{Claimed, Destination, Job, JobNews};
-use super::{Epoch, Holder, SharedFrame, Ticket, unavailable};
+use super::{Epoch, Holder, Mark, Revocations, SharedFrame, Ticket, unavailable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -112,13 +112,8 @@ pub struct Standing {
     /// The last seq that the device acked in this epoch.
     pub cursor: Option<Seq>,
     pub revocations: Revocations,
-}
-
-/// The last second, in Unix time, whose tokens are revoked: all of the user's, and those that name the device.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Revocations {
-    pub user_s: Option<u64>,
-    pub device_s: Option<u64>,
+    /// The mark that was asked for, with its seq, unless that entry is gone.
+    pub mark: Option<(Seq, Mark)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -132,6 +127,7 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub seq: Seq,
+    pub mark: Mark,
     pub content: Content,
 }
 
@@ -155,14 +151,12 @@ pub enum Found {
         events: Vec<wire::Event>,
         head: Seq,
         epoch: Epoch,
+        is_reset: bool,
     },
     /// Sorted. `None` if there is no such group.
     Members(Option<Vec<Id>>),
     /// Where a subscription starts.
-    Channel {
-        after: Position,
-        head: Position,
-    },
+    Channel(wire::Subscribed),
     Job(Box<Job>),
     Jobs {
         jobs: Vec<Job>,
@@ -219,13 +213,6 @@ impl Outcome {
             Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
             Self::Jobs(_) => Addressee::Agenda,
         }
-    }
-}
-
-impl Revocations {
-    /// The later of each.
-    pub fn and(self, other: Self) -> Self {
-        Self { user_s: self.user_s.max(other.user_s), device_s: self.device_s.max(other.device_s) }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Reads, answered from one view of a store. What each costs does not grow with the length of a history.
 
-use std::cmp::Reverse;
-
 use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
@@ -23,6 +21,8 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
     /// Those saved in this epoch.
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Self::Error>;
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Self::Error>;
+    /// Each key is a user and a seq. An entry that has expired may still have its mark.
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Self::Error>;
     /// The conversations that the user takes part in or is a member of.
     fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Self::Error>;
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Self::Error>;
@@ -32,11 +32,21 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
         places: &[(Conversation, Position)],
         max_bytes: usize,
     ) -> Result<Vec<Option<wire::Message>>, Self::Error>;
-    /// What was finished before this time has expired.
-    fn cutoff_ms(&self) -> u64;
+    /// The position of the first message in each tail that has not expired.
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Self::Error>;
+    /// The count of the user's first [`Record::Own`] in each tail.
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Self::Error>;
+    fn horizon(&self) -> Horizon;
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
     /// Sorted by name.
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
+}
+
+/// The part of a conversation that follows a position.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tail {
+    pub conversation: Conversation,
+    pub after: Position,
 }
 
 /// Messages from one end of `first..=last`, which is not empty. They end with the one that reaches either limit.
@@ -51,35 +61,56 @@ pub struct Span<'a> {
 
 /// One outcome for each read. The logins among them are looked up together.
 pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::Error> {
-    let devices =
-        || reads.iter().filter_map(|read| if let Read::Standing { device, .. } = read { Some(device) } else { None });
+    let logins = || {
+        reads.iter().filter_map(|read| match read {
+            Read::Standing { device, marked, .. } => Some((device, *marked)),
+            _ => None,
+        })
+    };
+    let devices = || logins().map(|(device, _)| device);
     let holders = |DeviceKey { user, device }: &DeviceKey| {
-        [None, Some(device.clone())].map(|device| Holder { user: user.clone(), device })
+        [Scope::User, Scope::Device(device.clone()), Scope::Unbound].map(|scope| Holder { user: user.clone(), scope })
     };
     let last_cids = Table::fetch(view, devices().cloned(), V::last_cids)?;
     let cursors = Table::fetch(view, devices().cloned(), V::cursors)?;
     let revoked = Table::fetch(view, devices().flat_map(holders), V::revocations)?;
     let heads = Table::fetch(view, devices().map(|device| device.user.clone()), V::heads)?;
+    let marked_entry = |(device, marked): (&DeviceKey, Marked)| {
+        let seq = match marked {
+            Marked::None => None,
+            Marked::At(seq) => Some(seq),
+            Marked::AtSavedCursor { or_head } => cursors.get(device).or(or_head.then(|| *heads.get(&device.user))),
+        };
+        seq.filter(|seq| seq.0 > 0).map(|seq| (device.user.clone(), seq))
+    };
+    let marks = Table::fetch(view, logins().filter_map(marked_entry), V::marks)?;
 
     let answer = |read: &Read| match *read {
-        Read::Standing { ticket, ref device } => {
-            let [user_s, device_s] = holders(device).map(|holder| *revoked.get(&holder));
+        Read::Standing { ticket, ref device, marked } => {
+            let [user_s, device_s, unbound_s] = holders(device).map(|holder| *revoked.get(&holder));
             let standing = Standing {
                 epoch: view.epoch(),
                 head: *heads.get(&device.user),
                 last_cid: *last_cids.get(device),
                 cursor: *cursors.get(device),
-                revocations: Revocations { user_s, device_s },
+                revocations: Revocations { user_s, device_s, unbound_s },
+                mark: marked_entry((device, marked)).and_then(|entry| Some((entry.1, (*marks.get(&entry))?))),
             };
             Ok(Outcome::Standing { ticket, standing: Some(standing) })
         }
+        // A shard takes an empty page to mean that all of it has expired. That is so only if this view has the head
+        // that the shard has heard of. Otherwise the view is behind, and the read counts as failed.
         Read::Page { ticket, ref range } => {
-            let page = Page { after: range.after, through: range.through, entries: view.entries(range)? };
-            Ok(Outcome::Page { ticket, page: Some(page) })
+            let entries = view.entries(range)?;
+            let is_behind = entries.is_empty() && view.heads(std::slice::from_ref(&range.user))?[0] < range.through;
+            let page = (!is_behind).then_some(Page { after: range.after, through: range.through, entries });
+            Ok(Outcome::Page { ticket, page })
         }
         Read::Posts { ticket, ref channel, after, through } => {
-            let posts = Some(posts(view, channel, after, through, POSTS_PER_PAGE)?);
-            Ok(Outcome::Posts { ticket, channel: channel.clone(), after, posts })
+            let conversation = Conversation::Channel(channel.clone());
+            let posts = posts(view, &conversation, after, through, POSTS_PER_PAGE)?;
+            let is_behind = posts.is_empty() && view.conversations(&[conversation])?[0].position < through;
+            Ok(Outcome::Posts { ticket, channel: channel.clone(), after, posts: (!is_behind).then_some(posts) })
         }
         Read::Query { ticket, ref query } => Ok(Outcome::Found { ticket, result: find(view, query)? }),
     };
@@ -108,13 +139,11 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
             Found::History(history(view, &span, limit)?)
         }
         Query::Conversations { ref user, before_id, limit, max_bytes } => {
-            Found::Conversations(list(view, user, before_id, limit, max_bytes)?)
+            Found::Conversations(lists::list(view, user, before_id, limit, max_bytes)?)
         }
-        Query::Inbox { ref user, after, limit } => inbox(view, user, after, limit)?,
+        Query::Inbox { ref user, after, mark, limit } => inbox(view, user, after, mark, limit)?,
         Query::Channel { ref channel, after } => {
-            let head = view.conversations(&[Conversation::Channel(channel.clone())])?[0].position;
-            let first = posts(view, channel, after.unwrap_or(head), head, 1)?.pop();
-            Found::Channel { after: first.map_or(head, |first| Position(first.position.saturating_sub(1))), head }
+            Found::Channel(subscribe(view, &Conversation::Channel(channel.clone()), after)?)
         }
         Query::Jobs(ref query) => return jobs::find(view, query),
         Query::Members { ref group } => {
@@ -138,104 +167,69 @@ fn history<V: View>(view: &mut V, span: &Span, limit: usize) -> Result<wire::Pag
 
 fn posts<V: View>(
     view: &mut V,
-    channel: &Id,
+    conversation: &Conversation,
     after: Position,
     last: Position,
     most: usize,
 ) -> Result<Vec<wire::Message>, V::Error> {
-    let (conversation, first) = (&Conversation::Channel(channel.clone()), after.next());
+    let first = after.next();
     let span = Span { conversation, first, last, newest_first: false, max_messages: most, max_bytes: POST_PAGE_BYTES };
     if after < last { view.history(&span) } else { Ok(Vec::new()) }
 }
 
-/// A conversation as one user sees it.
-struct Listed {
-    conversation: Conversation,
-    head: ConversationHead,
-    member: Member,
-}
-
-fn list<V: View>(
+/// Where a subscription to `channel` starts.
+fn subscribe<V: View>(
     view: &mut V,
-    user: &Id,
-    before_id: u64,
-    limit: usize,
-    max_bytes: usize,
-) -> Result<wire::ConversationList, V::Error> {
-    let contacts = view.contacts(user)?;
-    let heads = Table::fetch(view, contacts.iter().cloned(), V::conversations)?;
-    let membership = |conversation: &Conversation| Some((conversation.group()?.clone(), user.clone()));
-    let members = Table::fetch(view, contacts.iter().filter_map(membership), V::members)?;
-    let as_listed = |conversation: Conversation| {
-        let head = *heads.get(&conversation);
-        let member = match membership(&conversation) {
-            Some(key) => (*members.get(&key))?,
-            None => Member { read: head.read[conversation.side_of(user)], ..Member::default() },
-        };
-        Some(Listed { conversation, head, member })
-    };
-    let mut listed: Vec<_> = contacts.into_iter().filter_map(as_listed).filter(|one| one.id() < before_id).collect();
-    listed.sort_unstable_by_key(|one| Reverse(one.id()));
-
-    // Position 0 holds no message.
-    let last_of =
-        |one: &Listed| (one.conversation.clone(), if one.has_message() { one.head.position } else { Position(0) });
-    let places: Vec<_> = listed.iter().take(limit).map(last_of).collect();
-    let last_messages = if places.is_empty() { Vec::new() } else { view.messages(&places, max_bytes)? };
-    let mut conversations: Vec<_> =
-        listed.iter().zip(last_messages).map(|(one, last)| one.to_wire(user, last)).collect();
-    conversations.truncate(fitting(&conversations, max_bytes));
-    let next = match conversations.len() {
-        count if count < listed.len() => listed[count - 1].id().to_string(),
-        _ => String::new(),
-    };
-    Ok(wire::ConversationList { conversations, next })
-}
-
-impl Listed {
-    fn has_message(&self) -> bool {
-        self.head.position > self.member.joined_after
-    }
-
-    /// Of its last activity.
-    fn id(&self) -> u64 {
-        if self.has_message() { self.head.last_id } else { self.member.joined_id }
-    }
-
-    fn to_wire(&self, user: &Id, last: Option<wire::Message>) -> wire::Conversation {
-        let Self { conversation, head, member } = self;
-        let peer_read = match conversation {
-            Conversation::Direct(users) => head.read[conversation.side_of(&users[1 - conversation.side_of(user)])],
-            _ => Position(0),
-        };
-        wire::Conversation {
-            address: conversation.address_for(user),
-            last,
-            read: member.read.0,
-            unread: head.position.0.saturating_sub(member.read.0),
-            peer_read: peer_read.0,
+    channel: &Conversation,
+    asked: Option<PostCursor>,
+) -> Result<wire::Subscribed, V::Error> {
+    let ConversationHead { position: head, last_id, .. } = view.conversations(std::slice::from_ref(channel))?[0];
+    // It is 0 for a post that is not there.
+    let id_at = |view: &mut V, position: Position| -> Result<u64, V::Error> {
+        if position == head {
+            return Ok(last_id);
         }
+        Ok(view.messages(&[(channel.clone(), position)], 1)?.remove(0).map_or(0, |post| post.id))
+    };
+    let asked = asked.unwrap_or(PostCursor { position: head, id: 0 });
+    let is_other_post = asked.id != 0 && ![0, asked.id].contains(&id_at(view, asked.position)?);
+    let reset = asked.position > head || is_other_post;
+    let mut after = asked.position.min(head);
+    if reset && asked.id != 0 {
+        // The posts that followed the restore are younger than the client's, so the two histories part before the
+        // first one with a higher id.
+        let (mut shared, mut parted) = (0, asked.position.0.min(head.0.saturating_add(1)));
+        while parted.saturating_sub(shared) > 1 {
+            let middle = shared + (parted - shared) / 2;
+            if id_at(view, Position(middle))? < asked.id { shared = middle } else { parted = middle }
+        }
+        after = Position(shared);
     }
+    if after < head {
+        let first = view.first_kept(&[Tail { conversation: channel.clone(), after }])?[0];
+        after = first.map_or(head, |first| Position(first.0.saturating_sub(1)));
+    }
+    Ok(wire::Subscribed { after: after.0, head: head.0, after_id: id_at(view, after)?, reset })
 }
 
-fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, limit: usize) -> Result<Found, V::Error> {
+fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, mark: Option<Mark>, limit: usize) -> Result<Found, V::Error> {
     let head = view.heads(std::slice::from_ref(user))?[0];
+    let is_reset = match mark {
+        Some(mark) => after > head || view.marks(&[(user.clone(), after)])?[0].is_some_and(|stored| stored != mark),
+        None => false,
+    };
+    let after = if is_reset { Seq(0) } else { after };
     let range = PageRange { user: user.clone(), after, through: head, max_entries: limit, max_bytes: LIST_BYTES };
     let (mut events, mut prev_seq) = (Vec::new(), after.0);
-    for Entry { seq, content } in if after < head { view.entries(&range)? } else { Vec::new() } {
-        let kind = content.decode()?;
-        events.push(wire::Event {
-            seq: seq.0,
-            prev_seq: std::mem::replace(&mut prev_seq, seq.0),
-            mark: 0,
-            kind: Some(kind),
-        });
+    for Entry { seq: Seq(seq), mark, content } in if after < head { view.entries(&range)? } else { Vec::new() } {
+        events.push(wire::Event { seq, prev_seq, mark: mark.0, kind: Some(content.decode()?) });
+        prev_seq = seq;
     }
-    Ok(Found::Inbox { events, head, epoch: view.epoch() })
+    Ok(Found::Inbox { events, head, epoch: view.epoch(), is_reset })
 }
 
 /// How many of `items` fit. The first counts as fitting, or paging would never get past it.
-fn fitting(items: &[impl prost::Message], max_bytes: usize) -> usize {
+pub(super) fn fitting(items: &[impl prost::Message], max_bytes: usize) -> usize {
     let mut bytes = 0;
     let fits = |item: &&_| {
         bytes += ITEM_BYTES + prost::Message::encoded_len(*item);

@@ -18,8 +18,13 @@ impl Batch<'_> {
             Some(_) => std::slice::from_ref(user),
             None => conversation.participants(),
         };
-        let position = position.min(self.state.conversations.get(conversation).position);
-        if self.advance_read(user, conversation, position) {
+        let end = self.state.conversations.get(conversation).position;
+        let position = position.min(end);
+        let moves = self.change_read_state(user, conversation, |read| {
+            (read.position < position)
+                .then_some(ReadState { position, own: if position == end { 0 } else { read.own } })
+        });
+        if moves.is_some() {
             for owner in told {
                 let conversation = conversation.address_for(owner);
                 let receipt = wire::Receipt { user: user.to_string(), conversation, position: position.0 };
@@ -29,18 +34,33 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// False if the user had read that far, or has no place in the conversation.
-    pub(super) fn advance_read(&mut self, user: &Id, conversation: &Conversation, position: Position) -> bool {
-        let read = match conversation.group() {
-            Some(group) => self.state.members.get_mut(group).and_then(|all| Some(&mut all.get_mut(user)?.read)),
-            None if conversation.channel().is_some() => None,
-            None => Some(&mut self.state.conversations.get_mut(conversation).read[conversation.side_of(user)]),
+    /// Keeps the message at `position` out of its author's unread count. Their read position follows it only if that
+    /// passes nobody else's message.
+    pub(super) fn note_own_message(&mut self, author: &Id, conversation: &Conversation, position: Position) {
+        let read = self.change_read_state(author, conversation, |read| match read.position.next() == position {
+            true => Some(ReadState { position, own: 0 }),
+            false => Some(ReadState { own: read.own + 1, ..read }),
+        });
+        if let Some(ReadState { own: count @ 1.., .. }) = read {
+            let (conversation, user) = (conversation.clone(), author.clone());
+            self.records.push(Record::Own { conversation, user, position, count, store_ms: self.store_ms });
+        }
+    }
+
+    /// Returns the new state. It is `None` if `change` leaves it, or the user has no place in the conversation.
+    fn change_read_state(
+        &mut self,
+        user: &Id,
+        conversation: &Conversation,
+        change: impl FnOnce(ReadState) -> Option<ReadState>,
+    ) -> Option<ReadState> {
+        let read = match conversation {
+            Conversation::Channel(_) => return None,
+            Conversation::Group(group) => &mut self.state.members.get_mut(group)?.get_mut(user)?.read,
+            _ => &mut self.state.conversations.get_mut(conversation).read[conversation.side_of(user)],
         };
-        let Some(read) = read.filter(|read| **read < position) else {
-            return false;
-        };
-        *read = position;
+        *read = change(*read)?;
         self.changed_members.extend(conversation.group().map(|group| (group.clone(), user.clone())));
-        true
+        Some(*read)
     }
 }

@@ -11,12 +11,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::counters::Counter;
 use super::jobs::{Destination, Job};
-use super::{Content, Conversation, ConversationHead, DeviceKey, Holder, Member};
+use super::{Content, Conversation, ConversationHead, DeviceKey, Holder, Member, Stamp};
 
 /// All that one commit writes.
 #[derive(Debug, Default)]
 pub struct Changes {
     pub time_ms: u64,
+    /// The time by the store clock, which the store keeps so that the clock goes on from there.
+    pub store_ms: u64,
     pub id_ceiling_ms: u64,
     pub records: Vec<Record>,
 }
@@ -28,8 +30,18 @@ pub enum Record {
     Entry {
         user: Id,
         seq: Seq,
-        time_ms: u64,
+        stamp: Stamp,
         item: Item,
+    },
+    /// Notes a message that its author sent while others' were unread, so that it is not counted among those. It
+    /// expires with the message.
+    Own {
+        conversation: Conversation,
+        user: Id,
+        position: Position,
+        /// The author's [`ReadState::own`](super::ReadState::own) with this message counted.
+        count: u64,
+        store_ms: u64,
     },
     Inbox {
         user: Id,
@@ -90,6 +102,7 @@ pub struct StoredMessage {
     pub message: wire::Message,
     /// Encoded once, for the store and for every device that gets it.
     pub encoded: Bytes,
+    pub store_ms: u64,
 }
 
 /// What an inbox entry holds.
@@ -128,7 +141,7 @@ pub struct StoredPost {
     #[prost(bytes = "vec", tag = "1")]
     pub digest: Vec<u8>,
     #[prost(uint64, tag = "2")]
-    pub time_ms: u64,
+    pub store_ms: u64,
     #[prost(message, repeated, tag = "3")]
     pub results: Vec<wire::Sent>,
 }
@@ -163,8 +176,12 @@ impl Item {
 }
 
 impl StoredMessage {
-    pub fn new(conversation: Conversation, message: wire::Message) -> Self {
-        Self { conversation, encoded: message.encode_to_vec().into(), message }
+    pub fn new(conversation: Conversation, message: wire::Message, store_ms: u64) -> Self {
+        Self { conversation, encoded: message.encode_to_vec().into(), message, store_ms }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { unix_ms: self.message.time_ms, store_ms: self.store_ms }
     }
 
     pub fn pointer(&self) -> Pointer {

@@ -9,7 +9,7 @@ use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 use super::counters::Count;
 use super::jobs::{JobCommand, JobQuery};
 use super::queries::LIST_BYTES;
-use super::{Answer, Conversation, Outcome};
+use super::{Answer, Conversation, Holder, Mark, Outcome};
 
 /// What a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
 const UNAVAILABLE_RETRY_MS: u32 = 1000;
@@ -31,13 +31,6 @@ pub struct Ticket {
 pub struct DeviceKey {
     pub user: Id,
     pub device: Id,
-}
-
-/// Whose tokens a revocation is for: all of a user's, or those that name one device.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Holder {
-    pub user: Id,
-    pub device: Option<Id>,
 }
 
 /// Names one history of a store.
@@ -74,6 +67,8 @@ pub struct SendRequest {
     pub veto: Option<Box<Problem>>,
     /// The size of the group, as the sender's rate was charged for it.
     pub paid_members: u32,
+    /// The size of the group as its shard last heard it, or 0.
+    pub expected_members: u32,
     /// If its commit has not begun by then, it is refused. Under overload the store then works only for clients who
     /// are still waiting.
     pub stale_at_ms: u64,
@@ -142,6 +137,7 @@ pub enum Read {
     Standing {
         ticket: Ticket,
         device: DeviceKey,
+        marked: Marked,
     },
     Page {
         ticket: Ticket,
@@ -158,6 +154,25 @@ pub enum Read {
         ticket: Ticket,
         query: Query,
     },
+}
+
+/// The inbox entry whose mark a login wants to know.
+#[derive(Clone, Copy, Debug)]
+pub enum Marked {
+    None,
+    At(Seq),
+    /// The one at the device's saved cursor. If it has none, the one at the head where `or_head` is set.
+    AtSavedCursor {
+        or_head: bool,
+    },
+}
+
+/// The post after which a subscriber asks to start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PostCursor {
+    pub position: Position,
+    /// Its id, or 0 if that is not known.
+    pub id: u64,
 }
 
 /// The first entries of an inbox after `after`, none beyond `through`.
@@ -189,9 +204,11 @@ pub enum Query {
         limit: usize,
         max_bytes: usize,
     },
+    /// From the start, if `mark` shows that `after` belongs to another history.
     Inbox {
         user: Id,
         after: Seq,
+        mark: Option<Mark>,
         limit: usize,
     },
     Members {
@@ -200,7 +217,7 @@ pub enum Query {
     /// Where a subscription from after `after`, or from the head, can start.
     Channel {
         channel: Id,
-        after: Option<Position>,
+        after: Option<PostCursor>,
     },
     Jobs(JobQuery),
 }
@@ -208,6 +225,16 @@ pub enum Query {
 impl Ticket {
     pub const BACKEND: u32 = u32::MAX;
     pub const AGENDA: u32 = u32::MAX - 1;
+}
+
+impl Command {
+    /// `address` is the conversation as the user addresses it.
+    pub fn mark_read(user: Id, address: &str, position: Position) -> Result<Self, Problem> {
+        match Conversation::addressed_by(&user, address)? {
+            Conversation::Channel(_) => Err(Problem::new(Code::Invalid, "a channel has no read position")),
+            conversation => Ok(Self::MarkRead { user, conversation, position }),
+        }
+    }
 }
 
 impl Write {
@@ -247,7 +274,7 @@ impl Write {
     pub fn may_be_wide(&self) -> bool {
         let is_group = |to: &Address| matches!(to, Address::Group(_));
         match self {
-            Self::Send(send) => is_group(&send.to) && !(1..100).contains(&send.paid_members),
+            Self::Send(send) => is_group(&send.to) && !(1..100).contains(&send.expected_members),
             Self::Command { command: Command::Post { messages, .. }, .. } => {
                 messages.iter().any(|post| is_group(&post.to))
             }
@@ -315,8 +342,8 @@ impl Query {
         self
     }
 
-    pub fn inbox(user: Id, after: Seq, limit: u32) -> Self {
-        Self::Inbox { user, after, limit: page_limit(limit) }
+    pub fn inbox(user: Id, after: Seq, mark: Option<Mark>, limit: u32) -> Self {
+        Self::Inbox { user, after, mark, limit: page_limit(limit) }
     }
 }
 

@@ -111,6 +111,7 @@ impl State {
             Command::Revoke(holder) => Some(holder.clone()),
             _ => None,
         });
+        let holders = holders.flat_map(|holder| holder.implied().into_iter().chain([holder]));
         let revocations = Table::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
         let heads = Table::fetch(source, users.cloned(), S::heads)?;

@@ -16,6 +16,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use super::door;
 use crate::config::Settings;
 
+pub const LOCK_FILE: &str = "lock";
 /// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -68,7 +69,7 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
     let cannot = || format!("cannot use the data folder {}", folder.display());
     ensure!(!folder.is_file(), "{}: it is a file", cannot());
     DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot)?;
-    let path = folder.join("lock");
+    let path = folder.join(LOCK_FILE);
     let file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
     match patiently(|| file.try_lock(), |error| matches!(error, TryLockError::WouldBlock)) {
         Ok(()) => {}

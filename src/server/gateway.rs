@@ -17,7 +17,7 @@ use crate::clock::Clock;
 use crate::cluster::discovery::Listing;
 use crate::config::Settings;
 use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
-use crate::ledger::Epoch;
+use crate::ledger::{Epoch, Retention};
 use crate::metrics::Metrics;
 use crate::ranking::Report;
 use crate::shard::Census;
@@ -39,6 +39,7 @@ pub struct Ready {
     pub workers: usize,
     pub max_connections: usize,
     pub epoch: Epoch,
+    pub retention: Retention,
 }
 
 pub(super) struct Gateway {
@@ -69,6 +70,7 @@ impl Gateway {
         let Holdings { claims, store, shards } = holdings;
         let (listen, admin) = (claims.listener.local_addr()?, claims.admin.local_addr()?);
         let (workers, max_connections, epoch) = (rings.len(), rules.room.sessions, store.epoch());
+        let retention = store.retention();
         let (office, mailboxes, news) =
             PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
         let stores::Started { running: store, threads: mut other_threads, member } =
@@ -146,7 +148,7 @@ impl Gateway {
             in_flight,
             stop_jobs,
         };
-        Ok((gateway, Ready { listen, admin, io, workers, max_connections, epoch }))
+        Ok((gateway, Ready { listen, admin, io, workers, max_connections, epoch, retention }))
     }
 
     pub async fn wind_down(mut self) {

@@ -9,12 +9,12 @@ use crate::clock::Clock;
 use crate::cluster::Member;
 use crate::config::Settings;
 use crate::driver::PostOffice;
-use crate::ledger::Epoch;
 use crate::ledger::jobs::{EventKind, Watch};
+use crate::ledger::{Epoch, Retention};
 use crate::metrics::Metrics;
-use crate::store::embedded::{self, Embedded, EmbeddedReader};
-use crate::store::mysql::{self, Fence, Marks, Mysql, Outfit, Server};
-use crate::store::{self, Retention, Status, Writer, redis};
+use crate::store::embedded::{Embedded, EmbeddedReader};
+use crate::store::mysql::{Fence, Marks, Mysql, Outfit, Server};
+use crate::store::{self, Status, Writer, redis};
 
 /// A store that is open, and whose threads have not started.
 pub enum Opened {
@@ -47,15 +47,19 @@ impl Opened {
             Self::Mysql(store, _) => store.epoch(),
         }
     }
+
+    pub fn retention(&self) -> Retention {
+        let recorded = match self {
+            Self::Embedded(store) => store.retention(),
+            Self::Mysql(store, _) => store.retention(),
+        };
+        recorded.expect("opening a store records its retention")
+    }
 }
 
 impl Running {
     pub fn is_on_mysql(&self) -> bool {
         matches!(self.kind, Kind::Mysql(_))
-    }
-
-    pub fn format(&self) -> u32 {
-        format_of(self.is_on_mysql())
     }
 
     /// Its epoch, and how far the shards have been told of other gateways' commits. It fails unless the store works.
@@ -74,15 +78,6 @@ impl Running {
     }
 }
 
-/// The one that this version writes.
-pub fn format(settings: &Settings) -> u32 {
-    format_of(settings.store.mysql.is_some())
-}
-
-fn format_of(is_on_mysql: bool) -> u32 {
-    if is_on_mysql { mysql::FORMAT } else { embedded::FORMAT.into() }
-}
-
 /// What the store is, for people. It shows no password.
 pub fn describe(settings: &Settings) -> String {
     settings
@@ -92,19 +87,22 @@ pub fn describe(settings: &Settings) -> String {
         .map_or_else(|| format!("store in {}", settings.data_dir.display()), ToString::to_string)
 }
 
-/// That the settings lead to the store which a running gateway serves in `epoch`. It changes nothing.
-pub(super) fn check_epoch(settings: &Settings, epoch: Epoch) -> anyhow::Result<()> {
+/// That the settings lead to the store which a running gateway serves in `epoch` and `format`, and that this
+/// process can take it over. It changes nothing.
+pub(super) fn check_same(settings: &Settings, epoch: Epoch, format: u32) -> anyhow::Result<()> {
     if let Some(server) = server(settings)? {
         let stored = Mysql::stored_epoch(&server).with_context(|| cannot_open(settings))?;
         ensure!(stored == Some(epoch), "the {} is not the store that the gateway is serving", describe(settings));
+        if format < store::FORMAT {
+            Mysql::check_can_migrate(&server, &settings.data_dir).with_context(|| cannot_open(settings))?;
+        }
     }
     Ok(())
 }
 
 /// The caller holds the data folder's lock. `inherited` comes from the gateway that has lent it.
 pub(super) fn open(settings: &Settings, open_files: usize, inherited: Option<Marks>) -> anyhow::Result<Opened> {
-    let (folder, retention, cannot) =
-        (&settings.data_dir, Retention(settings.store.retention), || cannot_open(settings));
+    let (folder, retention, cannot) = (&settings.data_dir, settings.store.retention, || cannot_open(settings));
     let Some(server) = server(settings)? else {
         return Ok(Opened::Embedded(Embedded::open(folder, open_files, retention).with_context(cannot)?.into()));
     };
@@ -143,14 +141,14 @@ pub(super) fn start(
         }
         Opened::Mysql(store, finder) => (store, finder),
     };
-    let (fence, commits) = (store.fence(), store.commits());
+    let (fence, commits, inbox_retention) = (store.fence(), store.commits(), store.inbox_retention());
     let (kind, parts) = (Kind::Mysql(fence.clone()), store.into_parts(metrics.expiry_lag.clone()));
     let Some(finder) = finder else {
         return Ok(started(store::start(parts, office, status, watch)?, kind, None));
     };
     let member = Member::new(commits, fence.clone(), (*finder).clone());
-    let (post, retention) = (member.announcing(office, metrics.clone()), Retention(settings.store.retention));
-    let cached = redis::attach(*finder, parts, post, fence, retention, metrics)?;
+    let post = member.announcing(office, metrics.clone());
+    let cached = redis::attach(*finder, parts, post, fence, inbox_retention, metrics)?;
     let mut started = started(store::start(cached.parts, cached.post, status, watch)?, kind, Some(member));
     started.threads.push(cached.thread);
     Ok(started)

@@ -9,7 +9,7 @@ use ringgate_protocol::{Id, Position};
 use slab::Slab;
 
 use super::Key;
-use crate::ledger::SharedFrame;
+use crate::ledger::{PostCursor, SharedFrame};
 
 /// Of the posts that a shard keeps. A subscriber who needs an older one is fed from the store.
 const RECENT_BYTES: usize = 32 << 20;
@@ -30,6 +30,8 @@ pub struct Channel {
     pub head: Option<Position>,
     /// They end at the head, and have no hole.
     recent: VecDeque<Arc<SharedFrame>>,
+    /// Where the last subscription began. A crowd that comes back asks for the same post, whose id is then known.
+    pub last_start: Option<PostCursor>,
     subscribers: Slab<Subscriber>,
     /// Above every place that a subscriber has had.
     places: usize,
@@ -134,6 +136,17 @@ impl Channel {
         self.head == Some(after) || self.has_post(after.next())
     }
 
+    /// The answer to a `Subscribe`, unless only the store can give it.
+    pub fn start_after(&self, asked: Option<PostCursor>) -> Option<wire::Subscribed> {
+        let head = self.head?;
+        let after = Some(asked.map_or(head, |asked| asked.position)).filter(|&after| self.reaches(after))?;
+        let after_id = match (self.id_at(after), asked.map(|asked| asked.id)) {
+            (known, Some(0)) => known.unwrap_or(0),
+            (known, held) => known.filter(|&known| held.is_none_or(|held| held == known))?,
+        };
+        Some(wire::Subscribed { after: after.0, head: head.0, after_id, reset: false })
+    }
+
     /// The next place of the walk, and who is in it. `None` at its end.
     pub fn walk(&mut self) -> Option<Option<Key>> {
         self.is_walking = self.places_left > 0;
@@ -153,6 +166,13 @@ impl Channel {
     /// The newest post that is not kept.
     fn lacks(&self) -> Position {
         Position(self.head.map_or(0, |head| head.0) - self.recent.len() as u64)
+    }
+
+    fn id_at(&self, position: Position) -> Option<u64> {
+        match self.index_of(position).map(|index| &self.recent[index].frame().kind) {
+            Some(Some(Kind::Post(post))) => Some(post.id),
+            _ => self.last_start.filter(|start| start.position == position).map(|start| start.id),
+        }
     }
 
     fn has_post(&self, position: Position) -> bool {

@@ -60,7 +60,7 @@ pub struct Session {
     pub attempt: Attempt,
     pub expires_ms: u64,
     pub may_send: bool,
-    /// As they stood at the login, if there were any. A later one ends the session, so `Refresh` needs no read.
+    /// Those that bear on its device, if there are any. They are kept up to date, so `Refresh` needs no read.
     pub revocations: Option<Box<Revocations>>,
     pub since_unix_ms: u64,
     /// Set until `Welcome`, while the store is read.

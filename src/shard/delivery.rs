@@ -33,7 +33,7 @@ impl Shard {
                 && session.cursor.room(window) > 0
                 && wire.backlog_bytes() < EVENT_BACKLOG_BYTES
             {
-                wire.write_event(entry.seq, session.cursor.advance(now, entry.seq), entry.content.clone());
+                wire.write_event(entry.clone(), session.cursor.advance(now, entry.seq));
                 self.effects.tally.events_sent += 1;
             }
             self.touch(key);
@@ -50,8 +50,9 @@ impl Shard {
                 write_synced(wire, through, cursor.skip_to(self.now, through));
                 cursor.replaying &= through < self.users[session.user].head;
             }
-            for Entry { seq, content } in entries.into_iter().take(cursor.room(self.rules.window)) {
-                wire.write_event(seq, cursor.advance(self.now, seq), content);
+            for entry in entries.into_iter().take(cursor.room(self.rules.window)) {
+                let prev_seq = cursor.advance(self.now, entry.seq);
+                wire.write_event(entry, prev_seq);
                 self.effects.tally.events_sent += 1;
             }
         }

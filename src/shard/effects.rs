@@ -40,6 +40,7 @@ pub enum Order {
 #[derive(Default)]
 pub struct Tally {
     pub logins: u64,
+    pub history_resets: u64,
     pub events_sent: u64,
     pub posts_sent: u64,
     pub signals_sent: u64,

@@ -5,11 +5,10 @@
 
 use ringgate_protocol::Id;
 
-use super::seats::{Attempt, replaced};
+use super::seats::{Attempt, Heard, replaced};
 use super::{Key, Presence, Session, Shard};
-use crate::auth;
 use crate::ledger::jobs::Event;
-use crate::ledger::{self, Epoch, Holder, Outcome};
+use crate::ledger::{self, Epoch, Outcome};
 
 /// Connections that are recited in one turn.
 const RECITED_AT_ONCE: Key = 256;
@@ -90,7 +89,9 @@ impl Shard {
     pub fn handle_errand(&mut self, errand: Errand) {
         match errand {
             Errand::Heard(epoch, _) if epoch != self.epoch => {}
-            Errand::Heard(_, Outcome::Revoked { holder, through_s }) => self.hear_revoked(&holder, through_s),
+            Errand::Heard(_, Outcome::Revoked { holder, through_s }) => {
+                self.handle_revoked(&holder, through_s, Heard::FromAnotherGateway)
+            }
             Errand::Heard(_, outcome) => self.handle_outcome(outcome),
             Errand::Missed => self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long")),
             Errand::Claim(claim) => self.handle_claim(&claim),
@@ -114,22 +115,6 @@ impl Shard {
     pub(super) fn welcomed(&self, key: Key, event: Option<Box<Event>>) -> Move {
         let route = (self.rules.hooks.tells_online || self.rules.hooks.tells_offline).then(|| self.route(key).into());
         Move::Welcomed { serial: self.connections[key as usize].serial, route, event }
-    }
-
-    /// It is heard twice, and up to seconds late. So it spares those who have logged in since, with a new token.
-    fn hear_revoked(&mut self, Holder { user, device }: &Holder, through_s: u64) {
-        let sessions = self.sessions_by_id(user).filter(|(_, session)| device.iter().all(|id| *id == session.device));
-        for key in sessions.map(|(key, _)| key).collect::<Vec<_>>() {
-            let session = self.session(key);
-            let known = session.revocations.get_or_insert_default();
-            let known_s = if device.is_some() { &mut known.device_s } else { &mut known.user_s };
-            let is_news = *known_s < Some(through_s);
-            *known_s = Some(through_s).max(*known_s);
-            // One that is joining is judged by it when its standing comes.
-            if is_news && session.joining.is_none() {
-                self.goodbye(key, auth::revoked());
-            }
-        }
     }
 
     fn handle_claim(&mut self, claim: &Claim) {

@@ -14,10 +14,12 @@ use super::subscriptions::Listener;
 use super::{Key, Move, Phase, Rules, Session, Shard};
 use crate::auth::{self, Grant, Issue};
 use crate::ledger::jobs::EventKind;
-use crate::ledger::{self, DeviceKey, Revocations, Standing};
+use crate::ledger::{self, DeviceKey, Mark, Marked, Revocations, Standing};
 use crate::transport::Wire;
 
 const DEFAULT_DEVICE: &str = "default";
+/// Any client can claim a cursor of another history, so the log of them is thinned out.
+const RESET_LOG_INTERVAL_MS: u64 = 10_000;
 
 /// A connection on its way home.
 pub struct Login {
@@ -35,6 +37,7 @@ pub struct Login {
 pub struct Start {
     request: u32,
     cursor: Option<Seq>,
+    mark: Option<Mark>,
     epoch: String,
     skip_backlog: bool,
     issue: Issue,
@@ -44,12 +47,13 @@ pub struct Start {
 
 impl Login {
     pub(super) fn check(hello: wire::Hello, request: u32, rules: &Rules, now: Now) -> Result<Self, Problem> {
-        let wire::Hello { token, device, cursor, epoch, skip_backlog, run, attempt, .. } = hello;
+        let wire::Hello { token, device, cursor, mark, epoch, skip_backlog, run, attempt, .. } = hello;
         let device: Id = (if device.is_empty() { DEFAULT_DEVICE } else { &device })
             .parse()
             .map_err(|error| Problem::new(Code::Invalid, format!("device: {error}")))?;
         let grant = rules.tokens.verify(&token, &device, now)?;
-        let start = Start { request, cursor: cursor.map(Seq), epoch, skip_backlog, issue: grant.issue, unsaved: None };
+        let (cursor, mark) = (cursor.map(Seq), Mark::from_wire(mark));
+        let start = Start { request, cursor, mark, epoch, skip_backlog, issue: grant.issue, unsaved: None };
         Ok(Self {
             home: rules.homes.of(&grant.user),
             grant,
@@ -63,11 +67,24 @@ impl Login {
 }
 
 impl Start {
-    /// The seq to replay after, or `None` if the client's cursor belongs to another history.
-    fn cursor(&self, epoch: &str, head: Seq, saved: Option<Seq>) -> Option<Seq> {
-        let fallback = if self.skip_backlog { head } else { Seq(0) };
-        let cursor = self.cursor.or(self.unsaved).or(saved).unwrap_or(fallback);
-        ((self.epoch.is_empty() || self.epoch == epoch) && cursor <= head).then_some(cursor)
+    /// The entry whose mark is to be checked against the client's, or else given to a client that has no cursor.
+    pub(super) fn marked(&self) -> Marked {
+        match (self.cursor, self.unsaved) {
+            (Some(_), _) if self.mark.is_none() => Marked::None,
+            (Some(seq), _) | (None, Some(seq)) => Marked::At(seq),
+            (None, None) => Marked::AtSavedCursor { or_head: self.skip_backlog },
+        }
+    }
+
+    /// Whether the client's cursor shows events that the store does not hold, as after a restore that began no epoch.
+    fn has_lost_events(&self, standing: &Standing) -> bool {
+        let is_other_entry = self.mark.zip(standing.mark).is_some_and(|(held, (_, stored))| held != stored);
+        self.cursor.is_some_and(|cursor| cursor > standing.head || is_other_entry)
+    }
+
+    /// The seq to replay after, for a client of this history.
+    fn cursor(&self, head: Seq, saved: Option<Seq>) -> Seq {
+        self.cursor.or(self.unsaved).or(saved).unwrap_or(if self.skip_backlog { head } else { Seq(0) })
     }
 }
 
@@ -118,6 +135,12 @@ impl Shard {
         self.replace_earlier(key);
         // The connection that it replaces may have acked more since this one arrived.
         let unsaved = self.saves.unsaved(&self.device_key(key));
+        let epoch = standing.epoch.to_string();
+        let is_other_epoch = !start.epoch.is_empty() && start.epoch != epoch;
+        let has_lost_events = !is_other_epoch && start.has_lost_events(&standing);
+        if has_lost_events {
+            self.note_lost_history(key, "inbox");
+        }
         let connection = &mut self.connections[key as usize];
         connection.since_ms = self.now.ms;
         let session = connection.session_mut().expect("only a session reads");
@@ -125,8 +148,8 @@ impl Shard {
         session.revocations = (standing.revocations != Revocations::default()).then(|| Box::new(standing.revocations));
         let user = &mut self.users[session.user];
         user.head = user.head.max(standing.head);
-        let epoch = standing.epoch.to_string();
-        let cursor = start.cursor(&epoch, user.head, standing.cursor);
+        let cursor = Some(start.cursor(user.head, standing.cursor))
+            .filter(|&cursor| !is_other_epoch && !has_lost_events && cursor <= user.head);
         session.cursor.restart(self.now, cursor.unwrap_or_default());
         session.last_cid = standing.last_cid;
         let welcome = wire::Welcome {
@@ -142,12 +165,28 @@ impl Shard {
             max_body_bytes: self.rules.body_bytes as u32,
             window: self.rules.window,
             time_ms: self.now.unix_ms,
-            mark: 0,
+            mark: standing.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
         };
         self.effects.tally.logins += 1;
         self.reply(key, start.request, Kind::Welcome(welcome));
         self.pump(key);
         self.handle_received(key, &[]);
+    }
+
+    /// Counts a client that holds what the store does not, and tells the operator. `what` names its inbox or a channel.
+    pub(super) fn note_lost_history(&mut self, key: Key, what: &str) {
+        self.effects.tally.history_resets += 1;
+        if self.now.ms >= self.reset_log_quiet_until_ms {
+            self.reset_log_quiet_until_ms = self.now.ms + RESET_LOG_INTERVAL_MS;
+            let DeviceKey { user, device } = self.device_key(key);
+            tracing::warn!(
+                user = user.as_str(),
+                device = device.as_str(),
+                what,
+                "a client is reset, because its cursor comes from another history. If the store was restored from a \
+                 copy, run `ringgate store new-epoch`"
+            );
+        }
     }
 
     pub(super) fn handle_refresh(&mut self, key: Key, request: u32, refresh: &wire::Refresh) {
@@ -184,6 +223,13 @@ impl Shard {
 }
 
 fn check_revoked(issue: Issue, revocations: &Revocations) -> Result<(), Problem> {
-    let through_s = revocations.user_s.max(revocations.device_s.filter(|_| issue.names_device));
-    if through_s.is_some_and(|through_s| issue.at_s <= through_s) { Err(auth::revoked()) } else { Ok(()) }
+    let is_covered = |through_s: Option<u64>| through_s.is_some_and(|through_s| issue.at_s <= through_s);
+    if is_covered(revocations.user_s) || is_covered(revocations.device_s) {
+        Err(auth::revoked())
+    } else if !issue.names_device && is_covered(revocations.unbound_s) {
+        // This device is not the one that was revoked, so the advice is to get a new token and go on.
+        Err(Problem::new(Code::BadToken, "the token names no device, and one of the user's has been revoked since"))
+    } else {
+        Ok(())
+    }
 }

@@ -50,7 +50,6 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use quick_cache::unsync::Cache;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 use ringgate_protocol::{Id, Now};
 use slab::Slab;
@@ -72,10 +71,12 @@ use lobby::Lobby;
 pub use login::Login;
 pub use packing::Packed;
 use posts::FanOut;
+use rate::GroupSizes;
 use reads::{Lane, Wanted};
 pub use relay::{Audience, Relay};
 pub use rules::{Room, Rules};
 use saves::Saves;
+use seats::Heard;
 pub use seats::{Attempt, Presence};
 use subscriptions::Hunger;
 use users::Users;
@@ -107,7 +108,8 @@ pub struct Shard {
     queries_in_flight: usize,
     /// Whose lists of conversations are among those, with their serials.
     listing: Vec<(u64, Id)>,
-    group_sizes: Cache<Id, u32>,
+    group_sizes: GroupSizes,
+    reset_log_quiet_until_ms: u64,
     /// Sessions whose frames wait for the next turn, with their serials.
     next_turn: Vec<(Key, u64)>,
     touched: VecDeque<Key>,
@@ -145,7 +147,8 @@ impl Shard {
             waiting_queries: BTreeMap::new(),
             queries_in_flight: 0,
             listing: Vec::new(),
-            group_sizes: Cache::new(rate::KNOWN_GROUPS),
+            group_sizes: GroupSizes::default(),
+            reset_log_quiet_until_ms: 0,
             next_turn: Vec::new(),
             touched: VecDeque::new(),
             last_serial: 0,
@@ -189,7 +192,7 @@ impl Shard {
             Outcome::GroupSize { user, group, members, paid_members } => {
                 self.handle_group_size(&user, group, members, paid_members);
             }
-            Outcome::Revoked { holder, .. } => self.handle_revoked(&holder),
+            Outcome::Revoked { holder, through_s } => self.handle_revoked(&holder, through_s, Heard::FromOwnCommit),
             Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
             Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
             Outcome::Jobs(_) => unreachable!("it is for the agenda"),

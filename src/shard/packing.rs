@@ -66,6 +66,8 @@ struct PackedSession {
     may_publish: Vec<String>,
     #[prost(message, repeated, tag = "16")]
     subscriptions: Vec<PackedSubscription>,
+    #[prost(uint64, optional, tag = "17")]
+    unbound_revoked_s: Option<u64>,
 }
 
 #[derive(Message)]
@@ -157,6 +159,7 @@ impl Shard {
             may_send: session.may_send,
             user_revoked_s: revocations.user_s,
             device_revoked_s: revocations.device_s,
+            unbound_revoked_s: revocations.unbound_s,
             since_unix_ms: session.since_unix_ms,
             last_cid: session.last_cid.0,
             head: user.head.0,
@@ -180,7 +183,11 @@ impl Shard {
         let user = self.users.find_or_add(user);
         self.users[user].head = head.max(self.users[user].head);
         self.users[user].bucket = Bucket::owing(now, &self.rules, packed.rate_debt_ns);
-        let revocations = Revocations { user_s: packed.user_revoked_s, device_s: packed.device_revoked_s };
+        let revocations = Revocations {
+            user_s: packed.user_revoked_s,
+            device_s: packed.device_revoked_s,
+            unbound_s: packed.unbound_revoked_s,
+        };
         let left_ms = packed.expires_unix_ms.map_or(u64::MAX, |unix_ms| unix_ms.saturating_sub(now.unix_ms));
         let session = Session {
             user,

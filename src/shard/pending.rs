@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use ringgate_protocol::{Id, Position, wire};
+use ringgate_protocol::{Id, wire};
 
-use crate::ledger::{Command, Query};
+use crate::ledger::{Command, PostCursor, Query};
 
 /// One pointer while there are none, which is nearly always.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Pending {
 }
 
 pub enum Stage {
-    Subscribe(Id, Option<Position>),
+    Subscribe(Id, Option<PostCursor>),
     Unsubscribe(Id),
     Command(Command),
     Query(Query),

@@ -1,8 +1,10 @@
 //! A user's rate limit: a token bucket, kept as the time at which it will be full again.
 //!
 //! Only the store knows a group's size. A frame is charged for the size that this shard last heard of, and what that
-//! fell short by is charged when the store has answered.
+//! fell short by is charged when the store has answered. Only a known member is charged for the size, or a refusal would
+//! tell an outsider that the group exists, and how large it is.
 
+use quick_cache::unsync::Cache;
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Id, Now};
 
@@ -12,8 +14,31 @@ use super::{Key, Rules, Shard};
 const BYTES_PER_TOKEN: usize = 4096;
 const MEMBERS_PER_TOKEN: u32 = 10;
 const NS_PER_MS: u64 = 1_000_000;
-/// Groups whose sizes a shard remembers.
-pub const KNOWN_GROUPS: usize = 20_000;
+/// How many groups' sizes a shard remembers, and how many of their members.
+const KNOWN_GROUPS: usize = 20_000;
+const KNOWN_MEMBERS: usize = 50_000;
+
+/// What the store has told a shard of groups.
+pub struct GroupSizes {
+    sizes: Cache<Id, u32>,
+    /// Each is a group and a user who was in it.
+    members: Cache<(Id, Id), ()>,
+}
+
+/// The size of the group that a frame is addressed to. Both are 0 for any other address.
+#[derive(Clone, Copy, Default)]
+pub struct KnownSize {
+    /// As this shard last heard it.
+    pub expected: u32,
+    /// What the sender is charged for.
+    pub charged: u32,
+}
+
+impl Default for GroupSizes {
+    fn default() -> Self {
+        Self { sizes: Cache::new(KNOWN_GROUPS), members: Cache::new(KNOWN_MEMBERS) }
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Bucket {
@@ -28,15 +53,20 @@ impl Shard {
         self.users[user].bucket.charge(self.now, &self.rules, tokens as u64 + u64::from(members / MEMBERS_PER_TOKEN))
     }
 
-    /// 0 for anything but a group that this shard has heard of.
     #[inline]
-    pub(super) fn known_size(&self, address: &str) -> u32 {
-        let group = address.strip_prefix("group:").and_then(|group| group.parse::<Id>().ok());
-        group.and_then(|group| self.group_sizes.get(&group).copied()).unwrap_or(0)
+    pub(super) fn known_size(&self, key: Key, address: &str) -> KnownSize {
+        let Some(group) = address.strip_prefix("group:").and_then(|group| group.parse::<Id>().ok()) else {
+            return KnownSize::default();
+        };
+        let expected = self.group_sizes.sizes.get(&group).copied().unwrap_or(0);
+        let is_member = self.group_sizes.members.get(&(group, self.user_of(key).clone())).is_some();
+        KnownSize { expected, charged: if is_member { expected } else { 0 } }
     }
 
+    /// The store has found `user` among the group's members.
     pub(super) fn handle_group_size(&mut self, user: &Id, group: Id, members: u32, paid_members: u32) {
-        self.group_sizes.insert(group, members);
+        self.group_sizes.sizes.insert(group.clone(), members);
+        self.group_sizes.members.insert((group, user.clone()), ());
         let tokens = (members / MEMBERS_PER_TOKEN).saturating_sub(paid_members / MEMBERS_PER_TOKEN);
         if let Some(user) = self.users.find(user) {
             self.users[user].bucket.owe(self.now, &self.rules, tokens.into());

@@ -57,7 +57,10 @@ impl Shard {
     /// Made only when its turn comes, so it asks for what the session needs by then.
     fn read_for(&mut self, ticket: Ticket, wanted: Wanted) -> Option<Read> {
         match wanted {
-            Wanted::Standing => Some(Read::Standing { ticket, device: self.device_key(ticket.key) }),
+            Wanted::Standing => {
+                let marked = self.session(ticket.key).joining.as_ref()?.marked();
+                Some(Read::Standing { ticket, device: self.device_key(ticket.key), marked })
+            }
             Wanted::Page => self.read_for_page(ticket),
             Wanted::Posts => self.read_for_posts(ticket),
         }

@@ -11,7 +11,7 @@ use super::drain::draining;
 use super::pending::{Pending, Purpose, Stage};
 use super::subscriptions::channel_named;
 use super::{Key, Shard};
-use crate::ledger::{Command, Conversation, Found, Query, Read, Ticket, Write};
+use crate::ledger::{Command, Conversation, Found, PostCursor, Query, Read, Ticket, Write};
 
 const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
 /// Queries that one shard has with the store. Further ones wait their turn.
@@ -20,11 +20,8 @@ const OVERFLOW_RETRY_MS: u32 = 100;
 
 impl Shard {
     pub(super) fn handle_read(&mut self, key: Key, request: u32, read: &wire::Read) {
-        self.ask(key, request, |_, user| match Conversation::addressed_by(&user, &read.conversation)? {
-            Conversation::Channel(_) => Err(Problem::new(Code::Invalid, "a channel has no read position")),
-            conversation => {
-                Ok(Stage::Command(Command::MarkRead { user, conversation, position: Position(read.position) }))
-            }
+        self.ask(key, request, |_, user| {
+            Command::mark_read(user, &read.conversation, Position(read.position)).map(Stage::Command)
         });
     }
 
@@ -43,7 +40,7 @@ impl Shard {
     }
 
     pub(super) fn handle_subscribe(&mut self, key: Key, request: u32, subscribe: &wire::Subscribe) {
-        let after = subscribe.after.map(Position);
+        let after = subscribe.after.map(|after| PostCursor { position: Position(after), id: subscribe.after_id });
         self.ask(key, request, |_, _| {
             channel_named(&subscribe.conversation).map(|channel| Stage::Subscribe(channel, after))
         });
@@ -84,8 +81,8 @@ impl Shard {
             (Ok(Found::Members(members)), Purpose::Signal(signal)) => {
                 self.signal_group(key, request, signal, members.unwrap_or_default());
             }
-            (Ok(Found::Channel { after, head }), Purpose::Subscribe(channel)) => {
-                self.handle_subscribed(key, request, &channel, after, head);
+            (Ok(Found::Channel(subscribed)), Purpose::Subscribe(channel)) => {
+                self.handle_subscribed(key, request, &channel, subscribed);
             }
             (Ok(other), _) => unreachable!("a shard does not ask for {other:?}"),
             (Err(problem), purpose) => self.give_up(key, &Pending { purpose, ..pending }, problem),

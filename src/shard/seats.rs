@@ -9,7 +9,7 @@ use super::users::UserKey;
 use super::{Drain, Key, Move, Session, Shard};
 use crate::auth;
 use crate::ledger::jobs::EventKind;
-use crate::ledger::{self, DeviceKey, Epoch, Holder};
+use crate::ledger::{self, DeviceKey, Epoch, Holder, Scope};
 
 /// The one that is online, and those that wait for the store before they may replace it.
 const SESSIONS_PER_DEVICE: usize = 4;
@@ -27,6 +27,14 @@ pub struct Presence {
     pub device: Id,
     pub address: std::net::IpAddr,
     pub since_unix_ms: u64,
+}
+
+/// How a shard learns of a revocation.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Heard {
+    FromOwnCommit,
+    /// It then comes twice, and up to seconds late. So it spares those who have logged in since, with a new token.
+    FromAnotherGateway,
 }
 
 impl Attempt {
@@ -47,10 +55,22 @@ impl Shard {
         Presence { device: device.clone(), address: connection.client, since_unix_ms: *since_unix_ms }
     }
 
-    pub(super) fn handle_revoked(&mut self, Holder { user, device }: &Holder) {
-        self.end_sessions(user, &auth::revoked(), |session| {
-            device.as_ref().is_none_or(|device| *device == session.device)
-        });
+    /// Ends the sessions that a revocation names. Those of other devices only note it, for their next `Refresh`.
+    pub(super) fn handle_revoked(&mut self, Holder { user, scope }: &Holder, through_s: u64, heard: Heard) {
+        let sessions = self.sessions_by_id(user).filter(|(_, session)| scope.concerns(&session.device));
+        for key in sessions.map(|(key, _)| key).collect::<Vec<_>>() {
+            let session = self.session(key);
+            let known_s = session.revocations.get_or_insert_default().of_scope(scope);
+            let is_news = heard == Heard::FromOwnCommit || *known_s < Some(through_s);
+            if is_news {
+                *known_s = Some(through_s);
+            }
+            // One that is joining is judged by another gateway's revocation when its standing comes.
+            let is_judged_later = heard == Heard::FromAnotherGateway && session.joining.is_some();
+            if is_news && !is_judged_later && *scope != Scope::Unbound {
+                self.goodbye(key, auth::revoked());
+            }
+        }
     }
 
     pub(super) fn handle_new_epoch(&mut self, epoch: Epoch) {
@@ -150,12 +170,6 @@ impl Shard {
     pub(super) fn device_key(&self, key: Key) -> DeviceKey {
         let session = self.connections[key as usize].session().expect("the connection is logged in");
         DeviceKey { user: self.users[session.user].id.clone(), device: session.device.clone() }
-    }
-
-    fn end_sessions(&mut self, user: &Id, problem: &Problem, chosen: impl Fn(&Session) -> bool) {
-        let keys: Vec<_> =
-            self.sessions_by_id(user).filter(|(_, session)| chosen(session)).map(|(key, _)| key).collect();
-        keys.into_iter().for_each(|key| self.goodbye(key, problem.clone()));
     }
 
     pub(super) fn sessions_by_id(&self, user: &Id) -> impl Iterator<Item = (Key, &Session)> {

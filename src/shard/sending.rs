@@ -69,8 +69,8 @@ impl Shard {
             return Err(draining());
         }
         let body = send.body.as_ref().map(Body::as_bytes);
-        let paid_members = self.known_size(&send.to);
-        self.charge(ticket.key, body.map_or(0, <[u8]>::len), paid_members)?;
+        let size = self.known_size(ticket.key, &send.to);
+        self.charge(ticket.key, body.map_or(0, <[u8]>::len), size.charged)?;
         if send.cid == 0 {
             return Err(Problem::new(Code::Invalid, "cid must be above 0"));
         }
@@ -84,7 +84,8 @@ impl Shard {
             may_send: self.may_send(ticket.key, &to),
             veto: None,
             to,
-            paid_members,
+            paid_members: size.charged,
+            expected_members: size.expected,
             stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.send_timeout_ms()),
         })
     }

@@ -21,7 +21,7 @@ impl Shard {
     #[inline(always)]
     pub(super) fn handle_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
         let body_bytes = signal.body.map(|body| body.as_bytes().len());
-        if let Err(problem) = self.charge(key, body_bytes.unwrap_or(0), self.known_size(signal.to)) {
+        if let Err(problem) = self.charge(key, body_bytes.unwrap_or(0), self.known_size(key, signal.to).charged) {
             return self.refuse_signal(key, request, problem);
         }
         let Some(user) = self.plain_recipient(key, signal.to, body_bytes) else {
@@ -47,11 +47,11 @@ impl Shard {
     /// `members` are sorted.
     pub(super) fn signal_group(&mut self, key: Key, request: u32, signal: wire::Signal, members: Vec<Id>) {
         let sender = self.user_of(key).clone();
-        if let Ok(Address::Group(group)) = signal.to.parse() {
-            self.handle_group_size(&sender, group, members.len() as u32, self.known_size(&signal.to));
-        }
         if members.binary_search(&sender).is_err() {
             return self.refuse_signal(key, request, ledger::not_a_member());
+        }
+        if let Ok(Address::Group(group)) = signal.to.parse() {
+            self.handle_group_size(&sender, group, members.len() as u32, self.known_size(key, &signal.to).charged);
         }
         self.spread_signal(key, Audience::Users(members.into()), (&signal).into());
     }

@@ -9,7 +9,7 @@ use super::channels::Subscriber;
 use super::cursor::PageState;
 use super::{Key, Move, Shard};
 use crate::auth::ChannelClaims;
-use crate::ledger::Query;
+use crate::ledger::{PostCursor, Query};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
 
@@ -65,7 +65,7 @@ impl Shard {
         key: Key,
         request: u32,
         channel: Id,
-        after: Option<Position>,
+        after: Option<PostCursor>,
     ) -> Result<Option<Query>, Problem> {
         self.check_may_subscribe(key, &channel)?;
         self.unsubscribe(key, &channel);
@@ -76,10 +76,9 @@ impl Shard {
         }
         self.join(key, &channel, None);
 
-        let known = self.channels.get(&channel).expect("it was just joined");
-        match known.head.map(|head| (after.unwrap_or(head), head)) {
-            Some((after, head)) if known.reaches(after) => self.handle_subscribed(key, request, &channel, after, head),
-            _ => return Ok(Some(Query::Channel { channel, after })),
+        match self.channels.get(&channel).expect("it was just joined").start_after(after) {
+            Some(subscribed) => self.handle_subscribed(key, request, &channel, subscribed),
+            None => return Ok(Some(Query::Channel { channel, after })),
         }
         Ok(None)
     }
@@ -97,17 +96,20 @@ impl Shard {
         self.census.subscriptions.add(1);
     }
 
-    pub(super) fn handle_subscribed(&mut self, key: Key, request: u32, channel: &Id, after: Position, head: Position) {
+    pub(super) fn handle_subscribed(&mut self, key: Key, request: u32, channel: &Id, subscribed: wire::Subscribed) {
         let Some(subscription) = self.listener(key).and_then(|listener| listener.find(channel)) else {
             return self.fail(key, request, may_not_subscribe());
         };
+        let after = Position(subscribed.after);
         subscription.sent = Some(after);
-        self.channels.advance(channel, head, None);
-        self.reply(
-            key,
-            request,
-            Kind::Subscribed(wire::Subscribed { after: after.0, head: head.0, ..Default::default() }),
-        );
+        self.channels.advance(channel, Position(subscribed.head), None);
+        if let Some(known) = self.channels.get_mut(channel) {
+            known.last_start = Some(PostCursor { position: after, id: subscribed.after_id });
+        }
+        if subscribed.reset {
+            self.note_lost_history(key, &format!("channel:{channel}"));
+        }
+        self.reply(key, request, Kind::Subscribed(subscribed));
         self.line_up_for_posts(key);
     }
 

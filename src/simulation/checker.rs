@@ -113,7 +113,7 @@ impl Checker {
         assert_eq!(disk.messages.len(), count, "promise 5: the disk has other messages than were synced");
         for (user, inbox) in &self.history.inboxes {
             let entries = disk.inboxes.range((user.clone(), Seq(0))..=(user.clone(), Seq(u64::MAX)));
-            let is_whole = entries.map(|(_, content)| history::decode(content)).eq(inbox.iter().cloned());
+            let is_whole = entries.map(|(_, (_, content))| history::decode(content)).eq(inbox.iter().cloned());
             assert!(is_whole, "promise 5: the inbox of {user} is not what was synced");
             assert_eq!(disk.heads.get(user), Some(&self.head(user)), "promise 5: the head of {user} is wrong");
         }
@@ -142,7 +142,7 @@ impl Checker {
         let found = disk.messages.get(&(conversation.clone(), Position(position))).map(|stored| &stored.message);
         assert_eq!(found, Some(message), "promise 1: message {tag} is not in its conversation");
         for entry in entries {
-            let found = disk.inboxes.get(entry).map(history::decode);
+            let found = disk.inboxes.get(entry).map(|(_, content)| history::decode(content));
             let is_there = matches!(&found, Some(Kind::Message(found)) if found == message);
             assert!(is_there, "promise 1: message {tag} is not in the inbox of {}", entry.0);
         }

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use prost::DecodeError;
 use ringgate_protocol::{Cid, Id, Seq};
@@ -120,6 +121,14 @@ impl DiskWriter {
 }
 
 impl Writer for DiskWriter {
+    fn keep_alive_interval(&self) -> Duration {
+        Duration::MAX
+    }
+
+    fn store_ms(&self) -> u64 {
+        self.disk.borrow().synced.store_ms
+    }
+
     fn epoch(&self) -> Epoch {
         EPOCH
     }

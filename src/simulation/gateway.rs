@@ -41,7 +41,7 @@ impl Gateway {
         let (rules, census) = (Arc::new(draw_rules(scene)), Arc::<Census>::default());
         let shard = |index| Shard::new(index, rules.clone(), census.clone(), EPOCH, now);
         let drivers = (0..rules.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
-        let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone()));
+        let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
         scene.note(format_args!("gateway starts: window {}, rate {}, burst {}", rules.window, rules.rate, rules.burst));
         let (agenda, responses) = (Agenda::new(draw_policy(scene)), Delayed::new());
         Self { scene: scene.clone(), rules, census, drivers, store, agenda, agenda_due_ms: 0, responses }

@@ -30,9 +30,9 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
+    pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, now: Now) -> Self {
         let watch = Watch { stored: scene.has_events_hook, undelivered_after_ms: None };
-        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), watch);
+        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), watch, now);
         Self { scene, disk, committer, held: None, reopen_ms: None, reads: Delayed::new(), answers: Delayed::new() }
     }
 
@@ -93,7 +93,7 @@ impl Store {
             self.reopen_ms = self.committer.has_failed().then(|| self.scene.within(LONGEST_REOPEN_PAUSE_MS));
             return outcomes;
         }
-        let step = if self.committer.is_idle() { self.committer.reopen() } else { self.committer.step(now) };
+        let step = if self.committer.is_idle() { self.committer.reopen(now) } else { self.committer.step(now) };
         self.scene.note(format_args!("committer stores {:?}, error {:?}", step.stored, step.error));
         self.held = Some(step.outcomes);
         Vec::new()

@@ -1,12 +1,14 @@
 //! Takes the writes that are waiting, runs the ledger and commits once. It has no thread and no clock, so the
 //! simulation runs it too.
 
+use std::time::Duration;
+
 use ringgate_protocol::{Id, Now};
 
 use super::backlog::{Backlog, Weight};
 use super::{Error, Writer};
 use crate::ledger::jobs::{JobNews, Watch};
-use crate::ledger::{self, Changes, Context, Conversation, Epoch, Outcome, Source, State, Write};
+use crate::ledger::{self, Changes, Context, Conversation, Epoch, Outcome, Source, Stamp, State, Write};
 use crate::snowflake::Snowflakes;
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
@@ -22,6 +24,8 @@ pub struct Committer<W> {
     ids: Snowflakes,
     /// The ceiling of `ids` that is known to be on disk.
     stored_ceiling_ms: u64,
+    /// A time of the store clock, and the monotonic time at which it was that.
+    clock: (u64, u64),
     watch: Watch,
     epoch: Epoch,
     backlog: Backlog,
@@ -48,9 +52,10 @@ pub struct Step {
 }
 
 impl<W: Writer> Committer<W> {
-    pub fn new(store: W, watch: Watch) -> Self {
+    pub fn new(store: W, watch: Watch, now: Now) -> Self {
         let (ids, epoch) = (store.ids(), store.epoch());
         Self {
+            clock: (store.store_ms() + 1, now.ms),
             store,
             stored_ceiling_ms: ids.ceiling_ms(),
             ids,
@@ -71,6 +76,10 @@ impl<W: Writer> Committer<W> {
         self.backlog.is_empty()
     }
 
+    pub fn keep_alive_interval(&self) -> Duration {
+        self.store.keep_alive_interval()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failed
     }
@@ -89,9 +98,9 @@ impl<W: Writer> Committer<W> {
         step
     }
 
-    /// Commits nothing, which shows that commits work.
-    pub fn keep_alive(&mut self) -> Step {
-        let error = self.commit_nothing().err();
+    /// Commits only the time, which also shows that commits work.
+    pub fn keep_alive(&mut self, now: Now) -> Step {
+        let error = self.commit_nothing(now).err();
         self.failed |= error.is_some();
         Step { error, ..Step::default() }
     }
@@ -102,8 +111,8 @@ impl<W: Writer> Committer<W> {
         self.failed = true;
     }
 
-    pub fn reopen(&mut self) -> Step {
-        let (outcomes, error) = match self.try_reopen() {
+    pub fn reopen(&mut self, now: Now) -> Step {
+        let (outcomes, error) = match self.try_reopen(now) {
             Ok(outcomes) => (outcomes, None),
             Err(error) => (Vec::new(), Some(error)),
         };
@@ -138,10 +147,11 @@ impl<W: Writer> Committer<W> {
 
     /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
+        let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
         let context = Context { worker: self.ids.worker(), watch: self.watch };
         let state = State::load(&mut self.store.begin()?, batch, context)?;
         self.backlog.put_back(batch.split_off(state.fits));
-        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, now.unix_ms);
+        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp);
         if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
             self.store.roll_back()?;
         } else {
@@ -163,8 +173,9 @@ impl<W: Writer> Committer<W> {
         Ok(())
     }
 
-    fn try_reopen(&mut self) -> Result<Vec<Outcome>, Error> {
+    fn try_reopen(&mut self, now: Now) -> Result<Vec<Outcome>, Error> {
         self.store.reopen()?;
+        self.clock = (self.store.store_ms() + 1, now.ms);
         self.ids = self.store.ids();
         self.stored_ceiling_ms = self.ids.ceiling_ms();
         // The failed batch may be there after all, and its recipients may never send another frame.
@@ -174,7 +185,7 @@ impl<W: Writer> Committer<W> {
             (source.conversations(&self.channels_in_doubt)?, source.heads(&self.in_doubt)?)
         };
         self.store.roll_back()?;
-        self.commit_nothing()?;
+        self.commit_nothing(now)?;
 
         let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
@@ -187,9 +198,17 @@ impl<W: Writer> Committer<W> {
         Ok(advanced.chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
     }
 
-    fn commit_nothing(&mut self) -> Result<(), Error> {
+    fn commit_nothing(&mut self, now: Now) -> Result<(), Error> {
+        let store_ms = self.read_store_clock(now);
         self.store.begin()?;
-        self.store.commit(&Changes { id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
+        self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
+    }
+
+    /// In a fleet, the store may have heard a later time from another gateway. The clock then goes on from that.
+    fn read_store_clock(&mut self, now: Now) -> u64 {
+        let (store_ms, at_ms) = self.clock;
+        self.clock = ((store_ms + now.ms.saturating_sub(at_ms)).max(self.store.store_ms()), now.ms);
+        self.clock.0
     }
 }
 

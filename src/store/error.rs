@@ -25,6 +25,8 @@ pub enum Error {
     #[error("{reason}")]
     Taken { reason: String, lease_until: String },
     #[error(transparent)]
+    ShorterRetention(#[from] crate::ledger::Shorter),
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 

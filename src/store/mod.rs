@@ -15,6 +15,7 @@ mod backlog;
 mod committer;
 mod error;
 mod handle;
+mod retention;
 mod served;
 mod threads;
 mod witness;
@@ -31,15 +32,22 @@ use crate::snowflake::Snowflakes;
 pub use committer::Committer;
 pub use error::Error;
 pub use handle::{Handle, READER_KINDS, Status};
+pub use retention::{Aging, RetentionChange};
 pub use threads::{Parts, start};
+
+/// The format that this version writes: of the embedded store, of the tables in MySQL, and of an export.
+pub const FORMAT: u32 = 2;
 
 /// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit` or
 /// `roll_back`.
 pub trait Writer {
-    /// An idle store gets an empty commit this often, if it needs one.
-    const KEEP_ALIVE: Option<Duration> = None;
+    /// The store gets an empty commit this often, which keeps the store clock going while nobody sends.
+    fn keep_alive_interval(&self) -> Duration;
 
     fn epoch(&self) -> Epoch;
+
+    /// The latest time of the store clock that is known to be stored.
+    fn store_ms(&self) -> u64;
 
     /// Ids that continue above the stored ceiling.
     fn ids(&self) -> Snowflakes;
@@ -75,20 +83,6 @@ pub trait Sweeper: Send + 'static {
 /// Carries outcomes to those they are for, in order. It may wait for room.
 pub trait Post: Clone + Send + 'static {
     fn deliver(&self, outcomes: Vec<Outcome>);
-}
-
-/// How long messages and inbox entries are kept.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention(pub Duration);
-
-impl Retention {
-    /// For commands that look after a store. They may not have been given the gateway's setting.
-    pub const FOREVER: Self = Self(Duration::from_millis(u64::MAX));
-
-    /// What was stored before this Unix time has expired.
-    fn cutoff_ms(self) -> u64 {
-        crate::clock::unix_ms().saturating_sub(self.0.as_millis() as u64)
-    }
 }
 
 fn random() -> Result<u64, Error> {

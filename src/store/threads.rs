@@ -51,7 +51,7 @@ pub fn start(
     }
     threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
     let committing = Committing {
-        committer: Committer::new(parts.writer, watch),
+        committer: Committer::new(parts.writer, watch, handle.status().clock.now()),
         queue: queues.writes,
         post,
         status: handle.status(),
@@ -74,7 +74,8 @@ struct Committing<W, P> {
 impl<W: Writer, P: Post> Committing<W, P> {
     /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
     fn run(mut self) {
-        let (mut keep_alive_at, mut reopened_at, mut pause) = (Instant::now(), Instant::now(), FIRST_REOPEN_PAUSE);
+        let mut keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
+        let (mut reopened_at, mut pause) = (Instant::now(), FIRST_REOPEN_PAUSE);
         loop {
             if self.status.is_wanted.load(SeqCst) && self.has_nothing_to_do() {
                 self.committer.close();
@@ -92,13 +93,12 @@ impl<W: Writer, P: Post> Committing<W, P> {
                 reopened_at = Instant::now();
             }
             // Also under load: batches of nothing but refusals and repeats commit nothing.
-            if let Some(interval) = W::KEEP_ALIVE.filter(|_| Instant::now() >= keep_alive_at) {
-                self.work(|committer, _| committer.keep_alive());
-                keep_alive_at = Instant::now() + interval;
+            if Instant::now() >= keep_alive_at {
+                self.work(Committer::keep_alive);
+                keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
                 continue;
             }
-            let until = if W::KEEP_ALIVE.is_some() { keep_alive_at } else { Instant::now() + IDLE_AFTER };
-            match self.gather(until) {
+            match self.gather(keep_alive_at.min(Instant::now() + IDLE_AFTER)) {
                 Ok(()) => self.work(Committer::step),
                 // Other threads free what this one allocates, and only this one can give that memory back.
                 Err(RecvTimeoutError::Timeout) => mimalloc::collect(true),
@@ -166,7 +166,7 @@ impl<W: Writer, P: Post> Committing<W, P> {
                 continue;
             }
             self.status.is_lent.store(false, SeqCst);
-            self.work(|committer, _| committer.reopen());
+            self.work(Committer::reopen);
             *pause = (*pause * 2).min(LONGEST_REOPEN_PAUSE);
         }
         true

@@ -7,7 +7,7 @@ use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, ServerFrame, server_frame::Kind};
 
 use super::{json, websocket};
-use crate::ledger::Content;
+use crate::ledger::{Content, Entry, Mark};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -40,6 +40,8 @@ struct EncodedEvent {
     prev_seq: u64,
     #[prost(oneof = "Content", tags = "3, 4, 5")]
     content: Option<Content>,
+    #[prost(fixed32, tag = "15")]
+    mark: u32,
 }
 
 impl Format {
@@ -86,14 +88,16 @@ impl Format {
         signal.write_frame(out);
     }
 
-    pub(super) fn encode_event(self, Seq(seq): Seq, Seq(prev_seq): Seq, content: Content, out: &mut Vec<u8>) {
+    pub(super) fn encode_event(self, entry: Entry, Seq(prev_seq): Seq, out: &mut Vec<u8>) {
+        let Entry { seq: Seq(seq), mark: Mark(mark), content } = entry;
         match self {
             // What does not decode goes out as an event of unknown kind, as it would in protobuf.
-            Self::Json => self
-                .encode(&Kind::Event(wire::Event { seq, prev_seq, mark: 0, kind: content.decode().ok() }).into(), out),
+            Self::Json => {
+                self.encode(&Kind::Event(wire::Event { seq, prev_seq, mark, kind: content.decode().ok() }).into(), out)
+            }
             Self::Tcp | Self::Protobuf => {
                 self.encode_protobuf(
-                    &EventFrame { event: EncodedEvent { seq, prev_seq, content: Some(content) } },
+                    &EventFrame { event: EncodedEvent { seq, prev_seq, content: Some(content), mark } },
                     out,
                 );
             }

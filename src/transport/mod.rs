@@ -29,7 +29,7 @@ use ringgate_protocol::scan::SignalRef;
 use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
 
 use crate::config::PlainFrom;
-use crate::ledger::{Content, SharedFrame};
+use crate::ledger::{Entry, SharedFrame};
 use crate::ranking::Ranking;
 pub use encoding::{Decoded, Format};
 use incoming::Partial;
@@ -142,8 +142,8 @@ impl Wire {
         count
     }
 
-    pub fn write_event(&mut self, seq: Seq, prev_seq: Seq, content: Content) {
-        self.format().encode_event(seq, prev_seq, content, &mut self.output);
+    pub fn write_event(&mut self, entry: Entry, prev_seq: Seq) {
+        self.format().encode_event(entry, prev_seq, &mut self.output);
     }
 
     pub fn write_websocket_ping(&mut self) {

@@ -4,6 +4,7 @@ use ringgate_protocol::wire::{self, ClientFrame, Code, client_frame};
 
 use super::*;
 use crate::fuzzing::fuzz;
+use crate::ledger::{Content, Mark};
 
 const UPGRADE: &str = "GET /ws?x=1 HTTP/1.1\r\nhOST: h\r\nconnection: keep-alive, UPGRADE\r\nUpgrade: WebSocket\r\n\
     Sec-WebSocket-Extensions: permessage-deflate\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n";
@@ -222,19 +223,19 @@ fn bad_json_says_where_and_quotes_no_text() {
 #[test]
 fn an_event_is_the_schemas_in_every_format_and_json_has_every_field_but_request() {
     let message = wire::Message { id: (1 << 53) + 1, from: "ana".into(), ..Default::default() };
-    let content = Content::Message(message.encode_to_vec().into());
+    let entry = Entry { seq: Seq(1), mark: Mark(7), content: Content::Message(message.encode_to_vec().into()) };
     let event =
-        Kind::Event(wire::Event { seq: 1, prev_seq: 0, mark: 0, kind: Some(wire::event::Kind::Message(message)) })
+        Kind::Event(wire::Event { seq: 1, prev_seq: 0, mark: 7, kind: Some(wire::event::Kind::Message(message)) })
             .into();
     let [tcp, _, json] = [Format::Tcp, Format::Protobuf, Format::Json].map(|format| {
         let (mut ours, mut schemas) = (Vec::new(), Vec::new());
-        format.encode_event(Seq(1), Seq(0), content.clone(), &mut ours);
+        format.encode_event(entry.clone(), Seq(0), &mut ours);
         format.encode(&event, &mut schemas);
         assert_eq!(ours, schemas);
         ours
     });
     assert_eq!(framing::decode::<ServerFrame>(&tcp, 100).unwrap().unwrap().0, event);
-    let expected = r#"{"event":{"seq":"1","prev_seq":"0","mark":0,"message":{"id":"9007199254740993","from":"ana","to":"","position":"0","time_ms":"0","device":"","cid":"0"}}}"#;
+    let expected = r#"{"event":{"seq":"1","prev_seq":"0","mark":7,"message":{"id":"9007199254740993","from":"ana","to":"","position":"0","time_ms":"0","device":"","cid":"0"}}}"#;
     assert!(json.ends_with(expected.as_bytes()));
 }
 

@@ -1,11 +1,12 @@
-//! `ringgate store export` and `import`, and the stores and exports of released versions.
+//! `ringgate store export` and `import`.
 
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::fixtures::{filled, gateway, store, view};
 use crate::support::*;
 
 on_both_stores!(
@@ -13,90 +14,7 @@ on_both_stores!(
     a_restore_starts_a_new_epoch_and_a_damaged_file_starts_nothing,
     a_store_that_a_move_left_behind_is_not_served_again,
     an_export_does_not_go_by_the_retention_that_it_happens_to_be_given,
-    every_released_export_imports,
 );
-
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
-const USERS: [&str; 3] = ["ana", "bob", "小明"];
-const NOTICE: &str = r#"{"to": "user:bob", "data": "AP8="}"#;
-
-/// Fixtures must not expire.
-fn gateway(store: &str) -> Gateway {
-    Gateway::new(store).set("store.retention", "100y")
-}
-
-/// Records of every kind.
-fn fill(gateway: &Gateway) {
-    gateway.set_group("g", ["ana", "bob"]);
-    let mut ana = gateway.log_in("ana", "phone");
-    ana.send_many(1..=3, "user:bob", number);
-    ana.send(4, "group:g", "before").unwrap();
-    gateway.set_group("g", USERS);
-    ana.send(5, "group:g", "你好").unwrap();
-    gateway.api("POST /v1/messages", "Idempotency-Key: once\r\n", NOTICE);
-    gateway.call("POST /v1/users/eve/revoke", Value::Null);
-    fill_later(gateway);
-    let mut bob = gateway.greet(hello("bob", "phone"));
-    bob.welcome();
-    (1..=3).for_each(|seq| _ = bob.note(seq));
-    bob.say(ack(3));
-    bob.ask(Up::Read(wire::Read { conversation: "user:ana".into(), position: 2 })).unwrap();
-}
-
-/// Nothing of it is due for years, unless it goes nowhere.
-fn fill_later(gateway: &Gateway) {
-    let (url, delay_ms) = ("http://127.0.0.1:1/", 3650 * 86_400_000_u64);
-    gateway.put_queue("q", url);
-    let [_, cancelled] = ["kept", "cancelled"].map(|message| gateway.add_task("q", message, delay_ms));
-    gateway.call(&format!("DELETE /v1/tasks/{cancelled}"), Value::Null);
-    let later = json!({"to": "user:bob", "text": "later", "delay_ms": delay_ms});
-    gateway.call("PUT /v1/transactions/t", json!({"check_url": url, "messages": [later]}));
-    gateway.call("POST /v1/transactions/t/commit", Value::Null);
-    ["segment/tag", "sequence/key"]
-        .iter()
-        .for_each(|kind| _ = gateway.call(&format!("POST /v1/ids/{kind}"), Value::Null));
-}
-
-/// All that can be seen of what `fill` stored.
-fn view(gateway: &Gateway) -> Value {
-    let of_user = |user: &str| {
-        let list = gateway.fetch(&format!("/v1/users/{}/conversations", escaped(user)));
-        let history =
-            |address: &String| gateway.fetch(&format!("/v1/users/{}/history?conversation={address}", escaped(user)));
-        let histories: Vec<_> =
-            pluck(list["conversations"].as_array().unwrap(), "/address").iter().map(history).collect();
-        let wire::Welcome { epoch, cursor, head, last_cid, .. } = gateway.greet(hello(user, "phone")).welcome();
-        json!({"inbox": gateway.events(user), "list": list, "histories": histories, "welcome": [epoch, cursor, head, last_cid]})
-    };
-    let repeat = gateway.log_in("ana", "phone").send(5, "group:g", "你好").unwrap();
-    let revoked =
-        gateway.greet(wire::Hello { token: token_of_1970("eve"), ..Default::default() }).goodbye().to_string();
-    let notice = gateway.api("POST /v1/messages", "Idempotency-Key: once\r\n", NOTICE).1;
-    let later = ["queues", "tasks", "transactions"].map(|list| gateway.fetch(&format!("/v1/{list}")));
-    json!({"users": USERS.map(of_user), "later": later, "group": gateway.fetch("/v1/groups/g"), "repeats": [repeat, notice], "eve": &revoked[..7]})
-}
-
-fn token_of_1970(user: &str) -> String {
-    let claims = ringgate::auth::Claims { sub: user, exp: u64::MAX, ..Default::default() };
-    ringgate::auth::Tokens::new(SECRET.as_bytes(), None, None).sign(&claims)
-}
-
-/// Stopped, with what it showed.
-fn filled(store: &str) -> (Gateway, Value) {
-    let mut gateway = gateway(store).started();
-    fill(&gateway);
-    let seen = view(&gateway);
-    gateway.stop();
-    assert_eq!((&seen["users"][1]["welcome"][1], &seen["eve"]), (&json!(3), &json!("REVOKED")));
-    (gateway, seen)
-}
-
-#[track_caller]
-fn store(gateway: &Gateway, command: &str, file: &Path) -> Result<String, String> {
-    let words: Vec<_> = ["store"].into_iter().chain(command.split(' ')).chain(file.to_str()).collect();
-    let (code, _, said) = gateway.run(&words);
-    if code == 0 { Ok(said) } else { Err(said) }
-}
 
 fn a_move_to_the_other_store_and_back_is_not_noticed_by_clients(kind: &str) {
     let (first, seen) = filled(kind);
@@ -187,76 +105,24 @@ fn an_export_does_not_go_by_the_retention_that_it_happens_to_be_given(kind: &str
     assert!(store(&source, "export", &source.path("export")).unwrap().contains("Exported 6 messages"));
 }
 
-/// Runs `open` on each version's folder, and checks that the gateway shows what that version did, and goes on.
-fn check_fixtures(open: impl Fn(&Path) -> Gateway) {
-    let versions: Vec<_> =
-        fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-    assert!(!versions.is_empty());
-    for version in versions {
-        let (gateway, expected) = (open(&version).started(), fs::read(version.join("view.json")).unwrap());
-        assert_eq!(view(&gateway), serde_json::from_slice::<Value>(&expected).unwrap(), "{}", version.display());
-        assert_eq!(gateway.log_in("ana", "phone").send(6, "group:g", "").unwrap().position, 3);
-        for kind in ["segment/tag", "sequence/key"] {
-            assert!(digits(&gateway.call(&format!("POST /v1/ids/{kind}"), Value::Null)["ids"][0]) > 1, "{kind}");
-        }
+/// Only root can give a folder to another user. For anybody else the owner is the user, which must hold too.
+#[test]
+fn the_commands_leave_the_data_folder_to_its_owner() {
+    let ((source, _), target) = (filled("auto"), gateway("auto"));
+    let (file, scratch) = (source.path("export"), tempfile::tempdir().unwrap());
+    let exported = store(&source, "export", &file).unwrap();
+    let own = scratch.path().metadata().unwrap().uid();
+    let owner = if own == 0 { 65_534 } else { own };
+    std::os::unix::fs::chown(scratch.path(), Some(owner), None).unwrap();
+    let target = target.set("data_dir", scratch.path().display());
+
+    let imported = store(&target, "import", &file).unwrap();
+    let records = |said: &str| said.split(' ').skip_while(|word| *word != "in").nth(1).unwrap().to_owned();
+    assert_eq!(records(&imported), records(&exported));
+    store(&target, "export", &source.path("again")).unwrap();
+    for command in [&["store", "new-epoch"][..], &["store", "set-retention", "forever"]] {
+        assert_eq!(target.run(command).0, 0);
     }
-}
-
-fn every_released_export_imports(kind: &str) {
-    check_fixtures(|version| {
-        let gateway = gateway(kind);
-        store(&gateway, "import --move", &version.join("export")).unwrap();
-        gateway
-    });
-}
-
-#[test]
-fn every_released_embedded_store_opens() {
-    for archive in ["embedded.tar.gz", "embedded-tables.tar.gz"] {
-        check_fixtures(|version| {
-            let gateway = gateway("auto");
-            succeed(gateway.beside("tar").args(["--no-same-owner", "-xf"]).arg(version.join(archive)));
-            gateway
-        });
-    }
-}
-
-#[test]
-fn every_released_database_opens() {
-    check_fixtures(|version| {
-        let (server, dump) = (Mysql::shared(), fs::read_to_string(version.join("mysql.sql")).unwrap());
-        let database = server.database();
-        server.sql(&format!("USE {database}; {}", dump.trim_end()));
-        gateway("auto").set("store.mysql", server.url(&database))
-    });
-}
-
-#[test]
-#[ignore = "writes this version's fixtures into the folder that NEW_FIXTURES names"]
-fn write_fixtures() {
-    let folder = Path::new(FIXTURES).join(std::env::var("NEW_FIXTURES").unwrap());
-    fs::create_dir(&folder).unwrap();
-    let (embedded, seen) = filled("auto");
-    fs::write(folder.join("view.json"), format!("{seen:#}\n")).unwrap();
-    let pack = |gateway: &Gateway, archive: &str, files: &[&str]| {
-        succeed(gateway.beside("tar").arg("-czf").arg(folder.join(archive)).args(files));
-    };
-    let files = ["ringgate-data/store", "ringgate-data/last-batch", "ringgate-data/served"];
-    pack(&embedded, "embedded.tar.gz", &files);
-    store(&embedded, "export", &folder.join("export")).unwrap();
-    let imported = gateway("auto");
-    store(&imported, "import --move", &folder.join("export")).unwrap();
-    pack(&imported, "embedded-tables.tar.gz", &files[..2]);
-
-    let (server, database) = (Mysql::shared(), Mysql::shared().database());
-    store(&Gateway::on(server.url(&database)), "import --move", &folder.join("export")).unwrap();
-    let mut dump = program("mariadb-dump");
-    dump.args(["--no-defaults", "--user=root", "--compact", "--hex-blob", &database, "--socket"])
-        .arg(server.process.path("socket"));
-    let dump = String::from_utf8(succeed(&mut dump)).unwrap();
-    fs::write(
-        folder.join("mysql.sql"),
-        dump.lines().filter(|line| !line.starts_with("/*")).map(|line| format!("{line}\n")).collect::<String>(),
-    )
-    .unwrap();
+    let strangers = succeed(program("find").arg(scratch.path()).args(["-not", "-uid", &owner.to_string()]));
+    assert_eq!(String::from_utf8(strangers).unwrap(), "");
 }

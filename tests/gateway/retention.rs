@@ -4,7 +4,65 @@ use std::path::Path;
 use crate::MIB;
 use crate::support::*;
 
-on_both_stores!(a_client_is_told_of_what_has_expired_and_numbers_go_on);
+on_both_stores!(
+    a_client_is_told_of_what_has_expired_and_numbers_go_on,
+    messages_are_kept_after_their_inbox_entries_have_expired,
+    a_gateway_follows_the_stores_retention_and_only_a_command_shortens_it,
+);
+
+const DAY_S: i64 = 86_400;
+
+fn messages_are_kept_after_their_inbox_entries_have_expired(store: &str) {
+    assert!(Gateway::new(store).started().banner().contains("retention messages forever, inboxes 30d"));
+    let gateway = Gateway::new(store).set("store.inbox_retention", "1s").started();
+    gateway.log_in("ana", "").send_many(1..=5, "user:bob", number);
+    eventually("the entries have expired", || gateway.events("bob").is_empty());
+    assert_eq!(gateway.history("bob", "user:ana").len(), 5);
+    assert_eq!(gateway.fetch("/v1/users/bob/conversations")["conversations"][0]["unread"], "5");
+}
+
+fn a_gateway_follows_the_stores_retention_and_only_a_command_shortens_it(store: &str) {
+    let mut gateway = Gateway::new(store).with_faults().set("store.retention", "10y");
+    gateway.switches.set(Switch::ClockStepSeconds, -60 * DAY_S);
+    gateway.start();
+    gateway.log_in("ana", "").send_many(1..=50, "user:bob", number);
+    gateway.stop();
+    gateway.switches.set(Switch::ClockStepSeconds, 0);
+
+    let mut gateway = gateway.unset("store.retention").started();
+    assert!(gateway.banner().contains("retention messages 10years, inboxes 30d"));
+    gateway.log_in("ana", "").send(51, "user:bob", "recent").unwrap();
+    gateway.stop();
+    let mut gateway = gateway.set("store.retention", "30d");
+    assert!(!gateway.try_start() && gateway.log().contains("run `ringgate store set-retention`"));
+    let (code, _, said) = gateway.run(&["store", "set-retention"]);
+    assert!(code == 1 && said.contains("50 messages and 100 inbox entries will go"), "{said}");
+    let mut gateway = gateway.unset("store.retention").started();
+    assert_eq!(gateway.history("bob", "user:ana").len(), 51);
+    gateway.stop();
+
+    assert_eq!(gateway.run(&["store", "set-retention", "30d", "--yes"]).0, 0);
+    let mut gateway = gateway.set("store.retention", "30d").started();
+    assert_eq!(gateway.history("bob", "user:ana"), ["recent"]);
+    gateway.stop();
+    let gateway = gateway.set("store.retention", "forever").started();
+    assert!(gateway.banner().contains("retention messages forever"));
+    assert_eq!(gateway.history("bob", "user:ana"), ["recent"]);
+}
+
+#[test]
+fn a_fleet_has_one_retention() {
+    let [first, second] = Gateway::fleet().1;
+    let first = first.set("store.retention", "30d").started();
+    first.log_in("ana", "").send(1, "user:bob", "kept").unwrap();
+    let mut second = second.set("store.retention", "30m");
+    assert!(
+        !second.try_start()
+            && second.log().contains("store.retention is 30m, which is shorter than the store's own 30d")
+    );
+    assert_eq!(second.run(&["store", "set-retention", "1s", "--yes"]).0, 0);
+    eventually("the running gateway follows", || first.history("bob", "user:ana").is_empty());
+}
 
 fn a_client_is_told_of_what_has_expired_and_numbers_go_on(store: &str) {
     let mut gateway = Gateway::new(store).set("store.retention", "1s").started();
@@ -14,7 +72,7 @@ fn a_client_is_told_of_what_has_expired_and_numbers_go_on(store: &str) {
     let mut bob = gateway.greet(wire::Hello { cursor: Some(2), ..hello("bob", "") });
     assert_eq!((bob.welcome().head, bob.next()), (5, Down::Synced(wire::Synced { seq: 5, prev_seq: 2 })));
     let listed = &gateway.fetch("/v1/users/bob/conversations")["conversations"][0];
-    assert!(listed["unread"] == "5" && listed["last"].is_null());
+    assert!(listed["unread"] == "0" && listed["last"].is_null());
 
     let mut ana = gateway.log_in("ana", "");
     ana.say(send(6, Some(5), "user:bob", "6"));
@@ -40,7 +98,8 @@ fn the_embedded_store_gives_the_disk_back_beside_live_traffic() {
     let tables = gateway.path("ringgate-data/store/tables");
     assert!(bytes_in(&tables) > 60 * MIB);
 
-    let gateway = gateway.set("store.retention", "2s").started();
+    assert_eq!(gateway.run(&["store", "set-retention", "2s", "--yes"]).0, 0);
+    gateway.start();
     let (mut cy, mut cid) = (gateway.log_in("cy", ""), 0);
     eventually("the space is free", || {
         cid += 1;

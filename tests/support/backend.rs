@@ -89,6 +89,12 @@ impl Gateway {
         }
     }
 
+    /// The texts of the last 500 messages of a conversation.
+    pub fn history(&self, user: &str, conversation: &str) -> Vec<String> {
+        let page = self.fetch(&format!("/v1/users/{user}/history?conversation={conversation}&limit=500"));
+        pluck(page["messages"].as_array().unwrap(), "/text")
+    }
+
     pub fn await_ready(&self, is_ready: bool) {
         super::eventually(&format!("readiness is {is_ready}"), || (self.get("/readyz").0 == 200) == is_ready);
     }

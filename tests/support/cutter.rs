@@ -15,6 +15,8 @@ pub struct Cutter {
 
 #[derive(Default)]
 struct State {
+    /// Where new connections go.
+    server: Option<SocketAddr>,
     /// The direction of each coming cut, and how many bytes pass that way before it.
     plan: VecDeque<(Lose, usize)>,
     connections: usize,
@@ -29,9 +31,11 @@ impl Cutter {
     pub fn to(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let cutter = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        cutter.point_at(server);
         let state = cutter.state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
+                let server = state.lock().unwrap().server.unwrap();
                 if let Ok(server) = TcpStream::connect(server) {
                     let number = state.lock().unwrap().count_connection();
                     pump(&client, &server, number, Lose::Request, state.clone());
@@ -40,6 +44,11 @@ impl Cutter {
             }
         });
         cutter
+    }
+
+    /// For new connections. The old ones stay open.
+    pub fn point_at(&self, server: SocketAddr) {
+        self.state.lock().unwrap().server = Some(server);
     }
 
     /// Each count begins at the cut before.

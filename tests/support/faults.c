@@ -2,6 +2,7 @@
  *
  * Faults that come and go are switched in a shared file, which FAULT_SWITCHES names. The others are variables:
  *   FAULT_URING_ERRNO   io_uring_setup fails with this, after FAULT_URING_AFTER calls that work
+ *   FAULT_SYNCS_PASSED  the switches leave this many syncs alone, from the first
  *   FAULT_SEND_BUFFER   accepted sockets get a send buffer of this size
  *   FAULT_HOARD         this many descriptors are taken before main
  *   FAULT_CPUS          a mask of the CPUs that seem to be allowed; pins are logged and not made
@@ -58,6 +59,10 @@ __attribute__((constructor)) static void start(void) {
 }
 
 static int sync_fails(void) {
+    static _Atomic long syncs;
+    if (syncs++ < variable("FAULT_SYNCS_PASSED")) {
+        return 0;
+    }
     while (switches->hold_syncs) {
         switches->syncs_held = 1;
         usleep(1000);

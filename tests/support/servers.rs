@@ -167,6 +167,15 @@ impl Mysql {
         cells
     }
 
+    /// Statements that replace a database's tables with these.
+    pub fn dump(&self, database: &str) -> String {
+        let mut command = program("mariadb-dump");
+        command.args(["--no-defaults", "--user=root", "--skip-comments", "--hex-blob", database, "--socket"]);
+        let dump = String::from_utf8(succeed(command.arg(self.process.path("socket")))).unwrap();
+        // The first line is for the command-line client alone.
+        dump.lines().filter(|line| !line.starts_with("/*M!999999")).collect::<Vec<_>>().join("\n").trim_end().into()
+    }
+
     pub fn count(&self, table: &str) -> u64 {
         self.sql(&format!("SELECT COUNT(*) FROM {table}"))[0].parse().unwrap()
     }

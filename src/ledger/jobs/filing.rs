@@ -96,6 +96,7 @@ impl Batch<'_> {
         let was_unlisted = job.state() == JobState::Unlisted;
         job.set_state(state);
         job.finished_ms = Some(self.time_ms);
+        job.finish_lag_ms = self.stamp().lag_ms();
         job.work.iter_mut().for_each(Work::drop_bodies);
         if !was_unlisted {
             return self.file(job);

@@ -6,7 +6,7 @@ use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, send::Body};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::ledger::{Posting, When};
+use crate::ledger::{Horizon, Posting, Stamp, When};
 
 /// When a dead job wakes.
 pub const NEVER_MS: u64 = i64::MAX as u64;
@@ -33,6 +33,9 @@ pub struct Job {
     /// The retention counts from here.
     #[prost(uint64, optional, tag = "8")]
     pub finished_ms: Option<u64>,
+    /// The [lag](Stamp::lag_ms) of the store clock at that time.
+    #[prost(sint64, tag = "30")]
+    pub finish_lag_ms: i64,
     /// Of a task, or of the task that it confirms.
     #[prost(string, tag = "9")]
     pub queue: String,
@@ -195,8 +198,12 @@ impl Job {
         if let Some(Work::Events(Events { events })) = &self.work { events } else { &[] }
     }
 
-    pub fn has_expired(&self, cutoff_ms: u64) -> bool {
-        self.finished_ms.is_some_and(|finished_ms| finished_ms < cutoff_ms)
+    pub fn has_expired(&self, horizon: Horizon) -> bool {
+        self.finished_store_ms().is_some_and(|store_ms| store_ms < horizon.inbox_ms)
+    }
+
+    pub fn finished_store_ms(&self) -> Option<u64> {
+        self.finished_ms.map(|unix_ms| Stamp::with_lag(unix_ms, self.finish_lag_ms).store_ms)
     }
 }
 

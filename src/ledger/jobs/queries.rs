@@ -48,7 +48,7 @@ pub struct Listing<'a> {
 pub fn find<V: View>(view: &mut V, query: &JobQuery) -> Result<Result<Found, Problem>, V::Error> {
     Ok(Ok(match query {
         JobQuery::Job { key } => match view.jobs(std::slice::from_ref(key))?.remove(0) {
-            Some(job) if job.state() != JobState::Unlisted && !job.has_expired(view.cutoff_ms()) => {
+            Some(job) if job.state() != JobState::Unlisted && !job.has_expired(view.horizon()) => {
                 Found::Job(Box::new(job))
             }
             _ => return Ok(Err(no_such_job(key))),

@@ -2,6 +2,7 @@ mod conversations;
 mod groups;
 mod jobs;
 mod sends;
+mod unread;
 
 use ringgate_protocol::wire::{self, Code, event::Kind};
 use ringgate_protocol::{Address, Cid, Position};
@@ -62,7 +63,7 @@ impl Memory {
 
     /// A few words an event.
     fn inbox(&mut self, user: &str) -> Vec<String> {
-        let Ok(Found::Inbox { events, .. }) = self.ask(Query::inbox(id(user), Seq(0), 500)) else { panic!() };
+        let Ok(Found::Inbox { events, .. }) = self.ask(Query::inbox(id(user), Seq(0), None, 500)) else { panic!() };
         let describe = |event: wire::Event| match event.kind.unwrap() {
             Kind::Message(message) => format!("{} {}", message.to, message.position),
             Kind::Receipt(receipt) => format!("{} read {} {}", receipt.user, receipt.conversation, receipt.position),

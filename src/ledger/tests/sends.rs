@@ -39,16 +39,6 @@ fn the_same_bytes_as_data_are_another_message() {
     assert_eq!(commit(&mut memory, as_data), Err((Code::CidReused, 1)));
 }
 
-#[test]
-fn sending_marks_the_conversation_read_for_the_sender_alone() {
-    let mut memory = Memory::default();
-    for (cid, (from, to)) in (1..).zip([("bob", "user:ana"), ("ana", "user:bob"), ("ana", "user:bob")]) {
-        commit(&mut memory, send(from, "d", cid, to, "")).unwrap();
-    }
-    let heads: Vec<_> = memory.conversations.values().map(|head| (head.position, head.read)).collect();
-    assert_eq!(heads, [(Position(3), [Position(3), Position(1)])]);
-}
-
 /// The protocol's table of answers, over a plain list of what was stored.
 #[derive(Default)]
 struct Model {
@@ -131,11 +121,14 @@ fn random_batches_agree_with_the_model() {
 
         assert_eq!(ids.values().map(|(id, _)| id).collect::<BTreeSet<_>>().len(), model.stored.len(), "seed {seed}");
         appended.sort();
-        assert!(appended.into_iter().eq(memory.inboxes.clone()), "seed {seed}: shards hear of exactly what is stored");
+        assert!(
+            appended.into_iter().eq(memory.inboxes.iter().map(|(key, (_, content))| (key.clone(), content.clone()))),
+            "seed {seed}: shards hear of exactly what is stored"
+        );
         for user in USERS {
             let inbox = memory.inboxes.iter().filter(|((owner, _), _)| owner.as_str() == user);
-            let inbox =
-                inbox.map(|((_, seq), message)| (*seq, wire::Message::decode(message.bytes().clone()).unwrap().id));
+            let inbox = inbox
+                .map(|((_, seq), (_, message))| (*seq, wire::Message::decode(message.bytes().clone()).unwrap().id));
             let belongs = model.stored.iter().filter(|(send, _)| pair(send).contains(&format!("user:{user}")));
             let expected = (1..).map(Seq).zip(belongs.map(|(send, _)| ids[&(send.sender.clone(), send.cid)].0));
             assert!(inbox.eq(expected), "seed {seed}, inbox of {user}");

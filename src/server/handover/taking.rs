@@ -59,7 +59,7 @@ fn take(
     let (Word::Lent(Lent { marks }), _) = link.receive()? else { bail!(link.unreadable()) };
     let (mut shards, files) = (prepared.shards(epoch), prepared.store_files);
     let store = std::thread::scope(|scope| {
-        let opening = scope.spawn(|| match offer.store_format < stores::format(settings) {
+        let opening = scope.spawn(|| match offer.store_format < store::FORMAT {
             true => Ok(Err(marks)),
             false => stores::open(settings, files, Some(marks)).map(Ok),
         });
@@ -85,8 +85,8 @@ fn check(offer: &Offer, settings: &Settings, prepared: &Prepared) -> anyhow::Res
         is_on_mysql == settings.store.mysql.is_some(),
         "the running gateway is on the other store; an upgrade cannot move the data, but `ringgate store` can"
     );
-    ensure!(store_format <= stores::format(settings), store::Error::Newer(store_format));
-    stores::check_epoch(settings, Epoch(epoch))
+    ensure!(store_format <= store::FORMAT, store::Error::Newer(store_format));
+    stores::check_same(settings, Epoch(epoch), store_format)
 }
 
 fn receive_connections(link: &mut Link, shards: &mut [Shard], prepared: &mut Prepared) -> anyhow::Result<()> {

@@ -239,3 +239,43 @@ fn a_post_that_all_have_missed_is_read_by_few() {
     assert!(first_reads.len() < 200 && world.reads.is_empty());
     crowd.into_iter().for_each(|peer| assert_eq!(world.heard(peer), posts(1..=2)));
 }
+
+#[test]
+fn a_subscriber_from_another_history_is_reset_to_where_the_two_part() {
+    for new_posts in [1, 4] {
+        let mut world = World::new();
+        publish(&mut world, 2, "shared");
+        let snapshot = world.memory.clone();
+        publish(&mut world, 3, "lost");
+        let (ana, eve) = (log_in(&mut world, "ana"), log_in(&mut world, "eve"));
+        world.say(ana, subscribe("news", None));
+        let Some(Down::Subscribed(held)) = world.frames(ana).remove(0).kind else { panic!() };
+        world.hang_up(ana);
+
+        world.memory = snapshot;
+        world.advance(5 * SECOND);
+        publish(&mut world, new_posts, "new");
+        // With this one the shard has the channel's head, and could answer without the store.
+        world.say(eve, subscribe("news", Some(2)));
+        let ana = log_in(&mut world, "ana");
+        let (conversation, after) = ("channel:news".into(), Some(held.after));
+        world.say(ana, Up::Subscribe(wire::Subscribe { conversation, after, after_id: held.after_id }));
+        let frames = world.frames(ana);
+        assert!(matches!(frames[0].kind, Some(Down::Subscribed(wire::Subscribed { after: 2, reset: true, .. }))));
+        assert_eq!((frames.len(), world.shard.effects.tally.history_resets), (1 + new_posts, 1));
+    }
+}
+
+#[test]
+fn a_crowd_that_comes_back_with_the_right_id_costs_the_store_one_query() {
+    let mut world = World::new();
+    publish(&mut world, 3, "");
+    let first = log_in(&mut world, "first");
+    world.say(first, subscribe("news", None));
+    let Some(Down::Subscribed(held)) = world.frames(first).remove(0).kind else { panic!() };
+    let second = log_in(&mut world, "second");
+    world.hold_reads = true;
+    let (conversation, after) = ("channel:news".into(), Some(3));
+    world.say(second, Up::Subscribe(wire::Subscribe { conversation, after, after_id: held.after_id }));
+    assert_eq!(world.frames(second).remove(0).kind, Some(Down::Subscribed(held)));
+}

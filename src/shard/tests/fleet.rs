@@ -29,8 +29,7 @@ fn news_of_another_epoch_moves_no_head() {
 #[test]
 fn a_revocation_that_is_heard_during_a_login_counts_though_the_read_has_missed_it() {
     let mut world = member();
-    let revoked =
-        Errand::Heard(EPOCH, Outcome::Revoked { holder: Holder { user: id("ana"), device: None }, through_s: UNIX_S });
+    let revoked = Errand::Heard(EPOCH, Outcome::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S });
     world.hold_reads = true;
     let [old, new] = [("old", UNIX_S), ("new", UNIX_S + 1)].map(|(device, iat)| {
         world.greet(wire::Hello {

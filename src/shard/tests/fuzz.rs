@@ -74,7 +74,8 @@ fn fuzz_handover() {
         new.post("ana", 2);
         let poster = log_in_with_channels(&mut new);
         new.say(poster, send(1, None, "channel:news", ""));
-        new.advance(40 * SECOND);
+        // A session whose head is beyond the store's waits for its page until it is ended as idle.
+        new.advance(310 * SECOND);
         new.assert_clean_exit();
         true
     });

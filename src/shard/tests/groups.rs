@@ -41,3 +41,18 @@ fn a_frame_to_a_group_counts_again_for_each_ten_members() {
         assert_eq!((count(answer), count("RATE_LIMITED")), (3, 1), "{heard:?}");
     }
 }
+
+#[test]
+fn an_outsider_cannot_tell_a_group_from_a_missing_one_by_the_rate_limit() {
+    for frame in [send as fn(u64, Option<u64>, &str, &str) -> Up, |_, _, to, text| signal(to, text)] {
+        let [real, missing] = ["group:g", "group:none"].map(|to| {
+            let mut world = World::with(|rules| (rules.rate, rules.burst) = (1, 15));
+            world.backend(set_group("g", (0..100).map(|number| format!("u{number}"))));
+            let (member, eve) = (world.log_in("u0", ""), world.log_in("eve", ""));
+            world.say(member, frame(1, None, "group:g", ""));
+            (1..=20).for_each(|cid| world.ask(eve, 1, frame(cid, None, to, "")));
+            world.frames(eve)
+        });
+        assert_eq!((real.len(), real), (20, missing));
+    }
+}

@@ -215,3 +215,17 @@ fn a_stalled_reader_holds_little_and_its_pong_passes_the_backlog() {
     assert_eq!(heard, events(1..=200));
     assert_eq!(world.shard.census.buffered_bytes.get(), 0);
 }
+
+#[test]
+fn a_store_that_lacks_what_the_shard_has_heard_of_is_asked_again_and_nothing_is_skipped() {
+    let mut world = World::new();
+    let (bob, behind) = (world.log_in("bob", ""), world.memory.clone());
+    world.commit_for("bob", 1, "");
+    let current = std::mem::replace(&mut world.memory, behind);
+    world.mail = vec![Outcome::Advanced { user: crate::ledger::memory::id("bob"), head: ringgate_protocol::Seq(1) }];
+    world.advance(10 * SECOND);
+    assert_eq!(world.heard(bob), NOTHING);
+    world.memory = current;
+    world.advance(10 * SECOND);
+    assert_eq!(world.heard(bob), ["event 1"]);
+}

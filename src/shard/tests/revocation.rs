@@ -3,7 +3,7 @@ use crate::ledger::memory::{command, id};
 use crate::ledger::{Command, Epoch, Holder};
 
 fn revoke(world: &mut World, device: Option<&str>) {
-    world.backend(command(Command::Revoke(Holder { user: id("ana"), device: device.map(id) })));
+    world.backend(command(Command::Revoke(Holder::new(id("ana"), device.map(id)))));
 }
 
 fn try_token(world: &mut World, device: &str, claims: serde_json::Value) -> (Peer, String) {
@@ -29,14 +29,36 @@ fn tokens_up_to_that_second_or_without_iat_are_revoked() {
 }
 
 #[test]
-fn revoking_a_device_covers_only_tokens_that_name_it() {
+fn a_revoked_device_stays_out_and_the_others_stay_in_until_they_need_a_new_token() {
     let mut world = World::new();
     let (phone, tablet) = (world.log_in("ana", "phone"), world.log_in("ana", "tablet"));
     revoke(&mut world, Some("phone"));
     assert_eq!((world.heard(phone), world.heard(tablet)), (vec!["goodbye REVOKED".to_owned()], vec![]));
     assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "device": "phone"})).1, "goodbye REVOKED");
-    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana"})).1, "welcome");
+    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana"})).1, "goodbye REVOKED");
     assert_eq!(try_token(&mut world, "watch", json!({"sub": "ana", "device": "watch"})).1, "welcome");
+
+    let renamed = world.greet(hello("ana", "the phone under another name"));
+    let goodbye = world.frames(renamed).remove(0).kind;
+    assert!(matches!(goodbye, Some(Down::Goodbye(problem)) if problem.advice() == wire::Advice::NewToken));
+    for (request, claims) in (1..).zip([json!({"sub": "ana"}), json!({"sub": "ana", "iat": UNIX_S + 1})]) {
+        world.ask(tablet, request, Up::Refresh(wire::Refresh { token: token(claims) }));
+    }
+    assert_eq!(world.heard(tablet), ["#1 failed BAD_TOKEN", "#2 done"]);
+    assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "iat": UNIX_S + 1})).1, "welcome");
+}
+
+#[test]
+fn a_revocation_dated_tomorrow_is_put_right_by_repeating_it_and_a_slower_clock_takes_none_back() {
+    for device in [None, Some("phone")] {
+        let mut world = World::new();
+        for step_ms in [86_400_000, 30_000, 0] {
+            world.now.unix_ms = UNIX_S * 1000 + step_ms;
+            revoke(&mut world, device);
+        }
+        assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "iat": UNIX_S + 30})).1, "goodbye REVOKED");
+        assert_eq!(try_token(&mut world, "phone", json!({"sub": "ana", "iat": UNIX_S + 31})).1, "welcome");
+    }
 }
 
 #[test]

@@ -8,17 +8,17 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Error;
-use crate::ledger::{Epoch, Record, counters};
+use super::{Error, FORMAT};
+use crate::ledger::{Epoch, Holder, Record, Retention, counters, first_store_ms};
 use rows::Row;
 
 const MAGIC: &[u8; 16] = b"ringgate export\n";
-const VERSION: u32 = 1;
 /// A block ends with the record that reaches this.
 const BLOCK_BYTES: usize = 1 << 20;
 const MAX_BLOCK_BYTES: usize = 4 << 20;
@@ -31,6 +31,10 @@ pub struct Origin {
     pub id_ceiling_ms: u64,
     /// How many have written records.
     pub batches: u64,
+    /// The time of its store clock. It is 0 for a store of format 1, which has none.
+    pub store_ms: u64,
+    /// It is `None` until a gateway has opened the store in format 2.
+    pub retention: Option<Retention>,
 }
 
 /// A store as it was at one moment.
@@ -66,6 +70,10 @@ struct Header {
     id_ceiling_ms: u64,
     #[prost(uint64, tag = "4")]
     batches: u64,
+    #[prost(uint64, tag = "5")]
+    store_ms: u64,
+    #[prost(message, optional, tag = "6")]
+    retention: Option<Retention>,
 }
 
 #[derive(Message)]
@@ -86,7 +94,7 @@ pub struct Summary {
 }
 
 pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, Error> {
-    let Origin { epoch, id_ceiling_ms, batches } = snapshot.origin();
+    let Origin { epoch, id_ceiling_ms, batches, store_ms, retention } = snapshot.origin();
     file.write_all(MAGIC)?;
     let mut checksum = 0;
     let mut write = |block: Block| {
@@ -97,7 +105,7 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
         file.write_all(&bytes)
     };
     write(Block {
-        header: Some(Header { version: VERSION, epoch: epoch.0, id_ceiling_ms, batches }),
+        header: Some(Header { version: FORMAT, epoch: epoch.0, id_ceiling_ms, batches, store_ms, retention }),
         ..Block::default()
     })?;
     let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
@@ -125,7 +133,7 @@ pub fn import<I: Import>(
 ) -> Result<Summary, Error> {
     let mut blocks = Blocks::open(file)?;
     let header = blocks.next()?.header.ok_or_else(|| blocks.damaged("it has no header"))?;
-    if header.version > VERSION {
+    if header.version > FORMAT {
         let version = header.version;
         return Err(Error::Unusable(format!(
             "it is in format {version}, which a newer ringgate wrote; run that version"
@@ -134,21 +142,32 @@ pub fn import<I: Import>(
     if !crate::snowflake::is_ceiling(header.id_ceiling_ms) {
         return Err(blocks.damaged("its ids are beyond any time"));
     }
-    let origin = match is_move {
-        true => Origin { epoch: Epoch(header.epoch), id_ceiling_ms: header.id_ceiling_ms, batches: header.batches },
-        false => Origin {
-            epoch: Epoch(super::random()?),
-            id_ceiling_ms: crate::snowflake::raised_ceiling_ms(header.id_ceiling_ms, crate::clock::unix_ms()),
-            batches: header.batches,
-        },
-    };
+    if header.store_ms > i64::MAX as u64 {
+        return Err(blocks.damaged("its clock is beyond any time"));
+    }
+    let Header { epoch, id_ceiling_ms, batches, store_ms, retention, .. } = header;
+    let (mut origin, now_ms) =
+        (Origin { epoch: Epoch(epoch), id_ceiling_ms, batches, store_ms, retention }, crate::clock::unix_ms());
+    let mut implied = (store_ms == 0).then(ImpliedRevocations::default);
+    if store_ms == 0 {
+        origin.store_ms = first_store_ms(now_ms, id_ceiling_ms);
+    }
+    if !is_move {
+        origin.epoch = Epoch(super::random()?);
+        origin.id_ceiling_ms = crate::snowflake::raised_ceiling_ms(id_ceiling_ms, now_ms);
+    }
     let (mut store, mut summary) = (begin(origin)?, Summary::new(origin.epoch));
     let trailer = loop {
         let Block { rows, trailer, .. } = blocks.next()?;
         let records: Option<Vec<_>> = rows.into_iter().map(Row::into_record).collect();
         let mut records = records.ok_or_else(|| blocks.damaged("a record makes no sense"))?;
+        for record in &records {
+            summary.count(record);
+            if let (Some(implied), Record::Revocation { holder, through_s }) = (&mut implied, record) {
+                implied.add(holder, *through_s);
+            }
+        }
         records.retain(|record| is_move || !matches!(record, Record::Cursor { .. }));
-        records.iter().for_each(|record| summary.count(record));
         store.write(records)?;
         if let Some(trailer) = trailer {
             break trailer;
@@ -164,11 +183,31 @@ pub fn import<I: Import>(
                 .into(),
         ));
     }
+    if let Some(implied) = implied {
+        store.write(implied.into_records())?;
+    }
     if !is_move {
         store.write(vec![counters::raised_floor(origin.id_ceiling_ms)])?;
     }
     store.finish()?;
     Ok(Summary { settled: trailer.settled, ..summary })
+}
+
+/// The revocations that those of devices imply, which format 1 did not store.
+#[derive(Default)]
+pub(super) struct ImpliedRevocations(BTreeMap<Holder, u64>);
+
+impl ImpliedRevocations {
+    pub fn add(&mut self, holder: &Holder, through_s: u64) {
+        if let Some(implied) = holder.implied() {
+            let latest_s = self.0.entry(implied).or_default();
+            *latest_s = through_s.max(*latest_s);
+        }
+    }
+
+    pub fn into_records(self) -> Vec<Record> {
+        self.0.into_iter().map(|(holder, through_s)| Record::Revocation { holder, through_s }).collect()
+    }
 }
 
 impl Summary {

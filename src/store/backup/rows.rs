@@ -14,6 +14,7 @@ pub struct Row {
     /// Whose it is, where it is somebody's.
     #[prost(string, tag = "1")]
     user: String,
+    /// For a revocation, by [`Scope::name`].
     #[prost(string, tag = "2")]
     device: String,
     /// By [`Conversation::name`].
@@ -22,7 +23,10 @@ pub struct Row {
     /// Of a destination or a counter.
     #[prost(string, tag = "13")]
     name: String,
-    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16")]
+    /// The [lag](Stamp::lag_ms) of the store clock, for a message or an inbox entry.
+    #[prost(sint64, tag = "17")]
+    lag_ms: i64,
+    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16, 18")]
     kind: Option<Kind>,
 }
 
@@ -52,6 +56,8 @@ enum Kind {
     Destination(Box<Destination>),
     #[prost(message, tag = "16")]
     Counter(Counter),
+    #[prost(message, tag = "18")]
+    Own(OwnRow),
 }
 
 #[derive(Message)]
@@ -60,9 +66,12 @@ struct EntryRow {
     seq: u64,
     #[prost(uint64, tag = "2")]
     time_ms: u64,
-    /// Without one, the entry points at the message that the other fields describe.
+    /// Where format 1 has its notes. The numbers of further kinds of event are taken by the fields below.
     #[prost(oneof = "Content", tags = "3, 4, 5")]
-    note: Option<Content>,
+    format_1_note: Option<Content>,
+    /// Without a note, the entry points at the message that the fields below describe.
+    #[prost(message, optional, tag = "10")]
+    note: Option<NoteRow>,
     #[prost(uint64, tag = "6")]
     position: u64,
     #[prost(fixed64, tag = "7")]
@@ -71,6 +80,23 @@ struct EntryRow {
     from: String,
     #[prost(uint64, tag = "9")]
     bytes: u64,
+}
+
+/// It has no other field, so every kind of event can have the number that it has in [`wire::Event`].
+#[derive(Message)]
+struct NoteRow {
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    content: Option<Content>,
+}
+
+#[derive(Message)]
+struct OwnRow {
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    #[prost(uint64, tag = "2")]
+    count: u64,
+    #[prost(uint64, tag = "3")]
+    store_ms: u64,
 }
 
 #[derive(Message)]
@@ -85,6 +111,10 @@ struct ConversationRow {
     second_read: u64,
     #[prost(uint32, optional, tag = "5")]
     members: Option<u32>,
+    #[prost(uint64, tag = "6")]
+    first_own: u64,
+    #[prost(uint64, tag = "7")]
+    second_own: u64,
 }
 
 #[derive(Message)]
@@ -95,6 +125,8 @@ struct MemberRow {
     joined_id: u64,
     #[prost(uint64, tag = "3")]
     read: u64,
+    #[prost(uint64, tag = "4")]
+    own: u64,
 }
 
 #[derive(Message)]
@@ -112,37 +144,49 @@ impl From<Record> for Row {
             device: device.map(Id::to_string).unwrap_or_default(),
             conversation: conversation.map(Conversation::name).unwrap_or_default(),
             name: String::new(),
+            lag_ms: 0,
             kind: Some(kind),
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
         match record {
-            Record::Message(stored) => row(None, None, Some(&stored.conversation), Kind::Message(stored.message)),
-            Record::Entry { user, seq: Seq(seq), time_ms, item: Item::Note(note) } => {
-                let entry = EntryRow { seq, time_ms, note: Some(note), ..EntryRow::default() };
-                row(Some(&user), None, None, Kind::Entry(entry))
+            Record::Message(stored) => {
+                let lag_ms = stored.stamp().lag_ms();
+                Self { lag_ms, ..row(None, None, Some(&stored.conversation), Kind::Message(stored.message)) }
             }
-            Record::Entry { user, seq: Seq(seq), time_ms, item: Item::Message(pointer) } => {
-                let Pointer { conversation, position: Position(position), id, from, bytes } =
-                    Arc::unwrap_or_clone(pointer);
-                let entry = EntryRow { seq, time_ms, note: None, position, id, from, bytes: bytes as u64 };
-                row(Some(&user), None, Some(&conversation), Kind::Entry(entry))
+            Record::Entry { user, seq: Seq(seq), stamp, item } => {
+                let entry = EntryRow { seq, time_ms: stamp.unix_ms, ..EntryRow::default() };
+                let (conversation, entry) = match item {
+                    Item::Note(note) => (None, EntryRow { note: Some(NoteRow { content: Some(note) }), ..entry }),
+                    Item::Message(pointer) => {
+                        let Pointer { conversation, position, id, from, bytes } = Arc::unwrap_or_clone(pointer);
+                        (Some(conversation), EntryRow { position: position.0, id, from, bytes: bytes as u64, ..entry })
+                    }
+                };
+                Self { lag_ms: stamp.lag_ms(), ..row(Some(&user), None, conversation.as_ref(), Kind::Entry(entry)) }
+            }
+            Record::Own { conversation, user, position: Position(position), count, store_ms } => {
+                row(Some(&user), None, Some(&conversation), Kind::Own(OwnRow { position, count, store_ms }))
             }
             Record::Inbox { user, head, .. } => row(Some(&user), None, None, Kind::Head(head.0)),
             Record::Device { device, last_cid, .. } => of_device(device, Kind::LastCid(last_cid.0)),
             Record::Cursor { device, seq } => of_device(device, Kind::Cursor(seq.0)),
             Record::Conversation { conversation, head, .. } => {
                 let ConversationHead { position: Position(position), last_id, read, members } = head;
+                let [first_read, second_read] = read.map(|read| read.position.0);
+                let [first_own, second_own] = read.map(|read| read.own);
                 let head =
-                    ConversationRow { position, last_id, first_read: read[0].0, second_read: read[1].0, members };
+                    ConversationRow { position, last_id, first_read, second_read, members, first_own, second_own };
                 row(None, None, Some(&conversation), Kind::Conversation(head))
             }
             Record::Member { group, user, member } => {
                 let Member { joined_after, joined_id, read } = member.expect("a snapshot holds no removals");
-                let member = MemberRow { joined_after: joined_after.0, joined_id, read: read.0 };
+                let member =
+                    MemberRow { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own };
                 row(Some(&user), None, Some(&Conversation::Group(group)), Kind::Member(member))
             }
             Record::Revocation { holder, through_s } => {
-                row(Some(&holder.user), holder.device.as_ref(), None, Kind::RevokedThroughS(through_s))
+                let device = holder.scope.name().into();
+                Self { device, ..row(Some(&holder.user), None, None, Kind::RevokedThroughS(through_s)) }
             }
             Record::Post { key, post } => row(None, None, None, Kind::Post(PostRow { key, post })),
             Record::Job { after, .. } => {
@@ -164,29 +208,44 @@ impl Row {
         let conversation = Conversation::from_name(&self.conversation);
         let key = || Some(DeviceKey { user: user.clone()?, device: device.clone()? });
         Some(match self.kind? {
-            Kind::Message(message) => Record::Message(Box::new(StoredMessage::new(conversation?, message))),
-            Kind::Entry(EntryRow { seq, time_ms, note, position, id, from, bytes }) => {
+            Kind::Message(message) => {
+                let store_ms = Stamp::with_lag(message.time_ms, self.lag_ms).store_ms;
+                Record::Message(Box::new(StoredMessage::new(conversation?, message, store_ms)))
+            }
+            Kind::Entry(EntryRow { seq, time_ms, format_1_note, note, position, id, from, bytes }) => {
                 let (position, bytes) = (Position(position), bytes as usize);
-                let item = match note {
-                    Some(note) => Item::Note(note),
+                let item = match note.map(|note| note.content).or(format_1_note.map(Some)) {
+                    Some(content) => Item::Note(content?),
                     None => Item::Message(Arc::new(Pointer { conversation: conversation?, position, id, from, bytes })),
                 };
-                Record::Entry { user: user?, seq: Seq(seq), time_ms, item }
+                Record::Entry { user: user?, seq: Seq(seq), stamp: Stamp::with_lag(time_ms, self.lag_ms), item }
+            }
+            Kind::Own(OwnRow { position, count, store_ms }) => {
+                Record::Own { conversation: conversation?, user: user?, position: Position(position), count, store_ms }
             }
             Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head), is_new: true },
             Kind::LastCid(cid) => Record::Device { device: key()?, last_cid: Cid(cid), is_new: true },
             Kind::Cursor(seq) => Record::Cursor { device: key()?, seq: Seq(seq) },
-            Kind::Conversation(ConversationRow { position, last_id, first_read, second_read, members }) => {
-                let read = [first_read, second_read].map(Position);
+            Kind::Conversation(ConversationRow {
+                position,
+                last_id,
+                first_read,
+                second_read,
+                members,
+                first_own,
+                second_own,
+            }) => {
+                let read = [ReadState::new(first_read, first_own), ReadState::new(second_read, second_own)];
                 let head = ConversationHead { position: Position(position), last_id, read, members };
                 Record::Conversation { conversation: conversation?, head, is_new: true }
             }
-            Kind::Member(MemberRow { joined_after, joined_id, read }) => {
-                let member = Member { joined_after: Position(joined_after), joined_id, read: Position(read) };
+            Kind::Member(MemberRow { joined_after, joined_id, read, own }) => {
+                let member =
+                    Member { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own) };
                 Record::Member { group: conversation?.group()?.clone(), user: user?, member: Some(member) }
             }
             Kind::RevokedThroughS(through_s) => {
-                Record::Revocation { holder: Holder { user: user?, device }, through_s }
+                Record::Revocation { holder: Holder { user: user?, scope: Scope::from_name(&self.device)? }, through_s }
             }
             Kind::Post(PostRow { key, post }) => Record::Post { key, post },
             Kind::Job(job) => Record::Job { before: None, after: Some(job.into()) },

@@ -1,7 +1,8 @@
 use super::*;
+use crate::ledger::Stamp;
 use crate::ledger::memory::{Memory, busy_jobs, busy_writes};
 
-const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5 };
+const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5, store_ms: 99, retention: None };
 
 struct Listed(Vec<Record>, bool);
 
@@ -34,7 +35,7 @@ impl Import for Collected<'_> {
 fn records(count: usize) -> Vec<Record> {
     let (mut memory, mut rng) = (Memory::default(), fastrand::Rng::with_seed(1));
     let writes = [busy_writes(&mut rng, 1, count), busy_jobs(&mut rng, &memory, 0, count)].concat();
-    let (changes, _) = memory.prepare(&writes, 1_800_000_000_000);
+    let (changes, _) = memory.prepare_at(&writes, Stamp::with_lag(1_800_000_000_000, -77));
     changes.records.into_iter().filter(|record| !matches!(record, Record::Member { member: None, .. })).collect()
 }
 
@@ -59,7 +60,7 @@ fn a_move_gives_back_every_kind_of_record_over_several_blocks() {
     let records = records(500).into_iter().cycle().take(40_000).collect::<Vec<_>>();
     let kinds: std::collections::HashSet<_> = records.iter().map(std::mem::discriminant).collect();
     let file = file_of(&records, true);
-    assert!(kinds.len() == 12 && file.len() > BLOCK_BYTES);
+    assert!(kinds.len() == 13 && file.len() > BLOCK_BYTES);
     assert!(read(&file, true).unwrap() == (ORIGIN, records));
 }
 
@@ -91,9 +92,18 @@ fn any_changed_byte_any_cut_and_any_addition_is_noticed() {
 
 #[test]
 fn a_ceiling_that_no_id_can_reach_is_refused() {
-    let header = Header { version: VERSION, id_ceiling_ms: u64::MAX / 2, ..Header::default() };
+    let header = Header { version: FORMAT, id_ceiling_ms: u64::MAX / 2, ..Header::default() };
     let block = Block { header: Some(header), ..Block::default() }.encode_to_vec();
     let block = [&(block.len() as u32).to_be_bytes(), &block[..]].concat();
     let file = [MAGIC, &block[..], &xxh3_64_with_seed(&block, 0).to_be_bytes()].concat();
     assert!([true, false].iter().all(|is_move| read(&file, *is_move).unwrap_err().contains("beyond any time")));
+}
+
+#[test]
+fn an_import_counts_the_records_that_the_export_did() {
+    let mut file = Vec::new();
+    let exported = export(Listed(records(100), true), &mut file).unwrap();
+    let mut finished = None;
+    let imported = import(&file[..], false, |_| Ok(Collected(Vec::new(), &mut finished))).unwrap();
+    assert_eq!((imported.records, imported.messages), (exported.records, exported.messages));
 }

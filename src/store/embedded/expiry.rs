@@ -9,11 +9,11 @@ use std::time::Duration;
 use lsm_tree::Slice;
 
 use super::Shared;
-use super::engine::{Engine, Unflushed};
+use super::engine::{Engine, Expiry, Unflushed};
 use super::keys::{self, Expiring};
-use super::records::{EntryTime, Finished, MessageTime, SendByCid, decode};
-use crate::ledger::StoredPost;
-use crate::store::{Error, Retention, Sweeper};
+use super::records::{self, EntryTime, Finished, Own, SendByCid, decode};
+use crate::ledger::{Horizon, StoredPost};
+use crate::store::{Error, Sweeper};
 
 const RECORDS_PER_STEP: usize = 2000;
 const STEP_PAUSE: Duration = Duration::from_millis(20);
@@ -23,7 +23,9 @@ const QUICKLY_COMPACTED_BYTES: u64 = 1 << 30;
 
 pub struct EmbeddedSweeper {
     engine: Shared,
-    retention: Retention,
+    expiry: Expiry,
+    /// The pause between two walks.
+    rest: Duration,
     walk: Walk,
 }
 
@@ -44,15 +46,16 @@ struct Weights {
 }
 
 impl EmbeddedSweeper {
-    pub(super) fn new(engine: Shared, retention: Retention) -> Self {
-        Self { engine, retention, walk: Walk::default() }
+    pub(super) fn new(engine: Shared, expiry: Expiry, inbox_retention: Duration) -> Self {
+        let rest = (inbox_retention / 8).clamp(Duration::from_secs(1), LONGEST_REST);
+        Self { engine, expiry, rest, walk: Walk::default() }
     }
 }
 
 impl Sweeper for EmbeddedSweeper {
     fn step(&mut self) -> Result<Duration, Error> {
         self.engine.with(|engine| {
-            if self.walk.advance(engine, self.retention.cutoff_ms())? {
+            if self.walk.advance(engine, self.expiry.horizon())? {
                 return Ok(STEP_PAUSE);
             }
             let Walk { weights: Weights { bytes, expired_bytes }, flushes, .. } = std::mem::take(&mut self.walk);
@@ -60,27 +63,26 @@ impl Sweeper for EmbeddedSweeper {
             if expired_bytes > bytes / 4 && (is_quiet || engine.disk_bytes() <= QUICKLY_COMPACTED_BYTES) {
                 engine.compact()?;
             }
-            Ok((self.retention.0 / 8).clamp(Duration::from_secs(1), LONGEST_REST))
+            Ok(self.rest)
         })
     }
 }
 
 impl Walk {
     /// False at the end.
-    fn advance(&mut self, engine: &Engine, cutoff_ms: u64) -> Result<bool, Error> {
+    fn advance(&mut self, engine: &Engine, horizon: Horizon) -> Result<bool, Error> {
         let unflushed = self.unflushed.get_or_insert_with(|| {
             self.flushes = engine.flushes();
             engine.snapshot().into_unflushed()
         });
-        if unflushed
-            .scan(RECORDS_PER_STEP, |pair| self.weights.add(pair.key, pair.value.unwrap_or_default(), cutoff_ms))
+        if unflushed.scan(RECORDS_PER_STEP, |pair| self.weights.add(pair.key, pair.value.unwrap_or_default(), horizon))
         {
             return Ok(true);
         }
         let mut count = 0;
         for found in engine.snapshot().flushed_after(self.after.clone()).take(RECORDS_PER_STEP) {
             let (key, value) = found?;
-            self.weights.add(&key, &value, cutoff_ms);
+            self.weights.add(&key, &value, horizon);
             (self.after, count) = (Some(key), count + 1);
         }
         Ok(count == RECORDS_PER_STEP)
@@ -88,21 +90,22 @@ impl Walk {
 }
 
 impl Weights {
-    fn add(&mut self, key: &[u8], value: &[u8], cutoff_ms: u64) {
+    fn add(&mut self, key: &[u8], value: &[u8], horizon: Horizon) {
         self.bytes += key.len() + value.len();
-        self.expired_bytes += if has_expired(key, value, cutoff_ms) { key.len() + value.len() } else { 0 };
+        self.expired_bytes += if has_expired(key, value, horizon) { key.len() + value.len() } else { 0 };
     }
 }
 
 /// A record that cannot be read is kept.
-pub(super) fn has_expired(key: &[u8], value: &[u8], cutoff_ms: u64) -> bool {
-    let time_ms = match keys::expiring(key) {
-        Some(Expiring::Message) => decode(value).map(|message: MessageTime| message.time_ms),
-        Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.time_ms),
-        Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.time_ms),
-        Some(Expiring::Post) => decode(value).map(|post: StoredPost| post.time_ms),
-        Some(Expiring::Job) => decode(value).map(|job: Finished| job.finished_ms.unwrap_or(u64::MAX)),
+pub(super) fn has_expired(key: &[u8], value: &[u8], horizon: Horizon) -> bool {
+    let has_expired = match keys::expiring(key) {
+        Some(Expiring::Message) => records::message(value).map(|(store_ms, _)| store_ms < horizon.messages_ms),
+        Some(Expiring::Own) => decode(value).map(|own: Own| own.store_ms < horizon.messages_ms),
+        Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.stamp().store_ms < horizon.inbox_ms),
+        Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.stamp().store_ms < horizon.inbox_ms),
+        Some(Expiring::Post) => decode(value).map(|post: StoredPost| post.store_ms < horizon.inbox_ms),
+        Some(Expiring::Job) => decode(value).map(|job: Finished| job.has_expired(horizon)),
         None => return false,
     };
-    time_ms.is_ok_and(|time_ms| time_ms < cutoff_ms)
+    has_expired.unwrap_or(false)
 }

@@ -29,7 +29,7 @@ pub fn write(out: &mut Batch, before: Option<&Job>, after: Option<&Job>) {
         let [own, by_time, by_queue] = kept;
         own.inspect(|key| put(out, key, job));
         by_time.inspect(|key| put(out, key, &Number { number: job.state as u64 }));
-        by_queue.inspect(|key| put(out, key, &Finished { finished_ms: job.finished_ms }));
+        by_queue.inspect(|key| put(out, key, &Finished { finished_ms: job.finished_ms, lag_ms: job.finish_lag_ms }));
     }
 }
 
@@ -63,7 +63,7 @@ impl View<'_> {
     pub fn list(&self, &Listing { state, queue, after_key, max_jobs, max_bytes }: &Listing) -> Result<Vec<Job>, Error> {
         let key = |job| queue.map_or(keys::job(state, job), |queue| keys::job_by_queue(queue.as_str(), state, job));
         let job = |found| match read::<Finished>(found)? {
-            (_, Finished { finished_ms: Some(finished_ms) }) if finished_ms < self.cutoff_ms => Ok(None),
+            (_, finished) if finished.has_expired(self.horizon) => Ok(None),
             (Named::Job(key) | Named::JobIndex(key), _) => self.get(&keys::job(state, &key)),
             _ => Err(misplaced()),
         };

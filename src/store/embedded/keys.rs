@@ -1,4 +1,4 @@
-//! The keys of format 1: a class letter, three bytes of the owner's hash, the owner, a letter for the record's kind,
+//! The keys: a class letter, three bytes of the owner's hash, the owner, a letter for the record's kind,
 //! and what tells it from others of that kind.
 //!
 //! Ids stand behind their one-byte lengths and numbers are big-endian, so no id can be taken for another's start, and
@@ -15,10 +15,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::engine::{FLUSHED, Key};
 use crate::ledger::jobs::{JobState, Place};
-use crate::ledger::{Conversation, DeviceKey, Holder};
+use crate::ledger::{Conversation, DeviceKey, Holder, Scope};
 use crate::store::Error;
 
 const META: &[u8] = b"~";
+/// The keys of all users come after this one, and after theirs only the store's own.
+pub const USERS: &[u8] = b"u";
 /// Above any byte that follows a family.
 pub const LAST: u8 = 0xff;
 
@@ -27,6 +29,7 @@ pub enum Named {
     Message(Conversation),
     ConversationHead(Conversation),
     Member { group: Id, user: Id },
+    Own { conversation: Conversation, user: Id, position: Position },
     Post(String),
     Entry(Id, Seq),
     InboxHead(Id),
@@ -45,6 +48,7 @@ pub enum Named {
 /// The kinds of record that expire.
 pub enum Expiring {
     Message,
+    Own,
     Entry,
     Send,
     Post,
@@ -62,6 +66,13 @@ pub fn message(conversation: &Conversation, position: Position) -> Key {
 
 pub fn conversation_head(conversation: &Conversation) -> Key {
     Draft::of_conversation(conversation).kind(b'h')
+}
+
+/// The family is one user's in one conversation.
+pub fn own(conversation: &Conversation, user: &Id, position: Position) -> Key {
+    let mut draft = Draft::of_conversation(conversation);
+    draft.byte(b'o').id(user);
+    Key::family(draft.0).with(&position.0.to_be_bytes())
 }
 
 pub fn members(group: &Id) -> RangeInclusive<Key> {
@@ -121,8 +132,12 @@ pub fn cursor(device: &DeviceKey) -> Key {
     Draft::of_device(&device.user, &device.device).kind(b'k')
 }
 
-pub fn revocation(Holder { user, device }: &Holder) -> Key {
-    device.as_ref().map_or_else(|| Draft::of_user(user), |device| Draft::of_device(user, device)).kind(b'r')
+pub fn revocation(Holder { user, scope }: &Holder) -> Key {
+    match scope {
+        Scope::User => Draft::of_user(user).kind(b'r'),
+        Scope::Device(device) => Draft::of_device(user, device).kind(b'r'),
+        Scope::Unbound => Draft::of_user(user).kind(b'u'),
+    }
 }
 
 pub fn contacts(user: &Id) -> RangeInclusive<Key> {
@@ -154,7 +169,16 @@ pub fn expiring(key: &[u8]) -> Option<Expiring> {
         [b'u', ..] => (Expiring::Entry, past_id(4)?),
         _ => return None,
     };
-    (key.get(kind_at) == Some(&b'e')).then_some(expiring)
+    match (key.get(kind_at)?, expiring) {
+        (b'e', expiring) => Some(expiring),
+        (b'o', Expiring::Message) => Some(Expiring::Own),
+        _ => None,
+    }
+}
+
+/// About how far through the users' keys this one is. Their hashes spread them evenly.
+pub fn percent_of_users_before(key: &[u8]) -> usize {
+    if let [b'u', hash, ..] = key { usize::from(*hash) * 100 / 256 } else { 100 }
 }
 
 pub fn parse(key: &[u8]) -> Result<Named, Error> {
@@ -259,6 +283,7 @@ impl Rest<'_> {
             b'e' => Named::Message(conversation),
             b'h' => Named::ConversationHead(conversation),
             b'm' => Named::Member { group: conversation.group()?.clone(), user: self.id()? },
+            b'o' => Named::Own { conversation, user: self.id()?, position: Position(self.number()?) },
             _ => return None,
         })
     }
@@ -272,11 +297,12 @@ impl Rest<'_> {
                 (_, b'e') => Named::Send,
                 (device, b'h') => Named::LastCid(DeviceKey { user, device }),
                 (device, b'k') => Named::Cursor(DeviceKey { user, device }),
-                (device, b'r') => Named::Revocation(Holder { user, device: Some(device) }),
+                (device, b'r') => Named::Revocation(Holder { user, scope: Scope::Device(device) }),
                 _ => return None,
             },
             b'p' => Named::Contact(self.conversation()?),
-            b'r' => Named::Revocation(Holder { user, device: None }),
+            b'r' => Named::Revocation(Holder { user, scope: Scope::User }),
+            b'u' => Named::Revocation(Holder { user, scope: Scope::Unbound }),
             _ => return None,
         })
     }

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringgate_protocol::{Cid, Seq};
+use prost::Message as _;
+use ringgate_protocol::{Cid, Seq, wire};
 
 use super::engine::{Durability, Engine};
 use super::keys::{self, Named};
@@ -14,10 +15,10 @@ use super::view::View;
 use super::writer::encode;
 use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE, place};
 use crate::ledger::counters::{self, Counter};
-use crate::ledger::{Changes, Item, Record, StoredMessage};
+use crate::ledger::{Changes, Conversation, Item, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::witness::Witness;
-use crate::store::{Error, Retention, Writer};
+use crate::store::{Error, Writer};
 
 const DRAFT_FOLDER: &str = "store.import";
 
@@ -32,7 +33,8 @@ pub struct EmbeddedImport {
 
 impl Snapshot for Embedded {
     fn origin(&self) -> Origin {
-        Origin { epoch: self.epoch(), id_ceiling_ms: self.meta.id_ceiling_ms, batches: self.meta.batch }
+        let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
+        Origin { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
@@ -51,12 +53,15 @@ impl View<'_> {
     /// `None` for what is void, and for what an import makes from other records.
     pub(super) fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
         Ok(match named {
-            Named::Message(conversation) => {
-                Some(Record::Message(Box::new(StoredMessage::new(conversation, decode(value)?))))
+            Named::Message(conversation) => Some(Record::Message(Box::new(stored_message(conversation, value)?))),
+            Named::Own { conversation, user, position } => {
+                let records::Own { count, store_ms } = decode(value)?;
+                Some(Record::Own { conversation, user, position, count, store_ms })
             }
             Named::Entry(user, seq) => {
-                let entry @ InboxEntry { time_ms, .. } = decode(value)?;
-                self.item(entry)?.map(|item| Record::Entry { user, seq, time_ms, item })
+                let entry: InboxEntry = decode(value)?;
+                let stamp = entry.stamp();
+                self.item(entry)?.map(|item| Record::Entry { user, seq, stamp, item })
             }
             Named::Post(key) => Some(Record::Post { key, post: decode(value)? }),
             Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
@@ -91,20 +96,19 @@ impl View<'_> {
         if let Some(note) = note {
             return Ok(Some(Item::Note(note)));
         }
-        let (Named::Message(conversation), Some(message)) =
-            (keys::parse(&message_key)?, self.get(&keys::stored_message(&message_key)?)?)
+        let (Named::Message(conversation), Some(value)) =
+            (keys::parse(&message_key)?, self.snapshot.get(&keys::stored_message(&message_key)?)?)
         else {
             return Ok(None);
         };
-        Ok(Some(Item::Message(Arc::new(StoredMessage::new(conversation, message).pointer()))))
+        Ok(Some(Item::Message(Arc::new(stored_message(conversation, &value)?.pointer()))))
     }
 }
 
 impl EmbeddedImport {
     /// A store that is there and has never held anything is replaced.
     pub fn begin(data_dir: &Path, origin: Origin) -> Result<Self, Error> {
-        let [store, draft] =
-            [STORE_FOLDER, DRAFT_FOLDER].map(|name| place(data_dir.join(name), MIN_OPEN_FILES, Retention::FOREVER));
+        let [store, draft] = [STORE_FOLDER, DRAFT_FOLDER].map(|name| place(data_dir.join(name), MIN_OPEN_FILES));
         if store.path.try_exists()? && !store.open().and_then(|engine| is_blank(&engine)).unwrap_or(false) {
             let path = store.path.display();
             return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
@@ -112,7 +116,8 @@ impl EmbeddedImport {
         if draft.path.try_exists()? {
             fs::remove_dir_all(&draft.path)?;
         }
-        let meta = Meta { epoch: origin.epoch.0, batch: origin.batches, id_ceiling_ms: origin.id_ceiling_ms };
+        let Origin { epoch, id_ceiling_ms, batches: batch, store_ms, retention } = origin;
+        let meta = Meta { epoch: epoch.0, batch, id_ceiling_ms, store_ms, retention };
         Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into(), sections: BTreeMap::new() })
     }
 
@@ -153,6 +158,11 @@ impl Import for EmbeddedImport {
         fs::rename(data_dir.join(DRAFT_FOLDER), store)?;
         Ok(fs::File::open(data_dir)?.sync_all()?)
     }
+}
+
+fn stored_message(conversation: Conversation, value: &[u8]) -> Result<StoredMessage, Error> {
+    let (store_ms, encoded) = records::message(value)?;
+    Ok(StoredMessage::new(conversation, wire::Message::decode(encoded)?, store_ms))
 }
 
 /// Whether it holds nothing but its own [`Meta`], which sorts last.

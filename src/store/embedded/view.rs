@@ -10,24 +10,24 @@ use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use super::engine::{Engine, Key, Order, Snapshot};
 use super::keys::{self, Named};
 use super::recent::Recent;
-use super::records::{self, InboxEntry, Number};
+use super::records::{self, EntryTime, InboxEntry, Number};
 use crate::ledger::counters::Counter;
 use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::{self, *};
-use crate::store::{Error, Retention};
+use crate::store::Error;
 
 pub struct View<'a> {
     pub snapshot: Snapshot,
     pub epoch: Epoch,
     /// Older messages and entries are hidden: compactions remove them only in their own time.
-    pub cutoff_ms: u64,
+    pub horizon: Horizon,
     /// The committer's alone.
     pub recent: Option<&'a Recent>,
 }
 
 impl View<'_> {
-    pub fn new(engine: &Engine, epoch: Epoch, retention: Retention) -> Self {
-        Self { snapshot: engine.snapshot(), epoch, cutoff_ms: retention.cutoff_ms(), recent: None }
+    pub fn new(engine: &Engine, epoch: Epoch, horizon: Horizon) -> Self {
+        Self { snapshot: engine.snapshot(), epoch, horizon, recent: None }
     }
 
     pub fn get<R: Message + Default>(&self, key: &Key) -> Result<Option<R>, Error> {
@@ -64,7 +64,38 @@ impl View<'_> {
             return Ok(entry.note);
         }
         let value = self.snapshot.get(&keys::stored_message(&entry.message_key)?)?;
-        value.map(|value| Ok(Content::Message(Bytes::copy_from_slice(records::payload(&value)?)))).transpose()
+        value.map(|value| Ok(Content::Message(Bytes::copy_from_slice(records::message(&value)?.1)))).transpose()
+    }
+
+    /// The message in a stored value, unless it has expired.
+    fn unexpired(&self, value: &[u8]) -> Result<Option<wire::Message>, Error> {
+        let (store_ms, encoded) = records::message(value)?;
+        Ok((store_ms >= self.horizon.messages_ms).then(|| wire::Message::decode(encoded)).transpose()?)
+    }
+
+    /// Any number of expired messages may still be stored. They all come before the others, so the search goes in steps
+    /// that double, and then halve.
+    fn first_unexpired(&self, Tail { conversation, after }: &Tail) -> Result<Option<Position>, Error> {
+        // The first stored message from a position on, and whether it has expired.
+        let first_from = |position: u64| -> Result<Option<(u64, bool)>, Error> {
+            let keys =
+                keys::message(conversation, Position(position))..=keys::message(conversation, Position(u64::MAX));
+            let Some((key, value)) = self.snapshot.log(keys, Order::Rising).next().transpose()? else {
+                return Ok(None);
+            };
+            let position = u64::from_be_bytes(*key.last_chunk().ok_or_else(misplaced)?);
+            Ok(Some((position, records::message(&value)?.0 < self.horizon.messages_ms)))
+        };
+        // All through `low` have expired, and from `high` on none has.
+        let (mut low, mut high, mut step, mut first) = (after.0, u64::MAX, 1_u64, None);
+        while high - low > 1 {
+            let probe = low + step.min((high - low) / 2);
+            match first_from(probe)? {
+                Some((_, true)) => (low, step) = (probe, step.saturating_mul(2)),
+                found => (high, first) = (probe, found),
+            }
+        }
+        Ok(first.map(|(position, _)| Position(position)))
     }
 
     fn each<K, R: Message + Default, V>(
@@ -151,8 +182,30 @@ impl Source for View<'_> {
 }
 
 impl ledger::View for View<'_> {
-    fn cutoff_ms(&self) -> u64 {
-        self.cutoff_ms
+    fn horizon(&self) -> Horizon {
+        self.horizon
+    }
+
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
+        self.each(
+            entries,
+            |(user, seq)| keys::entry(user, *seq),
+            |entry: Option<EntryTime>| Some(entry?.stamp().mark()),
+        )
+    }
+
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Error> {
+        tails.iter().map(|tail| self.first_unexpired(tail)).collect()
+    }
+
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Error> {
+        let first = |Tail { conversation, after }: &Tail| {
+            let [first, last] =
+                [after.next(), Position(u64::MAX)].map(|position| keys::own(conversation, user, position));
+            let found = self.snapshot.log(first..=last, Order::Rising).next();
+            found.map(|found| Ok(read::<records::Own>(found)?.1.count)).transpose()
+        };
+        tails.iter().map(first).collect()
     }
 
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
@@ -171,8 +224,11 @@ impl ledger::View for View<'_> {
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
         let entry = |found| match read::<InboxEntry>(found)? {
-            (_, entry) if entry.time_ms < self.cutoff_ms => Ok(None),
-            (Named::Entry(_, seq), entry) => Ok(self.content(entry)?.map(|content| Entry { seq, content })),
+            (_, entry) if entry.stamp().store_ms < self.horizon.inbox_ms => Ok(None),
+            (Named::Entry(_, seq), entry) => {
+                let mark = entry.stamp().mark();
+                Ok(self.content(entry)?.map(|content| Entry { seq, mark, content }))
+            }
             _ => Err(misplaced()),
         };
         let keys = keys::entry(&range.user, range.after.next())..=keys::entry(&range.user, range.through);
@@ -197,11 +253,11 @@ impl ledger::View for View<'_> {
             && bytes < span.max_bytes
             && let Some(found) = stored.next()
         {
-            let message: wire::Message = records::decode(&found?.1)?;
-            if message.time_ms >= self.cutoff_ms {
+            if let Some(message) = self.unexpired(&found?.1)? {
                 bytes += message.encoded_len();
                 messages.push(message);
             } else if span.newest_first {
+                // Messages expire in their order, so all before this one have too.
                 break;
             }
         }
@@ -214,8 +270,8 @@ impl ledger::View for View<'_> {
         max_bytes: usize,
     ) -> Result<Vec<Option<wire::Message>>, Error> {
         let messages = places.iter().map(|(conversation, position)| {
-            let message = self.get::<wire::Message>(&keys::message(conversation, *position))?;
-            Ok(message.filter(|message| message.time_ms >= self.cutoff_ms))
+            let value = self.snapshot.get(&keys::message(conversation, *position))?;
+            value.map_or(Ok(None), |value| self.unexpired(&value))
         });
         up_to(max_bytes, messages, |found| found.iter().flatten().map(Message::encoded_len).sum()).collect()
     }

@@ -1,5 +1,7 @@
 //! The committer's side: turns a batch's changes into keys and values.
 
+use std::time::Duration;
+
 use ringgate_protocol::Position;
 
 use super::engine::{Batch, Durability};
@@ -15,8 +17,18 @@ use crate::store::{Error, Writer};
 const WORKER: u16 = 0;
 /// About, with a short body.
 const RECORD_BYTES: usize = 128;
+/// While nobody sends, records expire at most this late, and a stop costs the store clock at most this much.
+const LONGEST_KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 impl Writer for Embedded {
+    fn keep_alive_interval(&self) -> Duration {
+        LONGEST_KEEP_ALIVE.min(self.inbox_retention() / 8)
+    }
+
+    fn store_ms(&self) -> u64 {
+        self.meta.store_ms
+    }
+
     fn epoch(&self) -> Epoch {
         Epoch(self.meta.epoch)
     }
@@ -31,9 +43,11 @@ impl Writer for Embedded {
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         let batch = self.meta.batch + u64::from(!changes.records.is_empty());
-        let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.meta };
+        let store_ms = self.meta.store_ms.max(changes.store_ms);
+        let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.meta };
         self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced))?;
         self.meta = meta;
+        self.place.expiry.set_horizon(meta.horizon());
         changes.records.iter().for_each(|record| self.recent.note(record));
         self.served.note(self.epoch(), batch)?;
         Ok(self.witness.note(&meta)?)
@@ -68,14 +82,15 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
         match *record {
             Record::Message(ref stored) => {
                 if let Some((device, cid)) = stored.origin() {
-                    put(out, &keys::send(&device, cid), &SendByCid::from(stored.as_send()));
+                    put(out, &keys::send(&device, cid), &SendByCid::of(stored));
                 }
                 let key = keys::message(&stored.conversation, Position(stored.message.position));
-                records::put_encoded(out, &key, &stored.encoded);
+                records::put_message(out, &key, stored);
             }
-            Record::Entry { ref user, seq, time_ms, ref item } => {
+            Record::Entry { ref user, seq, stamp, ref item } => {
                 entry.message_key.clear();
-                (entry.time_ms, entry.note) = (time_ms, None);
+                entry.note = None;
+                (entry.time_ms, entry.lag_ms) = (stamp.unix_ms, stamp.lag_ms());
                 match item {
                     Item::Message(to) => {
                         entry.message_key.extend_from_slice(&keys::message(&to.conversation, to.position))
@@ -83,6 +98,9 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
                     Item::Note(note) => entry.note = Some(note.clone()),
                 }
                 put(out, &keys::entry(user, seq), &entry);
+            }
+            Record::Own { ref conversation, ref user, position, count, store_ms } => {
+                put(out, &keys::own(conversation, user, position), &records::Own { count, store_ms });
             }
             Record::Inbox { ref user, head, .. } => put(out, &keys::inbox_head(user), &Number { number: head.0 }),
             Record::Device { ref device, last_cid, .. } => {

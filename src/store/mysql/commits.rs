@@ -9,6 +9,7 @@ use std::sync::Arc;
 use prost::Message as _;
 
 use super::fence::{Fence, History};
+use super::follower::Follower;
 use super::lease::Lease;
 use super::link::{Link, Purpose, Server};
 use super::sql::{Script, row};
@@ -25,9 +26,8 @@ const ROWS_PER_DELETE: u64 = 10_000;
 pub type Marks = BTreeMap<u32, u64>;
 
 pub struct Commits {
-    server: Server,
+    follower: Follower,
     fence: Arc<Fence>,
-    link: Option<Link>,
     history: Option<History>,
     /// What had been read after each of the last rounds.
     rounds: VecDeque<Marks>,
@@ -69,8 +69,8 @@ pub(super) fn marks(link: &mut Link) -> Result<Marks, Error> {
 
 impl Commits {
     pub(super) fn new(server: Server, fence: Arc<Fence>) -> Self {
-        let (link, history, rounds, deleted) = Default::default();
-        Self { server, fence, link, history, rounds, deleted }
+        let (history, rounds, deleted) = Default::default();
+        Self { follower: Follower::new(server, fence.clone(), Purpose::Sweeping), fence, history, rounds, deleted }
     }
 
     /// Hands over what the other gateways have committed since the last round that succeeded.
@@ -80,14 +80,13 @@ impl Commits {
         if self.history.replace(history) != Some(history) {
             (self.rounds, self.deleted) = Default::default();
         }
-        let mut link = self.link.take().map_or_else(|| self.server.connect(Purpose::Sweeping), Ok)?;
-        let workers = workers(&mut link, &lease)?;
+        let (mut link, workers) = self.follower.begin(|link| workers(link, &lease, &read))?;
         self.delete_old(&mut link, &workers)?;
         let has_missed = self.read_new(&mut link, &lease, &read, &workers, take)?;
         let read: Marks = workers.iter().map(|worker| (worker.number, worker.batch)).collect();
         self.rounds.push_back(read.clone());
         self.fence.advance_marks(history, read);
-        self.link = Some(link);
+        self.follower.put_back(link);
         Ok(Round { peers: workers.iter().filter(|worker| worker.is_peer).count(), has_missed })
     }
 
@@ -148,8 +147,8 @@ impl Commits {
     }
 }
 
-/// At least one, since this gateway has a row.
-fn workers(link: &mut Link, lease: &Lease) -> Result<Vec<Worker>, Error> {
+/// At least one, since this gateway has a row. A server that lacks batches which have been `read` is refused.
+fn workers(link: &mut Link, lease: &Lease, read: &Marks) -> Result<Vec<Worker>, Error> {
     let select = format!(
         "SELECT worker, batch, holder <> {} AND lease_until > UTC_TIMESTAMP(3), batch_floor
          FROM im_committer, im_store WHERE {}",
@@ -160,5 +159,6 @@ fn workers(link: &mut Link, lease: &Lease) -> Result<Vec<Worker>, Error> {
         let (number, batch, is_peer) = (row.parse()?, row.parse()?, row.parse::<u8>()? == 1);
         Ok(Worker { number, batch, is_peer, batch_floor: row.parse()? })
     })?;
-    if workers.is_empty() { Err(Error::Closed) } else { Ok(workers) }
+    let is_behind = workers.iter().any(|worker| read.get(&worker.number) > Some(&worker.batch));
+    if workers.is_empty() || is_behind { Err(Error::Closed) } else { Ok(workers) }
 }

@@ -11,7 +11,8 @@ use std::time::Duration;
 use super::commits::Marks;
 use super::lease::Lease;
 use super::link::Link;
-use crate::ledger::Epoch;
+use super::schema::TAKES_WRITES;
+use crate::ledger::{Epoch, Horizon};
 use crate::store::Error;
 
 #[derive(Default)]
@@ -24,6 +25,9 @@ pub struct Fence {
 struct State {
     /// `None` from a failure until the store has been reopened.
     lease: Option<Lease>,
+    /// Counts the times that the store has been opened.
+    generation: u64,
+    horizon: Horizon,
     /// How far the shards have been told of each worker's commits. At first, where each stood before anything was served.
     marks: Option<(History, Marks)>,
 }
@@ -35,7 +39,40 @@ pub struct History {
     pub(super) store_id: u64,
 }
 
+/// What the cache in Redis needs to know of the store.
+#[derive(Clone, Copy)]
+pub struct CacheScope {
+    pub history: History,
+    /// It changes when the store may have been restored without a new epoch.
+    pub id: u64,
+    /// The time of the last commit by the store clock.
+    pub store_ms: u64,
+    pub horizon: Horizon,
+}
+
 impl Fence {
+    pub fn cache_scope(&self) -> Option<CacheScope> {
+        let State { lease, horizon, .. } = *self.state();
+        lease.map(|lease| CacheScope {
+            history: lease.history(),
+            id: lease.cache_id,
+            store_ms: lease.store_ms,
+            horizon,
+        })
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.state().generation
+    }
+
+    pub(super) fn horizon(&self) -> Horizon {
+        self.state().horizon
+    }
+
+    pub(super) fn set_horizon(&self, horizon: Horizon) {
+        self.state().horizon = horizon;
+    }
+
     pub fn history(&self) -> Option<History> {
         self.get().ok().map(|lease| lease.history())
     }
@@ -51,7 +88,9 @@ impl Fence {
     }
 
     pub(super) fn set(&self, lease: Option<Lease>) {
-        self.state().lease = lease;
+        let mut state = self.state();
+        state.generation += u64::from(state.lease.is_none() && lease.is_some());
+        state.lease = lease;
         self.moved.notify_all();
     }
 
@@ -93,9 +132,10 @@ impl Fence {
 }
 
 impl History {
-    /// A condition on `im_store`.
+    /// A condition on `im_store`, which holds only on the primary.
     pub(super) fn is_served(self) -> String {
-        format!("id = 1 AND epoch = {} AND store_id = {} AND state = 'serving'", self.epoch.0, self.store_id)
+        let Self { epoch: Epoch(epoch), store_id } = self;
+        format!("id = 1 AND epoch = {epoch} AND store_id = {store_id} AND state = 'serving' AND {TAKES_WRITES}")
     }
 }
 

@@ -57,7 +57,7 @@ fn job_row(job: &Job) -> [Value<'_>; 8] {
         wake_ms,
         job.state as u64,
         &job.queue,
-        job.finished_ms,
+        job.finished_store_ms(),
         encoded.len() as u64,
         encoded
     ]
@@ -92,7 +92,7 @@ impl Tables<'_> {
             Some(queue) => format!("FORCE INDEX (by_queue) WHERE queue = {} AND", Value::from(queue)),
             None => "FORCE INDEX (by_state) WHERE".into(),
         };
-        let (state, [after], cutoff_ms) = (listing.state as u8, row![listing.after_key], self.cutoff_ms);
+        let (state, [after], cutoff_ms) = (listing.state as u8, row![listing.after_key], self.horizon.inbox_ms);
         let rows = format!(
             "{index} state = {state} AND job_key > {after} AND (finish_time IS NULL OR finish_time >= {cutoff_ms})
              ORDER BY job_key"

@@ -3,14 +3,17 @@
 //! Every batch locks the worker's row, checks that it is still this gateway's, and raises its id ceiling. So no id
 //! repeats even if two gateways believe that they hold one number: time only decides when a number may be taken over.
 
+use std::io;
+
 use prost::Message;
 
+use super::aging;
 use super::fence::History;
-use super::link::Link;
+use super::link::{Cells, Link};
 use super::peers::Outfit;
-use super::schema::Identity;
+use super::schema::{Identity, TAKES_WRITES};
 use super::sql::Script;
-use crate::ledger::{Epoch, counters};
+use crate::ledger::{Epoch, Periods, counters};
 use crate::snowflake;
 use crate::store::served::Served;
 use crate::store::{Error, random};
@@ -18,7 +21,7 @@ use crate::store::{Error, random};
 /// Every commit renews it, and an idle gateway commits once a second.
 pub const RENEWED: &str = "UTC_TIMESTAMP(3) + INTERVAL 15 SECOND";
 /// Makes every gateway's next batch fail, so that each reads `im_store` again.
-const END_ALL: &str = "UPDATE im_committer SET holder = 0, lease_until = UTC_TIMESTAMP(3)";
+pub const END_ALL: &str = "UPDATE im_committer SET holder = 0, lease_until = UTC_TIMESTAMP(3)";
 
 /// As of the last batch known to be committed. The witness holds it, so no field is ever renumbered.
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -41,6 +44,11 @@ pub struct Lease {
     /// The store has at least this many beside this worker's.
     #[prost(uint64, tag = "8")]
     pub other_batches: u64,
+    /// The latest time of the store clock that any gateway is known to have stored.
+    #[prost(uint64, tag = "9")]
+    pub store_ms: u64,
+    #[prost(fixed64, tag = "10")]
+    pub cache_id: u64,
 }
 
 /// A row of `im_committer`.
@@ -70,13 +78,18 @@ impl Lease {
 }
 
 /// Leases the number that the gateway had, if it is free or still its own, and otherwise the lowest that is free.
+/// A gateway that is starting gives the retention that its settings ask for.
 pub fn take(
     link: &mut Link,
     served: &Served,
     known: Option<Lease>,
     holder: u64,
     outfit: &Outfit,
+    asked: Option<Periods>,
 ) -> Result<Lease, Error> {
+    if link.number(&format!("SELECT {TAKES_WRITES}"))? == 0 {
+        return Err(read_only());
+    }
     link.execute("START TRANSACTION")?;
     let store = Identity::read(link, "FOR UPDATE")?;
     store.check_whole()?;
@@ -94,6 +107,8 @@ pub fn take(
     let known_here = known.filter(|known| known.store_id == store.store_id);
     let is_own = |other: u64| other == holder || known_here.is_some_and(|known| known.holder == other);
     outfit.check_fits(link, is_own)?;
+    asked.map(|asked| aging::settle(link, &store, asked)).transpose()?;
+    let (store_ms, cache_id) = (aging::read_started(link, &store)?.1, cache_id(link, known_here)?);
     let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder);
     let numbers = known_here.map(|known| known.worker).into_iter().chain(0..snowflake::WORKERS);
     for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
@@ -107,7 +122,8 @@ pub fn take(
         let (Identity { store_id, epoch, epoch_started_ms, .. }, batch) = (store, locked.batch);
         let other_batches = batches - find(&workers, number).unwrap_or_default().batch;
         link.execute(&format!(
-            "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}); {}; COMMIT",
+            "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}, {store_ms});
+             {}; COMMIT",
             outfit.statement(number)
         ))?;
         return Ok(Lease {
@@ -119,6 +135,8 @@ pub fn take(
             batch,
             id_ceiling_ms,
             other_batches,
+            store_ms,
+            cache_id,
         });
     }
     Err(Error::Unusable(format!("all {} worker numbers are leased to other gateways", snowflake::WORKERS)))
@@ -128,6 +146,18 @@ pub fn release(link: &mut Link, &Lease { worker, holder, .. }: &Lease) -> Result
     link.execute(&format!(
         "UPDATE im_committer SET lease_until = UTC_TIMESTAMP(3) WHERE worker = {worker} AND holder = {holder}"
     ))
+}
+
+pub fn read_only() -> Error {
+    io::Error::other("the MySQL server is read-only, so it is a replica or has been switched over from").into()
+}
+
+/// When the last lease ends that lasts and is not `own_holder`'s.
+pub fn latest_of_others(link: &mut Link, own_holder: u64) -> Result<Option<String>, Error> {
+    let select = format!(
+        "SELECT MAX(lease_until) FROM im_committer WHERE lease_until > UTC_TIMESTAMP(3) AND holder <> {own_holder}"
+    );
+    Ok(link.one(&select, Cells::optional)?.flatten())
 }
 
 pub fn any_is_held(link: &mut Link) -> Result<bool, Error> {
@@ -155,6 +185,20 @@ pub fn start_epoch(link: &mut Link, known: Option<Lease>, unix_ms: u64) -> Resul
          WHERE id = 1; COMMIT"
     ))?;
     Ok(Epoch(epoch))
+}
+
+/// Redis may hold the entries of a history that a restore has lost. So the cache is kept only where a gateway would have
+/// noticed a restore: one that is running, or this one if it has only been restarted. The caller has locked `im_store`.
+fn cache_id(link: &mut Link, known: Option<Lease>) -> Result<u64, Error> {
+    let own_holder = known.map_or("NULL".into(), |known| known.holder.to_string());
+    let is_watched = link.number(&format!(
+        "SELECT COUNT(*) FROM im_committer WHERE lease_until > UTC_TIMESTAMP(3)
+         OR holder = {own_holder} AND lease_until > UTC_TIMESTAMP(3) - INTERVAL 1 MINUTE"
+    ))? > 0;
+    if !is_watched {
+        link.execute(&format!("UPDATE im_store SET cache_id = {} WHERE id = 1", random()?))?;
+    }
+    link.number("SELECT cache_id FROM im_store WHERE id = 1")
 }
 
 /// What shows that the store has lost something since `known`.

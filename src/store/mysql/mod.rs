@@ -3,13 +3,16 @@
 //! A batch locks its gateway's lease, then devices, jobs, conversations, inboxes, destinations and counters, each in
 //! sorted order, and keeps nothing of them afterwards. So several gateways can write to one database.
 
+mod aging;
 mod commits;
 mod connector;
 mod fence;
+mod follower;
 mod jobs;
 mod lease;
 mod link;
 mod lock_waits;
+mod migration;
 mod peers;
 mod reader;
 mod rows;
@@ -28,17 +31,19 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::served::Served;
 use super::witness::Witness;
-use super::{Error, Parts, READER_KINDS, Retention, Writer, random};
-use crate::ledger::{Changes, Epoch, Source};
+use super::{Error, FORMAT, Parts, READER_KINDS, Writer, random};
+use crate::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source};
 use crate::snowflake::Snowflakes;
+pub use aging::MysqlAging;
 pub use commits::{Commits, Marks, Round};
-pub use fence::{Fence, History};
+pub use fence::{CacheScope, Fence, History};
 use lease::{Lease, RENEWED};
 pub use link::Server;
 use link::{Link, Purpose};
+use migration::Ending;
 pub use peers::Outfit;
 use reader::MysqlReader;
-pub use schema::FORMAT;
+use schema::TAKES_WRITES;
 use sql::Script;
 use sweeper::MysqlSweeper;
 use tables::Tables;
@@ -53,7 +58,8 @@ const READERS: [usize; READER_KINDS] = [3, 2, 2];
 
 pub struct Mysql {
     server: Server,
-    retention: Retention,
+    /// As the store had it a second ago at most.
+    retention: Option<Retention>,
     outfit: Outfit,
     /// `None` from a failure until the store has been reopened.
     link: Option<Link>,
@@ -70,22 +76,26 @@ impl Mysql {
     pub fn open(
         server: Server,
         data_dir: &Path,
-        retention: Retention,
+        asked: Periods,
         outfit: Outfit,
         inherited: Option<Marks>,
     ) -> Result<Self, Error> {
         let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
         let served = Served::open(data_dir)?;
         let holder = known.filter(|_| inherited.is_some()).map_or_else(random, |known| Ok(known.holder))?;
+        let ending = match (&inherited, known) {
+            (Some(_), _) => Ending::Anybody,
+            (None, known) => known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder)),
+        };
         let (deadline, mut awaited) = (Instant::now() + START_PATIENCE, None);
         let (link, lease) = loop {
             let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
-                if !schema::is_current(&mut link)? {
-                    schema::migrate(&mut server.connect(Purpose::Maintaining)?, &server)?;
+                if !migration::is_current(&mut link)? {
+                    migration::migrate(&mut server.connect(Purpose::Maintaining)?, &server, ending)?;
                     link = server.connect(Purpose::Committing)?;
                 }
                 schema::check_server(&mut link)?;
-                lease::take(&mut link, &served, known, holder, &outfit).map(|lease| (link, lease))
+                lease::take(&mut link, &served, known, holder, &outfit, Some(asked)).map(|lease| (link, lease))
             });
             match attempt {
                 // Clients are waiting, and the gateway that has them can go on.
@@ -103,7 +113,8 @@ impl Mysql {
         if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
-        let mut store = Self { server, retention, outfit, link: None, lease, fence: Arc::default(), witness, served };
+        let mut store =
+            Self { server, retention: None, outfit, link: None, lease, fence: Arc::default(), witness, served };
         inherited.into_iter().for_each(|marks| store.fence.offer_marks(lease.history(), marks));
         store.resume(link, lease)?;
         Ok(store)
@@ -113,6 +124,28 @@ impl Mysql {
     pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
         let mut link = connect_to_store(server)?;
         lease::start_epoch(&mut link, Witness::peek(&data_dir.join(WITNESS_FILE)), unix_ms)
+    }
+
+    pub fn migrate(server: &Server) -> Result<(), Error> {
+        migration::migrate(&mut connect_to_store(server)?, server, Ending::Nobody)
+    }
+
+    /// The format of the store, if there is one. It is the older one until a migration has ended.
+    pub fn format(server: &Server) -> Result<Option<u32>, Error> {
+        let mut link = server.connect(Purpose::Reading)?;
+        let has_store = schema::version(&mut link)? > 0;
+        Ok(has_store.then_some(if migration::is_current(&mut link)? { FORMAT } else { 1 }))
+    }
+
+    /// That no gateway stands in the way of a migration, but the one that has `data_dir`.
+    pub fn check_can_migrate(server: &Server, data_dir: &Path) -> Result<(), Error> {
+        let known = Witness::peek::<Lease>(&data_dir.join(WITNESS_FILE));
+        let ending = known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder));
+        migration::check_no_other_gateway(&mut server.connect(Purpose::Reading)?, ending)
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        self.retention
     }
 
     /// The server's version, and its settings that can lose messages. Like the next, it changes nothing.
@@ -141,18 +174,33 @@ impl Mysql {
     }
 
     pub fn into_parts(self, expiry_lag: Gauge) -> Parts<Self, MysqlReader, MysqlSweeper> {
-        let reader = || MysqlReader::new(self.server.clone(), self.fence(), self.retention);
+        let reader = || MysqlReader::new(self.server.clone(), self.fence());
         let readers = READERS.map(|count| std::iter::repeat_with(reader).take(count).collect());
         Parts {
             readers,
-            sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.retention, expiry_lag),
+            sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.inbox_retention(), expiry_lag),
             writer: self,
         }
+    }
+
+    /// As of the start, for what paces itself by it.
+    pub fn inbox_retention(&self) -> Duration {
+        self.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
+    }
+
+    /// Takes up the other gateways' time, and any change of the retention. The two are read together, so that a horizon
+    /// never comes of a new time and an old retention.
+    fn read_clock(&mut self) -> Result<u64, Error> {
+        let store_ms;
+        (self.retention, store_ms) = self.on_link(aging::read)?;
+        self.fence.set_horizon(self.retention.map(|retention| retention.horizon(store_ms)).unwrap_or_default());
+        Ok(store_ms)
     }
 
     fn resume(&mut self, mut link: Link, lease: Lease) -> Result<(), Error> {
         self.fence.offer_marks(lease.history(), commits::marks(&mut link)?);
         self.link = Some(link);
+        self.read_clock()?;
         self.confirm(lease)?;
         Ok(self.witness.sync()?)
     }
@@ -179,7 +227,13 @@ impl Mysql {
 
 impl Writer for Mysql {
     /// It renews the lease, and notices a server that has gone or changed while nobody sends.
-    const KEEP_ALIVE: Option<Duration> = Some(Duration::from_secs(1));
+    fn keep_alive_interval(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    fn store_ms(&self) -> u64 {
+        self.lease.store_ms
+    }
 
     fn epoch(&self) -> Epoch {
         Epoch(self.lease.epoch)
@@ -191,31 +245,40 @@ impl Writer for Mysql {
 
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
         let Lease { worker, holder, batch, epoch, .. } = self.lease;
-        let lock =
-            format!("START TRANSACTION; SELECT holder, batch FROM im_committer WHERE worker = {worker} FOR UPDATE");
-        self.on_link(|link| match link.one(&lock, |row| Ok((row.parse()?, row.parse()?)))? {
-            Some(found) if found == (holder, batch) => Ok(()),
+        let lock = format!(
+            "START TRANSACTION;
+             SELECT holder, batch, {TAKES_WRITES} FROM im_committer WHERE worker = {worker} FOR UPDATE"
+        );
+        self.on_link(|link| match link.one(&lock, |row| Ok((row.parse()?, row.parse()?, row.parse::<u8>()?)))? {
+            Some((_, _, 0)) => Err(lease::read_only()),
+            Some(found) if found == (holder, batch, 1) => Ok(()),
             _ => Err(io::Error::other(format!("the lease of worker {worker} is not as this gateway left it")).into()),
         })?;
         let link = self.link.as_mut().ok_or(Error::Closed)?;
-        Ok(Tables { lock: link.lock_waits.clause(), link, epoch: Epoch(epoch), cutoff_ms: 0 })
+        Ok(Tables { lock: link.lock_waits.clause(), link, epoch: Epoch(epoch), horizon: Horizon::default() })
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         let batch = self.lease.batch + u64::from(!changes.records.is_empty());
-        let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, ..self.lease };
+        let store_ms = self.lease.store_ms.max(changes.store_ms);
+        let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.lease };
         let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
         if self.outfit.has_redis && !changes.records.is_empty() {
             commits::write(&mut script, &lease, &changes.records);
         }
         script.add(&format!(
-            "UPDATE im_committer SET batch = {batch}, id_ceiling_ms = {id_ceiling_ms}, lease_until = {RENEWED}
+            "UPDATE im_committer SET batch = {batch}, id_ceiling_ms = {id_ceiling_ms}, store_time = {store_ms},
+                 lease_until = {RENEWED}
              WHERE worker = {worker}"
         ));
         script.add("COMMIT");
         self.on_link(|link| link.run(&script).map(|()| link.lock_waits.note_commit()))?;
-        self.confirm(lease)
+        self.confirm(lease)?;
+        if changes.records.is_empty() {
+            self.lease.store_ms = self.read_clock()?.max(store_ms);
+        }
+        Ok(())
     }
 
     /// A batch of repeats is answered from what it has read, which another gateway may not have synced yet.
@@ -232,7 +295,7 @@ impl Writer for Mysql {
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         let mut link = self.server.connect(Purpose::Committing)?;
-        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder, &self.outfit)?;
+        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder, &self.outfit, None)?;
         self.resume(link, lease)
     }
 }
@@ -245,12 +308,11 @@ impl Drop for Mysql {
     }
 }
 
-/// For commands that must not make a store where there is none.
+/// For commands that must not make a store where there is none. The store may be of an older format.
 fn connect_to_store(server: &Server) -> Result<Link, Error> {
     let mut link = server.connect(Purpose::Maintaining)?;
     if schema::version(&mut link)? == 0 {
         return Err(Error::Unusable("it holds no store; check store.mysql".into()));
     }
-    schema::migrate(&mut link, server)?;
     Ok(link)
 }

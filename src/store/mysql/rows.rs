@@ -1,4 +1,5 @@
-//! Records as rows, both ways. Each `…_COLUMNS` is what its reader takes, after the table's key.
+//! Records as rows, both ways. Each `…_COLUMNS` is what its reader takes, after the table's key. A message's reader
+//! also takes `send_time`, which the server derives and which is not written.
 
 use std::sync::Arc;
 
@@ -7,15 +8,14 @@ use ringgate_protocol::Position;
 use ringgate_protocol::wire::{self, message::Body};
 
 use super::link::{Cells, unreadable};
-use super::sql::{Script, row};
+use super::sql::{Script, Value, row};
 use crate::ledger::*;
 use crate::store::Error;
 
-pub const MESSAGE_COLUMNS: &str =
-    "position, msg_id, msg_from, msg_to, device, msg_seq, send_time, msg_type, msg_content";
+pub const MESSAGE_COLUMNS: &str = "position, msg_id, msg_from, msg_to, device, msg_seq, msg_type, msg_content";
 pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_from, size";
-pub const HEAD_COLUMNS: &str = "position, last_id, first_read, second_read, members";
-pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position";
+pub const HEAD_COLUMNS: &str = "position, last_id, first_read, second_read, members, first_own, second_own";
+pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own";
 
 const TEXT: u64 = 1;
 const DATA: u64 = 2;
@@ -50,7 +50,8 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
         script.add_rows(
             &format!("INSERT INTO im_conversation (conversation, {HEAD_COLUMNS}) VALUES"),
             rows!(records, Record::Conversation { conversation, head, is_new } if *is_new == new => {
-                row![conversation, head.position, head.last_id, head.read[0], head.read[1], head.members]
+                let [first, second] = head.read;
+                row![conversation, head.position, head.last_id, first.position, second.position, head.members, first.own, second.own]
             }),
             &tail(HEAD_COLUMNS),
         );
@@ -61,8 +62,8 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
         );
     }
     script.add_rows(
-        "INSERT INTO im_idempotency (request_key, answer, send_time) VALUES",
-        rows!(records, Record::Post { key, post } => row![key, post.encode_to_vec(), post.time_ms]),
+        "INSERT INTO im_idempotency (request_key, answer, store_time) VALUES",
+        rows!(records, Record::Post { key, post } => row![key, post.encode_to_vec(), post.store_ms]),
         "",
     );
     let first_contacts = rows!(records, Record::Conversation { conversation, is_new: true, .. } => conversation);
@@ -82,8 +83,12 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
     );
     script.add_rows(
         "INSERT INTO im_revocation (user_id, device, through_s) VALUES",
-        rows!(records, Record::Revocation { holder, through_s } => row![&holder.user, &holder.device, *through_s]),
-        "ON DUPLICATE KEY UPDATE through_s = GREATEST(through_s, VALUES(through_s))",
+        rows!(records, Record::Revocation { holder, through_s } => row![&holder.user, &holder.scope, *through_s]),
+        // The row was read without a lock, so this repeats the ledger's rule against another gateway's write.
+        &format!(
+            "ON DUPLICATE KEY UPDATE through_s =
+             IF(through_s BETWEEN VALUES(through_s) AND VALUES(through_s) + {CLOCK_LEEWAY_S}, through_s, VALUES(through_s))"
+        ),
     );
 }
 
@@ -97,7 +102,7 @@ fn write_members(script: &mut Script, records: &[Record]) {
     script.add_rows(
         &format!("INSERT INTO im_member (group_id, user_id, {MEMBER_COLUMNS}) VALUES"),
         rows!(records, Record::Member { group, user, member: Some(member) } => {
-            row![group, user, member.joined_after, member.joined_id, member.read]
+            row![group, user, member.joined_after, member.joined_id, member.read.position, member.read.own]
         }),
         &overwrite(MEMBER_COLUMNS),
     );
@@ -105,27 +110,42 @@ fn write_members(script: &mut Script, records: &[Record]) {
 
 fn write_messages(script: &mut Script, records: &[Record]) {
     script.add_rows(
-        &format!("INSERT INTO im_message_send (conversation, {MESSAGE_COLUMNS}, size, digest) VALUES"),
+        &format!(
+            "INSERT INTO im_message_send (conversation, {MESSAGE_COLUMNS}, size, digest, store_time, clock_lag) VALUES"
+        ),
         rows!(records, Record::Message(stored) => {
-            let wire::Message { id, from, to, position, time_ms, device, cid, .. } = &stored.message;
+            let wire::Message { id, from, to, position, device, cid, .. } = &stored.message;
             let ((is_text, body), digest) = (stored.body(), stored.as_send().digest.to_be_bytes().to_vec());
             let (kind, size) = (if is_text { TEXT } else { DATA }, stored.encoded.len() as u64);
-            row![&stored.conversation, *position, *id, from, to, device, *cid, *time_ms, kind, body, size, digest]
+            let (store_ms, lag) = (stored.store_ms, Value::Signed(stored.stamp().lag_ms()));
+            row![&stored.conversation, *position, *id, from, to, device, *cid, kind, body, size, digest, store_ms, lag]
+        }),
+        "",
+    );
+    script.add_rows(
+        "INSERT INTO im_own (conversation, user_id, position, own, store_time) VALUES",
+        rows!(records, Record::Own { conversation, user, position, count, store_ms } => {
+            row![conversation, user, *position, *count, *store_ms]
         }),
         "",
     );
     let mut entries: Vec<_> =
-        rows!(records, Record::Entry { user, seq, time_ms, item } => (user, *seq, *time_ms, item)).collect();
+        rows!(records, Record::Entry { user, seq, stamp, item } => (user, *seq, *stamp, item)).collect();
     // Neighbours share their pages.
     entries.sort_unstable_by_key(|&(user, seq, ..)| (user, seq));
     script.add_rows(
-        &format!("INSERT INTO im_message_receive (msg_to, seq, send_time, {ITEM_COLUMNS}) VALUES"),
-        entries.into_iter().map(|(user, seq, time_ms, item)| match item {
-            Item::Message(to) => {
-                let (kind, size) = (u64::from(MESSAGE_KIND), to.bytes as u64);
-                row![user, seq, time_ms, kind, "", &to.conversation, to.position, to.id, &to.from, size]
+        &format!("INSERT INTO im_message_receive (msg_to, seq, store_time, clock_lag, {ITEM_COLUMNS}) VALUES"),
+        entries.into_iter().map(|(user, seq, stamp, item)| {
+            let (store_ms, lag) = (stamp.store_ms, Value::Signed(stamp.lag_ms()));
+            match item {
+                Item::Message(to) => {
+                    let (kind, size) = (u64::from(MESSAGE_KIND), to.bytes as u64);
+                    row![user, seq, store_ms, lag, kind, "", &to.conversation, to.position, to.id, &to.from, size]
+                }
+                Item::Note(note) => {
+                    row![user, seq, store_ms, lag, u64::from(note.tag()), &note.bytes()[..], "", 0, 0, "", 0]
+                }
             }
-            Item::Note(note) => row![user, seq, time_ms, u64::from(note.tag()), &note.bytes()[..], "", 0, 0, "", 0],
         }),
         "",
     );
@@ -144,9 +164,14 @@ pub fn message(row: &mut Cells) -> Result<wire::Message, Error> {
         to: row.text()?,
         device: row.text()?,
         cid: row.parse()?,
-        time_ms: row.parse()?,
         body: Some(if row.parse::<u64>()? == TEXT { Body::Text(row.text()?) } else { Body::Data(row.bytes()?.into()) }),
+        time_ms: row.parse()?,
     })
+}
+
+/// Of the columns `send_time, store_time`.
+pub fn stamp(row: &mut Cells) -> Result<Stamp, Error> {
+    Ok(Stamp { unix_ms: row.parse()?, store_ms: row.parse()? })
 }
 
 pub fn item(row: &mut Cells) -> Result<Item, Error> {
@@ -167,12 +192,18 @@ pub fn item(row: &mut Cells) -> Result<Item, Error> {
 }
 
 pub fn head(row: &mut Cells) -> Result<ConversationHead, Error> {
-    let (position, last_id, read) = (position(row)?, row.parse()?, [position(row)?, position(row)?]);
-    Ok(ConversationHead { position, last_id, read, members: row.optional()? })
+    let (position, last_id, read, members) =
+        (position(row)?, row.parse()?, [row.parse()?, row.parse()?], row.optional()?);
+    let read = [ReadState::new(read[0], row.parse()?), ReadState::new(read[1], row.parse()?)];
+    Ok(ConversationHead { position, last_id, read, members })
 }
 
 pub fn member(row: &mut Cells) -> Result<Member, Error> {
-    Ok(Member { joined_after: position(row)?, joined_id: row.parse()?, read: position(row)? })
+    Ok(Member {
+        joined_after: position(row)?,
+        joined_id: row.parse()?,
+        read: ReadState::new(row.parse()?, row.parse()?),
+    })
 }
 
 pub fn post(row: &mut Cells) -> Result<StoredPost, Error> {

@@ -1,19 +1,16 @@
-//! Makes and migrates the tables, and reads the row that says what the store is.
+//! Which tables there are, the row that says what the store is, and what the server must be set to.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::link::{Link, Server};
 use super::sql::LEAST_MAX_PACKET;
-use crate::clock;
-use crate::store::{Error, random};
+use crate::store::{Error, FORMAT};
 
-/// The script at index N brings version N to N + 1. The server commits each statement by itself, so a script that was
-/// cut short must be able to run again.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-pub const FORMAT: u32 = MIGRATIONS.len() as u32;
-const LOCK_PATIENCE_S: u32 = 600;
+/// A condition that is false on a replica, and on the old primary after a switchover. The gateway's user may have the
+/// right to write there all the same.
+pub const TAKES_WRITES: &str = "CONCAT(@@read_only) IN ('0', 'OFF')";
 /// All but `im_store`. The first three are about gateways, and the rest hold data.
-pub const TABLES: [&str; 16] = [
+pub const TABLES: [&str; 17] = [
     "im_committer",
     "im_gateway",
     "im_commit",
@@ -23,6 +20,7 @@ pub const TABLES: [&str; 16] = [
     "im_device",
     "im_cursor",
     "im_conversation",
+    "im_own",
     "im_contact",
     "im_member",
     "im_revocation",
@@ -53,7 +51,7 @@ impl Identity {
                 (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
             Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor: row.parse()?, state: row.text()? })
         })?;
-        found.ok_or_else(|| Error::Damaged("im_store is empty".into()))
+        found.ok_or_else(no_identity)
     }
 
     pub fn is_importing(&self) -> bool {
@@ -76,30 +74,8 @@ impl Identity {
     }
 }
 
-/// Whether the tables are all there, and of this version.
-pub fn is_current(link: &mut Link) -> Result<bool, Error> {
-    Ok(version(link)? == MIGRATIONS.len())
-}
-
-/// Needs no right but to read where there is nothing to do. Gateways that start together take turns.
-pub fn migrate(link: &mut Link, server: &Server) -> Result<(), Error> {
-    if is_current(link)? {
-        return Ok(());
-    }
-    let lock = lock(link, server, "migrate", LOCK_PATIENCE_S)?;
-    for (done, script) in MIGRATIONS.iter().enumerate().skip(version(link)?) {
-        if done == 0 {
-            check_no_strangers(link)?;
-        }
-        link.execute(script.trim_end())?;
-        let (version, store_id, epoch, now_ms) = (done + 1, random()?, random()?, clock::unix_ms());
-        link.execute(&format!(
-            "INSERT INTO im_store VALUES (1, {version}, {store_id}, {epoch}, {now_ms}, 0, 0, 'serving')
-             ON DUPLICATE KEY UPDATE schema_version = {version}"
-        ))?;
-        tracing::info!("the tables are now of version {version}");
-    }
-    link.execute(&format!("DO RELEASE_LOCK('{lock}')"))
+pub fn no_identity() -> Error {
+    Error::Damaged("im_store is empty".into())
 }
 
 /// Held until it is released or the link ends. Returns its name.
@@ -142,19 +118,19 @@ pub fn risks(link: &mut Link) -> Result<Vec<String>, Error> {
 }
 
 /// 0 where there is no store.
-pub fn version(link: &mut Link) -> Result<usize, Error> {
+pub fn version(link: &mut Link) -> Result<u32, Error> {
     if !table_names(link)?.iter().any(|name| name == "im_store") {
         return Ok(0);
     }
     check_known(link.number("SELECT schema_version FROM im_store WHERE id = 1")? as u32)
 }
 
-fn check_known(version: u32) -> Result<usize, Error> {
-    if version as usize > MIGRATIONS.len() { Err(Error::Newer(version)) } else { Ok(version as usize) }
+fn check_known(version: u32) -> Result<u32, Error> {
+    if version > FORMAT { Err(Error::Newer(version)) } else { Ok(version) }
 }
 
 /// Another program's tables of the same names, or ours from a restore that is not finished, are left alone.
-fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
+pub fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
     let names = table_names(link)?;
     let was_begun = names.iter().any(|name| name == "im_store");
     for name in names.iter().filter(|name| TABLES.contains(&name.as_str())) {
@@ -167,6 +143,6 @@ fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
     Ok(())
 }
 
-fn table_names(link: &mut Link) -> Result<Vec<String>, Error> {
+pub fn table_names(link: &mut Link) -> Result<Vec<String>, Error> {
     link.all("SHOW TABLES", |row| row.text())
 }

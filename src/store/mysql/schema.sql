@@ -1,5 +1,6 @@
--- Version 1 of the tables. A released version is never changed: a later one is a further script.
--- Ids are VARBINARY, because every collation takes some different ids for the same. Times are Unix milliseconds.
+-- The tables of format 2. migration.rs brings older ones to the same columns, in the same order.
+-- Ids are VARBINARY, because every collation takes some different ids for the same. Times are in milliseconds.
+-- What expires goes by the store clock, which counts only the time that gateways run; send_time is Unix time.
 -- A conversation is named "direct:A<tab>B" with A <= B, "group:ID", "channel:ID" or "system:USER".
 
 -- One row. It is made first and filled last.
@@ -11,7 +12,10 @@ CREATE TABLE IF NOT EXISTS im_store (
     epoch_started_ms BIGINT UNSIGNED NOT NULL,
     id_floor_ms      BIGINT UNSIGNED NOT NULL,
     batch_floor      BIGINT UNSIGNED NOT NULL, -- the batches before an import
-    state            VARBINARY(16) NOT NULL -- serving, behind or importing
+    state            VARBINARY(16) NOT NULL, -- serving, behind or importing
+    clock_floor      BIGINT UNSIGNED NOT NULL DEFAULT 0, -- where the store clock began
+    retention        VARBINARY(64) NULL, -- protobuf
+    cache_id         BIGINT UNSIGNED NOT NULL DEFAULT 0 -- names the inbox entries in Redis that are this history's
 ) ENGINE = InnoDB;
 
 -- One row for each Snowflake worker number that has been leased. Every commit locks its gateway's.
@@ -20,7 +24,8 @@ CREATE TABLE IF NOT EXISTS im_committer (
     holder        BIGINT UNSIGNED NOT NULL,
     batch         BIGINT UNSIGNED NOT NULL, -- counts the commits that wrote records
     id_ceiling_ms BIGINT UNSIGNED NOT NULL,
-    lease_until   DATETIME(3) NOT NULL -- UTC, by the server's clock
+    lease_until   DATETIME(3) NOT NULL, -- UTC, by the server's clock
+    store_time    BIGINT UNSIGNED NOT NULL DEFAULT 0 -- the highest of these is the time of the store clock
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS im_message_send (
@@ -31,21 +36,23 @@ CREATE TABLE IF NOT EXISTS im_message_send (
     msg_to       VARBINARY(140) NOT NULL, -- the address
     device       VARBINARY(128) NOT NULL, -- empty from the backend
     msg_seq      BIGINT UNSIGNED NOT NULL, -- the cid
-    send_time    BIGINT UNSIGNED NOT NULL,
+    store_time   BIGINT UNSIGNED NOT NULL,
     msg_type     TINYINT UNSIGNED NOT NULL, -- 1 text, 2 data
     msg_content  MEDIUMBLOB NOT NULL,
     size         INT UNSIGNED NOT NULL, -- of the message in a frame
     digest       BINARY(16) NOT NULL, -- what a repeat is judged by
+    clock_lag    BIGINT NOT NULL DEFAULT 0,
+    send_time    BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL,
     PRIMARY KEY (conversation, position),
     KEY by_cid (msg_from, device, msg_seq),
-    KEY by_time (send_time)
+    KEY by_time (store_time)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Inbox entries. A message's entry points at it. A receipt or a membership is in note, as protobuf.
 CREATE TABLE IF NOT EXISTS im_message_receive (
     msg_to       VARBINARY(128) NOT NULL, -- the inbox's owner
     seq          BIGINT UNSIGNED NOT NULL,
-    send_time    BIGINT UNSIGNED NOT NULL,
+    store_time   BIGINT UNSIGNED NOT NULL,
     kind         TINYINT UNSIGNED NOT NULL, -- 3 message, 4 receipt, 5 membership
     note         VARBINARY(1024) NOT NULL,
     conversation VARBINARY(270) NOT NULL,
@@ -53,8 +60,10 @@ CREATE TABLE IF NOT EXISTS im_message_receive (
     msg_id       BIGINT UNSIGNED NOT NULL,
     msg_from     VARBINARY(128) NOT NULL,
     size         INT UNSIGNED NOT NULL,
+    clock_lag    BIGINT NOT NULL DEFAULT 0,
+    send_time    BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL,
     PRIMARY KEY (msg_to, seq),
-    KEY by_time (send_time)
+    KEY by_time (store_time)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE IF NOT EXISTS im_inbox (
@@ -85,8 +94,21 @@ CREATE TABLE IF NOT EXISTS im_conversation (
     last_id      BIGINT UNSIGNED NOT NULL,
     first_read   BIGINT UNSIGNED NOT NULL,
     second_read  BIGINT UNSIGNED NOT NULL,
-    members      INT UNSIGNED NULL -- set while a group exists
+    members      INT UNSIGNED NULL, -- set while a group exists
+    first_own    BIGINT UNSIGNED NOT NULL DEFAULT 0, -- messages sent since they last had read to the end
+    second_own   BIGINT UNSIGNED NOT NULL DEFAULT 0
 ) ENGINE = InnoDB;
+
+-- The messages that their authors sent while others' were unread. They do not count as unread.
+CREATE TABLE IF NOT EXISTS im_own (
+    conversation VARBINARY(270) NOT NULL,
+    user_id      VARBINARY(128) NOT NULL,
+    position     BIGINT UNSIGNED NOT NULL,
+    own          BIGINT UNSIGNED NOT NULL, -- the author's count with this one
+    store_time   BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (conversation, user_id, position),
+    KEY by_time (store_time)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Each user's conversations, apart from groups.
 CREATE TABLE IF NOT EXISTS im_contact (
@@ -101,13 +123,14 @@ CREATE TABLE IF NOT EXISTS im_member (
     joined_after  BIGINT UNSIGNED NOT NULL,
     joined_id     BIGINT UNSIGNED NOT NULL,
     read_position BIGINT UNSIGNED NOT NULL,
+    own           BIGINT UNSIGNED NOT NULL DEFAULT 0,
     PRIMARY KEY (group_id, user_id),
     KEY by_user (user_id)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS im_revocation (
     user_id   VARBINARY(128) NOT NULL,
-    device    VARBINARY(128) NOT NULL, -- empty for all of the user's tokens
+    device    VARBINARY(128) NOT NULL, -- empty for all of the user's tokens, and a tab for those that name no device
     through_s BIGINT UNSIGNED NOT NULL,
     PRIMARY KEY (user_id, device)
 ) ENGINE = InnoDB;
@@ -115,8 +138,8 @@ CREATE TABLE IF NOT EXISTS im_revocation (
 CREATE TABLE IF NOT EXISTS im_idempotency (
     request_key VARBINARY(255) NOT NULL PRIMARY KEY,
     answer      MEDIUMBLOB NOT NULL, -- protobuf
-    send_time   BIGINT UNSIGNED NOT NULL,
-    KEY by_time (send_time)
+    store_time  BIGINT UNSIGNED NOT NULL,
+    KEY by_time (store_time)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Tasks, delayed messages, transactions and the hooks' events.
@@ -126,7 +149,7 @@ CREATE TABLE IF NOT EXISTS im_job (
     wake_time   BIGINT UNSIGNED NULL, -- until it is finished
     state       TINYINT UNSIGNED NOT NULL, -- 0 unlisted, 1 waiting, 2 dead, 3 done, 4 cancelled, 5 prepared, 6 committed, 7 rolled back
     queue       VARBINARY(128) NOT NULL,
-    finish_time BIGINT UNSIGNED NULL,
+    finish_time BIGINT UNSIGNED NULL, -- by the store clock
     size        INT UNSIGNED NOT NULL,
     job         MEDIUMBLOB NOT NULL, -- protobuf
     KEY by_wake (destination, wake_time, job_key),

@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
-use crate::ledger::Conversation;
+use crate::ledger::{Conversation, Scope};
 
 /// A packet ends with the row that reaches this. The largest row, a body in hex, is twice as much again.
 const PACKET_BYTES: usize = 1 << 20;
@@ -21,6 +21,7 @@ const KEYS_PER_LIST: usize = 900;
 pub enum Value<'a> {
     Null,
     Number(u64),
+    Signed(i64),
     Bytes(Cow<'a, [u8]>),
 }
 
@@ -102,6 +103,7 @@ impl fmt::Display for Value<'_> {
         match self {
             Self::Null => f.write_str("NULL"),
             Self::Number(number) => number.fmt(f),
+            Self::Signed(number) => number.fmt(f),
             Self::Bytes(bytes) => {
                 f.write_str("x'")?;
                 let mut buffer = [0; 128];
@@ -141,7 +143,7 @@ values_from! {
     text: &'a str => text.as_bytes().into(),
     text: &'a String => text.as_bytes().into(),
     id: &'a Id => id.as_str().into(),
-    id: &'a Option<Id> => id.as_ref().map_or("", Id::as_str).into(),
+    scope: &'a Scope => scope.name().into(),
     conversation: &'a Conversation => conversation.name().into_bytes().into(),
 }
 

@@ -7,14 +7,19 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::fence::Fence;
 use super::link::{Link, Purpose, Server};
-use crate::store::{Error, Retention, Sweeper};
+use crate::ledger::Horizon;
+use crate::store::{Error, Sweeper};
 
-/// Each with its column of times. Entries go before the messages that they point at.
-const TABLES: [(&str, &str); 4] = [
-    ("im_message_receive", "send_time"),
-    ("im_message_send", "send_time"),
-    ("im_idempotency", "send_time"),
-    ("im_job", "finish_time"),
+/// A table, its column of times, and the time before which its rows have expired.
+type Table = (&'static str, &'static str, fn(Horizon) -> u64);
+
+/// Entries go before the messages that they point at.
+const TABLES: [Table; 5] = [
+    ("im_message_receive", "store_time", |horizon| horizon.inbox_ms),
+    ("im_message_send", "store_time", |horizon| horizon.messages_ms),
+    ("im_own", "store_time", |horizon| horizon.messages_ms),
+    ("im_idempotency", "store_time", |horizon| horizon.inbox_ms),
+    ("im_job", "finish_time", |horizon| horizon.inbox_ms),
 ];
 const ROWS_PER_STEP: u64 = 1000;
 /// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
@@ -25,7 +30,8 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 pub struct MysqlSweeper {
     server: Server,
     fence: Arc<Fence>,
-    retention: Retention,
+    /// The pause between two rounds.
+    rest: Duration,
     round: Option<Round>,
     lag_seconds: Gauge,
 }
@@ -33,13 +39,15 @@ pub struct MysqlSweeper {
 /// One pass over the tables.
 struct Round {
     link: Link,
-    cutoff_ms: u64,
+    horizon: Horizon,
+    began: Instant,
     table: usize,
 }
 
 impl MysqlSweeper {
-    pub(super) fn new(server: Server, fence: Arc<Fence>, retention: Retention, lag_seconds: Gauge) -> Self {
-        Self { server, fence, retention, round: None, lag_seconds }
+    pub(super) fn new(server: Server, fence: Arc<Fence>, inbox_retention: Duration, lag_seconds: Gauge) -> Self {
+        let rest = (inbox_retention / 8).clamp(SHORTEST_REST, LONGEST_REST);
+        Self { server, fence, rest, round: None, lag_seconds }
     }
 }
 
@@ -52,19 +60,23 @@ impl Sweeper for MysqlSweeper {
         }
         let mut round = match round {
             Some(round) => round,
-            None => {
-                Round { link: self.server.connect(Purpose::Sweeping)?, cutoff_ms: self.retention.cutoff_ms(), table: 0 }
-            }
+            None => Round {
+                link: self.server.connect(Purpose::Sweeping)?,
+                horizon: self.fence.horizon(),
+                began: started,
+                table: 0,
+            },
         };
-        let ((table, time), cutoff_ms) = (TABLES[round.table], round.cutoff_ms);
+        let (table, time, cutoff_of) = TABLES[round.table];
+        let cutoff_ms = cutoff_of(round.horizon);
         round.link.execute(&format!(
             "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
         ))?;
         round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
-        let lag = Duration::from_millis(self.retention.cutoff_ms().saturating_sub(cutoff_ms));
+        let lag = round.began.elapsed();
         self.lag_seconds.set(lag.as_secs() as i64);
         if round.table == TABLES.len() && lag < HURRY_AFTER {
-            return Ok((self.retention.0 / 8).clamp(SHORTEST_REST, LONGEST_REST));
+            return Ok(self.rest);
         }
         self.round = Some(round).filter(|round| round.table < TABLES.len());
         // The busier the server, the longer the rest.

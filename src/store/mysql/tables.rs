@@ -24,7 +24,7 @@ pub struct Tables<'a> {
     pub lock: &'static str,
     pub epoch: Epoch,
     /// Older messages and entries are hidden, whether or not the sweeper has come to them.
-    pub cutoff_ms: u64,
+    pub horizon: Horizon,
 }
 
 impl Source for Tables<'_> {
@@ -85,7 +85,7 @@ impl Source for Tables<'_> {
     }
 
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
-        let keys = holders.iter().map(|holder| row![&holder.user, &holder.device]);
+        let keys = holders.iter().map(|holder| row![&holder.user, &holder.scope]);
         self.link.find(&select("user_id, device", "through_s", "im_revocation"), keys, "", |row| row.parse())
     }
 
@@ -115,8 +115,23 @@ impl Source for Tables<'_> {
 
 /// Sizes are read before bodies, so no read loads much more than it gives.
 impl View for Tables<'_> {
-    fn cutoff_ms(&self) -> u64 {
-        self.cutoff_ms
+    fn horizon(&self) -> Horizon {
+        self.horizon
+    }
+
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
+        let select = select("msg_to, seq", "send_time, store_time", "im_message_receive");
+        self.link
+            .find(&select, entries.iter().map(|(user, seq)| row![user, *seq]), "", |row| Ok(rows::stamp(row)?.mark()))
+    }
+
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Error> {
+        let found = self.first_in_each(tails, "position", "im_message_send", &self.unexpired())?;
+        Ok(found.into_iter().map(|position| position.map(Position)).collect())
+    }
+
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Error> {
+        self.first_in_each(tails, "own", "im_own", &format!("AND user_id = {}", Value::from(user)))
     }
 
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
@@ -133,28 +148,29 @@ impl View for Tables<'_> {
     }
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
-        let ([user], Seq(through), cutoff_ms) = (row![&range.user], range.through, self.cutoff_ms);
+        let ([user], Seq(through), cutoff_ms) = (row![&range.user], range.through, self.horizon.inbox_ms);
         let (Seq(mut after), mut entries, limit) = (range.after, Vec::new(), range.max_entries);
         // An empty page would say that all has expired, and not only these messages.
         while entries.is_empty() && after < through {
             let select = format!(
-                "SELECT seq, {ITEM_COLUMNS} FROM im_message_receive FORCE INDEX (PRIMARY)
-                 WHERE msg_to = {user} AND seq > {after} AND seq <= {through} AND send_time >= {cutoff_ms}
+                "SELECT seq, send_time, store_time, {ITEM_COLUMNS} FROM im_message_receive FORCE INDEX (PRIMARY)
+                 WHERE msg_to = {user} AND seq > {after} AND seq <= {through} AND store_time >= {cutoff_ms}
                  ORDER BY seq LIMIT {limit}"
             );
-            let items = self.link.all(&select, |row| Ok((Seq(row.parse()?), rows::item(row)?)))?;
-            let items: Vec<_> = up_to(range.max_bytes, items.into_iter(), |(_, item)| item.bytes()).collect();
-            after = items.last().map_or(through, |(seq, _)| seq.0);
-            let places = items.iter().filter_map(|(_, item)| match item {
+            let items =
+                self.link.all(&select, |row| Ok((Seq(row.parse()?), rows::stamp(row)?.mark(), rows::item(row)?)))?;
+            let items: Vec<_> = up_to(range.max_bytes, items.into_iter(), |(_, _, item)| item.bytes()).collect();
+            after = items.last().map_or(through, |(seq, ..)| seq.0);
+            let places = items.iter().filter_map(|(_, _, item)| match item {
                 Item::Message(to) => Some((&to.conversation, to.position)),
                 Item::Note(_) => None,
             });
             let mut messages = self.load(places)?.into_iter();
-            entries.extend(items.into_iter().filter_map(|(seq, item)| match item {
+            entries.extend(items.into_iter().filter_map(|(seq, mark, item)| match item {
                 Item::Message(_) => {
-                    Some(Entry { seq, content: Content::Message(messages.next()??.encode_to_vec().into()) })
+                    Some(Entry { seq, mark, content: Content::Message(messages.next()??.encode_to_vec().into()) })
                 }
-                Item::Note(content) => Some(Entry { seq, content }),
+                Item::Note(content) => Some(Entry { seq, mark, content }),
             }));
         }
         Ok(entries)
@@ -174,9 +190,9 @@ impl View for Tables<'_> {
         let ([conversation], order) = (row![span.conversation], if span.newest_first { "DESC" } else { "ASC" });
         let select = format!(
             "SELECT position, size FROM im_message_send FORCE INDEX (PRIMARY)
-             WHERE conversation = {conversation} AND position >= {first} AND position <= {last} AND send_time >= {}
+             WHERE conversation = {conversation} AND position >= {first} AND position <= {last} {}
              ORDER BY position {order} LIMIT {max_messages}",
-            self.cutoff_ms
+            self.unexpired()
         );
         let sizes = self.link.all(&select, |row| Ok((rows::position(row)?, row.parse()?)))?;
         let places = up_to(span.max_bytes, sizes.into_iter(), |&(_, size)| size)
@@ -202,7 +218,8 @@ impl Tables<'_> {
         &mut self,
         places: impl Iterator<Item = (&'a Conversation, Position)>,
     ) -> Result<Vec<Option<wire::Message>>, Error> {
-        let (select, tail) = (select("conversation, position", MESSAGE_COLUMNS, "im_message_send"), self.unexpired());
+        let select = select("conversation, position", &format!("{MESSAGE_COLUMNS}, send_time"), "im_message_send");
+        let tail = self.unexpired();
         self.link.find(
             &select,
             places.map(|(conversation, position)| row![conversation, position]),
@@ -211,8 +228,35 @@ impl Tables<'_> {
         )
     }
 
+    /// For each tail, a number from its first row in `table` that meets `condition`.
+    fn first_in_each(
+        &mut self,
+        tails: &[Tail],
+        column: &str,
+        table: &str,
+        condition: &str,
+    ) -> Result<Vec<Option<u64>>, Error> {
+        let (mut script, mut found) = (Script::default(), vec![None; tails.len()]);
+        for (index, Tail { conversation, after: Position(after) }) in tails.iter().enumerate() {
+            script.add(&format!(
+                "SELECT {index}, {column} FROM {table} FORCE INDEX (PRIMARY)
+                 WHERE conversation = {} AND position > {after} {condition} ORDER BY position LIMIT 1",
+                Value::from(conversation)
+            ));
+        }
+        for packet in script.packets() {
+            self.link.each(packet, |mut row| {
+                let place = found.get_mut(row.parse::<usize>()?).ok_or_else(|| unreadable("what was not asked for"))?;
+                *place = Some(row.parse()?);
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// A condition on `im_message_send`.
     fn unexpired(&self) -> String {
-        format!("AND send_time >= {}", self.cutoff_ms)
+        format!("AND store_time >= {}", self.horizon.messages_ms)
     }
 }
 

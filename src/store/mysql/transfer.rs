@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use ringgate_protocol::{Cid, Seq};
 
 use super::jobs::{counter, decoded};
-use super::link::{Cells, Link, Purpose, Server};
+use super::link::{Cells, Link, Purpose, Server, unreadable};
+use super::migration::{self, Ending};
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
 use super::schema::{self, Identity, TABLES};
 use super::sql::Script;
-use super::{connect_to_store, lease};
+use super::{aging, connect_to_store, lease};
 use crate::clock;
-use crate::ledger::{Epoch, Holder, Record, StoredMessage};
+use crate::ledger::{Epoch, Holder, Record, Scope, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::{Error, random};
 
@@ -25,6 +26,8 @@ const SILENCE: Duration = Duration::from_millis(2500);
 pub struct MysqlSnapshot {
     link: Link,
     origin: Origin,
+    /// A backup before a migration must not start that migration, so the older tables are read as they are.
+    is_format_1: bool,
 }
 
 pub struct MysqlImport {
@@ -35,13 +38,18 @@ pub struct MysqlImport {
 impl MysqlSnapshot {
     pub fn take(server: &Server) -> Result<Self, Error> {
         let mut link = connect_to_store(server)?;
+        let is_format_1 = schema::version(&mut link)? == 1;
+        if !is_format_1 && !migration::is_current(&mut link)? {
+            return Err(Error::Unusable("its migration has not ended; finish it with `ringgate store migrate`".into()));
+        }
         link.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
         let store = Identity::read(&mut link, "")?;
         store.check_serving()?;
         let batches = store.batch_floor + link.number("SELECT SUM(batch) FROM im_committer")?;
-        let origin =
-            Origin { batches, epoch: Epoch(store.epoch), id_ceiling_ms: lease::id_ceiling_ms(&mut link, &store)? };
-        Ok(Self { link, origin })
+        let (retention, store_ms) = if is_format_1 { (None, 0) } else { aging::read(&mut link)? };
+        let id_ceiling_ms = lease::id_ceiling_ms(&mut link, &store)?;
+        let origin = Origin { batches, epoch: Epoch(store.epoch), id_ceiling_ms, store_ms, retention };
+        Ok(Self { link, origin, is_format_1 })
     }
 }
 
@@ -53,6 +61,7 @@ impl Snapshot for MysqlSnapshot {
     fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
         let (started, pulse) = (Instant::now(), self.link.one(PULSE, Cells::bytes)?);
         let mut copy = |select: String, read: fn(&mut Cells) -> Result<Record, Error>| {
+            let select = if self.is_format_1 { in_format_1(&select) } else { select };
             self.link.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
         };
         copy(format!("conversation, {HEAD_COLUMNS} FROM im_conversation"), |row| {
@@ -61,14 +70,20 @@ impl Snapshot for MysqlSnapshot {
         copy(format!("group_id, user_id, {MEMBER_COLUMNS} FROM im_member"), |row| {
             Ok(Record::Member { group: row.parse()?, user: row.parse()?, member: Some(rows::member(row)?) })
         })?;
-        copy(format!("conversation, {MESSAGE_COLUMNS} FROM im_message_send"), |row| {
-            Ok(Record::Message(Box::new(StoredMessage::new(row.conversation()?, rows::message(row)?))))
+        copy(format!("conversation, {MESSAGE_COLUMNS}, send_time, store_time FROM im_message_send"), |row| {
+            Ok(Record::Message(Box::new(StoredMessage::new(row.conversation()?, rows::message(row)?, row.parse()?))))
         })?;
-        copy(format!("msg_to, seq, send_time, {ITEM_COLUMNS} FROM im_message_receive"), |row| {
+        if !self.is_format_1 {
+            copy("conversation, user_id, position, own, store_time FROM im_own".into(), |row| {
+                let (conversation, user, position) = (row.conversation()?, row.parse()?, rows::position(row)?);
+                Ok(Record::Own { conversation, user, position, count: row.parse()?, store_ms: row.parse()? })
+            })?;
+        }
+        copy(format!("msg_to, seq, send_time, store_time, {ITEM_COLUMNS} FROM im_message_receive"), |row| {
             Ok(Record::Entry {
                 user: row.parse()?,
                 seq: Seq(row.parse()?),
-                time_ms: row.parse()?,
+                stamp: rows::stamp(row)?,
                 item: rows::item(row)?,
             })
         })?;
@@ -82,10 +97,9 @@ impl Snapshot for MysqlSnapshot {
             Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) })
         })?;
         copy("user_id, device, through_s FROM im_revocation".into(), |row| {
-            Ok(Record::Revocation {
-                holder: Holder { user: row.parse()?, device: row.optional()? },
-                through_s: row.parse()?,
-            })
+            let (user, scope) =
+                (row.parse()?, Scope::from_name(&row.text()?).ok_or_else(|| unreadable("a bad device"))?);
+            Ok(Record::Revocation { holder: Holder { user, scope }, through_s: row.parse()? })
         })?;
         copy("request_key, answer FROM im_idempotency".into(), |row| {
             Ok(Record::Post { key: row.text()?, post: rows::post(row)? })
@@ -106,35 +120,49 @@ impl Snapshot for MysqlSnapshot {
     }
 }
 
+/// Puts in place of the columns that format 1 lacks what a migration would give them.
+fn in_format_1(select: &str) -> String {
+    select.replace("store_time", "send_time").replace("first_own, second_own", "0, 0").replace(", own ", ", 0 ")
+}
+
 impl MysqlImport {
     /// Into tables that have never held anything, or only what an unfinished import left.
     pub fn begin(server: &Server, origin: Origin) -> Result<Self, Error> {
         let mut link = server.connect(Purpose::Maintaining)?;
         schema::check_server(&mut link)?;
-        schema::migrate(&mut link, server)?;
+        // An older store that is refused must be left as it is.
+        if schema::version(&mut link)? == 1 && !Identity::read(&mut link, "")?.is_importing() {
+            check_unused(&mut link)?;
+        }
+        migration::migrate(&mut link, server, Ending::Nobody)?;
         schema::lock(&mut link, server, "import", 0)?;
         link.execute("START TRANSACTION")?;
         if !Identity::read(&mut link, "FOR UPDATE")?.is_importing() {
-            if lease::any_is_held(&mut link)? {
-                return Err(Error::Unusable(
-                    "a gateway is serving it, or was until a moment ago; stop it first".into(),
-                ));
-            }
-            for table in &TABLES[3..] {
-                if link.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
-                    return Err(Error::Unusable("it already holds data; import into an empty database".into()));
-                }
-            }
+            check_unused(&mut link)?;
         }
-        let (Origin { epoch, id_ceiling_ms, batches }, store_id, now_ms) = (origin, random()?, clock::unix_ms());
+        let Origin { epoch, id_ceiling_ms, batches, store_ms, retention } = origin;
+        let (store_id, now_ms, retention) = (random()?, clock::unix_ms(), aging::as_value(retention));
         link.execute(&format!(
             "UPDATE im_store SET state = 'importing', store_id = {store_id}, epoch = {}, epoch_started_ms = {now_ms},
-                 id_floor_ms = {id_ceiling_ms}, batch_floor = {batches} WHERE id = 1; COMMIT",
+                 id_floor_ms = {id_ceiling_ms}, batch_floor = {batches}, clock_floor = {store_ms}, retention = {retention}
+             WHERE id = 1; COMMIT",
             epoch.0
         ))?;
         TABLES.iter().try_for_each(|table| link.execute(&format!("TRUNCATE TABLE {table}")))?;
         Ok(Self { link, epoch })
     }
+}
+
+fn check_unused(link: &mut Link) -> Result<(), Error> {
+    if lease::any_is_held(link)? {
+        return Err(Error::Unusable("a gateway is serving it, or was until a moment ago; stop it first".into()));
+    }
+    for table in schema::table_names(link)?.iter().filter(|name| TABLES[3..].contains(&name.as_str())) {
+        if link.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
+            return Err(Error::Unusable("it already holds data; import into an empty database".into()));
+        }
+    }
+    Ok(())
 }
 
 impl Import for MysqlImport {

@@ -13,9 +13,9 @@ use super::finder::Finder;
 use super::memory::Memory;
 use super::{Cache, entries};
 use crate::ledger::{Entry, Outcome};
+use crate::queue;
 use crate::store::Post;
-use crate::store::mysql::History;
-use crate::{clock, queue};
+use crate::store::mysql::CacheScope;
 
 const QUEUE_BATCHES: usize = 1024;
 const QUEUE_BYTES: usize = 32 << 20;
@@ -45,8 +45,7 @@ pub struct Feed {
 }
 
 struct Batch {
-    history: History,
-    time_ms: u64,
+    scope: CacheScope,
     entries: Vec<(Id, Entry)>,
 }
 
@@ -68,10 +67,10 @@ impl<P: Post> Post for Feeding<P> {
         self.post.deliver(outcomes);
         // Only the committer appends, and only it changes the history. So this is the one that the entries are in.
         if !entries.is_empty()
-            && let Some(history) = self.cache.fence.history()
+            && let Some(scope) = self.cache.fence.cache_scope()
         {
             let bytes = entries.iter().map(|one| size_of_val(one) + one.1.content.bytes().len()).sum();
-            _ = self.queue.try_send(Batch { history, time_ms: clock::unix_ms(), entries }, bytes);
+            _ = self.queue.try_send(Batch { scope, entries }, bytes);
         }
     }
 }
@@ -148,7 +147,7 @@ impl Feed {
             }
             pipeline.exec(connection)?;
             if self.memory.allowance() == 0 {
-                self.memory.check(connection, Some(batch.history))?;
+                self.memory.check(connection, Some(batch.scope.history))?;
             }
         }
         Ok(())
@@ -156,11 +155,11 @@ impl Feed {
 
     /// Adds the commands for one user's part of `batch`, and returns about how much memory that will take.
     fn add_inbox(&self, pipeline: &mut Pipeline, batch: &Batch, inbox: &[(Id, Entry)]) -> usize {
-        let (key, newest) = (entries::key(batch.history, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
+        let (key, newest) = (entries::key(&batch.scope, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
         let mut bytes = 0;
         pipeline.cmd("ZADD").arg(&key);
         for (_, entry) in inbox.iter().filter(|(_, entry)| entry.seq.0 + KEPT_ENTRIES > newest) {
-            let member = entries::encode(&key, entry, batch.time_ms);
+            let member = entries::encode(&key, entry, batch.scope.store_ms);
             bytes += member.len() + OVERHEAD_BYTES;
             pipeline.arg(entry.seq.0).arg(member);
         }

@@ -21,7 +21,7 @@ use std::time::Duration;
 use redis::Client;
 
 use super::mysql::Fence;
-use super::{Error, Parts, Post, Retention};
+use super::{Error, Parts, Post};
 use crate::metrics::Metrics;
 pub use connection::{Connection, connect, unless_refused};
 use feed::{Feed, Feeding};
@@ -33,7 +33,7 @@ const LONGEST_LIFE: Duration = Duration::from_hours(1);
 /// What the feed and the readers share.
 struct Cache {
     fence: Arc<Fence>,
-    /// How long an entry counts. It is short of the retention, so nothing that has expired comes from here.
+    /// How long an inbox stays after its last entry.
     life_ms: u64,
     /// The server that is taking entries, if one is. Readers try no other.
     server: Mutex<Option<Arc<Client>>>,
@@ -53,10 +53,10 @@ pub fn attach<W, R, S, P: Post>(
     Parts { writer, readers, sweeper }: Parts<W, R, S>,
     post: P,
     fence: Arc<Fence>,
-    retention: Retention,
+    inbox_retention: Duration,
     metrics: Arc<Metrics>,
 ) -> Result<Cached<W, R, S, P>, Error> {
-    let life_ms = LONGEST_LIFE.min(retention.0 / 2).as_millis() as u64;
+    let life_ms = LONGEST_LIFE.min(inbox_retention / 2).as_millis() as u64;
     let cache = Arc::new(Cache { fence, life_ms, server: Mutex::default(), metrics });
     let (feed, post) = Feed::new(cache.clone(), finder, post);
     let thread = thread::Builder::new().name("cache-feed".into()).spawn(|| feed.run())?;

@@ -7,9 +7,8 @@ use redis::{Client, RedisError, RedisResult};
 
 use super::connection::{Connection, connect};
 use super::{Cache, entries};
-use crate::clock;
 use crate::ledger::{Entry, Outcome, Page, PageRange, Read};
-use crate::store::mysql::History;
+use crate::store::mysql::CacheScope;
 use crate::store::{Error, Reader};
 
 /// A slow Redis costs a reader this much, and is then left alone for the second.
@@ -33,20 +32,20 @@ impl<R> CachedReader<R> {
     /// For each range what Redis has of it, or nothing at all.
     fn look_up(&mut self, ranges: &[&PageRange]) -> Vec<Vec<Entry>> {
         let usable = !ranges.is_empty() && Instant::now() >= self.rest_until;
-        let Some((server, history)) = usable.then(|| self.cache.server().zip(self.cache.fence.history())).flatten()
+        let Some((server, scope)) = usable.then(|| self.cache.server().zip(self.cache.fence.cache_scope())).flatten()
         else {
             return Vec::new();
         };
-        self.ask(server, history, ranges).unwrap_or_else(|error| {
+        self.ask(server, &scope, ranges).unwrap_or_else(|error| {
             tracing::debug!(%error, "a read from Redis failed");
             self.rest_until = Instant::now() + REST;
             Vec::new()
         })
     }
 
-    fn ask(&mut self, server: Arc<Client>, history: History, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
+    fn ask(&mut self, server: Arc<Client>, scope: &CacheScope, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
         let (keys, mut pipeline): (Vec<_>, _) =
-            (ranges.iter().map(|range| entries::key(history, &range.user)).collect(), redis::pipe());
+            (ranges.iter().map(|range| entries::key(scope, &range.user)).collect(), redis::pipe());
         for (key, range) in keys.iter().zip(ranges) {
             pipeline.cmd("ZRANGEBYSCORE").arg(key).arg(range.after.next().0).arg(range.through.0);
             pipeline.arg("LIMIT").arg(0).arg(range.max_entries.min(ENTRIES_PER_PAGE));
@@ -58,7 +57,7 @@ impl<R> CachedReader<R> {
         let answer = answer.filter(|answer| !answer.as_ref().is_err_and(RedisError::is_connection_dropped));
         let (found, connection) = answer.unwrap_or_else(|| ask(connect(&server, TIMEOUT)?))?;
         self.connection = Some((connection, server));
-        let oldest_ms = clock::unix_ms().saturating_sub(self.cache.life_ms);
+        let oldest_ms = scope.horizon.inbox_ms;
         Ok(found
             .into_iter()
             .zip(keys)

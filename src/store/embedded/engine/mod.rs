@@ -99,7 +99,7 @@ impl Place {
     }
 
     fn tables_in(&self, path: &Path) -> Result<Tables, Error> {
-        Tables::open(path.join(TABLES_FOLDER), self.open_files, self.expiry)
+        Tables::open(path.join(TABLES_FOLDER), self.open_files, self.expiry.clone())
     }
 }
 

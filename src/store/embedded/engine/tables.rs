@@ -15,7 +15,8 @@ use lsm_tree::{SequenceNumberCounter, Slice};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::memtable::Version;
-use crate::store::{Error, Retention};
+use crate::ledger::Horizon;
+use crate::store::Error;
 
 const CACHE_BYTES: u64 = 64 << 20;
 const TABLE_BYTES: u64 = 32 << 20;
@@ -36,11 +37,12 @@ pub struct Tables {
 }
 
 /// What compactions drop. It is written once, so no older value lies beneath it and it needs no tombstone.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Expiry {
-    pub retention: Retention,
-    /// Is handed a key, its value, and the retention's cutoff.
-    pub has_expired: fn(&[u8], &[u8], u64) -> bool,
+    /// That of the last commit, shared by all clones.
+    horizon: Arc<Mutex<Horizon>>,
+    /// Is handed a key, its value, and the horizon.
+    has_expired: fn(&[u8], &[u8], Horizon) -> bool,
 }
 
 /// The tables as they were, whose files stay for as long as this does.
@@ -52,8 +54,23 @@ pub struct Pinned {
 #[derive(Clone)]
 struct Filter {
     expiry: Expiry,
-    cutoff_ms: u64,
+    horizon: Horizon,
     is_closing: Arc<AtomicBool>,
+}
+
+impl Expiry {
+    /// Nothing expires until a horizon is set.
+    pub fn new(has_expired: fn(&[u8], &[u8], Horizon) -> bool) -> Self {
+        Self { horizon: Arc::default(), has_expired }
+    }
+
+    pub fn horizon(&self) -> Horizon {
+        *self.horizon.lock().expect("no holder panics")
+    }
+
+    pub fn set_horizon(&self, horizon: Horizon) {
+        *self.horizon.lock().expect("no holder panics") = horizon;
+    }
 }
 
 impl Tables {
@@ -67,7 +84,7 @@ impl Tables {
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .with_compaction_filter_factory(Some(Arc::new(Filter {
                 expiry,
-                cutoff_ms: 0,
+                horizon: Horizon::default(),
                 is_closing: is_closing.clone(),
             })))
             .open()?;
@@ -191,7 +208,7 @@ impl Factory for Filter {
     }
 
     fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(Self { cutoff_ms: self.expiry.retention.cutoff_ms(), ..self.clone() })
+        Box::new(Self { horizon: self.expiry.horizon(), ..self.clone() })
     }
 }
 
@@ -200,7 +217,7 @@ impl CompactionFilter for Filter {
         if self.is_closing.load(Relaxed) {
             return Err(io::Error::other("the store is closing").into());
         }
-        let has_expired = (self.expiry.has_expired)(item.key(), &item.value()?, self.cutoff_ms);
+        let has_expired = (self.expiry.has_expired)(item.key(), &item.value()?, self.horizon);
         Ok(if has_expired { Verdict::Destroy } else { Verdict::Keep })
     }
 }

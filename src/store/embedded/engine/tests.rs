@@ -2,12 +2,11 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 
 use super::*;
-use crate::store::Retention;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
 fn place(folder: &Path) -> Place {
-    let expiry = Expiry { retention: Retention::FOREVER, has_expired: |_, _, _| false };
+    let expiry = Expiry::new(|_, _, _| false);
     Place { path: folder.join("store"), open_files: 10, expiry }
 }
 

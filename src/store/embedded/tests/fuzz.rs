@@ -52,7 +52,10 @@ fn fuzz_records() {
         _ = State::load(&mut store.begin().unwrap(), &writes, Default::default());
         let is_value = engine.with(|engine| store.view(engine).record(keys::parse(key)?, bytes)).is_ok();
         put(value);
-        _ = [expiry::has_expired(key, bytes, 1), expiry::has_expired(bytes, value, 1)];
+        _ = [
+            expiry::has_expired(key, bytes, Default::default()),
+            expiry::has_expired(bytes, value, Default::default()),
+        ];
         let is_notices = Notices::decode(bytes).is_ok_and(|notices| notices.into_outcomes().count() > 0);
         is_value | is_notices | keys::parse(bytes).is_ok() | keys::stored_message(bytes).is_ok()
     });
@@ -62,7 +65,7 @@ struct One(Record);
 
 impl Snapshot for One {
     fn origin(&self) -> Origin {
-        Origin { epoch: EPOCH, id_ceiling_ms: 1 << 35, batches: 1 }
+        Origin { epoch: EPOCH, id_ceiling_ms: 1 << 35, batches: 1, store_ms: 1, retention: None }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {

@@ -2,16 +2,19 @@ mod fuzz;
 
 use std::fs;
 
-use ringgate_protocol::{Cid, Position, Seq};
+use ringgate_protocol::{Cid, Seq};
 
 use super::*;
 use crate::ledger::memory::{EPOCH, change_group, command, id, posting, send, set_group};
-use crate::ledger::{Command, GroupChange, Holder, IdempotencyKey, Standing, State, Ticket, Write};
+use crate::ledger::{
+    Command, GroupChange, Holder, Horizon, IdempotencyKey, Marked, ReadState, Stamp, Standing, State, Ticket, Write,
+};
 
 const UNIX_MS: u64 = 1_767_225_600_001;
+const STORE_MS: u64 = UNIX_MS - 5;
 
 fn try_open(folder: &Path) -> Result<Embedded, Error> {
-    Embedded::open(folder, MIN_OPEN_FILES, Retention::FOREVER)
+    Embedded::open(folder, MIN_OPEN_FILES, Periods::default())
 }
 
 fn open(folder: &Path) -> Embedded {
@@ -20,7 +23,7 @@ fn open(folder: &Path) -> Embedded {
 
 fn prepare(store: &mut Embedded, writes: Vec<Write>) -> (Changes, Vec<Outcome>) {
     let state = State::load(&mut store.begin().unwrap(), &writes, Default::default()).unwrap();
-    ledger::apply(state, &writes, &mut store.ids(), UNIX_MS)
+    ledger::apply(state, &writes, &mut store.ids(), Stamp { unix_ms: UNIX_MS, store_ms: STORE_MS })
 }
 
 fn commit_one_message_and_its_ack(store: &mut Embedded) {
@@ -35,7 +38,11 @@ fn one_message_and_its_ack(epoch: Epoch) -> Vec<Write> {
 }
 
 fn standing(store: &Embedded) -> Standing {
-    let read = Read::Standing { ticket: Ticket::default(), device: send("a", "d", 0, "user:b", "").sender };
+    let read = Read::Standing {
+        ticket: Ticket::default(),
+        device: send("a", "d", 0, "user:b", "").sender,
+        marked: Marked::None,
+    };
     match store.reader().read(&[read]).unwrap().remove(0) {
         Outcome::Standing { standing, .. } => standing.unwrap(),
         other => panic!("{other:?}"),
@@ -44,7 +51,7 @@ fn standing(store: &Embedded) -> Standing {
 
 /// Stored data must open in every later release, so a change here needs a new format and a migration.
 #[test]
-fn the_records_of_format_1() {
+fn the_records_of_format_2() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
     store.meta.epoch = EPOCH.0;
@@ -52,20 +59,26 @@ fn the_records_of_format_1() {
     let mut writes = one_message_and_its_ack(EPOCH);
     writes.extend([set_group("g", ["a", "b"]), change_group("g", GroupChange::Remove(id("b")))]);
     writes.push(command(Command::Post { messages: vec![posting(None, "user:a", "")], key }));
-    writes.extend([None, Some(id("d"))].map(|device| command(Command::Revoke(Holder { user: id("a"), device }))));
-    let batch = writer::encode(&prepare(&mut store, writes).0, &Meta { epoch: 0xe, batch: 2, id_ceiling_ms: 3 });
+    writes.extend([None, Some(id("d"))].map(|device| command(Command::Revoke(Holder::new(id("a"), device)))));
+    writes.push(Write::Send(send("b", "d", 1, "user:a", "past an unread one")));
+    let retention = Retention::settle(None, Periods::default(), 4).ok();
+    let batch = writer::encode(
+        &prepare(&mut store, writes).0,
+        &Meta { epoch: 0xe, batch: 2, id_ceiling_ms: 3, store_ms: 4, retention },
+    );
     let mut records: Vec<_> = engine::Pair::all(batch.bytes()).map(|(_, pair)| (pair.key, pair.value)).collect();
     records.sort_unstable();
     for &(key, value) in &records {
         use keys::Named::*;
-        let expires = matches!(keys::parse(key).unwrap(), Message(_) | Entry(..) | Send | Post(_));
-        let expired_by = |cutoff_ms| expiry::has_expired(key, value.unwrap_or_default(), cutoff_ms);
-        assert_eq!([UNIX_MS, UNIX_MS + 1].map(expired_by), [false, expires]);
+        let expires = matches!(keys::parse(key).unwrap(), Message(_) | Own { .. } | Entry(..) | Send | Post(_));
+        let expired_by =
+            |ms| expiry::has_expired(key, value.unwrap_or_default(), Horizon { messages_ms: ms, inbox_ms: ms });
+        assert_eq!([STORE_MS, STORE_MS + 1].map(expired_by), [false, expires]);
     }
     let line = |(key, value): &(&[u8], Option<&[u8]>)| {
         format!("{} = {}\n", key.escape_ascii(), value.unwrap_or(b"removed").escape_ascii())
     };
-    assert_eq!(records.iter().map(line).collect::<String>(), include_str!("format-1.txt"));
+    assert_eq!(records.iter().map(line).collect::<String>(), include_str!("format-2.txt"));
 }
 
 #[test]
@@ -109,9 +122,9 @@ fn a_damaged_witness_does_not_keep_a_good_store_shut() {
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let mut batch = engine::Batch::default();
-    batch.put(&keys::meta(), |value| value.push(2));
+    batch.put(&keys::meta(), |value| value.push(3));
     open(folder.path()).engine.with(|engine| engine.write(&batch, engine::Durability::Synced)).unwrap();
-    assert!(matches!(try_open(folder.path()), Err(Error::Newer(2))));
+    assert!(matches!(try_open(folder.path()), Err(Error::Newer(3))));
 }
 
 #[test]
@@ -132,7 +145,7 @@ fn a_read_position_beyond_the_head_leaves_nothing_unread() {
     let (mut changes, _) = prepare(&mut store, one_message_and_its_ack(EPOCH));
     for record in &mut changes.records {
         if let Record::Conversation { head, .. } = record {
-            head.read = [Position(9); 2];
+            head.read = [ReadState::new(9, 0); 2];
         }
     }
     store.commit(&changes).unwrap();
