@@ -166,3 +166,27 @@ tests:
           - exp_labels: { instance: a, severity: ticket }
             exp_annotations:
               summary: Transactions were rolled back because no check brought a verdict. The log names them.
+  - interval: 1m
+    input_series:
+      - { series: 'ringgate_oldest_undecided_transaction_seconds{job="ringgate",instance="a"}', values: 0+60x25 0x5 }
+      - { series: 'ringgate_oldest_undecided_transaction_seconds{job="ringgate",instance="b"}', values: 0+60x25 0x5 }
+    alert_rule_test:
+      - { alertname: RinggateTransactionUndecided, eval_time: 10m }
+      - alertname: RinggateTransactionUndecided
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { job: ringgate, severity: page }
+            exp_annotations:
+              summary: A transaction has had no verdict for 22m 0s. /v1/transactions?state=prepared says why.
+      - { alertname: RinggateTransactionUndecided, eval_time: 27m }
+  - interval: 1m
+    input_series:
+      - { series: 'ringgate_events_stalled_seconds{instance="a"}', values: 0+60x25 }
+    alert_rule_test:
+      - { alertname: RinggateEventsStalled, eval_time: 10m }
+      - alertname: RinggateEventsStalled
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: page }
+            exp_annotations:
+              summary: hooks.events has taken no batch for over ten minutes, so events pile up. The log says why.

@@ -81,6 +81,19 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Tasks have run out of attempts. /v1/tasks?state=dead lists them.
+      - alert: RinggateTransactionUndecided
+        # Every gateway of a fleet reports the same transaction. One whose checks are answered ends within 8 minutes.
+        expr: max by (job) (ringgate_oldest_undecided_transaction_seconds) > 600
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: A transaction has had no verdict for {{ $value | humanizeDuration }}. /v1/transactions?state=prepared says why.
+      - alert: RinggateEventsStalled
+        expr: ringgate_events_stalled_seconds > 600
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: hooks.events has taken no batch for over ten minutes, so events pile up. The log says why.
       - alert: RinggateTransactionsAbandoned
         expr: increase(ringgate_transactions_abandoned_total[1h]) > 0
         for: 1m

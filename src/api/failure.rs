@@ -7,6 +7,9 @@ use ringgate_protocol::wire::{Code, Problem};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+/// A reason can quote the request, which may be megabytes long.
+const REASON_CHARS: usize = 400;
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Failure {
     #[schema(value_type = super::openapi::Code)]
@@ -17,7 +20,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(code: Code, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into() }
+        Self { code, reason: shorten(&reason.into(), REASON_CHARS) }
     }
 
     pub fn invalid(reason: impl Into<String>) -> Self {
@@ -28,6 +31,16 @@ impl Failure {
     pub fn at(self, place: impl std::fmt::Display) -> Self {
         Self::new(self.code, format!("{place}: {}", self.reason))
     }
+}
+
+/// Leaves out the middle of a long text. The start of a reason names the place, and its end the cause.
+pub fn shorten(text: &str, max_chars: usize) -> String {
+    if text.chars().nth(max_chars).is_none() {
+        return text.into();
+    }
+    let start: String = text.chars().take(max_chars / 3).collect();
+    let end_at = text.char_indices().nth_back(max_chars * 2 / 3 - 2).map_or(0, |(index, _)| index);
+    format!("{start}…{}", &text[end_at..])
 }
 
 impl From<Problem> for Failure {

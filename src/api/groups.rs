@@ -10,14 +10,15 @@ use utoipa::ToSchema;
 
 use super::input::{Ids, JsonBody, JsonId, Nothing, Params};
 use super::openapi::Empty;
-use super::{Backend, Failure, Shared};
+use super::{Backend, Failure, Shared, formats};
 use crate::ledger::{Command, GroupChange};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"members": ["ana", "bob"]})))]
 pub struct NewGroup {
     /// User ids.
-    #[schema(value_type = Vec<String>)]
+    #[schema(value_type = Vec<formats::Id>)]
     members: Vec<JsonId>,
 }
 

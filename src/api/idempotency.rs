@@ -12,6 +12,7 @@ const MAX_KEY_BYTES: usize = 255;
 #[into_params(parameter_in = Header, rename_all = "kebab-case")]
 pub struct Idempotency {
     /// Up to 255 ASCII characters. The same request again gets the first answer, and another request 409.
+    #[param(nullable = false, min_length = 1, max_length = 255, pattern = "^[ -~]+$")]
     idempotency_key: Option<String>,
 }
 

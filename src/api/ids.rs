@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Ids, JsonBody, Nothing, Params, number};
-use super::{Failure, Shared};
+use super::{Failure, Shared, formats};
 use crate::ids::conversation::Target;
 
 const MAX_COUNT: u64 = 100_000;
@@ -17,6 +17,7 @@ const MAX_COUNT: u64 = 100_000;
 pub struct CountParams {
     /// From 1, the default, to 100,000.
     #[serde(default, deserialize_with = "number")]
+    #[param(minimum = 1, maximum = 100_000)]
     count: Option<u64>,
 }
 
@@ -24,10 +25,11 @@ pub struct CountParams {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ConversationParams {
-    /// `user:ID`, `group:ID`, `channel:ID` or `system`.
+    #[param(value_type = formats::ConversationAddress)]
     conversation: String,
     /// From 1, the default, to 100,000.
     #[serde(default, deserialize_with = "number")]
+    #[param(minimum = 1, maximum = 100_000)]
     count: Option<u64>,
 }
 

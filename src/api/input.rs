@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::header::CONTENT_ENCODING;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -17,13 +18,19 @@ use serde_json::Value;
 use utoipa::IntoParams;
 
 use super::Failure;
+use super::failure::shorten;
 use crate::config::addresses;
 use crate::{clock, ledger};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const COMPRESSIONS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
+/// Of a field's path, and of what is wrong with that field. Either can quote the request.
+const PLACE_CHARS: usize = 80;
+const CAUSE_CHARS: usize = 240;
 /// Ten years, with their leap days.
-const LONGEST_DELAY_MS: u64 = 3653 * 86_400_000;
+pub const LONGEST_DELAY_MS: u64 = 3653 * 86_400_000;
 /// From 2001 on. As milliseconds they would be in the early 1970s.
 const SECONDS_OF_OUR_TIME: std::ops::Range<u64> = 1_000_000_000..100_000_000_000;
 
@@ -65,6 +72,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let encoding = request.headers().get(CONTENT_ENCODING).cloned();
         let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_BODY_BYTES).collect());
         let bytes = match read.await {
             Ok(Ok(collected)) => collected.to_bytes(),
@@ -74,28 +82,58 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             Ok(Err(error)) => return Err(Failure::invalid(format!("the body cannot be read: {error}"))),
             Err(_) => return Err(Failure::new(Code::Idle, format!("the body did not come within {BODY_TIMEOUT:?}"))),
         };
-        parse_object(&bytes).map(Self)
+        // The header only explains a failure. Some clients put a charset there, with a body that is plain JSON.
+        let is_compressed = bytes.starts_with(GZIP_MAGIC)
+            || encoding.is_some_and(|name| {
+                COMPRESSIONS.iter().any(|known| name.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
+            });
+        parse_object(&bytes).map(Self).map_err(|failure| match is_compressed && !bytes.starts_with(b"{") {
+            true => {
+                Failure::invalid("the body is compressed; send plain JSON, without a Content-Encoding such as gzip")
+            }
+            false => failure,
+        })
     }
 }
 
 fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| Failure::invalid("the body is not UTF-8"))?.trim_start_matches('\u{feff}');
-    let text = match text.trim_start().chars().next() {
-        _ if ["", "null"].contains(&text.trim()) => {
+    // UTF-16 and UTF-32 have a zero in the first character, after their byte order mark.
+    if bytes.iter().take(4).any(|byte| *byte == 0) {
+        return Err(Failure::invalid("the body is not UTF-8; it looks like UTF-16, or is binary"));
+    }
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    match bytes.trim_ascii() {
+        b"" | b"null" => {
             let nothing = serde_json::from_value(Value::Object(Default::default()));
             return nothing.map_err(|error| Failure::invalid(format!("the body is empty: {error}")));
         }
-        Some('{') => text,
+        [b'{', ..] => {}
         _ => return Err(Failure::invalid("the body must be a JSON object, which begins with {")),
-    };
-    let mut json = serde_json::Deserializer::from_str(text);
-    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().is_data() {
-        true => Failure::invalid(error.to_string()),
-        false => Failure::invalid(format!("the body is not JSON: {}", error.inner())),
-    })?;
+    }
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(explain)?;
     json.end().map_err(|error| Failure::invalid(format!("the body is not one JSON object: {error}")))?;
     Ok(value)
+}
+
+fn explain(error: serde_path_to_error::Error<serde_json::Error>) -> Failure {
+    let (inner, cause) = (error.inner(), shorten(&error.inner().to_string(), CAUSE_CHARS));
+    let position = format!("at line {} column {}", inner.line(), inner.column());
+    // serde_json tells its syntax errors apart only by their text.
+    let failure = Failure::invalid(if inner.is_data() {
+        cause
+    } else if cause.contains("hex escape") {
+        format!("the text has half of a surrogate pair {position}, as when it is cut inside an emoji")
+    } else if cause.contains("invalid unicode") {
+        format!("the text is not UTF-8 {position}; it is cut inside a character, or has another encoding")
+    } else {
+        format!("the body is not JSON: {cause}")
+    });
+    // In a path, `?` stands for a name that could not be read, and `.` for the whole body.
+    match error.path().to_string().trim_end_matches(['.', '?']) {
+        "" => failure,
+        path => failure.at(shorten(path, PLACE_CHARS)),
+    }
 }
 
 impl<const N: usize, S: Send + Sync> FromRequestParts<S> for Ids<N> {
@@ -250,16 +288,19 @@ pub fn check_each<T, U>(
     items.into_iter().enumerate().map(check).collect()
 }
 
-/// `data` is base64 of either alphabet, padded or not, as in protobuf's JSON.
 pub fn body(text: Option<String>, data: Option<String>) -> Result<Option<Body>, Failure> {
     match (text, data) {
         (Some(_), Some(_)) => Err(Failure::invalid("set text or data, not both")),
-        (None, Some(data)) => {
-            match STANDARD_NO_PAD.decode(data.trim_end_matches('=').replace('-', "+").replace('_', "/")) {
-                Ok(bytes) => Ok(Some(Body::Data(bytes.into()))),
-                Err(error) => Err(Failure::invalid(format!("data is not base64: {error}"))),
-            }
-        }
+        (None, Some(data)) => Ok(Some(Body::Data(decode_base64(&data)?.into()))),
         (text, None) => Ok(text.map(Body::Text)),
     }
+}
+
+/// Takes either alphabet, padded or not, as protobuf's JSON does, and the line breaks that Android and Ruby add.
+///
+/// A space is refused: it is a `+` that was lost to URL decoding, and skipping it would change the data.
+fn decode_base64(data: &str) -> Result<Vec<u8>, Failure> {
+    let unwrapped = data.replace(['\r', '\n'], "");
+    let standard = unwrapped.trim_end_matches('=').replace('-', "+").replace('_', "/");
+    STANDARD_NO_PAD.decode(standard).map_err(|error| Failure::invalid(format!("data is not base64: {error}")))
 }

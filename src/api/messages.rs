@@ -13,7 +13,7 @@ use super::idempotency::Idempotency;
 use super::input::{self, JsonBody, JsonId, Millis, Nothing, Params};
 use super::openapi::Empty;
 use super::tasks::Scheduled;
-use super::{Backend, Failure, Shared};
+use super::{Backend, Failure, Shared, formats};
 use crate::ledger::{self, Command, Posting, When};
 use crate::shard::{Audience, Relay};
 
@@ -22,40 +22,41 @@ pub const MAX_BATCH: usize = 1000;
 /// It has `text` or `data`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"from": "ana", "to": "user:bob", "text": "hello"})))]
 pub struct NewMessage {
-    /// `user:ID`, `group:ID` or `channel:ID`.
-    #[schema(example = "user:bob")]
+    #[schema(value_type = formats::Address)]
     to: String,
     /// A user id, who need not be in the group. Without it this is a notice.
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<formats::Id>)]
     from: Option<JsonId>,
     text: Option<String>,
-    /// Base64.
+    #[schema(value_type = Option<formats::Base64>)]
     data: Option<String>,
     /// Stores it only after this time, up to ten years.
-    #[schema(value_type = Option<u64>)]
+    #[schema(value_type = Option<formats::Delay>)]
     delay_ms: Option<Millis>,
-    /// Or at this Unix time.
-    #[schema(value_type = Option<String>)]
+    /// Or at this time, in Unix milliseconds.
+    #[schema(value_type = Option<formats::Digits>)]
     deliver_at_ms: Option<Millis>,
 }
 
 /// It has `text` or `data`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"from": "ana", "to": "user:bob", "text": "typing"})))]
 pub struct NewSignal {
-    /// `user:ID`, `group:ID` or `channel:ID`.
-    #[schema(example = "user:bob")]
+    #[schema(value_type = formats::Address)]
     to: String,
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<formats::Id>)]
     from: Option<JsonId>,
     text: Option<String>,
-    /// Base64.
+    #[schema(value_type = Option<formats::Base64>)]
     data: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"messages": [{"to": "user:ana", "text": "hello"}, {"to": "user:bob", "data": "aGk="}]})))]
 pub struct Batch {
     #[schema(max_items = 1000)]
     #[serde(deserialize_with = "input::objects")]
@@ -72,8 +73,11 @@ pub enum Posted {
 /// The message is on disk.
 #[derive(Serialize, ToSchema)]
 pub struct Stored {
+    #[schema(value_type = formats::Digits)]
     id: String,
+    #[schema(value_type = formats::Digits)]
     position: String,
+    #[schema(value_type = formats::Digits)]
     time_ms: String,
     /// It was stored before under this `Idempotency-Key`, and the other fields are those of the first time.
     duplicate: bool,

@@ -3,6 +3,7 @@
 mod backend;
 mod console;
 mod failure;
+mod formats;
 mod groups;
 mod health;
 mod idempotency;
@@ -14,6 +15,7 @@ mod port;
 mod queues;
 mod tasks;
 mod transactions;
+mod undecided;
 mod users;
 
 use std::sync::Arc;
@@ -39,7 +41,8 @@ type Shared = State<Arc<Backend>>;
 
 /// Dropping the future ends all connections.
 pub async fn serve(listener: TcpListener, port: Arc<Port>, backend: Backend) {
-    port::serve(listener, port, router(Arc::new(backend))).await;
+    let backend = Arc::new(backend);
+    tokio::join!(port::serve(listener, port, router(backend.clone())), undecided::measure(&backend));
 }
 
 fn router(backend: Arc<Backend>) -> Router {

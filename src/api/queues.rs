@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Ids, JsonBody, ListParams, Nothing, Params};
-use super::{Failure, Shared};
+use super::{Failure, Shared, formats};
 use crate::ledger::jobs::{Destination, JobCommand, JobQuery};
 use crate::ledger::{Command, Found, Query, Reply};
 
@@ -16,11 +16,13 @@ const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"message_callback_url": "https://backend.example.com/tasks"})))]
 pub struct NewQueue {
     /// Gets each task when it is due.
-    #[schema(example = "https://backend.example.com/tasks")]
+    #[schema(value_type = formats::CallbackUrl)]
     message_callback_url: String,
     /// Is told of each task once it is on disk.
+    #[schema(value_type = Option<formats::CallbackUrl>)]
     confirm_callback_url: Option<String>,
 }
 

@@ -12,27 +12,29 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::idempotency::Idempotency;
 use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice, number};
-use super::{Backend, Failure, Shared};
+use super::{Backend, Failure, Shared, formats};
 use crate::ledger::Command;
 use crate::ledger::jobs::{self, Job, JobCommand, JobQuery, JobState, Work};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"message": "close order 7", "delay_ms": 1800000})))]
 pub struct NewTask {
     /// Goes to the callback as it is.
     pub(super) message: String,
-    /// Up to ten years. A string of digits is taken too.
-    #[schema(value_type = u64)]
+    #[schema(value_type = formats::Delay)]
     pub(super) delay_ms: Millis,
     /// Goes to both callbacks.
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<formats::Id>)]
     pub(super) confirm_id: Option<JsonId>,
 }
 
 /// The task is on disk.
 #[derive(Serialize, ToSchema)]
 pub struct Scheduled {
+    #[schema(value_type = formats::Digits)]
     task: String,
+    #[schema(value_type = formats::Digits)]
     due_ms: String,
     /// It was stored before under this `Idempotency-Key`, and the other fields are those of the first time.
     duplicate: bool,
@@ -49,10 +51,12 @@ pub enum TaskState {
 
 #[derive(Serialize, ToSchema)]
 pub struct Task {
+    #[schema(value_type = formats::Digits)]
     task: String,
     /// `task`, `message`, `confirm` or `events`.
     kind: &'static str,
     state: TaskState,
+    #[schema(value_type = formats::Digits)]
     due_ms: String,
     attempts: u32,
     /// Why the last attempt failed.
@@ -85,10 +89,11 @@ pub struct TaskParams {
     #[serde(default, deserialize_with = "choice")]
     #[param(inline)]
     state: Option<TaskState>,
+    #[param(value_type = Option<formats::Id>)]
     queue: Option<String>,
     /// The `next` of the page before.
     #[serde(default, deserialize_with = "number")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<String>, pattern = "^[0-9]*$")]
     page: Option<u64>,
     /// 50 by default; above 500 means 500.
     #[serde(default, deserialize_with = "number")]
@@ -121,13 +126,13 @@ pub async fn post_task(
 }
 
 /// Show a task
-#[utoipa::path(get, path = "/v1/tasks/{task}", params(("task" = String, Path)), responses((status = 200, body = Task)))]
+#[utoipa::path(get, path = "/v1/tasks/{task}", params(("task" = formats::Digits, Path)), responses((status = 200, body = Task)))]
 pub async fn get_task(State(backend): Shared, Ids([task]): Ids<1>, _: Params<Nothing>) -> Result<Json<Task>, Failure> {
     Ok(Json(Task::of(backend.job(key_of(&task)?).await?)))
 }
 
 /// Cancel a task that is waiting or dead
-#[utoipa::path(delete, path = "/v1/tasks/{task}", params(("task" = String, Path)),
+#[utoipa::path(delete, path = "/v1/tasks/{task}", params(("task" = formats::Digits, Path)),
     responses((status = 200, body = Task)))]
 pub async fn cancel_task(
     State(backend): Shared,
@@ -142,7 +147,7 @@ pub async fn cancel_task(
 }
 
 /// Give a dead task all its attempts again
-#[utoipa::path(post, path = "/v1/tasks/{task}/retry", params(("task" = String, Path)),
+#[utoipa::path(post, path = "/v1/tasks/{task}/retry", params(("task" = formats::Digits, Path)),
     responses((status = 200, body = Task)))]
 pub async fn retry_task(
     State(backend): Shared,

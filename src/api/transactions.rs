@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice, number};
 use super::messages::{MAX_BATCH, NewMessage};
 use super::tasks::NewTask;
-use super::{Backend, Failure, Shared};
+use super::{Backend, Failure, Shared, formats};
 use crate::ledger::jobs::{self, Destination, Job, JobCommand, JobQuery, JobState, Verdict, transaction_key};
 
 /// It is stored as one record.
@@ -20,26 +20,29 @@ const MAX_BYTES: usize = 1 << 20;
 /// It has `messages`, `tasks` or both.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"check_url": "https://backend.example.com/check", "messages": [{"to": "user:bob", "text": "paid"}]})))]
 pub struct NewTransaction {
     /// Is asked for the verdict if none comes.
-    #[schema(example = "https://backend.example.com/check")]
+    #[schema(value_type = formats::CallbackUrl)]
     check_url: String,
     #[serde(default, deserialize_with = "input::any_objects")]
+    #[schema(max_items = 1000)]
     messages: Vec<NewMessage>,
     #[serde(default, deserialize_with = "input::any_objects")]
+    #[schema(max_items = 1000)]
     tasks: Vec<PreparedTask>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PreparedTask {
-    #[schema(value_type = String)]
+    #[schema(value_type = formats::Id)]
     queue: JsonId,
     message: String,
     /// From the commit; 0 by default.
-    #[schema(value_type = Option<u64>)]
+    #[schema(value_type = Option<formats::Delay>)]
     delay_ms: Option<Millis>,
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<formats::Id>)]
     confirm_id: Option<JsonId>,
 }
 
@@ -55,7 +58,7 @@ pub enum TransactionState {
 pub struct Transaction {
     transaction: String,
     state: TransactionState,
-    /// How often `check_url` has been asked.
+    /// How often `check_url` has been asked, whether or not it answered.
     checks: u32,
     /// Why the last check gave no verdict. One that is rolled back has it only if the gateway gave up.
     #[serde(skip_serializing_if = "Option::is_none")]

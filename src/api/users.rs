@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Ids, JsonBody, JsonId, JsonNumber, ListParams, Nothing, Params, narrow, number};
 use super::openapi::{self, Empty};
-use super::{Failure, Shared};
+use super::{Failure, Shared, formats};
 use crate::ledger::{Command, Found, Holder, Mark, Query};
 
 #[derive(Deserialize, IntoParams)]
@@ -18,10 +18,11 @@ use crate::ledger::{Command, Found, Holder, Mark, Query};
 pub struct InboxParams {
     /// A seq. 0, the default, is before the first.
     #[serde(default, deserialize_with = "number")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<formats::Digits>)]
     after: Option<u64>,
     /// The `mark` of the event at `after`. With it, a restore of the store is noticed and answered with `reset`.
     #[serde(default, deserialize_with = "number")]
+    #[param(value_type = Option<formats::Digits>)]
     mark: Option<u64>,
     /// 50 by default; above 500 means 500.
     #[serde(default, deserialize_with = "number")]
@@ -33,14 +34,15 @@ pub struct InboxParams {
 #[into_params(parameter_in = Query)]
 pub struct HistoryParams {
     /// As the user addresses it: `user:ID`, `group:ID`, `channel:ID` or `system`.
+    #[param(value_type = formats::ConversationAddress)]
     conversation: String,
     /// Only positions below this. By default, from the newest.
     #[serde(default, deserialize_with = "number")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<formats::Digits>)]
     before: Option<u64>,
     /// Page forwards instead, from after this position.
     #[serde(default, deserialize_with = "number")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<formats::Digits>)]
     after: Option<u64>,
     /// 50 by default; above 500 means 500.
     #[serde(default, deserialize_with = "number")]
@@ -79,7 +81,7 @@ struct OnlineDevice {
 pub struct Revocation {
     /// Only this device. The user's other devices stay connected, and need a new token at their next login unless theirs
     /// has a `device` claim.
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<formats::Id>)]
     device: Option<JsonId>,
 }
 

@@ -1,20 +1,25 @@
 //! One request to the backend, signed as the Standard Webhooks specification says.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use reqwest::{Client, ClientBuilder, redirect};
+use reqwest::header::{DATE, RETRY_AFTER};
+use reqwest::{Client, ClientBuilder, Response, redirect};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::payloads::Payload;
+use super::failure::{Cause, Failure};
+use super::payloads::{ANSWER_BYTES, Payload};
 use crate::clock;
 use crate::config::addresses::Resolver;
 use crate::metrics::Metrics;
 
-/// The rest of an answer is not read.
-pub const ANSWER_BYTES: usize = 512 << 10;
+/// A body that is not needed is read for this long, only so that the connection can be used again.
+const DISCARD_TIMEOUT: Duration = Duration::from_millis(100);
+/// The Standard Webhooks libraries refuse a timestamp that is five minutes off.
+const CLOCK_TOLERANCE: Duration = Duration::from_mins(4);
 /// Below the 5 s after which many servers close a quiet connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -32,18 +37,33 @@ impl Courier {
         Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), plain, tls: OnceLock::new(), metrics })
     }
 
-    /// The body of a 2xx answer. An error never quotes the URL, which may hold a secret.
-    pub async fn post(&self, url: &str, payload: Payload, timeout: Duration) -> Result<Vec<u8>, String> {
+    /// The body of a 2xx answer to a question. To any other payload the status alone is the answer, and the body is empty.
+    pub async fn post(&self, url: &str, payload: Payload, patience: Duration) -> Result<Vec<u8>, Failure> {
         let kind = payload.kind;
-        let answer = tokio::time::timeout(timeout, self.exchange(url, payload)).await;
-        let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {timeout:.0?}")));
+        let answer = self.exchange(url, payload, patience).await;
         self.metrics.count_callback(kind, answer.is_ok());
         answer
     }
 
-    async fn exchange(&self, url: &str, Payload { id, body, .. }: Payload) -> Result<Vec<u8>, String> {
+    async fn exchange(&self, url: &str, payload: Payload, patience: Duration) -> Result<Vec<u8>, Failure> {
+        let (deadline, is_question) = (Instant::now() + patience, payload.is_question());
+        let late = |what| Failure::new(Cause::Other, format!("{what} within {patience:.0?}"));
+        let response = timeout_at(deadline, self.send(url, payload)).await.map_err(|_| late("no answer"))??;
+        let failure = failure_of(&response, SystemTime::now());
+        if is_question && failure.is_none() {
+            return timeout_at(deadline, read_body(response)).await.map_err(|_| late("its answer did not end"))?;
+        }
+        _ = timeout(DISCARD_TIMEOUT, read_body(response)).await;
+        failure.map_or(Ok(Vec::new()), Err)
+    }
+
+    /// Returns once the head of the answer has come.
+    async fn send(&self, url: &str, Payload { id, body, .. }: Payload) -> Result<Response, Failure> {
         let client = match url.starts_with("https") {
-            true => self.tls.get_or_init(|| builder().build().map_err(describe)).as_ref()?,
+            true => {
+                let client = self.tls.get_or_init(|| builder().build().map_err(describe));
+                client.as_ref().map_err(|reason| Failure::new(Cause::Unreachable, reason))?
+            }
             false => &self.plain,
         };
         let unix_s = clock::unix_ms() / 1000;
@@ -51,19 +71,51 @@ impl Courier {
             .header("webhook-signature", sign(&self.key, &id, unix_s, &body))
             .header("webhook-id", id)
             .header("webhook-timestamp", unix_s);
-        let (mut response, mut answer) = (request.body(body).send().await.map_err(describe)?, Vec::new());
-        // Also after a failure, so that the connection can be used again.
-        while answer.len() < ANSWER_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(describe)?
-        {
-            answer.extend_from_slice(&chunk);
-        }
-        match response.status() {
-            status if status.is_success() => Ok(answer),
-            status if status.is_redirection() => Err(format!("it answered {status}, and no redirect is followed")),
-            status => Err(format!("it answered {status}")),
-        }
+        request.body(body).send().await.map_err(broken)
     }
+}
+
+async fn read_body(mut response: Response) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    while body.len() < ANSWER_BYTES
+        && let Some(chunk) = response.chunk().await.map_err(broken)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// `None` for a 2xx.
+fn failure_of(response: &Response, now: SystemTime) -> Option<Failure> {
+    let status = response.status();
+    let header = |name| Some(response.headers().get(name)?.to_str().ok()?.trim());
+    let their_now = header(DATE).and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or(now);
+    let skew = their_now.duration_since(now).unwrap_or_else(|behind| behind.duration());
+    let (cause, remark) = match status.as_u16() {
+        200..300 => return None,
+        300..400 => (Cause::Other, ", and no redirect is followed".into()),
+        413 => (Cause::TooLarge, String::new()),
+        429 => (Cause::Busy, String::new()),
+        _ if skew > CLOCK_TOLERANCE => {
+            (Cause::ClockSkew, format!(", and its clock is {} s from the gateway's", skew.as_secs()))
+        }
+        400 | 415 | 422 => (Cause::Rejected, String::new()),
+        _ => (Cause::Other, String::new()),
+    };
+    let retry_after_ms = header(RETRY_AFTER).and_then(|text| retry_after_ms(text, their_now));
+    Some(Failure { cause, reason: format!("it answered {status}{remark}"), retry_after_ms })
+}
+
+/// The header holds seconds, or a date by the backend's clock. Some servers write the seconds with a fraction.
+fn retry_after_ms(text: &str, their_now: SystemTime) -> Option<u64> {
+    match text.parse::<f64>() {
+        Ok(seconds) => Some((seconds * 1000.0) as u64),
+        Err(_) => Some(httpdate::parse_http_date(text).ok()?.duration_since(their_now).ok()?.as_millis() as u64),
+    }
+}
+
+fn broken(error: reqwest::Error) -> Failure {
+    Failure::new(if error.is_connect() { Cause::Unreachable } else { Cause::Other }, describe(error))
 }
 
 fn builder() -> ClientBuilder {
@@ -82,4 +134,33 @@ fn sign(key: &hmac::Key, id: &str, unix_s: u64, body: &[u8]) -> String {
 /// By its deepest cause, which is the one that says what happened.
 fn describe(error: reqwest::Error) -> String {
     anyhow::Error::new(error.without_url()).root_cause().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(status: u16, headers: &[(&str, &str)]) -> (Cause, Option<u64>) {
+        let head = headers.iter().fold(hyper::Response::builder(), |head, (name, value)| head.header(*name, *value));
+        let now = httpdate::parse_http_date("Fri, 01 Jan 2027 12:00:00 GMT").unwrap();
+        let failure = failure_of(&head.status(status).body("").unwrap().into(), now).unwrap();
+        (failure.cause, failure.retry_after_ms)
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_by_the_clock_of_the_backend() {
+        let after = |text| judged(429, &[("retry-after", text), ("date", "Fri, 01 Jan 2027 13:00:00 GMT")]).1;
+        let texts = ["5", "1.5", "Fri, 01 Jan 2027 13:00:07 GMT", "Fri, 01 Jan 2027 12:30:00 GMT", "soon", "-1"];
+        assert_eq!(texts.map(after), [Some(5000), Some(1500), Some(7000), None, None, Some(0)]);
+    }
+
+    #[test]
+    fn a_rejection_is_blamed_on_the_clocks_when_they_disagree() {
+        let cause = |status, time| judged(status, &[("date", &format!("Fri, 01 Jan 2027 {time} GMT"))]).0;
+        assert_eq!(
+            ["12:01:00", "12:05:00", "11:55:00"].map(|time| cause(400, time)),
+            [Cause::Rejected, Cause::ClockSkew, Cause::ClockSkew]
+        );
+        assert_eq!(cause(413, "13:00:00"), Cause::TooLarge);
+    }
 }

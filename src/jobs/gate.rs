@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringgate_protocol::wire::Problem;
+use ringgate_protocol::wire::{Code, Problem};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::courier::Courier;
+use super::failure::{Cause, Failure};
 use super::payloads;
+use super::suspects::Suspects;
 use crate::config::Hooks;
 use crate::driver::Surroundings;
 use crate::ledger::{self, DeviceKey, Outcome, SendRequest, Write};
@@ -24,6 +26,10 @@ use crate::store::Post;
 const WAITING_BYTES: usize = 64 << 20;
 const CALLS_PER_DEVICE: usize = 8;
 const LOG_INTERVAL_MS: u64 = 10_000;
+/// A message that the hook keeps failing on is not refused for good before this many times `hooks.timeout`.
+const SUSPECT_TIMEOUTS: u64 = 10;
+/// A client waits no longer than this for the hook's `Retry-After`, since all its other messages wait too.
+const LONGEST_RETRY_AFTER_MS: u64 = 60_000;
 const BUSY: &str = "too many sends are waiting for the backend's approval";
 
 pub struct Gate {
@@ -34,6 +40,7 @@ pub struct Gate {
     courier: Arc<Courier>,
     around: Surroundings,
     answered_at: Mutex<Option<Instant>>,
+    suspects: Mutex<Suspects>,
     quiet_until_ms: AtomicU64,
 }
 
@@ -49,7 +56,8 @@ impl Gate {
     pub fn new(url: &reqwest::Url, hooks: &Hooks, calls: usize, courier: Arc<Courier>, around: Surroundings) -> Self {
         let (answered_at, quiet_until_ms) = Default::default();
         let (url, calls, &Hooks { timeout, allows_on_failure, .. }) = (url.to_string(), Semaphore::new(calls), hooks);
-        Self { url, timeout, allows_on_failure, calls, courier, around, answered_at, quiet_until_ms }
+        let suspects = Mutex::new(Suspects::new(timeout.as_millis() as u64 * SUSPECT_TIMEOUTS));
+        Self { url, timeout, allows_on_failure, calls, courier, around, answered_at, suspects, quiet_until_ms }
     }
 
     pub async fn run(self, mut queue: mpsc::Receiver<Vec<Screening>>) {
@@ -81,29 +89,57 @@ impl Gate {
     async fn veto(&self, screening: &Screening, own_calls: &Semaphore) -> Option<Problem> {
         let (deadline, must_wait) = (Instant::now() + self.timeout, [own_calls, &self.calls].map(is_used_up));
         let turn = timeout_at(deadline, async { (own_calls.acquire().await, self.calls.acquire().await) }).await;
+        let mut message_id = None;
         let answer = match turn {
             Ok(_permits) => {
-                let left = deadline.saturating_duration_since(Instant::now());
-                self.courier.post(&self.url, payloads::of_screening(screening), left).await
+                let payload = payloads::of_screening(screening);
+                // A hook may well answer signals without the database that its messages need, so they prove nothing.
+                message_id = matches!(screening, Screening::Send(_)).then(|| payload.id.clone());
+                self.courier.post(&self.url, payload, deadline.saturating_duration_since(Instant::now())).await
             }
-            Err(_) => Err("no call was free in time".into()),
+            Err(_) => Err(Failure::new(Cause::Unreachable, "no call was free in time")),
         };
         let mut answered_at = self.answered_at.lock().expect("no holder panics");
         match answer.and_then(|body| payloads::read_veto(&body)) {
             Ok(veto) => {
                 *answered_at = Some(Instant::now());
+                if let Some(id) = message_id {
+                    self.suspects.lock().expect("no holder panics").note_answer(&id);
+                }
                 veto
+            }
+            Err(Failure { cause: cause @ (Cause::TooLarge | Cause::Rejected), reason, .. }) => {
+                *answered_at = Some(Instant::now());
+                self.log_failure(&reason, "rejects a request, so that message is refused for good");
+                let code = if cause == Cause::TooLarge { Code::TooLarge } else { Code::Forbidden };
+                Some(Problem::new(code, format!("the backend does not take this message: {reason}")))
             }
             // The hook works, and this one lost its time in line. A flood must not be a way past the hook.
             Err(_) if must_wait.contains(&true) && answered_at.is_some_and(|at| at.elapsed() < self.timeout) => {
                 Some(ledger::unavailable(BUSY))
             }
-            Err(reason) => {
-                self.log_failure(&reason);
-                (!self.allows_on_failure)
-                    .then(|| ledger::unavailable("the backend could not be asked for its approval"))
+            Err(failure) if self.allows_on_failure => {
+                self.log_failure(&failure.reason, "fails, so sends are allowed");
+                None
             }
+            Err(failure) => Some(self.refusal_after(&failure, message_id)),
         }
+    }
+
+    /// The client tries again, unless the hook has shown that it fails on this message alone.
+    fn refusal_after(&self, failure: &Failure, message_id: Option<String>) -> Problem {
+        let may_be_the_message =
+            matches!(failure.cause, Cause::Other | Cause::Undecided) && failure.retry_after_ms.is_none();
+        if let Some(id) = message_id.filter(|_| may_be_the_message)
+            && self.suspects.lock().expect("no holder panics").note_failure(&id, self.around.clock.now().ms)
+        {
+            let what = "hooks.before_send answers others but keeps failing on one message, which is refused for good";
+            tracing::error!(reason = failure.reason, webhook_id = id, "{what}");
+            return Problem::new(Code::Forbidden, "the backend keeps failing to check this message");
+        }
+        self.log_failure(&failure.reason, "fails, so sends are refused");
+        let retry_after_ms = failure.retry_after_ms.unwrap_or(0).min(LONGEST_RETRY_AFTER_MS) as u32;
+        ledger::unavailable("the backend could not be asked for its approval").retry_after(retry_after_ms)
     }
 
     fn pass(&self, screening: Screening, veto: Option<Problem>) {
@@ -119,12 +155,11 @@ impl Gate {
         self.around.office.deliver(outcomes);
     }
 
-    fn log_failure(&self, reason: &str) {
+    fn log_failure(&self, reason: &str, what: &str) {
         let now_ms = self.around.clock.now().ms;
         if now_ms >= self.quiet_until_ms.load(Relaxed) {
             self.quiet_until_ms.store(now_ms + LOG_INTERVAL_MS, Relaxed);
-            let fate = if self.allows_on_failure { "allowed" } else { "refused" };
-            tracing::error!(reason, "hooks.before_send fails, so sends are {fate}");
+            tracing::error!(reason, "hooks.before_send {what}");
         }
     }
 }

@@ -5,14 +5,17 @@
 //! | `agenda` | What to claim, run and settle, and when. No I/O. |
 //! | `runner` | Joins the agenda to the store and the courier |
 //! | `gate` | Holds sends back until `hooks.before_send` has answered |
-//! | `courier`, `payloads` | A signed request, and what it says |
+//! | `suspects` | Tells a message that this hook always fails on from an outage. No I/O. |
+//! | `courier`, `payloads`, `failure` | A signed request, what it says, and how it can fail |
 
 pub mod agenda;
+pub mod failure;
 
 mod courier;
 mod gate;
 mod payloads;
 mod runner;
+mod suspects;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};

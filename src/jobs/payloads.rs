@@ -12,12 +12,14 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::agenda::Response;
-use super::courier::ANSWER_BYTES;
+use super::failure::{Cause, Failure};
 use crate::ledger::SendRequest;
 use crate::ledger::jobs::{Confirm, EventKind, Job, Task, Verdict, Work};
 use crate::metrics::Callback;
 use crate::shard::Screening;
 
+/// The rest of an answer is not read.
+pub const ANSWER_BYTES: usize = 512 << 10;
 /// A refusal's reason goes to the client in a frame.
 const REASON_BYTES: usize = 1024;
 
@@ -85,8 +87,8 @@ pub fn read_answer(job: &Job, body: &[u8]) -> Response {
     match parse(body)["state"].as_str() {
         Some("commit") => Ok(Some(Verdict::Commit)),
         Some("rollback") => Ok(Some(Verdict::RollBack)),
-        Some("unknown") => Err("it answered unknown".into()),
-        _ => Err(r#"its answer has no "state" of commit, rollback or unknown"#.into()),
+        Some("unknown") => Err(Failure::new(Cause::Undecided, "it answered unknown")),
+        _ => Err(Failure::new(Cause::Undecided, r#"its answer has no "state" of commit, rollback or unknown"#)),
     }
 }
 
@@ -94,7 +96,7 @@ pub fn read_answer(job: &Job, body: &[u8]) -> Response {
 ///
 /// A reason may quote the message. So one that is too long or badly cut still refuses, or a sender could make the hook
 /// seem to fail.
-pub fn read_veto(body: &[u8]) -> Result<Option<Problem>, String> {
+pub fn read_veto(body: &[u8]) -> Result<Option<Problem>, Failure> {
     #[derive(Deserialize)]
     struct Answer<'a> {
         allow: bool,
@@ -107,7 +109,7 @@ pub fn read_veto(body: &[u8]) -> Result<Option<Problem>, String> {
         Ok(Answer { allow: true, .. }) => return Ok(None),
         Ok(Answer { reason, .. }) => reason.and_then(|reason| serde_json::from_str::<String>(reason.get()).ok()),
         Err(_) if body.len() >= ANSWER_BYTES => None,
-        Err(_) => return Err(r#"its answer has no "allow" of true or false"#.into()),
+        Err(_) => return Err(Failure::new(Cause::Undecided, r#"its answer has no "allow" of true or false"#)),
     };
     let reason = reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("the backend does not allow it");
     Ok(Some(Problem::new(Code::Forbidden, &reason[..reason.floor_char_boundary(REASON_BYTES)])))
@@ -116,6 +118,11 @@ pub fn read_veto(body: &[u8]) -> Result<Option<Problem>, String> {
 impl Payload {
     fn new(kind: Callback, id: impl std::fmt::Display, body: &Value) -> Self {
         Self { kind, id: format!("{}_{id}", kind.name()), body: body.to_string().into() }
+    }
+
+    /// Whether the body of a 2xx answer matters.
+    pub fn is_question(&self) -> bool {
+        matches!(self.kind, Callback::Check | Callback::BeforeSend)
     }
 }
 

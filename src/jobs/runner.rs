@@ -9,13 +9,15 @@ use tokio::time::{Instant, sleep};
 
 use super::agenda::{Agenda, Call, Response};
 use super::courier::Courier;
+use super::failure::{Cause, Failure};
 use super::payloads;
 use crate::driver::Surroundings;
 use crate::ledger::Outcome;
-use crate::ledger::jobs::{Job, JobState};
+use crate::ledger::jobs::{Job, JobState, Work};
 
 /// For the callbacks that are under way. One that takes longer is made again after the restart.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const LOG_INTERVAL_MS: u64 = 60_000;
 
 pub struct Runner {
     agenda: Agenda,
@@ -25,6 +27,7 @@ pub struct Runner {
     news: mpsc::Receiver<Vec<Outcome>>,
     requests: mpsc::UnboundedReceiver<Request>,
     calls: JoinSet<(Call, Response)>,
+    quiet_until_ms: u64,
 }
 
 /// Keeps tasks from starting: one while it is being cancelled, or all during a hand-over. The admin port's connections bound its queue.
@@ -50,7 +53,10 @@ impl Runner {
         news: mpsc::Receiver<Vec<Outcome>>,
     ) -> (Self, Holds) {
         let (sender, requests) = mpsc::unbounded_channel();
-        (Self { agenda, courier, timeout, around, news, requests, calls: JoinSet::new() }, Holds(sender))
+        (
+            Self { agenda, courier, timeout, around, news, requests, calls: JoinSet::new(), quiet_until_ms: 0 },
+            Holds(sender),
+        )
     }
 
     pub async fn run(mut self, stop: &Notify) {
@@ -80,6 +86,7 @@ impl Runner {
             news.into_iter().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
             while let Some(call) = ended.take().or_else(|| self.calls.try_join_next()) {
                 let (call, response) = call.expect("no call panics");
+                self.log_outage(now.ms, &call, &response);
                 self.agenda.handle_response(now, call, response);
             }
             match request {
@@ -92,6 +99,21 @@ impl Runner {
                 Some(Request::Resume) => self.agenda.resume(),
                 _ => {}
             }
+        }
+    }
+
+    /// Events and checks can fail without ever being given up, so nothing else would log the reason.
+    fn log_outage(&mut self, now_ms: u64, call: &Call, response: &Response) {
+        let Err(Failure { cause, reason, .. }) = response else { return };
+        let what = match call.jobs[0].work {
+            Some(Work::Events(_)) => "hooks.events fails, so events wait",
+            Some(Work::Transaction(_)) if *cause != Cause::Undecided => "a check_url fails, so its transaction waits",
+            _ if *cause == Cause::ClockSkew => "a task's callback fails, and one of the two clocks is wrong",
+            _ => return,
+        };
+        if now_ms >= self.quiet_until_ms {
+            self.quiet_until_ms = now_ms + LOG_INTERVAL_MS;
+            tracing::warn!(reason, "{what}");
         }
     }
 
@@ -118,6 +140,7 @@ impl Runner {
         let idle_ms = if refused.iter().all(Vec::is_empty) { idle_ms } else { 0 };
         refused.into_iter().flatten().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
         metrics.jobs_held.set(self.agenda.held_jobs() as i64);
+        metrics.events_stalled.set((self.agenda.events_stalled_ms(now.ms) / 1000) as i64);
         Duration::from_millis(idle_ms)
     }
 }

@@ -3,7 +3,7 @@
 //! Its objections name what is promised of jobs:
 //! - Nothing runs early, and nothing starts once its cancellation is confirmed.
 //! - A task is called back at least once, and a delayed message stored once.
-//! - A transaction has one verdict, the backend's own unless the gateway gave up, and releases all or nothing.
+//! - A transaction has one verdict, the backend's own unless that kept answering unknown, and releases all or nothing.
 //! - The hook hears of every stored message.
 
 use std::collections::BTreeSet;
@@ -19,6 +19,7 @@ use super::gateway::Gateway;
 use super::history::Tag;
 use super::scene::Scene;
 use crate::jobs::agenda::{Call, Response};
+use crate::jobs::failure::{Cause, Failure};
 use crate::ledger::jobs::*;
 use crate::ledger::memory::{Memory, id, prepare, task};
 use crate::ledger::{Command, IdempotencyKey, Outcome, Posting, Reply, When};
@@ -153,19 +154,25 @@ impl Later {
         match job.work.as_ref().expect("a job has work") {
             Work::Task(task) => {
                 let item = &mut self.items[task.message.parse::<usize>().expect("it was made here")];
-                assert!(unix_ms >= job.due_ms, "jobs: task {} runs early", task.message);
+                // A retry, and a task that was moved after the clock went back, have a time of their own.
+                let due_ms = if job.attempts == 0 { job.due_ms - job.moved_by_ms } else { job.wake_ms };
+                assert!(unix_ms >= due_ms, "jobs: task {} runs early", task.message);
                 assert!(!item.is_cancelled, "jobs: task {} starts after it was cancelled", task.message);
                 item.calls += 1;
             }
             Work::Transaction(_) => {
                 let truth = self.items[job.name().parse::<usize>().expect("it was made here")].truth;
                 let known = truth.filter(|&(_, at_ms)| at_ms <= self.scene.now_ms());
-                answer = known.map(|(verdict, _)| Some(verdict)).ok_or("unknown".into());
+                answer = known.map(|(verdict, _)| Some(verdict)).ok_or(Failure::new(Cause::Undecided, "unknown"));
             }
             _ if !fails => self.announced.extend(call.jobs.iter().flat_map(|job| message_ids(job))),
             _ => {}
         }
-        if fails { Err("it fails".into()) } else { answer }
+        if fails {
+            let cause = self.scene.choose(&[Cause::Unreachable, Cause::Other, Cause::Rejected, Cause::TooLarge]);
+            return Err(Failure::new(cause, "it fails"));
+        }
+        answer
     }
 
     /// Why it is not at rest.
@@ -193,8 +200,10 @@ impl Later {
                 (JobState::Committed, Some(Verdict::Commit)) => {
                     (item.calls > 0 && (stored_ms.is_some() || has_dead_letter(disk, item.tag)), Sight::Committed)
                 }
-                (JobState::RolledBack, Some(_)) if !job.reason.is_empty() => (!has_run, Sight::Abandoned),
-                (JobState::RolledBack, Some(Verdict::RollBack)) => (!has_run, Sight::RolledBack),
+                (JobState::RolledBack, Some(_)) if job.reason == "unknown" => (!has_run, Sight::Abandoned),
+                (JobState::RolledBack, Some(Verdict::RollBack)) => {
+                    (!has_run && job.reason.is_empty(), Sight::RolledBack)
+                }
                 _ => (false, Sight::JobDone),
             };
             assert!(is_right, "jobs: {name} has {} calls, is stored at {stored_ms:?}, and is {job:?}", item.calls);

@@ -163,6 +163,64 @@ fn bad_requests_get_a_status_a_code_and_their_cause() {
 }
 
 #[test]
+fn base64_may_be_wrapped_but_a_space_is_not_skipped() {
+    let gateway = Gateway::new("auto").started();
+    let post = |data: &str| gateway.api("POST /v1/messages", "", json!({"to": "user:a", "data": data}).to_string()).0;
+    let (line, rest) = ("QUJD".repeat(19), "QQ==");
+    let wrapped = [format!("{line}\n{rest}\n"), format!("{line}\r\n{rest}\r\n"), format!("{line} {rest}")];
+    assert_eq!(wrapped.map(|data| post(&data)), [200, 200, 400]);
+    assert_eq!(pluck(&gateway.events("a"), "/message/data"), vec![line + rest; 2]);
+}
+
+#[test]
+fn a_body_that_cannot_be_read_gets_a_short_reason_with_the_place_and_the_cause() {
+    let gateway = Gateway::new("auto").started();
+    let second =
+        |field: &[u8]| [br#"{"messages": [{"to": "user:a", "text": ""}, {"to": "user:a", "#, field, b"}]}"].concat();
+    let long = "名".repeat(1_300_000);
+    std::fs::write(gateway.path("body"), second(br#""text": """#)).unwrap();
+    let gzipped = succeed(program("gzip").arg("--stdout").arg(gateway.path("body")));
+    let cases = [
+        ("", second(br#""text": "hi \ud83d""#), "messages[1].text: ", "cut inside an emoji"),
+        ("", second(br#""text": "\ude00 hi""#), "messages[1].text: ", "cut inside an emoji"),
+        ("", second(b"\"text\": \"hi \xf0\x9f\""), "messages[1].text: ", "cut inside a character"),
+        ("", second(b"\"text\": \"one\ntwo\""), "messages[1].text: ", "control character"),
+        ("", second(format!(r#""{long}": 1"#).as_bytes()), "messages[1].名", "expected one of `to`"),
+        ("", format!(r#"{{"messages": "{long}"}}"#).into(), "messages: invalid type", "expected a sequence"),
+        ("", gzipped.clone(), "the body is compressed", "gzip"),
+        ("Content-Encoding: gzip\r\n", gzipped, "the body is compressed", "gzip"),
+        ("Content-Encoding: deflate\r\n", b"\x78\x9c\xab\xae\x05".into(), "the body is compressed", "plain JSON"),
+    ];
+    for (headers, body, place, cause) in cases {
+        let (status, failure) = gateway.api("POST /v1/messages/batch", headers, body);
+        let reason = failure["reason"].as_str().unwrap();
+        assert!(reason.chars().count() <= 400, "{place}");
+        assert!(status == 400 && reason.starts_with(place) && reason.contains(cause), "{status} {reason}");
+    }
+    let failure = gateway.api(&format!("GET /v1/tasks?{}=1", "x".repeat(10_000)), "", "").1;
+    assert!(failure.to_string().len() < 500 && gateway.events("a").is_empty());
+}
+
+#[test]
+fn the_document_is_valid_and_a_client_generated_from_it_works() {
+    let (gateway, backend) = (Gateway::new("auto").started(), Receiver::new());
+    std::fs::write(gateway.path("openapi.json"), gateway.get("/openapi.json").1).unwrap();
+    // The generator's hooks only tidy its output.
+    std::fs::write(gateway.path("generator.yml"), "post_hooks: []").unwrap();
+    let python = |arguments: &[&str]| {
+        let mut python = gateway.beside("/usr/bin/python3");
+        succeed(python.env("PYTHONPATH", format!("{}:.", python_packages())).args(arguments));
+    };
+    python(&["-m", "openapi_spec_validator", "openapi.json"]);
+    let generate = "-m openapi_python_client generate --path openapi.json --config generator.yml --meta none \
+                    --output-path generated --fail-on-warning";
+    python(&Vec::from_iter(generate.split(' ')));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway/generated_client.py");
+    python(&[script, &format!("http://{}", gateway.admin), API_KEY, &backend.url("")]);
+    assert!(gateway.texts("cy") == ["from Python"]);
+}
+
+#[test]
 fn every_route_is_in_the_document_and_the_manual_and_needs_the_key() {
     let gateway = Gateway::new("auto").unset("auth.api_key").started();
     let (text, manual) = (

@@ -88,6 +88,92 @@ fn a_flood_is_no_way_past_a_hook_that_works() {
 }
 
 #[test]
+fn a_status_that_objects_to_the_content_refuses_that_message_for_good() {
+    let backend = Receiver::answering(|call| {
+        Some((call.json()["text"].as_str().unwrap().parse().unwrap(), r#"{"allow": true}"#.into()))
+    });
+    for (on_failure, after_failure) in [("refuse", Err(Code::Unavailable)), ("allow", Ok(()))] {
+        let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m");
+        let gateway = gateway.set("hooks.on_failure", on_failure).started();
+        let mut ana = gateway.log_in("ana", "");
+        let mut send = |status: u64| ana.send(status, "user:bob", &status.to_string()).map(drop);
+        let (forbidden, too_large) = (Err(Code::Forbidden), Err(Code::TooLarge));
+        assert_eq!([400, 413, 415, 422, 200].map(&mut send), [forbidden, too_large, forbidden, forbidden, Ok(())]);
+        assert_eq!([401, 404, 429, 500, 503].map(&mut send), [after_failure; 5]);
+    }
+}
+
+#[test]
+fn a_message_that_the_hook_alone_fails_on_is_refused_but_none_in_an_outage() {
+    let is_down = Arc::new(AtomicBool::new(true));
+    let knows = is_down.clone();
+    let backend = Receiver::answering(move |call| {
+        let fails = knows.load(SeqCst) || call.json()["text"] == "odd";
+        Some((if fails { 500 } else { 200 }, r#"{"allow": true}"#.into()))
+    });
+    let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "200ms");
+    let gateway = gateway.started();
+    let [mut ana, mut bob] = ["ana", "bob"].map(|user| gateway.log_in(user, ""));
+    // The outage lasts beyond the ten timeouts after which a message can be refused.
+    let (started, mut cid) = (std::time::Instant::now(), 0);
+    eventually("the outage has lasted", || {
+        cid += 1;
+        let answers = [ana.send(1, "user:cy", "odd"), bob.send(cid, "user:cy", "fine")];
+        assert_eq!(answers.map(Result::unwrap_err), [Code::Unavailable; 2]);
+        cid > 10 && started.elapsed() > Duration::from_millis(2500)
+    });
+    is_down.store(false, SeqCst);
+    eventually("it is refused", || {
+        cid += 1;
+        assert_ne!(bob.send(cid, "user:cy", "fine"), Err(Code::Forbidden));
+        ana.send(1, "user:cy", "odd") == Err(Code::Forbidden)
+    });
+    eventually("her next message is stored", || ana.send(2, "user:cy", "fine").is_ok());
+    gateway.await_log("keeps failing on one message");
+}
+
+#[test]
+fn a_client_is_told_the_retry_after_of_the_hook() {
+    let backend = Receiver::writing(|_| Some(http_answer(503, "Retry-After: 7\r\n", "")));
+    let gateway = Gateway::new("auto").set("hooks.before_send", backend.url("/ask")).set("hooks.timeout", "1m");
+    let gateway = gateway.started();
+    let mut ana = gateway.log_in("ana", "");
+    ana.say(send(1, None, "user:bob", "hi"));
+    let Down::Refused(wire::Refused { problem: Some(problem), .. }) = ana.next() else { panic!() };
+    assert_eq!((problem.code(), problem.retry_after_ms), (Code::Unavailable, 7000));
+}
+
+#[test]
+fn events_wait_for_a_backend_that_is_away_and_only_a_rejected_batch_is_dead() {
+    let is_back = Arc::new(AtomicBool::new(false));
+    let (knows, taken) = (is_back.clone(), Arc::new(std::sync::Mutex::new(Vec::new())));
+    let keeps = taken.clone();
+    let backend = Receiver::answering(move |call| {
+        let texts = pluck(call.json()["events"].as_array().unwrap(), "/message/text");
+        let status = match knows.load(SeqCst) {
+            false => 503,
+            true if texts.contains(&number(3)) => 422,
+            true => 200,
+        };
+        keeps.lock().unwrap().extend(texts.into_iter().filter(|_| status == 200));
+        Some((status, String::new()))
+    });
+    let gateway = Gateway::new("auto").set("hooks.events", backend.url("/events")).set("callbacks.attempts", 2);
+    let gateway = gateway.set("callbacks.backoff", "10ms").set("hooks.event_types", "message.stored").started();
+    let mut ana = gateway.log_in("ana", "");
+    (1..=5).for_each(|cid| _ = ana.send(cid, "user:bob", &number(cid)).unwrap());
+    backend.await_calls("/events", 5);
+    eventually("the series shows it", || gateway.metric("ringgate_events_stalled_seconds") > 0);
+    is_back.store(true, SeqCst);
+    gateway.await_metric("ringgate_tasks_dead_total", 1);
+    eventually("the last has come", || taken.lock().unwrap().contains(&number(5)));
+    assert_eq!(*taken.lock().unwrap(), [1, 2, 4, 5].map(number));
+    assert_eq!(pluck(gateway.fetch("/v1/tasks?state=dead")["tasks"].as_array().unwrap(), "/kind"), ["events"]);
+    gateway.await_metric("ringgate_events_stalled_seconds", 0);
+    gateway.await_log("hooks.events fails");
+}
+
+#[test]
 fn signals_go_through_the_hook_unless_that_is_turned_off() {
     let backend = moderator();
     for (screens, first) in [(true, "fine"), (false, "spam")] {

@@ -14,6 +14,7 @@ on_both_stores!(
     deleting_a_queue_cancels_its_tasks,
     delayed_messages_are_stored_once_through_kills,
     what_is_finished_expires_and_what_is_waiting_does_not,
+    nothing_is_stranded_by_a_clock_that_was_ahead,
 );
 
 const HOUR_MS: u64 = 3_600_000;
@@ -158,6 +159,67 @@ fn what_is_finished_expires_and_what_is_waiting_does_not(store: &str) {
     let (waiting, done) = (gateway.add_task("q", "", HOUR_MS), gateway.add_task("q", "", 0));
     eventually("it has expired", || gateway.api(&format!("GET /v1/tasks/{done}"), "", "").0 == 404);
     assert_eq!((gateway.listed_tasks("queue=q"), backend.count("/due")), (vec![waiting], 1));
+}
+
+fn nothing_is_stranded_by_a_clock_that_was_ahead(store: &str) {
+    let backend = Receiver::answering(|_| Some((200, r#"{"state": "commit"}"#.into())));
+    let mut gateway = Gateway::new(store).set("transactions.first_check", "2s").with_faults().started();
+    gateway.put_queue("q", backend.url("/due"));
+    gateway.switches.set(Switch::ClockStepSeconds, 90 * 86_400);
+    let (soon, late) = (gateway.add_task("q", "", 2000), gateway.add_task("q", "", HOUR_MS));
+    gateway.call("POST /v1/messages", json!({"to": "user:bob", "text": "delayed", "delay_ms": 2000}));
+    let half = json!({"check_url": backend.url("/check"), "messages": [{"to": "user:cy", "text": "checked"}]});
+    gateway.call("PUT /v1/transactions/t", half);
+    gateway.kill();
+    gateway.switches.set(Switch::ClockStepSeconds, 0);
+    gateway.start();
+    gateway.await_task(&soon, "done");
+    eventually("both are stored", || gateway.texts("bob") == ["delayed"] && gateway.texts("cy") == ["checked"]);
+    assert_eq!(gateway.listed_tasks("state=waiting"), [&late[..]]);
+    gateway.switches.set(Switch::ClockStepSeconds, 3610);
+    gateway.await_task(&late, "done");
+}
+
+#[test]
+fn a_backend_that_refuses_the_timestamps_of_a_wrong_clock_kills_no_task() {
+    let backend = Receiver::writing(|call| {
+        let is_timely = call.headers["webhook-timestamp"].parse::<u64>().unwrap().abs_diff(unix_us() / 1_000_000) < 300;
+        let date = format!("Date: {}\r\n", httpdate::fmt_http_date(std::time::SystemTime::now()));
+        Some(http_answer(if is_timely { 200 } else { 400 }, &date, ""))
+    });
+    let gateway = Gateway::new("auto").set("callbacks.attempts", 2).set("callbacks.backoff", "10ms");
+    let gateway = gateway.with_faults().started();
+    gateway.put_queue("q", backend.url("/due"));
+    for step_s in [-86_400, 86_400] {
+        gateway.switches.set(Switch::ClockStepSeconds, step_s);
+        let task = gateway.add_task("q", "", 0);
+        backend.await_calls("/due", backend.count("/due") + 4);
+        gateway.switches.set(Switch::ClockStepSeconds, 0);
+        gateway.await_task(&task, "done");
+    }
+    gateway.await_log("one of the two clocks is wrong");
+}
+
+#[test]
+fn a_2xx_is_a_success_however_its_body_ends() {
+    let heads = ["200 OK", "202 Accepted\r\nContent-Length: 9", "200 OK\r\nTransfer-Encoding: chunked"];
+    let gateway = Gateway::new("auto").set("callbacks.timeout", "1h").started();
+    for head in heads {
+        let backend = Receiver::writing(move |_| Some(format!("HTTP/1.1 {head}\r\n\r\n")));
+        gateway.put_queue("q", backend.url("/due"));
+        let done = gateway.await_task(&gateway.add_task("q", "", 0), "done");
+        assert_eq!((&done["attempts"], backend.count("/due")), (&json!(1), 1), "{head}");
+    }
+}
+
+#[test]
+fn a_retry_waits_for_retry_after() {
+    let gateway = Gateway::new("auto").set("callbacks.backoff", "1ms").started();
+    let backend = Receiver::writing(|_| Some(http_answer(429, "Retry-After: 1\r\n", "")));
+    gateway.put_queue("q", backend.url("/due"));
+    gateway.add_task("q", "", 0);
+    let calls = backend.await_calls("/due", 2);
+    assert!(calls[1].unix_us - calls[0].unix_us >= 999_000);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
@@ -10,7 +12,8 @@ use crate::support::*;
 on_both_stores!(
     a_half_message_is_seen_only_after_its_commit_and_the_verdict_stands,
     a_commit_that_races_a_check_back_gives_one_verdict,
-    a_silent_backend_is_asked_again_and_then_rolled_back_visibly,
+    an_undecided_backend_is_asked_again_and_then_rolled_back_visibly,
+    a_backend_that_is_away_rolls_nothing_back_and_a_series_shows_the_wait,
     the_example_gives_points_exactly_for_the_orders_that_exist,
 );
 
@@ -67,7 +70,7 @@ fn a_commit_that_races_a_check_back_gives_one_verdict(store: &str) {
     assert_eq!((listed(&gateway, "rolled_back").len() + committed.len(), gateway.texts("bob")), (100, committed));
 }
 
-fn a_silent_backend_is_asked_again_and_then_rolled_back_visibly(store: &str) {
+fn an_undecided_backend_is_asked_again_and_then_rolled_back_visibly(store: &str) {
     let gateway = Gateway::new(store).set("transactions.first_check", "50ms");
     let gateway = gateway.set("transactions.check_interval", "20ms").started();
     let backend = Receiver::answering(|call| match (&call.path[..], call.json()["check"].as_u64().unwrap()) {
@@ -83,12 +86,39 @@ fn a_silent_backend_is_asked_again_and_then_rolled_back_visibly(store: &str) {
     eventually("both are decided, and the log says so", || {
         listed(&gateway, "prepared").is_empty() && gateway.log().contains("transaction=\"never\"")
     });
+    // The first check was not answered with a 2xx, so it does not count.
     let checks: Vec<_> = backend.calls("/never").iter().map(Callback::json).collect();
-    assert_eq!(checks, (1..=15).map(|check| json!({"transaction": "never", "check": check})).collect::<Vec<_>>());
+    assert_eq!(checks, (1..=16).map(|check| json!({"transaction": "never", "check": check})).collect::<Vec<_>>());
     let abandoned =
-        json!({"transaction": "never", "state": "rolled_back", "checks": 15, "reason": "it answered unknown"});
+        json!({"transaction": "never", "state": "rolled_back", "checks": 16, "reason": "it answered unknown"});
     assert_eq!((listed(&gateway, "rolled_back"), gateway.texts("bob")), (vec![abandoned], vec!["late".into()]));
     assert_eq!(gateway.fetch("/v1/transactions/late")["checks"], 4);
+}
+
+fn a_backend_that_is_away_rolls_nothing_back_and_a_series_shows_the_wait(store: &str) {
+    let gateway = Gateway::new(store).set("transactions.first_check", "1ms").set("transactions.max_checks", 1);
+    let mut gateway = gateway.set("callbacks.backoff", "10ms").with_faults().started();
+    let is_back = Arc::new(AtomicBool::new(false));
+    let knows = is_back.clone();
+    let backend = Receiver::answering(move |_| {
+        Some((if knows.load(SeqCst) { 200 } else { 502 }, r#"{"state": "commit"}"#.into()))
+    });
+    gateway.call("PUT /v1/transactions/away", half(backend.url("/check"), "away"));
+    gateway.call("PUT /v1/transactions/gone", half(format!("http://{}/", free_address()), "gone"));
+    eventually("both have been checked often", || {
+        let prepared = listed(&gateway, "prepared");
+        prepared.len() == 2 && prepared.iter().all(|one| one["checks"].as_u64() > Some(3))
+    });
+    gateway.await_log("a check_url fails");
+    gateway.switches.set(Switch::ClockStepSeconds, 3600);
+    gateway.crash_and_restart();
+    let series = "ringgate_oldest_undecided_transaction_seconds";
+    eventually("the series shows the wait", || (3600..4000).contains(&gateway.metric(series)));
+
+    is_back.store(true, SeqCst);
+    eventually("the message goes out", || gateway.texts("bob") == ["away"]);
+    assert_eq!(decide(&gateway, "gone", "commit"), 200);
+    gateway.await_metric(series, 0);
 }
 
 struct Service(Child);

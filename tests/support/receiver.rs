@@ -28,8 +28,10 @@ pub struct Callback {
 /// A status and a body, or `None` to hang.
 pub type Answer = Option<(u16, String)>;
 
+type RawAnswer = dyn Fn(&Callback) -> Option<String> + Send + Sync;
+
 struct Shared {
-    answer: Box<dyn Fn(&Callback) -> Answer + Send + Sync>,
+    answer: Box<RawAnswer>,
     calls: Mutex<Vec<Callback>>,
     is_closed: AtomicBool,
 }
@@ -41,6 +43,11 @@ impl Receiver {
     }
 
     pub fn answering(answer: impl Fn(&Callback) -> Answer + Send + Sync + 'static) -> Self {
+        Self::writing(move |call| answer(call).map(|(status, body)| http_answer(status, "Location: /moved\r\n", &body)))
+    }
+
+    /// Writes the answer's text as it is, and keeps the connection open.
+    pub fn writing(answer: impl Fn(&Callback) -> Option<String> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         socket2::SockRef::from(&listener).listen(1024).unwrap();
         let shared = Arc::new(Shared { answer: Box::new(answer), calls: Mutex::default(), is_closed: false.into() });
@@ -92,6 +99,11 @@ impl Callback {
     }
 }
 
+/// Each of `headers` ends in CRLF.
+pub fn http_answer(status: u16, headers: &str, body: &str) -> String {
+    format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
 /// A number that JSON holds as text.
 #[track_caller]
 pub fn digits(value: &Value) -> u64 {
@@ -113,9 +125,7 @@ fn converse(stream: TcpStream, shared: &Shared) -> Option<()> {
         let (path, text) = (head[0].split(' ').nth(1)?.into(), String::from_utf8(body).unwrap());
         let call = Callback { path, headers, text, unix_us: unix_us() };
         shared.calls.lock().unwrap().push(call.clone());
-        if let Some((status, body)) = (shared.answer)(&call) {
-            let answer =
-                format!("HTTP/1.1 {status} X\r\nLocation: /moved\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        if let Some(answer) = (shared.answer)(&call) {
             (&stream).write_all(answer.as_bytes()).ok()?;
         }
     }

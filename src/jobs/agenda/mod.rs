@@ -1,10 +1,13 @@
 //! Decides what to claim, run and settle. It is handed time, outcomes and responses, so the simulation runs it too.
 //!
 //! Invariants:
-//! - A job starts only when it is due by the wall clock, under a lease that still lasts by the monotonic one.
+//! - A job starts only under a lease that still lasts by the monotonic clock. Except for events, it must also be due by
+//!   the wall clock.
 //! - Every request to the store gets one outcome, and outcomes come in the order of their commits.
 //! - A destination takes only a share of the calls and the memory that are left, so one that hangs starves no other.
 
+mod events;
+mod retries;
 mod running;
 mod track;
 
@@ -19,6 +22,7 @@ use ringgate_protocol::wire::{Code, Problem};
 
 use crate::ledger::jobs::*;
 use crate::ledger::{Command, Found, Outcome, Query, Read, Reply, Ticket, Write};
+use retries::ClockWatch;
 pub use running::{Call, Response};
 use track::{Track, weight};
 
@@ -56,6 +60,7 @@ pub struct Agenda {
     calls: usize,
     calls_by_server: BTreeMap<String, usize>,
     is_stopping: bool,
+    clock: ClockWatch,
     effects: Effects,
 }
 
@@ -66,7 +71,7 @@ pub struct Effects {
     pub calls: Vec<Call>,
     /// How late each first attempt was.
     pub lateness_ms: Vec<u64>,
-    /// Tasks that are now dead, and transactions that were rolled back for want of an answer.
+    /// Tasks that are now dead, and transactions that were rolled back for want of a verdict.
     pub given_up: Vec<Arc<Job>>,
 }
 
@@ -97,6 +102,7 @@ impl Agenda {
             calls,
             calls_by_server,
             is_stopping,
+            clock: ClockWatch::default(),
             effects,
         }
     }
@@ -162,6 +168,7 @@ impl Agenda {
 
     /// The caller carries out and empties the effects. The number is how long it may sleep if nothing happens.
     pub fn poll(&mut self, now: Now) -> (&mut Effects, u64) {
+        self.clock.observe(now);
         let mut due_ms = now.ms + SURVEY_MS;
         if self.is_stopping {
             let done = self.tracks.extract_if(.., |_, track| track.busy.is_empty() && !track.is_claiming);
@@ -200,7 +207,12 @@ impl Agenda {
             JobNews::Handed(job) => {
                 let free_bytes = ALL_BYTES.saturating_sub(self.tracks.values().map(|track| track.bytes).sum());
                 if let Some(track) = self.track(&job.destination) {
-                    track.add(job);
+                    // An event must not overtake earlier ones that are still in the store.
+                    if job.destination == Destination::EVENTS && track.has_gap() {
+                        track.rewind_to(job.place());
+                    } else {
+                        track.add(job);
+                    }
                     track.shrink_to(2 * share_of(free_bytes));
                     track.want_claim();
                 }
@@ -237,6 +249,7 @@ impl Agenda {
         match track.claim_at_ms.filter(|_| !track.is_claiming) {
             Some(at_ms) if at_ms <= now.ms || is_hungry => {
                 let (rewind, room_bytes) = (track.rewind.take(), share.saturating_sub(track.bytes));
+                track.has_claimed_rewind = rewind.is_some();
                 let claim =
                     Claim { destination: name.into(), unix_ms: now.unix_ms, rewind: rewind.clone(), room_bytes };
                 self.ask(JobCommand::Claim(claim), Asked::Claim { destination: name.into(), asked_ms: now.ms, rewind });

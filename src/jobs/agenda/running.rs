@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ringgate_protocol::Now;
 
 use super::{Agenda, SHARES, Settlement, Track};
+use crate::jobs::failure::Failure;
 use crate::ledger::jobs::*;
 
 /// Callbacks that end within this time are settled in one commit.
 pub(super) const GATHER_MS: u64 = 10;
-pub(super) const LONGEST_BACKOFF_MS: u64 = 3_600_000;
 /// Of one destination, on their way into a commit.
 const MAX_RELEASES: usize = 1024;
 
@@ -19,34 +19,32 @@ pub struct Call {
     pub url: String,
     pub jobs: Vec<Arc<Job>>,
     /// Of a batch of events. Other jobs count their own, in the store.
-    failures: u32,
+    pub(super) failures: u32,
+    /// The failures in which the backend objected to the content.
+    pub(super) rejections: u32,
 }
 
-/// A check-back's success is a verdict. An error says why.
-pub type Response = Result<Option<Verdict>, String>;
+/// A check-back's success is a verdict.
+pub type Response = Result<Option<Verdict>, Failure>;
 
 impl Agenda {
-    pub fn handle_response(&mut self, now: Now, mut call: Call, response: Response) {
+    pub fn handle_response(&mut self, now: Now, call: Call, response: Response) {
+        self.clock.observe(now);
         let (first, policy) = (call.jobs[0].clone(), &self.policy);
         let track = self.tracks.get_mut(&first.destination).expect("a track waits for its calls");
         (track.calls, self.calls) = (track.calls - 1, self.calls - 1);
         self.calls_by_server.get_mut(server_of(&call.url)).into_iter().for_each(|calls| *calls -= 1);
         self.calls_by_server.retain(|_, calls| *calls > 0);
-        let attempts = first.attempts + call.failures + 1;
-        let backoff_ms = policy.backoff_ms.saturating_mul(1 << (attempts - 1).min(32)).min(LONGEST_BACKOFF_MS);
-        let ending = match (response, &first.work) {
-            (Ok(verdict), _) => verdict.map_or(Ending::Done, Ending::Decided),
-            (Err(reason), Some(Work::Transaction(_))) if attempts < policy.max_checks => {
-                Ending::Again { reason, pause_ms: policy.check_interval_ms }
+        let (ending, call) = match response {
+            Ok(verdict) => {
+                track.failing_since_ms = None;
+                (verdict.map_or(Ending::Done, Ending::Decided), call)
             }
-            (Err(reason), Some(Work::Task(_) | Work::Confirm(_))) if attempts < policy.attempts => {
-                Ending::Again { reason, pause_ms: backoff_ms }
+            Err(failure) if first.destination == Destination::EVENTS => {
+                let Some(rejected) = track.retry_events(now.ms, call, &failure, policy) else { return };
+                (Ending::GiveUp { reason: failure.reason, attempts: rejected.failures }, rejected)
             }
-            (Err(_), Some(Work::Events(_))) if attempts < policy.attempts => {
-                call.failures += 1;
-                return track.retry = Some((now.ms + backoff_ms, call));
-            }
-            (Err(reason), _) => Ending::GiveUp { reason, attempts },
+            Err(failure) => (policy.judge(&first, failure, &self.clock), call),
         };
         // A verdict's messages are waited for.
         let gather_ms = if let Ending::Decided(_) = ending { 0 } else { GATHER_MS };
@@ -81,33 +79,6 @@ impl Agenda {
         u64::MAX
     }
 
-    /// One batch at a time, so that they keep their order, and a backend that is away is tried once for all.
-    fn start_events(&mut self, now: Now, track: &mut Track) -> u64 {
-        if track.calls > 0 || self.calls == self.policy.calls {
-            return u64::MAX;
-        }
-        match track.retry.take() {
-            Some((at_ms, call)) if at_ms > now.ms => return track.retry.insert((at_ms, call)).0,
-            Some((_, call)) => self.call(track, call),
-            None => {
-                let (mut jobs, mut bytes) = (Vec::new(), 0);
-                // They were due when they were stored, whatever the clock says now.
-                let is_free = |job: &Job| !self.held.contains(&job.key);
-                while let Some(next) = track.waiting.values().find(|job| is_free(job)) {
-                    bytes += next.events().iter().map(Event::weight).sum::<usize>();
-                    if bytes > EVENT_BYTES && !jobs.is_empty() {
-                        break;
-                    }
-                    jobs.extend(track.start(u64::MAX, is_free));
-                }
-                if let Some(url) = self.policy.events_url.as_ref().filter(|_| !jobs.is_empty()) {
-                    self.call(track, Call::new(url, jobs));
-                }
-            }
-        }
-        u64::MAX
-    }
-
     /// A part of all calls is kept for those who have none. Of the rest, a server too takes only a share, however many
     /// destinations it has.
     fn has_room_for_call(&self, track: &Track, url: &str) -> bool {
@@ -120,7 +91,7 @@ impl Agenda {
         }
     }
 
-    fn call(&mut self, track: &mut Track, call: Call) {
+    pub(super) fn call(&mut self, track: &mut Track, call: Call) {
         (track.calls, self.calls) = (track.calls + 1, self.calls + 1);
         *self.calls_by_server.entry(server_of(&call.url).into()).or_default() += 1;
         self.effects.calls.push(call);
@@ -128,8 +99,8 @@ impl Agenda {
 }
 
 impl Call {
-    fn new(url: &str, jobs: Vec<Arc<Job>>) -> Self {
-        Self { url: url.into(), jobs, failures: 0 }
+    pub(super) fn new(url: &str, jobs: Vec<Arc<Job>>) -> Self {
+        Self { url: url.into(), jobs, failures: 0, rejections: 0 }
     }
 }
 

@@ -2,18 +2,16 @@
 //!
 //! Invariant: a job that is forgotten is at or after `rewind`, so the next claim brings it back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use prost::Message as _;
 
 use super::Call;
-use crate::ledger::jobs::{Claimed, Job, Place};
+use crate::ledger::jobs::{CLOCK_MARGIN_MS, Claimed, Job, Place};
 
 /// What a job takes in memory beside its encoded self.
 const JOB_BYTES: usize = 512;
-/// Gateways' clocks may differ by this much, and a lease still be one's alone.
-const CLOCK_MARGIN_MS: u64 = 2000;
 const RENEW_MS: u64 = 250;
 
 pub struct Track {
@@ -23,9 +21,14 @@ pub struct Track {
     pub busy: BTreeMap<Place, usize>,
     pub bytes: usize,
     pub calls: usize,
-    /// A batch of events that has failed, and when it goes again. Nothing overtakes it.
-    pub retry: Option<(u64, Call)>,
+    /// A batch of events that has failed, or its parts, in order. Nothing overtakes them.
+    pub retries: VecDeque<Call>,
+    pub retry_at_ms: u64,
+    /// From the failure of a batch of events until the backend takes one.
+    pub failing_since_ms: Option<u64>,
     pub rewind: Option<Place>,
+    /// The latest claim asked for forgotten jobs.
+    pub has_claimed_rewind: bool,
     /// `None` while nothing is due soon.
     pub claim_at_ms: Option<u64>,
     pub is_claiming: bool,
@@ -42,8 +45,11 @@ impl Track {
             busy: BTreeMap::new(),
             bytes: 0,
             calls: 0,
-            retry: None,
+            retries: VecDeque::new(),
+            retry_at_ms: 0,
+            failing_since_ms: None,
             rewind: Some(Place::default()),
+            has_claimed_rewind: false,
             claim_at_ms: Some(0),
             is_claiming: false,
             has_more: false,
@@ -57,6 +63,11 @@ impl Track {
 
     pub fn is_needed(&self) -> bool {
         self.claim_at_ms.is_some() || self.is_claiming || !self.busy.is_empty()
+    }
+
+    /// Whether jobs that it has forgotten are still to be claimed again.
+    pub fn has_gap(&self) -> bool {
+        self.rewind.is_some() || self.is_claiming && self.has_claimed_rewind
     }
 
     pub fn want_claim(&mut self) {
@@ -77,6 +88,7 @@ impl Track {
         };
         (self.url, self.has_more, self.leased_until_ms) = (url, has_more, asked_ms + lease_ms - CLOCK_MARGIN_MS);
         jobs.into_iter().for_each(|job| self.add(job));
+        self.failing_since_ms.take_if(|_| is_idle);
         self.claim_at_ms = match self.rewind {
             Some(_) => Some(0),
             None => (!is_idle || !self.waiting.is_empty()).then_some(asked_ms + RENEW_MS),
@@ -112,7 +124,10 @@ impl Track {
     /// Nothing starts until it has been claimed again.
     pub fn forget(&mut self) {
         self.shrink_to(0);
-        self.retry.take().into_iter().flat_map(|(_, call)| call.jobs).for_each(|job| self.finish(&job.place()));
+        std::mem::take(&mut self.retries)
+            .into_iter()
+            .flat_map(|call| call.jobs)
+            .for_each(|job| self.finish(&job.place()));
         (self.rewind, self.claim_at_ms, self.has_more) = (Some(Place::default()), Some(0), false);
         self.leased_until_ms = 0;
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message as _;
 
 use super::loading::Versions;
+use super::rescheduling::Move;
 use super::*;
 use crate::ledger::{Batch, Source};
 
@@ -12,6 +13,8 @@ use crate::ledger::{Batch, Source};
 pub const AHEAD_MS: u64 = 3000;
 /// How long the jobs of a gateway that has died wait for another.
 const LEASE_MS: u64 = 10_000;
+/// Gateways' clocks may differ by this much, and a lease still be one's alone.
+pub const CLOCK_MARGIN_MS: u64 = 2000;
 /// A claim holds up the messages of its batch, so it is kept short.
 const JOBS_PER_CLAIM: usize = 256;
 const BYTES_PER_CLAIM: usize = 1 << 20;
@@ -31,12 +34,39 @@ pub struct Scan<'a> {
 pub(super) enum Finding {
     /// There is no such destination, or another gateway has it.
     Nothing,
+    /// Another gateway's lease ends too far ahead. Either that gateway renews it, or it counts as ended in `LEASE_MS`.
+    Doubt,
     ToCancel(Vec<Job>),
     Due {
         claimed: Claimed,
         next: Place,
         floor_ms: u64,
+        /// These two are the destination's new fields of the same names.
+        search: Option<Place>,
+        latest_filed_ms: u64,
+        moves: Vec<Move>,
     },
+}
+
+/// The latest `wake_ms` that a claim takes. Events wait for no time, so a wrong clock cannot hold them up.
+pub(super) fn horizon_ms(destination: &str, unix_ms: u64) -> u64 {
+    if destination == Destination::EVENTS { LAST_WAKE_MS } else { unix_ms + AHEAD_MS }
+}
+
+impl Destination {
+    pub(super) fn is_worth_a_claim(&self, name: &str, unix_ms: u64) -> bool {
+        self.is_closing
+            || self.floor_ms <= horizon_ms(name, unix_ms)
+            || self.lease.is_some_and(|lease| lease.is_from_future(unix_ms))
+            || self.search_start(unix_ms).is_some()
+    }
+}
+
+impl Lease {
+    /// Whether it was taken by a clock that was ahead of this one.
+    fn is_from_future(self, unix_ms: u64) -> bool {
+        self.until_ms > unix_ms + LEASE_MS + CLOCK_MARGIN_MS
+    }
 }
 
 impl Claim {
@@ -59,10 +89,12 @@ impl Claim {
         if destination.is_closing {
             return scan(destination.next.clone(), NEVER_MS, JOBS_PER_CLAIM, BYTES_PER_CLAIM).map(Finding::ToCancel);
         }
-        let is_new = destination.lease.is_none_or(|lease| lease.worker != worker);
-        if is_new && destination.lease.is_some_and(|lease| lease.until_ms > self.unix_ms) {
-            return Ok(Finding::Nothing);
+        if let Some(finding) =
+            destination.lease.filter(|lease| lease.worker != worker).and_then(|lease| self.yield_to(lease))
+        {
+            return Ok(finding);
         }
+        let is_new = destination.lease.is_none_or(|lease| lease.worker != worker || lease.is_from_future(self.unix_ms));
 
         let rewind = if is_new { Some(Place::default()) } else { self.rewind.clone() };
         let from = rewind.into_iter().fold(destination.next.clone(), Place::min);
@@ -73,18 +105,51 @@ impl Claim {
             true => jobs.last().map_or(from, |last| last.place().successor()),
             false => Place::at(through_ms + 1),
         };
+        let lookout_ms = (through_ms + LOOKOUT_MS).min(LAST_WAKE_MS);
         let floor_ms = match destination.waiting {
             0 => NEVER_MS,
-            _ => (scan(Place::default(), through_ms + LOOKOUT_MS, 1, 1)?.first())
-                .map_or(destination.floor_ms.max(through_ms + LOOKOUT_MS), |first| first.wake_ms),
+            _ => (scan(Place::default(), lookout_ms, 1, 1)?.first())
+                .map_or(destination.floor_ms.max(lookout_ms), |first| first.wake_ms),
         };
-        let (url, jobs) = (destination.url.clone(), jobs.into_iter().map(Arc::new).collect());
-        let claimed = Claimed { is_new, url, jobs, has_more, is_idle: floor_ms > through_ms };
-        Ok(Finding::Due { claimed, next, floor_ms })
+
+        let (mut ready, mut moves) = (Vec::new(), Vec::new());
+        for job in jobs {
+            match Move::before_running(&job, self.unix_ms) {
+                Some(change) => moves.push(change),
+                None => ready.push(Arc::new(job)),
+            }
+        }
+        let (mut search, mut latest_filed_ms) = (None, destination.latest_filed_ms);
+        if let Some(start) = destination.search_start(self.unix_ms) {
+            if destination.search.is_none() {
+                latest_filed_ms = self.unix_ms;
+            }
+            for job in scan(start, LAST_WAKE_MS, JOBS_PER_CLAIM, BYTES_PER_CLAIM)? {
+                search = Some(job.place().successor());
+                match Move::from_future(&job, self.unix_ms) {
+                    Some(change) => moves.push(change),
+                    None => latest_filed_ms = latest_filed_ms.max(job.filed_ms),
+                }
+            }
+        }
+        let is_idle = floor_ms > through_ms && search.is_none();
+        let claimed = Claimed { is_new, url: destination.url.clone(), jobs: ready, has_more, is_idle };
+        Ok(Finding::Due { claimed, next, floor_ms, search, latest_filed_ms, moves })
+    }
+
+    /// What another gateway's lease leaves this claim to do. `None` if that lease has ended.
+    fn yield_to(&self, lease: Lease) -> Option<Finding> {
+        if !lease.is_from_future(self.unix_ms) {
+            return (lease.until_ms > self.unix_ms).then_some(Finding::Nothing);
+        }
+        match lease.doubted_ms.filter(|doubted_ms| *doubted_ms <= self.unix_ms + CLOCK_MARGIN_MS) {
+            Some(doubted_ms) => (doubted_ms + LEASE_MS > self.unix_ms).then_some(Finding::Nothing),
+            None => Some(Finding::Doubt),
+        }
     }
 
     fn through_ms(&self) -> u64 {
-        self.unix_ms + AHEAD_MS
+        horizon_ms(&self.destination, self.unix_ms)
     }
 }
 
@@ -106,13 +171,23 @@ impl Batch<'_> {
         let (name, worker) = (&claim.destination, self.ids.worker());
         let claimed = match self.state.jobs.findings.pop_front().expect("each claim has one") {
             Finding::Nothing => return None,
+            Finding::Doubt => {
+                self.destination(name).as_mut()?.lease.as_mut()?.doubted_ms = Some(claim.unix_ms);
+                return None;
+            }
             Finding::ToCancel(jobs) => return self.cancel_some(name, jobs),
-            Finding::Due { claimed, next, floor_ms } => {
+            Finding::Due { claimed, next, floor_ms, search, latest_filed_ms, moves } => {
                 let destination = self.destination(name).as_mut()?;
                 let held_ms = destination.lease.filter(|_| !claimed.is_new).map_or(0, |lease| lease.through_ms);
                 let (until_ms, through_ms) = (claim.unix_ms + claimed.lease_ms(), held_ms.max(claim.through_ms()));
                 (destination.next, destination.floor_ms) = (next, floor_ms);
-                destination.lease = Some(Lease { worker, until_ms, through_ms });
+                destination.search = search;
+                destination.latest_filed_ms = latest_filed_ms;
+                // Without a lease the moved jobs are left to the next claim. A holder whose lease is new would drop them
+                // if they were handed over now.
+                destination.lease = None;
+                moves.into_iter().for_each(|change| self.reschedule(change));
+                self.destination(name).as_mut()?.lease = Some(Lease { worker, until_ms, through_ms, doubted_ms: None });
                 claimed
             }
         };

@@ -89,6 +89,11 @@ pub enum Ending {
         reason: String,
         pause_ms: u64,
     },
+    /// As `Again`, but this attempt does not count towards giving up.
+    Excused {
+        reason: String,
+        pause_ms: u64,
+    },
     /// The last of `attempts`. A task is then dead, and a transaction rolled back.
     GiveUp {
         reason: String,

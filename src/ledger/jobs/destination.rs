@@ -35,6 +35,15 @@ pub struct Destination {
     pub done: u64,
     #[prost(uint64, tag = "10")]
     pub cancelled: u64,
+    /// No waiting job has a later `filed_ms`, apart from those that `search` has yet to reach.
+    #[prost(uint64, tag = "11")]
+    pub latest_filed_ms: u64,
+    /// Where the search for jobs that were filed in the future goes on, while there is one.
+    #[prost(message, optional, tag = "12")]
+    pub search: Option<Place>,
+    /// The `wake_ms` of the newest job of events.
+    #[prost(uint64, tag = "13")]
+    pub last_event_ms: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -47,6 +56,9 @@ pub struct Lease {
     /// The holder has no job in memory that wakes later.
     #[prost(uint64, tag = "3")]
     pub through_ms: u64,
+    /// When another gateway found `until_ms` too far ahead of its own clock. A renewal clears it.
+    #[prost(uint64, optional, tag = "4")]
+    pub doubted_ms: Option<u64>,
 }
 
 impl Destination {
@@ -54,6 +66,7 @@ impl Destination {
     pub const EVENTS: &str = "events";
     pub const UNDELIVERED: &str = "undelivered";
     const QUEUE_PREFIX: &str = "queue:";
+    pub(super) const CHECKS_PREFIX: &str = "checks:";
 
     pub fn of_tasks(queue: &str) -> String {
         [Self::QUEUE_PREFIX, queue].concat()
@@ -65,7 +78,7 @@ impl Destination {
 
     /// One for each server, since every transaction may have a path of its own.
     pub fn of_checks(origin: &str) -> String {
-        format!("checks:{:016x}", xxh3_64(origin.as_bytes()))
+        format!("{}{:016x}", Self::CHECKS_PREFIX, xxh3_64(origin.as_bytes()))
     }
 
     /// The queue, if `name` is that of its tasks.

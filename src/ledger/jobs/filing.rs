@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ringgate_protocol::wire::{Code, Problem};
 
+use super::claims::horizon_ms;
 use super::*;
 use crate::ledger::{Batch, Outcome, Reply};
 
@@ -65,11 +66,24 @@ impl Batch<'_> {
         )
     }
 
-    /// Stores a job that is new or has changed.
-    pub(super) fn file(&mut self, job: Job) -> Arc<Job> {
+    /// Stores a job that is new or has changed. If it is waiting, its wait begins now.
+    pub(super) fn file(&mut self, mut job: Job) -> Arc<Job> {
+        job.filed_ms = 0;
+        job.moved_by_ms = 0;
+        if job.state().is_waiting() && job.destination == Destination::EVENTS {
+            let destination = self.destination(&job.destination).get_or_insert_with(Destination::empty);
+            job.wake_ms = job.wake_ms.max(destination.last_event_ms + 1);
+            destination.last_event_ms = job.wake_ms;
+        } else if job.state().is_waiting() {
+            job.filed_ms = self.time_ms;
+        }
+        self.store_job(job)
+    }
+
+    pub(super) fn store_job(&mut self, job: Job) -> Arc<Job> {
         let (state, job) = (job.state(), Arc::new(job));
         self.replace(&job.key, Some(job.clone()));
-        let (worker, soon_ms) = (self.ids.worker(), self.time_ms + AHEAD_MS);
+        let (worker, soon_ms) = (self.ids.worker(), horizon_ms(&job.destination, self.time_ms));
         let destination = self.destination(&job.destination);
         if state.is_finished() {
             destination.iter_mut().for_each(|destination| *destination.count_of(state) += 1);
@@ -78,6 +92,7 @@ impl Batch<'_> {
         let destination = destination.get_or_insert_with(Destination::empty);
         *destination.count_of(state) += 1;
         destination.floor_ms = destination.floor_ms.min(job.wake_ms);
+        destination.latest_filed_ms = destination.latest_filed_ms.max(job.filed_ms);
         let is_behind_claim = job.place() < destination.next;
         if is_behind_claim && destination.lease.is_some_and(|lease| lease.worker == worker) {
             self.tell(JobNews::Handed(job.clone()));
@@ -142,7 +157,8 @@ impl Batch<'_> {
     fn settle(&mut self, place: &Place, ending: &Ending, oversized: Option<usize>) -> Result<Arc<Job>, Problem> {
         let found = self.job(&place.key).filter(|job| job.state().is_waiting() && job.wake_ms == place.wake_ms);
         let found = found.ok_or_else(|| Problem::new(Code::Conflict, "the job has changed meanwhile"))?;
-        let job = Job { attempts: found.attempts + 1, reason: String::new(), ..Job::clone(&found) };
+        let excused = found.attempts - found.counted_attempts() + u32::from(matches!(ending, Ending::Excused { .. }));
+        let job = Job { attempts: found.attempts + 1, excused, reason: String::new(), ..Job::clone(&found) };
         let is_closing = self.destination(&job.destination).as_ref().is_some_and(|found| found.is_closing);
         Ok(match (ending.clone(), &found.work) {
             (Ending::Done, Some(Work::Letter(letter))) => self.release_letter(job, letter, oversized),
@@ -153,9 +169,10 @@ impl Batch<'_> {
             (Ending::Done, _) => self.finish_job(job, JobState::Done),
             (Ending::Decided(verdict), _) => self.conclude(job, verdict, oversized),
             _ if is_closing => self.finish_job(job, JobState::Cancelled),
-            // Under another place, so that its holder can tell it from the attempt that is being settled.
-            (Ending::Again { reason, pause_ms }, _) => {
-                self.file(Job { wake_ms: (self.time_ms + pause_ms).max(job.wake_ms + 1), reason, ..job })
+            (Ending::Again { reason, pause_ms } | Ending::Excused { reason, pause_ms }, _) => {
+                // Under another place, so that its holder can tell it from the attempt that is being settled.
+                let wake_ms = self.time_ms + pause_ms;
+                self.file(Job { wake_ms: wake_ms + u64::from(wake_ms == job.wake_ms), reason, ..job })
             }
             (Ending::GiveUp { reason, .. }, Some(Work::Transaction(_))) => {
                 self.conclude(Job { reason, ..job }, Verdict::RollBack, None)

@@ -10,6 +10,8 @@ use crate::ledger::{Horizon, Posting, Stamp, When};
 
 /// When a dead job wakes.
 pub const NEVER_MS: u64 = i64::MAX as u64;
+/// A scan through this time finds every waiting job, and no dead one.
+pub(super) const LAST_WAKE_MS: u64 = NEVER_MS - 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Job {
@@ -44,6 +46,15 @@ pub struct Job {
     pub sent: Option<wire::Sent>,
     #[prost(oneof = "Work", tags = "11, 12, 13, 14, 15, 16")]
     pub work: Option<Work>,
+    /// How many of `attempts` do not count towards giving up.
+    #[prost(uint32, tag = "17")]
+    pub excused: u32,
+    /// When the wait for `wake_ms` began. It is 0 in a job of format 1, and in one that waits for no time.
+    #[prost(uint64, tag = "18")]
+    pub filed_ms: u64,
+    /// How far `filed_ms` and `wake_ms` were moved back, because the clock had gone back.
+    #[prost(uint64, tag = "19")]
+    pub moved_by_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Enumeration)]
@@ -186,6 +197,15 @@ impl Job {
 
     pub fn place(&self) -> Place {
         Place { wake_ms: self.wake_ms, key: self.key.clone() }
+    }
+
+    /// The attempts that count towards `callbacks.attempts` or `transactions.max_checks`.
+    pub fn counted_attempts(&self) -> u32 {
+        match self.work {
+            // Format 1 does not say which checks were answered.
+            Some(Work::Transaction(_)) if self.filed_ms == 0 => 0,
+            _ => self.attempts.saturating_sub(self.excused),
+        }
     }
 
     /// Whether its work is a request to the backend, and not a commit.

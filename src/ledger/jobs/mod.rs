@@ -7,6 +7,7 @@
 //! - A job changes only from the state in which the same commit found it. So a delayed message is stored once and a
 //!   transaction has one verdict, even if two gateways believe that they hold the lease.
 //! - The holder has been handed every waiting job before its destination's `next`.
+//! - Events wait in the order of their commits, whatever the clocks say.
 
 mod claims;
 mod commands;
@@ -17,10 +18,11 @@ mod job;
 mod loading;
 mod queries;
 mod queues;
+mod rescheduling;
 mod tasks;
 mod transactions;
 
-pub use claims::{AHEAD_MS, Scan};
+pub use claims::{CLOCK_MARGIN_MS, Scan};
 pub use commands::*;
 pub use destination::*;
 pub use events::{EVENT_BYTES, Watch};

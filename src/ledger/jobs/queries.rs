@@ -10,6 +10,7 @@ use super::*;
 use crate::ledger::{Found, View, up_to};
 
 const PAGE_BYTES: usize = 1 << 20;
+const UNDECIDED_PER_PAGE: usize = 500;
 
 #[derive(Clone, Debug)]
 pub enum JobQuery {
@@ -33,6 +34,10 @@ pub enum JobQuery {
     /// The destinations that are worth a claim at this time.
     Due {
         unix_ms: u64,
+    },
+    /// Some of the transactions that have no verdict, by destination and place. The list ends with an empty page.
+    Undecided {
+        after: Option<(String, Place)>,
     },
 }
 
@@ -85,8 +90,29 @@ pub fn find<V: View>(view: &mut V, query: &JobQuery) -> Result<Result<Found, Pro
             Found::Destinations(names.into_iter().zip(closing).filter_map(|(name, is)| is.then_some(name)).collect())
         }
         JobQuery::Due { unix_ms } => {
-            let is_due = |(_, found): &(_, Destination)| found.is_closing || found.floor_ms <= unix_ms + AHEAD_MS;
+            let is_due = |(name, found): &(String, Destination)| found.is_worth_a_claim(name, *unix_ms);
             Found::Destinations(view.all_destinations()?.into_iter().filter(is_due).map(|(name, _)| name).collect())
         }
+        JobQuery::Undecided { after } => {
+            let jobs = undecided(view, after.clone().unwrap_or_default())?;
+            Found::Jobs { has_more: !jobs.is_empty(), jobs }
+        }
     }))
+}
+
+/// It scans each destination from its floor, where a listing by state would pass over every decided transaction too.
+fn undecided<V: View>(view: &mut V, (last_name, last_place): (String, Place)) -> Result<Vec<Job>, V::Error> {
+    let mut destinations = view.all_destinations()?;
+    destinations.retain(|(name, _)| name.starts_with(Destination::CHECKS_PREFIX) && *name >= last_name);
+    destinations.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+    for (name, found) in destinations {
+        let floor = Place::at(found.floor_ms.min(LAST_WAKE_MS));
+        let from = if name == last_name { floor.max(last_place.clone().successor()) } else { floor };
+        let (through_ms, max_jobs, max_bytes) = (LAST_WAKE_MS, UNDECIDED_PER_PAGE, PAGE_BYTES);
+        let jobs = view.scan_jobs(&Scan { destination: &name, from, through_ms, max_jobs, max_bytes })?;
+        if !jobs.is_empty() {
+            return Ok(jobs);
+        }
+    }
+    Ok(Vec::new())
 }

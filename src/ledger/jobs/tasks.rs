@@ -68,7 +68,7 @@ impl Batch<'_> {
             JobState::Waiting if !is_closing => Ok(job),
             JobState::Dead if !is_closing => {
                 let state = JobState::Waiting.into();
-                Ok(self.file(Job { state, wake_ms: self.time_ms.max(job.due_ms), attempts: 0, ..Job::clone(&job) }))
+                Ok(self.file(Job { state, wake_ms: self.time_ms, attempts: 0, excused: 0, ..Job::clone(&job) }))
             }
             JobState::Done => Err(Problem::new(Code::Conflict, "the task is done")),
             _ => Err(Problem::new(Code::Conflict, "the task is cancelled")),

@@ -81,6 +81,31 @@ fn another_gateway_gets_the_jobs_only_when_the_lease_has_ended() {
 }
 
 #[test]
+fn a_lease_from_a_clock_that_was_ahead_is_taken_over_unless_its_holder_renews_it() {
+    let (mut memory, ahead_ms) = (Memory::with_queue(), 90 * 86_400_000);
+    memory.add(2000);
+    let claims = [(1, ahead_ms), (2, 0), (1, ahead_ms + 9000), (2, 10_000), (2, 19_999), (2, 20_000)];
+    let is_granted = claims.map(|(worker, after_ms)| memory.claim(worker, TASKS, after_ms).is_some());
+    assert_eq!(is_granted, [true, false, true, false, false, true]);
+}
+
+#[test]
+fn a_holder_whose_clock_is_put_right_lets_others_cancel_again() {
+    let mut memory = Memory::with_queue();
+    let job = memory.add(60_000);
+    [90 * 86_400_000, 0].into_iter().for_each(|after_ms| _ = memory.claim(1, TASKS, after_ms).unwrap());
+    memory.context.worker = 2;
+    assert_eq!(memory.state_after(0, JobCommand::Cancel { key: job.key }), Ok(JobState::Cancelled));
+}
+
+#[test]
+fn a_job_of_format_1_keeps_its_attempts_but_no_check_counts_against_it() {
+    let old = |work| Job { attempts: 14, work: Some(work), ..Job::default() };
+    let jobs = [old(Work::Task(Task::default())), old(Work::Transaction(Transaction::default()))];
+    assert_eq!(jobs.map(|job| job.counted_attempts()), [14, 0]);
+}
+
+#[test]
 fn a_delayed_message_is_stored_once_whoever_settles_it() {
     let mut memory = Memory::default();
     let later = Posting { when: Some(When::After(5)), ..posting(None, "user:bob", "hi") };

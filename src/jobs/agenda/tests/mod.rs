@@ -1,21 +1,30 @@
-use super::running::{GATHER_MS, LONGEST_BACKOFF_MS};
+use super::events::LONGEST_EVENTS_BACKOFF_MS;
+use super::retries::{JITTER_PARTS, LONGEST_BACKOFF_MS, LONGEST_CHECK_BACKOFF_MS};
+use super::running::GATHER_MS;
 use super::*;
-use crate::ledger::memory::{Memory, job_command, put_queue, task};
+use crate::jobs::failure::{Cause, Failure};
+use crate::ledger::memory::{Memory, id, job_command, posting, prepare, put_queue, task};
+
+mod clock;
+mod failures;
 
 const UNIX_MS: u64 = 1_800_000_000_000;
+const DAY_MS: u64 = 86_400_000;
 
 /// An agenda on a store that answers at once.
 struct World {
     agenda: Agenda,
     memory: Memory,
     ms: u64,
+    /// How wrong the wall clock is.
+    step_ms: i64,
     /// Unanswered, each with when it began.
     calls: Vec<(u64, Call)>,
     is_stalled: bool,
 }
 
 fn policy() -> Policy {
-    let (events_url, check_interval_ms) = (None, 30_000);
+    let (events_url, check_interval_ms) = (Some("events".into()), 30_000);
     Policy {
         calls: 40,
         calls_per_destination: 64,
@@ -33,6 +42,7 @@ impl World {
             agenda: Agenda::new(policy()),
             memory: Memory::default(),
             ms: 0,
+            step_ms: 0,
             calls: Vec::new(),
             is_stalled: false,
         };
@@ -41,7 +51,7 @@ impl World {
     }
 
     fn now(&self) -> Now {
-        Now { ms: self.ms, unix_ms: UNIX_MS + self.ms }
+        Now { ms: self.ms, unix_ms: (UNIX_MS + self.ms).strict_add_signed(self.step_ms) }
     }
 
     fn commit(&mut self, writes: Vec<Write>) {
@@ -73,6 +83,35 @@ impl World {
         }
     }
 
+    fn prepare(&mut self, name: &str) {
+        self.commit(vec![job_command(prepare(name, &[posting(None, "user:bob", "hi")], Vec::new(), 6000))]);
+    }
+
+    /// Stores one job of events, about a user with this name.
+    fn announce(&mut self, name: usize) {
+        let event = Event::of_user(EventKind::Online, &id(&name.to_string()), self.now().unix_ms);
+        self.commit(vec![job_command(JobCommand::Announce(vec![event]))]);
+    }
+
+    /// Runs for this long, and answers each call within 100 ms. Returns when each began.
+    fn serve(&mut self, for_ms: u64, mut answer: impl FnMut(&Call) -> Response) -> Vec<u64> {
+        let (until_ms, mut starts) = (self.ms + for_ms, Vec::new());
+        while self.ms < until_ms {
+            self.run_until(self.ms + 100);
+            for (ms, call) in std::mem::take(&mut self.calls) {
+                let response = answer(&call);
+                self.agenda.handle_response(self.now(), call, response);
+                starts.push(ms);
+            }
+        }
+        starts
+    }
+
+    fn only_job(&self) -> &Job {
+        assert_eq!(self.memory.jobs.len(), 1);
+        self.memory.jobs.values().next().unwrap()
+    }
+
     /// Returns when each began.
     fn answer_all(&mut self, response: &Response) -> Vec<u64> {
         let (now, calls) = (self.now(), std::mem::take(&mut self.calls).into_iter());
@@ -80,9 +119,22 @@ impl World {
     }
 }
 
+fn fails(cause: Cause) -> Response {
+    Err(Failure::new(cause, "no"))
+}
+
+/// Whether `pause_ms` is `least_ms` and no more than its jitter, give or take the pace of [`World::serve`].
+fn is_about(pause_ms: u64, least_ms: u64) -> bool {
+    (least_ms..=least_ms + least_ms / JITTER_PARTS + 100 + GATHER_MS).contains(&pause_ms)
+}
+
+fn names_in(call: &Call) -> Vec<usize> {
+    call.jobs.iter().map(|job| job.events()[0].users[0].user.parse().unwrap()).collect()
+}
+
 #[test]
 fn every_delay_is_kept_to_the_millisecond_also_across_a_restart() {
-    let (mut world, days_400) = (World::with_queues(&["q"]), 400 * 86_400_000);
+    let (mut world, days_400) = (World::with_queues(&["q"]), 400 * DAY_MS);
     world.add("q", "", [20_000, 5000, 0, (1 << 32) - 1, 1 << 32, days_400]);
     world.run_until(19_999);
     assert_eq!((world.answer_all(&Ok(None)), world.agenda.held_jobs()), (vec![0, 5000], 3));
@@ -117,11 +169,12 @@ fn the_backoff_doubles_up_to_an_hour_and_then_the_task_is_dead() {
         let wake_ms = job.wake_ms - UNIX_MS;
         world.ms = world.ms.max(wake_ms.saturating_sub(5000));
         world.run_until(wake_ms);
-        starts.extend(world.answer_all(&Err("no".into())));
+        starts.extend(world.answer_all(&fails(Cause::Other)));
         world.run_until(wake_ms + GATHER_MS);
     }
     let pauses: Vec<_> = starts.windows(2).map(|pair| pair[1] - pair[0] - GATHER_MS).collect();
-    assert_eq!((pauses.len(), &pauses[..3], pauses[18]), (19, &[500, 1000, 2000][..], LONGEST_BACKOFF_MS));
+    assert_eq!(pauses.len(), 19);
+    assert!((0..19).all(|index| is_about(pauses[index], LONGEST_BACKOFF_MS.min(500 << index))), "{pauses:?}");
     assert_eq!(world.memory.destinations["queue:q"].dead, 1);
 }
 

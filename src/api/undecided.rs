@@ -1,0 +1,40 @@
+//! Measures the age of the oldest transaction that has no verdict, for `/metrics`.
+//!
+//! The age is read from the store, since any gateway of a fleet may have prepared or decided that transaction.
+
+use std::time::{Duration, Instant};
+
+use super::{Backend, Failure};
+use crate::clock;
+use crate::ledger::jobs::JobQuery;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// The pause is at least this many times as long as a round took, so a large backlog gets a small share of a reader.
+const REST_FACTOR: u32 = 20;
+
+/// Runs for ever. While the store fails, the series keeps its last value.
+pub async fn measure(backend: &Backend) {
+    let mut pause = INTERVAL;
+    loop {
+        tokio::time::sleep(pause).await;
+        let started = Instant::now();
+        if let Ok(age_ms) = oldest_age_ms(backend).await {
+            backend.metrics.oldest_undecided_transaction.set((age_ms / 1000) as i64);
+            pause = INTERVAL.max(started.elapsed() * REST_FACTOR);
+        }
+    }
+}
+
+async fn oldest_age_ms(backend: &Backend) -> Result<u64, Failure> {
+    let (mut oldest_ms, mut after) = (0, None);
+    loop {
+        let (jobs, _) = backend.jobs(JobQuery::Undecided { after }).await?;
+        let Some(last) = jobs.last() else {
+            return Ok(oldest_ms);
+        };
+        after = Some((last.destination.clone(), last.place()));
+        // A transaction's `due_ms` is the time of its first check.
+        let ages_ms = jobs.iter().map(|job| (clock::unix_ms() + backend.first_check_ms).saturating_sub(job.due_ms));
+        oldest_ms = ages_ms.fold(oldest_ms, u64::max);
+    }
+}

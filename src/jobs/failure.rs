@@ -1,0 +1,34 @@
+//! Why a callback failed, and how much that says about the request itself.
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub cause: Cause,
+    /// For people. It never quotes the URL, which may hold a secret.
+    pub reason: String,
+    /// From the answer's `Retry-After`.
+    pub retry_after_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// No connection was made, so the backend has not seen the request.
+    Unreachable,
+    /// The backend's clock is far from the gateway's, so it may have refused the signature's timestamp.
+    ClockSkew,
+    /// 429.
+    Busy,
+    /// 413.
+    TooLarge,
+    /// 400, 415 or 422: the backend objects to the content.
+    Rejected,
+    /// A 2xx whose body gives no decision.
+    Undecided,
+    /// Any other status, a timeout or a broken connection.
+    Other,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, reason: impl Into<String>) -> Self {
+        Self { cause, reason: reason.into(), retry_after_ms: None }
+    }
+}
