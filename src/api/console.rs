@@ -38,9 +38,10 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/javascript; charset=utf-8": [
         "console/admin.js", "console/charts.js", "console/chat.js", "console/lookup.js", "console/main.js",
         "console/metrics.js", "console/page.js", "console/thread.js",
-        "src/client.js", "src/error.js", "src/fleet.js", "src/inbox.js", "src/index.js", "src/link.js",
-        "src/outbox.js", "src/pings.js", "src/requests.js", "src/slot.js", "src/subscriptions.js", "src/timing.js",
-        "src/tokens.js", "src/types.js", "src/wire.js",
+        "src/client.js", "src/copies.js", "src/error.js", "src/fleet.js", "src/inbox.js", "src/index.js",
+        "src/leases.js", "src/lifecycle.js", "src/link.js", "src/locks.js", "src/names.js", "src/orphans.js",
+        "src/outbox.js", "src/outboxes.js", "src/pings.js", "src/probe.js", "src/requests.js", "src/slot.js",
+        "src/subscriptions.js", "src/timing.js", "src/tokens.js", "src/types.js", "src/wire.js",
     ],
 };
 

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use anyhow::{Context, ensure};
-use ringgate_client::{Answer, Client, Error, Event, Message, Sent, Span};
+use ringgate_client::{Answer, Client, Code, Error, Event, Message, Sent, Span};
 use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_protocol::{Address, Id};
 use tokio::sync::mpsc;
@@ -33,9 +33,10 @@ struct Chat {
     user: Id,
     device: String,
     address: Address,
-    /// The last position that was shown, and the last that was marked read.
+    /// The last position that was shown.
     shown: u64,
-    marked: u64,
+    /// The last message of somebody else that was shown, until it is marked read.
+    unmarked: Option<u64>,
     sends: Calls<Sent>,
     reads: Calls<()>,
     refusals: usize,
@@ -46,7 +47,7 @@ pub async fn run(settings: &Settings, Arguments { user, address }: Arguments) ->
     let options = link::options(settings, &user, &device, Some(&address))?.skip_backlog();
     let mut link = Link::start(settings, options, START_PATIENCE)?;
     let (client, sends, reads) = (link.client.clone(), Calls(VecDeque::new()), Calls(VecDeque::new()));
-    let mut chat = Chat { client, user, device, address, shown: 0, marked: 0, sends, reads, refusals: 0 };
+    let mut chat = Chat { client, user, device, address, shown: 0, unmarked: None, sends, reads, refusals: 0 };
     loop {
         match link.next().await? {
             Event::Online(_) => break,
@@ -77,13 +78,14 @@ impl Chat {
     /// After the login, so that each message is in the history or is still to come.
     async fn open(&mut self) -> anyhow::Result<()> {
         let conversation = self.address.to_string();
-        let page = self.client.history(&conversation, Span::Newest, RECENT_MESSAGES).await.map_err(explain)?;
-        page.messages.iter().try_for_each(|message| self.show(message))?;
+        let recent = self.recent_messages().await.map_err(explain)?;
+        recent.iter().try_for_each(|message| self.show(message))?;
         if matches!(self.address, Address::Channel(_)) {
-            self.client.subscribe(&conversation, Some(self.shown)).await.map_err(explain)?;
+            let id = recent.last().map_or(0, |post| post.id);
+            self.client.subscribe_after(&conversation, self.shown, id).await.map_err(explain)?;
         }
         self.mark_read();
-        // A line that overtook it would mark the conversation read without a receipt.
+        // The receipt then comes before the first line in everyone's inbox.
         if let Some(read) = self.reads.0.pop_front() {
             read.await.map_err(explain)?;
         }
@@ -91,6 +93,21 @@ impl Chat {
             tell(format_args!("chatting as {} with {conversation}; Enter sends, and Ctrl-D ends", self.user));
         }
         Ok(())
+    }
+
+    /// Oldest first. A page ends early where its messages are large, so it may take several.
+    async fn recent_messages(&self) -> Result<Vec<Message>, Error> {
+        let mut recent = Vec::<Message>::new();
+        loop {
+            let span = recent.first().map_or(Span::Newest, |oldest| Span::Before(oldest.position));
+            let page =
+                self.client.history(&self.address.to_string(), span, RECENT_MESSAGES - recent.len() as u32).await?;
+            let is_last = !page.more || page.messages.is_empty();
+            recent.splice(..0, page.messages);
+            if is_last || recent.len() >= RECENT_MESSAGES as usize {
+                return Ok(recent);
+            }
+        }
     }
 
     fn send(&mut self, line: String) {
@@ -119,10 +136,19 @@ impl Chat {
                 format!("you have {} {conversation}", if membership.member { "joined" } else { "left" })
             }
             Event::Reset => {
-                (self.shown, self.marked) = (0, 0);
+                self.shown = 0;
+                self.unmarked = None;
                 "the store has gone back in time, so what is above may be gone".into()
             }
+            Event::PostsReset { after, .. } => {
+                self.shown = after;
+                "the channel has gone back in time, so what is above may be gone".into()
+            }
             Event::Unsubscribed { problem, .. } => format!("no more posts will come: {problem}"),
+            // The other refusals pass by themselves, and this one may hold up every line for good.
+            Event::Retrying(problem) if problem.code() == Code::Unavailable => {
+                format!("a line was refused for now with {problem}; trying again")
+            }
             Event::Offline(cause) => format!("{cause}; reconnecting"),
             Event::Online(_) => "connected again".into(),
             _ => return Ok(()),
@@ -147,9 +173,10 @@ impl Chat {
             return Ok(());
         }
         self.shown = message.position;
-        // What was typed here is on the screen already, and sending it marked it read.
-        if message.from == self.user.as_str() && message.device == self.device {
-            self.marked = self.shown;
+        if message.from != self.user.as_str() {
+            self.unmarked = Some(message.position);
+        } else if message.device == self.device {
+            // What was typed here is on the screen already.
             return Ok(());
         }
         let line = format!("{} {}: {}", lines::time(message), lines::name(&message.from), lines::body(message));
@@ -158,9 +185,11 @@ impl Chat {
 
     /// One at a time, so that a burst of messages makes few receipts.
     fn mark_read(&mut self) {
-        if self.shown > self.marked && self.reads.0.is_empty() && !matches!(self.address, Address::Channel(_)) {
-            self.marked = self.shown;
-            self.reads.0.push_back(self.client.read(&self.address.to_string(), self.shown));
+        if self.reads.0.is_empty()
+            && !matches!(self.address, Address::Channel(_))
+            && let Some(position) = self.unmarked.take()
+        {
+            self.reads.0.push_back(self.client.read(&self.address.to_string(), position));
         }
     }
 }

@@ -86,14 +86,14 @@ fn comment(event: &Event) {
 impl Heard {
     fn to_line(&self) -> String {
         let line = match self {
-            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Message(message)), .. }) => {
+            Self::Event(wire::Event { seq, kind: Some(event::Kind::Message(message)), .. }) => {
                 let (time, body) = (lines::time(message), lines::body(message));
                 format!("{seq} {time} {} -> {}: {body}", name(&message.from), message.to)
             }
-            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
+            Self::Event(wire::Event { seq, kind: Some(event::Kind::Receipt(receipt)), .. }) => {
                 format!("{seq} {} has read {} up to {}", receipt.user, receipt.conversation, receipt.position)
             }
-            Self::Event(wire::Event { seq, mark: 0, kind: Some(event::Kind::Membership(membership)), .. }) => {
+            Self::Event(wire::Event { seq, kind: Some(event::Kind::Membership(membership)), .. }) => {
                 format!("{seq} {} {}", if membership.member { "joined" } else { "left" }, membership.conversation)
             }
             Self::Event(event) => format!("{} (of a kind that this version does not know)", event.seq),

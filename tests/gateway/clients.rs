@@ -2,7 +2,8 @@
 
 use std::net::TcpListener;
 use std::ops::RangeInclusive;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringgate_client::{Cause, Error, Event, Events, Options};
@@ -33,6 +34,8 @@ on_each_client!(
     requests_and_signals_are_carried,
     a_replaced_device_stops,
     a_silent_connection_is_given_up,
+    a_send_a_request_and_connect_each_find_a_dead_link_long_before_the_heartbeat,
+    a_send_that_is_retried_is_reported_listed_and_can_be_cancelled,
 );
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -314,6 +317,49 @@ fn a_silent_connection_is_given_up(language: Language) {
     assert_eq!(stored(&gateway, "bob"), ["1"]);
 }
 
+/// The heartbeat would take five minutes, which is past the tests' patience. The clients' own tests have the figures.
+fn a_send_a_request_and_connect_each_find_a_dead_link_long_before_the_heartbeat(language: Language) {
+    let gateway = Gateway::new("auto").started();
+    let cutter = Cutter::to(gateway.address);
+    let mut puppets = ["ana", "bob", "cy"].map(|user| Puppet::start(language, cutter.address, user));
+    puppets.iter_mut().for_each(|puppet| _ = (puppet.next("online"), puppet.next("synced")));
+    cutter.go_silent();
+    cutter.mend();
+    let [ana, bob, cy] = &mut puppets;
+    let sends = begin_sends(ana, "user:dee", 1..=1);
+    let request = bob.begin(json!({"do": "conversations"}));
+    cy.call(json!({"do": "connect"})).unwrap();
+    expect_sent(ana, sends);
+    bob.answer(request).unwrap();
+    cy.next("online");
+    assert_eq!(stored(&gateway, "dee"), ["1"]);
+}
+
+fn a_send_that_is_retried_is_reported_listed_and_can_be_cancelled(language: Language) {
+    let is_up = Arc::new(AtomicBool::new(false));
+    let hook = Receiver::answering({
+        let is_up = is_up.clone();
+        move |call| {
+            let allows = is_up.load(SeqCst) && call.json()["text"] != "stuck";
+            Some(if allows { (200, r#"{"allow": true}"#.into()) } else { (503, String::new()) })
+        }
+    });
+    let gateway = Gateway::new("auto").set("hooks.before_send", hook.url("/ask")).started();
+    let mut ana = Puppet::start(language, gateway.address, "ana");
+    let stuck = ana.begin_send("user:bob", "stuck");
+    let sends = begin_sends(&mut ana, "user:bob", 1..=1);
+    assert_eq!(ana.next("retrying")["code"], "UNAVAILABLE");
+    let pending = json!([{"text": "stuck", "code": "UNAVAILABLE"}, {"text": "1", "code": null}]);
+    assert_eq!(ana.call(json!({"do": "pending"})).unwrap()["pending"], pending);
+
+    assert_eq!(ana.call(json!({"do": "cancel", "text": "stuck"})).unwrap()["was_pending"], true);
+    assert_eq!(ana.answer(stuck).unwrap_err(), "CANCELLED");
+    is_up.store(true, SeqCst);
+    expect_sent(&mut ana, sends);
+    assert_eq!(ana.call(json!({"do": "pending"})).unwrap()["pending"], json!([]));
+    assert_eq!(stored(&gateway, "bob"), ["1"]);
+}
+
 fn options(url: &str, user: &'static str) -> Options {
     Options::new(url, "phone", move || async move { Ok::<_, String>(Puppet::token(user, HOUR, "n*")) })
 }
@@ -366,6 +412,33 @@ async fn a_channel_that_outruns_a_rust_app_holds_up_no_send_and_loses_no_post() 
             assert_eq!(post.position, position);
         }
     }
+}
+
+#[tokio::test]
+async fn a_rust_client_sends_what_version_0_1_0_left_in_its_state() {
+    let gateway = Gateway::new("auto").started();
+    // The user, the device, the cursor 0, a send with the cid 7, and one that never went out.
+    let state =
+        b"\x0a\x03ana\x12\x05phone\x20\x00\x2a\x0e\x08\x07\x1a\x07user:cy\x22\x011\x2a\x0c\x1a\x07user:cy\x22\x012";
+    std::fs::write(gateway.path("state"), state).unwrap();
+    let options = options(&format!("tcp://{}", gateway.address), "ana");
+    let (ana, _events) = options.storage("ana", gateway.path("state")).start().unwrap();
+    assert_eq!(ana.pending().len(), 2);
+    let cancelled = ana.send("user:cy", "never");
+    assert!(ana.cancel(cancelled.id().unwrap()));
+    assert!(matches!(in_time(cancelled).await, Err(Error::Cancelled { may_be_stored: false })));
+    in_time(ana.send("user:cy", "3")).await.unwrap();
+    assert_eq!(stored(&gateway, "cy"), texts(1..=3));
+}
+
+#[test]
+fn the_chat_command_shows_its_recent_messages_though_they_take_two_pages() {
+    let gateway = Gateway::new("auto").started();
+    gateway.log_in("ana", "").send_many(1..=21, "user:bob", |position| format!("{position} {}", "x".repeat(60_000)));
+    let (code, output, error) = gateway.run(&["chat", "bob", "user:ana"]);
+    let positions = Vec::from_iter(output.lines().map(|line| line.split(' ').nth(2).unwrap()));
+    assert!(code == 0 && positions == texts(2..=21), "{positions:?} {error}");
+    assert_eq!(pluck(&gateway.events("ana"), "/receipt/position"), ["21"]);
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
-//! The console: what it serves to whom, and the page itself in headless Chromium.
+//! The console: what it serves to whom. And in headless Chromium, the page itself and the client in several tabs.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -26,15 +27,48 @@ pub fn run_in_browser(script: &str, arguments: &[&str], mut serve: impl FnMut(&s
     assert!(output.status.success(), "{script} failed:\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
+fn kill_or_start(gateway: &mut Gateway, request: &str) {
+    match request {
+        "kill" => gateway.kill(),
+        "start" => gateway.start(),
+        other => panic!("the script asks for {other:?}"),
+    }
+}
+
+fn run_tabs_on(host: &str) {
+    let mut gateway = Gateway::new("auto").started();
+    let (admin, socket) = (format!("http://{}/", gateway.admin), format!("ws://{}/ws", gateway.address));
+    let arguments = [host, &socket, &admin, API_KEY, &token("ana", Duration::from_hours(1))];
+    run_in_browser("tabs.js", &arguments, |request| kill_or_start(&mut gateway, request));
+}
+
+#[test]
+fn tabs_stay_live_and_store_each_message_once() {
+    run_tabs_on("127.0.0.1");
+}
+
+#[test]
+fn tabs_without_web_locks_stay_live_and_store_each_message_once() {
+    run_tabs_on("plain.test");
+}
+
+#[test]
+fn the_console_copes_with_large_messages_odd_input_and_a_duplicated_tab() {
+    let mut gateway = Gateway::new("auto").started();
+    let large = |position| format!("{position} {}", "x".repeat(24 << 10));
+    gateway.log_in("console-ana", "").send_many(1..=61, "user:console-bob", large);
+    gateway.call("POST /v1/messages", json!({"from": "יוסי", "to": "user:דנה", "text": "שלום"}));
+    let page = format!("http://{}/", gateway.admin);
+    run_in_browser("console-lookup.js", &[&page, API_KEY], |request| kill_or_start(&mut gateway, request));
+    let texts = pluck(&gateway.events("console-bob"), "/message/text");
+    assert_eq!(texts[61..], ["queued once", "from the duplicate", "in both tabs"]);
+}
+
 #[test]
 fn two_users_chat_through_going_offline_and_a_restart() {
     let mut gateway = Gateway::new("auto").started();
     let (page, socket) = (format!("http://{}/", gateway.admin), format!("ws://{}/ws", gateway.address));
-    run_in_browser("console.js", &[&page, &socket, API_KEY], |request| match request {
-        "kill" => gateway.kill(),
-        "start" => gateway.start(),
-        other => panic!("the script asks for {other:?}"),
-    });
+    run_in_browser("console.js", &[&page, &socket, API_KEY], |request| kill_or_start(&mut gateway, request));
     let texts = pluck(&gateway.events("console-bob"), "/message/text");
     assert_eq!(texts[2..5], ["while away", "while down", "before reloading"]);
 }

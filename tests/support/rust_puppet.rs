@@ -50,6 +50,21 @@ fn begin(client: &Client, command: &Value, report: &Report) {
     let caller = Caller { id: command["id"].clone(), report: report.clone() };
     match text(command, "do") {
         "send" => caller.awaits(client.send(to, text(command, "text")), |sent| json!({"position": sent.position})),
+        "pending" => caller.awaits(std::future::ready(Ok(client.pending())), |pending| {
+            let each = pending.iter().map(|one| {
+                let code = one.problem.as_ref().map(|problem| problem.code().as_str_name());
+                json!({"text": String::from_utf8_lossy(one.body.as_bytes()), "code": code})
+            });
+            json!({"pending": Vec::from_iter(each)})
+        }),
+        "cancel" => {
+            let send = client.pending().into_iter().find(|one| one.body == text(command, "text").into()).unwrap();
+            caller.awaits(std::future::ready(Ok(client.cancel(send.id))), |was| json!({"was_pending": was}));
+        }
+        "connect" => {
+            client.connect();
+            caller.awaits(std::future::ready(Ok(())), nothing);
+        }
         "signal" => caller.awaits(std::future::ready(client.signal(to, text(command, "text"))), nothing),
         "history" => {
             let span = number("before").filter(|before| *before > 0).map_or(Span::Newest, Span::Before);
@@ -62,7 +77,10 @@ fn begin(client: &Client, command: &Value, report: &Report) {
             json!({"conversations": Vec::from_iter(each)})
         }),
         "read" => caller.awaits(client.read(conversation, number("position").unwrap()), nothing),
-        "subscribe" => caller.awaits(client.subscribe(conversation, number("after")), nothing),
+        "subscribe" => match (number("after"), text(command, "after_id").parse()) {
+            (Some(after), Ok(id)) => caller.awaits(client.subscribe_after(conversation, after, id), nothing),
+            (after, _) => caller.awaits(client.subscribe(conversation, after), nothing),
+        },
         "unsubscribe" => {
             client.unsubscribe(conversation);
             caller.awaits(std::future::ready(Ok(())), nothing);
@@ -80,6 +98,7 @@ async fn follow(mut events: Events, stall_on: Value, report: Report) {
         let line = match events.next().await {
             Ok(Event::Online(_)) => json!({"is": "online"}),
             Ok(Event::Offline(cause)) => json!({"is": "offline", "reason": cause.to_string()}),
+            Ok(Event::Retrying(problem)) => json!({"is": "retrying", "code": problem.code().as_str_name()}),
             Ok(Event::Reset) => json!({"is": "reset"}),
             Ok(Event::Synced) => json!({"is": "synced"}),
             Ok(Event::Message { seq, message }) => json!({
@@ -91,7 +110,10 @@ async fn follow(mut events: Events, stall_on: Value, report: Report) {
                 "position": receipt.position,
             }),
             Ok(Event::Post(post)) => {
-                json!({"is": "post", "to": post.to, "position": post.position, "text": post.text()})
+                json!({"is": "post", "to": post.to, "position": post.position, "id": post.id.to_string(), "text": post.text()})
+            }
+            Ok(Event::PostsReset { channel, after }) => {
+                json!({"is": "posts_reset", "conversation": channel, "after": after})
             }
             Ok(Event::Signal(signal)) => json!({"is": "signal", "from": signal.from, "text": signal.text()}),
             Ok(Event::Unsubscribed { channel, problem }) => {
@@ -140,6 +162,7 @@ fn nothing((): ()) -> Value {
 fn code(error: &Error) -> String {
     match error {
         Error::Refused(problem) | Error::Stopped(problem) => problem.code().as_str_name().into(),
+        Error::Cancelled { .. } => "CANCELLED".into(),
         other => other.to_string(),
     }
 }

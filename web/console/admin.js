@@ -7,9 +7,13 @@ export function hasKey() {
   return sessionStorage.getItem(KEY_ITEM) !== null;
 }
 
-/** @param {string} key */
-export function keepKey(key) {
-  sessionStorage.setItem(KEY_ITEM, key);
+/**
+ * A key is printable ASCII. So the curly quotes and invisible marks that a document puts around one are no part of it.
+ * @param {string} pasted
+ */
+export function keepKey(pasted) {
+  const around = /^[\s\p{Cf}\p{Pi}\p{Pf}„‚]+|[\s\p{Cf}\p{Pi}\p{Pf}]+$/gu;
+  sessionStorage.setItem(KEY_ITEM, pasted.replace(around, ""));
 }
 
 export function forgetKey() {
@@ -17,16 +21,22 @@ export function forgetKey() {
 }
 
 /**
- * The JSON of a route behind the key. It throws the gateway's reason for a refusal.
+ * The JSON of a route behind the key. What it throws is worded for the page.
  * @param {"GET" | "POST"} method
  * @param {string} path
  */
 export async function call(method, path) {
-  const headers = { authorization: `Bearer ${sessionStorage.getItem(KEY_ITEM)}` };
-  const response = await fetch(path, { method, headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.reason);
-  return answer;
+  const key = sessionStorage.getItem(KEY_ITEM) ?? "";
+  const stray = key.match(/[^ -~]/u)?.[0];
+  if (stray) {
+    const code = stray.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+    throw new Error(`this is not the API key: no key has the character U+${code}; copy it from \`ringgate api-key\``);
+  }
+  const { status, text } = await request(path, { method, headers: { authorization: `Bearer ${key}` } });
+  const answer = parseJson(text);
+  if (status === 200 && answer) return answer;
+  if (status === 401 && /^["'`].*["'`]$/.test(key)) throw new Error("this is not the API key; leave out the quotes");
+  throw new Error(answer?.reason ?? `something other than the gateway has answered, with HTTP ${status}`);
 }
 
 /**
@@ -34,5 +44,29 @@ export async function call(method, path) {
  * @param {string} path
  */
 export async function readText(path) {
-  return (await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) })).text();
+  return (await request(path)).text;
+}
+
+/**
+ * @param {string} path
+ * @param {RequestInit} [options]
+ */
+async function request(path, options) {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  try {
+    const response = await fetch(path, { ...options, cache: "no-store", signal });
+    return { status: response.status, text: await response.text() };
+  } catch (cause) {
+    const what = signal.aborted ? `has not answered in ${TIMEOUT_MS / 1000} s` : "cannot be reached";
+    throw new Error(`the gateway at ${location.host} ${what}; is \`ringgate serve\` running?`, { cause });
+  }
+}
+
+/** @param {string} text */
+function parseJson(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
 }

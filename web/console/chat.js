@@ -8,6 +8,7 @@ import { Thread } from "./thread.js";
 /** @import { InboxEvent, Message, RinggateError, Sent, Status } from "../src/index.js" */
 
 const TYPING_SHOWN_MS = 2000;
+const RECENT_MESSAGES = 50;
 
 /** @param {{ url: string, tokens: Record<string, string> }} chat */
 export function startChat({ url, tokens }) {
@@ -44,9 +45,16 @@ class Pane {
       onStatus: (status, reason) => this.#showStatus(status, reason),
       onEvent: (event) => this.#handleEvent(event),
       onSynced: () => this.#handleSynced(),
-      onReset: () => this.#thread.clear(),
+      onReset: () => {
+        this.#thread.clear();
+        this.#hasHistory = false;
+      },
       onSignal: ({ from }) => this.#note(`${from} is typing…`, TYPING_SHOWN_MS),
       onRestored: (unsent) => unsent.forEach(({ body, sent }) => this.#showSend(String(body), sent)),
+      onRetry: ({ sent }, reason) => {
+        this.#thread.markRetrying(sent);
+        this.#note(`${reason.message}; trying again`);
+      },
       onError: this.#showError,
     });
 
@@ -85,8 +93,6 @@ class Pane {
       this.#thread.add(message, "own");
     } else if (message?.from === this.#peer && message.to === `user:${this.#user}`) {
       this.#thread.add(message, this.#isLive ? "live" : "caught up");
-      // Whoever answers has read what came before, and no receipt says so.
-      this.#thread.markRead(message.position);
       this.#note("");
       this.#markRead(message);
     }
@@ -95,15 +101,33 @@ class Pane {
   async #handleSynced() {
     this.#isLive = true;
     if (this.#hasHistory) return;
-    const [{ messages }, { conversations }] = await Promise.all([
-      this.#client.history(this.#conversation),
-      this.#client.conversations(),
-    ]);
+    const [{ messages, more }, listed] = await Promise.all([this.#recentMessages(), this.#findConversation()]);
     this.#hasHistory = true;
     for (const message of messages) this.#thread.add(message, message.from === this.#user ? "own" : "live");
-    const listed = conversations.find(({ address }) => address === this.#conversation);
+    if (more) this.#thread.showEarlier(true);
     if (listed) this.#thread.markRead(listed.peer_read);
     if (listed?.last) this.#markRead(listed.last);
+  }
+
+  /** A page ends early where its messages are large, so it may take several. */
+  async #recentMessages() {
+    let { messages, more } = await this.#client.history(this.#conversation, { limit: RECENT_MESSAGES });
+    while (more && messages.length > 0 && messages.length < RECENT_MESSAGES) {
+      const span = { before: messages[0].position, limit: RECENT_MESSAGES - messages.length };
+      const page = await this.#client.history(this.#conversation, span);
+      messages = [...page.messages, ...messages];
+      more = page.more && page.messages.length > 0;
+    }
+    return { messages, more };
+  }
+
+  async #findConversation() {
+    for (let page = ""; ; ) {
+      const { conversations, next } = await this.#client.conversations({ page });
+      const listed = conversations.find(({ address }) => address === this.#conversation);
+      if (listed || !next) return listed;
+      page = next;
+    }
   }
 
   /** @param {Message} message */
@@ -116,7 +140,7 @@ class Pane {
    * @param {Promise<Sent>} sent
    */
   #showSend(text, sent) {
-    this.#thread.addUnsent(text, sent).catch(this.#showError);
+    this.#thread.addUnsent(text, sent, () => this.#client.cancel(sent)).catch(this.#showError);
   }
 
   /**

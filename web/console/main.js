@@ -8,7 +8,7 @@ import { describe, find } from "./page.js";
 
 find("#gate").addEventListener("submit", (event) => {
   event.preventDefault();
-  keepKey(/** @type {HTMLInputElement} */ (find("#key")).value.trim());
+  keepKey(/** @type {HTMLInputElement} */ (find("#key")).value);
   void unlock();
 });
 

@@ -24,6 +24,15 @@ export function make(tag, className, ...children) {
   return element;
 }
 
+/**
+ * Text that a user chose. Its direction, such as right to left, does not reach the rest of its line.
+ * @param {string} text
+ */
+export function isolated(text) {
+  // These open and close an isolation, so a stray one would end that of the element.
+  return make("bdi", "", text.replace(/[\u2066-\u2069]/g, ""));
+}
+
 /** @param {string} selector */
 export function fromTemplate(selector) {
   const template = /** @type {HTMLTemplateElement} */ (find(selector));

@@ -1,6 +1,7 @@
 // One user's view of a conversation: stored messages by position, then those not yet sent, each with its mark.
 
-import { find, make, timeOf } from "./page.js";
+import { RinggateError } from "../src/index.js";
+import { find, isolated, make, timeOf } from "./page.js";
 
 /** @typedef {{ position: string, time_ms: string, text?: string }} Shown */
 
@@ -14,6 +15,8 @@ export class Thread {
   #log;
   #stored;
   #peerRead = 0n;
+  /** @type {WeakMap<Promise<Shown>, HTMLElement>} */
+  #unsent = new WeakMap();
 
   /** @param {HTMLElement} log */
   constructor(log) {
@@ -34,16 +37,23 @@ export class Thread {
     if (kind === "own") mark(item, BigInt(position) <= this.#peerRead ? "read" : "sent");
     else mark(item, kind === "live" ? "" : kind);
     this.#stored.insertBefore(item, next ?? null);
-    if (this.#stored.childElementCount > MOST_SHOWN) this.#stored.firstElementChild?.remove();
+    if (this.#stored.childElementCount > MOST_SHOWN) {
+      this.#stored.firstElementChild?.remove();
+      this.showEarlier(true);
+    }
     this.#scrollDown();
   }
 
   /**
    * @param {string} text
    * @param {Promise<Shown>} sent
+   * @param {() => void} cancel
    */
-  async addUnsent(text, sent) {
+  async addUnsent(text, sent, cancel) {
     const item = bubble(text, true);
+    const button = item.appendChild(make("button", "", "Cancel"));
+    button.addEventListener("click", cancel);
+    this.#unsent.set(sent, item);
     mark(item, "waiting");
     find(".unsent", this.#log).append(item);
     this.#scrollDown();
@@ -51,9 +61,23 @@ export class Thread {
       this.add({ ...(await sent), text }, "own");
       item.remove();
     } catch (error) {
-      mark(item, "refused");
+      button.remove();
+      const isWithdrawn = error instanceof RinggateError && ["CANCELLED", "CLOSED"].includes(error.code);
+      if (isWithdrawn) item.remove();
+      else mark(item, "refused");
       throw error;
     }
+  }
+
+  /** @param {Promise<Shown>} sent */
+  markRetrying(sent) {
+    const item = this.#unsent.get(sent);
+    if (item) mark(item, "retrying");
+  }
+
+  /** @param {boolean} hasEarlier Whether the conversation has messages before those shown. */
+  showEarlier(hasEarlier) {
+    find(".earlier", this.#log).hidden = !hasEarlier;
   }
 
   /** @param {string} position */
@@ -67,6 +91,7 @@ export class Thread {
   clear() {
     this.#stored.replaceChildren();
     this.#peerRead = 0n;
+    this.showEarlier(false);
   }
 
   get #items() {
@@ -83,7 +108,7 @@ export class Thread {
  * @param {boolean} isOwn
  */
 function bubble(text, isOwn) {
-  return make("li", isOwn ? "message own" : "message", make("p", "", text), make("small", ""));
+  return make("li", isOwn ? "message own" : "message", make("p", "", isolated(text)), make("small", ""));
 }
 
 /**

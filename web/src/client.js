@@ -1,16 +1,19 @@
 // The client as the app sees it. It checks the app's arguments, and hands each frame to the part that it concerns.
 
-import { RinggateError, errorOf, notify } from "./error.js";
+import { RinggateError, errorOf, notify, unavailable } from "./error.js";
 import { Inbox } from "./inbox.js";
+import { watchLifecycle } from "./lifecycle.js";
 import { Link } from "./link.js";
+import { Orphans } from "./orphans.js";
 import { Outbox } from "./outbox.js";
+import { Outboxes } from "./outboxes.js";
 import { Requests, SIGNAL_REQUEST } from "./requests.js";
 import { Subscriptions } from "./subscriptions.js";
 import { Tokens } from "./tokens.js";
 import { checkLimit, checkName, checkPosition, encodeBody } from "./wire.js";
 
 /** @import { ConversationList, Options, Page, Position, Sent, Status } from "./types.js" */
-/** @import { SubscribeOptions, Subscribed } from "./types.js" */
+/** @import { SubscribeOptions, Subscribed, Unsent } from "./types.js" */
 /** @import { ServerFrame, Welcome } from "./wire.js" */
 
 /** One device of one user. It connects at once, and again whenever it has to, until it is closed. */
@@ -19,9 +22,11 @@ export class Client {
   #link;
   #inbox;
   #outbox;
+  #orphans;
   #requests;
   #subscriptions;
   #tokens;
+  #unwatch;
   /** @type {Status} */
   #status = "connecting";
   #isLoaded = false;
@@ -43,18 +48,30 @@ export class Client {
     // What is queued before the first login would otherwise be saved without an author.
     if (options.storage || options.user !== undefined) checkName("user", /** @type {string} */ (options.user));
     const key = options.storageKey ?? `ringgate:${options.user}`;
+    const outboxes = new Outboxes(options, key);
     const report = this.#report;
+    const retrying = this.#handleRetry;
     const transmit = (/** @type {object} */ frame) => void this.#link.transmit(frame);
 
     this.#app = options;
     this.#requests = new Requests(transmit);
     this.#subscriptions = new Subscriptions(this.#requests, report);
     this.#tokens = new Tokens(options.token, this.#requests, report);
-    this.#outbox = new Outbox(options, `${key}:outbox`, transmit, report);
-    this.#inbox = new Inbox(options, `${key}:inbox`, {
+    this.#outbox = new Outbox(options, { transmit, retrying, report });
+    this.#orphans = new Orphans(options, {
+      outboxes,
+      own: this.#outbox,
+      tokens: this.#tokens,
+      place: () => this.#inbox.place,
+      restored: (unsent) => this.#handleRestored(unsent),
+      retrying,
+      report,
+    });
+    this.#inbox = new Inbox(options, {
       transmit,
       report,
       caughtUp: () => this.#link.resetBackoff(),
+      diverged: () => this.#link.retry(unavailable("the store has gone back in time")),
       handlerFailed: (cause) => {
         // The next connection replays from the cursor, which has not moved.
         this.#inbox.acknowledge();
@@ -65,16 +82,29 @@ export class Client {
     this.#link = new Link(options, this.#tokens, {
       report,
       hello: () => ({ device: this.#outbox.device, skip_backlog: Boolean(options.skipBacklog), ...this.#inbox.place }),
+      awaitsAnswer: () => this.#outbox.awaitsAnswer || this.#requests.awaitsAnswer,
       handleFrame: (frame) => this.#handleFrame(frame),
       handleStatus: (status, reason) => this.#setStatus(status, reason),
       handleFinalGoodbye: (reason) => void this.#stop(reason),
     });
-    void this.#start();
+    this.#unwatch = watchLifecycle({
+      wake: () => this.#wantsConnection && this.connect(),
+      freeze: () => void this.#orphans.stop(),
+    });
+    void this.#start(outboxes, key);
   }
 
   /** @returns {Status} */
   get status() {
     return this.#status;
+  }
+
+  /**
+   * The sends that are not settled yet, each outbox's oldest first.
+   * @returns {Unsent[]}
+   */
+  get pending() {
+    return [...this.#orphans.pending, ...this.#outbox.pending];
   }
 
   /**
@@ -84,9 +114,24 @@ export class Client {
    * @param {string | Uint8Array} body
    * @returns {Promise<Sent>}
    */
-  async send(to, body) {
-    this.#checkOpen();
-    return this.#outbox.push(checkName("to", to), encodeBody(body));
+  send(to, body) {
+    // An async function would wrap the promise, and `cancel` knows a send by it.
+    try {
+      this.#checkOpen();
+      return this.#outbox.push(checkName("to", to), encodeBody(body));
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /**
+   * Tries a send no more, and returns whether it was pending. Its promise rejects with `CANCELLED`, unless a try that
+   * is under way stores it.
+   * @param {Promise<Sent>} sent What `send` returned, or the `sent` of one that is pending.
+   * @returns {boolean}
+   */
+  cancel(sent) {
+    return this.#outbox.cancel(sent) || this.#orphans.cancel(sent);
   }
 
   /**
@@ -138,19 +183,20 @@ export class Client {
   }
 
   /**
-   * Follows a channel, across connections. It replaces an earlier subscription to the same one.
+   * Follows a channel, across connections. Each call adds a listener, or replaces one with the same `onPost`.
    * @param {string} channel `channel:ID`.
    * @param {SubscribeOptions} options
    * @returns {Promise<Subscribed>}
    */
   async subscribe(channel, options) {
     this.#checkOpen();
-    const after = options.after === undefined ? undefined : checkPosition("after", options.after);
-    return this.#subscriptions.add(checkName("channel", channel), after, options);
+    const position = options.after === undefined ? undefined : checkPosition("after", options.after);
+    const id = position === undefined ? 0n : checkPosition("afterId", options.afterId ?? 0);
+    return this.#subscriptions.add(checkName("channel", channel), { position, id }, options);
   }
 
   /**
-   * No post of the channel is handed over after this.
+   * Ends all listeners of a channel. No post of it is handed over after this.
    * @param {string} channel
    * @returns {void}
    */
@@ -176,16 +222,20 @@ export class Client {
     this.#wantsConnection = false;
     this.#inbox.acknowledge();
     this.#link.rest();
+    void this.#orphans.stop();
     this.#setStatus("offline");
   }
 
   /**
-   * Connects now: after `disconnect`, or to cut short the wait for the next try.
+   * Connects now: after `disconnect`, or to cut short the wait for the next try. A connection that is there is tested.
    * @returns {void}
    */
   connect() {
     this.#wantsConnection = true;
-    if (this.#isLoaded && !this.#end) void this.#link.open();
+    if (!this.#isLoaded || this.#end) return;
+    this.#tokens.renewIfExpired();
+    this.#link.test();
+    if (this.#status === "online") void this.#orphans.search();
   }
 
   /**
@@ -197,20 +247,44 @@ export class Client {
     await this.#stop();
   }
 
-  async #start() {
-    const [outbox, inbox] = await Promise.allSettled([this.#outbox.load(), this.#inbox.load()]);
+  /**
+   * @param {Outboxes} outboxes
+   * @param {string} key
+   */
+  async #start(outboxes, key) {
+    const onLost = () => void this.#stop(new RinggateError("REPLACED", "another tab took over while this one slept"));
+    const [outbox, inbox] = await Promise.allSettled([
+      this.#outbox.load(outboxes.lockOwn(onLost)),
+      this.#inbox.load(`${key}:inbox`),
+    ]);
     if (outbox.status === "rejected") return this.#refuseStorage(outbox.reason);
     if (inbox.status === "rejected") return this.#refuseStorage(inbox.reason);
     if (this.#end) return;
     this.#isLoaded = true;
-    if (outbox.value.length > 0) notify(() => this.#app.onRestored?.(outbox.value), this.#report);
+    this.#handleRestored(outbox.value);
     if (this.#wantsConnection) this.connect();
   }
+
+  /** @param {Unsent[]} unsent */
+  #handleRestored(unsent) {
+    if (unsent.length > 0) notify(() => this.#app.onRestored?.(unsent), this.#report);
+  }
+
+  /**
+   * @param {Unsent} unsent
+   * @param {RinggateError} reason
+   */
+  #handleRetry = (unsent, reason) => {
+    if (this.#app.onRetry) notify(() => this.#app.onRetry?.(unsent, reason), this.#report);
+    // The other refusals pass by themselves, and this one may hold up every send for good.
+    else if (reason.code === "UNAVAILABLE") this.#report(reason);
+  };
 
   /** @param {unknown} cause */
   #refuseStorage(cause) {
     const why = cause instanceof Error ? cause.message : String(cause);
-    void this.#stop(new RinggateError("INVALID", `the storage cannot be used: ${why}`, { cause }));
+    const code = cause instanceof RinggateError ? cause.code : "INVALID";
+    void this.#stop(new RinggateError(code, `the storage cannot be used: ${why}`, { cause }));
   }
 
   /** @param {ServerFrame} frame */
@@ -242,7 +316,9 @@ export class Client {
     this.#requests.handleWelcome();
     this.#setStatus("online");
     // The app may have disconnected on hearing that.
-    if (this.#status === "online") this.#inbox.handleWelcome(welcome);
+    if (this.#status !== "online") return;
+    void this.#orphans.search();
+    this.#inbox.handleWelcome(welcome);
   }
 
   /**
@@ -253,6 +329,7 @@ export class Client {
     if (this.#status === "online" && status !== "online") {
       this.#inbox.handleDisconnected();
       this.#outbox.handleDisconnected();
+      this.#orphans.pause();
       this.#tokens.handleDisconnected();
       this.#requests.handleDisconnected();
       this.#subscriptions.handleDisconnected();
@@ -268,7 +345,9 @@ export class Client {
       const error = reason
         ? new RinggateError("CLOSED", `the client has stopped: ${reason.message}`, { cause: reason })
         : new RinggateError("CLOSED", "the client was closed");
-      this.#end = { error, done: Promise.all([this.#link.close(), this.#inbox.stop(), this.#outbox.stop(error)]) };
+      const parts = [this.#link.close(), this.#inbox.stop(), this.#outbox.stop(error), this.#orphans.stop()];
+      this.#end = { error, done: Promise.all(parts) };
+      this.#unwatch();
       this.#subscriptions.stop(error);
       this.#requests.stop(error);
       this.#setStatus("closed", reason);

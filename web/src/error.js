@@ -6,16 +6,21 @@ export class RinggateError extends Error {
   /**
    * @param {string} code
    * @param {string} message
-   * @param {{ cause?: unknown }} [options]
+   * @param {{ cause?: unknown, mayBeStored?: boolean }} [options]
    */
   constructor(code, message, options) {
     super(message, options);
     this.name = "RinggateError";
     /**
-     * One of the protocol's codes, such as `FORBIDDEN`, or `CLOSED` for what the client's end cut short.
+     * One of the protocol's codes, such as `FORBIDDEN`; `CANCELLED`; or `CLOSED` for what the client's end cut short.
      * @readonly
      */
     this.code = code;
+    /**
+     * With `CANCELLED`: whether a try before the cancelling may have stored the message.
+     * @readonly
+     */
+    this.mayBeStored = options?.mayBeStored;
   }
 }
 

@@ -5,10 +5,10 @@
 // Invariants:
 // - The cursor passes an event only after its handler has succeeded. Nothing beyond it is saved or acked.
 // - No ack goes out before this connection's `Welcome` has had its turn: until then the cursor may be of another epoch.
+// - The mark is that of the entry at the cursor, or 0. The gateway tells by it whether the cursor is from its history.
 
 import { Slot } from "./slot.js";
 import { Timer } from "./timing.js";
-import { greater } from "./wire.js";
 
 /** @import { InboxEvent, Options } from "./types.js" */
 /** @import { Synced, Welcome } from "./wire.js" */
@@ -18,6 +18,7 @@ import { greater } from "./wire.js";
  * @property {(frame: object) => void} transmit
  * @property {() => void} caughtUp
  * @property {(error: unknown) => void} handlerFailed
+ * @property {() => void} diverged The cursor is from another history, and the next login will say so.
  * @property {(error: unknown) => void} report
  */
 
@@ -30,6 +31,7 @@ export class Inbox {
   #slot;
   /** @type {bigint | undefined} Absent until the storage or the first `Welcome` gives one. */
   #cursor;
+  #mark = 0;
   #epoch = "";
   #acked = 0n;
   #ackTimer = new Timer();
@@ -43,25 +45,34 @@ export class Inbox {
 
   /**
    * @param {Options} app
-   * @param {string} key
    * @param {Surroundings} around
    */
-  constructor(app, key, around) {
+  constructor(app, around) {
     this.#app = app;
     this.#around = around;
-    this.#slot = new Slot(app.storage, key, () => ({ cursor: String(this.#held), epoch: this.#epoch }), around.report);
+    const snapshot = () => ({ cursor: String(this.#held), mark: this.#mark, epoch: this.#epoch });
+    this.#slot = new Slot(app.storage, snapshot, around.report);
   }
 
-  load() {
-    return this.#slot.load(({ cursor, epoch }) => {
+  /**
+   * All tabs on one storage save their cursor under one key, so a new tab starts where the others are.
+   * @param {string} key
+   */
+  load(key) {
+    return this.#slot.load(async () => {
+      const text = await this.#app.storage?.getItem(key);
+      if (!text) return key;
+      const { cursor, mark = 0, epoch } = JSON.parse(text);
       this.#cursor = BigInt(cursor);
+      this.#mark = mark;
       this.#epoch = epoch;
+      return key;
     });
   }
 
   /** The fields of `Hello`. */
   get place() {
-    return { cursor: this.#cursor, epoch: this.#epoch };
+    return { cursor: this.#cursor, mark: this.#mark || undefined, epoch: this.#epoch };
   }
 
   /** @param {Welcome} welcome */
@@ -70,9 +81,18 @@ export class Inbox {
     this.#enqueue(async () => {
       if (welcome.reset) await this.#app.onReset?.();
       // A handler that outlived the last connection may have moved the cursor since `Hello`.
-      this.#cursor = welcome.reset ? BigInt(welcome.cursor) : greater(this.#held, BigInt(welcome.cursor));
+      const cursor = BigInt(welcome.cursor);
+      const isAhead = !welcome.reset && this.#held > cursor;
+      if (isAhead && (this.#held > BigInt(welcome.head) || welcome.epoch !== this.#epoch)) {
+        return this.#around.diverged();
+      }
+      if (!isAhead) {
+        const keepsMark = !welcome.reset && this.#held === cursor;
+        this.#mark = (keepsMark && this.#mark) || (welcome.mark ?? 0);
+        this.#cursor = cursor;
+      }
       this.#epoch = welcome.epoch;
-      this.#acked = BigInt(welcome.cursor);
+      this.#acked = cursor;
       this.#window = welcome.window;
       this.#isPulling = false;
       this.#mayAck = line === this.#line;
@@ -86,13 +106,14 @@ export class Inbox {
   handleEvent(event) {
     this.#enqueue(async () => {
       const seq = BigInt(event.seq);
+      if (seq === this.#held && event.mark && this.#mark && event.mark !== this.#mark) return this.#around.diverged();
       if (seq <= this.#held) return this.#ack();
       if (BigInt(event.prev_seq) > this.#held) return this.#pull();
       if (seq - 1n > this.#held) await this.#passExpired(seq - 1n);
       if (this.#isStopped) return;
       // An event of a kind that this version does not know is passed over, and still acked.
       if (event.message || event.receipt || event.membership) await this.#app.onEvent?.(event);
-      this.#advance(seq);
+      this.#advance(seq, event.mark ?? 0);
     });
   }
 
@@ -150,12 +171,16 @@ export class Inbox {
   /** @param {bigint} through */
   async #passExpired(through) {
     await this.#app.onExpired?.({ after: String(this.#held), through: String(through) });
-    this.#advance(through);
+    this.#advance(through, 0);
   }
 
-  /** @param {bigint} seq */
-  #advance(seq) {
+  /**
+   * @param {bigint} seq
+   * @param {number} mark
+   */
+  #advance(seq, mark) {
     this.#cursor = seq;
+    this.#mark = mark;
     this.#isPulling = false;
     this.#save();
     if (seq - this.#acked >= this.#window / 2) this.#ack();

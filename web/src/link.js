@@ -5,6 +5,7 @@
 import { RinggateError, errorOf, unavailable } from "./error.js";
 import { Fleet } from "./fleet.js";
 import { Pings } from "./pings.js";
+import { PATIENCE_MS, Probe } from "./probe.js";
 import { Backoff, Timer } from "./timing.js";
 import { SUBPROTOCOL, decodeFrame, encodeFrame } from "./wire.js";
 
@@ -15,6 +16,7 @@ import { SUBPROTOCOL, decodeFrame, encodeFrame } from "./wire.js";
 /**
  * @typedef {object} Owner
  * @property {() => object} hello The fields that name the device and its cursor.
+ * @property {() => boolean} awaitsAnswer Whether a send or a request is in flight.
  * @property {(frame: ServerFrame) => void} handleFrame From `Welcome` on.
  * @property {(status: Status, reason?: RinggateError) => void} handleStatus For `connecting` and `offline`.
  * @property {(reason: RinggateError) => void} handleFinalGoodbye
@@ -46,6 +48,10 @@ export class Link {
     () => this.transmit({ ping: {} }),
     () => this.#moveOn(unavailable("the gateway does not answer pings")),
   );
+  #probe = new Probe(
+    () => this.transmit({ ping: {} }),
+    () => this.#moveOn(unavailable("the connection has gone silent")),
+  );
 
   /**
    * @param {Options} options
@@ -65,7 +71,7 @@ export class Link {
   async open() {
     if (this.#connection) return;
     const connection = (this.#connection = { isWelcomed: false });
-    this.#timer.set(LOGIN_TIMEOUT_MS, () => this.#moveOn(unavailable("logging in took too long")));
+    this.#limitLogin(LOGIN_TIMEOUT_MS);
     this.#owner.handleStatus("connecting");
     try {
       const token = await this.#tokens.forLogin();
@@ -78,6 +84,13 @@ export class Link {
     }
   }
 
+  /** Connects now, or else finds out soon whether the connection still works. */
+  test() {
+    if (!this.#connection) void this.open();
+    else if (this.#connection.isWelcomed) this.#probe.test();
+    else if (this.#connection.socket && this.#timer.leftMs > PATIENCE_MS) this.#limitLogin(PATIENCE_MS);
+  }
+
   /**
    * Returns whether there was a logged-in connection to take it.
    * @param {object} frame
@@ -85,6 +98,7 @@ export class Link {
   transmit(frame) {
     if (!this.#connection?.isWelcomed) return false;
     this.#connection.socket?.send(encodeFrame(frame));
+    if ("send" in frame || ("request" in frame && !("signal" in frame))) this.#probe.expect();
     return true;
   }
 
@@ -120,6 +134,7 @@ export class Link {
     this.#connection = undefined;
     this.#timer.clear();
     this.#pings.stop();
+    this.#probe.stop();
     this.#fleet?.stopAsking();
     if (!socket || socket.readyState === socket.CLOSED) return;
     await new Promise((resolve) => {
@@ -127,6 +142,11 @@ export class Link {
       socket.onclose = () => resolve(clearTimeout(timeout));
       socket.close();
     });
+  }
+
+  /** @param {number} withinMs */
+  #limitLogin(withinMs) {
+    this.#timer.set(withinMs, () => this.#moveOn(unavailable("logging in took too long")));
   }
 
   /**
@@ -200,8 +220,10 @@ export class Link {
       this.#pings.start(frame.welcome.heartbeat);
     }
     if (!this.#connection.isWelcomed) return;
+    this.#probe.handleFrame(frame);
     if (frame.pong) this.#pings.handlePong();
     else this.#owner.handleFrame(frame);
+    if (this.#connection?.isWelcomed && this.#owner.awaitsAnswer()) this.#probe.expect();
   }
 
   /** @param {Problem} problem */

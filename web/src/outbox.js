@@ -3,35 +3,53 @@
 // Sends go out in rounds. A round begins at a `Welcome` or after a refusal, with the oldest unsettled send. Answers
 // come in the order of the sends, so the one that is answered is always the oldest in flight.
 //
-// Invariant: a send goes out only after its cid has been saved, so a later run repeats it under that cid.
+// Invariant: a send is saved with its cid, and goes out only after that. So a later run, or a tab with a copy of the
+// storage, repeats it under that cid, and the gateway stores it once.
 
+import { Copies } from "./copies.js";
 import { RinggateError, errorOf } from "./error.js";
 import { Slot } from "./slot.js";
 import { Backoff, Timer } from "./timing.js";
 import { decodeBody, greater } from "./wire.js";
 
-/** @import { Options, Sent, Unsent } from "./types.js" */
+/** @import { LockedOutbox, SavedOutbox } from "./outboxes.js" */
+/** @import { ClientStorage, Sent, Unsent } from "./types.js" */
 /** @import { Body, Refused, Welcome } from "./wire.js" */
 
 /**
  * @typedef {object} Outgoing
  * @property {string} to
  * @property {Body} body
- * @property {bigint} [cid] Chosen while online: only then is the device's `last_cid` known.
- * @property {boolean} isRestored
+ * @property {bigint} [cid] Absent until the saved outbox has been read.
+ * @property {boolean} hasAuthor It was restored, or a login has shown that the token is its author's.
+ * @property {boolean} [hasLeft] The gateway may have seen its cid.
+ * @property {boolean} [mayBeStored] A try has ended with no clear answer.
+ * @property {boolean} [isCancelled] It is in flight, and its answer ends it.
+ * @property {RinggateError} [reason] Why it was last refused for now.
+ * @property {Promise<Sent>} sent
  * @property {(sent: Sent) => void} resolve
  * @property {(error: RinggateError) => void} reject
+ */
+
+/**
+ * @typedef {object} Surroundings
+ * @property {(frame: object) => void} transmit
+ * @property {(unsent: Unsent, reason: RinggateError) => void} retrying
+ * @property {(error: unknown) => void} report
  */
 
 const MAX_UNSETTLED = 65_536;
 /** A long outbox is rewritten each time this share of it has settled. A settled send that is repeated does no harm. */
 const STALE_SHARE = 1 / 16;
+/** By default the gateway remembers a send for 30 days. So `CID_REUSED` for a younger one means "not stored". */
+const REMEMBERED_MS = 28 * 24 * 3600_000;
 
 export class Outbox {
-  #transmit;
+  #around;
   #slot;
-  #givenDevice;
-  #device;
+  #copies;
+  /** @type {LockedOutbox | undefined} Absent until it is loaded. */
+  #locked;
   /** @type {string | undefined} Absent until the options or the first `Welcome` names one. */
   #user;
   /** @type {Outgoing[]} */
@@ -51,49 +69,68 @@ export class Outbox {
   #haltedUntilMs;
   #roundTimer = new Timer();
   #backoff = new Backoff();
+  #isStopped = false;
 
   /**
-   * @param {Options} options
-   * @param {string} key
-   * @param {(frame: object) => void} transmit
-   * @param {(error: unknown) => void} report
+   * @param {{ storage?: ClientStorage, user?: string }} options
+   * @param {Surroundings} around
    */
-  constructor({ storage, device, user }, key, transmit, report) {
-    this.#transmit = transmit;
+  constructor({ storage, user }, around) {
+    this.#around = around;
     this.#user = user;
-    this.#givenDevice = device;
-    this.#device = device ?? `js-${randomName()}${randomName()}`;
-    this.#slot = new Slot(storage, key, () => this.#snapshot(), report);
+    this.#slot = new Slot(storage, () => this.#snapshot(), around.report);
+    this.#copies = new Copies(storage, around.report);
   }
 
   get device() {
-    return this.#device;
+    return this.#locked?.saved.device ?? "";
   }
 
-  /** Puts what an earlier run left in front of this run's sends, and returns it. */
-  async load() {
+  get key() {
+    return this.#locked?.key ?? "";
+  }
+
+  get awaitsAnswer() {
+    return this.#inFlight > 0;
+  }
+
+  get pending() {
+    return this.#isStopped ? [] : this.#unsettled.filter(({ isCancelled }) => !isCancelled).map(describe);
+  }
+
+  /**
+   * Puts what an earlier run left in front of this run's sends, and returns it. The lock is released by `stop`.
+   * @param {LockedOutbox | Promise<LockedOutbox>} locking
+   */
+  async load(locking) {
     /** @type {Unsent[]} */
     let restored = [];
-    await this.#slot.load(({ device, user, unsent }) => {
-      if (user !== this.#user) throw new Error("it belongs to another user; give each user their own storageKey");
-      if (device !== (this.#givenDevice ?? device)) {
-        throw new Error(`it belongs to the device "${device}"; give each device its own storageKey`);
-      }
-      const later = this.#unsettled;
-      const earlier = unsent.map(({ to, body, cid }) => ({ to, body, cid: cid ? BigInt(cid) : undefined }));
-      const bodies = earlier.map(({ body }) => decodeBody(body));
-      this.#unsettled = [];
-      restored = earlier.map(({ to, body, cid }, index) => {
-        const sent = this.#append({ to, body, cid, isRestored: true });
-        // The app need not listen to these.
-        sent.catch(() => {});
-        return { to, body: bodies[index], sent };
-      });
-      this.#unsettled = this.#unsettled.concat(later);
-      this.#saved = this.#newest = earlier.reduce((newest, { cid }) => greater(newest, cid ?? 0n), 0n);
-      this.#device = device;
+    await this.#slot.load(async () => {
+      this.#locked = await locking;
+      const earlier = this.#restore(this.#locked.saved);
+      restored = earlier.map(describe);
+      this.#saved = this.#newest;
+      this.#unsettled = earlier.concat(this.#unsettled);
+      // The sends that came before loading have no cid, and nor have those that version 0.1.0 queued offline.
+      for (const outgoing of this.#unsettled) outgoing.cid ??= this.#nextCid();
+      return this.#locked.key;
     });
+    // The write also takes out what was withdrawn.
+    if (!this.#isStopped && this.#locked?.saved.unsent.length) this.#save();
     return restored;
+  }
+
+  /**
+   * Takes over the messages of another outbox of this same device. Returns them, and whether they get saved here.
+   * @param {SavedOutbox} saved
+   */
+  adopt(saved) {
+    const adopted = this.#restore(saved);
+    const unsent = adopted.map(describe);
+    this.#unsettled = this.#unsettled.concat(adopted);
+    for (const outgoing of adopted) outgoing.cid ??= this.#nextCid();
+    this.#save();
+    return { unsent, saving: this.#slot.idle().then(() => this.#slot.isWritten) };
   }
 
   /**
@@ -104,9 +141,32 @@ export class Outbox {
     if (this.#unsettled.length >= MAX_UNSETTLED) {
       throw new RinggateError("FULL", `${MAX_UNSETTLED} sends are already waiting for the gateway`);
     }
-    const sent = this.#append({ to, body, cid: this.#window > 0 ? this.#nextCid() : undefined, isRestored: false });
+    const outgoing = withPromise({ to, body, cid: this.#locked && this.#nextCid(), hasAuthor: this.#window > 0 });
+    this.#unsettled.push(outgoing);
     this.#save();
-    return sent;
+    return outgoing.sent;
+  }
+
+  /**
+   * Returns whether the send was pending here.
+   * @param {Promise<Sent>} sent
+   */
+  cancel(sent) {
+    const index = this.#unsettled.findIndex((outgoing) => outgoing.sent === sent && !outgoing.isCancelled);
+    if (index < 0 || this.#isStopped) return false;
+    const outgoing = this.#unsettled[index];
+    outgoing.isCancelled = true;
+    this.#copies.withdraw(this.device, outgoing.cid);
+    const isInFlight = index < this.#transmitted && index >= this.#transmitted - this.#inFlight;
+    if (!isInFlight) rejectAsCancelled(this.#remove(index));
+    // The sends behind it need not sit out the wait that it has earned.
+    if (outgoing.reason) {
+      this.#backoff.reset();
+      this.#roundTimer.clear();
+      this.#haltedUntilMs &&= performance.now();
+    }
+    this.#save();
+    return true;
   }
 
   /** @param {string} user */
@@ -119,9 +179,11 @@ export class Outbox {
    * @param {RinggateError} error
    */
   refuseQueued(error) {
-    const isQueued = (/** @type {Outgoing} */ { cid, isRestored }) => cid === undefined && !isRestored;
-    for (const { reject } of this.#unsettled.filter(isQueued)) reject(error);
-    this.#unsettled = this.#unsettled.filter((outgoing) => !isQueued(outgoing));
+    for (const { cid, reject } of this.#unsettled.filter(({ hasAuthor }) => !hasAuthor)) {
+      this.#copies.withdraw(this.device, cid);
+      reject(error);
+    }
+    this.#unsettled = this.#unsettled.filter(({ hasAuthor }) => hasAuthor);
     this.#save();
   }
 
@@ -130,7 +192,14 @@ export class Outbox {
     this.#user = welcome.user;
     this.#window = Math.max(welcome.window, 1);
     this.#stored = BigInt(welcome.last_cid);
-    for (const outgoing of this.#unsettled) outgoing.cid ??= this.#nextCid();
+    this.#newest = greater(this.#newest, this.#stored);
+    // A cid that was chosen offline may be one that the device has used already.
+    let floor = this.#stored;
+    for (const outgoing of this.#unsettled) {
+      if (!outgoing.hasLeft && (outgoing.cid ?? 0n) <= floor) this.#renumber(outgoing);
+      floor = greater(floor, outgoing.cid ?? 0n);
+      outgoing.hasAuthor = true;
+    }
     this.#save();
     this.#beginRound();
   }
@@ -141,7 +210,7 @@ export class Outbox {
     if (index === undefined) return;
     this.#stored = greater(this.#stored, BigInt(sent.cid));
     this.#backoff.reset();
-    const { resolve } = this.#settle(index);
+    const { resolve } = this.#remove(index);
     if (++this.#settledSinceSave >= this.#unsettled.length * STALE_SHARE) this.#save();
     resolve(sent);
     this.#proceed();
@@ -151,39 +220,66 @@ export class Outbox {
   handleRefused({ cid, last_cid, problem }) {
     const index = this.#takeAnswered(BigInt(cid));
     if (index === undefined) return;
+    const outgoing = this.#unsettled[index];
     this.#stored = greater(this.#stored, BigInt(last_cid));
-    const settles = problem.advice === "STOP";
+    outgoing.mayBeStored ||= problem.code === "UNAVAILABLE";
     // Only the first refusal of a round backs off: the rest are its consequences.
-    const backoffMs = !settles && this.#haltedUntilMs === undefined ? this.#backoff.nextMs() : 0;
-    this.#haltedUntilMs = Math.max(this.#haltedUntilMs ?? 0, performance.now() + problem.retry_after_ms + backoffMs);
-    if (settles) {
-      const { reject } = this.#settle(index);
+    const backsOff = problem.advice !== "STOP" && this.#haltedUntilMs === undefined && !outgoing.isCancelled;
+    const waitMs = problem.retry_after_ms + (backsOff ? this.#backoff.nextMs() : 0);
+    this.#haltedUntilMs = Math.max(this.#haltedUntilMs ?? 0, performance.now() + waitMs);
+
+    if (outgoing.isCancelled) {
+      rejectAsCancelled(this.#remove(index));
+    } else if (problem.code === "CID_REUSED" && Date.now() - Number(cid) < REMEMBERED_MS) {
+      // Another tab has sent as this device while the message waited, and has passed its cid.
+      this.#renumber(outgoing);
       this.#save();
-      reject(errorOf(problem));
+    } else if (problem.advice === "STOP") {
+      this.#copies.withdraw(this.device, outgoing.cid);
+      this.#remove(index).reject(errorOf(problem));
+      this.#save();
+    } else if (backsOff && problem.code !== "GAP") {
+      outgoing.reason = errorOf(problem);
+      this.#around.retrying(describe(outgoing), outgoing.reason);
     }
     this.#proceed();
   }
 
   handleDisconnected() {
-    this.#window = 0;
+    const unanswered = this.#unsettled.slice(this.#transmitted - this.#inFlight, this.#transmitted);
+    for (const outgoing of unanswered) {
+      outgoing.mayBeStored = true;
+      if (outgoing.isCancelled) rejectAsCancelled(outgoing);
+    }
+    this.#unsettled = this.#unsettled.filter(({ isCancelled }) => !isCancelled);
+    this.#transmitted = this.#inFlight = this.#window = 0;
     this.#roundTimer.clear();
   }
 
   /**
-   * The unsettled sends stay in the storage, for the next run.
+   * The unsettled sends stay in the storage, for the next client. Resolves once that one can have them.
    * @param {RinggateError} error
    */
-  stop(error) {
+  async stop(error) {
+    if (this.#isStopped) return;
+    this.#isStopped = true;
+    this.handleDisconnected();
     for (const { reject } of this.#unsettled) reject(error);
-    return this.#slot.idle();
+    await this.#slot.idle();
+    this.#locked?.release();
   }
 
-  /**
-   * @param {Omit<Outgoing, "resolve" | "reject">} outgoing
-   * @returns {Promise<Sent>}
-   */
-  #append(outgoing) {
-    return new Promise((resolve, reject) => this.#unsettled.push({ ...outgoing, resolve, reject }));
+  /** @param {SavedOutbox} saved */
+  #restore({ device, newest, unsent }) {
+    for (const { cid } of [...unsent, { cid: newest }]) this.#newest = greater(this.#newest, BigInt(cid ?? 0));
+    return this.#copies.withoutWithdrawn(device, unsent).map(({ to, body, cid }) => {
+      const hasLeft = Boolean(cid);
+      const fields = { to, body, cid: cid ? BigInt(cid) : undefined, hasAuthor: true, hasLeft, mayBeStored: hasLeft };
+      const outgoing = withPromise(fields);
+      // The app need not listen to these.
+      outgoing.sent.catch(() => {});
+      return outgoing;
+    });
   }
 
   #nextCid() {
@@ -191,9 +287,19 @@ export class Outbox {
     return this.#newest;
   }
 
+  /** @param {Outgoing} outgoing Known not to be stored under its cid. */
+  #renumber(outgoing) {
+    this.#copies.withdraw(this.device, outgoing.cid);
+    outgoing.cid = this.#nextCid();
+    outgoing.hasLeft = outgoing.mayBeStored = false;
+  }
+
+  /** @returns {SavedOutbox} */
   #snapshot() {
-    const unsent = this.#unsettled.map(({ to, body, cid }) => ({ to, body, cid: cid?.toString() }));
-    return { device: this.#device, user: this.#user, unsent };
+    const wanted = this.#unsettled.filter(({ isCancelled }) => !isCancelled);
+    const unsent = wanted.map(({ to, body, cid }) => ({ to, body, cid: cid?.toString() }));
+    const id = this.#locked?.saved.id ?? "";
+    return { id, device: this.device, user: this.#user, newest: String(this.#newest), unsent };
   }
 
   #save() {
@@ -223,9 +329,11 @@ export class Outbox {
       return;
     }
     while (this.#inFlight < this.#window && this.#transmitted < this.#unsettled.length) {
-      const { cid, to, body } = this.#unsettled[this.#transmitted];
+      const outgoing = this.#unsettled[this.#transmitted];
+      const { cid, to, body } = outgoing;
       if (cid === undefined || cid > this.#saved) return;
-      this.#transmit({ send: { cid, prev_cid: this.#link, to, ...body } });
+      this.#around.transmit({ send: { cid, prev_cid: this.#link, to, ...body } });
+      outgoing.hasLeft = true;
       this.#link = greater(this.#link, cid);
       this.#transmitted += 1;
       this.#inFlight += 1;
@@ -243,13 +351,33 @@ export class Outbox {
     return index;
   }
 
-  /** @param {number} index */
-  #settle(index) {
-    this.#transmitted -= 1;
+  /** @param {number} index Of a send that is not in flight. */
+  #remove(index) {
+    if (index < this.#transmitted) this.#transmitted -= 1;
     return this.#unsettled.splice(index, 1)[0];
   }
 }
 
-function randomName() {
-  return Math.floor(Math.random() * 2 ** 48).toString(36);
+/**
+ * @param {Omit<Outgoing, "sent" | "resolve" | "reject">} fields
+ * @returns {Outgoing}
+ */
+function withPromise(fields) {
+  const outgoing = /** @type {Outgoing} */ (fields);
+  outgoing.sent = new Promise((resolve, reject) => Object.assign(outgoing, { resolve, reject }));
+  return outgoing;
+}
+
+/**
+ * @param {Outgoing} outgoing
+ * @returns {Unsent}
+ */
+function describe({ to, body, sent, reason }) {
+  return { to, body: decodeBody(body), sent, reason };
+}
+
+/** @param {Outgoing} outgoing */
+function rejectAsCancelled({ mayBeStored = false, reject }) {
+  const message = `the send was cancelled${mayBeStored ? ", but an earlier try may have stored it" : ""}`;
+  reject(new RinggateError("CANCELLED", message, { mayBeStored }));
 }

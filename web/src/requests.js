@@ -19,7 +19,7 @@ const MAX_OPEN = 1024;
 
 export class Requests {
   #transmit;
-  /** @type {Map<number, Request & { backoff: Backoff, timer: Timer }>} */
+  /** @type {Map<number, Request & { backoff: Backoff, timer: Timer }>} The timer runs between tries. */
   #open = new Map();
   #number = SIGNAL_REQUEST;
   #isOnline = false;
@@ -29,6 +29,11 @@ export class Requests {
   /** @param {(frame: object) => void} transmit */
   constructor(transmit) {
     this.#transmit = transmit;
+  }
+
+  get awaitsAnswer() {
+    for (const { timer } of this.#open.values()) if (!timer.isSet) return true;
+    return false;
   }
 
   /**

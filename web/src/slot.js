@@ -9,34 +9,33 @@
 /** @template State */
 export class Slot {
   #storage;
-  #key;
   #snapshot;
   #report;
-  #isLoaded = false;
+  /** @type {string | undefined} Absent until it has been read. */
+  #key;
   /** @type {Promise<void>} */
   #latest = Promise.resolve();
   #isQueued = false;
+  /** Whether the last write succeeded. */
+  isWritten = false;
 
   /**
    * @param {ClientStorage | undefined} storage
-   * @param {string} key
    * @param {() => State} snapshot
    * @param {(error: unknown) => void} report
    */
-  constructor(storage, key, snapshot, report) {
+  constructor(storage, snapshot, report) {
     this.#storage = storage;
-    this.#key = key;
     this.#snapshot = snapshot;
     this.#report = report;
   }
 
-  /** @param {(state: State) => void} restore Called if the key has a value. */
-  load(restore) {
-    const loading = (async () => {
-      const text = await this.#storage?.getItem(this.#key);
-      if (text) restore(JSON.parse(text));
-      this.#isLoaded = true;
-    })();
+  /**
+   * Writes wait for `read`, and none is made if it fails.
+   * @param {() => Promise<string>} read Restores the saved state, and resolves with its key.
+   */
+  load(read) {
+    const loading = read().then((key) => void (this.#key = key));
     this.#latest = loading.catch(() => {});
     return loading;
   }
@@ -57,6 +56,9 @@ export class Slot {
 
   async #write() {
     this.#isQueued = false;
-    if (this.#isLoaded) await this.#storage?.setItem(this.#key, JSON.stringify(this.#snapshot()));
+    if (this.#key === undefined) return;
+    this.isWritten = false;
+    await this.#storage?.setItem(this.#key, JSON.stringify(this.#snapshot()));
+    this.isWritten = true;
   }
 }

@@ -1,4 +1,8 @@
-// The channels that the app follows, and the last position that it holds of each.
+// The channels that the app follows. A channel may have several listeners, each at a position of its own.
+//
+// The gateway keeps one subscription for a channel. So each position is first put to it in a `Subscribe` of its own,
+// whose answer says whether that position has expired or is from another history. The last `Subscribe` is from the
+// lowest position, and each listener passes over the posts that it has.
 //
 // Invariant: a channel has at most one open request, so a retry of an older one cannot undo a newer one.
 
@@ -6,18 +10,27 @@ import { RinggateError, errorOf, notify } from "./error.js";
 
 /** @import { Requests } from "./requests.js" */
 /** @import { Message, SubscribeOptions, Subscribed } from "./types.js" */
-/** @import { Unsubscribed } from "./wire.js" */
+/** @import { SubscribedFrame, Unsubscribed } from "./wire.js" */
+
+/**
+ * @typedef {object} Listener
+ * @property {SubscribeOptions} app
+ * @property {bigint} [position]
+ * @property {bigint} id The id of the post at `position`, or 0 if it is not known.
+ * @property {boolean} isChecked The gateway has taken the position, on this connection.
+ * @property {{ resolve: (answer: Subscribed) => void, reject: (error: RinggateError) => void }} [caller] Until then.
+ * @property {() => void} leave
+ */
 
 /**
  * @typedef {object} Subscription
- * @property {SubscribeOptions} app
- * @property {bigint} [position]
- * @property {boolean} isLive From `subscribed` on. Posts before it are of an earlier subscription.
- * @property {{ resolve: (answer: Subscribed) => void, reject: (error: RinggateError) => void }} [caller] Until then.
+ * @property {Set<Listener>} listeners
+ * @property {boolean} isLive From the last `subscribed` on. Posts before it are of an earlier subscription.
  */
 
 /** The gateway's limit. It would ask for one more to be tried again for ever. */
 const MAX_CHANNELS = 256;
+const MAX_LISTENERS = 1024;
 
 export class Subscriptions {
   #requests;
@@ -38,39 +51,62 @@ export class Subscriptions {
 
   /**
    * @param {string} channel
-   * @param {bigint | undefined} position
+   * @param {{ position?: bigint, id: bigint }} start
    * @param {SubscribeOptions} app
    * @returns {Promise<Subscribed>}
    */
-  add(channel, position, app) {
-    this.#forget(channel);
-    if (this.#channels.size >= MAX_CHANNELS) {
+  add(channel, start, app) {
+    if (app.signal?.aborted) throw endedEarly(channel);
+    const known = this.#channels.get(channel);
+    if (!known && this.#channels.size >= MAX_CHANNELS) {
       throw new RinggateError("FULL", `a client has at most ${MAX_CHANNELS} subscriptions`);
     }
+    const subscription = known ?? { listeners: new Set(), isLive: false };
+    // One function would otherwise get each post twice.
+    const twin = [...subscription.listeners].find((listener) => listener.app.onPost === app.onPost);
+    if (twin) drop(subscription, twin, endedEarly(channel));
+    if (subscription.listeners.size >= MAX_LISTENERS) {
+      throw new RinggateError("FULL", `a channel has at most ${MAX_LISTENERS} listeners in one client`);
+    }
     return new Promise((resolve, reject) => {
-      const subscription = { app, position, isLive: false, caller: { resolve, reject } };
+      const leave = () => this.#leave(channel, listener);
+      /** @type {Listener} */
+      const listener = { app, ...start, isChecked: false, caller: { resolve, reject }, leave };
+      app.signal?.addEventListener("abort", leave);
+      subscription.listeners.add(listener);
       this.#channels.set(channel, subscription);
-      this.#subscribe(channel, subscription);
+      // Otherwise a `Subscribe` is open, and its answer leads to the next.
+      if (!known || known.isLive) this.#subscribe(channel, subscription);
     });
   }
 
-  /** @param {string} channel */
+  /**
+   * Ends every listener of the channel.
+   * @param {string} channel
+   */
   remove(channel) {
-    if (!this.#forget(channel)) return;
-    this.#request(channel, () => ({ unsubscribe: { conversation: channel } }), { resolve() {}, reject() {} });
+    for (const { leave } of this.#channels.get(channel)?.listeners ?? []) leave();
   }
 
   /** Positions of another history mean nothing, so every channel starts again at its head. */
   handleReset() {
-    for (const subscription of this.#channels.values()) subscription.position = undefined;
+    for (const { listeners } of this.#channels.values()) {
+      for (const listener of listeners) Object.assign(listener, { position: undefined, id: 0n });
+    }
   }
 
   /** @param {Message} post */
   handlePost(post) {
     const subscription = this.#channels.get(post.to);
     if (!subscription?.isLive) return;
-    subscription.position = BigInt(post.position);
-    notify(() => subscription.app.onPost(post), this.#report);
+    const position = BigInt(post.position);
+    for (const listener of subscription.listeners) {
+      // A listener's `onPost` may have added this one.
+      if (!listener.isChecked || position <= (listener.position ?? 0n)) continue;
+      listener.position = position;
+      listener.id = BigInt(post.id ?? 0);
+      notify(() => listener.app.onPost(post), this.#report);
+    }
   }
 
   /** @param {Unsubscribed} unsubscribed */
@@ -84,15 +120,31 @@ export class Subscriptions {
   /** The requests wait for the next connection. */
   handleDisconnected() {
     for (const [channel, subscription] of this.#channels) {
+      for (const listener of subscription.listeners) listener.isChecked = false;
       if (subscription.isLive) this.#subscribe(channel, subscription);
     }
   }
 
   /** @param {RinggateError} error */
   stop(error) {
-    for (const { caller } of this.#channels.values()) caller?.reject(error);
+    for (const subscription of this.#channels.values()) {
+      for (const listener of subscription.listeners) drop(subscription, listener, error);
+    }
     for (const number of this.#openRequests.values()) this.#requests.cancel(number);
     this.#channels.clear();
+  }
+
+  /**
+   * @param {string} channel
+   * @param {Listener} listener
+   */
+  #leave(channel, listener) {
+    const subscription = this.#channels.get(channel);
+    if (!subscription?.listeners.has(listener)) return;
+    drop(subscription, listener, endedEarly(channel));
+    if (subscription.listeners.size > 0) return;
+    this.#channels.delete(channel);
+    this.#request(channel, () => ({ unsubscribe: { conversation: channel } }), { resolve() {}, reject() {} });
   }
 
   /**
@@ -101,24 +153,58 @@ export class Subscriptions {
    */
   #subscribe(channel, subscription) {
     subscription.isLive = false;
-    this.#request(channel, () => ({ subscribe: { conversation: channel, after: subscription.position } }), {
-      resolve: ({ subscribed }) => this.#begin(subscription, /** @type {Subscribed} */ (subscribed)),
+    /** @type {Listener[]} Those at the position that was asked for. */
+    let askers = [];
+    const frame = () => {
+      const { position, id } = nextToAsk(subscription);
+      askers = [...subscription.listeners].filter((listener) => listener.position === position && listener.id === id);
+      return { subscribe: { conversation: channel, after: position, after_id: id || undefined } };
+    };
+    this.#request(channel, frame, {
+      resolve: ({ subscribed }) => {
+        this.#handleSubscribed(channel, subscription, askers, /** @type {SubscribedFrame} */ (subscribed));
+      },
       reject: (error) => this.#end(channel, subscription, error),
     });
   }
 
   /**
+   * @param {string} channel
    * @param {Subscription} subscription
-   * @param {Subscribed} subscribed
+   * @param {Listener[]} askers
+   * @param {SubscribedFrame} subscribed
    */
-  #begin(subscription, subscribed) {
-    const { app, position, caller } = subscription;
-    subscription.position = BigInt(subscribed.after);
-    subscription.isLive = true;
-    subscription.caller = undefined;
-    caller?.resolve(subscribed);
-    if (position !== undefined && subscription.position > position) {
-      notify(() => app.onExpired?.({ after: String(position), through: subscribed.after }), this.#report);
+  #handleSubscribed(channel, subscription, askers, subscribed) {
+    for (const listener of askers) {
+      if (subscription.listeners.has(listener)) this.#begin(channel, listener, subscribed);
+    }
+    // The app may have left on hearing of it.
+    if (this.#channels.get(channel) !== subscription) return;
+    const after = BigInt(subscribed.after);
+    const isServed = (/** @type {Listener} */ { isChecked, position = 0n }) => isChecked && position >= after;
+    if ([...subscription.listeners].every(isServed)) subscription.isLive = true;
+    else this.#subscribe(channel, subscription);
+  }
+
+  /**
+   * @param {string} channel
+   * @param {Listener} listener
+   * @param {SubscribedFrame} subscribed
+   */
+  #begin(channel, listener, { after, after_id, head, reset }) {
+    const { app, position, caller } = listener;
+    const stays = !reset && BigInt(after) === position;
+    listener.id = BigInt(after_id ?? 0) || (stays ? listener.id : 0n);
+    listener.position = BigInt(after);
+    listener.isChecked = true;
+    listener.caller = undefined;
+    caller?.resolve({ after, head, unsubscribe: listener.leave });
+    if (reset && app.onReset) {
+      notify(() => app.onReset?.({ after }), this.#report);
+    } else if (reset) {
+      this.#report(new RinggateError("CONFLICT", `${channel} has gone back in time; its posts above ${after} are new`));
+    } else if (position !== undefined && listener.position > position) {
+      notify(() => app.onExpired?.({ after: String(position), through: after }), this.#report);
     }
   }
 
@@ -127,17 +213,12 @@ export class Subscriptions {
    * @param {Subscription} subscription
    * @param {RinggateError} error
    */
-  #end(channel, { app, caller }, error) {
+  #end(channel, subscription, error) {
     this.#channels.delete(channel);
-    if (caller) caller.reject(error);
-    else notify(() => (app.onEnd ?? this.#report)(error), this.#report);
-  }
-
-  /** @param {string} channel */
-  #forget(channel) {
-    const error = new RinggateError("CLOSED", `the subscription to ${channel} was ended before it began`);
-    this.#channels.get(channel)?.caller?.reject(error);
-    return this.#channels.delete(channel);
+    for (const listener of subscription.listeners) {
+      drop(subscription, listener, error);
+      if (!listener.caller) notify(() => (listener.app.onEnd ?? this.#report)(error), this.#report);
+    }
   }
 
   /**
@@ -161,4 +242,30 @@ export class Subscriptions {
     });
     this.#openRequests.set(channel, number);
   }
+}
+
+/**
+ * A listener whose position is still to be checked, or else the one that is furthest behind.
+ * @param {Subscription} subscription
+ */
+function nextToAsk({ listeners }) {
+  const all = [...listeners];
+  const lowest = all.reduce((one, other) => ((other.position ?? 0n) < (one.position ?? 0n) ? other : one));
+  return all.find(({ isChecked }) => !isChecked) ?? lowest;
+}
+
+/**
+ * @param {Subscription} subscription
+ * @param {Listener} listener
+ * @param {RinggateError} error For a caller that still waits.
+ */
+function drop({ listeners }, listener, error) {
+  listeners.delete(listener);
+  listener.app.signal?.removeEventListener("abort", listener.leave);
+  listener.caller?.reject(error);
+}
+
+/** @param {string} channel */
+function endedEarly(channel) {
+  return new RinggateError("CLOSED", `the subscription to ${channel} was ended before it began`);
 }

@@ -8,9 +8,14 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 export class Timer {
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #handle;
+  #dueMs = 0;
 
   get isSet() {
     return this.#handle !== undefined;
+  }
+
+  get leftMs() {
+    return this.isSet ? this.#dueMs - performance.now() : Infinity;
   }
 
   /**
@@ -20,6 +25,7 @@ export class Timer {
    */
   set(delayMs, action) {
     this.clear();
+    this.#dueMs = performance.now() + delayMs;
     const fire = () => {
       this.#handle = undefined;
       action();

@@ -24,6 +24,8 @@ export class Tokens {
   #current;
   /** @type {number | undefined} The gateway's clock less the monotonic one; absent while offline. */
   #clockOffsetMs;
+  /** The gateway's clock less the device's wall clock, which unlike the monotonic one runs while the device sleeps. */
+  #wallOffsetMs = 0;
   #timer = new Timer();
   #backoff = new Backoff();
 
@@ -43,7 +45,13 @@ export class Tokens {
   }
 
   async forLogin() {
+    if (this.#hasExpired) this.discard();
     return (this.#current ??= await this.#fetch());
+  }
+
+  /** A device that has slept may still count as online, with its renewal far off. */
+  renewIfExpired() {
+    if (this.#clockOffsetMs !== undefined && this.#hasExpired) this.#timer.set(0, () => this.#renew());
   }
 
   discard() {
@@ -62,12 +70,17 @@ export class Tokens {
   /** @param {Welcome} welcome */
   handleWelcome(welcome) {
     this.#clockOffsetMs = Number(welcome.time_ms) - performance.now();
+    this.#wallOffsetMs = Number(welcome.time_ms) - Date.now();
     this.#schedule();
   }
 
   handleDisconnected() {
     this.#clockOffsetMs = undefined;
     this.#timer.clear();
+  }
+
+  get #hasExpired() {
+    return this.isRenewable && (expiryMs(this.#current ?? "") ?? Infinity) <= Date.now() + this.#wallOffsetMs;
   }
 
   async #fetch() {

@@ -7,7 +7,7 @@
  * @property {string} [url] The gateway's WebSocket, such as `wss://chat.example.com/ws`.
  * @property {string} [discover] In place of `url`: where a fleet lists its gateways, such as `https://example.com`.
  * @property {string | (() => string | Promise<string>)} token A token, or a function that fetches a new one.
- * @property {string} [device] By default a random one, which `storage` keeps.
+ * @property {string} [device] By default a random one for each open tab, which `storage` keeps.
  * @property {string} [user] Whose client this is, as the `sub` of its tokens says. `storage` needs it.
  * @property {ClientStorage} [storage] Keeps the device, the cursor and unsent messages across a restart of the app.
  * @property {string} [storageKey] Starts the keys in `storage`; `ringgate:USER` by default.
@@ -19,7 +19,8 @@
  * @property {() => unknown} [onReset] Awaited. What the app holds belongs to another history: drop it.
  * @property {(signal: Signal) => unknown} [onSignal]
  * @property {(status: Status, reason?: RinggateError) => unknown} [onStatus]
- * @property {(unsent: Unsent[]) => unknown} [onRestored] The sends that an earlier run left in `storage`, if any.
+ * @property {(unsent: Unsent[]) => unknown} [onRestored] Sends that an earlier run or a closed tab left in `storage`.
+ * @property {(unsent: Unsent, reason: RinggateError) => unknown} [onRetry] A send was refused for now.
  * @property {(error: unknown) => unknown} [onError] Trouble that the client goes on after; `console.error` by default.
  */
 
@@ -47,7 +48,8 @@
  * @typedef {object} Unsent
  * @property {string} to
  * @property {string | Uint8Array} body
- * @property {Promise<Sent>} sent Settles as the promise of `send` would have.
+ * @property {Promise<Sent>} sent Settles as the promise of `send` would have. `cancel` takes it.
+ * @property {RinggateError} [reason] Why the gateway last refused it for now.
  */
 
 /**
@@ -69,6 +71,7 @@
  * @typedef {object} InboxEvent
  * @property {string} seq
  * @property {string} prev_seq
+ * @property {number} mark Tells this entry from one at the same seq in another history of the store.
  * @property {Message} [message]
  * @property {{ user: string, conversation: string, position: string }} [receipt]
  * @property {{ conversation: string, member: boolean }} [membership]
@@ -88,10 +91,18 @@
  * @typedef {object} SubscribeOptions
  * @property {(post: Message) => unknown} onPost Called in order, and not awaited.
  * @property {Position} [after] Replay from after this position. By default only new posts come.
+ * @property {string | bigint} [afterId] The `id` of the post at `after`. It shows a position from another history.
+ * @property {AbortSignal} [signal] Ends this listener, also before the subscription has begun.
+ * @property {(start: { after: string }) => unknown} [onReset] The channel has gone back: drop the posts above `after`.
  * @property {(range: Expired) => unknown} [onExpired] These positions expired unseen.
  * @property {(reason: RinggateError) => unknown} [onEnd] The gateway ended the subscription for good.
  */
 
-/** @typedef {{ after: string, head: string }} Subscribed */
+/**
+ * @typedef {object} Subscribed
+ * @property {string} after Posts follow from after this position.
+ * @property {string} head
+ * @property {() => void} unsubscribe Ends this listener, and no other of the channel.
+ */
 
 export {};

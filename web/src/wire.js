@@ -4,12 +4,13 @@
 
 import { RinggateError } from "./error.js";
 
-/** @import { ConversationList, InboxEvent, Message, Page, Position, Sent, Signal, Subscribed } from "./types.js" */
+/** @import { ConversationList, InboxEvent, Message, Page, Position, Sent, Signal } from "./types.js" */
 
 /** @typedef {{ code: string | number, reason: string, advice: string | number, retry_after_ms: number }} Problem */
 /** @typedef {{ interval_ms: number, retry_interval_ms: number, retries: number }} Heartbeat */
 /** @typedef {{ cid: string, last_cid: string, problem: Problem }} Refused */
 /** @typedef {{ seq: string, prev_seq: string }} Synced */
+/** @typedef {{ after: string, after_id?: string, head: string, reset?: boolean }} SubscribedFrame */
 /** @typedef {{ conversation: string, problem: Problem }} Unsubscribed */
 /** @typedef {{ text: string } | { data: string }} Body */
 
@@ -18,6 +19,8 @@ import { RinggateError } from "./error.js";
  * @property {string} user
  * @property {string} epoch
  * @property {string} cursor
+ * @property {number} [mark]
+ * @property {string} head
  * @property {string} last_cid
  * @property {boolean} reset
  * @property {Heartbeat} [heartbeat]
@@ -29,7 +32,7 @@ import { RinggateError } from "./error.js";
  * @typedef {Partial<{
  *   request: number, welcome: Welcome, pong: {}, sent: Sent, refused: Refused, event: InboxEvent, signal: Signal,
  *   synced: Synced, goodbye: Problem, done: {}, failed: Problem, page: Page, conversations: ConversationList,
- *   subscribed: Subscribed, post: Message, unsubscribed: Unsubscribed,
+ *   subscribed: SubscribedFrame, post: Message, unsubscribed: Unsubscribed,
  * }>} ServerFrame
  */
 

@@ -57,7 +57,8 @@ test("a storage of another user or device, or that cannot be read, stops the cli
   await world.welcome();
   void world.client.send("user:bob", "from ana");
   await settle();
-  const saved = new Map(storage.items);
+  const withoutNewest = () => [...storage.items.values()].map((text) => ({ ...JSON.parse(text), newest: 0 }));
+  const saved = withoutNewest();
 
   world.start({ storage });
   const astray = assert.rejects(world.client.send("user:bob", "from eve"), { code: "CONFLICT" });
@@ -74,7 +75,7 @@ test("a storage of another user or device, or that cannot be read, stops the cli
     await settle();
   }
   assert.deepEqual(
-    [world.errors.map(({ code }) => code), storage.items],
+    [world.errors.map(({ code }) => code), withoutNewest()],
     [["CONFLICT", "INVALID", "INVALID", "INVALID"], saved],
   );
   assert.throws(() => world.start({ storage, user: undefined }), /user/);

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-import { ask, inBrowser } from "./browser.js";
+import { ask, inBrowser, pane } from "./browser.js";
 
 const [consoleUrl, clientUrl, key] = process.argv.slice(2);
 const MARKUP = `<img src=x onerror="document.title='run'"><b>bold</b> &amp;`;
@@ -84,18 +84,3 @@ await inBrowser(async (context) => {
 
   assert.deepEqual(reached, new Set([new URL(consoleUrl).origin, clientUrl]));
 });
-
-function pane(page, user) {
-  const root = page.locator(`.pane[data-user="${user}"]`);
-  const press = (name) => root.getByRole("button", { name }).click();
-  return {
-    press,
-    is: (status) => root.locator(`.status[data-state="${status}"]`).waitFor(),
-    shows: (text, mark) => root.locator(`.message[data-mark="${mark}"]`, { hasText: text }).waitFor(),
-    texts: () => root.locator(".message p").allTextContents(),
-    send: async (text) => {
-      await root.getByLabel("Message").fill(text);
-      await press("Send");
-    },
-  };
-}

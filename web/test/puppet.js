@@ -13,6 +13,9 @@ const awaitingToken = [];
 
 const commands = {
   send: ({ to, text }) => client.send(to, text),
+  pending: () => ({ pending: client.pending.map(({ body, reason }) => ({ text: body, code: reason?.code ?? null })) }),
+  cancel: ({ text }) => ({ was_pending: client.cancel(client.pending.find(({ body }) => body === text).sent) }),
+  connect: () => client.connect(),
   signal: ({ to, text }) => void client.signal(to, text),
   history: async ({ conversation, before, limit }) => {
     const { messages, more } = await client.history(conversation, { before, limit });
@@ -23,10 +26,12 @@ const commands = {
     return { conversations: conversations.map(({ address, unread }) => ({ address, unread: Number(unread) })) };
   },
   read: ({ conversation, position }) => client.read(conversation, position),
-  subscribe: async ({ conversation, after }) => {
+  subscribe: async ({ conversation, after, after_id }) => {
     await client.subscribe(conversation, {
       after: after ?? undefined,
+      afterId: after_id ?? undefined,
       onPost: (post) => report("post", post),
+      onReset: ({ after }) => report("posts_reset", { conversation, after }),
       onEnd: ({ code }) => report("unsubscribed", { conversation, code }),
     });
   },
@@ -58,6 +63,7 @@ function start({ address, discover, device, user, state_file, stall_on }) {
       if (status === "offline" && reason) report("offline", { reason: reason.message });
       if (status === "closed" && reason) report("stopped", { code: reason.code });
     },
+    onRetry: (_, { code }) => report("retrying", { code }),
     onReset: () => report("reset"),
     onSynced: () => report("synced"),
     onSignal: (signal) => report("signal", signal),

@@ -20,6 +20,8 @@ export class World {
       this.#timers.add(timer);
       return timer;
     });
+    // A new run stands for a crash, which would end its locks. Newer versions of Node have Web Locks.
+    if (globalThis.navigator?.locks) test.mock.getter(globalThis.navigator, "locks", () => undefined);
     this.start(options);
   }
 
@@ -61,7 +63,7 @@ export class World {
     this.socket.onopen();
     const [hello] = this.take("hello");
     const cursor = hello.cursor ?? "0";
-    const welcome = { user: "ana", epoch: "one", cursor, last_cid: "0", window: 256, time_ms: "0" };
+    const welcome = { user: "ana", epoch: "one", cursor, head: "100", last_cid: "0", window: 256, time_ms: "0" };
     await this.say({ welcome: { ...welcome, ...fields } });
     return hello;
   }

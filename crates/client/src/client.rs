@@ -7,8 +7,9 @@ use ringgate_protocol::client::device::Device;
 use ringgate_protocol::wire::{self, client_frame::Kind as Up, server_frame::Kind as Down};
 use tokio::sync::oneshot;
 
+use crate::answer::Queued;
 use crate::shared::Hold;
-use crate::{Answer, Body, ConversationList, Error, Page, Problem, Sent};
+use crate::{Answer, Body, ConversationList, Error, Page, Pending, Problem, Sent};
 
 /// One device's link to the gateway. Its clones are the same client.
 ///
@@ -37,6 +38,25 @@ impl Client {
         let body = body.into();
         let pick = |kind| if let Down::Sent(sent) = kind { Some(sent) } else { None };
         self.call(|device, now| device.send(now, to, body), pick)
+    }
+
+    /// The sends that are not settled yet, oldest first, with those that an earlier run left.
+    pub fn pending(&self) -> Vec<Pending> {
+        self.0.0.lock().device.pending()
+    }
+
+    /// Tries a send no more, and returns whether it was pending. `id` is from [`Answer::id`] or [`Pending`].
+    ///
+    /// The send's answer is [`Error::Cancelled`], unless a try that is under way stores it.
+    pub fn cancel(&self, id: u64) -> bool {
+        self.0.0.change(|state, now| state.check_running().is_ok() && state.device.cancel(now, id))
+    }
+
+    /// Connects now if the client is waiting to, and otherwise tests the connection. An expired token is replaced.
+    ///
+    /// Call it when the network has changed, or the app has come to the foreground.
+    pub fn connect(&self) {
+        self.0.0.change(|state, now| state.device.connect(now));
     }
 
     /// Sends what is not worth storing, to whoever is online. It may be lost, and always is while the client is offline.
@@ -76,6 +96,12 @@ impl Client {
         self.call(|device, _| device.subscribe(channel, after), |_| Some(()))
     }
 
+    /// As [`subscribe`](Self::subscribe), for an app that has stored a post's `position` and `id`. The gateway tells
+    /// by the id if the position is from another history, and [`Event::PostsReset`](crate::Event::PostsReset) says so.
+    pub fn subscribe_after(&self, channel: &str, position: u64, id: u64) -> Answer<()> {
+        self.call(|device, _| device.subscribe_after(channel, position, id), |_| Some(()))
+    }
+
     /// No post of the channel follows, not even one that has already arrived.
     pub fn unsubscribe(&self, channel: &str) {
         self.0.0.change(|state, _| state.device.unsubscribe(channel));
@@ -109,9 +135,10 @@ impl Client {
     ) -> Answer<T> {
         let queued = self.0.0.change(|state, now| {
             state.check_running()?;
-            let (caller, answer) = oneshot::channel();
-            state.callers.insert(call(&mut state.device, now).map_err(Error::Refused)?, caller);
-            Ok(answer)
+            let tag = call(&mut state.device, now).map_err(Error::Refused)?;
+            let (caller, outcome) = oneshot::channel();
+            state.callers.insert(tag, caller);
+            Ok(Queued { tag, outcome })
         });
         Answer { queued, pick }
     }

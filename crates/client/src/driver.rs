@@ -111,14 +111,17 @@ impl Driver {
             }
             Output::Disconnect => self.link = Link::None,
             Output::NeedToken => self.tokens.ask(),
-            Output::Answer { tag, result } => {
-                if let Some(caller) = self.shared.lock().callers.remove(&tag) {
-                    _ = caller.send(result.map_err(Error::Refused));
-                }
-            }
+            Output::Answer { tag, result } => self.answer(tag, result.map_err(Error::Refused)),
+            Output::Cancelled { tag, may_be_stored } => self.answer(tag, Err(Error::Cancelled { may_be_stored })),
             Output::Stopped(problem) => return Err(Error::Stopped(problem)),
         }
         Ok(())
+    }
+
+    fn answer(&self, tag: u64, result: Result<Kind, Error>) {
+        if let Some(caller) = self.shared.lock().callers.remove(&tag) {
+            _ = caller.send(result);
+        }
     }
 
     fn connect(&mut self) {

@@ -12,6 +12,12 @@ pub enum Error {
     /// This call was refused, by the gateway or by the client's own checks and bounds. The client goes on.
     #[error("refused with {0}")]
     Refused(Problem),
+    /// The app cancelled this send.
+    #[error("the send was cancelled{}", if *.may_be_stored { ", but an earlier try may have stored it" } else { "" })]
+    Cancelled {
+        /// Whether a try before that ended with no clear answer.
+        may_be_stored: bool,
+    },
     /// The client has stopped for good, as when its device logged in elsewhere.
     #[error("stopped by {0}")]
     Stopped(Problem),

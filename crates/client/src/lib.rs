@@ -23,6 +23,7 @@ pub use client::{Client, Span};
 pub use error::Error;
 pub use events::Events;
 pub use options::Options;
+pub use ringgate_protocol::client::Pending;
 pub use ringgate_protocol::client::device::{Cause, Event};
 pub use ringgate_protocol::wire::send::Body;
 pub use ringgate_protocol::wire::{

@@ -99,7 +99,10 @@ impl Options {
             self.user.parse::<Id>().map_err(|error| Error::Options(format!("user: {error}")))?;
         }
         let mut saved = self.load().map_err(Error::storage)?;
-        saved.cursor = self.cursor.or(saved.cursor);
+        if self.cursor.is_some() && self.cursor != saved.cursor {
+            saved.cursor = self.cursor;
+            saved.mark = 0;
+        }
         let destination = match self.discovers {
             true => Destination::Fleet(Box::new(Fleet::parse(&self.url, self.tls)?)),
             false => Destination::Gateway(Endpoint::parse(&self.url, self.tls)?),

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// A place for one client's state: its cursor, its epoch, and its unsent messages with their cids.
+/// A place for one client's state: its cursor with its mark and epoch, and its unsent messages with their cids.
 ///
 /// A [`PathBuf`] is one. Both functions may block.
 pub trait Storage: Send + 'static {

@@ -1,5 +1,7 @@
 //! The client's cursor: which events to hand over, when to ack, and when to pull.
 
+use std::collections::VecDeque;
+
 use super::Action;
 use crate::wire::{self, client_frame::Kind};
 use crate::{Now, Seq};
@@ -7,11 +9,25 @@ use crate::{Now, Seq};
 /// Half of the second that the protocol allows. Events that come meanwhile share the ack.
 const ACK_DELAY_MS: u64 = 500;
 
+/// How far a device is in its inbox, and in which history of the store.
+#[derive(Clone)]
+pub struct Place {
+    pub cursor: Option<Seq>,
+    /// The mark of the event at the cursor, or 0 if it is not known.
+    pub mark: u32,
+    pub epoch: String,
+}
+
 pub struct Inbox {
     /// `None` until the app or the first `Welcome` gives one.
     cursor: Option<Seq>,
     /// The last seq that may be acked. It trails the cursor only if the inbox `waits_for_app`.
     finished: Seq,
+    /// The marks of the events from `finished` through the cursor, as far as they are known.
+    marks: VecDeque<(Seq, u32)>,
+    /// An event that was handed over and is not in the gateway's history. A login vouches only for the finished
+    /// events, so this shows afterwards. The next login names it, and gets a reset.
+    diverged_at: Option<(Seq, u32)>,
     waits_for_app: bool,
     epoch: String,
     acked: Seq,
@@ -26,6 +42,8 @@ impl Inbox {
         Self {
             cursor,
             finished,
+            marks: VecDeque::new(),
+            diverged_at: None,
             waits_for_app: false,
             epoch,
             acked: Seq(0),
@@ -40,13 +58,31 @@ impl Inbox {
         self.waits_for_app = true;
     }
 
-    /// Where a login starts. Were it past unfinished events, each login would let in another window of them.
-    pub fn cursor(&self) -> Option<Seq> {
-        self.cursor.map(|_| self.finished)
+    /// Gives the finished event its mark, unless it has one.
+    pub fn set_mark(&mut self, mark: u32) {
+        if mark != 0 && self.cursor.is_some() && self.mark_at(self.finished) == 0 {
+            self.marks.push_front((self.finished, mark));
+        }
     }
 
-    pub fn epoch(&self) -> &str {
-        &self.epoch
+    /// It is not past unfinished events, since each login from there would let in another window of them.
+    pub fn place(&self) -> Place {
+        Place {
+            cursor: self.cursor.map(|_| self.finished),
+            mark: self.mark_at(self.finished),
+            epoch: self.epoch.clone(),
+        }
+    }
+
+    pub fn place_for_login(&self) -> Place {
+        match self.diverged_at {
+            Some((seq, mark)) => Place { cursor: Some(seq), mark, ..self.place() },
+            None => self.place(),
+        }
+    }
+
+    pub fn has_diverged(&self) -> bool {
+        self.diverged_at.is_some()
     }
 
     pub fn ack_at_ms(&self) -> Option<u64> {
@@ -54,10 +90,17 @@ impl Inbox {
     }
 
     pub fn handle_welcome(&mut self, now: Now, welcome: &wire::Welcome) {
-        if !self.waits_for_app || welcome.reset || self.cursor.is_none() {
-            self.cursor = Some(Seq(welcome.cursor));
-            self.finished = Seq(welcome.cursor);
+        let start = Seq(welcome.cursor);
+        if welcome.reset || self.cursor.is_none() || (!self.waits_for_app && start != self.held()) {
+            self.cursor = Some(start);
+            self.finished = start;
+            self.marks.clear();
         }
+        if start == self.finished {
+            self.set_mark(welcome.mark);
+        }
+        let is_beyond_head = self.held() > start && self.held() > Seq(welcome.head);
+        self.diverged_at = is_beyond_head.then(|| (self.held(), self.mark_at(self.held())));
         self.acked = Seq(welcome.cursor);
         // An ack that the last connection still owed is paid on this one.
         self.ack_at_ms = self.ack_at_ms.map(|_| now.ms + ACK_DELAY_MS);
@@ -69,12 +112,20 @@ impl Inbox {
     pub fn handle_event(&mut self, now: Now, event: wire::Event, actions: &mut Vec<Action>) {
         let seq = Seq(event.seq);
         if seq <= self.held() {
+            let known = self.mark_at(seq);
+            if known != 0 && event.mark != 0 && known != event.mark {
+                self.diverged_at = Some((seq, known));
+                return;
+            }
             return self.ack(actions);
         }
         if Seq(event.prev_seq) > self.held() {
             return self.pull(actions);
         }
         self.report_expired(Seq(seq.0 - 1), actions);
+        if event.mark != 0 {
+            self.marks.push_back((seq, event.mark));
+        }
         // An event of a kind that this version does not know is passed over, and still acked.
         if event.kind.is_some() {
             actions.push(Action::Event(event));
@@ -105,6 +156,7 @@ impl Inbox {
         let moves = seq > self.finished;
         if moves {
             self.finished = seq;
+            while self.marks.pop_front_if(|(marked, _)| *marked < seq).is_some() {}
             self.ack_at_ms.get_or_insert(now.ms + ACK_DELAY_MS);
         }
         moves
@@ -118,6 +170,10 @@ impl Inbox {
 
     pub fn held(&self) -> Seq {
         self.cursor.unwrap_or_default()
+    }
+
+    fn mark_at(&self, seq: Seq) -> u32 {
+        self.marks.binary_search_by_key(&seq, |(marked, _)| *marked).map_or(0, |index| self.marks[index].1)
     }
 
     fn advance(&mut self, now: Now, seq: Seq, actions: &mut Vec<Action>) {

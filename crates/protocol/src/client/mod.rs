@@ -6,7 +6,8 @@
 //! [`device::Device`] adds what an app needs around it: requests, subscriptions, tokens in time and a saved state.
 //!
 //! Invariants:
-//! - Every send ends in one [`Action::Sent`] or [`Action::Failed`], unless the client stops first.
+//! - Every send ends in one [`Action::Sent`] or [`Action::Failed`], unless the client stops first or a
+//!   [`device::Device`] cancels it.
 //! - Events are handed over once and in order, and each is acked only by an action that follows it.
 
 pub mod device;
@@ -17,6 +18,7 @@ mod bodies;
 mod inbox;
 mod outbox;
 mod pings;
+mod probe;
 #[cfg(test)]
 mod tests;
 
@@ -27,8 +29,9 @@ use crate::{Address, Now, Seq, VERSION};
 use backoff::Backoff;
 use inbox::Inbox;
 use outbox::Outbox;
-pub use outbox::{MAX_UNSETTLED, SendError};
+pub use outbox::{MAX_UNSETTLED, Pending, SendError};
 use pings::{Due, Pings};
+use probe::Probe;
 
 /// How long connecting and logging in may take together.
 const LOGIN_TIMEOUT_MS: u64 = 20_000;
@@ -96,6 +99,7 @@ pub struct Client {
     link: Link,
     backoff: Backoff,
     has_alternative: bool,
+    probe: Probe,
     inbox: Inbox,
     outbox: Outbox,
 }
@@ -121,9 +125,16 @@ impl Client {
             link: Link::Waiting { until_ms: 0 },
             backoff: Backoff::new(options.seed),
             has_alternative: false,
+            probe: Probe::new(),
             inbox: Inbox::new(options.cursor, options.epoch),
             outbox: Outbox::new(Backoff::new(!options.seed)),
         }
+    }
+
+    /// Gives the mark of the event at [`Options::cursor`], by which the gateway tells a cursor from another history.
+    pub fn with_mark(mut self, mark: u32) -> Self {
+        self.inbox.set_mark(mark);
+        self
     }
 
     pub fn is_online(&self) -> bool {
@@ -142,8 +153,25 @@ impl Client {
         self.outbox.push(tag, to, body)?;
         if self.is_online() {
             self.outbox.transmit(now, actions);
+            self.expect_answers(now);
         }
         Ok(())
+    }
+
+    /// Cuts the wait for the next connection short, or else finds out soon whether the present one still works.
+    pub fn connect(&mut self, now: Now, actions: &mut Vec<Action>) {
+        match &mut self.link {
+            Link::Waiting { until_ms } | Link::NeedsToken { not_before_ms: until_ms } => *until_ms = now.ms,
+            Link::Connecting { deadline_ms } | Link::Greeting { deadline_ms, .. } => {
+                *deadline_ms = (now.ms + probe::PATIENCE_MS).min(*deadline_ms);
+            }
+            Link::Online(_) => {
+                if let Due::Ping = self.probe.test(now) {
+                    actions.push(ping());
+                }
+            }
+            Link::Stopped => {}
+        }
     }
 
     /// Takes a new token, for this connection and for later ones.
@@ -175,16 +203,17 @@ impl Client {
         };
         self.link = Link::Greeting { deadline_ms, token_changed: false };
         self.attempt = self.attempt.saturating_add(1);
+        let place = self.inbox.place_for_login();
         let hello = wire::Hello {
             version: VERSION,
             token: self.token.clone(),
             device: self.device.clone(),
-            cursor: self.inbox.cursor().map(|seq| seq.0),
-            epoch: self.inbox.epoch().to_owned(),
+            cursor: place.cursor.map(|seq| seq.0),
+            epoch: place.epoch,
             skip_backlog: self.skip_backlog,
             run: self.run,
             attempt: self.attempt,
-            mark: 0,
+            mark: place.mark,
         };
         actions.push(Action::Transmit(Up::Hello(hello).into()));
     }
@@ -193,6 +222,7 @@ impl Client {
     pub fn handle_disconnected(&mut self, now: Now) {
         if matches!(self.link, Link::Connecting { .. } | Link::Greeting { .. } | Link::Online(_)) {
             self.link = Link::Waiting { until_ms: now.ms + self.next_wait_ms() };
+            self.outbox.handle_disconnected();
         }
     }
 
@@ -200,6 +230,7 @@ impl Client {
         let Some(kind) = frame.kind else {
             return;
         };
+        self.probe.handle_frame(now, &kind);
         match (&mut self.link, kind) {
             (Link::Greeting { .. } | Link::Online(_), Down::Goodbye(problem)) => self.leave(now, problem, actions),
             (&mut Link::Greeting { token_changed, .. }, Down::Welcome(welcome)) => {
@@ -223,6 +254,10 @@ impl Client {
             }
             _ => {}
         }
+        if self.is_online() && self.inbox.has_diverged() {
+            self.hang_up(now, actions);
+        }
+        self.expect_answers(now);
     }
 
     pub fn next_timeout_ms(&self) -> Option<u64> {
@@ -230,7 +265,9 @@ impl Client {
             Link::Waiting { until_ms } => Some(*until_ms),
             Link::Connecting { deadline_ms } | Link::Greeting { deadline_ms, .. } => Some(*deadline_ms),
             Link::Online(pings) => {
-                [Some(pings.due_ms()), self.inbox.ack_at_ms(), self.outbox.retry_at_ms()].into_iter().flatten().min()
+                let due =
+                    [Some(pings.due_ms()), self.probe.due_ms(), self.inbox.ack_at_ms(), self.outbox.retry_at_ms()];
+                due.into_iter().flatten().min()
             }
             Link::NeedsToken { .. } | Link::Stopped => None,
         }
@@ -246,22 +283,30 @@ impl Client {
                 actions.push(Action::Connect);
             }
             Link::Online(pings) => {
-                match pings.poll(now) {
+                match pings.poll(now).max(self.probe.poll(now)) {
                     Due::Nothing => {}
-                    Due::Ping => actions.push(Action::Transmit(Up::Ping(wire::Ping {}).into())),
+                    Due::Ping => actions.push(ping()),
                     Due::Reconnect => return self.hang_up(now, actions),
                 }
                 if self.inbox.ack_at_ms().is_some_and(|due_ms| now.ms >= due_ms) {
                     self.inbox.ack(actions);
                 }
                 self.outbox.transmit(now, actions);
+                self.expect_answers(now);
             }
             _ => self.hang_up(now, actions),
         }
     }
 
+    fn expect_answers(&mut self, now: Now) {
+        if self.outbox.awaits_answer() {
+            self.probe.expect(now);
+        }
+    }
+
     fn enter(&mut self, now: Now, welcome: wire::Welcome, actions: &mut Vec<Action>) {
         self.link = Link::Online(Pings::new(now, welcome.heartbeat.unwrap_or_default()));
+        self.probe.handle_welcome();
         self.inbox.handle_welcome(now, &welcome);
         self.outbox.handle_welcome(&welcome);
         actions.push(Action::Welcome(welcome));
@@ -278,6 +323,7 @@ impl Client {
             _ => u64::from(problem.retry_after_ms) + self.backoff.next_ms(),
         };
         let until_ms = now.ms + wait_ms;
+        self.outbox.handle_disconnected();
         actions.extend([Action::Disconnect, Action::Goodbye(problem)]);
         self.link = match (advice, &self.link) {
             (Advice::Stop, _) => Link::Stopped,
@@ -303,4 +349,8 @@ impl Client {
     fn refresh(&self, actions: &mut Vec<Action>) {
         actions.push(Action::Transmit(Up::Refresh(wire::Refresh { token: self.token.clone() }).into()));
     }
+}
+
+fn ping() -> Action {
+    Action::Transmit(Up::Ping(wire::Ping {}).into())
 }

@@ -4,11 +4,12 @@
 //! come in the order of the sends, so the one that is answered is always the oldest in flight.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::Action;
 use super::backoff::Backoff;
 use crate::framing::MAX_BODY_BYTES;
-use crate::wire::{self, Advice, client_frame::Kind, send::Body};
+use crate::wire::{self, Advice, Code, Problem, client_frame::Kind, send::Body};
 use crate::{Address, Cid, Now};
 
 /// How many sends a client holds before it refuses more.
@@ -20,6 +21,24 @@ pub enum SendError {
     Full,
     #[error("a body of {0} bytes does not fit a frame; the most is {MAX_BODY_BYTES}")]
     TooLarge(usize),
+}
+
+/// A send that is not settled yet.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pending {
+    /// Names the send until the client ends.
+    pub id: u64,
+    pub to: String,
+    pub body: Body,
+    /// Why the gateway last refused it for now.
+    pub problem: Option<Problem>,
+}
+
+/// A send that has ended by being cancelled.
+pub struct Cancelled {
+    pub tag: u64,
+    pub may_be_stored: bool,
 }
 
 pub struct Outbox {
@@ -37,6 +56,7 @@ pub struct Outbox {
     /// Set from a refusal until the next round, which begins no earlier than this.
     halted_until_ms: Option<u64>,
     backoff: Backoff,
+    cancelled: Vec<Cancelled>,
 }
 
 struct Outgoing {
@@ -45,6 +65,18 @@ struct Outgoing {
     cid: Option<Cid>,
     to: String,
     body: Body,
+    problem: Option<Box<Problem>>,
+    /// A try has ended with no clear answer.
+    may_be_stored: bool,
+    /// It is in flight, and its answer ends it.
+    is_cancelled: bool,
+}
+
+impl Outgoing {
+    /// Only an earlier run's has a cid already, and that run may have got it stored.
+    fn new(tag: u64, cid: Option<Cid>, to: String, body: Body) -> Self {
+        Self { tag, cid, to, body, problem: None, may_be_stored: cid.is_some(), is_cancelled: false }
+    }
 }
 
 impl Outbox {
@@ -59,6 +91,7 @@ impl Outbox {
             newest: Cid(0),
             halted_until_ms: None,
             backoff,
+            cancelled: Vec::new(),
         }
     }
 
@@ -69,24 +102,60 @@ impl Outbox {
         if self.unsettled.len() >= MAX_UNSETTLED {
             return Err(SendError::Full);
         }
-        self.unsettled.push_back(Outgoing { tag, cid: None, to: to.to_string(), body });
+        self.unsettled.push_back(Outgoing::new(tag, None, to.to_string(), body));
         Ok(())
     }
 
     /// Takes back one of an earlier run's `unsettled`.
     pub fn restore(&mut self, tag: u64, cid: Cid, to: String, body: Body) {
         self.newest = self.newest.max(cid);
-        self.unsettled.push_back(Outgoing { tag, cid: (cid != Cid(0)).then_some(cid), to, body });
+        self.unsettled.push_back(Outgoing::new(tag, (cid != Cid(0)).then_some(cid), to, body));
     }
 
     /// Oldest first. One that has never gone out has cid 0.
     pub fn unsettled(&self) -> impl Iterator<Item = wire::Send> {
-        self.unsettled.iter().map(|outgoing| wire::Send {
+        self.wanted().map(|outgoing| wire::Send {
             cid: outgoing.cid.unwrap_or_default().0,
             prev_cid: None,
             to: outgoing.to.clone(),
             body: Some(outgoing.body.clone()),
         })
+    }
+
+    /// Oldest first.
+    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+        self.wanted().map(|outgoing| Pending {
+            id: outgoing.tag,
+            to: outgoing.to.clone(),
+            body: outgoing.body.clone(),
+            problem: outgoing.problem.as_deref().cloned(),
+        })
+    }
+
+    /// Tries a send no more, and returns whether it was pending. One that is in flight ends with its answer.
+    pub fn cancel(&mut self, now: Now, tag: u64) -> bool {
+        let Some(index) = self.unsettled.iter().position(|outgoing| outgoing.tag == tag && !outgoing.is_cancelled)
+        else {
+            return false;
+        };
+        self.unsettled[index].is_cancelled = true;
+        // The sends behind it need not sit out the wait that it has earned.
+        if self.unsettled[index].problem.is_some() {
+            self.backoff.reset();
+            self.halted_until_ms = self.halted_until_ms.map(|_| now.ms);
+        }
+        if !self.flight().contains(&index) {
+            self.end_as_cancelled(index);
+        }
+        true
+    }
+
+    pub fn take_cancelled(&mut self) -> Vec<Cancelled> {
+        std::mem::take(&mut self.cancelled)
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        self.in_flight > 0
     }
 
     pub fn retry_at_ms(&self) -> Option<u64> {
@@ -99,13 +168,23 @@ impl Outbox {
         self.begin_round();
     }
 
+    pub fn handle_disconnected(&mut self) {
+        for index in self.flight().rev() {
+            self.unsettled[index].may_be_stored = true;
+            if self.unsettled[index].is_cancelled {
+                self.end_as_cancelled(index);
+            }
+        }
+        self.begin_round();
+    }
+
     pub fn handle_sent(&mut self, now: Now, sent: wire::Sent, actions: &mut Vec<Action>) {
         let Some(index) = self.take_answered(Cid(sent.cid)) else {
             return;
         };
         self.stored = self.stored.max(Cid(sent.cid));
         self.backoff.reset();
-        actions.push(Action::Sent { tag: self.settle(index), sent });
+        actions.push(Action::Sent { tag: self.remove(index).tag, sent });
         self.transmit(now, actions);
     }
 
@@ -115,15 +194,20 @@ impl Outbox {
         };
         self.stored = self.stored.max(Cid(refused.last_cid));
         let problem = refused.problem.unwrap_or_default();
-        let settles = problem.advice() == Advice::Stop;
+        let outgoing = &mut self.unsettled[index];
+        outgoing.may_be_stored |= problem.code() == Code::Unavailable;
+        let settles = problem.advice() == Advice::Stop || outgoing.is_cancelled;
         // Only the first refusal of a round backs off: the rest are its consequences.
         let backs_off = !settles && self.halted_until_ms.is_none();
         let backoff_ms = if backs_off { self.backoff.next_ms() } else { 0 };
         let until_ms = now.ms + u64::from(problem.retry_after_ms) + backoff_ms;
         self.halted_until_ms = self.halted_until_ms.max(Some(until_ms));
-        if settles {
-            actions.push(Action::Failed { tag: self.settle(index), problem });
+        if outgoing.is_cancelled {
+            self.end_as_cancelled(index);
+        } else if settles {
+            actions.push(Action::Failed { tag: self.remove(index).tag, problem });
         } else if backs_off {
+            outgoing.problem = Some(Box::new(problem.clone()));
             actions.push(Action::Retrying(problem));
         }
         self.transmit(now, actions);
@@ -170,8 +254,24 @@ impl Outbox {
         Some(index)
     }
 
-    fn settle(&mut self, index: usize) -> u64 {
-        self.transmitted -= 1;
-        self.unsettled.remove(index).expect("an answered send is unsettled").tag
+    /// The indexes of the sends in flight.
+    fn flight(&self) -> Range<usize> {
+        self.transmitted - self.in_flight..self.transmitted
+    }
+
+    fn wanted(&self) -> impl Iterator<Item = &Outgoing> {
+        self.unsettled.iter().filter(|outgoing| !outgoing.is_cancelled)
+    }
+
+    fn end_as_cancelled(&mut self, index: usize) {
+        let Outgoing { tag, may_be_stored, .. } = self.remove(index);
+        self.cancelled.push(Cancelled { tag, may_be_stored });
+    }
+
+    fn remove(&mut self, index: usize) -> Outgoing {
+        if index < self.transmitted {
+            self.transmitted -= 1;
+        }
+        self.unsettled.remove(index).expect("the index is that of an unsettled send")
     }
 }

@@ -12,6 +12,8 @@ pub struct Pings {
     unanswered: u32,
 }
 
+/// In the order of urgency.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Due {
     Nothing,
     Ping,

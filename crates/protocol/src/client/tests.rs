@@ -120,7 +120,7 @@ fn after_a_refusal_every_answer_is_awaited_and_then_all_go_again() {
     let first_round = chain(rig.frames());
     rig.refuse(UNIX_MS, 0, Problem::new(Code::RateLimited, "").retry_after(700));
     rig.refuse(UNIX_MS + 1, 0, Problem::new(Code::Gap, ""));
-    assert_eq!(rig.client.next_timeout_ms(), Some(180_000), "one answer is still out");
+    assert_eq!(rig.client.next_timeout_ms(), Some(4000), "one answer is still out");
     rig.refuse(UNIX_MS + 2, 0, Problem::new(Code::Gap, ""));
     assert!(matches!(&rig.take()[..], [Action::Retrying(problem)] if problem.code() == Code::RateLimited));
     assert_eq!(chain(frames(rig.next_timeout())), first_round);
@@ -291,4 +291,44 @@ fn the_wait_is_short_while_another_gateway_is_left_and_grows_once_for_a_list() {
         let range_ms = 250 << round;
         assert!((5000 + range_ms / 8..=5000 + range_ms).contains(&wait_after(false, Some(Code::Full))));
     }
+}
+
+#[test]
+fn an_unanswered_send_tests_the_link_and_a_slow_link_gets_ever_more_time() {
+    let mut rig = Rig::online();
+    rig.send(0..1);
+    for patience_ms in [8000, 16_000] {
+        let sent_ms = rig.now.ms;
+        assert_eq!((rig.next_timeout(), rig.now.ms), (vec![ping()], sent_ms + 4000));
+        assert_eq!((rig.next_timeout(), rig.now.ms), (vec![Action::Disconnect], sent_ms + 4000 + patience_ms));
+        rig.log_in(0, 0);
+    }
+    rig.store(UNIX_MS);
+    assert_eq!(rig.client.next_timeout_ms(), Some(rig.now.ms + 180_000), "an idle client keeps the heartbeat");
+    rig.client.connect(rig.now, &mut rig.actions);
+    assert_eq!(rig.client.next_timeout_ms(), Some(rig.now.ms + 8000), "a prompt answer has ended the doubling");
+}
+
+#[test]
+fn a_gateway_that_answers_pings_keeps_the_connection_however_long_a_send_takes() {
+    let mut rig = Rig::online();
+    rig.send(0..1);
+    for _ in 0..100 {
+        assert_eq!(rig.next_timeout(), [ping()]);
+        rig.hear(Down::Pong(wire::Pong {}));
+    }
+}
+
+#[test]
+fn connect_tests_the_link_until_a_pong_comes_and_cuts_a_wait_or_a_login_short() {
+    let mut rig = Rig::online();
+    (0..2).for_each(|_| rig.client.connect(rig.now, &mut rig.actions));
+    assert_eq!(rig.take(), [ping()]);
+    rig.hear(Down::Signal(wire::Signal::default()));
+    assert_eq!([rig.next_timeout(), rig.next_timeout()], [[ping()], [Action::Disconnect]]);
+    rig.client.connect(rig.now, &mut rig.actions);
+    rig.connect();
+    assert_eq!(rig.now.ms, 12_000);
+    rig.client.connect(rig.now, &mut rig.actions);
+    assert_eq!((rig.next_timeout(), rig.now.ms), (vec![Action::Disconnect], 20_000));
 }

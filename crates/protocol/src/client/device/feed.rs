@@ -36,11 +36,13 @@ pub enum Event {
     Post(wire::Message),
     /// The channel's positions after `after` and through `through` expired unseen.
     PostsExpired { channel: String, after: u64, through: u64 },
+    /// The channel's position was from another history. Drop the posts above `after`; the present ones follow.
+    PostsReset { channel: String, after: u64 },
     /// The gateway ended a subscription for good.
     Unsubscribed { channel: String, problem: Problem },
     /// Something that is not stored, such as "typing".
     Signal(wire::Signal),
-    /// A send was refused for now. The client sends it again by itself.
+    /// A send was refused for now. The client sends it again by itself, and those behind it wait.
     Retrying(Problem),
     /// A message that an earlier run of the app left unsent was refused for good.
     Refused { to: String, body: wire::send::Body, problem: Problem },
@@ -114,7 +116,9 @@ impl Feed {
 
     pub fn drop_posts(&mut self, of: &str) {
         self.queue.retain(|event| match event {
-            Event::Post(wire::Message { to: channel, .. }) | Event::PostsExpired { channel, .. } => channel != of,
+            Event::Post(wire::Message { to: channel, .. })
+            | Event::PostsExpired { channel, .. }
+            | Event::PostsReset { channel, .. } => channel != of,
             _ => true,
         });
     }

@@ -5,7 +5,7 @@
 //! out its outputs.
 //!
 //! Invariants:
-//! - Every tag that a call returns gets one [`Output::Answer`], unless the device stops first.
+//! - Every tag that a call returns gets one [`Output::Answer`] or [`Output::Cancelled`], unless the device stops first.
 //! - A cid is saved before it is transmitted, and an answer before the app hears it.
 //! - Neither an ack nor the saved cursor passes an event that the app has not finished with.
 
@@ -21,7 +21,9 @@ mod tests;
 use std::collections::HashMap;
 use std::io;
 
-use super::{Action, Client, Down, Link, Options, SendError, Up};
+use super::inbox::Place;
+use super::outbox::Cancelled;
+use super::{Action, Client, Down, Link, Options, Pending, SendError, Up};
 use crate::framing::MAX_FIRST_FRAME_BYTES;
 use crate::wire::{self, Advice, ClientFrame, Code, Problem, ServerFrame, send::Body};
 use crate::{Address, Cid, Now, Seq};
@@ -47,6 +49,11 @@ pub enum Output {
         tag: u64,
         result: Result<Down, Problem>,
     },
+    /// The send with this tag was cancelled. A try before that may have stored it, if it got no clear answer.
+    Cancelled {
+        tag: u64,
+        may_be_stored: bool,
+    },
     /// The device has stopped for good.
     Stopped(Problem),
 }
@@ -70,9 +77,9 @@ pub struct Device {
     /// The sends of an earlier run, for which no caller waits.
     restored: HashMap<u64, (String, Body)>,
     user: String,
-    /// The epoch and cursor that a reset made void. They stay the saved ones until the app has finished with the
+    /// The place that a reset made void. It stays the saved one until the app has finished with the
     /// reset, so that it cannot miss one by crashing.
-    voided: Option<(String, Option<Seq>)>,
+    voided: Option<Place>,
     must_save: bool,
     /// The newest cid that was transmitted, and so saved.
     saved_cid: u64,
@@ -89,9 +96,10 @@ struct Outputs {
 impl Device {
     /// `saved` is from an earlier run, or else names only the device and perhaps a cursor.
     pub fn new(saved: Saved, skip_backlog: bool, seed: u64) -> Self {
-        let Saved { user, device, epoch, cursor, unsettled } = saved;
+        let Saved { user, device, epoch, cursor, unsettled, mark } = saved;
         let cursor = cursor.map(Seq);
-        let mut client = Client::new(Options { token: String::new(), device, cursor, epoch, skip_backlog, seed });
+        let mut client =
+            Client::new(Options { token: String::new(), device, cursor, epoch, skip_backlog, seed }).with_mark(mark);
         client.link = Link::NeedsToken { not_before_ms: 0 };
         client.inbox.wait_for_app();
         let mut restored = HashMap::new();
@@ -127,6 +135,30 @@ impl Device {
         Ok(tag)
     }
 
+    /// The sends that are not settled, oldest first. Their ids are their tags.
+    pub fn pending(&self) -> Vec<Pending> {
+        self.client.outbox.pending().collect()
+    }
+
+    /// Tries a send no more, and returns whether it was pending. A try that is under way may still store it.
+    pub fn cancel(&mut self, now: Now, tag: u64) -> bool {
+        let was_pending = self.client.outbox.cancel(now, tag);
+        self.must_save |= was_pending;
+        was_pending
+    }
+
+    /// As [`Client::connect`]. A token that has expired is replaced first.
+    pub fn connect(&mut self, now: Now) {
+        self.with_client(|client, actions| client.connect(now, actions));
+        let has_expired = self.renewal.has_expired(now);
+        if has_expired && matches!(self.client.link, Link::Waiting { .. }) {
+            self.client.link = Link::NeedsToken { not_before_ms: now.ms };
+        }
+        if has_expired || matches!(self.client.link, Link::NeedsToken { .. }) {
+            self.outputs.push(Output::NeedToken);
+        }
+    }
+
     /// Offline, it is dropped.
     pub fn signal(&mut self, to: &str, body: Body) -> Result<(), Problem> {
         let to = address(to)?.to_string();
@@ -155,12 +187,12 @@ impl Device {
     }
 
     pub fn subscribe(&mut self, channel: &str, after: Option<u64>) -> Result<u64, Problem> {
-        if !matches!(address(channel)?, Address::Channel(_)) {
-            return Err(Problem::new(Code::Invalid, "write channel:ID; all else comes through the inbox"));
-        }
-        self.unsubscribe(channel);
-        let tag = self.next_tag();
-        self.subscriptions.subscribe(tag, channel, after).map(|()| tag)
+        self.start_subscription(channel, after, 0)
+    }
+
+    /// `id` is that of the post at `position`, or 0 if it is not known.
+    pub fn subscribe_after(&mut self, channel: &str, position: u64, id: u64) -> Result<u64, Problem> {
+        self.start_subscription(channel, Some(position), id)
     }
 
     pub fn unsubscribe(&mut self, channel: &str) {
@@ -196,6 +228,10 @@ impl Device {
     pub fn handle_token(&mut self, now: Now, token: String, expires_unix_ms: Option<u64>) {
         self.renewal.handle_token(now, expires_unix_ms);
         self.with_client(|client, actions| client.set_token(token, actions));
+        // Online, the token has gone out in a `Refresh`.
+        if self.client.is_online() {
+            self.client.probe.expect(now);
+        }
     }
 
     pub fn handle_no_token(&mut self, now: Now, reason: String) {
@@ -228,6 +264,7 @@ impl Device {
             }
             _ => {}
         }
+        let had_diverged = self.client.inbox.has_diverged();
         let mut actions = Vec::new();
         self.client.handle_frame(now, frame, &mut actions);
         for action in actions {
@@ -235,6 +272,10 @@ impl Device {
                 Action::Reply(ServerFrame { kind: Some(kind), request }) => self.handle_reply(now, request, kind),
                 action => self.carry_out(action),
             }
+        }
+        if !had_diverged && self.client.inbox.has_diverged() {
+            let reason = "the store has gone back in time".into();
+            self.feed.push(Event::Offline(Cause::Connection { kind: io::ErrorKind::Other, reason }));
         }
         self.pass_over_unknown_events(now);
     }
@@ -250,33 +291,52 @@ impl Device {
         if self.renewal.take_due(now) {
             self.outputs.push(Output::NeedToken);
         }
-        let mut deadlines = [self.client.next_timeout_ms(), self.renewal.due_ms(), None, None];
+        for Cancelled { tag, may_be_stored } in self.client.outbox.take_cancelled() {
+            if self.restored.remove(&tag).is_none() {
+                self.outputs.push(Output::Cancelled { tag, may_be_stored });
+            }
+        }
+        let mut pauses = [None, None];
         if self.client.is_online() {
             self.subscriptions.transmit(now, &self.feed, &mut self.outputs);
             self.requests.transmit(now, &mut self.outputs);
-            deadlines[2..].copy_from_slice(&[self.subscriptions.pause.until_ms(), self.requests.pause.until_ms()]);
+            pauses = [self.subscriptions.pause.until_ms(), self.requests.pause.until_ms()];
+            if self.requests.awaits_answer() || self.subscriptions.awaits_answer() {
+                self.client.probe.expect(now);
+            }
         }
+        let deadlines = [self.client.next_timeout_ms(), self.renewal.due_ms()];
         Turn {
             must_save: std::mem::take(&mut self.must_save),
             outputs: std::mem::take(&mut self.outputs.list),
-            due_ms: deadlines.into_iter().flatten().min(),
+            due_ms: deadlines.into_iter().chain(pauses).flatten().min(),
         }
     }
 
     pub fn saved(&self) -> Saved {
-        let (epoch, cursor) = self.voided.clone().unwrap_or_else(|| self.place());
+        let Place { cursor, mark, epoch } = self.voided.clone().unwrap_or_else(|| self.client.inbox.place());
         Saved {
             user: self.user.clone(),
             device: self.client.device.clone(),
             epoch,
             cursor: cursor.map(|seq| seq.0),
             unsettled: self.client.outbox.unsettled().collect(),
+            mark,
         }
+    }
+
+    fn start_subscription(&mut self, channel: &str, after: Option<u64>, after_id: u64) -> Result<u64, Problem> {
+        if !matches!(address(channel)?, Address::Channel(_)) {
+            return Err(Problem::new(Code::Invalid, "write channel:ID; all else comes through the inbox"));
+        }
+        self.unsubscribe(channel);
+        let tag = self.next_tag();
+        self.subscriptions.subscribe(tag, channel, after, after_id).map(|()| tag)
     }
 
     fn prepare_for(&mut self, now: Now, welcome: &wire::Welcome) {
         if welcome.reset {
-            self.voided = self.voided.take().or_else(|| Some(self.place()));
+            self.voided = self.voided.take().or_else(|| Some(self.client.inbox.place()));
             self.feed.push(Event::Reset);
         }
         self.user.clone_from(&welcome.user);
@@ -355,10 +415,6 @@ impl Device {
         if self.feed.unfinished() == 0 {
             self.finish_through(now, self.client.inbox.held());
         }
-    }
-
-    fn place(&self) -> (String, Option<Seq>) {
-        (self.client.inbox.epoch().into(), self.client.inbox.cursor())
     }
 
     fn has_connection(&self) -> bool {

@@ -12,17 +12,23 @@ pub struct Renewal {
     expires_unix_ms: Option<u64>,
     /// Both clocks at the last `Welcome`, with the gateway's as the wall clock.
     welcomed: Option<Now>,
+    /// The gateway's clock less the device's wall clock, which unlike the monotonic one runs while the device sleeps.
+    wall_offset_ms: i64,
     due_ms: Option<u64>,
     backoff: Backoff,
 }
 
 impl Renewal {
     pub fn new(seed: u64) -> Self {
-        Self { expires_unix_ms: None, welcomed: None, due_ms: None, backoff: Backoff::new(seed) }
+        Self { expires_unix_ms: None, welcomed: None, wall_offset_ms: 0, due_ms: None, backoff: Backoff::new(seed) }
     }
 
     pub fn due_ms(&self) -> Option<u64> {
         self.due_ms
+    }
+
+    pub fn has_expired(&self, now: Now) -> bool {
+        self.expires_unix_ms.is_some_and(|expires| expires <= now.unix_ms.saturating_add_signed(self.wall_offset_ms))
     }
 
     pub fn take_due(&mut self, now: Now) -> bool {
@@ -36,6 +42,7 @@ impl Renewal {
 
     pub fn handle_welcome(&mut self, now: Now, gateway_unix_ms: u64) {
         self.welcomed = Some(Now { ms: now.ms, unix_ms: gateway_unix_ms });
+        self.wall_offset_ms = gateway_unix_ms.wrapping_sub(now.unix_ms).cast_signed();
         self.handle_success();
         self.plan(now);
     }

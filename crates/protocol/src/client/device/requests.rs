@@ -35,6 +35,10 @@ impl Requests {
         self.in_flight == Some(request)
     }
 
+    pub fn awaits_answer(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
     pub fn handle_welcome(&mut self) {
         self.in_flight = None;
     }

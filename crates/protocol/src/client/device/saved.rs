@@ -17,4 +17,7 @@ pub struct Saved {
     /// Oldest first. One that has never gone out has cid 0.
     #[prost(message, repeated, tag = "5")]
     pub unsettled: Vec<wire::Send>,
+    /// The mark of the event at `cursor`, or 0 if it is not known.
+    #[prost(fixed32, tag = "6")]
+    pub mark: u32,
 }

@@ -22,6 +22,8 @@ pub struct Subscriptions {
 struct Subscription {
     /// The last position that entered the feed.
     after: Option<u64>,
+    /// The id of the post there, or 0 if it is not known.
+    after_id: u64,
     wish: Wish,
     stage: Stage,
     /// The app's call, until it is answered.
@@ -51,13 +53,14 @@ impl Subscriptions {
     }
 
     /// The channel must have been unsubscribed.
-    pub fn subscribe(&mut self, tag: u64, channel: &str, after: Option<u64>) -> Result<(), Problem> {
+    pub fn subscribe(&mut self, tag: u64, channel: &str, after: Option<u64>, after_id: u64) -> Result<(), Problem> {
         let wanted = self.channels.values().filter(|subscription| subscription.wish != Wish::End).count();
         if wanted >= MAX_SUBSCRIPTIONS || self.channels.len() >= 2 * MAX_SUBSCRIPTIONS {
             return Err(Problem::new(Code::Full, format!("there are {MAX_SUBSCRIPTIONS} subscriptions already")));
         }
         let stage = if self.channels.contains_key(channel) { Stage::Stale } else { Stage::Off };
-        self.channels.insert(channel.into(), Subscription { after, wish: Wish::Posts, stage, tag: Some(tag) });
+        self.channels
+            .insert(channel.into(), Subscription { after, after_id, wish: Wish::Posts, stage, tag: Some(tag) });
         Ok(())
     }
 
@@ -76,10 +79,17 @@ impl Subscriptions {
         }
     }
 
+    pub fn awaits_answer(&self) -> bool {
+        self.channels.values().any(|one| matches!(one.stage, Stage::Subscribing(_) | Stage::Unsubscribing(_)))
+    }
+
     pub fn handle_welcome(&mut self, reset: bool) {
         for subscription in self.channels.values_mut() {
             subscription.stage = Stage::Off;
-            subscription.after.take_if(|_| reset);
+            if reset {
+                subscription.after = None;
+                subscription.after_id = 0;
+            }
         }
     }
 
@@ -91,6 +101,7 @@ impl Subscriptions {
             (subscription.wish, subscription.stage) = (Wish::Room, Stage::Stale);
         } else {
             subscription.after = Some(post.position);
+            subscription.after_id = post.id;
             feed.push(Event::Post(post));
         }
     }
@@ -128,8 +139,14 @@ impl Subscriptions {
                 self.channels.remove(&channel);
             }
             (Stage::Subscribing(_), Down::Subscribed(subscribed)) => {
-                if let Some(after) = subscription.after.filter(|after| *after < subscribed.after) {
+                if subscribed.reset {
+                    feed.push(Event::PostsReset { channel, after: subscribed.after });
+                } else if let Some(after) = subscription.after.filter(|after| *after < subscribed.after) {
                     feed.push(Event::PostsExpired { channel, after, through: subscribed.after });
+                }
+                let stays = !subscribed.reset && subscription.after == Some(subscribed.after);
+                if !stays || subscribed.after_id != 0 {
+                    subscription.after_id = subscribed.after_id;
                 }
                 (subscription.after, subscription.stage) = (Some(subscribed.after), Stage::Live);
                 if let Some(tag) = subscription.tag.take() {
@@ -151,8 +168,11 @@ impl Subscriptions {
             }
             subscription.stage = match (subscription.wish, subscription.stage) {
                 (Wish::Posts, Stage::Off | Stage::Stale) => {
-                    let subscribe =
-                        wire::Subscribe { conversation: channel.clone(), after: subscription.after, after_id: 0 };
+                    let subscribe = wire::Subscribe {
+                        conversation: channel.clone(),
+                        after: subscription.after,
+                        after_id: subscription.after_id,
+                    };
                     Stage::Subscribing(outputs.ask(Up::Subscribe(subscribe)))
                 }
                 (_, Stage::Stale) => {

@@ -67,12 +67,15 @@ impl Rig {
     fn hear_messages(&mut self, seqs: std::ops::RangeInclusive<u64>) {
         let kind = Some(wire::event::Kind::Message(wire::Message::default()));
         seqs.for_each(|seq| {
-            self.hear(0, Down::Event(wire::Event { seq, prev_seq: seq - 1, mark: 0, kind: kind.clone() }))
+            self.hear(
+                0,
+                Down::Event(wire::Event { seq, prev_seq: seq - 1, mark: 100 + seq as u32, kind: kind.clone() }),
+            )
         });
     }
 
     fn hear_post(&mut self, position: u64) {
-        self.hear(0, Down::Post(wire::Message { to: NEWS.into(), position, ..Default::default() }));
+        self.hear(0, Down::Post(wire::Message { to: NEWS.into(), position, id: 100 * position, ..Default::default() }));
     }
 
     /// Expects a `Subscribe`, and returns what it asked for.
@@ -115,7 +118,7 @@ fn only_what_the_app_has_finished_with_is_acked_and_saved() {
     rig.hear_messages(1..=6);
     (1..=3).for_each(|_| _ = rig.event());
     assert_eq!((rig.frame().1, rig.device.saved().cursor), (ack(2), Some(2)));
-    assert_eq!(rig.reconnect(wire::Welcome { cursor: 2, ..welcome() }).cursor, Some(2));
+    assert_eq!(rig.reconnect(wire::Welcome { cursor: 2, head: 7, ..welcome() }).cursor, Some(2));
     rig.hear_messages(3..=7);
     assert!(rig.turn().outputs.iter().all(|output| *output == Output::Transmit(ack(2).into())));
     let seq = |event| if let Event::Message { seq, .. } = event { Some(seq) } else { None };
@@ -250,4 +253,119 @@ fn a_token_is_renewed_by_the_gateways_clock_and_again_if_that_fails() {
     assert_eq!(rig.frame().1, Up::Refresh(wire::Refresh { token: "long".into() }));
     rig.hear(0, Down::Failed(Problem::new(Code::Unavailable, "")));
     assert!(rig.wait() == [Output::NeedToken] && rig.now.ms < 60_000);
+}
+
+#[test]
+fn an_unanswered_request_or_subscription_tests_the_link() {
+    let calls: [fn(&mut Device) -> _; 2] = [|device| device.request(read(1)), |device| device.subscribe(NEWS, None)];
+    for call in calls {
+        let mut rig = Rig::online();
+        call(&mut rig.device).unwrap();
+        rig.frame();
+        assert_eq!(rig.frame().1, Up::Ping(wire::Ping {}));
+        assert_eq!((rig.wait(), rig.now.ms), (vec![Output::Disconnect], 12_000));
+    }
+}
+
+#[test]
+fn connect_replaces_a_token_that_expired_while_the_device_slept() {
+    let mut rig = Rig::offline(Saved::default());
+    rig.now.unix_ms += 9_000_000;
+    rig.device.handle_token(rig.now, "old".into(), Some(UNIX_MS + 60_000));
+    rig.log_in(welcome());
+    rig.device.connect(rig.now);
+    assert_eq!(rig.frame().1, Up::Ping(wire::Ping {}), "by the gateway's clock it is still good");
+
+    rig.device.handle_disconnected(rig.now, &io::Error::other("cut"));
+    rig.now.unix_ms += 60_000;
+    rig.device.connect(rig.now);
+    assert_eq!(rig.turn().outputs, [Output::NeedToken]);
+    rig.device.handle_token(rig.now, "new".into(), None);
+    assert_eq!((rig.log_in(welcome()).token.as_str(), rig.now.ms), ("new", 0));
+}
+
+#[test]
+fn a_cancelled_send_ends_as_its_last_try_did_and_is_saved_no_more() {
+    let mut rig = Rig::online();
+    let [stored, refused, cut, kept] = [(); 4].map(|()| rig.device.send(rig.now, "user:bob", "hi".into()).unwrap());
+    rig.turn();
+    assert!([stored, refused, cut].into_iter().all(|tag| rig.device.cancel(rig.now, tag)));
+    assert!(!rig.device.cancel(rig.now, cut));
+    let turn = rig.turn();
+    assert!(turn.must_save && turn.outputs.is_empty() && rig.device.saved().unsettled.len() == 1);
+
+    let sent = Down::Sent(wire::Sent { cid: UNIX_MS, ..Default::default() });
+    rig.hear(0, sent.clone());
+    let problem = Some(Problem::new(Code::RateLimited, ""));
+    rig.hear(0, Down::Refused(wire::Refused { cid: UNIX_MS + 1, last_cid: UNIX_MS, problem }));
+    rig.device.handle_disconnected(rig.now, &io::Error::other("cut"));
+    let unsent = rig.device.send(rig.now, "user:bob", "hi".into()).unwrap();
+    rig.device.cancel(rig.now, unsent);
+    let cancelled = |tag, may_be_stored| Output::Cancelled { tag, may_be_stored };
+    let answer = Output::Answer { tag: stored, result: Ok(sent) };
+    assert_eq!(rig.turn().outputs, [answer, cancelled(refused, false), cancelled(cut, true), cancelled(unsent, false)]);
+
+    assert!(matches!(rig.device.pending()[..], [Pending { id, .. }] if id == kept));
+    rig.log_in(wire::Welcome { last_cid: UNIX_MS, ..welcome() });
+    assert!(matches!(rig.frame().1, Up::Send(send) if (send.cid, send.prev_cid) == (UNIX_MS + 3, Some(UNIX_MS))));
+}
+
+#[test]
+fn the_mark_of_the_last_finished_event_is_saved_and_sent_until_a_reset() {
+    let mut rig = Rig::offline(Saved::default());
+    rig.log_in(wire::Welcome { cursor: 4, mark: 104, ..welcome() });
+    rig.events();
+    assert_eq!(rig.device.saved().mark, 104);
+    rig.hear_messages(5..=7);
+    (5..=6).for_each(|_| _ = rig.event());
+
+    let mut rig = Rig::offline(rig.device.saved());
+    let hello = rig.log_in(wire::Welcome { cursor: 5, ..welcome() });
+    assert_eq!((hello.cursor, hello.mark), (Some(5), 105));
+    assert_eq!(rig.reconnect(wire::Welcome { reset: true, ..welcome() }).mark, 105);
+    assert_eq!(rig.device.saved().mark, 105, "the app has not finished with the reset");
+    rig.events();
+    assert_eq!((rig.device.saved().mark, rig.reconnect(welcome()).mark), (0, 0));
+
+    rig.hear_messages(1..=1);
+    rig.hear(0, Down::Synced(wire::Synced { seq: 3, prev_seq: 1 }));
+    rig.events();
+    assert_eq!((rig.device.saved().cursor, rig.device.saved().mark), (Some(3), 0));
+}
+
+#[test]
+fn unfinished_events_that_the_store_has_lost_lead_to_a_login_that_names_them() {
+    for (head, named) in [(1, (Some(3), 103)), (5, (Some(2), 102))] {
+        let mut rig = Rig::online();
+        rig.hear_messages(1..=3);
+        rig.reconnect(wire::Welcome { head, ..welcome() });
+        rig.hear_messages(1..=1);
+        rig.hear(0, Down::Event(wire::Event { seq: 2, prev_seq: 1, mark: 999, kind: None }));
+        assert_eq!(rig.turn().outputs.last(), Some(&Output::Disconnect));
+        let hello = rig.log_in(wire::Welcome { reset: true, head, ..welcome() });
+        assert_eq!((hello.cursor, hello.mark), named);
+        assert!(matches!(rig.events().as_slice(), [Event::Reset, Event::Online(_)]));
+    }
+}
+
+#[test]
+fn a_channels_position_goes_with_its_posts_id_and_a_reset_is_told() {
+    let mut rig = Rig::online();
+    let answer = |rig: &mut Rig, subscribed| {
+        let (request, Up::Subscribe(subscribe)) = rig.frame() else { panic!("expected a Subscribe") };
+        rig.hear(request, Down::Subscribed(subscribed));
+        rig.turn();
+        (subscribe.after, subscribe.after_id)
+    };
+    let at = |after, after_id, reset| wire::Subscribed { after, after_id, reset, head: 9 };
+    rig.device.subscribe_after(NEWS, 4, 400).unwrap();
+    assert_eq!(answer(&mut rig, at(4, 0, false)), (Some(4), 400));
+    rig.reconnect(welcome());
+    assert_eq!(answer(&mut rig, at(4, 400, false)), (Some(4), 400));
+    rig.hear_post(5);
+    rig.reconnect(welcome());
+    assert_eq!(answer(&mut rig, at(2, 222, true)), (Some(5), 500));
+    assert_eq!(rig.events().pop(), Some(Event::PostsReset { channel: NEWS.into(), after: 2 }));
+    rig.reconnect(welcome());
+    assert_eq!(answer(&mut rig, at(2, 222, false)), (Some(2), 222));
 }
