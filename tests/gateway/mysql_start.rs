@@ -125,7 +125,8 @@ fn tls_checks_as_much_as_the_url_asks() {
 
 #[test]
 fn a_remote_server_gets_tls_as_soon_as_it_offers_it() {
-    let mut server = Mysql::new(&["--loose-skip-ssl"]);
+    let no_tls = if std::env::var_os("TEST_MYSQLD").is_some() { "--tls-version=" } else { "--skip-ssl" };
+    let mut server = Mysql::new(&[no_tls]);
     let (database, proxy) = (server.database(), Proxy::to(server.process.address));
     // The resolver reads this as 127.0.0.1, but to the gateway it is a name like any other host's.
     let url = url_at(proxy.address, &database).replace("127.0.0.1", "127.1");
@@ -137,7 +138,7 @@ fn a_remote_server_gets_tls_as_soon_as_it_offers_it() {
     let certificates = Certificates::new("DNS:elsewhere");
     server.process.kill();
     gateway.await_ready(false);
-    server.process.command.retain(|option| option != "--loose-skip-ssl");
+    server.process.command.retain(|option| option != no_tls);
     server.process.command.extend([
         format!("--ssl-cert={}", certificates.path("server.pem")),
         format!("--ssl-key={}", certificates.path("server.key")),
