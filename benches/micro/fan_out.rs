@@ -8,7 +8,7 @@ use ringgate::auth::{Claims, Tokens};
 use ringgate::internals::*;
 use ringgate_protocol::scan::{BodyRef, SignalRef};
 use ringgate_protocol::wire::{self, ClientFrame, client_frame::Kind};
-use ringgate_protocol::{Cid, Now, Position, Seq, framing};
+use ringgate_protocol::{Cid, Now, Seq, framing};
 
 use crate::{BODY, UNIX_MS};
 
