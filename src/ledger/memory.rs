@@ -14,6 +14,8 @@ pub const EPOCH: Epoch = Epoch(0xe);
 
 #[derive(Clone, Default)]
 pub struct Memory {
+    /// It is [`EPOCH`] unless this is set.
+    pub new_epoch: Option<Epoch>,
     pub id_ceiling_ms: u64,
     pub store_ms: u64,
     /// It hides what has expired, and frees nothing.
@@ -144,7 +146,7 @@ impl Source for Memory {
     type Error = DecodeError;
 
     fn epoch(&self) -> Epoch {
-        EPOCH
+        self.new_epoch.unwrap_or(EPOCH)
     }
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, DecodeError> {

@@ -1,4 +1,4 @@
-//! The product's backend. It changes groups and posts, and asks again until it has an answer wherever that is safe.
+//! The product's backend. It changes groups, posts and revokes, and asks again until it has an answer wherever that is safe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -8,14 +8,17 @@ use ringgate_protocol::wire::{self, Code};
 
 use super::checker::Checker;
 use super::delayed::NEVER;
+use super::device::DEVICES;
 use super::faults::{Fault, Sight};
 use super::gateway::Gateway;
 use super::history::Tag;
 use super::scene::Scene;
-use crate::ledger::{Command, GroupChange, IdempotencyKey, Outcome, Posting};
+use crate::ledger::memory::id;
+use crate::ledger::{Command, GroupChange, Holder, IdempotencyKey, Outcome, Posting};
 
 const LONGEST_PAUSE_MS: u64 = 2000;
 
+#[derive(Clone)]
 pub struct Backend {
     scene: Rc<Scene>,
     /// The groups that exist, as its confirmed changes have left them.
@@ -24,10 +27,12 @@ pub struct Backend {
     last_serial: u64,
 }
 
+#[derive(Clone)]
 struct Request {
     command: Command,
     /// Of the messages that it posts.
     tags: Vec<Tag>,
+    first_asked_ms: u64,
     attempts: u32,
     /// Of the last attempt. An answer to an earlier one finds nobody.
     serial: Option<u64>,
@@ -57,7 +62,20 @@ impl Backend {
                 };
                 self.change_group(self.scene.choose(&self.scene.groups), change);
             }
+            3 if self.scene.one_in(8) => {
+                let device = (!self.scene.one_in(3)).then(|| id(self.scene.choose(&DEVICES)));
+                let holder = Holder::new(self.scene.choose(&self.scene.users), device);
+                checker.revocations.ask(holder.clone());
+                self.ask(Command::Revoke(holder), Vec::new());
+            }
             _ => {}
+        }
+    }
+
+    /// This puts right those that were dated by a clock that was ahead.
+    pub fn repeat_revocations(&mut self, checker: &Checker) {
+        for holder in checker.revocations.asked() {
+            self.ask(Command::Revoke(holder.clone()), Vec::new());
         }
     }
 
@@ -99,11 +117,15 @@ impl Backend {
         if result == Err(Code::Unavailable) || self.scene.strikes(Fault::BackendAnswerLost) {
             return;
         }
-        let Request { command, tags, attempts, .. } = self.requests.remove(index);
+        let Request { command, tags, first_asked_ms, attempts, .. } = self.requests.remove(index);
         match (command, result) {
             (Command::ChangeGroup { group, change, .. }, result) => {
                 self.handle_changed(&group, change, result.err(), attempts);
                 checker.group_changed(&group, self.groups.get(&group).unwrap_or(&BTreeSet::new()));
+            }
+            (Command::Revoke(holder), result) => {
+                assert!(result.is_ok(), "revocation: that of {holder:?} is answered {result:?}");
+                checker.revocations.confirm(&holder, first_asked_ms, self.scene.now_ms(), checker.next_tag());
             }
             (_, Ok(reply)) => self.handle_posted(&tags, reply.into_sent(), attempts, checker),
             (_, Err(code)) => checker.post_failed(&tags, code),
@@ -138,7 +160,15 @@ impl Backend {
     }
 
     fn ask(&mut self, command: Command, tags: Vec<Tag>) {
-        self.requests.push(Request { command, tags, attempts: 0, serial: None, due_ms: self.scene.now_ms() });
+        let now_ms = self.scene.now_ms();
+        self.requests.push(Request {
+            command,
+            tags,
+            first_asked_ms: now_ms,
+            attempts: 0,
+            serial: None,
+            due_ms: now_ms,
+        });
     }
 
     fn handle_posted(&self, tags: &[Tag], results: Vec<wire::Sent>, attempts: u32, checker: &mut Checker) {

@@ -10,16 +10,23 @@ use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 use super::disk::Disk;
 use super::gateway::BODY_BYTES;
 use super::history::{self, Handed, History, Stored, Tag};
-use crate::ledger::DeviceKey;
+use super::revocations::Revocations;
+use super::scene::Scene;
+use crate::ledger::{DeviceKey, Found, Outcome, Period, Query, Read, Ticket, View};
+
+/// The store clock gains a millisecond each time that the store is opened.
+const CLOCK_GAIN_MS: u64 = 100;
 
 pub struct Checker {
+    pub revocations: Revocations,
+    pub history: History,
+    scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
-    history: History,
 }
 
 impl Checker {
-    pub fn new(disk: Rc<RefCell<Disk>>) -> Self {
-        Self { disk, history: History::default() }
+    pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
+        Self { revocations: Revocations::default(), history: History::default(), scene, disk }
     }
 
     /// Judges the batches that were synced since the last call.
@@ -101,8 +108,35 @@ impl Checker {
         assert_eq!(event.kind.as_ref(), stored, "promise 3: {user} gets an event {} that is not on disk", event.seq);
     }
 
+    /// Judges a device's word that the events up to `through` have expired.
+    pub fn expired(&self, user: &Id, through: Seq) {
+        let disk = self.disk.borrow();
+        let (stamp, _) = disk.synced.inboxes[&(user.clone(), through)];
+        let period = disk.synced.retention.expect("every disk has one").inbox();
+        assert!(self.is_older(stamp.store_ms, period), "promise 5: event {through:?} of {user} expires early");
+    }
+
+    /// Judges every user's list of conversations, and that no message has expired early.
+    pub fn check_lists(&self) {
+        let horizon_ms = self.disk.borrow().synced.horizon().messages_ms;
+        for user in &self.scene.users {
+            let query = Query::conversations(user.clone(), &Default::default()).expect("it is the first page");
+            let outcome = self.disk.borrow_mut().synced.read(Read::Query { ticket: Ticket::default(), query });
+            let Outcome::Found { result: Ok(Found::Conversations(list)), .. } = outcome else {
+                panic!("a list is answered {outcome:?}");
+            };
+            self.history.unread.check(&self.scene, user, &list.conversations, horizon_ms);
+        }
+        let disk = &self.disk.borrow().synced;
+        let period = disk.retention.expect("every disk has one").messages();
+        for stored in disk.messages.values().filter(|stored| stored.store_ms < horizon_ms) {
+            assert!(self.is_older(stored.store_ms, period), "promise 5: {:?} expires early", stored.message);
+        }
+    }
+
     /// Checks that the disk has all that anyone was ever told, all that was ever synced, and nothing else.
     pub fn audit(&self) {
+        self.check_lists();
         for (tag, handed) in (0..).zip(&self.history.messages) {
             if let Some(Ok(sent)) = handed.answer {
                 self.check_durable(tag, sent);
@@ -117,6 +151,11 @@ impl Checker {
             assert!(is_whole, "promise 5: the inbox of {user} is not what was synced");
             assert_eq!(disk.heads.get(user), Some(&self.head(user)), "promise 5: the head of {user} is wrong");
         }
+    }
+
+    /// Whether the commit with this time on the store clock is older than `period`, in true time.
+    fn is_older(&self, store_ms: u64, period: Period) -> bool {
+        self.scene.now_ms() + CLOCK_GAIN_MS >= self.disk.borrow().begun_ms[&store_ms].saturating_add(period.0)
     }
 
     fn refused(&mut self, tag: Tag, code: Code) {

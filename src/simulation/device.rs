@@ -21,6 +21,7 @@ use super::scene::{Scene, WallClock};
 use crate::auth::Claims;
 use crate::ledger::DeviceKey;
 
+pub const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
 /// Only a step of the gateway's clock outlasts it.
 const TOKEN_LIFE: Duration = Duration::from_hours(2);
 const LONGEST_RESTART_MS: u64 = 10_000;
@@ -29,8 +30,10 @@ pub struct Device {
     scene: Rc<Scene>,
     key: DeviceKey,
     clock: WallClock,
-    /// The app has been handed every event up to here, in this run or an earlier one.
-    furthest: Seq,
+    /// The mark of each event that the app has been handed, in this run or an earlier one. It is 0 for one that had expired.
+    marks: Vec<u32>,
+    /// From a restore until the next welcome: the last event that the app shares with the store.
+    shared: Option<Seq>,
     epoch: String,
     /// The connections that it has left.
     abandoned: Vec<Rc<Link>>,
@@ -44,6 +47,7 @@ struct Run {
     /// The device's lower tags are of earlier runs.
     first_tag: Tag,
     link: Option<(Rc<Link>, Unread)>,
+    connected_ms: u64,
     actions: Vec<Action>,
     /// Each with its cid, once it has gone out.
     unsettled: BTreeMap<Tag, Cid>,
@@ -60,9 +64,9 @@ pub struct Surroundings<'a> {
 }
 
 impl Device {
-    pub fn new(scene: Rc<Scene>, key: DeviceKey, around: &Surroundings) -> Self {
+    pub fn new(scene: Rc<Scene>, key: DeviceKey, around: &mut Surroundings) -> Self {
         let (run, clock) = (Run::new(&scene, &key, None, "", around), WallClock::new());
-        Self { scene, key, clock, furthest: Seq(0), epoch: String::new(), abandoned: Vec::new(), run }
+        Self { scene, key, clock, marks: Vec::new(), shared: None, epoch: String::new(), abandoned: Vec::new(), run }
     }
 
     pub fn tick(&mut self, around: &mut Surroundings) {
@@ -114,11 +118,19 @@ impl Device {
         }
     }
 
+    /// Notes that the store has gone back. The client is not told.
+    pub fn note_restore(&mut self, checker: &Checker) {
+        let head = checker.head(&self.key.user);
+        self.shared = Some(self.shared.map_or(head, |shared| shared.min(head)));
+    }
+
     /// What it is still waiting for, if anything.
     pub fn owed(&self, checker: &Checker) -> Option<String> {
         let (Run { client, link, unsettled, cursor, is_synced, .. }, head) = (&self.run, checker.head(&self.key.user));
         if let Some((tag, _)) = unsettled.first_key_value() {
             Some(format!("promise 2: message {tag} of {self} is never settled"))
+        } else if checker.revocations.is_revoked(&self.key) {
+            Some(format!("revocation: {self} is never sent away"))
         } else if *cursor != Some(head) {
             Some(format!("promise 5: {self} stays at {cursor:?} of an inbox that reaches {head:?}"))
         } else {
@@ -131,13 +143,19 @@ impl Device {
         self.clock.now(&self.scene)
     }
 
+    fn furthest(&self) -> Seq {
+        Seq(self.marks.len() as u64)
+    }
+
     /// The app may have kept its cursor, an older one, or none.
-    fn restart(&mut self, around: &Surroundings) {
+    fn restart(&mut self, around: &mut Surroundings) {
         self.run.link.iter().for_each(|(link, _)| link.sever(&self.scene));
         self.hang_up();
-        let cursor = self.scene.choose(&[None, Some(self.furthest), Some(Seq(self.scene.draw(0..=self.furthest.0)))]);
+        let cursor =
+            self.scene.choose(&[None, Some(self.furthest()), Some(Seq(self.scene.draw(0..=self.furthest().0)))]);
+        let mark = cursor.and_then(|Seq(seq)| self.marks[..seq as usize].last().copied()).unwrap_or(0);
         self.scene.note(format_args!("{self} restarts from {cursor:?}"));
-        self.run = Run::new(&self.scene, &self.key, cursor, &self.epoch, around);
+        self.run = Run::new(&self.scene, &self.key, cursor.map(|seq| (seq, mark)), &self.epoch, around);
     }
 
     fn send(&mut self, checker: &mut Checker) {
@@ -167,11 +185,13 @@ impl Device {
                 Action::Connect => self.connect(around),
                 Action::Transmit(frame) => self.transmit(&frame),
                 Action::Disconnect => self.hang_up(),
-                Action::NeedToken => self.run.client.set_token(token(&self.key, around), &mut self.run.actions),
-                Action::Welcome(welcome) => self.handle_welcome(welcome),
+                Action::NeedToken => {
+                    self.run.client.set_token(token(&self.scene, &self.key, around), &mut self.run.actions)
+                }
+                Action::Welcome(welcome) => self.handle_welcome(welcome, around.checker),
                 Action::Goodbye(problem) => self.handle_goodbye(&problem, around),
                 Action::Event(event) => self.handle_event(&event, around.checker),
-                Action::Expired { after, through } => panic!("promise 5: {self} skips from {after:?} to {through:?}"),
+                Action::Expired { after, through } => self.handle_expired(after, through, around.checker),
                 Action::Synced => self.run.is_synced = true,
                 Action::Signal(signal) => self.handle_signal(&signal),
                 Action::Sent { tag, sent } => self.handle_sent(tag, sent, around.checker),
@@ -188,6 +208,7 @@ impl Device {
     fn connect(&mut self, around: &mut Surroundings) {
         assert!(self.run.link.is_none(), "{self} connects while it has a connection");
         self.run.link = around.gateway.as_mut().map(|gateway| (gateway.connect(), Unread::default()));
+        self.run.connected_ms = self.scene.now_ms();
         match self.run.link {
             Some(_) => self.run.client.handle_connected(&mut self.run.actions),
             None => self.run.client.handle_disconnected(self.now()),
@@ -212,10 +233,22 @@ impl Device {
         }
     }
 
-    fn handle_welcome(&mut self, welcome: wire::Welcome) {
-        let cursor = Seq(welcome.cursor);
-        assert!(!welcome.reset, "promise 5: {self} is reset, though the store has lost nothing");
-        assert!(cursor <= self.furthest, "promise 3: {self} starts after {cursor:?}, and has {:?}", self.furthest);
+    fn handle_welcome(&mut self, welcome: wire::Welcome, checker: &Checker) {
+        checker.revocations.check_welcome(&self.key, self.run.connected_ms);
+        let (cursor, cause) = (Seq(welcome.cursor), self.cause_of_reset(&welcome));
+        assert_eq!(
+            welcome.reset,
+            cause.is_some(),
+            "restores: {self} gets {welcome:?}; the cause of a reset is {cause:?}"
+        );
+        if let Some(cause) = cause {
+            self.scene.saw(cause);
+            self.run.cursor = Some(Seq(0));
+        }
+        if let Some(Seq(shared)) = self.shared.take() {
+            self.marks.truncate(shared as usize);
+        }
+        assert!(cursor <= self.furthest(), "promise 3: {self} starts after {cursor:?}, and has {:?}", self.furthest());
         match self.run.cursor.replace(cursor) {
             Some(own) => assert_eq!(cursor, own, "promise 3: {self} does not go on from its cursor"),
             None if cursor > Seq(0) => self.scene.saw(Sight::SavedCursorUsed),
@@ -224,8 +257,23 @@ impl Device {
         (self.epoch, self.run.is_synced) = (welcome.epoch, false);
     }
 
-    fn handle_goodbye(&mut self, problem: &Problem, around: &Surroundings) {
+    fn cause_of_reset(&self, welcome: &wire::Welcome) -> Option<Sight> {
+        let cursor = self.run.cursor?;
+        if !self.epoch.is_empty() && self.epoch != welcome.epoch {
+            return Some(Sight::ResetByEpoch);
+        }
+        (cursor > self.shared?).then_some(if cursor.0 > welcome.head { Sight::ResetByHead } else { Sight::ResetByMark })
+    }
+
+    fn handle_goodbye(&mut self, problem: &Problem, around: &mut Surroundings) {
         self.scene.saw(Sight::Goodbye(problem.code()));
+        if problem.code() == Code::Revoked || problem.reason.contains("has been revoked") {
+            around.checker.revocations.check_goodbye(&self.key, problem.code());
+        }
+        if problem.code() == Code::Revoked {
+            // Its user signs in again.
+            return self.restart(around);
+        }
         if problem.advice() != Advice::Stop {
             return;
         }
@@ -242,12 +290,24 @@ impl Device {
         let expected = self.run.cursor.replace(seq).map(Seq::next);
         assert_eq!(Some(seq), expected, "promise 3: {self} gets an event out of turn");
         checker.event(&self.key.user, event);
-        self.furthest = self.furthest.max(seq);
+        if seq > self.furthest() {
+            self.marks.push(event.mark);
+        }
+        if let Some(Kind::Message(wire::Message { body: Some(wire::message::Body::Text(text)), .. })) = &event.kind {
+            checker.revocations.check_message(&self.key, history::tag_of(text.as_bytes()));
+        }
         self.scene.saw(match event.kind.as_ref().expect("it is what is stored") {
             Kind::Message(_) => Sight::Message,
             Kind::Receipt(_) => Sight::Receipt,
             Kind::Membership(_) => Sight::Membership,
         });
+    }
+
+    fn handle_expired(&mut self, after: Seq, through: Seq, checker: &Checker) {
+        assert_eq!(self.run.cursor.replace(through), Some(after), "promise 3: {self} skips events out of turn");
+        checker.expired(&self.key.user, through);
+        self.marks.resize(self.furthest().max(through).0 as usize, 0);
+        self.scene.saw(Sight::EventsExpired);
     }
 
     fn handle_signal(&self, signal: &wire::Signal) {
@@ -271,9 +331,10 @@ impl Device {
 }
 
 impl Run {
-    fn new(scene: &Scene, key: &DeviceKey, cursor: Option<Seq>, epoch: &str, around: &Surroundings) -> Self {
+    fn new(scene: &Scene, key: &DeviceKey, kept: Option<(Seq, u32)>, epoch: &str, around: &mut Surroundings) -> Self {
+        let (cursor, mark) = kept.unzip();
         let options = Options {
-            token: token(key, around),
+            token: token(scene, key, around),
             device: key.device.to_string(),
             cursor,
             epoch: cursor.map_or("", |_| epoch).into(),
@@ -281,10 +342,11 @@ impl Run {
             seed: scene.draw(0..=u64::MAX),
         };
         Self {
-            client: Client::new(options),
+            client: Client::new(options).with_mark(mark.unwrap_or(0)),
             starts_ms: scene.within(LONGEST_RESTART_MS),
             first_tag: around.checker.next_tag(),
             link: None,
+            connected_ms: 0,
             actions: Vec::new(),
             unsettled: BTreeMap::new(),
             cursor,
@@ -299,6 +361,7 @@ impl fmt::Display for Device {
     }
 }
 
-fn token(key: &DeviceKey, around: &Surroundings) -> String {
+fn token(scene: &Scene, key: &DeviceKey, around: &mut Surroundings) -> String {
+    around.checker.revocations.issue(key, scene.now_ms());
     gateway::tokens().sign(&Claims::new(&key.user, around.unix_ms, TOKEN_LIFE))
 }

@@ -15,10 +15,10 @@ use ringgate_protocol::{Cid, Id, Seq};
 use super::delayed::NEVER;
 use super::faults::{Fault, Sabotage, Sight};
 use super::gateway::LONGEST_STORE_TIMEOUT_MS;
-use super::scene::Scene;
+use super::scene::{START_UNIX_MS, Scene};
 use crate::ledger::counters::Counter;
 use crate::ledger::jobs::{Destination, Job, Scan};
-use crate::ledger::memory::{EPOCH, Memory};
+use crate::ledger::memory::Memory;
 use crate::ledger::*;
 use crate::snowflake::Snowflakes;
 use crate::store::{Error, Writer};
@@ -32,6 +32,8 @@ pub struct Disk {
     pub journal: Vec<Changes>,
     /// When the last commit returns to its caller.
     pub returns_ms: u64,
+    /// When each commit truly began, by its time on the store clock.
+    pub begun_ms: BTreeMap<u64, u64>,
     /// A batch that is written, and when its sync is done.
     unsynced: Option<(u64, Changes)>,
     sabotage: Option<Sabotage>,
@@ -46,8 +48,19 @@ pub struct DiskWriter {
 }
 
 impl Disk {
-    pub fn new(sabotage: Option<Sabotage>) -> Self {
-        Self { synced: Memory::default(), journal: Vec::new(), returns_ms: 0, unsynced: None, sabotage }
+    pub fn new(periods: Periods, sabotage: Option<Sabotage>) -> Self {
+        let mut synced = Memory::default();
+        synced.retention = Some(Retention::set(None, periods, 0));
+        Self { synced, journal: Vec::new(), returns_ms: 0, begun_ms: BTreeMap::new(), unsynced: None, sabotage }
+    }
+
+    /// Puts a copy back, as a volume snapshot does. With an epoch, the operator has also run `store new-epoch`.
+    pub fn restore(&mut self, copy: Memory, epoch: Option<Epoch>) {
+        self.synced = copy;
+        if epoch.is_some() {
+            self.synced.new_epoch = epoch;
+            self.synced.cursors.clear();
+        }
     }
 
     /// When the sync that is running is done.
@@ -80,8 +93,20 @@ impl Disk {
         self.keep(scene, changes);
     }
 
-    fn keep(&mut self, scene: &Scene, changes: Changes) {
+    fn keep(&mut self, scene: &Scene, mut changes: Changes) {
         scene.note(format_args!("disk keeps {:?}", changes.records));
+        match self.sabotage {
+            Some(Sabotage::AgesByWallClock) => {
+                changes.store_ms = changes.store_ms.max(changes.time_ms.saturating_sub(START_UNIX_MS))
+            }
+            Some(Sabotage::ForgetsRevocations) => {
+                changes.records.retain(|record| !matches!(record, Record::Revocation { .. }));
+            }
+            Some(Sabotage::ForgetsOwnMessages) => {
+                changes.records.retain(|record| !matches!(record, Record::Own { .. }))
+            }
+            _ => {}
+        }
         self.synced.write(&changes);
         self.journal.push(changes);
     }
@@ -130,7 +155,7 @@ impl Writer for DiskWriter {
     }
 
     fn epoch(&self) -> Epoch {
-        EPOCH
+        self.disk.borrow().synced.epoch()
     }
 
     fn ids(&self) -> Snowflakes {
@@ -148,6 +173,7 @@ impl Writer for DiskWriter {
         let (scene, disk) = (self.scene.clone(), self.disk.clone());
         let (mut disk, changes) = (disk.borrow_mut(), Changes { records: changes.records.clone(), ..*changes });
         assert!(disk.unsynced.is_none(), "a commit begins while the last is in doubt");
+        disk.begun_ms.insert(changes.store_ms, scene.now_ms());
         let stall_ms = if scene.strikes(Fault::StoreStall) { LONGEST_STORE_TIMEOUT_MS + scene.up_to(5000) } else { 0 };
         let done_ms = scene.within(LONGEST_SYNC_MS) + stall_ms;
         disk.returns_ms = if disk.sabotage == Some(Sabotage::ReturnsBeforeSync) { scene.now_ms() } else { done_ms };
@@ -180,7 +206,7 @@ impl Source for Loader<'_> {
     type Error = Error;
 
     fn epoch(&self) -> Epoch {
-        EPOCH
+        self.0.epoch()
     }
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {

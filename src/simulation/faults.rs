@@ -81,6 +81,11 @@ pub enum Sabotage {
     /// A batch that is stored without the committer's knowing keeps its messages, and loses its `last_cid`s.
     ForgetsCids,
     ReturnsBeforeSync,
+    /// The store clock follows the wall clock when that leaps ahead.
+    AgesByWallClock,
+    ForgetsRevocations,
+    /// It loses the records that keep a user's own messages out of their unread count.
+    ForgetsOwnMessages,
 }
 
 /// What shows that a run had real traffic, and that its faults were felt.
@@ -109,6 +114,14 @@ pub enum Sight {
     RolledBack,
     Abandoned,
     CheckedBack,
+    ResetByEpoch,
+    ResetByHead,
+    /// The inbox had grown past the lost cursor again, so only the mark could show the restore.
+    ResetByMark,
+    EventsExpired,
+    Unread,
+    UnreadAroundOwn,
+    UnreadExpired,
     Refused(Code),
     Goodbye(Code),
 }

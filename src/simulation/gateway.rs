@@ -17,8 +17,7 @@ use super::scene::Scene;
 use super::store::Store;
 use crate::auth::Tokens;
 use crate::jobs::agenda::{Agenda, Call, Effects, Policy, Response};
-use crate::ledger::memory::EPOCH;
-use crate::ledger::{Addressee, Command, Outcome, Ticket, Write};
+use crate::ledger::{Addressee, Command, Outcome, Source, Ticket, Write};
 use crate::shard::{Census, Homes, Room, Rules, Shard};
 
 pub const BODY_BYTES: usize = 500;
@@ -39,7 +38,8 @@ impl Gateway {
     /// Each start has other settings, and gives the users other homes.
     pub fn start(scene: &Rc<Scene>, disk: &Rc<RefCell<Disk>>, now: Now) -> Self {
         let (rules, census) = (Arc::new(draw_rules(scene)), Arc::<Census>::default());
-        let shard = |index| Shard::new(index, rules.clone(), census.clone(), EPOCH, now);
+        let epoch = disk.borrow().synced.epoch();
+        let shard = |index| Shard::new(index, rules.clone(), census.clone(), epoch, now);
         let drivers = (0..rules.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
         let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
         scene.note(format_args!("gateway starts: window {}, rate {}, burst {}", rules.window, rules.rate, rules.burst));

@@ -7,19 +7,21 @@ use prost::Message as _;
 use ringgate_protocol::wire::{self, event::Kind, send::Body};
 use ringgate_protocol::{Address, Id, Seq};
 
+use super::unread::Unread;
 use crate::ledger::memory::id;
 use crate::ledger::{Changes, Content, Conversation, Item, Record, StoredMessage};
 
 /// A message's place among all that were handed over. Its text begins with it.
 pub type Tag = u64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     /// By tag.
     pub messages: Vec<Handed>,
     pub inboxes: BTreeMap<Id, Vec<Kind>>,
     /// How many were synced.
     pub batches: u64,
+    pub unread: Unread,
     /// Each group's members, and the batch in which each joined.
     members: BTreeMap<Id, BTreeMap<Id, u64>>,
     positions: BTreeMap<Conversation, u64>,
@@ -30,6 +32,7 @@ pub struct History {
     last_id: u64,
 }
 
+#[derive(Clone)]
 pub struct Handed {
     pub from: Option<Id>,
     /// `None` for the backend's.
@@ -42,6 +45,7 @@ pub struct Handed {
     pub stored: Option<Stored>,
 }
 
+#[derive(Clone)]
 pub struct Stored {
     pub message: wire::Message,
     pub conversation: Conversation,
@@ -56,6 +60,13 @@ impl History {
     /// Those who have been in the group without a break since that batch.
     pub fn members_since(&self, group: &Id, batch: u64) -> impl Iterator<Item = &Id> {
         self.members.get(group).into_iter().flatten().filter(move |(_, joined)| **joined <= batch).map(|(user, _)| user)
+    }
+
+    /// Goes back to `copy`. The messages that were handed over since keep their tags, and may be stored anew.
+    pub fn restore(&mut self, copy: Self) {
+        let lost = std::mem::replace(self, Self { batches: self.batches, ..copy });
+        let since = lost.messages.into_iter().skip(self.messages.len());
+        self.messages.extend(since.map(|handed| Handed { answer: None, stored: None, ..handed }));
     }
 
     /// A batch lists its entries in the order of its writes, and each message right after its entries.
@@ -102,6 +113,7 @@ impl History {
             assert!(last < Some(message.position), "promise 4: {user} gets message {tag} out of order");
             self.append(user, *seq, Kind::Message(message.clone()));
         }
+        self.unread.message(stored);
         let stored = Stored { message: message.clone(), conversation: conversation.clone(), entries };
         self.messages[tag as usize].stored = Some(stored);
     }
@@ -145,6 +157,7 @@ impl History {
             let before = if *member { members.insert(user.clone(), self.batches) } else { members.remove(user) };
             assert_ne!(before.is_some(), *member, "promise 2: {user} is told twice of {kind:?}");
         }
+        self.unread.note(user, &kind);
         self.append(user, seq, kind);
     }
 

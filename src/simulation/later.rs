@@ -30,6 +30,7 @@ const QUEUE: &str = "q";
 const LONGEST_PAUSE_MS: u64 = 2000;
 const LONGEST_DELAY_MS: u64 = 12_000;
 
+#[derive(Clone)]
 pub struct Later {
     scene: Rc<Scene>,
     has_queue: bool,
@@ -39,7 +40,7 @@ pub struct Later {
     announced: BTreeSet<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Item {
     /// What it asks until it has an answer, when next, and under which serial last.
     command: Option<Command>,

@@ -17,7 +17,10 @@
 //! 2. A send is stored once, and a client that lives gets the right answer to it.
 //! 3. Every device of a user gets the same inbox in the same order, with no hole.
 //! 4. A device's messages are stored in the order it sent them, and all members see one order.
-//! 5. Nothing stored is dropped.
+//! 5. Nothing stored is dropped, and nothing expires early, whatever the wall clock says.
+//!
+//! `unread` and `revocations` are plain models that the gateway's answers are held against. After one storm in six the
+//! store is restored from a copy, and exactly those devices must be reset that hold what it has lost.
 //!
 //! The protocol prescribes two hard answers for a client that did nothing wrong. Each passes only with its cause:
 //! - `CID_REUSED`, where an earlier run of the same device has stored that cid or a higher one.
@@ -39,7 +42,9 @@ mod gateway;
 mod history;
 mod later;
 mod network;
+mod revocations;
 mod scene;
 mod store;
 mod tests;
+mod unread;
 mod world;

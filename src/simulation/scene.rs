@@ -11,8 +11,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::faults::{Fault, ODDS, Sight, Tally};
 use crate::ledger::memory::id;
+use crate::ledger::{Period, Periods};
 
-const START_UNIX_MS: u64 = 1_800_000_000_000;
+pub const START_UNIX_MS: u64 = 1_800_000_000_000;
 const DAY_MS: u64 = 86_400_000;
 const USERS: [&str; 5] = ["ana", "bob@example.com", "auth0|7", "小明", "Ana"];
 /// One has a user's id, which must not matter.
@@ -22,6 +23,8 @@ pub struct Scene {
     pub users: Vec<Id>,
     pub groups: Vec<Id>,
     pub has_events_hook: bool,
+    /// In a third of the runs they are so short that things expire.
+    pub periods: Periods,
     now_ms: Cell<u64>,
     rng: RefCell<Rng>,
     /// The most that a healthy network takes.
@@ -44,7 +47,6 @@ pub enum Trace {
 /// One machine's wall clock.
 pub struct WallClock {
     origin_ms: u64,
-    latest_origin_ms: u64,
 }
 
 impl Scene {
@@ -54,6 +56,7 @@ impl Scene {
             users: USERS.into_iter().take(rng.usize(2..=USERS.len())).map(id).collect(),
             groups: GROUPS.map(id).into(),
             has_events_hook: rng.u8(0..3) == 0,
+            periods: draw_periods(&mut rng),
             now_ms: Cell::new(0),
             latency_ms: rng.u64(1..=60),
             rng: RefCell::new(rng),
@@ -158,27 +161,37 @@ impl Scene {
 
 impl WallClock {
     pub fn new() -> Self {
-        Self { origin_ms: START_UNIX_MS, latest_origin_ms: START_UNIX_MS }
+        Self { origin_ms: START_UNIX_MS }
     }
 
-    /// Undoes the steps back, so that what was due soon still is.
-    pub fn heal(&mut self) {
-        self.origin_ms = self.latest_origin_ms;
+    /// Puts it right, and returns whether that is a step.
+    pub fn heal(&mut self) -> bool {
+        std::mem::replace(&mut self.origin_ms, START_UNIX_MS) != START_UNIX_MS
     }
 
     pub fn now(&self, scene: &Scene) -> Now {
         Now { ms: scene.now_ms(), unix_ms: self.origin_ms + scene.now_ms() }
     }
 
-    pub fn tick(&mut self, scene: &Scene) {
+    /// Returns whether it has made a step.
+    pub fn tick(&mut self, scene: &Scene) -> bool {
         // Short steps back are those that make a clock show the same millisecond twice.
-        let step_ms = || scene.up_to(scene.choose(&[5000, DAY_MS]));
+        let step_ms = || scene.draw(0..=scene.choose(&[50, 5000, DAY_MS, 90 * DAY_MS]));
+        let before_ms = self.origin_ms;
         if scene.strikes(Fault::ClockForward) {
             self.origin_ms += step_ms();
-            self.latest_origin_ms = self.latest_origin_ms.max(self.origin_ms);
         }
         if scene.strikes(Fault::ClockBack) {
             self.origin_ms -= step_ms();
         }
+        self.origin_ms != before_ms
     }
+}
+
+fn draw_periods(rng: &mut Rng) -> Periods {
+    if rng.u8(0..3) > 0 {
+        return Periods::default();
+    }
+    let messages = rng.bool().then(|| Period(rng.u64(3000..=30_000)));
+    Periods { messages, inbox: Some(Period(rng.u64(1000..=20_000))) }
 }

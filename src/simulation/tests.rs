@@ -16,7 +16,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..300;
 const AT_LEAST: u64 = 5;
 const FAILURES_SHOWN: usize = 10;
 
-const SIGHTS: [Sight; 32] = [
+const SIGHTS: [Sight; 41] = [
     Sight::DirectSent,
     Sight::GroupSent,
     Sight::RepeatAnswered,
@@ -40,6 +40,13 @@ const SIGHTS: [Sight; 32] = [
     Sight::RolledBack,
     Sight::Abandoned,
     Sight::CheckedBack,
+    Sight::ResetByEpoch,
+    Sight::ResetByHead,
+    Sight::ResetByMark,
+    Sight::EventsExpired,
+    Sight::Unread,
+    Sight::UnreadAroundOwn,
+    Sight::UnreadExpired,
     Sight::Refused(Code::Gap),
     Sight::Refused(Code::RateLimited),
     Sight::Refused(Code::Unavailable),
@@ -49,6 +56,8 @@ const SIGHTS: [Sight; 32] = [
     Sight::Goodbye(Code::Idle),
     Sight::Goodbye(Code::SlowReader),
     Sight::Goodbye(Code::TokenExpired),
+    Sight::Goodbye(Code::Revoked),
+    Sight::Goodbye(Code::BadToken),
 ];
 
 #[test]
@@ -97,10 +106,25 @@ fn a_store_that_answers_before_it_syncs_is_caught() {
     assert_caught(Sabotage::ReturnsBeforeSync, "is answered Sent, and is not on disk");
 }
 
+#[test]
+fn a_store_that_ages_by_the_wall_clock_is_caught() {
+    assert_caught(Sabotage::AgesByWallClock, "expires early");
+}
+
+#[test]
+fn a_store_that_forgets_revocations_is_caught() {
+    assert_caught(Sabotage::ForgetsRevocations, "logs in with a revoked token");
+}
+
+#[test]
+fn a_store_that_counts_own_messages_as_unread_is_caught() {
+    assert_caught(Sabotage::ForgetsOwnMessages, "gets a wrong count");
+}
+
 fn assert_caught(sabotage: Sabotage, objection: &str) {
     let failures = DEFAULT_SEEDS.filter_map(|seed| run(seed, Trace::Off, Some(sabotage)).err());
     let caught = failures.filter(|failure| failure.contains(objection)).take(5).count();
-    assert_eq!(caught, 5, "too few seeds say of {sabotage:?} that a message {objection}");
+    assert_eq!(caught, 5, "too few seeds object to {sabotage:?} with {objection:?}");
 }
 
 /// A panic, the product's or a check's, becomes a text that says how to see it again.

@@ -6,20 +6,22 @@ use std::rc::Rc;
 
 use super::backend::Backend;
 use super::checker::Checker;
-use super::device::{Device, Surroundings};
+use super::device::{DEVICES, Device, Surroundings};
 use super::disk::Disk;
 use super::faults::{Fault, Sabotage, Tally};
 use super::gateway::Gateway;
+use super::history::History;
 use super::later::{FIRST_SERIAL, Later};
 use super::scene::{Scene, Trace, WallClock};
-use crate::ledger::memory::id;
-use crate::ledger::{Addressee, DeviceKey};
+use crate::ledger::memory::{Memory, id};
+use crate::ledger::{Addressee, DeviceKey, Epoch};
 
-const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
 const STORMS: usize = 3;
 /// The longest time between two ticks. At each, apps may act and faults may strike.
 const TICK_MS: u64 = 200;
 const LONGEST_DOWNTIME_MS: u64 = 5000;
+/// Long enough for all that a dead gateway has sent to arrive.
+const RESTORE_MS: u64 = 30_000;
 /// Far beyond every timeout and backoff.
 const PATIENCE_MS: u64 = 30 * 60_000;
 const MAX_STEPS_AN_INSTANT: u32 = 10_000;
@@ -37,6 +39,14 @@ pub struct World {
     checker: Checker,
 }
 
+/// A copy of the store, with all that the checks and the backend knew of it at that time.
+struct Backup {
+    store: Memory,
+    history: History,
+    backend: Backend,
+    later: Later,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Report {
     /// Of the trace.
@@ -46,12 +56,18 @@ pub struct Report {
 
 impl World {
     pub fn new(seed: u64, trace: Trace, sabotage: Option<Sabotage>) -> Self {
-        let (scene, disk) = (Rc::new(Scene::new(seed, trace)), Rc::new(RefCell::new(Disk::new(sabotage))));
-        let (clock, mut checker, mut devices) = (WallClock::new(), Checker::new(disk.clone()), Vec::new());
-        let around = Surroundings { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
+        let scene = Rc::new(Scene::new(seed, trace));
+        let disk = Rc::new(RefCell::new(Disk::new(scene.periods, sabotage)));
+        let (clock, mut checker, mut devices) =
+            (WallClock::new(), Checker::new(scene.clone(), disk.clone()), Vec::new());
+        let mut around = Surroundings { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
         for user in &scene.users {
             for device in &DEVICES[..=scene.index(DEVICES.len())] {
-                devices.push(Device::new(scene.clone(), DeviceKey { user: user.clone(), device: id(device) }, &around));
+                devices.push(Device::new(
+                    scene.clone(),
+                    DeviceKey { user: user.clone(), device: id(device) },
+                    &mut around,
+                ));
             }
         }
         let (backend, later) = (Backend::new(scene.clone()), Later::new(scene.clone()));
@@ -61,7 +77,12 @@ impl World {
     /// Panics where a promise is broken.
     pub fn run(mut self) -> Report {
         for _ in 0..STORMS {
+            let backup = self.scene.one_in(6).then(|| self.back_up());
             self.storm();
+            if let Some(backup) = backup {
+                self.restore(backup);
+                self.storm();
+            }
             self.come_to_rest();
         }
         Report { digest: self.scene.digest(), tally: self.scene.take_tally() }
@@ -79,9 +100,40 @@ impl World {
         }
     }
 
+    fn back_up(&self) -> Backup {
+        let (store, history) = (self.disk.borrow().synced.clone(), self.checker.history.clone());
+        Backup { store, history, backend: self.backend.clone(), later: self.later.clone() }
+    }
+
+    /// The devices keep what they have, and their unsettled sends.
+    fn restore(&mut self, Backup { store, history, backend, later }: Backup) {
+        self.scene.heal();
+        if self.gateway.is_some() {
+            self.crash();
+        }
+        self.restart_ms = self.scene.now_ms() + RESTORE_MS + 1;
+        self.run_for(RESTORE_MS);
+
+        // A device whose last events expired unseen has no mark, so only an epoch can tell it of a restore.
+        let needs_epoch = self.scene.periods.inbox.is_some() || self.scene.one_in(3);
+        let epoch = needs_epoch.then(|| Epoch(self.scene.now_ms()));
+        self.scene.note(format_args!("the store is restored, with the new epoch {epoch:?}"));
+        self.disk.borrow_mut().restore(store, epoch);
+        self.checker.history.restore(history);
+        self.checker.revocations.forget_tokens();
+        self.backend = backend;
+        self.later = later;
+        for device in &mut self.devices {
+            device.note_restore(&self.checker);
+        }
+    }
+
     fn come_to_rest(&mut self) {
         self.scene.heal();
-        self.clock.heal();
+        if self.clock.heal() {
+            self.checker.revocations.forget_tokens();
+        }
+        self.backend.repeat_revocations(&self.checker);
         let until_ms = self.scene.now_ms() + PATIENCE_MS;
         while let Some(unrest) = self.unrest() {
             assert!(self.scene.now_ms() < until_ms, "{unrest}");
@@ -138,7 +190,12 @@ impl World {
     }
 
     fn tick(&mut self) {
-        self.clock.tick(&self.scene);
+        if self.clock.tick(&self.scene) {
+            self.checker.revocations.forget_tokens();
+        }
+        if self.scene.one_in(20) {
+            self.checker.check_lists();
+        }
         self.gateway.iter_mut().for_each(Gateway::tick);
         if self.gateway.is_some() && self.scene.strikes(Fault::Crash) {
             self.crash();
