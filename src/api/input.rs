@@ -189,21 +189,26 @@ impl<'de> Deserialize<'de> for JsonId {
 
 impl<'de> Deserialize<'de> for JsonNumber {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let whole = match Value::deserialize(deserializer)? {
-            Value::String(digits) => digits.parse().ok(),
-            // Some languages write every number with a point.
-            number => number
-                .as_u64()
-                .or(number.as_f64().filter(|real| *real >= 0.0 && real.fract() == 0.0).map(|real| real as u64)),
-        };
+        let whole = whole_number(Value::deserialize(deserializer)?);
         whole.map(Self).ok_or_else(|| de::Error::custom("expected a whole number, 0 or more"))
     }
 }
 
 impl<'de> Deserialize<'de> for Millis {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ms = JsonNumber::deserialize(deserializer).map(|JsonNumber(ms)| Self(ms));
-        ms.map_err(|_| de::Error::custom("expected a whole number of milliseconds, 0 or more"))
+        let whole = whole_number(Value::deserialize(deserializer)?);
+        whole.map(Self).ok_or_else(|| de::Error::custom("expected a whole number of milliseconds, 0 or more"))
+    }
+}
+
+fn whole_number(value: Value) -> Option<u64> {
+    match value {
+        Value::String(digits) => digits.parse().ok(),
+        // Some languages write every number with a point.
+        number => {
+            let real = number.as_f64().filter(|real| *real >= 0.0 && real.fract() == 0.0);
+            number.as_u64().or(real.map(|real| real as u64))
+        }
     }
 }
 

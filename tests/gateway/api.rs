@@ -217,7 +217,7 @@ fn the_document_is_valid_and_a_client_generated_from_it_works() {
     python(&Vec::from_iter(generate.split(' ')));
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway/generated_client.py");
     python(&[script, &format!("http://{}", gateway.admin), API_KEY, &backend.url("")]);
-    assert!(gateway.texts("cy") == ["from Python"]);
+    assert_eq!(gateway.events("cy")[1]["message"]["text"], "from Python");
 }
 
 #[test]
@@ -246,7 +246,7 @@ fn every_route_is_in_the_document_and_the_manual_and_needs_the_key() {
             count += 1;
         }
     }
-    assert_eq!(count, 31);
+    assert_eq!(count, 32);
     let referred: BTreeSet<_> =
         text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert!(

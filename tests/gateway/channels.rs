@@ -30,7 +30,8 @@ fn posts_reach_every_shard_and_transport_and_are_replayed_after_a_restart(store:
     let mut tab = Tab::open(gateway.connect().stream);
     tab.say(json!({"hello": {"token": token(&gateway, "tab")}}));
     tab.say(json!({"subscribe": {"conversation": "channel:news"}}));
-    assert_eq!([tab.next(), tab.next(), tab.next()][2], json!({"subscribed": {"after": "0", "head": "0"}}));
+    let subscribed = json!({"subscribed": {"after": "0", "after_id": "0", "head": "0", "reset": false}});
+    assert_eq!([tab.next(), tab.next(), tab.next()][2], subscribed);
     assert_eq!(gateway.metric("ringgate_subscriptions"), 13);
 
     log_in(&gateway, "editor").send_many(1..=599, "channel:news", number);
@@ -43,10 +44,9 @@ fn posts_reach_every_shard_and_transport_and_are_replayed_after_a_restart(store:
 
     gateway.crash_and_restart();
     let mut back = log_in(&gateway, "u0");
-    assert_eq!(
-        back.ask(subscribe(Some(7))),
-        Ok(Down::Subscribed(wire::Subscribed { after: 7, head: 600, ..Default::default() }))
-    );
+    let seventh = &gateway.fetch("/v1/users/u0/history?conversation=channel:news&before=8&limit=1")["messages"][0];
+    let subscribed = wire::Subscribed { after: 7, head: 600, after_id: digits(&seventh["id"]), reset: false };
+    assert_eq!(back.ask(subscribe(Some(7))), Ok(Down::Subscribed(subscribed)));
     expect_posts(&mut back, 8..=600);
     assert_eq!(gateway.fetch("/v1/users/u0/history?conversation=channel:news&limit=1")["messages"][0]["text"], "600");
 }

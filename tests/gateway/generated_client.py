@@ -49,7 +49,7 @@ assert len(list_conversations.sync("cy", client=client).conversations) == 1
 later = post_message.sync(client=client, body=models.NewMessage("user:cy", data="aGk=", delay_ms=3_600_000))
 assert cancel_task.sync(later.task, client=client).state == models.TaskState.CANCELLED
 assert put_queue.sync("x", client=client, body=models.NewQueue(backend)).confirm_callback_url is None
-task = post_task.sync("x", client=client, body=models.NewTask("hi", 3_600_000)).task
+task = post_task.sync("x", client=client, body=models.NewTask(message="hi", delay_ms=3_600_000)).task
 assert [one.task for one in list_tasks.sync(client=client, queue="x").tasks] == [task]
 assert take_segment.sync("orders", client=client, count=2).ids == ["1", "2"]
 assert revoke_tokens.sync_detailed("dee", client=client).status_code == 200

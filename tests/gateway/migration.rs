@@ -52,10 +52,9 @@ fn a_first_start_without_settings_expires_nothing_of_an_older_store() {
 #[test]
 fn the_embedded_store_survives_a_kill_in_its_migration() {
     for archive in ["embedded.tar.gz", "embedded-tables.tar.gz"] {
-        let old = with_archive(&format_1().join(archive)).with_faults();
-        // Each run is killed in a later sync than the one before, until one ends by itself.
+        // Each copy is killed in a later sync than the one before, until a migration ends by itself.
         for passed in 0.. {
-            old.switches.set(Switch::SyncsHeld, 0);
+            let old = with_archive(&format_1().join(archive)).with_faults();
             old.switches.set(Switch::HoldSyncs, 1);
             let mut command = old.command(&["store", "migrate"]);
             command.env("FAULT_SYNCS_PASSED", passed.to_string()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -64,13 +63,14 @@ fn the_embedded_store_survives_a_kill_in_its_migration() {
                 old.switches.is_on(Switch::SyncsHeld) || child.try_wait().unwrap().is_some()
             });
             child.kill().unwrap();
-            if let Some(code) = child.wait().unwrap().code() {
+            let code = child.wait().unwrap().code();
+            old.switches.set(Switch::HoldSyncs, 0);
+            assert_shows(&old.started(), &format_1());
+            if let Some(code) = code {
                 assert!(code == 0 && passed > 0);
                 break;
             }
         }
-        old.switches.set(Switch::HoldSyncs, 0);
-        assert_shows(&old.started(), &format_1());
     }
 }
 

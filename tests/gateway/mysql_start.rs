@@ -65,7 +65,7 @@ fn what_keeps_it_from_starting_is_named() {
     let server = Mysql::shared();
     let [newer, strange, dropped] = [(); 3].map(|()| server.database());
     Gateway::on(server.url(&newer)).started().stop();
-    server.sql(&format!("UPDATE {newer}.im_store SET schema_version = 2; DROP DATABASE {dropped}"));
+    server.sql(&format!("UPDATE {newer}.im_store SET schema_version = schema_version + 1; DROP DATABASE {dropped}"));
     server.sql(&format!("CREATE TABLE {strange}.im_message_send (msg_id INT PRIMARY KEY)"));
     assert_refused(server.url(&newer), "a newer ringgate");
     assert_refused(server.url(&strange), "a table im_message_send");

@@ -54,10 +54,12 @@ fn a_small_send_buffer_and_an_irregular_reader_get_the_exact_stream(io: &str) {
     let mut bob = bob.synced();
     gateway.log_in("ana", "").send_many(1..=250, "user:bob", text);
 
+    let mut auditor = gateway.greet(wire::Hello { cursor: Some(0), ..hello("bob", "auditor") });
     let mut expected = Vec::new();
-    for (seq, message) in (1..).zip(gateway.inbox("bob")) {
-        assert_eq!(text_of(&message), text(seq));
-        let event = wire::Event { seq, prev_seq: seq - 1, mark: 0, kind: Some(wire::event::Kind::Message(message)) };
+    for seq in 1..=auditor.welcome().head {
+        let Down::Event(event) = auditor.next() else { panic!("event {seq} is missing") };
+        assert!(matches!(&event.kind, Some(wire::event::Kind::Message(message)) if text_of(message) == text(seq)));
+        assert_eq!((event.seq, event.prev_seq), (seq, seq - 1));
         ringgate_protocol::framing::encode(&wire::ServerFrame::from(Down::Event(event)), &mut expected);
     }
     let (mut received, mut rng) = (Vec::new(), fastrand::Rng::with_seed(0));

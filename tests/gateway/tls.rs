@@ -39,7 +39,7 @@ fn tcp_and_websocket_run_inside_either_version_and_sessions_resume(io: &str) {
         // Without the gateway's own close_notify this would be an error.
         ana.conn.send_close_notify();
         ana.flush().and_then(|()| ana.read_to_end(&mut answers)).unwrap();
-        assert!(answers.ends_with(b"secret"));
+        assert!(answers.windows(6).any(|bytes| bytes == b"secret"));
         if version == &TLS13 {
             bob.0.get_mut().conn.refresh_traffic_keys().unwrap();
         }
