@@ -263,15 +263,13 @@ fn a_reset_is_told_and_the_new_history_follows(language: Language) {
     gateway.copy("backup", "ringgate-data");
     assert_eq!(gateway.run(&["store", "new-epoch"]).0, 0);
     gateway.start();
+    post(&gateway, "channel:news", 1..=6);
     ana.next("reset");
     assert!(!ana.has_reported("message"));
     send_all(&mut ana, "user:bob", 3..=3);
     expect(&mut ana, "message", 1..=3);
-    gateway.await_metric("ringgate_subscriptions", 1);
-    // Requests take effect in order, so the subscription has its place by the time that this is answered.
-    ana.call(json!({"do": "conversations"})).unwrap();
-    post(&gateway, "channel:news", 1..=1);
-    expect(&mut ana, "post", 1..=1);
+    assert_eq!(ana.next("posts_reset")["after"], 0);
+    expect(&mut ana, "post", 1..=6);
 }
 
 fn requests_and_signals_are_carried(language: Language) {

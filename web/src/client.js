@@ -48,8 +48,8 @@ export class Client {
     // What is queued before the first login would otherwise be saved without an author.
     if (options.storage || options.user !== undefined) checkName("user", /** @type {string} */ (options.user));
     const key = options.storageKey ?? `ringgate:${options.user}`;
-    const outboxes = new Outboxes(options, key);
     const report = this.#report;
+    const outboxes = new Outboxes(options, key, report);
     const retrying = this.#handleRetry;
     const transmit = (/** @type {object} */ frame) => void this.#link.transmit(frame);
 
@@ -90,6 +90,7 @@ export class Client {
     this.#unwatch = watchLifecycle({
       wake: () => this.#wantsConnection && this.connect(),
       freeze: () => void this.#orphans.stop(),
+      leave: () => this.#outbox.leaveUnloaded((unsent) => outboxes.leave(unsent)),
     });
     void this.#start(outboxes, key);
   }

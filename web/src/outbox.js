@@ -41,8 +41,8 @@ import { decodeBody, greater } from "./wire.js";
 const MAX_UNSETTLED = 65_536;
 /** A long outbox is rewritten each time this share of it has settled. A settled send that is repeated does no harm. */
 const STALE_SHARE = 1 / 16;
-/** By default the gateway remembers a send for 30 days. So `CID_REUSED` for a younger one means "not stored". */
-const REMEMBERED_MS = 28 * 24 * 3600_000;
+/** Of the time for which the gateway recognises a repeat, this share is relied on. The rest allows for the clocks. */
+const REMEMBERED_SHARE = 0.9;
 
 export class Outbox {
   #around;
@@ -60,6 +60,8 @@ export class Outbox {
   #inFlight = 0;
   /** 0 while offline. */
   #window = 0;
+  /** `CID_REUSED` for a send that is younger than this means "not stored". */
+  #rememberedMs = 0;
   /** The newest cids: known to be stored, sent in this round, given out, and saved. */
   #stored = 0n;
   #link = 0n;
@@ -118,6 +120,17 @@ export class Outbox {
     // The write also takes out what was withdrawn.
     if (!this.#isStopped && this.#locked?.saved.unsent.length) this.#save();
     return restored;
+  }
+
+  /**
+   * For a page that is going before it has its lock: hands its sends to `save`, and gives them up if that works.
+   * @param {(unsent: { to: string, body: Body }[]) => boolean} save
+   */
+  leaveUnloaded(save) {
+    const unsent = this.#unsettled.map(({ to, body }) => ({ to, body }));
+    if (this.#locked || unsent.length === 0 || !save(unsent)) return;
+    const error = new RinggateError("CLOSED", "the page was left; the message stays in the storage, and is sent later");
+    for (const { reject } of this.#unsettled.splice(0)) reject(error);
   }
 
   /**
@@ -191,6 +204,7 @@ export class Outbox {
   handleWelcome(welcome) {
     this.#user = welcome.user;
     this.#window = Math.max(welcome.window, 1);
+    this.#rememberedMs = Number(welcome.repeat_window_ms ?? 0) * REMEMBERED_SHARE;
     this.#stored = BigInt(welcome.last_cid);
     this.#newest = greater(this.#newest, this.#stored);
     // A cid that was chosen offline may be one that the device has used already.
@@ -230,7 +244,7 @@ export class Outbox {
 
     if (outgoing.isCancelled) {
       rejectAsCancelled(this.#remove(index));
-    } else if (problem.code === "CID_REUSED" && Date.now() - Number(cid) < REMEMBERED_MS) {
+    } else if (problem.code === "CID_REUSED" && Date.now() - Number(cid) < this.#rememberedMs) {
       // Another tab has sent as this device while the message waited, and has passed its cid.
       this.#renumber(outgoing);
       this.#save();
@@ -284,6 +298,7 @@ export class Outbox {
 
   #nextCid() {
     this.#newest = greater(greater(this.#newest, this.#stored) + 1n, BigInt(Date.now()));
+    if (this.#locked) this.#copies.noteNewest(this.#locked.saved.id, this.#newest);
     return this.#newest;
   }
 

@@ -6,9 +6,9 @@
 // Invariants:
 // - An outbox is written and sent only by the client that holds its lock. The lock is named by the outbox's `id` and
 //   not by its key, so that it covers the copies in other tabs too.
-// - A key keeps its `id` for good.
+// - A key keeps its `id` for good, except those that pages leave their first sends under.
 
-import { isSessionStorage } from "./copies.js";
+import { Copies, isSessionStorage, isWebStorage } from "./copies.js";
 import { RinggateError } from "./error.js";
 import { hasLocks, tryLock } from "./locks.js";
 import { randomName } from "./names.js";
@@ -31,6 +31,7 @@ import { greater } from "./wire.js";
 
 /** Twice the devices that a user may have online. */
 const MAX_OUTBOXES = 64;
+const MAX_LEFT_OUTBOXES = 8;
 /** It is in the names of the locks that concern only this page. */
 const PAGE_NAME = randomName();
 
@@ -38,16 +39,23 @@ export class Outboxes {
   #options;
   #prefix;
   #keys;
+  /** Of the outboxes that `leave` saves. No client takes one of these for its own. */
+  #leftKeys;
+  #copies;
 
   /**
    * @param {Options} options
    * @param {string} prefix
+   * @param {(error: unknown) => void} report
    */
-  constructor(options, prefix) {
+  constructor(options, prefix, report) {
     this.#options = options;
     this.#prefix = prefix;
     const length = options.storage && hasLocks() ? MAX_OUTBOXES : 1;
     this.#keys = Array.from({ length }, (_, index) => `${prefix}:outbox${index ? `:${index + 1}` : ""}`);
+    const leftLength = this.areSeveral && isWebStorage(options.storage) ? MAX_LEFT_OUTBOXES : 0;
+    this.#leftKeys = Array.from({ length: leftLength }, (_, index) => `${prefix}:left:${index + 1}`);
+    this.#copies = new Copies(options.storage, report);
   }
 
   /** Whether there can be others than the client's own. */
@@ -62,15 +70,15 @@ export class Outboxes {
    */
   async lockOwn(onLost) {
     if (!this.#options.storage) return { key: "", saved: this.#blank(0n), release() {} };
-    const found = await this.#readAll();
+    const found = await this.#readAll(this.#keys);
     found.sort((one, other) => Number(BigInt(other.saved.newest) - BigInt(one.saved.newest)));
-    for (const { key, saved } of found) {
+    for (const { key, saved } of found.filter(({ saved }) => !this.#copies.isOutdated(saved))) {
       const locked = await this.#lock(key, saved.id, onLost);
       if (locked) return locked;
     }
     const blank = this.#blank(BigInt(found[0]?.saved.newest ?? 0));
     for (const key of this.#keys.filter((key) => !found.some((outbox) => outbox.key === key))) {
-      const locked = await this.#create(key, blank, onLost);
+      const locked = await this.#lock(key, blank.id, onLost, blank);
       if (locked) return locked;
     }
     throw new RinggateError("FULL", `${MAX_OUTBOXES} clients are using it already`);
@@ -82,7 +90,8 @@ export class Outboxes {
    * @param {(key: string) => void} onLost
    */
   async lockOrphan(except, onLost) {
-    for (const { key, saved } of await this.#readAll(except)) {
+    const keys = [...this.#leftKeys, ...this.#keys].filter((key) => !except.has(key));
+    for (const { key, saved } of await this.#readAll(keys)) {
       if (saved.unsent.length === 0) continue;
       const locked = await this.#lock(key, saved.id, () => onLost(key));
       if (locked) return locked;
@@ -91,6 +100,22 @@ export class Outboxes {
   }
 
   /**
+   * Saves sends at once as an orphaned outbox, since a page that is going cannot wait for a lock. False if there is no room.
+   * @param {{ to: string, body: Body }[]} messages
+   */
+  leave(messages) {
+    const storage = /** @type {Storage} */ (this.#options.storage);
+    const key = this.#leftKeys.find((key) => !JSON.parse(storage.getItem(key) ?? "{}").unsent?.length);
+    if (!key) return false;
+    const blank = this.#blank(0n);
+    const unsent = messages.map((message, index) => ({ ...message, cid: String(BigInt(blank.newest) + BigInt(index)) }));
+    storage.setItem(key, JSON.stringify({ ...blank, unsent }));
+    return true;
+  }
+
+  /**
+   * The key has a lock too, since tabs see it unused when they start together or after the app has cleared the storage.
+   * In `sessionStorage` that lock is the page's.
    * @param {string} key
    * @param {string} id
    * @param {() => void} onLost
@@ -98,42 +123,21 @@ export class Outboxes {
    * @returns {Promise<LockedOutbox | undefined>}
    */
   async #lock(key, id, onLost, blank) {
-    const release = await tryLock(`${this.#prefix}:${id}`, onLost);
-    if (!release) return undefined;
+    const releaseKey = await tryLock(isSessionStorage(this.#options.storage) ? `${key}:${PAGE_NAME}` : key, onLost);
+    const releaseId = releaseKey && (await tryLock(`${this.#prefix}:${id}`, onLost));
+    const release = () => {
+      releaseId?.();
+      releaseKey?.();
+    };
     try {
       // Its last holder may have written it since it was first read.
-      const saved = (await this.#read(key)) ?? blank;
+      const saved = releaseId && ((await this.#read(key)) ?? blank);
       if (saved?.id === id) return { key, saved, release };
     } catch (error) {
       release();
       throw error;
     }
     return void release();
-  }
-
-  /**
-   * Tabs that start together see the same key unused, so the key has a lock too. In `sessionStorage` it is the page's.
-   * @param {string} key
-   * @param {SavedOutbox} blank
-   * @param {() => void} onLost
-   * @returns {Promise<LockedOutbox | undefined>}
-   */
-  async #create(key, blank, onLost) {
-    const releaseKey = await tryLock(isSessionStorage(this.#options.storage) ? `${key}:${PAGE_NAME}` : key, onLost);
-    if (!releaseKey) return undefined;
-    let locked;
-    try {
-      locked = await this.#lock(key, blank.id, onLost, blank);
-    } finally {
-      if (!locked) releaseKey();
-    }
-    if (!locked) return undefined;
-    const releaseId = locked.release;
-    const release = () => {
-      releaseId();
-      releaseKey();
-    };
-    return { ...locked, release };
   }
 
   /**
@@ -146,9 +150,8 @@ export class Outboxes {
     return { id, device: device ?? id, user, newest: String(greater(newest + 1n, BigInt(Date.now()))), unsent: [] };
   }
 
-  /** @param {Set<string>} except */
-  async #readAll(except = new Set()) {
-    const keys = this.#keys.filter((key) => !except.has(key));
+  /** @param {string[]} keys */
+  async #readAll(keys) {
     const all = await Promise.all(keys.map((key) => this.#read(key)));
     return all.flatMap((saved, index) => (saved ? [{ key: keys[index], saved }] : []));
   }

@@ -88,10 +88,10 @@ export class Subscriptions {
     for (const { leave } of this.#channels.get(channel)?.listeners ?? []) leave();
   }
 
-  /** Positions of another history mean nothing, so every channel starts again at its head. */
+  /** The gateway can check a position only by its post's id, so a listener without one starts again at the head. */
   handleReset() {
     for (const { listeners } of this.#channels.values()) {
-      for (const listener of listeners) Object.assign(listener, { position: undefined, id: 0n });
+      for (const listener of listeners) if (listener.position && !listener.id) listener.position = undefined;
     }
   }
 

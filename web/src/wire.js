@@ -26,6 +26,7 @@ import { RinggateError } from "./error.js";
  * @property {Heartbeat} [heartbeat]
  * @property {number} window
  * @property {string} time_ms
+ * @property {string} [repeat_window_ms]
  */
 
 /**

@@ -31,7 +31,7 @@ const commands = {
       after: after ?? undefined,
       afterId: after_id ?? undefined,
       onPost: (post) => report("post", post),
-      onReset: ({ after }) => report("posts_reset", { conversation, after }),
+      onReset: ({ after }) => report("posts_reset", { conversation, after: Number(after) }),
       onEnd: ({ code }) => report("unsubscribed", { conversation, code }),
     });
   },

@@ -118,13 +118,13 @@ test("a retry is reported, and cancelling its send lets the next go at once", as
 
 test("a saved send whose cid the device has passed gets a new one, unless the gateway may have forgotten it", async (t) => {
   const storage = memoryStorage();
-  const cids = [String(Date.now() - 40 * 86_400_000), String(Date.now() - 1000)];
+  const cids = [String(Date.now() - 8 * 86_400_000), String(Date.now() - 1000)];
   const unsent = cids.map((cid) => ({ to: "user:bob", body: { text: cid }, cid }));
   storage.setItem("ringgate:ana:outbox", JSON.stringify({ device: "old", user: "ana", unsent }));
   let restored;
   const world = new World(t, { storage, onRestored: (all) => (restored = all) });
   const last_cid = String(Date.now() + 5000);
-  await world.welcome({ last_cid });
+  await world.welcome({ last_cid, repeat_window_ms: String(7 * 86_400_000) });
   assert.deepEqual(world.take("send").map(({ cid }) => cid), cids);
   await world.say(...cids.map((cid) => ({ refused: { cid, last_cid, problem: problem("CID_REUSED", "STOP") } })));
   await assert.rejects(restored[0].sent, { code: "CID_REUSED" });

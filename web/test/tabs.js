@@ -12,7 +12,7 @@ const [host, url, adminUrl, key, token] = process.argv.slice(2);
 /** The query has the client's options. `storage` names a global. */
 const PAGE = `<!doctype html><body><script type="module">
   import { Client } from "/src/index.js";
-  const { storage, ...options } = Object.fromEntries(new URLSearchParams(location.search));
+  const { storage, leaveAfterSending, ...options } = Object.fromEntries(new URLSearchParams(location.search));
   Object.assign(window, { seen: [], statuses: [] });
   document.addEventListener("freeze", () => localStorage.setItem("frozen " + Math.random(), ""));
   if (storage) window.client = new Client({
@@ -22,6 +22,10 @@ const PAGE = `<!doctype html><body><script type="module">
     onEvent: ({ message }) => message && seen.push(message.text),
     onStatus: (status) => statuses.push(status),
   });
+  if (leaveAfterSending) {
+    client.send("user:" + options.storageKey, leaveAfterSending).catch(() => {});
+    location.href = "/?left";
+  }
 </script>`;
 
 const site = createServer(async (request, response) => {
@@ -109,6 +113,41 @@ const scenarios = {
     await expectStored(["B"], [second]);
     await close(first);
     await expectStored(["A", "B"], [second], { isDrained: true });
+  },
+
+  async sentByAPageThatIsLeftAtOnce({ name, open, expectStored }) {
+    const [tab, texts] = [await open(""), ["0", "1", "2", "3"]];
+    for (const leaveAfterSending of texts) {
+      const query = new URLSearchParams({ storage: "localStorage", storageKey: name, leaveAfterSending });
+      await tab.goto(`${origin}/?${query}`, { waitUntil: "commit" });
+      await tab.waitForURL(`${origin}/?left`);
+    }
+    await expectStored(texts, [await open("localStorage")], { isDrained: true });
+  },
+
+  async besideAnOlderCopy({ open, queue, expectStored }) {
+    const first = await online(await open("sessionStorage"));
+    const app = first.url();
+    await first.goto(origin);
+    const second = await duplicate(first);
+    await first.goto(app);
+    await queue(await offline(first), "newer");
+    await first.goto(origin);
+    await second.goto(app);
+    await online(second);
+    await first.goto(app);
+    await expectStored(["newer"], [first, second]);
+  },
+
+  async afterTheAppClearedTheStorage({ open, queue, expectStored }) {
+    const first = await online(await open("localStorage"));
+    await first.reload();
+    await (await offline(first)).evaluate("localStorage.clear()");
+    const second = await offline(await open("localStorage"));
+    await queue(first, "A");
+    await queue(second, "B");
+    await Promise.all([first.reload(), second.reload()]);
+    await expectStored(["A", "B"], [first, second]);
   },
 
   async leftByVersion010({ name, open, expectStored }) {

@@ -86,9 +86,9 @@ impl Subscriptions {
     pub fn handle_welcome(&mut self, reset: bool) {
         for subscription in self.channels.values_mut() {
             subscription.stage = Stage::Off;
-            if reset {
-                subscription.after = None;
-                subscription.after_id = 0;
+            // The gateway can check a position only by its post's id, so one without starts again at the head.
+            if reset && subscription.after_id == 0 {
+                subscription.after.take_if(|after| *after > 0);
             }
         }
     }
