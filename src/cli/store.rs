@@ -77,6 +77,8 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
             tell(format_args!("Imported {} into the {store}. Clients will {clients}.", count(&summary)));
         }
         Command::NewEpoch => {
+            // It migrates an embedded store of an older format, which the log tells of.
+            let _flush_at_exit = super::serve::start_log(&settings.log, &[]);
             let epoch = upkeep::new_epoch(settings)?;
             print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?;
         }

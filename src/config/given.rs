@@ -98,9 +98,14 @@ pub fn clean(text: &str, is_secret: bool) -> Result<&str, String> {
     Ok(text)
 }
 
-/// Whether `text` names a file, or leads into a folder such as `/run` where one was expected. A leading slash alone does
-/// not tell, since base64 has slashes too.
+/// Whether `text` names a file, or is written like the path of one that is missing. A leading slash alone does not tell,
+/// since base64 has slashes too. But it has no dot, and with slashes it has no dash or underscore.
 fn is_path(text: &str) -> bool {
     let path = Path::new(text);
-    path.exists() || (path.is_absolute() && path.ancestors().any(|above| above.parent().is_some() && above.is_dir()))
+    let is_in_a_folder = path.is_absolute() && path.ancestors().any(|above| above.parent().is_some() && above.is_dir());
+    let looks_like_one = ["/", "./", "../"].iter().any(|start| text.starts_with(start))
+        && text.matches('/').count() > 1
+        && text.contains(['.', '-', '_'])
+        && text.chars().all(|char| char.is_ascii_alphanumeric() || "/.-_".contains(char));
+    path.exists() || is_in_a_folder || looks_like_one
 }

@@ -110,8 +110,8 @@ fn every_secret_can_come_from_a_file_and_none_may_name_one() {
         for layers in [by_variable, layers(printed, &[]).unwrap()] {
             assert_eq!(layers.optional(key.name, |text| Ok(text.to_owned())).unwrap().unwrap(), "hunter2");
         }
-        // The second is a volume that was not mounted.
-        for path in [path.clone(), format!("{path}-missing/secret")] {
+        // The others are volumes that were not mounted.
+        for path in [path.clone(), format!("{path}-missing/secret"), "/no/such.key".into(), "./no/key".into()] {
             let fault = variable_fault(&[(&key.variable(), &path)]);
             assert!(fault.contains(&format!("set {}_file or {}", key.name, key.file_variable())), "{fault}");
         }

@@ -95,7 +95,7 @@ fn failure_of(response: &Response, now: SystemTime) -> Option<Failure> {
         200..300 => return None,
         300..400 => (Cause::Other, ", and no redirect is followed".into()),
         413 => (Cause::TooLarge, String::new()),
-        429 => (Cause::Busy, String::new()),
+        429 | 503 => (Cause::Busy, String::new()),
         _ if skew > CLOCK_TOLERANCE => {
             (Cause::ClockSkew, format!(", and its clock is {} s from the gateway's", skew.as_secs()))
         }
@@ -162,5 +162,10 @@ mod tests {
             [Cause::Rejected, Cause::ClockSkew, Cause::ClockSkew]
         );
         assert_eq!(cause(413, "13:00:00"), Cause::TooLarge);
+    }
+
+    #[test]
+    fn a_backend_that_says_it_is_unavailable_does_not_blame_the_request() {
+        assert_eq!([429, 503, 500].map(|status| judged(status, &[]).0), [Cause::Busy, Cause::Busy, Cause::Other]);
     }
 }

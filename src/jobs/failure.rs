@@ -15,7 +15,7 @@ pub enum Cause {
     Unreachable,
     /// The backend's clock is far from the gateway's, so it may have refused the signature's timestamp.
     ClockSkew,
-    /// 429.
+    /// 429 or 503.
     Busy,
     /// 413.
     TooLarge,

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use prost::Message;
 
-const DEFAULT_INBOX: Period = Period(30 * 24 * 3_600_000);
+const DAY_MS: u64 = 24 * 3_600_000;
+const DEFAULT_INBOX: Period = Period(30 * DAY_MS);
 
 /// A length of time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,14 +53,25 @@ pub struct Horizon {
 /// A gateway's setting would delete what the store keeps.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
-    "{setting} is {asked}, which is shorter than the store's own {recorded}, and would delete what the store keeps. \
+    "{setting} is {asked}, which is shorter than {limit}, and would delete what the store keeps. \
      Correct the setting or remove it. To shorten it on purpose, run `ringgate store set-retention` with the same \
      settings, which first says how much will go"
 )]
 pub struct Shorter {
     setting: &'static str,
     asked: Period,
-    recorded: Period,
+    limit: String,
+}
+
+impl Periods {
+    /// For a store that holds data and has recorded no retention, as after format 1. Its earlier setting is not known, so
+    /// only a likely slip is refused, such as `30m` for `30d`.
+    pub fn check_as_first(self) -> Result<(), Shorter> {
+        match self.messages.filter(|asked| asked.0 < DAY_MS) {
+            Some(asked) => Err(Shorter { setting: "store.retention", asked, limit: "a day".into() }),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Period {
@@ -85,7 +97,7 @@ impl Retention {
             ("store.inbox_retention", settled.inbox(), recorded.inbox()),
         ];
         match pairs.into_iter().find(|(_, asked, recorded)| asked < recorded) {
-            Some((setting, asked, recorded)) => Err(Shorter { setting, asked, recorded }),
+            Some((setting, asked, own)) => Err(Shorter { setting, asked, limit: format!("the store's own {own}") }),
             None => Ok(settled),
         }
     }
@@ -129,7 +141,6 @@ impl Retention {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const DAY_MS: u64 = 24 * 3_600_000;
         match *self {
             Self::FOREVER => f.write_str("forever"),
             // The library would write 90 days in months, days, hours and minutes.
@@ -149,7 +160,6 @@ impl fmt::Display for Retention {
 mod tests {
     use super::*;
 
-    const DAY_MS: u64 = 86_400_000;
     const NOW_MS: u64 = 1000 * DAY_MS;
 
     fn days(messages: Option<u64>, inbox: Option<u64>) -> Periods {

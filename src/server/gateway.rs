@@ -92,7 +92,8 @@ impl Gateway {
         other_threads.push(thread);
         other_threads.extend(member.map(|member| member.start(&around)).transpose()?.unwrap_or_default());
         let mut shard_threads = Vec::new();
-        for (((shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
+        for (((mut shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
+            shard.set_repeat_window(retention.inbox());
             ring.listen(claims.listener.clone());
             let (index, is_crowded) = (shard.index(), workers > host::usable_cores());
             shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, around.clone()))?);

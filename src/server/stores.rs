@@ -88,8 +88,11 @@ pub fn describe(settings: &Settings) -> String {
 }
 
 /// That the settings lead to the store which a running gateway serves in `epoch` and `format`, and that this
-/// process can take it over. It changes nothing.
+/// process can take it over. The running gateway can go on whatever the result.
 pub(super) fn check_same(settings: &Settings, epoch: Epoch, format: u32) -> anyhow::Result<()> {
+    if format < store::FORMAT {
+        settings.store.retention.check_as_first()?;
+    }
     if let Some(server) = server(settings)? {
         let stored = Mysql::stored_epoch(&server).with_context(|| cannot_open(settings))?;
         ensure!(stored == Some(epoch), "the {} is not the store that the gateway is serving", describe(settings));

@@ -164,6 +164,7 @@ impl Shard {
             heartbeat: Some(self.rules.heartbeat),
             max_body_bytes: self.rules.body_bytes as u32,
             window: self.rules.window,
+            repeat_window_ms: self.repeat_window.0,
             time_ms: self.now.unix_ms,
             mark: standing.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
         };

@@ -55,7 +55,7 @@ use ringgate_protocol::{Id, Now};
 use slab::Slab;
 
 use crate::ledger::jobs::Event;
-use crate::ledger::{Epoch, Outcome, Ticket};
+use crate::ledger::{Epoch, Outcome, Period, Ticket};
 use crate::transport::Wire;
 use broadcasts::Broadcasts;
 pub use census::Census;
@@ -90,6 +90,8 @@ pub struct Shard {
     rules: Arc<Rules>,
     census: Arc<Census>,
     epoch: Epoch,
+    /// For `Welcome.repeat_window_ms`.
+    repeat_window: Period,
     now: Now,
     connections: Slab<Connection>,
     users: Users,
@@ -133,6 +135,7 @@ impl Shard {
             index,
             census,
             epoch,
+            repeat_window: Period(0),
             now,
             connections: Slab::with_capacity(expected),
             users: Users::with_capacity(expected),
@@ -161,6 +164,11 @@ impl Shard {
             effects: Effects::default(),
             rules,
         }
+    }
+
+    /// Sets for how long the store recognises a repeated send. That is known only once the store is open.
+    pub fn set_repeat_window(&mut self, period: Period) {
+        self.repeat_window = period;
     }
 
     pub fn begin_turn(&mut self, now: Now) {

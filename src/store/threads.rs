@@ -133,7 +133,7 @@ impl<W: Writer, P: Post> Committing<W, P> {
         if let Some(conflict) = stuck {
             metrics.store_failures.inc();
             tracing::error!(
-                "a write was refused, because every time {conflict}. Unless many gateways are writing, the tables disagree with each other, as after a restore that was cut short"
+                "a write was refused, because every time {conflict}. Unless it was a lock, or many gateways are writing, the tables disagree with each other, as after a restore that was cut short"
             );
         }
         if error.is_some() || !self.committer.has_failed() {

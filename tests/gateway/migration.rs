@@ -50,6 +50,15 @@ fn a_first_start_without_settings_expires_nothing_of_an_older_store() {
 }
 
 #[test]
+fn a_slip_in_the_first_retention_deletes_nothing() {
+    for old in [with_archive(&format_1().join("embedded.tar.gz")), on_database(&database_of(&format_1()))] {
+        let mut old = old.set("store.retention", "30m");
+        assert!(!old.try_start() && old.log().contains("store set-retention"), "{}", old.log());
+        assert_shows(&old.unset("store.retention").started(), &format_1());
+    }
+}
+
+#[test]
 fn the_embedded_store_survives_a_kill_in_its_migration() {
     for archive in ["embedded.tar.gz", "embedded-tables.tar.gz"] {
         // Each copy is killed in a later sync than the one before, until a migration ends by itself.
@@ -78,8 +87,10 @@ fn the_embedded_store_survives_a_kill_in_its_migration() {
 #[test]
 fn the_tables_survive_a_cut_after_any_statement_and_end_up_like_new_ones() {
     let (server, database, fresh) = (Mysql::shared(), database_of(&format_1()), Mysql::shared().database());
-    let mut cuts = 0;
-    for bytes in (1000..).step_by(100) {
+    let version = || server.sql(&format!("SELECT schema_version FROM {database}.im_store"));
+    let (mut cuts, mut bytes) = (0, 1000);
+    loop {
+        let version_before = version();
         let cutter = Cutter::to(server.process.address);
         cutter.cut_after([(Lose::Request, bytes)]);
         let (code, _, log) = Gateway::on(url_at(cutter.address, &database)).run(&["store", "migrate"]);
@@ -87,6 +98,8 @@ fn the_tables_survive_a_cut_after_any_statement_and_end_up_like_new_ones() {
         if code == 0 {
             break;
         }
+        // The statements before the change of version are not sent again, so the cuts start anew.
+        bytes = if version() == version_before { bytes + 100 } else { 1000 };
     }
     assert!(cuts >= 5, "only {cuts} cuts fell among the steps");
     assert_shows(&on_database(&database).started(), &format_1());
@@ -108,7 +121,7 @@ fn a_migration_waits_for_the_older_gateways_and_covers_their_revoked_devices() {
     let (server, database) = (Mysql::shared(), database_of(&format_1()));
     server.sql(&format!(
         "USE {database}; INSERT INTO im_revocation VALUES ('cy', 'phone', 5);
-         REPLACE INTO im_committer VALUES (7, 7, 0, 0, UTC_TIMESTAMP(3) + INTERVAL 1 HOUR)"
+         REPLACE INTO im_committer VALUES (7, 7, 0, 0, UTC_TIMESTAMP(3) + INTERVAL 1 MINUTE)"
     ));
     let (old, restored) = (on_database(&database), gateway("auto"));
     assert!(old.run(&["store", "migrate"]).2.contains("stop the other gateways first"));
@@ -120,5 +133,16 @@ fn a_migration_waits_for_the_older_gateways_and_covers_their_revoked_devices() {
     for gateway in [old.started(), restored.started()] {
         let hello = wire::Hello { token: token_of_1970("cy"), device: "another".into(), ..Default::default() };
         assert_eq!(gateway.greet(hello).goodbye().advice(), wire::Advice::NewToken);
+    }
+}
+
+#[test]
+fn a_user_without_the_rights_for_a_migration_leaves_the_tables_to_the_older_version() {
+    for right in ["CREATE", "ALTER"] {
+        let (server, database) = (Mysql::shared(), database_of(&format_1()));
+        server.sql(&format!("REVOKE {right} ON {database}.* FROM app"));
+        let (code, _, log) = on_database(&database).run(&["store", "migrate"]);
+        assert!(code != 0 && log.contains(&format!("{right} command denied")), "{log}");
+        assert_eq!(server.sql(&format!("SELECT schema_version FROM {database}.im_store")), ["1"]);
     }
 }

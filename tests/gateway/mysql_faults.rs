@@ -249,6 +249,22 @@ fn a_row_that_stays_locked_holds_up_only_the_writes_that_need_it() {
 }
 
 #[test]
+fn so_does_a_row_that_a_batch_writes_without_reading_it() {
+    let database = Mysql::shared().database();
+    let gateway = Gateway::on(Mysql::shared().url(&database)).set("store.timeout", "9s").started();
+    let [mut ana, mut bob] = ["ana", "bob"].map(|user| gateway.log_in(user, "phone"));
+    let mut rival = Mysql::shared().root();
+    let insert = format!("START TRANSACTION; INSERT INTO {database}.im_cursor VALUES ('bob', 'phone', 0, 0, 0)");
+    rival.query_drop(insert).unwrap();
+    ana.send(1, "user:bob", "1").unwrap();
+    bob.event(1);
+    bob.say(ack(1));
+    gateway.await_log("held a lock for too long");
+    gateway.call("POST /v1/messages", serde_json::json!({"to": "user:joe", "text": "passes"}));
+    assert!(!gateway.log().contains("a commit failed"), "{}", gateway.log());
+}
+
+#[test]
 fn a_batch_is_run_again_after_a_lock_timeout_or_a_rollback_by_group_replication() {
     let (database, [gateway]) = sharing();
     let sql = |statements: &str| Mysql::shared().sql(&format!("USE {database}; {statements}"));

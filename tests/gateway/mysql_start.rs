@@ -61,6 +61,14 @@ fn a_number_is_reused_only_after_its_lease_and_above_its_ceiling() {
 }
 
 #[test]
+fn a_lease_from_a_server_whose_clock_was_ahead_keeps_nobody_out() {
+    let (server, database) = (Mysql::shared(), Mysql::shared().database());
+    Gateway::on(server.url(&database)).started().stop();
+    server.sql(&format!("UPDATE {database}.im_committer SET lease_until = lease_until + INTERVAL 1 DAY"));
+    assert_eq!(worker_and_time(&Gateway::on(server.url(&database)).started()).0, 0);
+}
+
+#[test]
 fn what_keeps_it_from_starting_is_named() {
     let server = Mysql::shared();
     let [newer, strange, dropped] = [(); 3].map(|()| server.database());

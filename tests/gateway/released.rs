@@ -58,3 +58,18 @@ fn a_released_gateway_holds_a_migration_up_and_never_writes_after_one() {
     assert_eq!(bob.send(1, "user:cy", "from the older one"), Err(Code::Unavailable));
     assert_eq!(first.texts("cy"), ["before", "after"]);
 }
+
+#[test]
+#[ignore = "tests/released runs it"]
+fn the_released_version_restores_the_backup_that_this_one_takes_before_a_migration() {
+    for kind in ["auto", "mysql"] {
+        let (mut old, restored) = (released(gateway(kind)).started(), released(gateway(kind)));
+        fill(&old);
+        let (seen, file) = (view(&old), old.path("export"));
+        old.stop();
+        old.launcher = vec![GATEWAY.into()];
+        store(&old, "export", &file).unwrap();
+        store(&restored, "import --move", &file).unwrap();
+        assert_eq!(view(&restored.started()), seen);
+    }
+}

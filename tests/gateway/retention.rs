@@ -124,3 +124,9 @@ fn mysql_loses_the_rows_beside_live_traffic() {
     });
     assert_eq!(gateway.fetch("/v1/users/bob/inbox")["head"], "3001");
 }
+
+#[test]
+fn a_welcome_says_for_how_long_repeats_are_recognised() {
+    let gateway = Gateway::new("auto").set("store.inbox_retention", "7d").started();
+    assert_eq!(gateway.greet(hello("ana", "")).welcome().repeat_window_ms, 7 * 86_400_000);
+}

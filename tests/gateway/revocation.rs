@@ -6,7 +6,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-on_both_stores!(a_revoked_device_stays_out_under_any_name, a_revocation_dated_tomorrow_is_put_right_by_repeating_it);
+on_both_stores!(
+    a_revoked_device_stays_out_under_any_name,
+    a_revocation_dated_tomorrow_is_put_right_by_repeating_it,
+    a_revocation_under_a_clock_that_is_behind_undoes_no_other,
+);
 
 /// With a token made now, which is refused until the second of a revocation has passed.
 fn await_login(gateway: &Gateway, device: &str) {
@@ -37,4 +41,14 @@ fn a_revocation_dated_tomorrow_is_put_right_by_repeating_it(store: &str) {
     gateway.call("POST /v1/users/ana/revoke", Value::Null);
     await_login(&gateway, "phone");
     assert_eq!(gateway.greet(old).goodbye().code(), Code::Revoked);
+}
+
+fn a_revocation_under_a_clock_that_is_behind_undoes_no_other(store: &str) {
+    let gateway = Gateway::new(store).with_faults().started();
+    let old = hello("ana", "another");
+    gateway.call("POST /v1/users/ana/revoke", json!({"device": "phone"}));
+    gateway.switches.set(Switch::ClockStepSeconds, -86_400);
+    gateway.call("POST /v1/users/ana/revoke", json!({"device": "tablet"}));
+    gateway.switches.set(Switch::ClockStepSeconds, 0);
+    assert_eq!(gateway.greet(old).goodbye().advice(), wire::Advice::NewToken);
 }

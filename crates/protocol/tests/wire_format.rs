@@ -69,10 +69,11 @@ fn server_frames() {
         window: 10,
         time_ms: 11,
         mark: 12,
+        repeat_window_ms: 13,
     };
     pinned(
         down(Down::Welcome(welcome)),
-        "0000002a 0a28 0801 120161 1a0164 220165 2802 3003 3804 4001 4a080805100618072008 5009 580a 600b 6d0c000000",
+        "0000002c 0a2a 0801 120161 1a0164 220165 2802 3003 3804 4001 4a080805100618072008 5009 580a 600b 6d0c000000 700d",
     );
     pinned(down(Down::Pong(wire::Pong {})), "00000002 1200");
     let sent = wire::Sent { cid: 1, id: 2, position: 3, time_ms: 4, duplicate: true };

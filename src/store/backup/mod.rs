@@ -40,6 +40,10 @@ pub struct Origin {
 /// A store as it was at one moment.
 pub trait Snapshot {
     fn origin(&self) -> Origin;
+    /// The store's format, which the file gets too: the version that wrote a store can restore its backup.
+    fn format(&self) -> u32 {
+        FORMAT
+    }
     /// Hands over every record. True if no gateway was writing to the store meanwhile.
     fn export(self, put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error>;
 }
@@ -95,6 +99,7 @@ pub struct Summary {
 
 pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, Error> {
     let Origin { epoch, id_ceiling_ms, batches, store_ms, retention } = snapshot.origin();
+    let version = snapshot.format();
     file.write_all(MAGIC)?;
     let mut checksum = 0;
     let mut write = |block: Block| {
@@ -105,13 +110,13 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
         file.write_all(&bytes)
     };
     write(Block {
-        header: Some(Header { version: FORMAT, epoch: epoch.0, id_ceiling_ms, batches, store_ms, retention }),
+        header: Some(Header { version, epoch: epoch.0, id_ceiling_ms, batches, store_ms, retention }),
         ..Block::default()
     })?;
     let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
     summary.settled = snapshot.export(|record| {
         summary.count(&record);
-        let row = Row::from(record);
+        let row = Row::from(record).in_format(version);
         bytes += row.encoded_len();
         rows.push(row);
         if bytes >= BLOCK_BYTES {

@@ -202,6 +202,14 @@ impl From<Record> for Row {
 }
 
 impl Row {
+    /// Moves a note to where format `version` has it. A store of format 1 holds nothing else that differs.
+    pub fn in_format(mut self, version: u32) -> Self {
+        if let (1, Some(Kind::Entry(entry))) = (version, &mut self.kind) {
+            entry.format_1_note = entry.note.take().and_then(|note| note.content);
+        }
+        self
+    }
+
     /// `None` if it lacks what its kind needs.
     pub fn into_record(self) -> Option<Record> {
         let (user, device): (Option<Id>, Option<Id>) = (self.user.parse().ok(), self.device.parse().ok());

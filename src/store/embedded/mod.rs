@@ -62,6 +62,9 @@ impl Embedded {
     /// table files open.
     pub fn open(data_dir: &Path, open_files: usize, asked: Periods) -> Result<Self, Error> {
         let mut store = Self::open_checked(data_dir, open_files)?;
+        if store.meta.retention.is_none() && store.meta.batch > 0 {
+            asked.check_as_first()?;
+        }
         if !store.is_current() {
             store.bring_up_to_date()?;
         }

@@ -18,7 +18,7 @@ use crate::ledger::counters::{self, Counter};
 use crate::ledger::{Changes, Conversation, Item, Record, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
 use crate::store::witness::Witness;
-use crate::store::{Error, Writer};
+use crate::store::{Error, FORMAT, Writer};
 
 const DRAFT_FOLDER: &str = "store.import";
 
@@ -35,6 +35,10 @@ impl Snapshot for Embedded {
     fn origin(&self) -> Origin {
         let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
         Origin { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
+    }
+
+    fn format(&self) -> u32 {
+        if self.is_current() { FORMAT } else { 1 }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {

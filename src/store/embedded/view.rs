@@ -14,6 +14,7 @@ use super::records::{self, EntryTime, InboxEntry, Number};
 use crate::ledger::counters::Counter;
 use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::{self, *};
+use crate::snowflake;
 use crate::store::Error;
 
 pub struct View<'a> {
@@ -71,6 +72,14 @@ impl View<'_> {
     fn unexpired(&self, value: &[u8]) -> Result<Option<wire::Message>, Error> {
         let (store_ms, encoded) = records::message(value)?;
         Ok((store_ms >= self.horizon.messages_ms).then(|| wire::Message::decode(encoded)).transpose()?)
+    }
+
+    /// Messages expire in their order, except those of format 1, which go by the wall clock and have no lag. Their ids
+    /// rose even while that clock was behind, so no earlier message is younger than the time in the id.
+    fn all_before_have_expired(&self, expired: &[u8]) -> Result<bool, Error> {
+        let (store_ms, encoded) = records::message(expired)?;
+        let wire::Message { id, time_ms, .. } = wire::Message::decode(encoded)?;
+        Ok(store_ms != time_ms || snowflake::Parts::of(id).unix_ms < self.horizon.messages_ms)
     }
 
     /// Any number of expired messages may still be stored. They all come before the others, so the search goes in steps
@@ -253,11 +262,11 @@ impl ledger::View for View<'_> {
             && bytes < span.max_bytes
             && let Some(found) = stored.next()
         {
-            if let Some(message) = self.unexpired(&found?.1)? {
+            let (_, value) = found?;
+            if let Some(message) = self.unexpired(&value)? {
                 bytes += message.encoded_len();
                 messages.push(message);
-            } else if span.newest_first {
-                // Messages expire in their order, so all before this one have too.
+            } else if span.newest_first && self.all_before_have_expired(&value)? {
                 break;
             }
         }

@@ -40,8 +40,11 @@ pub fn read_started(link: &mut Link, store: &Identity) -> Result<(Option<Retenti
 }
 
 /// Holds a starting gateway's settings against the store's. The caller has locked `im_store`.
-pub fn settle(link: &mut Link, store: &Identity, asked: Periods) -> Result<(), Error> {
+pub fn settle(link: &mut Link, store: &Identity, batches: u64, asked: Periods) -> Result<(), Error> {
     let (recorded, store_ms) = read_started(link, store)?;
+    if recorded.is_none() && batches > 0 {
+        asked.check_as_first()?;
+    }
     record(link, Retention::settle(recorded, asked, store_ms)?)
 }
 

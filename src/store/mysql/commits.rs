@@ -10,7 +10,7 @@ use prost::Message as _;
 
 use super::fence::{Fence, History};
 use super::follower::Follower;
-use super::lease::Lease;
+use super::lease::{LASTS, Lease};
 use super::link::{Link, Purpose, Server};
 use super::sql::{Script, row};
 use crate::ledger::{Epoch, Notices, Record};
@@ -150,7 +150,7 @@ impl Commits {
 /// At least one, since this gateway has a row. A server that lacks batches which have been `read` is refused.
 fn workers(link: &mut Link, lease: &Lease, read: &Marks) -> Result<Vec<Worker>, Error> {
     let select = format!(
-        "SELECT worker, batch, holder <> {} AND lease_until > UTC_TIMESTAMP(3), batch_floor
+        "SELECT worker, batch, holder <> {} AND {LASTS}, batch_floor
          FROM im_committer, im_store WHERE {}",
         lease.holder,
         lease.history().is_served()

@@ -20,6 +20,8 @@ use crate::store::{Error, random};
 
 /// Every commit renews it, and an idle gateway commits once a second.
 pub const RENEWED: &str = "UTC_TIMESTAMP(3) + INTERVAL 15 SECOND";
+/// Whether a lease lasts. One that ends far ahead was written while the server's clock was wrong, and has not been renewed since.
+pub const LASTS: &str = "(lease_until > UTC_TIMESTAMP(3) AND lease_until <= UTC_TIMESTAMP(3) + INTERVAL 1 MINUTE)";
 /// Makes every gateway's next batch fail, so that each reads `im_store` again.
 pub const END_ALL: &str = "UPDATE im_committer SET holder = 0, lease_until = UTC_TIMESTAMP(3)";
 
@@ -107,7 +109,7 @@ pub fn take(
     let known_here = known.filter(|known| known.store_id == store.store_id);
     let is_own = |other: u64| other == holder || known_here.is_some_and(|known| known.holder == other);
     outfit.check_fits(link, is_own)?;
-    asked.map(|asked| aging::settle(link, &store, asked)).transpose()?;
+    asked.map(|asked| aging::settle(link, &store, batches, asked)).transpose()?;
     let (store_ms, cache_id) = (aging::read_started(link, &store)?.1, cache_id(link, known_here)?);
     let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder);
     let numbers = known_here.map(|known| known.worker).into_iter().chain(0..snowflake::WORKERS);
@@ -154,9 +156,7 @@ pub fn read_only() -> Error {
 
 /// When the last lease ends that lasts and is not `own_holder`'s.
 pub fn latest_of_others(link: &mut Link, own_holder: u64) -> Result<Option<String>, Error> {
-    let select = format!(
-        "SELECT MAX(lease_until) FROM im_committer WHERE lease_until > UTC_TIMESTAMP(3) AND holder <> {own_holder}"
-    );
+    let select = format!("SELECT MAX(lease_until) FROM im_committer WHERE {LASTS} AND holder <> {own_holder}");
     Ok(link.one(&select, Cells::optional)?.flatten())
 }
 
@@ -192,7 +192,7 @@ pub fn start_epoch(link: &mut Link, known: Option<Lease>, unix_ms: u64) -> Resul
 fn cache_id(link: &mut Link, known: Option<Lease>) -> Result<u64, Error> {
     let own_holder = known.map_or("NULL".into(), |known| known.holder.to_string());
     let is_watched = link.number(&format!(
-        "SELECT COUNT(*) FROM im_committer WHERE lease_until > UTC_TIMESTAMP(3)
+        "SELECT COUNT(*) FROM im_committer WHERE {LASTS}
          OR holder = {own_holder} AND lease_until > UTC_TIMESTAMP(3) - INTERVAL 1 MINUTE"
     ))? > 0;
     if !is_watched {
@@ -218,7 +218,7 @@ fn loss(known: &Lease, store: &Identity, worker: Option<Worker>) -> Option<Strin
 }
 
 fn read_workers(link: &mut Link, tail: &str) -> Result<Vec<Worker>, Error> {
-    let columns = "worker, holder, batch, id_ceiling_ms, lease_until > UTC_TIMESTAMP(3)";
+    let columns = format!("worker, holder, batch, id_ceiling_ms, {LASTS}");
     link.all(&format!("SELECT {columns} FROM im_committer {tail}"), |row| {
         let (number, holder, batch, id_ceiling_ms) = (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
         Ok(Worker { number, holder, batch, id_ceiling_ms, is_leased: row.parse::<u8>()? == 1 })

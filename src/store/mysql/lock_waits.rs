@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 /// A lock wait that timed out, and MySQL's refusal of `NOWAIT`. MariaDB uses the first for both.
 pub const LOCK_ERRORS: [u16; 2] = [1205, 3572];
+pub const NO_WAIT: &str = "FOR UPDATE NOWAIT";
 const WAITS_IN_A_ROW: u32 = 3;
 
 /// The lock errors of the committer's link.
@@ -25,7 +26,12 @@ impl LockWaits {
 
     /// What ends a statement that locks rows.
     pub fn clause(&self) -> &'static str {
-        if Instant::now() < self.no_wait_until { "FOR UPDATE NOWAIT" } else { "FOR UPDATE" }
+        if self.is_waiting() { "FOR UPDATE" } else { NO_WAIT }
+    }
+
+    /// Whether a statement waits for a locked row, as usual.
+    pub fn is_waiting(&self) -> bool {
+        Instant::now() >= self.no_wait_until
     }
 
     pub fn note_commit(&mut self) {

@@ -68,11 +68,13 @@ pub fn migrate(link: &mut Link, server: &Server, ending: Ending) -> Result<(), E
     let lock = schema::lock(link, server, "migrate", LOCK_PATIENCE_S)?;
     match schema::version(link)? {
         0 => create(link)?,
-        1 => shut_out_older_gateways(link, ending)?,
+        1 => {
+            prepare(link, ending)?;
+            shut_out_older_gateways(link, ending)?;
+        }
         _ => {}
     }
     if !is_current(link)? {
-        link.execute(TABLES.trim_end())?;
         link.execute(IMPLY_REVOCATIONS)?;
         for (number, (table, column, change)) in (1..).zip(STEPS) {
             if !has_column(link, table, column)? {
@@ -85,8 +87,16 @@ pub fn migrate(link: &mut Link, server: &Server, ending: Ending) -> Result<(), E
     link.execute(&format!("DO RELEASE_LOCK('{lock}')"))
 }
 
+/// Adds the new tables, which gateways of format 1 do not mind. This shows that the user has the rights for the other
+/// steps, while those gateways can still go on.
+pub fn prepare(link: &mut Link, ending: Ending) -> Result<(), Error> {
+    check_no_other_gateway(link, ending)?;
+    link.execute(TABLES.trim_end())?;
+    link.execute("ALTER TABLE im_own")
+}
+
 /// A gateway of format 1 cannot serve the migrated tables, so a migration beside it would take it from its clients.
-pub fn check_no_other_gateway(link: &mut Link, ending: Ending) -> Result<(), Error> {
+fn check_no_other_gateway(link: &mut Link, ending: Ending) -> Result<(), Error> {
     let own_holder = match ending {
         Ending::Nobody => 0,
         Ending::Predecessor(holder) => holder,

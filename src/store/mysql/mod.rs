@@ -137,11 +137,11 @@ impl Mysql {
         Ok(has_store.then_some(if migration::is_current(&mut link)? { FORMAT } else { 1 }))
     }
 
-    /// That no gateway stands in the way of a migration, but the one that has `data_dir`.
+    /// Checks that the user may migrate the tables, and that no gateway is in the way but the one that has `data_dir`.
     pub fn check_can_migrate(server: &Server, data_dir: &Path) -> Result<(), Error> {
         let known = Witness::peek::<Lease>(&data_dir.join(WITNESS_FILE));
         let ending = known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder));
-        migration::check_no_other_gateway(&mut server.connect(Purpose::Reading)?, ending)
+        migration::prepare(&mut server.connect(Purpose::Maintaining)?, ending)
     }
 
     pub fn retention(&self) -> Option<Retention> {
@@ -263,6 +263,9 @@ impl Writer for Mysql {
         let store_ms = self.lease.store_ms.max(changes.store_ms);
         let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.lease };
         let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
+        if self.link.as_ref().is_some_and(|link| !link.lock_waits.is_waiting()) {
+            rows::lock_without_waiting(&mut script, &changes.records);
+        }
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
         if self.outfit.has_redis && !changes.records.is_empty() {
             commits::write(&mut script, &lease, &changes.records);

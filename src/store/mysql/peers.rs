@@ -1,5 +1,6 @@
 //! Which gateways may share a database: those that can reach each other, and that know the same secrets.
 
+use super::lease::LASTS;
 use super::link::{Cells, Link};
 use crate::store::Error;
 
@@ -24,7 +25,7 @@ impl Outfit {
                 continue;
             };
             let select = format!(
-                "SELECT IF(lease_until > UTC_TIMESTAMP(3), lease_until, NULL) FROM im_committer
+                "SELECT IF({LASTS}, lease_until, NULL) FROM im_committer
                  WHERE worker = {worker} FOR UPDATE"
             );
             if let Some(lease_until) = link.one(&select, Cells::optional)?.flatten() {

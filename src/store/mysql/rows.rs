@@ -8,6 +8,7 @@ use ringgate_protocol::Position;
 use ringgate_protocol::wire::{self, message::Body};
 
 use super::link::{Cells, unreadable};
+use super::lock_waits::NO_WAIT;
 use super::sql::{Script, Value, row};
 use crate::ledger::*;
 use crate::store::Error;
@@ -89,6 +90,26 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
             "ON DUPLICATE KEY UPDATE through_s =
              IF(through_s BETWEEN VALUES(through_s) AND VALUES(through_s) + {CLOCK_LEEWAY_S}, through_s, VALUES(through_s))"
         ),
+    );
+}
+
+/// Locks the rows that [`write`] overwrites although the batch has not locked them. A write cannot say `NOWAIT` itself.
+pub fn lock_without_waiting(script: &mut Script, records: &[Record]) {
+    let select = |table: &str, key: &str| format!("SELECT 1 FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN");
+    script.add_keys(
+        &select("im_member", "group_id, user_id"),
+        rows!(records, Record::Member { group, user, .. } => row![group, user]),
+        NO_WAIT,
+    );
+    script.add_keys(
+        &select("im_cursor", "user_id, device"),
+        rows!(records, Record::Cursor { device, .. } => row![&device.user, &device.device]),
+        NO_WAIT,
+    );
+    script.add_keys(
+        &select("im_revocation", "user_id, device"),
+        rows!(records, Record::Revocation { holder, .. } => row![&holder.user, &holder.scope]),
+        NO_WAIT,
     );
 }
 

@@ -15,7 +15,7 @@ use super::{aging, connect_to_store, lease};
 use crate::clock;
 use crate::ledger::{Epoch, Holder, Record, Scope, StoredMessage};
 use crate::store::backup::{Import, Origin, Snapshot};
-use crate::store::{Error, random};
+use crate::store::{Error, FORMAT, random};
 
 /// Changes with every commit.
 const PULSE: &str = "SELECT CONCAT_WS(' ', SUM(batch), MAX(lease_until)) FROM im_committer";
@@ -56,6 +56,10 @@ impl MysqlSnapshot {
 impl Snapshot for MysqlSnapshot {
     fn origin(&self) -> Origin {
         self.origin
+    }
+
+    fn format(&self) -> u32 {
+        if self.is_format_1 { 1 } else { FORMAT }
     }
 
     fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {

@@ -2,7 +2,7 @@ mod fuzz;
 
 use std::fs;
 
-use ringgate_protocol::{Cid, Seq};
+use ringgate_protocol::{Cid, Position, Seq};
 
 use super::*;
 use crate::ledger::memory::{EPOCH, change_group, command, id, posting, send, set_group};
@@ -47,6 +47,30 @@ fn standing(store: &Embedded) -> Standing {
         Outcome::Standing { standing, .. } => standing.unwrap(),
         other => panic!("{other:?}"),
     }
+}
+
+#[test]
+fn a_message_of_format_1_from_a_clock_that_was_behind_does_not_end_the_history() {
+    const DAY_MS: u64 = 86_400_000;
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path());
+    for (cid, days) in [(1, 100), (2, 10), (3, 100)] {
+        let (writes, stamp) = ([Write::Send(send("a", "d", cid, "user:b", ""))], UNIX_MS + days * DAY_MS);
+        let state = State::load(&mut store.begin().unwrap(), &writes, Default::default()).unwrap();
+        let (changes, _) = ledger::apply(state, &writes, &mut store.ids(), Stamp::with_lag(stamp, 0));
+        store.commit(&changes).unwrap();
+    }
+    let horizon = Horizon { messages_ms: UNIX_MS + 70 * DAY_MS, ..Horizon::default() };
+    let span = ledger::Span {
+        conversation: &ledger::Conversation::Direct([id("a"), id("b")]),
+        first: Position(1),
+        last: Position(3),
+        newest_first: true,
+        max_messages: 9,
+        max_bytes: usize::MAX,
+    };
+    let history = store.engine.with(|engine| ledger::View::history(&mut View::new(engine, EPOCH, horizon), &span));
+    assert_eq!(history.unwrap().iter().map(|message| message.position).collect::<Vec<_>>(), [3, 1]);
 }
 
 /// Stored data must open in every later release, so a change here needs a new format and a migration.
