@@ -49,6 +49,7 @@ fn a_released_gateway_holds_a_migration_up_and_never_writes_after_one() {
     ana.send(1, "user:cy", "before").unwrap();
 
     // One that is paused for longer than its lease looks like one that was killed.
+    first.await_metric(r#"ringgate_peers{server="mysql"}"#, 1);
     second.signal(Signal::SIGSTOP);
     first.await_metric(r#"ringgate_peers{server="mysql"}"#, 0);
     first.upgrade();
