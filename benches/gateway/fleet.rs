@@ -4,11 +4,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGSTOP, SIGTERM};
+use ringgate_test_support::*;
 
+use crate::await_phase;
+use crate::gateway;
+use crate::print_table;
 use crate::size::assert_target;
 use crate::stores::tuned_mysql;
-use crate::support::*;
-use crate::{await_phase, gateway, print_table};
 
 const CROWD: u64 = 30_000;
 const WATCH: Duration = Duration::from_secs(20);

@@ -3,9 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::await_quiet_host;
+use crate::gateway_for;
+use crate::print_table;
 use crate::size::{assert_target, sized};
-use crate::support::*;
-use crate::{MIB, await_quiet_host, gateway_for, print_table};
 
 /// How much worse ten times the size may be.
 const WITHIN: f64 = 1.5;

@@ -6,9 +6,11 @@ use std::net::TcpStream;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::gateway;
 use crate::size::{assert_target, sized};
-use crate::support::*;
-use crate::{MIB, gateway};
 
 const P99_US: i64 = 20_000;
 const HOUR_MS: u64 = 3_600_000;

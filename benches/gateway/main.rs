@@ -3,10 +3,6 @@
 //! Each benchmark runs the release binaries on loopback, prints what it measured, and fails if it misses its target.
 //! `cargo test` runs tiny forms of most, without the targets.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../tests/support/mod.rs"]
-mod support;
-
 mod fleet;
 mod growth;
 mod later;
@@ -19,8 +15,8 @@ mod transports;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use ringgate_test_support::*;
 use size::{assert_target, sized};
-use support::*;
 
 /// Those that have a tiny form.
 const CHECKED: [(&str, fn()); 15] = [

@@ -4,9 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::await_phase;
+use crate::gateway_for;
+use crate::print_table;
 use crate::size::{assert_target, sized};
-use crate::support::*;
-use crate::{MIB, await_phase, gateway_for, print_table};
 
 const MILLION_RESIDENT_BYTES: u64 = 1536 * MIB;
 /// How much longer coming back may take than the first logins.

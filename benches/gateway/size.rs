@@ -1,6 +1,6 @@
 //! `cargo bench` runs a benchmark at full size. `cargo test` runs a tiny form, only to check that it still works.
 
-use crate::support::is_benchmarking;
+use ringgate_test_support::is_benchmarking;
 
 pub fn sized<T>(full: T, tiny: T) -> T {
     if is_benchmarking() { full } else { tiny }

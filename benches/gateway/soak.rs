@@ -4,10 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::Duration;
 
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::await_phase;
+use crate::gateway_for;
 use crate::growth::disk_bytes;
+use crate::print_table;
 use crate::size::{assert_target, sized};
-use crate::support::*;
-use crate::{MIB, await_phase, gateway_for, print_table};
 
 const PARTS: usize = 6;
 const SAMPLES_A_PART: u32 = 150;

@@ -4,10 +4,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use ringgate_test_support::*;
 
+use crate::MIB;
+use crate::await_phase;
+use crate::gateway;
+use crate::print_table;
 use crate::size::assert_target;
-use crate::support::*;
-use crate::{MIB, await_phase, gateway, print_table};
 
 const FIRST_RATE: u32 = 6000;
 const LEAST_BATCH: f64 = 500.0;

@@ -1,7 +1,8 @@
 //! One frame in or out.
 
 use divan::{Bencher, black_box};
-use ringgate::internals::{Content, Entry, Format, Mark, Wire};
+use ringgate_core::ledger::{Content, Entry, Mark};
+use ringgate_core::transport::{Format, Wire};
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::{self, MAX_FRAME_BYTES};
 use ringgate_protocol::scan::{BodyRef, SignalRef};

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use ringgate::auth::{Claims, Tokens};
-use ringgate::internals::*;
+use ringgate_auth::{Claims, Tokens};
+use ringgate_core::ledger::*;
+use ringgate_core::shard::{Homes, Order, Room, Rules, Shard};
 use ringgate_protocol::scan::{BodyRef, SignalRef};
 use ringgate_protocol::wire::{self, ClientFrame, client_frame::Kind};
 use ringgate_protocol::{Cid, Now, Seq, framing};
 
-use crate::{BODY, UNIX_MS};
+use crate::BODY;
+use crate::UNIX_MS;
 
 const NOW: Now = Now { ms: 0, unix_ms: UNIX_MS };
 const EPOCH: Epoch = Epoch(1);

@@ -5,11 +5,15 @@ use std::convert::Infallible;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use ringgate::internals::*;
+use ringgate_core::ledger::counters::Counter;
+use ringgate_core::ledger::jobs::{Destination, Job, Scan};
+use ringgate_core::ledger::*;
+use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::wire::send::Body;
 use ringgate_protocol::{Address, Cid, Id, Seq};
 
-use crate::{BODY, UNIX_MS};
+use crate::BODY;
+use crate::UNIX_MS;
 
 struct Empty;
 

@@ -5,7 +5,8 @@ mod fan_out;
 mod ledger;
 
 use divan::Bencher;
-use ringgate::internals::{Snowflakes, Wheel};
+use ringgate_core::shard::Wheel;
+use ringgate_core::snowflake::Snowflakes;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,9 +1,12 @@
 //! Under `cargo test`: every workload runs on every server at a tiny size. Nothing here depends on speed.
 
+use ringgate_test_support::Selection;
+
+use crate::chart;
+use crate::figures;
 use crate::run::{Cpus, Run};
-use crate::support::Selection;
+use crate::tables;
 use crate::workloads::{self, Size, Workload};
-use crate::{chart, figures, tables};
 
 pub fn run() {
     let (selection, cpus, mut runs) = (Selection::from_arguments(), Cpus::choose(), Vec::new());

@@ -3,10 +3,6 @@
 //! Every run has a fresh server on one core and the load generator on another, on loopback. It prints the tables of
 //! `docs/performance.md`, and writes them, their chart and the raw runs to `target/peers`.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../tests/support/mod.rs"]
-mod support;
-
 mod chart;
 mod check;
 mod figures;
@@ -54,7 +50,7 @@ struct Options {
 fn main() -> anyhow::Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [flag, name, address] if flag == relay::FLAG => relay::serve(name, address.parse()?)?,
-        _ if support::is_benchmarking() => compare(&Options::parse())?,
+        _ if ringgate_test_support::is_benchmarking() => compare(&Options::parse())?,
         _ => check::run(),
     }
     Ok(())

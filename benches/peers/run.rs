@@ -4,10 +4,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use ringgate_test_support::{Load, PATIENCE};
 use serde_json::Value;
 
 use crate::servers::Server;
-use crate::support::{Load, PATIENCE};
 use crate::workloads::{Size, Workload};
 
 /// A server that has lost messages would otherwise be waited for half a minute.

@@ -3,8 +3,9 @@
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 
+use ringgate_test_support::{Broker, Gateway, Process, on_cpu};
+
 use crate::relay;
-use crate::support::{Broker, Gateway, Process, on_cpu};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

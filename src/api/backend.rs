@@ -4,16 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use ringgate_config::secret::Secret;
+use ringgate_core::ledger::jobs::{Job, JobCommand, JobQuery};
+use ringgate_core::ledger::{self, Command, Found, Query, Reply};
+use ringgate_core::shard::{Census, Presence};
 use ringgate_protocol::Id;
 
 use super::Failure;
-use crate::config::secret::Secret;
 use crate::driver::{Border, Clerk, Control};
 use crate::jobs::Holds;
-use crate::ledger::jobs::{Job, JobCommand, JobQuery};
-use crate::ledger::{self, Command, Found, Query, Reply};
 use crate::metrics::Metrics;
-use crate::shard::{Census, Presence};
 
 pub struct Backend {
     pub api_key: Secret,

@@ -13,12 +13,12 @@ use axum::http::{HeaderMap, HeaderName, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use ringgate_auth::Claims;
+use ringgate_core::transport::PlainFrom;
 use ringgate_protocol::Id;
 use serde::Serialize;
 
 use super::{Backend, Shared};
-use crate::auth::Claims;
-use crate::config::PlainFrom;
 
 /// Tokens are made for these alone, so the API key cannot be traded for a real user's login.
 const USERS: [&str; 2] = ["console-ana", "console-bob"];

@@ -1,11 +1,11 @@
 //! The schemas of the values that many routes share, with the patterns and ranges that the API checks.
 
+use ringgate_config::addresses::MAX_URL_BYTES;
 use ringgate_protocol::Id as ProtocolId;
 use utoipa::openapi::{KnownFormat, ObjectBuilder, RefOr, Schema, SchemaFormat, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::input::LONGEST_DELAY_MS;
-use crate::config::addresses::MAX_URL_BYTES;
 
 /// The characters of an id: any but the control characters.
 const ID_CHARS: &str = r"[^\x00-\x1f\x7f-\x9f]+";

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
+use ringgate_core::ledger::{Command, GroupChange};
 use ringgate_protocol::Id;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,7 +12,6 @@ use utoipa::ToSchema;
 use super::input::{Ids, JsonBody, JsonId, Nothing, Params};
 use super::openapi::Empty;
 use super::{Backend, Failure, Shared, formats};
-use crate::ledger::{Command, GroupChange};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

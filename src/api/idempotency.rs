@@ -1,10 +1,10 @@
 //! The header that makes a request safe to repeat.
 
 use axum::http::HeaderMap;
+use ringgate_core::ledger::IdempotencyKey;
 use utoipa::IntoParams;
 
 use super::Failure;
-use crate::ledger::IdempotencyKey;
 
 const MAX_KEY_BYTES: usize = 255;
 

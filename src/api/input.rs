@@ -10,6 +10,9 @@ use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use ringgate_config::addresses;
+use ringgate_core::clock;
+use ringgate_core::ledger;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{Code, send::Body};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
@@ -19,8 +22,6 @@ use utoipa::IntoParams;
 
 use super::Failure;
 use super::failure::shorten;
-use crate::config::addresses;
-use crate::{clock, ledger};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -3,6 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
+use ringgate_core::ledger::{self, Command, Posting, When};
+use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
 use ringgate_protocol::wire::{self, Code, send::Body};
 use serde::{Deserialize, Serialize};
@@ -14,8 +16,6 @@ use super::input::{self, JsonBody, JsonId, Millis, Nothing, Params};
 use super::openapi::Empty;
 use super::tasks::Scheduled;
 use super::{Backend, Failure, Shared, formats};
-use crate::ledger::{self, Command, Posting, When};
-use crate::shard::{Audience, Relay};
 
 pub const MAX_BATCH: usize = 1000;
 

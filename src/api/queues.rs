@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
+use ringgate_core::ledger::jobs::{Destination, JobCommand, JobQuery};
+use ringgate_core::ledger::{Command, Found, Query, Reply};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Ids, JsonBody, ListParams, Nothing, Params};
 use super::{Failure, Shared, formats};
-use crate::ledger::jobs::{Destination, JobCommand, JobQuery};
-use crate::ledger::{Command, Found, Query, Reply};
 
 const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 

@@ -4,6 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use prost::Message as _;
+use ringgate_core::ledger::Command;
+use ringgate_core::ledger::jobs::{self, Job, JobCommand, JobQuery, JobState, Work};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code};
 use serde::{Deserialize, Serialize};
@@ -13,8 +15,6 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::idempotency::Idempotency;
 use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice, number};
 use super::{Backend, Failure, Shared, formats};
-use crate::ledger::Command;
-use crate::ledger::jobs::{self, Job, JobCommand, JobQuery, JobState, Work};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

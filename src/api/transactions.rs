@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use prost::Message as _;
+use ringgate_core::ledger::jobs::{self, Destination, Job, JobCommand, JobQuery, JobState, Verdict, transaction_key};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Code;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice,
 use super::messages::{MAX_BATCH, NewMessage};
 use super::tasks::NewTask;
 use super::{Backend, Failure, Shared, formats};
-use crate::ledger::jobs::{self, Destination, Job, JobCommand, JobQuery, JobState, Verdict, transaction_key};
 
 /// It is stored as one record.
 const MAX_BYTES: usize = 1 << 20;

@@ -4,9 +4,10 @@
 
 use std::time::{Duration, Instant};
 
+use ringgate_core::clock;
+use ringgate_core::ledger::jobs::JobQuery;
+
 use super::{Backend, Failure};
-use crate::clock;
-use crate::ledger::jobs::JobQuery;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// The pause is at least this many times as long as a round took, so a large backlog gets a small share of a reader.

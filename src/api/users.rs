@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use ringgate_core::ledger::{Command, Found, Holder, Mark, Query};
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Position, Seq, wire};
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,6 @@ use utoipa::{IntoParams, ToSchema};
 use super::input::{Ids, JsonBody, JsonId, JsonNumber, ListParams, Nothing, Params, narrow, number};
 use super::openapi::{self, Empty};
 use super::{Failure, Shared, formats};
-use crate::ledger::{Command, Found, Holder, Mark, Query};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -6,13 +6,13 @@ use std::io::{self, BufRead, IsTerminal, Read};
 
 use anyhow::{Context, ensure};
 use ringgate_client::{Answer, Client, Code, Error, Event, Message, Sent, Span};
+use ringgate_config::Settings;
 use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_protocol::{Address, Id};
 use tokio::sync::mpsc;
 
 use super::link::{self, Link, START_PATIENCE, explain};
 use super::{lines, print, tell};
-use crate::config::Settings;
 
 const RECENT_MESSAGES: u32 = 20;
 /// Input waits while this many lines are unconfirmed.

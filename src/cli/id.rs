@@ -3,9 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Subcommand;
+use ringgate_core::snowflake::Parts;
 
 use crate::ids::conversation::ConversationId;
-use crate::snowflake::Parts;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -6,13 +6,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use ringgate_auth::Claims;
 use ringgate_client::{Cause, Client, Code, Error, Event, Events, Options, Problem};
+use ringgate_config::Settings;
+use ringgate_core::clock;
 use ringgate_protocol::{Address, Id};
 use tokio::time::{Instant, sleep_until};
-
-use crate::auth::Claims;
-use crate::clock;
-use crate::config::Settings;
 
 /// How long a gateway that is starting has to answer a command that has no timeout.
 pub const START_PATIENCE: Duration = Duration::from_secs(3);
@@ -53,7 +52,9 @@ pub fn options(
     };
     let address = settings.local_address();
     Ok(match settings.tls.as_ref().filter(|_| settings.plain_from.needs_tls_at(address.ip())) {
-        Some(files) => Options::new(&format!("tls://{address}"), device, token).tls(super::trust::only(&files.cert)?),
+        Some(files) => {
+            Options::new(&format!("tls://{address}"), device, token).tls(ringgate_auth::pinning::only(&files.cert)?)
+        }
         None => Options::new(&format!("tcp://{address}"), device, token),
     })
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use ringgate_client::Event;
+use ringgate_config::Settings;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, event, signal};
 use serde::Serialize;
@@ -10,7 +11,6 @@ use serde::Serialize;
 use super::lines::{self, name};
 use super::link::{self, Link, START_PATIENCE};
 use super::tell;
-use crate::config::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {

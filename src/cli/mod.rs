@@ -5,26 +5,23 @@ mod id;
 mod lines;
 mod link;
 mod listen;
-mod manuals;
 mod send;
 mod serve;
 mod store;
-pub mod trust;
 mod upgrade;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use ringgate_auth::Claims;
+use ringgate_command::{exit_code, print, tell, write_manuals};
+use ringgate_config::{self as config, Layers, Settings};
+use ringgate_core::clock;
 use ringgate_protocol::Id;
 
-use crate::auth::Claims;
-use crate::clock;
-use crate::config::{self, Layers, Settings};
 use crate::server::{Start, doctor};
-pub use manuals::write_manuals;
 
 /// Holds the long connections of a chat or push product, and stores and delivers its messages.
 #[derive(Parser)]
@@ -123,25 +120,6 @@ struct Flags {
 
 pub fn main() -> ExitCode {
     exit_code("ringgate", run(Cli::parse()))
-}
-
-/// Reports an error, if there is one: 2 for bad settings, as for bad usage, and 1 for a failure.
-pub fn exit_code(program: &str, result: anyhow::Result<ExitCode>) -> ExitCode {
-    result.unwrap_or_else(|error| {
-        tell(format_args!("{program}: {error:#}"));
-        ExitCode::from(if error.is::<config::Error>() { 2 } else { 1 })
-    })
-}
-
-/// A line for the user, on standard error. That nobody reads it is no failure.
-pub fn tell(line: impl std::fmt::Display) {
-    _ = writeln!(io::stderr(), "{line}");
-}
-
-/// A line of output. A reader that has left, as `head` does, is no failure.
-pub fn print(line: impl std::fmt::Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{line}")
-        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::bail;
 use ringgate_client::{Cause, Error, Event};
+use ringgate_config::{Settings, values};
 use ringgate_protocol::{Address, Id};
 
 use super::link::{self, Link};
-use crate::config::{Settings, values};
 
 #[derive(clap::Args)]
 pub struct Arguments {

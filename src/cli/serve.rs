@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use ringgate_config::{Log, Settings};
+use ringgate_core::transport::PlainFrom;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Log, PlainFrom, Settings};
 use crate::server::{self, Ready, Start};
 
 /// Lines waiting for standard error. Further ones are dropped, so a blocked log blocks no shard.

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
+use ringgate_config::{Settings, values};
+use ringgate_core::ledger::{Period, Periods};
+use ringgate_store::backup::Summary;
+use ringgate_store::{FORMAT, RetentionChange};
 
 use super::{print, tell};
-use crate::config::{Settings, values};
-use crate::ledger::{Period, Periods};
 use crate::server::{stores, upkeep};
-use crate::store::backup::Summary;
-use crate::store::{FORMAT, RetentionChange};
 
 /// Where there is no terminal to draw on, progress is a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);

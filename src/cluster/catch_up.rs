@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use ringgate_core::shard::Errand;
+use ringgate_store::Error;
+use ringgate_store_mysql::{Commits, Round};
 
 use crate::driver::PostOffice;
 use crate::metrics::Metrics;
-use crate::shard::Errand;
-use crate::store::Error;
-use crate::store::mysql::{Commits, Round};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

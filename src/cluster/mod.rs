@@ -15,12 +15,13 @@ use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use ringgate_core::ledger::Outcome;
+use ringgate_store::Post;
+use ringgate_store_mysql::redis::Finder;
+use ringgate_store_mysql::{Commits, Fence};
+
 use crate::driver::{Border, Crossings, Surroundings};
-use crate::ledger::Outcome;
 use crate::metrics::Metrics;
-use crate::store::Post;
-use crate::store::mysql::{Commits, Fence};
-use crate::store::redis::Finder;
 use exchange::{Dispatcher, Keeper, Registrar};
 
 /// A gateway on MySQL and Redis, which others may join at any time.

@@ -10,12 +10,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use ringgate_core::ledger::{Epoch, Outcome, Query, Read};
+use ringgate_core::queue;
+use ringgate_core::shard::{Move, Presence, Relay};
 use ringgate_protocol::Id;
 use tokio::sync::oneshot;
-
-use crate::ledger::{Epoch, Outcome, Query, Read};
-use crate::queue;
-use crate::shard::{Move, Presence, Relay};
 
 const BATCHES: usize = 16_384;
 const MOVE_BYTES: usize = 128 << 20;

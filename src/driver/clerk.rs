@@ -3,19 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::{self, Command, Found, Outcome, Query, Read, Reply, Ticket, Write};
+use ringgate_core::shard::Rules;
 use ringgate_protocol::wire::Problem;
 
 use super::PostOffice;
-use crate::clock::Clock;
-use crate::ledger::{self, Command, Found, Outcome, Query, Read, Reply, Ticket, Write};
-use crate::shard::Rules;
-use crate::store;
 
 #[derive(Clone)]
 pub struct Clerk {
     pub rules: Arc<Rules>,
     pub clock: Clock,
-    pub store: store::Handle,
+    pub store: crate::store_threads::Handle,
     pub office: PostOffice,
 }
 

@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use foldhash::HashMap;
+use ringgate_core::ledger::{Outcome, Ticket};
 use tokio::sync::oneshot;
-
-use crate::ledger::{Outcome, Ticket};
 
 #[derive(Default)]
 pub struct Desk {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use prost::Message as _;
+use ringgate_core::shard::Packed;
 
 use super::Driver;
-use crate::shard::Packed;
 
 /// A chunk ends with the connection that reaches this.
 const CHUNK_BYTES: usize = 4 << 20;

@@ -13,15 +13,16 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_core::ledger::{Addressee, Epoch, Outcome};
+use ringgate_core::queue;
+use ringgate_core::shard::{Errand, Homes, Login, Presence, Relay};
 use ringgate_protocol::Id;
 use ringgate_ring::Waker;
+use ringgate_store as store;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Duty;
 use super::desk::Desk;
-use crate::ledger::{Addressee, Epoch, Outcome};
-use crate::shard::{Errand, Homes, Login, Presence, Relay};
-use crate::{queue, store};
 
 const OUTCOME_BATCHES: usize = 128;
 const DUTIES: usize = 4;

@@ -15,13 +15,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger;
+use ringgate_core::shard::{Order, Screening, Shard};
 use ringgate_ring::{Accepting, Event, Place, Ring, prefetch};
 use tokio::sync::mpsc;
 
-use crate::clock::Clock;
 use crate::metrics::Metrics;
-use crate::shard::{Order, Screening, Shard};
-use crate::{ledger, store};
 pub use border::{Border, Crossings, Lag, Moves, Parcel};
 pub use clerk::Clerk;
 pub use duty::{Chunk, Duty};
@@ -54,7 +54,7 @@ pub struct Control {
 pub struct Surroundings {
     pub clock: Clock,
     pub office: PostOffice,
-    pub store: store::Handle,
+    pub store: crate::store_threads::Handle,
     pub control: Arc<Control>,
     pub metrics: Arc<Metrics>,
     /// To `hooks.before_send`, where that is set.

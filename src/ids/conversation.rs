@@ -4,10 +4,9 @@
 
 use std::fmt;
 
+use ringgate_core::snowflake::PER_MS;
 use ringgate_protocol::{Address, AddressError};
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::snowflake::PER_MS;
 
 const DIGITS: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const TYPE_BITS: u32 = 4;

@@ -9,13 +9,14 @@ mod ticks;
 #[cfg(test)]
 mod tests;
 
+use ringgate_core::clock;
+use ringgate_core::ledger::counters::{self, Count};
+use ringgate_core::ledger::{Command, Reply};
+use ringgate_core::snowflake;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
 
 use crate::driver::Clerk;
-use crate::ledger::counters::{self, Count};
-use crate::ledger::{Command, Reply};
-use crate::{clock, snowflake};
 use conversation::{ConversationId, Target};
 use segments::Segments;
 use sequences::Sections;

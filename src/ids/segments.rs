@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
+use ringgate_core::ledger::Command;
+use ringgate_core::ledger::counters::{self, Count};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
 use tokio::sync::Mutex;
@@ -14,8 +16,6 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Store;
-use crate::ledger::Command;
-use crate::ledger::counters::{self, Count};
 
 /// A tag that is forgotten skips the rest of its segments.
 const TAGS: usize = 10_000;

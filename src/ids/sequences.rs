@@ -3,13 +3,13 @@
 //! Invariant: a key that is not in memory has had no number above its section's floor.
 
 use foldhash::HashMap;
+use ringgate_core::ledger::Command;
+use ringgate_core::ledger::counters::{self, Count, SECTIONS};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
 use tokio::sync::Mutex;
 
 use super::Store;
-use crate::ledger::Command;
-use crate::ledger::counters::{self, Count, SECTIONS};
 
 const RAISE: u64 = 10_000;
 /// A section that has more forgets them all, and they go on from the highest among them.

@@ -3,12 +3,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ringgate_core::ledger::memory::{Memory, command, id};
+use ringgate_core::ledger::{self, Outcome};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::ledger::memory::{Memory, command, id};
-use crate::ledger::{self, Outcome};
 
 /// The ledger, 200 ms away on tokio's paused clock.
 #[derive(Clone, Default)]

@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use ringgate_core::snowflake::PER_MS;
 use ringgate_protocol::wire::Problem;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
-
-use crate::snowflake::PER_MS;
 
 /// An id's time is at most this much older than the store's answer.
 const FRESH: Duration = Duration::from_millis(100);

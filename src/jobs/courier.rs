@@ -8,12 +8,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::header::{DATE, RETRY_AFTER};
 use reqwest::{Client, ClientBuilder, Response, redirect};
+use ringgate_config::addresses::Resolver;
+use ringgate_core::clock;
+use ringgate_core::scheduler::failure::{Cause, Failure};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::failure::{Cause, Failure};
 use super::payloads::{ANSWER_BYTES, Payload};
-use crate::clock;
-use crate::config::addresses::Resolver;
 use crate::metrics::Metrics;
 
 /// A body that is not needed is read for this long, only so that the connection can be used again.

@@ -7,20 +7,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use ringgate_config::Hooks;
+use ringgate_core::ledger::{self, DeviceKey, Outcome, SendRequest, Write};
+use ringgate_core::scheduler::failure::{Cause, Failure};
+use ringgate_core::scheduler::suspects::Suspects;
+use ringgate_core::shard::Screening;
 use ringgate_protocol::wire::{Code, Problem};
+use ringgate_store::Post;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::courier::Courier;
-use super::failure::{Cause, Failure};
 use super::payloads;
-use super::suspects::Suspects;
-use crate::config::Hooks;
 use crate::driver::Surroundings;
-use crate::ledger::{self, DeviceKey, Outcome, SendRequest, Write};
-use crate::shard::Screening;
-use crate::store::Post;
 
 /// Beyond it, sends are refused `UNAVAILABLE`.
 const WAITING_BYTES: usize = 64 << 20;

@@ -2,31 +2,25 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `agenda` | What to claim, run and settle, and when. No I/O. |
 //! | `runner` | Joins the agenda to the store and the courier |
 //! | `gate` | Holds sends back until `hooks.before_send` has answered |
-//! | `suspects` | Tells a message that this hook always fails on from an outage. No I/O. |
-//! | `courier`, `payloads`, `failure` | A signed request, what it says, and how it can fail |
-
-pub mod agenda;
-pub mod failure;
+//! | `courier`, `payloads` | A signed request, and what it says |
 
 mod courier;
 mod gate;
 mod payloads;
 mod runner;
-mod suspects;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use ringgate_config::Settings;
+use ringgate_core::ledger::Outcome;
+use ringgate_core::scheduler::{Agenda, Policy};
+use ringgate_core::shard::Screening;
 use tokio::sync::{Notify, mpsc};
 
-use crate::config::Settings;
 use crate::driver::Surroundings;
-use crate::ledger::Outcome;
-use crate::shard::Screening;
-use agenda::{Agenda, Policy};
 pub use courier::Courier;
 use gate::Gate;
 pub use runner::Holds;

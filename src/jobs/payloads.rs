@@ -5,18 +5,18 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use prost::Message as _;
+use ringgate_core::ledger::SendRequest;
+use ringgate_core::ledger::jobs::{Confirm, EventKind, Job, Task, Verdict, Work};
+use ringgate_core::scheduler::Response;
+use ringgate_core::scheduler::failure::{Cause, Failure};
+use ringgate_core::shard::Screening;
 use ringgate_protocol::wire::{self, Code, Problem, send, signal};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::agenda::Response;
-use super::failure::{Cause, Failure};
-use crate::ledger::SendRequest;
-use crate::ledger::jobs::{Confirm, EventKind, Job, Task, Verdict, Work};
 use crate::metrics::Callback;
-use crate::shard::Screening;
 
 /// The rest of an answer is not read.
 pub const ANSWER_BYTES: usize = 512 << 10;

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringgate_core::ledger::Outcome;
+use ringgate_core::ledger::jobs::{Job, JobState, Work};
+use ringgate_core::scheduler::failure::{Cause, Failure};
+use ringgate_core::scheduler::{Agenda, Call, Response};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::agenda::{Agenda, Call, Response};
 use super::courier::Courier;
-use super::failure::{Cause, Failure};
 use super::payloads;
 use crate::driver::Surroundings;
-use crate::ledger::Outcome;
-use crate::ledger::jobs::{Job, JobState, Work};
 
 /// For the callbacks that are under way. One that takes longer is made again after the restart.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);

@@ -1,11 +1,10 @@
 //! How many workers to run and how many connections fit, from the settings and the host's limits.
 
 use anyhow::ensure;
+use ringgate_config::MAX_WORKERS;
+use ringgate_core::shard::Room;
 use ringgate_ring::host::MAX_FILE_TABLE;
-
-use crate::config::MAX_WORKERS;
-use crate::shard::Room;
-use crate::store::embedded::MIN_OPEN_FILES;
+use ringgate_store_embedded::MIN_OPEN_FILES;
 
 /// Standard streams, listeners, locks, and the store's journals and compactions or its links to MySQL and Redis.
 const OTHER_DESCRIPTORS: usize = 48;

@@ -5,6 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_auth::pem::{Leaf, PemFile};
+use ringgate_config::TlsFiles;
+use ringgate_core::transport::{KeyPair, ServedCertificate};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -12,10 +15,6 @@ use rustls::server::NoServerSessionStorage;
 use rustls::sign::CertifiedKey;
 use rustls::{InconsistentKeys, ServerConfig};
 use tokio::signal::unix::Signal;
-
-use crate::config::TlsFiles;
-use crate::pem::{Leaf, PemFile};
-use crate::transport::{KeyPair, ServedCertificate};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use ringgate_config::Settings;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::door;
-use crate::config::Settings;
 
 pub const LOCK_FILE: &str = "lock";
 /// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.

@@ -7,21 +7,23 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use ringgate_config::Settings;
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::{Epoch, Retention};
+use ringgate_core::ranking::Report;
+use ringgate_core::shard::Census;
 use ringgate_ring::{Io, host};
 use tokio::time::timeout;
 
 use super::claims::Claims;
 use super::prepared::{Holdings, Prepared};
 use super::stores::{self, Running};
-use crate::clock::Clock;
+use crate::api;
 use crate::cluster::discovery::Listing;
-use crate::config::Settings;
 use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
-use crate::ledger::{Epoch, Retention};
+use crate::ids;
+use crate::jobs;
 use crate::metrics::Metrics;
-use crate::ranking::Report;
-use crate::shard::Census;
-use crate::{api, ids, jobs};
 
 /// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_config::Settings;
+use ringgate_core::transport::{Policy, Wire};
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_ring::host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,8 +20,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{StopSignals, claims, rules};
 use crate::cluster::discovery;
-use crate::config::Settings;
-use crate::transport::{Policy, Wire};
 
 /// Further ones wait in the backlog.
 const MOST_CONNECTIONS: usize = 16_384;

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use reqwest::{Client, Url, redirect};
+use ringgate_auth::{FRESH_MS, KeySet, PublicKey, Published};
+use ringgate_core::clock::Clock;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::auth::{FRESH_MS, KeySet, PublicKey, Published};
-use crate::clock::Clock;
 use crate::metrics::Metrics;
 
 /// A key that the provider has withdrawn is taken for at most this long.
@@ -22,7 +23,9 @@ const MAX_SKIPPED_KEYS_LOGGED: usize = 20;
 pub struct Fetcher {
     url: Url,
     client: Client,
-    keys: Arc<KeySet>,
+    pub keys: Arc<KeySet>,
+    /// Notified when a token names a key that is missing.
+    key_wanted: Arc<Notify>,
     clock: Clock,
     metrics: Arc<Metrics>,
     last_failure: Option<String>,
@@ -31,7 +34,7 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(url: &Url, keys: Arc<KeySet>, clock: Clock, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    pub fn new(url: &Url, clock: Clock, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         // A redirect would let another host choose the keys.
         let mut client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
         if url.scheme() == "http" {
@@ -39,7 +42,19 @@ impl Fetcher {
             client = client.no_proxy().tls_certs_only([]);
         }
         let client = client.user_agent(concat!("ringgate/", env!("CARGO_PKG_VERSION"))).build()?;
-        Ok(Self { url: url.clone(), client, keys, clock, metrics, last_failure: None, last_skipped: Vec::new() })
+        let key_wanted = Arc::<Notify>::default();
+        let notify = key_wanted.clone();
+        let keys = Arc::new(KeySet::new(move || notify.notify_one()));
+        Ok(Self {
+            url: url.clone(),
+            client,
+            keys,
+            key_wanted,
+            clock,
+            metrics,
+            last_failure: None,
+            last_skipped: Vec::new(),
+        })
     }
 
     pub async fn refresh(&mut self) {
@@ -71,7 +86,7 @@ impl Fetcher {
         loop {
             sleep(REST).await;
             if self.last_failure.is_none() {
-                _ = timeout(INTERVAL - REST, self.keys.wanted.notified()).await;
+                _ = timeout(INTERVAL - REST, self.key_wanted.notified()).await;
             }
             self.refresh().await;
         }

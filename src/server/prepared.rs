@@ -3,6 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use ringgate_config::Settings;
+use ringgate_config::secret::Secret;
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::Epoch;
+use ringgate_core::shard::{Census, Rules, Shard};
 use ringgate_ring::{Io, Ring};
 use tokio::signal::unix::Signal;
 
@@ -10,14 +15,9 @@ use super::claims::Claims;
 use super::rings::{self, Rings};
 use super::rules;
 use super::stores::Opened;
-use crate::clock::Clock;
 use crate::cluster::discovery::{self, Etcd};
-use crate::config::Settings;
-use crate::config::secret::Secret;
 use crate::jobs::Courier;
-use crate::ledger::Epoch;
 use crate::metrics::Metrics;
-use crate::shard::{Census, Rules, Shard};
 
 pub struct Prepared {
     pub io: Io,

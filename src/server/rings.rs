@@ -1,10 +1,10 @@
 //! Chooses io_uring or epoll, and makes a ring for each worker.
 
 use anyhow::{Context, anyhow};
+use ringgate_config::Settings;
 use ringgate_ring::{Io, Options, Ring, host};
 
 use super::capacity::{Host, Plan};
-use crate::config::Settings;
 
 pub struct Rings {
     pub io: Io,

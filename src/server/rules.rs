@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_auth::Tokens;
+use ringgate_config::Settings;
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::jobs::EventKind;
+use ringgate_core::shard::{Homes, Hooks, Room, Rules};
+use ringgate_core::transport::Policy;
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
 
 use super::certificate::Follower;
 use super::jwks::Fetcher;
-use crate::auth::{KeySet, Tokens};
-use crate::clock::Clock;
-use crate::config::Settings;
-use crate::ledger::jobs::EventKind;
 use crate::metrics::Metrics;
-use crate::shard::{Homes, Hooks, Room, Rules};
-use crate::transport::Policy;
 
 /// Starts the tasks that keep its certificate and its keys fresh.
 pub async fn make(
@@ -84,8 +84,8 @@ async fn tokens(settings: &Settings, clock: Clock, metrics: &Arc<Metrics>) -> an
     let Some(url) = &settings.auth.jwks_url else {
         return Ok(tokens.trusting(keys, None));
     };
-    let key_set = Arc::<KeySet>::default();
-    let mut fetcher = Fetcher::new(url, key_set.clone(), clock, metrics.clone())?;
+    let mut fetcher = Fetcher::new(url, clock, metrics.clone())?;
+    let key_set = fetcher.keys.clone();
     fetcher.refresh().await;
     tokio::spawn(fetcher.follow());
     Ok(tokens.trusting(keys, Some(key_set)))

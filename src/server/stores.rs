@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, bail, ensure};
+use ringgate_config::Settings;
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::jobs::{EventKind, Watch};
+use ringgate_core::ledger::{Epoch, Retention};
+use ringgate_store::{self as store, Writer};
+use ringgate_store_embedded::{Embedded, EmbeddedReader};
+use ringgate_store_mysql::{Fence, Marks, Mysql, Outfit, Server, redis};
 
-use crate::clock::Clock;
 use crate::cluster::Member;
-use crate::config::Settings;
 use crate::driver::PostOffice;
-use crate::ledger::jobs::{EventKind, Watch};
-use crate::ledger::{Epoch, Retention};
 use crate::metrics::Metrics;
-use crate::store::embedded::{Embedded, EmbeddedReader};
-use crate::store::mysql::{Fence, Marks, Mysql, Outfit, Server};
-use crate::store::{self, Status, Writer, redis};
+use crate::store_threads::{self, Status};
 
 /// A store that is open, and whose threads have not started.
 pub enum Opened {
@@ -31,7 +32,7 @@ pub struct Started {
 
 /// What a hand-over needs of a store whose threads are running.
 pub struct Running {
-    pub handle: store::Handle,
+    pub handle: store_threads::Handle,
     kind: Kind,
 }
 
@@ -140,19 +141,20 @@ pub(super) fn start(
         Opened::Embedded(store) => {
             let kind = Kind::Embedded(store.reader(), store.epoch());
             let parts = store.into_parts(ringgate_ring::host::usable_cores());
-            return Ok(started(store::start(parts, office, status, watch)?, kind, None));
+            return Ok(started(store_threads::start(parts, office, status, watch)?, kind, None));
         }
         Opened::Mysql(store, finder) => (store, finder),
     };
     let (fence, commits, inbox_retention) = (store.fence(), store.commits(), store.inbox_retention());
     let (kind, parts) = (Kind::Mysql(fence.clone()), store.into_parts(metrics.expiry_lag.clone()));
     let Some(finder) = finder else {
-        return Ok(started(store::start(parts, office, status, watch)?, kind, None));
+        return Ok(started(store_threads::start(parts, office, status, watch)?, kind, None));
     };
     let member = Member::new(commits, fence.clone(), (*finder).clone());
     let post = member.announcing(office, metrics.clone());
-    let cached = redis::attach(*finder, parts, post, fence, inbox_retention, metrics)?;
-    let mut started = started(store::start(cached.parts, cached.post, status, watch)?, kind, Some(member));
+    let (hits, misses, up) = (metrics.cache_hits.clone(), metrics.cache_misses.clone(), metrics.cache_up.clone());
+    let cached = redis::attach(*finder, parts, post, fence, inbox_retention, redis::CacheMetrics { hits, misses, up })?;
+    let mut started = started(store_threads::start(cached.parts, cached.post, status, watch)?, kind, Some(member));
     started.threads.push(cached.thread);
     Ok(started)
 }

@@ -6,16 +6,16 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use ringgate_config::Settings;
+use ringgate_core::clock;
+use ringgate_core::ledger::{Epoch, Periods};
+use ringgate_store::backup::{self, Summary};
+use ringgate_store::{Aging, RetentionChange};
+use ringgate_store_embedded::{Embedded, EmbeddedImport};
+use ringgate_store_mysql::{Mysql, MysqlAging, MysqlImport, MysqlSnapshot, Server};
 
 use super::claims;
 use super::stores::{cannot_open, server};
-use crate::clock;
-use crate::config::Settings;
-use crate::ledger::{Epoch, Periods};
-use crate::store::backup::{self, Summary};
-use crate::store::embedded::{Embedded, EmbeddedImport};
-use crate::store::mysql::{Mysql, MysqlAging, MysqlImport, MysqlSnapshot, Server};
-use crate::store::{Aging, RetentionChange};
 
 /// The format of the store, if there is one. It changes nothing, and a gateway may be running.
 pub fn format(settings: &Settings) -> anyhow::Result<Option<u32>> {

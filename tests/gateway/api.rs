@@ -1,10 +1,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ringgate::auth::{Claims, Tokens};
+use ringgate_auth::{Claims, Tokens};
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(
     messages_are_stored_once_under_a_key_also_across_a_restart,
@@ -58,7 +57,9 @@ fn a_revoked_token_stays_revoked_after_a_restart(store: &str) {
     let (mut phone, mut bob) = (gateway.greet(old.clone()).synced(), gateway.log_in("bob", ""));
     let presence = gateway.fetch("/v1/users/ana/presence");
     assert_eq!((&presence["online"], &presence["devices"][0]["device"]), (&json!(true), &json!("phone")));
-    assert!(presence["devices"][0]["since_ms"].as_str().unwrap().parse::<u64>().unwrap() <= ringgate::clock::unix_ms());
+    assert!(
+        presence["devices"][0]["since_ms"].as_str().unwrap().parse::<u64>().unwrap() <= ringgate_core::clock::unix_ms()
+    );
     assert_eq!(gateway.call("POST /v1/users/ana/revoke", Value::Null), json!({}));
     assert_eq!(gateway.fetch("/v1/users/ana/presence"), json!({"online": false, "devices": []}));
     assert_eq!(phone.goodbye().code(), Code::Revoked);
@@ -67,7 +68,7 @@ fn a_revoked_token_stays_revoked_after_a_restart(store: &str) {
     gateway.crash_and_restart();
     assert_eq!(gateway.greet(old).goodbye().code(), Code::Revoked);
     let user = "ana".parse().unwrap();
-    let later = Claims::new(&user, ringgate::clock::unix_ms() + 1000, Duration::from_hours(1));
+    let later = Claims::new(&user, ringgate_core::clock::unix_ms() + 1000, Duration::from_hours(1));
     gateway
         .greet(wire::Hello { token: Tokens::new(SECRET.as_bytes(), None, None).sign(&later), ..Default::default() })
         .synced();

@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
+use ringgate_test_support::*;
 use serde_json::json;
 
 use crate::fixtures::{filled, gateway, store, view};
-use crate::support::*;
 
 on_both_stores!(
     a_move_to_the_other_store_and_back_is_not_noticed_by_clients,

@@ -1,6 +1,5 @@
+use ringgate_test_support::*;
 use serde_json::json;
-
-use crate::support::*;
 
 on_both_stores!(posts_reach_every_shard_and_transport_and_are_replayed_after_a_restart);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())

@@ -7,9 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringgate_client::{Cause, Error, Event, Events, Options};
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 /// Makes each function a test of each client.
 macro_rules! on_each_client {

@@ -1,8 +1,7 @@
 //! A wall clock that is wrong for a while.
 
+use ringgate_test_support::*;
 use serde_json::json;
-
-use crate::support::*;
 
 on_both_stores!(a_wrong_clock_destroys_nothing_and_hides_nothing);
 

@@ -3,7 +3,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Stdio};
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 /// A running `ringgate listen` or `ringgate chat`.
 struct Listener(Child);

@@ -4,9 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 /// Runs a script of `web/test/` to its end. Each line that it prints is a request, which `serve` carries out.
 pub fn run_in_browser(script: &str, arguments: &[&str], mut serve: impl FnMut(&str)) {

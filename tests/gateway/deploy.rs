@@ -6,9 +6,8 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use ringgate_test_support::*;
 use serde_json::Value;
-
-use crate::support::*;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 
@@ -65,7 +64,7 @@ fn prometheus_scrapes_every_series_that_the_dashboard_and_the_alerts_name() {
 fn the_package_has_its_manuals_and_a_sound_unit_and_runs_for_an_ordinary_user() {
     let folder = tempfile::tempdir().unwrap();
     let (root, mut make) = (folder.path().join("root"), program(format!("{DEPLOY}/make-deb")));
-    make.env("DPKG_DEB_COMPRESSOR_TYPE", "none").arg(Path::new(GATEWAY).parent().unwrap()).arg(folder.path());
+    make.env("DPKG_DEB_COMPRESSOR_TYPE", "none").arg(Path::new(&gateway_binary()).parent().unwrap()).arg(folder.path());
     let package = String::from_utf8(succeed(&mut make)).unwrap();
     succeed(program("dpkg-deb").args(["--extract", package.trim()]).arg(&root));
     for file in

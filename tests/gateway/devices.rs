@@ -2,8 +2,7 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(
     a_late_clean_up_of_the_old_link_leaves_the_new_one,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 /// The exit code, and each finding as one line.
 fn doctor(gateway: &Gateway, connections: u64) -> (i32, Vec<String>) {

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(every_released_export_imports);
 
@@ -70,8 +69,8 @@ pub fn view(gateway: &Gateway) -> Value {
 }
 
 pub fn token_of_1970(user: &str) -> String {
-    let claims = ringgate::auth::Claims { sub: user, exp: u64::MAX, ..Default::default() };
-    ringgate::auth::Tokens::new(SECRET.as_bytes(), None, None).sign(&claims)
+    let claims = ringgate_auth::Claims { sub: user, exp: u64::MAX, ..Default::default() };
+    ringgate_auth::Tokens::new(SECRET.as_bytes(), None, None).sign(&claims)
 }
 
 /// Stopped, with what it showed.

@@ -1,6 +1,5 @@
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(
     a_change_of_members_holds_for_the_very_next_send,

@@ -7,9 +7,9 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use ringgate_test_support::*;
 
 use crate::console::run_in_browser;
-use crate::support::*;
 
 /// A release build takes minutes, so this `cargo` installs the binary under test, if it is asked as it should be.
 const CARGO: &str =
@@ -53,7 +53,7 @@ fn the_guide_leads_from_install_to_a_browser_and_a_backend_talking() {
     let shell = |script: &str| {
         let mut bash = Command::new("bash");
         bash.args(["-ec", &format!("{CARGO}\n{script}")]).current_dir(env!("CARGO_MANIFEST_DIR")).stdin(Stdio::null());
-        bash.env_clear().env("HOME", home.path()).env("BUILT", GATEWAY);
+        bash.env_clear().env("HOME", home.path()).env("BUILT", gateway_binary());
         bash.env("PATH", format!("{}/bin:{}", home.path().display(), std::env::var("PATH").unwrap()));
         bash.env("RINGGATE_LISTEN", clients.to_string()).env("RINGGATE_ADMIN", admin.to_string());
         bash.env("RINGGATE_STORE__TIMEOUT", "2m").env("RINGGATE_LOG__LEVEL", "error");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 /// They are more than the ports that the kernel draws from.
 #[test]

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(
     the_hook_refuses_what_it_likes_and_keeps_the_order,

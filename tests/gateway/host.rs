@@ -5,8 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use nix::libc::{ENOMEM, ENOSYS, EPERM};
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(
     each_shard_is_pinned_to_an_allowed_cpu,
@@ -66,7 +65,7 @@ fn an_ordinary_user_with_little_lockable_memory_is_served() {
     let shared = tempfile::tempdir().unwrap();
     fs::set_permissions(&shared, fs::Permissions::from_mode(0o777)).unwrap();
     let binary = shared.path().join("ringgate");
-    assert!(Command::new("install").arg(GATEWAY).arg(&binary).status().unwrap().success());
+    assert!(Command::new("install").arg(gateway_binary()).arg(&binary).status().unwrap().success());
 
     // The rings of 128 workers do not fit, on a kernel that counts them.
     for workers in [2, 128] {

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use ringgate_test_support::*;
 use serde_json::Value;
-
-use crate::support::*;
 
 on_both_stores!(no_kind_repeats_through_callers_kills_and_a_clock_that_goes_back, a_restore_hands_out_nothing_again);
 

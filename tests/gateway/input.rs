@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::net::Shutdown;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(
     a_goodbye_names_the_cause_and_reaches_a_client_that_is_still_writing,

@@ -3,8 +3,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGTERM};
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(sigterm_finishes_what_is_in_flight_and_says_draining, a_port_or_a_folder_in_use_is_a_clear_error);
 

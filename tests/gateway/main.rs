@@ -1,8 +1,5 @@
 //! The real binaries, on real sockets and a real disk.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 /// Makes each function a test on io_uring and a test on epoll.
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {

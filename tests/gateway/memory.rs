@@ -2,8 +2,10 @@
 
 use std::io::Write;
 
-use crate::support::*;
-use crate::{MIB, many_sockets};
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::many_sockets;
 
 on_both!(memory_falls_back_after_one_large_message_each, memory_follows_bytes_received_under_a_cap);
 

@@ -1,8 +1,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::*;
-use crate::{MIB, many_sockets};
+use ringgate_test_support::*;
+
+use crate::MIB;
+use crate::many_sockets;
 
 on_both!(churn_adds_no_series_and_no_memory);
 

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use ringgate_test_support::*;
+
 use crate::fixtures::*;
-use crate::support::*;
 
 const NEEDS_MIGRATION: i32 = 3;
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use mysql::prelude::Queryable;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use ringgate_test_support::*;
 
 use crate::MIB;
-use crate::support::*;
 
 /// Gateways on one new database of the shared server.
 fn sharing<const N: usize>() -> (String, [Gateway; N]) {

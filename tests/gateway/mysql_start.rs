@@ -1,8 +1,7 @@
 //! What a gateway does with MySQL as it starts: the tables, its worker number, the server's settings, TLS.
 
 use mysql::prelude::Queryable;
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 fn worker_and_time(gateway: &Gateway) -> (u64, u64) {
     let stored = gateway.call("POST /v1/messages", serde_json::json!({"to": "user:bob", "text": ""}));

@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 struct Key {
     algorithm: Algorithm,

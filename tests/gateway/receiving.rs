@@ -1,5 +1,6 @@
+use ringgate_test_support::*;
+
 use crate::MIB;
-use crate::support::*;
 
 on_both!(
     a_replay_and_live_traffic_are_one_stream,

@@ -1,8 +1,7 @@
 //! Redis is emptied, filled, stopped and failed over, and no client can tell.
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 const HITS: &str = "ringgate_cache_hits_total";
 const MISSES: &str = "ringgate_cache_misses_total";

@@ -2,10 +2,10 @@
 //! and runs these tests.
 
 use nix::sys::signal::Signal;
+use ringgate_test_support::*;
 use serde_json::json;
 
 use crate::fixtures::*;
-use crate::support::*;
 
 fn released(mut gateway: Gateway) -> Gateway {
     gateway.launcher = vec![std::env::var("RELEASED_RINGGATE").expect("tests/released sets it")];
@@ -21,7 +21,7 @@ fn an_upgrade_migrates_either_store_and_keeps_its_connections() {
         gateway.call("POST /v1/users/cy/revoke", json!({"device": "phone"}));
         let (seen, mut peers) = (view(&gateway), gateway.log_in_many("u", 300));
 
-        gateway.launcher = vec![GATEWAY.into()];
+        gateway.launcher = vec![gateway_binary()];
         assert_eq!(gateway.run(&["store", "status"]).0, 3);
         gateway.upgrade();
         assert_eq!(gateway.run(&["store", "status"]).0, 0);
@@ -43,7 +43,7 @@ fn an_upgrade_migrates_either_store_and_keeps_its_connections() {
 fn a_released_gateway_holds_a_migration_up_and_never_writes_after_one() {
     let [mut first, second] = Gateway::fleet().1.map(|gateway| released(gateway).started());
     let (mut ana, mut bob) = (first.log_in("ana", ""), second.log_in("bob", ""));
-    first.launcher = vec![GATEWAY.into()];
+    first.launcher = vec![gateway_binary()];
     assert_eq!(first.begin_upgrade(|_| {}).await_outcome(), Some(1));
     first.await_log("stop the other gateways first");
     ana.send(1, "user:cy", "before").unwrap();
@@ -68,7 +68,7 @@ fn the_released_version_restores_the_backup_that_this_one_takes_before_a_migrati
         fill(&old);
         let (seen, file) = (view(&old), old.path("export"));
         old.stop();
-        old.launcher = vec![GATEWAY.into()];
+        old.launcher = vec![gateway_binary()];
         store(&old, "export", &file).unwrap();
         store(&restored, "import --move", &file).unwrap();
         assert_eq!(view(&restored.started()), seen);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both_stores!(a_cursor_from_a_lost_history_is_reset);
 

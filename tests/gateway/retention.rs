@@ -1,8 +1,9 @@
 use std::fs;
 use std::path::Path;
 
+use ringgate_test_support::*;
+
 use crate::MIB;
-use crate::support::*;
 
 on_both_stores!(
     a_client_is_told_of_what_has_expired_and_numbers_go_on,

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(
     a_revoked_device_stays_out_under_any_name,

@@ -2,10 +2,10 @@ use std::io::Read;
 use std::net::TcpStream;
 use std::time::Duration;
 
+use ringgate_test_support::*;
 use socket2::{Domain, Socket, Type};
 
 use crate::many_sockets;
-use crate::support::*;
 
 /// A shard at rest turns once a second, and one that cannot accept ten times.
 const RESTFUL_TURNS: u64 = 200;

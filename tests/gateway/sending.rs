@@ -1,10 +1,9 @@
 use std::io::Write;
 use std::time::Duration;
 
-use ringgate::clock::Clock;
+use ringgate_core::clock::Clock;
 use ringgate_protocol::client::{Action, Client, Options};
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(
     every_acked_message_survives_a_kill_once_and_in_order,

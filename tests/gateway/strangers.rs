@@ -6,9 +6,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use ringgate_test_support::*;
 use serde_json::json;
-
-use crate::support::*;
 
 on_both!(
     pythons_websockets_chats_plain_and_in_tls,

@@ -1,8 +1,7 @@
 //! A planned switchover from one MariaDB server to its replica, which closes no session.
 
+use ringgate_test_support::*;
 use serde_json::Value;
-
-use crate::support::*;
 
 #[test]
 fn every_connection_follows_to_the_new_primary() {

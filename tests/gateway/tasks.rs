@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(
     a_task_is_confirmed_and_called_back_when_due_also_after_a_kill,
@@ -18,26 +17,6 @@ on_both_stores!(
 );
 
 const HOUR_MS: u64 = 3_600_000;
-
-impl Gateway {
-    pub fn await_task(&self, task: &str, state: &str) -> Value {
-        eventually(&format!("task {task} is {state}"), || self.fetch(&format!("/v1/tasks/{task}"))["state"] == state);
-        self.fetch(&format!("/v1/tasks/{task}"))
-    }
-
-    /// Through all pages.
-    fn listed_tasks(&self, query: &str) -> Vec<String> {
-        let (mut tasks, mut next) = (Vec::new(), String::new());
-        loop {
-            let page = self.fetch(&format!("/v1/tasks?limit=100&page={next}&{query}"));
-            tasks.extend(pluck(page["tasks"].as_array().unwrap(), "/task"));
-            next = page["next"].as_str().unwrap().into();
-            if next.is_empty() {
-                return tasks;
-            }
-        }
-    }
-}
 
 fn a_task_is_confirmed_and_called_back_when_due_also_after_a_kill(store: &str) {
     let (mut gateway, backend) = (Gateway::new(store).started(), Receiver::new());

@@ -3,11 +3,10 @@ use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal::SIGHUP;
+use ringgate_test_support::*;
 use rustls::HandshakeKind;
 use rustls::version::{TLS12, TLS13};
 use serde_json::json;
-
-use crate::support::*;
 
 on_both!(
     tcp_and_websocket_run_inside_either_version_and_sessions_resume,
@@ -260,7 +259,7 @@ fn started_off_loopback(gateway: Gateway) -> Gateway {
     let mut gateway = gateway.under(&["unshare", "--map-root-user", "--net", "sh", "-c", script, "sh"]).started();
     let pid = gateway.pid().to_string();
     gateway.launcher =
-        ["nsenter", "--user", "--net", "--preserve-credentials", "-t", &pid, GATEWAY].map(Into::into).into();
+        ["nsenter", "--user", "--net", "--preserve-credentials", "-t", &pid, &gateway_binary()].map(Into::into).into();
     gateway
 }
 

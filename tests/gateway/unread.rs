@@ -1,8 +1,7 @@
 //! Read positions and unread counts.
 
+use ringgate_test_support::*;
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 on_both_stores!(only_a_read_passes_other_peoples_messages);
 

@@ -5,12 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 
 use nix::sys::signal::{Signal, kill};
+use ringgate_test_support::*;
 use serde_json::json;
 use tungstenite::Message;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
-
-use crate::support::*;
 
 on_both!(every_connection_goes_on_exactly_where_it_was);
 on_both_stores!(

@@ -3,13 +3,12 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use prost::Message as _;
+use ringgate_test_support::*;
 use serde_json::json;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 use tungstenite::protocol::{CloseFrame, Role};
 use tungstenite::{Message, WebSocket};
-
-use crate::support::*;
 
 on_both!(
     json_protobuf_and_tcp_clients_share_one_conversation,

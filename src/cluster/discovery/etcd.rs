@@ -10,11 +10,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::{Certificate, Client, Identity, Response, StatusCode, redirect};
+use ringgate_auth::pem::PemFile;
+use ringgate_config::urls::{EtcdUrl, Login};
 use serde_json::{Value, json};
 use tokio::time::timeout;
-
-use crate::config::urls::{EtcdUrl, Login};
-use crate::pem::PemFile;
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report takes some 300 bytes of an answer.

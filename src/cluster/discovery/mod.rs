@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_config::urls::EtcdUrl;
+use ringgate_core::ranking::{Ranking, Report};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::config::urls::EtcdUrl;
 use crate::metrics::Metrics;
-use crate::ranking::{Ranking, Report};
 pub use etcd::Etcd;
 use roster::Roster;
 

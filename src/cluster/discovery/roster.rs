@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_core::ranking::{Ranking, Report, Reports};
 use tokio::time::Instant;
 
 use super::etcd::Change;
-use crate::ranking::{Ranking, Report, Reports};
 
 /// Every lease runs out during an outage. So afterwards, gateways get this long to register again.
 const DOUBT: Duration = Duration::from_secs(4);

@@ -8,7 +8,10 @@ use std::time::Instant;
 use crossbeam_channel::Sender;
 use foldhash::HashMap;
 use redis::RedisResult;
+use ringgate_core::queue;
+use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
+use ringgate_store_mysql::redis::Connection;
 
 use super::envelope::Mailbag;
 use super::routes::{Foreign, PLACES_AT_ONCE, Transaction};
@@ -16,9 +19,6 @@ use super::term::{Line, Term, TermId};
 use super::{IDLE_CHECK, place_of};
 use crate::driver::{Control, Parcel};
 use crate::metrics::Metrics;
-use crate::queue;
-use crate::shard::{Audience, Relay};
-use crate::store::redis::Connection;
 
 /// Redis cuts a subscriber off that is 32 MB behind.
 const BYTES_AT_ONCE: usize = 1 << 20;

@@ -3,14 +3,14 @@
 use foldhash::HashMap;
 use prost::Message;
 use redis::RedisResult;
+use ringgate_core::ledger::{Epoch, Notices};
+use ringgate_core::shard::{self, Attempt, Audience, Claimant, Errand, Relay};
 use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
+use ringgate_store_mysql::redis::Connection;
 
 use super::term::{Term, TermId};
 use crate::driver::PostOffice;
-use crate::ledger::{Epoch, Notices};
-use crate::shard::{self, Attempt, Audience, Claimant, Errand, Relay};
-use crate::store::redis::Connection;
 
 #[derive(Message)]
 pub struct Envelope {

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message as _;
 use redis::{Msg, RedisResult};
+use ringgate_store_mysql::redis::{Connection, Finder, connect};
+use ringgate_store_mysql::{Fence, History};
 
 use super::envelope::Envelope;
 use super::routes::{self, forgotten};
@@ -14,8 +16,6 @@ use super::server_state::ServerState;
 use super::term::{Current, Line, TIMEOUT, Term};
 use crate::driver::PostOffice;
 use crate::metrics::Metrics;
-use crate::store::mysql::{Fence, History};
-use crate::store::redis::{Connection, Finder, connect};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Without a beat for this long, a term has ended: for the others, and for its own subscription, which hears each beat.

@@ -22,9 +22,9 @@ mod term;
 
 use std::time::Duration;
 
+use ringgate_core::ledger::{Holder, Outcome};
 use ringgate_protocol::Address;
 
-use crate::ledger::{Holder, Outcome};
 pub use dispatcher::Dispatcher;
 pub use keeper::Keeper;
 pub use registrar::Registrar;

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use foldhash::HashMap;
+use ringgate_core::ledger::Read;
+use ringgate_core::ledger::jobs::Event;
+use ringgate_core::queue;
+use ringgate_core::shard::{self, Claim, Claimant, Errand, Move, Recital, Route};
 use ringgate_protocol::{Address, Id};
+use ringgate_store::Post;
 
 use super::IDLE_CHECK;
 use super::envelope::Mailbag;
 use super::routes::{Foreign, Found, LIFE, PLACES_AT_ONCE, Transaction};
 use super::term::{Line, Term, TermId};
 use crate::driver::{Lag, Moves, Surroundings};
-use crate::ledger::Read;
-use crate::ledger::jobs::Event;
-use crate::queue;
-use crate::shard::{self, Claim, Claimant, Errand, Move, Recital, Route};
-use crate::store::Post;
 
 /// Routes are written again long before they expire.
 const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
@@ -243,7 +243,7 @@ fn claims_of(term: TermId, one: &Move, before: &Found) -> Vec<(TermId, Claim)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shard::{Attempt, Presence};
+    use ringgate_core::shard::{Attempt, Presence};
 
     fn route(serial: u64, device: &str) -> Route {
         let presence = Presence { device: device.parse().unwrap(), address: [127, 0, 0, 1].into(), since_unix_ms: 5 };

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use prost::Message;
 use redis::{Pipeline, RedisResult};
+use ringgate_core::shard::{Presence, Route};
 use ringgate_protocol::Address;
+use ringgate_store_mysql::redis::Connection;
 
 use super::term::{Term, TermId};
-use crate::shard::{Presence, Route};
-use crate::store::redis::Connection;
 
 /// Longer than the cache's, so a Redis that evicts by time to live prefers the cache.
 pub const LIFE: Duration = Duration::from_hours(3);

@@ -2,8 +2,7 @@
 //! connection.
 
 use redis::RedisResult;
-
-use crate::store::redis::Connection;
+use ringgate_store_mysql::redis::Connection;
 
 /// All its fields are empty where the user may not ask.
 #[derive(Default)]

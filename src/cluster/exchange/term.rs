@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use redis::{Client, RedisResult};
 use ringgate_protocol::Address;
-
-use crate::store::mysql::History;
-use crate::store::redis::{Connection, connect, unless_refused};
+use ringgate_store_mysql::History;
+use ringgate_store_mysql::redis::{Connection, connect, unless_refused};
 
 /// For each answer. Logins wait for a Redis that hangs this long, once.
 pub const TIMEOUT: Duration = Duration::from_secs(2);

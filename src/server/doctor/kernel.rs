@@ -3,10 +3,10 @@
 use std::io::ErrorKind::AddrInUse;
 use std::net::{SocketAddr, TcpListener};
 
+use ringgate_config::Settings;
 use ringgate_ring::host::numbers_in;
 
 use super::Finding;
-use crate::config::Settings;
 use crate::server::door;
 
 /// A socket's in the kernel and a connection's in the gateway; and the store's caches and memtables.

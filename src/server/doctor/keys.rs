@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
+use ringgate_config::{Settings, TlsFiles};
+
 use super::Finding;
-use crate::config::{Settings, TlsFiles};
 use crate::server::certificate;
 
 pub fn examine(settings: &Settings) -> impl Iterator<Item = Finding> {

@@ -10,7 +10,7 @@ mod servers;
 
 use std::fmt;
 
-use crate::config::Settings;
+use ringgate_config::Settings;
 
 pub struct Diagnosis {
     connections: usize,

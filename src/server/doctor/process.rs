@@ -1,11 +1,11 @@
 //! The limits of a process: open files, io_uring, locked memory and CPUs.
 
 use nix::sys::resource::{Resource, getrlimit};
+use ringgate_config::Settings;
 use ringgate_ring::{Io, host};
 
 use super::Finding;
 use super::kernel::{most_connections, read_sysctl};
-use crate::config::Settings;
 use crate::server::capacity::{Host, open_files_for};
 
 /// Of locked memory, with the default settings. During an upgrade there are two for each worker.

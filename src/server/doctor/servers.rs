@@ -4,13 +4,13 @@ use std::slice::from_ref;
 use std::time::Duration;
 
 use redis::{InfoDict, RedisResult};
+use ringgate_config::Settings;
+use ringgate_config::urls::{EtcdUrl, MysqlUrl, RedisUrl};
+use ringgate_store_mysql::redis::{Connection, Finder, connect};
+use ringgate_store_mysql::{Mysql, Server};
 
 use super::Finding;
 use crate::cluster::discovery::Etcd;
-use crate::config::Settings;
-use crate::config::urls::{EtcdUrl, MysqlUrl, RedisUrl};
-use crate::store::mysql::{Mysql, Server};
-use crate::store::redis::{Connection, Finder, connect};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -69,7 +69,7 @@ impl<'a> Giver<'a> {
             version: VERSION,
             sessions: census.sessions.get() as u64,
             is_on_mysql: store.is_on_mysql(),
-            store_format: crate::store::FORMAT,
+            store_format: ringgate_store::FORMAT,
             epoch: epoch.0,
         };
         link.send(Word::Offer(offer), &self.gateway.claims.descriptors())?;

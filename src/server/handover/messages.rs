@@ -1,9 +1,8 @@
 //! What the two processes say. Other versions read it, so no field is ever renumbered.
 
 use prost::{Message, Oneof};
-
-use crate::shard::Packed;
-use crate::store::mysql::Marks;
+use ringgate_core::shard::Packed;
+use ringgate_store_mysql::Marks;
 
 /// Raised only by a change that an older process would misread. A newer one goes on reading the older versions.
 pub const VERSION: u32 = 1;

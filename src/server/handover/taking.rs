@@ -4,18 +4,19 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use ringgate_config::Settings;
+use ringgate_core::ledger::Epoch;
+use ringgate_core::shard::Shard;
 use ringgate_ring::Place;
+use ringgate_store as store;
+use ringgate_store_mysql::Marks;
 
 use super::link::Link;
 use super::messages::{Connections, Lent, Offer, VERSION, Word};
-use crate::config::Settings;
-use crate::ledger::Epoch;
 use crate::server::claims::Claims;
 use crate::server::door;
 use crate::server::prepared::{Holdings, Prepared};
 use crate::server::stores::{self, Opened};
-use crate::shard::Shard;
-use crate::store::{self, mysql::Marks};
 
 /// The running gateway may have a flush and a slow store to wait for.
 const PATIENCE: Duration = Duration::from_mins(10);

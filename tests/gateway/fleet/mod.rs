@@ -8,7 +8,7 @@ mod etcd;
 mod joining;
 mod ranking;
 
-use crate::support::*;
+use ringgate_test_support::*;
 
 const ROUTES_UP: &str = "ringgate_routes_up";
 const RESETS: &str = "ringgate_routes_resets_total";

@@ -1,7 +1,8 @@
 use std::net::{TcpListener, TcpStream};
 
+use ringgate_test_support::*;
+
 use super::{faults_of, forward, pipe};
-use crate::support::*;
 
 on_both!(a_broadcast_misses_nothing_through_a_kill_and_a_restart);
 

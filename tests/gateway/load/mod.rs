@@ -12,8 +12,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
-
-use crate::support::*;
+use ringgate_test_support::*;
 
 on_both!(chat_loses_nothing_through_a_kill_and_a_restart, a_pause_of_the_gateway_shows_in_the_p99);
 on_both_stores!(groups_lose_nothing_through_a_kill_and_a_restart);

@@ -1,5 +1,6 @@
+use ringgate_test_support::*;
+
 use super::{passes, refuses};
-use crate::support::*;
 
 on_both!(a_storm_brings_everyone_back_with_what_they_missed);
 

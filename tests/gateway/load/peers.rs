@@ -1,5 +1,6 @@
+use ringgate_test_support::*;
+
 use super::{passes, refuses};
-use crate::support::*;
 
 /// It is never started and has no secret: it lends the load generator a folder.
 fn no_gateway() -> Gateway {

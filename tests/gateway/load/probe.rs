@@ -2,10 +2,10 @@ use std::net::TcpListener;
 
 use nix::libc::EPERM;
 use nix::sys::signal::Signal::SIGSTOP;
+use ringgate_test_support::*;
 use serde_json::Value;
 
 use super::{forward, pipe};
-use crate::support::*;
 
 fn names(report: &Value) -> Vec<&str> {
     report["steps"].as_array().unwrap().iter().map(|step| step["name"].as_str().unwrap()).collect()

@@ -2,8 +2,9 @@ use std::fs;
 use std::net::TcpListener;
 use std::time::Instant;
 
+use ringgate_test_support::*;
+
 use super::{await_traffic, forward, passes, refuses};
-use crate::support::*;
 
 #[test]
 fn the_servers_cpu_and_memory_are_recorded_and_plotted_on_a_page_that_loads_nothing() {

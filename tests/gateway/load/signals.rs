@@ -1,7 +1,8 @@
 use std::net::{TcpListener, TcpStream};
 
+use ringgate_test_support::*;
+
 use super::{forward, passes, pipe, refuses};
-use crate::support::*;
 
 on_both!(signals_all_arrive_at_a_rate_and_in_a_closed_loop);
 

@@ -1,9 +1,9 @@
+use ringgate_test_support::*;
 use tungstenite::Message;
 use tungstenite::handshake::server::{Request, Response};
 use tungstenite::http::header::SEC_WEBSOCKET_PROTOCOL;
 
 use super::await_traffic;
-use crate::support::*;
 
 on_both!(
     chat_on_ws_loses_nothing_through_a_kill_and_a_restart,

@@ -1,0 +1,220 @@
+//! A connection's state, for the process that takes its socket over.
+//!
+//! Other versions read it, so no field is ever renumbered. Times are lengths, since the two have no clock in common but
+//! the wall clock, by which a token's expiry goes.
+
+use std::net::IpAddr;
+
+use prost::Message;
+use ringgate_auth::ChannelClaims;
+use ringgate_protocol::{Cid, Id, Position, Seq};
+
+use super::cursor::{Cursor, PackedCursor};
+use super::rate::Bucket;
+use super::subscriptions::Listener;
+use super::{Attempt, Homes, Key, Phase, Session, Shard};
+use crate::ledger::Revocations;
+use crate::transport::PackedWire;
+
+#[derive(Message)]
+pub struct Packed {
+    #[prost(message, required, tag = "1")]
+    wire: PackedWire,
+    /// Of 4 or 16 bytes.
+    #[prost(bytes = "vec", tag = "2")]
+    client: Vec<u8>,
+    #[prost(uint64, tag = "3")]
+    silent_ms: u64,
+    #[prost(uint32, tag = "4")]
+    pings: u32,
+    /// `None` before its `Hello`.
+    #[prost(message, optional, tag = "5")]
+    session: Option<PackedSession>,
+}
+
+#[derive(Message)]
+struct PackedSession {
+    #[prost(string, tag = "1")]
+    user: String,
+    #[prost(string, tag = "2")]
+    device: String,
+    #[prost(uint32, tag = "3")]
+    run: u32,
+    #[prost(uint32, tag = "4")]
+    attempt: u32,
+    #[prost(uint64, optional, tag = "5")]
+    expires_unix_ms: Option<u64>,
+    #[prost(bool, tag = "6")]
+    may_send: bool,
+    #[prost(uint64, optional, tag = "7")]
+    user_revoked_s: Option<u64>,
+    #[prost(uint64, optional, tag = "8")]
+    device_revoked_s: Option<u64>,
+    #[prost(uint64, tag = "9")]
+    since_unix_ms: u64,
+    #[prost(uint64, tag = "10")]
+    last_cid: u64,
+    #[prost(uint64, tag = "11")]
+    head: u64,
+    #[prost(message, required, tag = "12")]
+    cursor: PackedCursor,
+    #[prost(uint64, tag = "13")]
+    rate_debt_ns: u64,
+    #[prost(string, repeated, tag = "14")]
+    may_subscribe: Vec<String>,
+    #[prost(string, repeated, tag = "15")]
+    may_publish: Vec<String>,
+    #[prost(message, repeated, tag = "16")]
+    subscriptions: Vec<PackedSubscription>,
+    #[prost(uint64, optional, tag = "17")]
+    unbound_revoked_s: Option<u64>,
+}
+
+#[derive(Message)]
+struct PackedSubscription {
+    #[prost(string, tag = "1")]
+    channel: String,
+    #[prost(uint64, tag = "2")]
+    sent: u64,
+    #[prost(uint64, tag = "3")]
+    head: u64,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnpackError {
+    #[error("a connection's state cannot be read")]
+    Unreadable,
+    #[error("the connections do not all fit; raise max_connections")]
+    Full,
+}
+
+impl Packed {
+    pub fn is_session(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// `None` if any shard will do.
+    pub fn home(&self, homes: Homes) -> Option<u32> {
+        Some(homes.of(&self.session.as_ref()?.user.parse().ok()?))
+    }
+}
+
+impl Shard {
+    /// It stands still, and is left as it is.
+    pub fn pack(&self) -> impl Iterator<Item = (Key, Packed)> {
+        let held_ms = self.hold.since_ms().expect("it stands still");
+        let packable = self.connections.iter().filter(|(_, connection)| connection.can_be_packed());
+        packable.map(move |(key, connection)| {
+            let packed = Packed {
+                wire: connection.wire.pack(),
+                client: match connection.client {
+                    IpAddr::V4(address) => address.octets().into(),
+                    IpAddr::V6(address) => address.octets().into(),
+                },
+                silent_ms: held_ms.saturating_sub(connection.since_ms),
+                pings: connection.pings.into(),
+                session: connection.session().map(|session| self.pack_session(session, held_ms)),
+            };
+            (key as Key, packed)
+        })
+    }
+
+    /// Nothing is read or sent until the first turn. After an error the shard is of no more use.
+    pub fn unpack(&mut self, Packed { wire, client, silent_ms, pings, session }: Packed) -> Result<Key, UnpackError> {
+        let client = <[u8; 4]>::try_from(client)
+            .map(IpAddr::from)
+            .or_else(|bytes| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+        let (wire, client) = wire.unpack().zip(client.ok()).ok_or(UnpackError::Unreadable)?;
+        let key = self.insert(Phase::Closed, wire, client);
+        match session {
+            Some(session) => self.unpack_session(key, session)?,
+            None => self.set_phase(key, Phase::Greeting { queued: false }),
+        }
+        let connection = &mut self.connections[key as usize];
+        connection.since_ms = self.now.ms.saturating_sub(silent_ms);
+        connection.pings = pings.try_into().unwrap_or(u16::MAX);
+        self.take_up(key);
+        Ok(key)
+    }
+
+    fn pack_session(&self, session: &Session, held_ms: u64) -> PackedSession {
+        let (user, now, listener) = (&self.users[session.user], self.now, session.listener.as_deref());
+        let revocations = session.revocations.as_deref().copied().unwrap_or_default();
+        let [may_subscribe, may_publish] = listener.map(|listener| listener.claims.to_lists()).unwrap_or_default();
+        let subscriptions = listener.iter().flat_map(|listener| &listener.subscriptions).filter_map(|subscription| {
+            let head = self.channels.get(&subscription.channel)?.head?;
+            Some(PackedSubscription {
+                channel: subscription.channel.to_string(),
+                sent: subscription.sent?.0,
+                head: head.0,
+            })
+        });
+        PackedSession {
+            user: user.id.to_string(),
+            device: session.device.to_string(),
+            run: session.attempt.run,
+            attempt: session.attempt.number,
+            expires_unix_ms: (session.expires_ms < u64::MAX)
+                .then(|| now.unix_ms.saturating_add(session.expires_ms.saturating_sub(now.ms))),
+            may_send: session.may_send,
+            user_revoked_s: revocations.user_s,
+            device_revoked_s: revocations.device_s,
+            unbound_revoked_s: revocations.unbound_s,
+            since_unix_ms: session.since_unix_ms,
+            last_cid: session.last_cid.0,
+            head: user.head.0,
+            cursor: session.cursor.pack(held_ms),
+            rate_debt_ns: user.bucket.debt_ns(now),
+            may_subscribe,
+            may_publish,
+            subscriptions: subscriptions.collect(),
+        }
+    }
+
+    fn unpack_session(&mut self, key: Key, packed: PackedSession) -> Result<(), UnpackError> {
+        let id = |text: &str| text.parse::<Id>().map_err(|_| UnpackError::Unreadable);
+        let (now, room, head) = (self.now, self.rules.room, Seq(packed.head));
+        let cursor = Cursor::unpack(packed.cursor, now.ms, head).ok_or(UnpackError::Unreadable)?;
+        let (user, device) = (id(&packed.user)?, id(&packed.device)?);
+        if self.sessions >= room.sessions_per_shard || !self.census.sessions.add_one_below(room.sessions) {
+            return Err(UnpackError::Full);
+        }
+        self.sessions += 1;
+        let user = self.users.find_or_add(user);
+        self.users[user].head = head.max(self.users[user].head);
+        self.users[user].bucket = Bucket::owing(now, &self.rules, packed.rate_debt_ns);
+        let revocations = Revocations {
+            user_s: packed.user_revoked_s,
+            device_s: packed.device_revoked_s,
+            unbound_s: packed.unbound_revoked_s,
+        };
+        let left_ms = packed.expires_unix_ms.map_or(u64::MAX, |unix_ms| unix_ms.saturating_sub(now.unix_ms));
+        let session = Session {
+            user,
+            sibling: self.users[user].first.replace(key),
+            device,
+            attempt: Attempt { run: packed.run, number: packed.attempt },
+            expires_ms: now.ms.saturating_add(left_ms),
+            may_send: packed.may_send,
+            revocations: (revocations != Revocations::default()).then(|| revocations.into()),
+            since_unix_ms: packed.since_unix_ms,
+            joining: None,
+            paused: None,
+            last_cid: Cid(packed.last_cid),
+            answers: Default::default(),
+            requests: Default::default(),
+            listener: Listener::with(ChannelClaims::from_lists([packed.may_subscribe, packed.may_publish])),
+            cursor,
+        };
+        self.set_phase(key, Phase::Session(session));
+        for PackedSubscription { channel, sent, head } in packed.subscriptions {
+            let channel = id(&channel)?;
+            if sent > head || self.listener(key).is_none_or(|listener| listener.find(&channel).is_some()) {
+                return Err(UnpackError::Unreadable);
+            }
+            self.join(key, &channel, Some(Position(sent)));
+            self.channels.advance(&channel, Position(head), None);
+        }
+        Ok(())
+    }
+}

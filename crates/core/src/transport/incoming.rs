@@ -1,0 +1,172 @@
+//! Takes what a client sends out of its layers.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use ringgate_protocol::framing::{MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
+use ringgate_protocol::wire::{Code, Problem};
+
+use super::http::Answered;
+use super::tls::{self, Handshake, Tls};
+use super::websocket::{self, Assembly, Piece};
+use super::{Fault, Format, PlainFrom, Policy, Stage, Wire, http, proxy};
+
+/// What is half read, in any layer.
+#[derive(Default)]
+pub(super) struct Partial {
+    /// As it came: part of a PROXY header, or what was put off.
+    pub outer: Vec<u8>,
+    /// Decrypted: part of an HTTP head or of a WebSocket frame.
+    pub inner: Unread,
+    pub message: Assembly,
+}
+
+/// What some bytes came to.
+#[derive(Default)]
+pub struct Received<'a> {
+    /// To go behind [`Wire::unread`]. They came before any fault.
+    pub frames: Cow<'a, [u8]>,
+    /// A WebSocket ping or pong was among them.
+    pub heard: bool,
+    /// As a PROXY header names it.
+    pub client: Option<IpAddr>,
+    /// A step of a TLS handshake was taken, which costs far more than any frame.
+    pub shook_hands: bool,
+    pub handshake: Option<Handshake>,
+    pub fault: Option<Fault>,
+}
+
+impl Wire {
+    /// Keeps the bytes for the next `receive`, without any work on them.
+    pub fn put_off(&mut self, fresh: &[u8]) {
+        if !fresh.is_empty() {
+            self.partial.get_or_insert_default().outer.extend_from_slice(fresh);
+        }
+    }
+
+    /// `is_greeted` once its first frame has been taken, which has a lower limit.
+    pub fn receive<'a>(&mut self, fresh: &'a [u8], policy: &Policy, is_greeted: bool) -> Received<'a> {
+        let mut received = Received::default();
+        if self.stage == Stage::Framed(Format::Tcp) && self.tls.is_none() && self.partial.is_none() {
+            received.frames = fresh.into();
+        } else if !self.has_ended {
+            let mut partial = self.partial.take().map_or_else(Partial::default, |partial| *partial);
+            received.fault = self.open_layers(fresh, &mut partial, policy, is_greeted, &mut received).err();
+            if received.fault.is_none() && !self.has_ended && !partial.is_empty() {
+                self.partial = Some(Box::new(partial));
+            }
+        }
+        received
+    }
+
+    fn open_layers(
+        &mut self,
+        fresh: &[u8],
+        partial: &mut Partial,
+        policy: &Policy,
+        is_greeted: bool,
+        received: &mut Received,
+    ) -> Result<(), Fault> {
+        let mut kept = std::mem::take(&mut partial.outer);
+        let mut outer = if kept.is_empty() {
+            fresh
+        } else {
+            kept.extend_from_slice(fresh);
+            &kept
+        };
+        if self.stage == Stage::MaybeProxied {
+            let Some((length, client)) = proxy::read_header(outer)? else {
+                partial.outer = outer.into();
+                return Ok(());
+            };
+            (outer, received.client, self.stage) = (&outer[length..], client, Stage::Unknown);
+        }
+        if let (Stage::Unknown, None, Some(&tls::FIRST_BYTE), Some(config)) =
+            (self.stage, &self.tls, outer.first(), &policy.tls)
+        {
+            self.tls = Some(Box::new(Tls::new(config.clone())));
+        }
+        let mut decrypted = Vec::new();
+        let tls_result = self.tls.as_mut().map(|tls| tls.decrypt(outer, &mut decrypted, received));
+
+        let (Partial { inner, message, .. }, mut result) = (partial, Ok(()));
+        inner.feed(if tls_result.is_some() { &decrypted } else { outer }, |bytes| {
+            let mut rest = bytes;
+            result = self.unframe(&mut rest, message, policy, is_greeted, received);
+            bytes.len() - rest.len()
+        });
+        result?;
+        self.has_ended |= tls_result.transpose()? == Some(tls::Flow::Closed);
+        Ok(())
+    }
+
+    /// Leaves in `bytes` what is not whole yet.
+    fn unframe(
+        &mut self,
+        bytes: &mut &[u8],
+        message: &mut Assembly,
+        policy: &Policy,
+        is_greeted: bool,
+        received: &mut Received,
+    ) -> Result<(), Fault> {
+        while let Some(&first) = bytes.first().filter(|_| !self.has_ended) {
+            match self.stage {
+                Stage::MaybeProxied | Stage::Unknown => self.recognize(first, policy)?,
+                Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), &mut self.output)? {
+                    Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
+                    Some(Answered::Finally) => self.has_ended = true,
+                    None => break,
+                },
+                Stage::Framed(Format::Tcp) => received.frames.to_mut().extend_from_slice(std::mem::take(bytes)),
+                Stage::Framed(format) => {
+                    let limit =
+                        if is_greeted || !received.frames.is_empty() { MAX_FRAME_BYTES } else { MAX_FIRST_FRAME_BYTES };
+                    match message.read(bytes, format == Format::Json, limit, received.frames.to_mut())? {
+                        None => break,
+                        Some(Piece::Data) => {}
+                        Some(Piece::Pong) => received.heard = true,
+                        Some(Piece::Ping(payload)) => {
+                            received.heard = true;
+                            websocket::write_pong(&payload, &mut self.output);
+                        }
+                        Some(Piece::Close(code)) => (self.has_ended, self.close_code) = (true, code),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn recognize(&mut self, first: u8, policy: &Policy) -> Result<(), Problem> {
+        let unknown = |reason: &str| Err(Problem::new(Code::BadFrame, reason));
+        self.stage = match first {
+            0 => Stage::Framed(Format::Tcp),
+            b'A'..=b'Z' => Stage::Http,
+            tls::FIRST_BYTE if self.tls.is_none() => return unknown("this is TLS, but tls.cert is not set"),
+            proxy::FIRST_BYTE_OF_VERSION_2 => return unknown(proxy::UNTRUSTED),
+            _ => {
+                return unknown(&format!(
+                    "a first byte of {first:#04x} begins no 4-byte length, no HTTP request and no TLS"
+                ));
+            }
+        };
+        let refusal = match policy.plain_from {
+            PlainFrom::Nowhere if self.tls.is_none() => "this gateway takes only TLS",
+            PlainFrom::LoopbackAndProxies if self.tls.is_none() && self.is_remote => {
+                "this gateway takes only TLS, except from loopback and proxy.trusted; connect with wss:// or tls://"
+            }
+            _ => return Ok(()),
+        };
+        Err(Problem::new(Code::Forbidden, refusal))
+    }
+}
+
+impl Partial {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.outer.capacity() + self.inner.held_bytes() + self.message.held_bytes()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.outer.is_empty() && self.inner.is_empty() && self.message.is_empty()
+    }
+}

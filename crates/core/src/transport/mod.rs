@@ -1,0 +1,258 @@
+//! Bytes to frames and back, for one connection. No I/O.
+//!
+//! What arrives passes through the layers that its first bytes call for: a PROXY header, TLS, and then either TCP
+//! framing or HTTP and WebSocket. It comes out as one kind of stream, each frame behind its 4-byte length.
+//!
+//! Invariants:
+//! - Frames that are written while a send is in flight gather into the next one.
+//! - With nothing half read and nothing to write, a wire owns no memory but its TLS keys.
+
+mod encoding;
+mod gateways;
+mod http;
+mod incoming;
+mod json;
+mod packing;
+mod proxy;
+mod served;
+mod tls;
+mod websocket;
+
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ringgate_protocol::Seq;
+use ringgate_protocol::framing::Unread;
+use ringgate_protocol::scan::SignalRef;
+use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
+
+use crate::ledger::{Entry, SharedFrame};
+use crate::ranking::Ranking;
+pub use encoding::{Decoded, Format};
+use incoming::Partial;
+pub use incoming::Received;
+pub use packing::PackedWire;
+pub use served::{KeyPair, ServedCertificate};
+pub use tls::Handshake;
+use tls::Tls;
+
+/// Output of this size grows eightfold when it is nearly full.
+const RUN_BYTES: std::ops::RangeInclusive<usize> = 512..=8192;
+
+/// From where the client port takes connections without TLS.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum PlainFrom {
+    #[default]
+    Anywhere,
+    /// The proxies are those of `proxy.trusted`.
+    LoopbackAndProxies,
+    Nowhere,
+}
+
+impl PlainFrom {
+    /// Whether a client that connects to `address` needs TLS. Only by a loopback address does it come from one.
+    pub fn needs_tls_at(self, address: IpAddr) -> bool {
+        self == Self::Nowhere || (self == Self::LoopbackAndProxies && !address.to_canonical().is_loopback())
+    }
+}
+
+/// What the client port accepts.
+#[derive(Default)]
+pub struct Policy {
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    /// The certificate that `tls` serves.
+    pub certificate: Option<Arc<ServedCertificate>>,
+    pub plain_from: PlainFrom,
+    /// Connections from these may begin with a PROXY header.
+    pub proxies: Vec<ipnet::IpNet>,
+    pub ranking: Arc<Ranking>,
+}
+
+#[derive(Default)]
+pub struct Wire {
+    /// Frames that are out of their layers, and not yet taken.
+    pub unread: Unread,
+    partial: Option<Box<Partial>>,
+    tls: Option<Box<Tls>>,
+    /// Not yet encrypted.
+    output: Vec<u8>,
+    /// The size of the buffer that the ring holds.
+    in_flight_bytes: u32,
+    stage: Stage,
+    /// The socket's peer is neither loopback nor a trusted proxy.
+    is_remote: bool,
+    /// `output` may begin with the rest of a frame whose start has gone out.
+    begins_midway: bool,
+    /// The client has ended its WebSocket or its TLS, or has had its list of gateways, and what it sends now is dropped.
+    has_ended: bool,
+    /// What a WebSocket's close frame is to be answered with, or 0.
+    close_code: u16,
+}
+
+/// How much is known of the transport.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    MaybeProxied,
+    #[default]
+    Unknown,
+    Http,
+    Framed(Format),
+}
+
+/// Why a connection ends, and how its transport says so.
+#[derive(Debug)]
+pub struct Fault {
+    pub problem: Problem,
+    /// An HTTP status or a WebSocket close code, where the problem's own code is not exact enough.
+    status: Option<u16>,
+}
+
+impl Policy {
+    /// Why clients would refuse the certificate that is served, if they would.
+    pub fn certificate_trouble(&self, now: std::time::SystemTime) -> Option<String> {
+        let lapse = self.certificate.as_ref()?.leaf().check_dates(now).err()?;
+        Some(format!("the certificate from tls.cert {lapse}"))
+    }
+}
+
+impl Wire {
+    pub fn accepted_from(peer: std::net::IpAddr, policy: &Policy) -> Self {
+        let is_proxy = policy.proxies.iter().any(|network| network.contains(&peer.to_canonical()));
+        let is_remote = !is_proxy && !peer.to_canonical().is_loopback();
+        Self { stage: if is_proxy { Stage::MaybeProxied } else { Stage::Unknown }, is_remote, ..Self::default() }
+    }
+
+    /// TCP's, while it is unknown.
+    pub fn format(&self) -> Format {
+        if let Stage::Framed(format) = self.stage { format } else { Format::Tcp }
+    }
+
+    pub fn write(&mut self, frame: &ServerFrame) {
+        self.format().encode(frame, &mut self.output);
+    }
+
+    #[inline(always)]
+    pub fn write_signal(&mut self, signal: SignalRef) {
+        // A run of them would otherwise be copied at every doubling.
+        if RUN_BYTES.contains(&self.output.len()) && self.output.capacity() - self.output.len() < *RUN_BYTES.start() {
+            self.output.reserve_exact(self.output.len() * 7);
+        }
+        self.format().encode_signal(signal, &mut self.output);
+    }
+
+    /// Writes `frames` until the backlog has reached `limit`, and returns how many.
+    pub fn write_shared<'a>(&mut self, frames: impl Iterator<Item = &'a SharedFrame> + Clone, limit: usize) -> usize {
+        let (format, room) = (self.format(), limit.saturating_sub(self.backlog_bytes()));
+        let frames = frames.map(|shared| shared.encoded(format as usize, |frame, bytes| format.encode(frame, bytes)));
+        // Measured first, so that the buffer is made once.
+        let (mut count, mut bytes, mut measured) = (0, 0, frames.clone());
+        while bytes < room
+            && let Some(frame) = measured.next()
+        {
+            (count, bytes) = (count + 1, bytes + frame.len());
+        }
+        self.output.reserve(bytes);
+        frames.take(count).for_each(|frame| self.output.extend_from_slice(frame));
+        count
+    }
+
+    pub fn write_event(&mut self, entry: Entry, prev_seq: Seq) {
+        self.format().encode_event(entry, prev_seq, &mut self.output);
+    }
+
+    pub fn write_websocket_ping(&mut self) {
+        websocket::write_ping(&mut self.output);
+    }
+
+    /// Its last words. Nothing is written afterwards.
+    pub fn write_goodbye(&mut self, Fault { problem, status }: Fault) {
+        if self.stage == Stage::Http {
+            http::write_refusal(status, &problem, &mut self.output);
+        } else {
+            self.close_code = status.unwrap_or_else(|| websocket::close_code(problem.code()));
+            self.write(&Kind::Goodbye(problem).into());
+        }
+        self.finish();
+    }
+
+    /// Ends each layer in its own way, and forgets what is half read. Nothing is written afterwards.
+    pub fn finish(&mut self) {
+        if self.format().is_websocket() && self.close_code != 0 {
+            websocket::write_close(self.close_code, &mut self.output);
+        }
+        if let Some(tls) = &mut self.tls {
+            tls.encrypt(&std::mem::take(&mut self.output));
+            tls.close();
+        }
+        (self.unread, self.partial) = Default::default();
+    }
+
+    /// The bytes to send now, if there are any and the last send is done.
+    pub fn take_output(&mut self) -> Option<Vec<u8>> {
+        if self.is_sending() || self.backlog_bytes() == 0 {
+            return None;
+        }
+        let mut bytes = std::mem::take(&mut self.output);
+        self.begins_midway = false;
+        if let Some(tls) = &mut self.tls {
+            tls.encrypt(&bytes);
+            bytes = tls.take_outgoing();
+        }
+        self.in_flight_bytes = if bytes.is_empty() { 0 } else { bytes.capacity().try_into().unwrap_or(u32::MAX) };
+        self.is_sending().then_some(bytes)
+    }
+
+    pub fn handle_flushed(&mut self) {
+        self.in_flight_bytes = 0;
+    }
+
+    /// Forgets the frames that have not begun to go out.
+    pub fn discard_output(&mut self) {
+        if !self.begins_midway {
+            self.output = Vec::new();
+        }
+    }
+
+    /// Forgets all output, since nothing more will go out.
+    pub fn abandon_output(&mut self) {
+        (self.output, self.begins_midway) = (Vec::new(), false);
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.in_flight_bytes > 0
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn is_between_frames(&self) -> bool {
+        self.unread.is_empty() && self.partial.is_none()
+    }
+
+    /// What waits behind the send in flight.
+    pub fn backlog_bytes(&self) -> usize {
+        self.output.len() + self.tls.as_ref().map_or(0, |tls| tls.outgoing_bytes())
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let layers =
+            self.partial.iter().map(|partial| partial.held_bytes()).chain(self.tls.iter().map(|tls| tls.held_bytes()));
+        self.unread.held_bytes() + self.output.capacity() + self.in_flight_bytes as usize + layers.sum::<usize>()
+    }
+}
+
+impl Fault {
+    fn new(status: u16, code: ringgate_protocol::wire::Code, reason: impl Into<String>) -> Self {
+        Self { problem: Problem::new(code, reason), status: Some(status) }
+    }
+}
+
+impl From<Problem> for Fault {
+    fn from(problem: Problem) -> Self {
+        Self { problem, status: None }
+    }
+}

@@ -1,0 +1,259 @@
+//! What outlives a crash, and the committer's way to it.
+//!
+//! A real `commit` blocks until its sync is done. This one returns at once and notes when it would have, and the
+//! committer's thread is held until then. So the rest of the world moves, and can crash, while a batch is unsynced.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use prost::DecodeError;
+use ringgate_core::ledger::counters::Counter;
+use ringgate_core::ledger::jobs::{Destination, Job, Scan};
+use ringgate_core::ledger::memory::Memory;
+use ringgate_core::ledger::*;
+use ringgate_core::snowflake::Snowflakes;
+use ringgate_protocol::{Cid, Id, Seq};
+use ringgate_store::{Error, Writer};
+
+use super::delayed::NEVER;
+use super::faults::{Fault, Sabotage, Sight};
+use super::gateway::LONGEST_STORE_TIMEOUT_MS;
+use super::scene::{START_UNIX_MS, Scene};
+
+const LONGEST_SYNC_MS: u64 = 40;
+
+pub struct Disk {
+    /// All that readers see.
+    pub synced: Memory,
+    /// The batches that were synced since the checker last looked.
+    pub journal: Vec<Changes>,
+    /// When the last commit returns to its caller.
+    pub returns_ms: u64,
+    /// When each commit truly began, by its time on the store clock.
+    pub begun_ms: BTreeMap<u64, u64>,
+    /// A batch that is written, and when its sync is done.
+    unsynced: Option<(u64, Changes)>,
+    sabotage: Option<Sabotage>,
+}
+
+pub struct DiskWriter {
+    scene: Rc<Scene>,
+    disk: Rc<RefCell<Disk>>,
+    /// From an error until it is reopened.
+    closed: bool,
+    conflicts_left: u64,
+}
+
+impl Disk {
+    pub fn new(periods: Periods, sabotage: Option<Sabotage>) -> Self {
+        let mut synced = Memory::default();
+        synced.retention = Some(Retention::set(None, periods, 0));
+        Self { synced, journal: Vec::new(), returns_ms: 0, begun_ms: BTreeMap::new(), unsynced: None, sabotage }
+    }
+
+    /// Puts a copy back, as a volume snapshot does. With an epoch, the operator has also run `store new-epoch`.
+    pub fn restore(&mut self, copy: Memory, epoch: Option<Epoch>) {
+        self.synced = copy;
+        if epoch.is_some() {
+            self.synced.new_epoch = epoch;
+            self.synced.cursors.clear();
+        }
+    }
+
+    /// When the sync that is running is done.
+    pub fn sync_due_ms(&self) -> Option<u64> {
+        self.unsynced.as_ref().map(|&(due_ms, _)| due_ms).filter(|&due_ms| due_ms != NEVER)
+    }
+
+    pub fn finish_sync(&mut self, scene: &Scene) {
+        if let Some((_, changes)) = self.unsynced.take_if(|(due_ms, _)| *due_ms <= scene.now_ms()) {
+            self.keep(scene, changes);
+        }
+    }
+
+    /// After a crash or a failure, what was not synced is there whole or not at all.
+    pub fn recover(&mut self, scene: &Scene) {
+        self.returns_ms = 0;
+        if let Some((_, changes)) = self.unsynced.take() {
+            let is_kept = scene.one_in(2);
+            scene.saw(if is_kept { Sight::UnsyncedKept } else { Sight::UnsyncedLost });
+            if is_kept {
+                self.keep_unconfirmed(scene, changes);
+            }
+        }
+    }
+
+    fn keep_unconfirmed(&mut self, scene: &Scene, mut changes: Changes) {
+        if self.sabotage == Some(Sabotage::ForgetsCids) {
+            changes.records.retain(|record| !matches!(record, Record::Device { .. }));
+        }
+        self.keep(scene, changes);
+    }
+
+    fn keep(&mut self, scene: &Scene, mut changes: Changes) {
+        scene.note(format_args!("disk keeps {:?}", changes.records));
+        match self.sabotage {
+            Some(Sabotage::AgesByWallClock) => {
+                changes.store_ms = changes.store_ms.max(changes.time_ms.saturating_sub(START_UNIX_MS))
+            }
+            Some(Sabotage::ForgetsRevocations) => {
+                changes.records.retain(|record| !matches!(record, Record::Revocation { .. }));
+            }
+            Some(Sabotage::ForgetsOwnMessages) => {
+                changes.records.retain(|record| !matches!(record, Record::Own { .. }))
+            }
+            _ => {}
+        }
+        self.synced.write(&changes);
+        self.journal.push(changes);
+    }
+}
+
+impl DiskWriter {
+    pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
+        Self { scene, disk, closed: false, conflicts_left: 0 }
+    }
+
+    fn survive(&mut self, fault: Fault) -> Result<(), Error> {
+        if self.scene.strikes(fault) { Err(self.fail(fault)) } else { Ok(()) }
+    }
+
+    fn fail(&mut self, fault: Fault) -> Error {
+        self.closed = true;
+        io::Error::other(format!("{fault:?}")).into()
+    }
+
+    fn meet_conflict(&mut self) -> Result<(), Error> {
+        if self.conflicts_left == 0 && self.scene.strikes(Fault::LastingConflict) {
+            self.conflicts_left = self.scene.draw(10..=40);
+        } else if self.conflicts_left == 0 && self.scene.strikes(Fault::Conflict) {
+            self.conflicts_left = self.scene.draw(1..=3);
+        }
+        if self.conflicts_left == 0 {
+            return Ok(());
+        }
+        self.conflicts_left -= 1;
+        Err(Error::Conflict("a deadlock".into()))
+    }
+
+    fn load<T>(&mut self, read: impl FnOnce(&mut Memory) -> Result<T, DecodeError>) -> Result<T, Error> {
+        self.survive(Fault::LoadFails)?;
+        Ok(read(&mut self.disk.borrow_mut().synced)?)
+    }
+}
+
+impl Writer for DiskWriter {
+    fn keep_alive_interval(&self) -> Duration {
+        Duration::MAX
+    }
+
+    fn store_ms(&self) -> u64 {
+        self.disk.borrow().synced.store_ms
+    }
+
+    fn epoch(&self) -> Epoch {
+        self.disk.borrow().synced.epoch()
+    }
+
+    fn ids(&self) -> Snowflakes {
+        Snowflakes::resume(0, self.disk.borrow().synced.id_ceiling_ms)
+    }
+
+    fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
+        assert!(!self.closed, "the store is used after an error, without being reopened");
+        self.meet_conflict()?;
+        Ok(Loader(self))
+    }
+
+    fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
+        self.meet_conflict()?;
+        let (scene, disk) = (self.scene.clone(), self.disk.clone());
+        let (mut disk, changes) = (disk.borrow_mut(), Changes { records: changes.records.clone(), ..*changes });
+        assert!(disk.unsynced.is_none(), "a commit begins while the last is in doubt");
+        disk.begun_ms.insert(changes.store_ms, scene.now_ms());
+        let stall_ms = if scene.strikes(Fault::StoreStall) { LONGEST_STORE_TIMEOUT_MS + scene.up_to(5000) } else { 0 };
+        let done_ms = scene.within(LONGEST_SYNC_MS) + stall_ms;
+        disk.returns_ms = if disk.sabotage == Some(Sabotage::ReturnsBeforeSync) { scene.now_ms() } else { done_ms };
+
+        self.survive(Fault::CommitFails)?;
+        if scene.strikes(Fault::CommitUnconfirmed) {
+            disk.keep_unconfirmed(&scene, changes);
+            return Err(self.fail(Fault::CommitUnconfirmed));
+        }
+        let result = self.survive(Fault::SyncFails);
+        disk.unsynced = Some((if result.is_ok() { done_ms } else { NEVER }, changes));
+        result
+    }
+
+    fn roll_back(&mut self) -> Result<(), Error> {
+        self.survive(Fault::RollBackFails)
+    }
+
+    fn reopen(&mut self) -> Result<(), Error> {
+        self.survive(Fault::ReopenFails)?;
+        self.disk.borrow_mut().recover(&self.scene);
+        (self.closed, self.conflicts_left) = (false, 0);
+        Ok(())
+    }
+}
+
+struct Loader<'a>(&'a mut DiskWriter);
+
+impl Source for Loader<'_> {
+    type Error = Error;
+
+    fn epoch(&self) -> Epoch {
+        self.0.epoch()
+    }
+
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
+        self.0.load(|memory| memory.last_cids(devices))
+    }
+
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
+        self.0.load(|memory| memory.conversations(conversations))
+    }
+
+    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
+        self.0.load(|memory| memory.earlier_posts(keys))
+    }
+
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
+        self.0.load(|memory| memory.earlier_sends(sends))
+    }
+
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Error> {
+        self.0.load(|memory| memory.all_members(groups))
+    }
+
+    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Error> {
+        self.0.load(|memory| memory.members(keys))
+    }
+
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
+        self.0.load(|memory| memory.revocations(holders))
+    }
+
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+        self.0.load(|memory| memory.heads(users))
+    }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
+        self.0.load(|memory| memory.jobs(keys))
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
+        self.0.load(|memory| memory.destinations(names))
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        self.0.load(|memory| memory.scan_jobs(scan))
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
+        self.0.load(|memory| memory.counters(names))
+    }
+}

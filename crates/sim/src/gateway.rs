@@ -1,0 +1,190 @@
+//! One run of the gateway's process: its settings, its shards and its store, and the queues between them.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringgate_auth::Tokens;
+use ringgate_core::ledger::{Addressee, Command, Outcome, Source, Ticket, Write};
+use ringgate_core::scheduler::{Agenda, Call, Effects, Policy, Response};
+use ringgate_core::shard::{Census, Homes, Room, Rules, Shard};
+use ringgate_protocol::Now;
+use ringgate_protocol::wire::Heartbeat;
+
+use super::delayed::Delayed;
+use super::disk::Disk;
+use super::driver::{Driver, Mail};
+use super::faults::Fault;
+use super::later::Later;
+use super::network::Link;
+use super::scene::Scene;
+use super::store::Store;
+
+pub const BODY_BYTES: usize = 500;
+pub const LONGEST_STORE_TIMEOUT_MS: u64 = 3000;
+
+pub struct Gateway {
+    scene: Rc<Scene>,
+    rules: Arc<Rules>,
+    census: Arc<Census>,
+    drivers: Vec<Driver>,
+    store: Store,
+    agenda: Agenda,
+    agenda_due_ms: u64,
+    responses: Delayed<(Call, Response)>,
+}
+
+impl Gateway {
+    /// Each start has other settings, and gives the users other homes.
+    pub fn start(scene: &Rc<Scene>, disk: &Rc<RefCell<Disk>>, now: Now) -> Self {
+        let (rules, census) = (Arc::new(draw_rules(scene)), Arc::<Census>::default());
+        let epoch = disk.borrow().synced.epoch();
+        let shard = |index| Shard::new(index, rules.clone(), census.clone(), epoch, now);
+        let drivers = (0..rules.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
+        let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
+        scene.note(format_args!("gateway starts: window {}, rate {}, burst {}", rules.window, rules.rate, rules.burst));
+        let (agenda, responses) = (Agenda::new(draw_policy(scene)), Delayed::new());
+        Self { scene: scene.clone(), rules, census, drivers, store, agenda, agenda_due_ms: 0, responses }
+    }
+
+    pub fn crash(self) {
+        self.drivers.into_iter().for_each(Driver::crash);
+    }
+
+    pub fn connect(&mut self) -> Rc<Link> {
+        let (link, shard) = (Rc::new(Link::new()), self.scene.index(self.drivers.len()));
+        self.drivers[shard].post(Mail::Accepted(link.clone()));
+        link
+    }
+
+    /// Takes the backend's command, and returns for how long its answer is worth waiting.
+    pub fn command(&mut self, serial: u64, command: Command) -> u64 {
+        let (ticket, timeout_ms) = (Ticket { shard: Ticket::BACKEND, key: 0, serial }, self.rules.store_timeout_ms);
+        let stale_at_ms = self.rules.stale_at_ms(self.scene.now_ms() + timeout_ms);
+        let refusals = self.store.write(vec![Write::Command { ticket, command, stale_at_ms }]);
+        if refusals.is_empty() { timeout_ms } else { 0 }
+    }
+
+    /// It gets a turn afterwards.
+    pub fn agenda(&mut self) -> &mut Agenda {
+        self.agenda_due_ms = 0;
+        &mut self.agenda
+    }
+
+    pub fn tick(&mut self) {
+        self.drivers.iter_mut().for_each(Driver::tick);
+    }
+
+    pub fn store_has_failed(&self) -> bool {
+        self.store.has_failed()
+    }
+
+    /// Whether it has nothing on its way, and holds a session for each device and no other connection.
+    pub fn is_quiet(&self, devices: usize) -> bool {
+        let sockets = self.drivers.iter().map(Driver::socket_count).sum();
+        self.store.is_idle()
+            && !self.drivers.iter().any(Driver::has_mail)
+            && [sockets, self.census.sessions.get(), self.census.lobby.get()] == [devices, devices, 0]
+    }
+
+    pub fn due_ms(&self) -> u64 {
+        self.drivers
+            .iter()
+            .map(Driver::due_ms)
+            .chain([self.agenda_due_ms, self.responses.due_ms()])
+            .fold(self.store.due_ms(), u64::min)
+    }
+
+    /// Returns the outcomes that are for the backend.
+    pub fn run(&mut self, now: Now, backend: &mut Later) -> Vec<Outcome> {
+        self.run_agenda(now, backend);
+        for index in 0..self.drivers.len() {
+            if self.drivers[index].due_ms() <= now.ms {
+                let mail = self.drivers[index].turn(now, &mut self.store);
+                mail.into_iter().for_each(|(shard, mail)| self.drivers[shard as usize].post(mail));
+            }
+        }
+        let outcomes = self.store.run(now);
+        if outcomes.is_empty() { outcomes } else { self.deliver(now, outcomes) }
+    }
+
+    fn run_agenda(&mut self, now: Now, backend: &mut Later) {
+        while let Some((call, response)) = self.responses.pop(now.ms) {
+            self.agenda().handle_response(now, call, response);
+        }
+        if self.agenda_due_ms > now.ms {
+            return;
+        }
+        let (effects, idle_ms) = self.agenda.poll(now);
+        let Effects { writes, reads, calls, .. } = std::mem::take(effects);
+        self.agenda_due_ms = now.ms + idle_ms;
+        for call in calls {
+            let (response, slow_ms) =
+                (backend.handle_call(&call, now.unix_ms), self.scene.now_unless(Fault::CallbackSlow, 12_000));
+            self.responses.push(slow_ms.max(self.scene.after_latency()), (call, response));
+        }
+        self.store.read(reads);
+        self.store.write(writes).into_iter().for_each(|refusal| self.agenda().handle_outcome(now, refusal));
+    }
+
+    fn deliver(&mut self, now: Now, outcomes: Vec<Outcome>) -> Vec<Outcome> {
+        let (mut for_shards, mut for_backend) = (vec![Vec::new(); self.drivers.len()], Vec::new());
+        for outcome in outcomes {
+            match outcome.addressee() {
+                Addressee::Shard(shard) => for_shards[shard as usize].push(outcome),
+                Addressee::HomeOf(user) => for_shards[self.rules.homes.of(user) as usize].push(outcome),
+                Addressee::AllShards => for_shards.iter_mut().for_each(|batch| batch.push(outcome.clone())),
+                Addressee::Backend(_) => for_backend.push(outcome),
+                Addressee::Agenda => self.agenda().handle_outcome(now, outcome),
+            }
+        }
+        let batches = self.drivers.iter_mut().zip(for_shards).filter(|(_, batch)| !batch.is_empty());
+        batches.for_each(|(driver, batch)| driver.post_outcomes(batch));
+        for_backend
+    }
+}
+
+pub fn tokens() -> Tokens {
+    Tokens::new(b"0123456789abcdef0123456789abcdef", None, None)
+}
+
+fn draw_policy(scene: &Scene) -> Policy {
+    Policy {
+        calls: scene.choose(&[1, 4, 100]),
+        calls_per_destination: scene.choose(&[1, 64]),
+        attempts: scene.choose(&[1, 3, 6]),
+        backoff_ms: scene.choose(&[1, 500]),
+        check_interval_ms: scene.choose(&[100, 2000]),
+        max_checks: scene.choose(&[2, 15]),
+        events_url: Some("url".into()),
+    }
+}
+
+/// Tight, so that a short run meets the limits, and yet such that a healthy gateway serves everyone.
+fn draw_rules(scene: &Scene) -> Rules {
+    let interval_ms = scene.draw(2000..=15_000) as u32;
+    Rules {
+        transport: Default::default(),
+        hooks: Default::default(),
+        may_have_peers: false,
+        websocket_ping_ms: 25_000,
+        homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
+        tokens: tokens(),
+        room: Room { sessions: 100, sessions_per_shard: 100, lobby: 100, descriptors: 300, file_tables: false },
+        heartbeat: Heartbeat {
+            interval_ms,
+            timeout_ms: 2 * interval_ms,
+            retry_interval_ms: 1000,
+            retries: scene.choose(&[0, 2, 5]),
+        },
+        hello_timeout_ms: scene.choose(&[1000, 10_000]),
+        resend_after_ms: scene.choose(&[700, 2000, 30_000]),
+        store_timeout_ms: scene.draw(300..=LONGEST_STORE_TIMEOUT_MS),
+        window: scene.choose(&[1, 2, 3, 5, 16, 256]),
+        body_bytes: BODY_BYTES,
+        rate: scene.choose(&[0, 5, 20, 1000]),
+        burst: scene.choose(&[1, 3, 10, 5000]),
+        devices: 32,
+        buffered_bytes: 1 << 20,
+    }
+}

@@ -1,0 +1,149 @@
+//! Runs the seeds, and shows that the runs repeat, that they are not empty, and that their checks can fail.
+
+use std::collections::BTreeSet;
+use std::env::{self, VarError};
+use std::ops::Range;
+use std::panic;
+
+use ringgate_protocol::wire::Code;
+
+use super::faults::{ODDS, Sabotage, Sight, Tally};
+use super::scene::Trace;
+use super::world::{Report, World};
+
+const DEFAULT_SEEDS: Range<u64> = 0..300;
+/// Each fault and each of [`SIGHTS`] comes up at least this often in the default seeds.
+const AT_LEAST: u64 = 5;
+const FAILURES_SHOWN: usize = 10;
+
+const SIGHTS: [Sight; 41] = [
+    Sight::DirectSent,
+    Sight::GroupSent,
+    Sight::RepeatAnswered,
+    Sight::Posted,
+    Sight::PostRepeated,
+    Sight::GroupChanged,
+    Sight::Message,
+    Sight::Receipt,
+    Sight::Membership,
+    Sight::Signal,
+    Sight::Relay,
+    Sight::MoveHome,
+    Sight::Page,
+    Sight::SavedCursorUsed,
+    Sight::UnsyncedKept,
+    Sight::UnsyncedLost,
+    Sight::JobDone,
+    Sight::JobDead,
+    Sight::JobCancelled,
+    Sight::Committed,
+    Sight::RolledBack,
+    Sight::Abandoned,
+    Sight::CheckedBack,
+    Sight::ResetByEpoch,
+    Sight::ResetByHead,
+    Sight::ResetByMark,
+    Sight::EventsExpired,
+    Sight::Unread,
+    Sight::UnreadAroundOwn,
+    Sight::UnreadExpired,
+    Sight::Refused(Code::Gap),
+    Sight::Refused(Code::RateLimited),
+    Sight::Refused(Code::Unavailable),
+    Sight::Refused(Code::Forbidden),
+    Sight::Refused(Code::TooLarge),
+    Sight::Goodbye(Code::Unavailable),
+    Sight::Goodbye(Code::Idle),
+    Sight::Goodbye(Code::SlowReader),
+    Sight::Goodbye(Code::TokenExpired),
+    Sight::Goodbye(Code::Revoked),
+    Sight::Goodbye(Code::BadToken),
+];
+
+#[test]
+fn the_promises_hold() {
+    let seeds = chosen_seeds();
+    let trace = if seeds.end - seeds.start == 1 { Trace::Print } else { Trace::Off };
+    let (mut tally, mut failures) = (Tally::default(), Vec::new());
+    for seed in seeds.clone() {
+        match run(seed, trace, None) {
+            Ok(report) => tally.add(report.tally),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    let shown = failures[..failures.len().min(FAILURES_SHOWN)].join("\n");
+    assert!(failures.is_empty(), "{} of the seeds {seeds:?} fail:\n{shown}", failures.len());
+
+    println!("the seeds {seeds:?} pass, with {tally:?}");
+    if seeds.start > DEFAULT_SEEDS.start || seeds.end < DEFAULT_SEEDS.end {
+        return println!("they lack some of the default seeds, so not everything need have happened");
+    }
+    for (fault, _) in ODDS {
+        assert!(tally.faults.get(&fault) >= Some(&AT_LEAST), "{fault:?} hardly ever strikes");
+    }
+    for sight in SIGHTS {
+        assert!(tally.sights.get(&sight) >= Some(&AT_LEAST), "{sight:?} is hardly ever seen");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    let mut digests = BTreeSet::new();
+    for seed in 0..20 {
+        let [first, second] = [(); 2].map(|()| run(seed, Trace::Digest, None).unwrap_or_else(|why| panic!("{why}")));
+        assert_eq!(first, second, "seed {seed}");
+        assert!(digests.insert(first.digest), "seed {seed} has the trace of another");
+    }
+}
+
+#[test]
+fn a_store_that_forgets_cids_is_caught() {
+    assert_caught(Sabotage::ForgetsCids, "is stored twice");
+}
+
+#[test]
+fn a_store_that_answers_before_it_syncs_is_caught() {
+    assert_caught(Sabotage::ReturnsBeforeSync, "is answered Sent, and is not on disk");
+}
+
+#[test]
+fn a_store_that_ages_by_the_wall_clock_is_caught() {
+    assert_caught(Sabotage::AgesByWallClock, "expires early");
+}
+
+#[test]
+fn a_store_that_forgets_revocations_is_caught() {
+    assert_caught(Sabotage::ForgetsRevocations, "logs in with a revoked token");
+}
+
+#[test]
+fn a_store_that_counts_own_messages_as_unread_is_caught() {
+    assert_caught(Sabotage::ForgetsOwnMessages, "gets a wrong count");
+}
+
+fn assert_caught(sabotage: Sabotage, objection: &str) {
+    let failures = DEFAULT_SEEDS.filter_map(|seed| run(seed, Trace::Off, Some(sabotage)).err());
+    let caught = failures.filter(|failure| failure.contains(objection)).take(5).count();
+    assert_eq!(caught, 5, "too few seeds object to {sabotage:?} with {objection:?}");
+}
+
+/// A panic, the product's or a check's, becomes a text that says how to see it again.
+fn run(seed: u64, trace: Trace, sabotage: Option<Sabotage>) -> Result<Report, String> {
+    panic::catch_unwind(|| World::new(seed, trace, sabotage).run()).map_err(|panic| {
+        let why = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let replay = format!("SIMULATION_SEEDS={seed} cargo test -p ringgate-sim the_promises_hold -- --nocapture");
+        format!("seed {seed}: {}\n  replay: {replay}", why.unwrap_or("a panic without a message"))
+    })
+}
+
+fn chosen_seeds() -> Range<u64> {
+    let parse = |text: &str| match text.split_once("..") {
+        Some((start, end)) => Some(start.parse().ok()?..end.parse().ok()?),
+        None => text.parse().ok().and_then(|seed: u64| Some(seed..seed.checked_add(1)?)),
+    };
+    match env::var("SIMULATION_SEEDS") {
+        Err(VarError::NotPresent) => DEFAULT_SEEDS,
+        text => (text.ok().as_deref().and_then(parse).filter(|seeds| !seeds.is_empty()))
+            .expect("SIMULATION_SEEDS is one seed, such as 7, or a range that is not empty, such as 0..10000"),
+    }
+}

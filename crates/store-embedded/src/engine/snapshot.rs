@@ -1,0 +1,108 @@
+//! All keys as they were after one batch: the memtables laid over the tables.
+
+use std::cmp::Ordering;
+use std::ops::{Bound, RangeInclusive};
+use std::sync::Arc;
+
+use lsm_tree::{KvPair, Slice};
+use ringgate_store::Error;
+use smallvec::SmallVec;
+
+use super::batch::{Key, Pair};
+use super::memtable::{Memtable, Order, Version};
+use super::tables::Pinned;
+
+type Pairs<'a> = Box<dyn Iterator<Item = Result<KvPair, Error>> + 'a>;
+
+pub struct Snapshot {
+    /// The oldest first, each with how much of it counts. What has just been flushed may be in the tables too.
+    pub(super) memtables: SmallVec<[(Arc<Memtable>, usize); 2]>,
+    pub(super) tables: Pinned,
+}
+
+/// A walk through all that the memtables hold, overwritten or not. Each has beside it where the walk goes on.
+#[derive(Default)]
+pub struct Unflushed(Vec<(Arc<Memtable>, usize)>);
+
+impl Snapshot {
+    pub fn get(&self, key: &Key) -> Result<Option<Slice>, Error> {
+        self.unflushed(key).map_or_else(|| self.tables.get(key), Ok)
+    }
+
+    /// The keys are of one family.
+    pub fn range(&self, keys: RangeInclusive<Key>, order: Order) -> Pairs<'_> {
+        let flushed = self.tables.range(Slice::new(keys.start())..=Slice::new(keys.end()));
+        let flushed: Pairs = if order == Order::Rising { Box::new(flushed) } else { Box::new(flushed.rev()) };
+        self.lay_over(flushed, keys, order)
+    }
+
+    /// As `range`, for a family whose keys are written once and in their order. If the first is in memory, so are all.
+    pub fn log(&self, keys: RangeInclusive<Key>, order: Order) -> Pairs<'_> {
+        if self.unflushed(keys.start()).is_some() {
+            self.lay_over(Box::new(std::iter::empty()), keys, order)
+        } else {
+            self.range(keys, order)
+        }
+    }
+
+    /// Rising. Commits wait while it lives.
+    pub fn all(&self) -> Pairs<'_> {
+        let flushed = self.flushed_after(None);
+        self.memtables
+            .iter()
+            .fold(flushed, |older, (memtable, length)| overlay(memtable.sorted(*length), older, Order::Rising))
+    }
+
+    /// What the tables alone hold.
+    pub fn flushed_after(&self, key: Option<Slice>) -> Pairs<'_> {
+        Box::new(self.tables.range((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)))
+    }
+
+    pub fn into_unflushed(self) -> Unflushed {
+        Unflushed(self.memtables.into_iter().map(|(memtable, _)| (memtable, 0)).collect())
+    }
+
+    fn unflushed(&self, key: &Key) -> Option<Option<Slice>> {
+        self.memtables.iter().rev().find_map(|(memtable, length)| memtable.get(key, *length))
+    }
+
+    fn lay_over<'a>(&'a self, flushed: Pairs<'a>, keys: RangeInclusive<Key>, order: Order) -> Pairs<'a> {
+        let lay = |older, (memtable, length): &'a (Arc<Memtable>, usize)| {
+            overlay(memtable.range(keys.clone(), order, *length), older, order)
+        };
+        self.memtables.iter().fold(flushed, lay)
+    }
+}
+
+impl Unflushed {
+    /// Shows `look` up to `count` more. False if there were none left to show.
+    pub fn scan(&mut self, count: usize, look: impl FnMut(Pair)) -> bool {
+        let Some((memtable, start)) = self.0.pop() else {
+            return false;
+        };
+        self.0.extend(memtable.scan(start, count, look).map(|next| (memtable, next)));
+        true
+    }
+}
+
+fn overlay<'a>(newer: impl Iterator<Item = Version> + 'a, older: Pairs<'a>, order: Order) -> Pairs<'a> {
+    let (mut newer, mut older) = (newer.fuse().peekable(), older.fuse().peekable());
+    Box::new(std::iter::from_fn(move || {
+        loop {
+            let newer_is = match (newer.peek(), older.peek()) {
+                (None, _) | (_, Some(Err(_))) => Ordering::Greater,
+                (Some(_), None) => Ordering::Less,
+                (Some((new, _)), Some(Ok((old, _)))) if order == Order::Rising => new.cmp(old),
+                (Some((new, _)), Some(Ok((old, _)))) => old.cmp(new),
+            };
+            match newer_is {
+                Ordering::Greater => return older.next(),
+                Ordering::Equal => _ = older.next(),
+                Ordering::Less => {}
+            }
+            if let (key, Some(value)) = newer.next()? {
+                return Some(Ok((key, value)));
+            }
+        }
+    }))
+}

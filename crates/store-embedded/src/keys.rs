@@ -1,0 +1,340 @@
+//! The keys: a class letter, three bytes of the owner's hash, the owner, a letter for the record's kind,
+//! and what tells it from others of that kind.
+//!
+//! Ids stand behind their one-byte lengths and numbers are big-endian, so no id can be taken for another's start, and
+//! an inbox or a conversation reads in order. All of one owner's records lie together, and the hash spreads every
+//! table's keys evenly. A key's family is all of it up to the kind.
+//!
+//! Jobs and destinations are read in order, so their keys have no hash.
+
+use std::ops::RangeInclusive;
+
+use ringgate_core::ledger::jobs::{JobState, Place};
+use ringgate_core::ledger::{Conversation, DeviceKey, Holder, Scope};
+use ringgate_protocol::{Cid, Id, Position, Seq};
+use ringgate_store::Error;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::engine::{FLUSHED, Key};
+
+const META: &[u8] = b"~";
+/// The keys of all users come after this one, and after theirs only the store's own.
+pub const USERS: &[u8] = b"u";
+/// Above any byte that follows a family.
+pub const LAST: u8 = 0xff;
+
+/// What a key names.
+pub enum Named {
+    Message(Conversation),
+    ConversationHead(Conversation),
+    Member { group: Id, user: Id },
+    Own { conversation: Conversation, user: Id, position: Position },
+    Post(String),
+    Entry(Id, Seq),
+    InboxHead(Id),
+    Contact(Conversation),
+    Revocation(Holder),
+    Send,
+    LastCid(DeviceKey),
+    Cursor(DeviceKey),
+    Job(String),
+    JobIndex(String),
+    Destination(String),
+    Counter(String),
+    Meta,
+}
+
+/// The kinds of record that expire.
+pub enum Expiring {
+    Message,
+    Own,
+    Entry,
+    Send,
+    Post,
+    /// Once it is finished.
+    Job,
+}
+
+pub fn meta() -> Key {
+    Key::family(META.into())
+}
+
+pub fn message(conversation: &Conversation, position: Position) -> Key {
+    Draft::of_conversation(conversation).kind(b'e').with(&position.0.to_be_bytes())
+}
+
+pub fn conversation_head(conversation: &Conversation) -> Key {
+    Draft::of_conversation(conversation).kind(b'h')
+}
+
+/// The family is one user's in one conversation.
+pub fn own(conversation: &Conversation, user: &Id, position: Position) -> Key {
+    let mut draft = Draft::of_conversation(conversation);
+    draft.byte(b'o').id(user);
+    Key::family(draft.0).with(&position.0.to_be_bytes())
+}
+
+pub fn members(group: &Id) -> RangeInclusive<Key> {
+    whole(Draft::of_conversation(&Conversation::Group(group.clone())).kind(b'm'))
+}
+
+pub fn member(group: &Id, user: &Id) -> Key {
+    members(group).into_inner().0.with(&Draft::default().id(user).0)
+}
+
+pub fn post(idempotency_key: &str) -> Key {
+    hashed(b'k', idempotency_key)
+}
+
+pub fn counter(name: &str) -> Key {
+    hashed(b'n', name)
+}
+
+pub fn job(state: JobState, job: &str) -> Key {
+    Key::family([b'j', state as u8][..].into()).with(job.as_bytes())
+}
+
+pub fn job_by_time(destination: &str, place: &Place) -> Key {
+    let family = Key::family(std::mem::take(&mut Draft::default().byte(b'd').text(destination).0));
+    family.with(&place.wake_ms.to_be_bytes()).with(place.key.as_bytes())
+}
+
+pub fn job_by_queue(queue: &str, state: JobState, job: &str) -> Key {
+    Key::family(std::mem::take(&mut Draft::default().byte(b'q').text(queue).byte(state as u8).0)).with(job.as_bytes())
+}
+
+pub fn destinations() -> RangeInclusive<Key> {
+    whole(destination(""))
+}
+
+pub fn destination(name: &str) -> Key {
+    Key::family(b"l"[..].into()).with(name.as_bytes())
+}
+
+pub fn entry(user: &Id, seq: Seq) -> Key {
+    Draft::of_user(user).kind(b'e').with(&seq.0.to_be_bytes())
+}
+
+pub fn inbox_head(user: &Id) -> Key {
+    Draft::of_user(user).kind(b'h')
+}
+
+pub fn send(device: &DeviceKey, cid: Cid) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'e').with(&cid.0.to_be_bytes())
+}
+
+pub fn last_cid(device: &DeviceKey) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'h')
+}
+
+pub fn cursor(device: &DeviceKey) -> Key {
+    Draft::of_device(&device.user, &device.device).kind(b'k')
+}
+
+pub fn revocation(Holder { user, scope }: &Holder) -> Key {
+    match scope {
+        Scope::User => Draft::of_user(user).kind(b'r'),
+        Scope::Device(device) => Draft::of_device(user, device).kind(b'r'),
+        Scope::Unbound => Draft::of_user(user).kind(b'u'),
+    }
+}
+
+pub fn contacts(user: &Id) -> RangeInclusive<Key> {
+    whole(Draft::of_user(user).kind(b'p'))
+}
+
+/// Notes that `user` takes part in `conversation`.
+pub fn contact(user: &Id, conversation: &Conversation) -> Key {
+    Draft::of_user(user).kind(b'p').with(&Draft::default().conversation(conversation).0)
+}
+
+/// The key of a message that an inbox entry holds.
+pub fn stored_message(key: &[u8]) -> Result<Key, Error> {
+    match (expiring(key), key.split_last_chunk::<8>()) {
+        (Some(Expiring::Message), Some((family, position))) => Ok(Key::family(family.into()).with(position)),
+        _ => Err(Error::Damaged("an inbox entry names no message".into())),
+    }
+}
+
+/// It reads no ids, since a compaction asks it of every key.
+pub fn expiring(key: &[u8]) -> Option<Expiring> {
+    let past_id = |at: usize| Some(at + 1 + usize::from(*key.get(at)?));
+    let (expiring, kind_at) = match key {
+        [b'k', ..] => return Some(Expiring::Post),
+        [b'j' | b'q', ..] => return Some(Expiring::Job),
+        [b'c', _, _, _, b'u', ..] => (Expiring::Message, past_id(past_id(5)?)?),
+        [b'c', ..] => (Expiring::Message, past_id(5)?),
+        [b'u', ..] if key.get(past_id(4)?) == Some(&b'i') => (Expiring::Send, past_id(past_id(4)? + 1)?),
+        [b'u', ..] => (Expiring::Entry, past_id(4)?),
+        _ => return None,
+    };
+    match (key.get(kind_at)?, expiring) {
+        (b'e', expiring) => Some(expiring),
+        (b'o', Expiring::Message) => Some(Expiring::Own),
+        _ => None,
+    }
+}
+
+/// About how far through the users' keys this one is. Their hashes spread them evenly.
+pub fn percent_of_users_before(key: &[u8]) -> usize {
+    if let [b'u', hash, ..] = key { usize::from(*hash) * 100 / 256 } else { 100 }
+}
+
+pub fn parse(key: &[u8]) -> Result<Named, Error> {
+    let named = match key {
+        META | FLUSHED => Some(Named::Meta),
+        [b'c', _, _, _, rest @ ..] => Rest(rest).of_conversation(),
+        [b'k', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Post),
+        [b'n', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Counter),
+        [b'j', _, rest @ ..] => Rest(rest).text().map(Named::Job),
+        [b'd', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 8).map(Named::JobIndex),
+        [b'q', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 1).map(Named::JobIndex),
+        [b'l', rest @ ..] => Rest(rest).text().map(Named::Destination),
+        [b'u', _, _, _, rest @ ..] => Rest(rest).of_user(),
+        _ => None,
+    };
+    named.ok_or_else(|| Error::Damaged("a key names no record".into()))
+}
+
+fn hashed(class: u8, name: &str) -> Key {
+    let mut draft = Draft::new(class);
+    draft.0.extend_from_slice(name.as_bytes());
+    draft.hash();
+    Key::family(draft.0)
+}
+
+fn whole(family: Key) -> RangeInclusive<Key> {
+    family.clone()..=family.with(&[LAST])
+}
+
+/// A key that is being written.
+#[derive(Default)]
+struct Draft(SmallVec<[u8; 96]>);
+
+impl Draft {
+    fn new(class: u8) -> Self {
+        Self([class, 0, 0, 0][..].into())
+    }
+
+    fn of_conversation(conversation: &Conversation) -> Self {
+        let mut draft = Self::new(b'c');
+        draft.conversation(conversation).hash();
+        draft
+    }
+
+    fn of_user(user: &Id) -> Self {
+        let mut draft = Self::new(b'u');
+        draft.id(user).hash();
+        draft
+    }
+
+    fn of_device(user: &Id, device: &Id) -> Self {
+        let mut draft = Self::of_user(user);
+        draft.byte(b'i').id(device);
+        draft
+    }
+
+    fn kind(mut self, kind: u8) -> Key {
+        self.byte(kind);
+        Key::family(self.0)
+    }
+
+    /// Fills the three bytes after the class with a hash of the owner.
+    fn hash(&mut self) {
+        let hash = xxh3_64(&self.0[4..]).to_be_bytes();
+        self.0[1..4].copy_from_slice(&hash[..3]);
+    }
+
+    fn conversation(&mut self, conversation: &Conversation) -> &mut Self {
+        match conversation {
+            Conversation::Direct([one, other]) => self.byte(b'u').id(one).id(other),
+            Conversation::Group(group) => self.byte(b'g').id(group),
+            Conversation::System(user) => self.byte(b's').id(user),
+            Conversation::Channel(channel) => self.byte(b'c').id(channel),
+        }
+    }
+
+    fn byte(&mut self, byte: u8) -> &mut Self {
+        self.0.push(byte);
+        self
+    }
+
+    fn id(&mut self, id: &Id) -> &mut Self {
+        const _: () = assert!(Id::MAX_BYTES < LAST as usize);
+        self.text(id.as_str())
+    }
+
+    /// An id, or little more.
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.0.push(text.len() as u8);
+        self.0.extend_from_slice(text.as_bytes());
+        self
+    }
+}
+
+/// What is left of a key that is being read.
+struct Rest<'a>(&'a [u8]);
+
+impl Rest<'_> {
+    fn of_conversation(mut self) -> Option<Named> {
+        let conversation = self.conversation()?;
+        Some(match self.byte()? {
+            b'e' => Named::Message(conversation),
+            b'h' => Named::ConversationHead(conversation),
+            b'm' => Named::Member { group: conversation.group()?.clone(), user: self.id()? },
+            b'o' => Named::Own { conversation, user: self.id()?, position: Position(self.number()?) },
+            _ => return None,
+        })
+    }
+
+    fn of_user(mut self) -> Option<Named> {
+        let user = self.id()?;
+        Some(match self.byte()? {
+            b'e' => Named::Entry(user, Seq(self.number()?)),
+            b'h' => Named::InboxHead(user),
+            b'i' => match (self.id()?, self.byte()?) {
+                (_, b'e') => Named::Send,
+                (device, b'h') => Named::LastCid(DeviceKey { user, device }),
+                (device, b'k') => Named::Cursor(DeviceKey { user, device }),
+                (device, b'r') => Named::Revocation(Holder { user, scope: Scope::Device(device) }),
+                _ => return None,
+            },
+            b'p' => Named::Contact(self.conversation()?),
+            b'r' => Named::Revocation(Holder { user, scope: Scope::User }),
+            b'u' => Named::Revocation(Holder { user, scope: Scope::Unbound }),
+            _ => return None,
+        })
+    }
+
+    fn conversation(&mut self) -> Option<Conversation> {
+        match self.byte()? {
+            b'u' => Some(Conversation::between(self.id()?, self.id()?)),
+            b'g' => self.id().map(Conversation::Group),
+            b'c' => self.id().map(Conversation::Channel),
+            b's' => self.id().map(Conversation::System),
+            _ => None,
+        }
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    fn id(&mut self) -> Option<Id> {
+        let length = self.byte()?.into();
+        str::from_utf8(self.0.split_off(..length)?).ok()?.parse().ok()
+    }
+
+    fn text(self) -> Option<String> {
+        self.text_after(0)
+    }
+
+    fn text_after(self, bytes: usize) -> Option<String> {
+        String::from_utf8(self.0.get(bytes..)?.to_vec()).ok()
+    }
+
+    fn number(self) -> Option<u64> {
+        self.0.try_into().ok().map(u64::from_be_bytes)
+    }
+}

@@ -1,0 +1,257 @@
+//! The values: the number of the format that wrote each, then a protobuf message. Fields may be added; none is ever
+//! reused. A value of format 1 is read where it lies, since the fields that it lacks are rightly 0.
+//!
+//! A message is stored as it goes to clients. From format 2 on, its time by the store clock stands before it, in 8 bytes.
+
+use prost::Message;
+use ringgate_core::ledger::{self, Content, Horizon, ReadState, Retention, Stamp, StoredMessage, StoredSend};
+use ringgate_protocol::Position;
+use ringgate_store::{self as store, Error};
+
+use super::engine::{Batch, Key};
+
+const FORMAT: u8 = store::FORMAT as u8;
+
+/// Written by every commit.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Meta {
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    /// Counts those that have written records.
+    #[prost(uint64, tag = "2")]
+    pub batch: u64,
+    #[prost(uint64, tag = "3")]
+    pub id_ceiling_ms: u64,
+    /// The time of the store clock. It is 0 in a store of format 1.
+    #[prost(uint64, tag = "4")]
+    pub store_ms: u64,
+    #[prost(message, optional, tag = "5")]
+    pub retention: Option<Retention>,
+}
+
+/// All of a `wire::Message` that expiry needs in format 1.
+#[derive(Message)]
+struct MessageTime {
+    #[prost(uint64, tag = "5")]
+    time_ms: u64,
+}
+
+/// All of an [`InboxEntry`] that its stamp needs.
+#[derive(Message)]
+pub struct EntryTime {
+    #[prost(uint64, tag = "2")]
+    time_ms: u64,
+    #[prost(sint64, tag = "15")]
+    lag_ms: i64,
+}
+
+/// Likewise of a job, and all that its entry in a queue's index holds.
+#[derive(Message)]
+pub struct Finished {
+    #[prost(uint64, optional, tag = "8")]
+    pub finished_ms: Option<u64>,
+    #[prost(sint64, tag = "30")]
+    pub lag_ms: i64,
+}
+
+#[derive(Message)]
+pub struct Own {
+    #[prost(uint64, tag = "1")]
+    pub count: u64,
+    #[prost(uint64, tag = "2")]
+    pub store_ms: u64,
+}
+
+#[derive(Message)]
+pub struct SendByCid {
+    #[prost(fixed64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    position: u64,
+    #[prost(uint64, tag = "3")]
+    time_ms: u64,
+    #[prost(fixed64, tag = "4")]
+    digest_high: u64,
+    #[prost(fixed64, tag = "5")]
+    digest_low: u64,
+    #[prost(sint64, tag = "6")]
+    lag_ms: i64,
+}
+
+/// It has a note or the key of a message.
+#[derive(Message)]
+pub struct InboxEntry {
+    #[prost(bytes = "vec", tag = "1")]
+    pub message_key: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub time_ms: u64,
+    #[prost(oneof = "Content", tags = "3, 4, 5")]
+    pub note: Option<Content>,
+    /// Its number leaves the lower ones to further kinds of note.
+    #[prost(sint64, tag = "15")]
+    pub lag_ms: i64,
+}
+
+/// An inbox's head, the last second whose tokens are revoked, or a job's state.
+#[derive(Message)]
+pub struct Number {
+    #[prost(uint64, tag = "1")]
+    pub number: u64,
+}
+
+#[derive(Message)]
+pub struct ConversationHead {
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    #[prost(uint64, tag = "2")]
+    first_read: u64,
+    #[prost(uint64, tag = "3")]
+    second_read: u64,
+    #[prost(fixed64, tag = "4")]
+    last_id: u64,
+    #[prost(uint32, optional, tag = "5")]
+    members: Option<u32>,
+    #[prost(uint64, tag = "6")]
+    first_own: u64,
+    #[prost(uint64, tag = "7")]
+    second_own: u64,
+}
+
+#[derive(Message)]
+pub struct Member {
+    #[prost(uint64, tag = "1")]
+    joined_after: u64,
+    #[prost(fixed64, tag = "2")]
+    joined_id: u64,
+    #[prost(uint64, tag = "3")]
+    read: u64,
+    #[prost(uint64, tag = "4")]
+    own: u64,
+}
+
+#[derive(Message)]
+pub struct LastCid {
+    #[prost(uint64, tag = "1")]
+    pub cid: u64,
+    #[prost(uint64, tag = "2")]
+    pub time_ms: u64,
+}
+
+/// It names its epoch, so a new epoch voids every cursor without touching one.
+#[derive(Message)]
+pub struct Cursor {
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    #[prost(uint64, tag = "2")]
+    pub seq: u64,
+    #[prost(uint64, tag = "3")]
+    pub time_ms: u64,
+}
+
+pub fn put(batch: &mut Batch, key: &Key, record: &impl Message) {
+    batch.put(key, |value| {
+        value.push(FORMAT);
+        record.encode_raw(value);
+    });
+}
+
+pub fn put_message(batch: &mut Batch, key: &Key, stored: &StoredMessage) {
+    batch.put(key, |value| {
+        value.push(FORMAT);
+        value.extend_from_slice(&stored.store_ms.to_be_bytes());
+        value.extend_from_slice(&stored.encoded);
+    });
+}
+
+/// A message's time by the store clock, and the encoded message.
+pub fn message(value: &[u8]) -> Result<(u64, &[u8]), Error> {
+    let payload = payload(value)?;
+    if value[0] == 1 {
+        return Ok((MessageTime::decode(payload)?.time_ms, payload));
+    }
+    let (store_ms, encoded) =
+        payload.split_first_chunk().ok_or_else(|| Error::Damaged("a message is cut short".into()))?;
+    Ok((u64::from_be_bytes(*store_ms), encoded))
+}
+
+pub fn decode<R: Message + Default>(value: &[u8]) -> Result<R, Error> {
+    Ok(R::decode(payload(value)?)?)
+}
+
+fn payload(value: &[u8]) -> Result<&[u8], Error> {
+    match value.split_first() {
+        Some((1..=FORMAT, payload)) => Ok(payload),
+        Some((&format, _)) if format > FORMAT => Err(Error::Newer(format.into())),
+        _ => Err(Error::Damaged("a record has no format number".into())),
+    }
+}
+
+impl Meta {
+    pub fn horizon(&self) -> Horizon {
+        self.retention.map(|retention| retention.horizon(self.store_ms)).unwrap_or_default()
+    }
+}
+
+impl EntryTime {
+    pub fn stamp(&self) -> Stamp {
+        Stamp::with_lag(self.time_ms, self.lag_ms)
+    }
+}
+
+impl InboxEntry {
+    pub fn stamp(&self) -> Stamp {
+        Stamp::with_lag(self.time_ms, self.lag_ms)
+    }
+}
+
+impl Finished {
+    pub fn has_expired(&self, horizon: Horizon) -> bool {
+        self.finished_ms.is_some_and(|unix_ms| Stamp::with_lag(unix_ms, self.lag_ms).store_ms < horizon.inbox_ms)
+    }
+}
+
+impl SendByCid {
+    pub fn of(stored: &StoredMessage) -> Self {
+        let StoredSend { id, position: Position(position), time_ms, digest } = stored.as_send();
+        let (digest_high, digest_low) = ((digest >> 64) as u64, digest as u64);
+        Self { id, position, time_ms, digest_high, digest_low, lag_ms: stored.stamp().lag_ms() }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp::with_lag(self.time_ms, self.lag_ms)
+    }
+}
+
+impl From<SendByCid> for StoredSend {
+    fn from(SendByCid { id, position, time_ms, digest_high, digest_low, .. }: SendByCid) -> Self {
+        let digest = u128::from(digest_high) << 64 | u128::from(digest_low);
+        Self { id, position: Position(position), time_ms, digest }
+    }
+}
+
+impl From<ledger::ConversationHead> for ConversationHead {
+    fn from(ledger::ConversationHead { position, last_id, read, members }: ledger::ConversationHead) -> Self {
+        let [first_read, second_read] = read.map(|read| read.position.0);
+        let [first_own, second_own] = read.map(|read| read.own);
+        Self { position: position.0, first_read, second_read, last_id, members, first_own, second_own }
+    }
+}
+
+impl From<ConversationHead> for ledger::ConversationHead {
+    fn from(head: ConversationHead) -> Self {
+        let read = [ReadState::new(head.first_read, head.first_own), ReadState::new(head.second_read, head.second_own)];
+        Self { position: Position(head.position), last_id: head.last_id, read, members: head.members }
+    }
+}
+
+impl From<ledger::Member> for Member {
+    fn from(ledger::Member { joined_after, joined_id, read }: ledger::Member) -> Self {
+        Self { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own }
+    }
+}
+
+impl From<Member> for ledger::Member {
+    fn from(Member { joined_after, joined_id, read, own }: Member) -> Self {
+        Self { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own) }
+    }
+}

@@ -1,0 +1,176 @@
+//! Export and import.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use prost::Message as _;
+use ringgate_core::ledger::counters::{self, Counter};
+use ringgate_core::ledger::{Changes, Conversation, Item, Record, StoredMessage};
+use ringgate_protocol::{Cid, Seq, wire};
+use ringgate_store::Witness;
+use ringgate_store::backup::{Import, Origin, Snapshot};
+use ringgate_store::{Error, FORMAT, Writer};
+
+use super::engine::{Durability, Engine};
+use super::keys::{self, Named};
+use super::records::{self, InboxEntry, Meta, Number, decode};
+use super::view::View;
+use super::writer::encode;
+use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE, place};
+
+const DRAFT_FOLDER: &str = "store.import";
+
+/// It is built aside, and takes the store's place when it is whole.
+pub struct EmbeddedImport {
+    engine: Engine,
+    meta: Meta,
+    data_dir: PathBuf,
+    /// The ceilings of the sequences, which MySQL counts key by key and this store by sections.
+    sections: BTreeMap<usize, u64>,
+}
+
+impl Snapshot for Embedded {
+    fn origin(&self) -> Origin {
+        let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
+        Origin { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
+    }
+
+    fn format(&self) -> u32 {
+        if self.is_current() { FORMAT } else { 1 }
+    }
+
+    fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
+        self.engine.with(|engine| {
+            let view = self.view(engine);
+            for found in view.snapshot.all() {
+                let (key, value) = found?;
+                view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
+            }
+            Ok(true)
+        })
+    }
+}
+
+impl View<'_> {
+    /// `None` for what is void, and for what an import makes from other records.
+    pub(super) fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
+        Ok(match named {
+            Named::Message(conversation) => Some(Record::Message(Box::new(stored_message(conversation, value)?))),
+            Named::Own { conversation, user, position } => {
+                let records::Own { count, store_ms } = decode(value)?;
+                Some(Record::Own { conversation, user, position, count, store_ms })
+            }
+            Named::Entry(user, seq) => {
+                let entry: InboxEntry = decode(value)?;
+                let stamp = entry.stamp();
+                self.item(entry)?.map(|item| Record::Entry { user, seq, stamp, item })
+            }
+            Named::Post(key) => Some(Record::Post { key, post: decode(value)? }),
+            Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
+                .filter(|saved| saved.epoch == self.epoch.0)
+                .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),
+            Named::ConversationHead(conversation) => {
+                let head = decode::<records::ConversationHead>(value)?.into();
+                Some(Record::Conversation { conversation, head, is_new: true })
+            }
+            Named::Member { group, user } => {
+                Some(Record::Member { group, user, member: Some(decode::<records::Member>(value)?.into()) })
+            }
+            Named::InboxHead(user) => {
+                Some(Record::Inbox { user, head: Seq(decode::<Number>(value)?.number), is_new: true })
+            }
+            Named::LastCid(device) => {
+                Some(Record::Device { device, last_cid: Cid(decode::<records::LastCid>(value)?.cid), is_new: true })
+            }
+            Named::Revocation(holder) => {
+                Some(Record::Revocation { holder, through_s: decode::<Number>(value)?.number })
+            }
+            Named::Job(_) => Some(Record::Job { before: None, after: Some(Arc::new(decode(value)?)) }),
+            Named::Destination(name) => {
+                Some(Record::Destination { name, destination: Some(decode(value)?), is_new: true })
+            }
+            Named::Counter(name) => Some(Record::Counter { name, counter: decode(value)?, is_new: true }),
+            Named::Contact(_) | Named::JobIndex(_) | Named::Send | Named::Meta => None,
+        })
+    }
+
+    fn item(&self, InboxEntry { message_key, note, .. }: InboxEntry) -> Result<Option<Item>, Error> {
+        if let Some(note) = note {
+            return Ok(Some(Item::Note(note)));
+        }
+        let (Named::Message(conversation), Some(value)) =
+            (keys::parse(&message_key)?, self.snapshot.get(&keys::stored_message(&message_key)?)?)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Item::Message(Arc::new(stored_message(conversation, &value)?.pointer()))))
+    }
+}
+
+impl EmbeddedImport {
+    /// A store that is there and has never held anything is replaced.
+    pub fn begin(data_dir: &Path, origin: Origin) -> Result<Self, Error> {
+        let [store, draft] = [STORE_FOLDER, DRAFT_FOLDER].map(|name| place(data_dir.join(name), MIN_OPEN_FILES));
+        if store.path.try_exists()? && !store.open().and_then(|engine| is_blank(&engine)).unwrap_or(false) {
+            let path = store.path.display();
+            return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
+        }
+        if draft.path.try_exists()? {
+            fs::remove_dir_all(&draft.path)?;
+        }
+        let Origin { epoch, id_ceiling_ms, batches: batch, store_ms, retention } = origin;
+        let meta = Meta { epoch: epoch.0, batch, id_ceiling_ms, store_ms, retention };
+        Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into(), sections: BTreeMap::new() })
+    }
+
+    fn put(&self, records: Vec<Record>) -> Result<(), Error> {
+        let changes = Changes { time_ms: ringgate_core::clock::unix_ms(), records, ..Changes::default() };
+        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)
+    }
+}
+
+impl Import for EmbeddedImport {
+    fn write(&mut self, mut records: Vec<Record>) -> Result<(), Error> {
+        records.retain(|record| {
+            let Record::Counter { name, counter, .. } = record else {
+                return true;
+            };
+            let ceiling = counters::section_under(name).map(|section| self.sections.entry(section).or_default());
+            ceiling.map(|ceiling| *ceiling = counter.value.max(*ceiling)).is_none()
+        });
+        self.put(records)
+    }
+
+    fn finish(self) -> Result<(), Error> {
+        let ceiling = |(&section, &value)| Record::Counter {
+            name: counters::section(section),
+            counter: Counter { value, step: 0 },
+            is_new: true,
+        };
+        self.put(self.sections.iter().map(ceiling).collect())?;
+        let Self { engine, meta, data_dir, .. } = self;
+        engine.flush()?;
+        drop(engine);
+        let store = data_dir.join(STORE_FOLDER);
+        if store.try_exists()? {
+            fs::remove_dir_all(&store)?;
+        }
+        let (witness, _) = Witness::open::<Meta>(&data_dir.join(WITNESS_FILE))?;
+        witness.note(&meta).and_then(|()| witness.sync())?;
+        fs::rename(data_dir.join(DRAFT_FOLDER), store)?;
+        Ok(fs::File::open(data_dir)?.sync_all()?)
+    }
+}
+
+fn stored_message(conversation: Conversation, value: &[u8]) -> Result<StoredMessage, Error> {
+    let (store_ms, encoded) = records::message(value)?;
+    Ok(StoredMessage::new(conversation, wire::Message::decode(encoded)?, store_ms))
+}
+
+/// Whether it holds nothing but its own [`Meta`], which sorts last.
+fn is_blank(engine: &Engine) -> Result<bool, Error> {
+    let first = engine.snapshot().all().next().transpose()?;
+    Ok(first.is_none_or(|(key, _)| matches!(keys::parse(&key), Ok(Named::Meta))))
+}

@@ -1,0 +1,296 @@
+//! The store as it was after some synced batch, as the ledger reads it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use lsm_tree::KvPair;
+use prost::Message;
+use ringgate_core::ledger::counters::Counter;
+use ringgate_core::ledger::jobs::{Destination, Job, Listing, Scan};
+use ringgate_core::ledger::{self, *};
+use ringgate_core::snowflake;
+use ringgate_protocol::{Cid, Id, Position, Seq, wire};
+use ringgate_store::Error;
+
+use super::engine::{Engine, Key, Order, Snapshot};
+use super::keys::{self, Named};
+use super::recent::Recent;
+use super::records::{self, EntryTime, InboxEntry, Number};
+
+pub struct View<'a> {
+    pub snapshot: Snapshot,
+    pub epoch: Epoch,
+    /// Older messages and entries are hidden: compactions remove them only in their own time.
+    pub horizon: Horizon,
+    /// The committer's alone.
+    pub recent: Option<&'a Recent>,
+}
+
+impl View<'_> {
+    pub fn new(engine: &Engine, epoch: Epoch, horizon: Horizon) -> Self {
+        Self { snapshot: engine.snapshot(), epoch, horizon, recent: None }
+    }
+
+    pub fn get<R: Message + Default>(&self, key: &Key) -> Result<Option<R>, Error> {
+        self.snapshot.get(key)?.map(|value| records::decode(&value)).transpose()
+    }
+
+    fn head(&self, user: &Id) -> Result<Seq, Error> {
+        match self.recent.and_then(|recent| recent.heads.get(user)) {
+            Some(&head) => Ok(head),
+            None => Ok(Seq(self.get::<Number>(&keys::inbox_head(user))?.unwrap_or_default().number)),
+        }
+    }
+
+    fn last_cid(&self, device: &DeviceKey) -> Result<Cid, Error> {
+        match self.recent.and_then(|recent| recent.last_cids.get(device)) {
+            Some(&cid) => Ok(cid),
+            None => Ok(Cid(self.get::<records::LastCid>(&keys::last_cid(device))?.unwrap_or_default().cid)),
+        }
+    }
+
+    fn conversation(&self, conversation: &Conversation) -> Result<ConversationHead, Error> {
+        match self.recent.and_then(|recent| recent.conversations.get(conversation)) {
+            Some(&head) => Ok(head),
+            None => Ok(self
+                .get::<records::ConversationHead>(&keys::conversation_head(conversation))?
+                .unwrap_or_default()
+                .into()),
+        }
+    }
+
+    /// `None` once its message is gone.
+    fn content(&self, entry: InboxEntry) -> Result<Option<Content>, Error> {
+        if entry.note.is_some() {
+            return Ok(entry.note);
+        }
+        let value = self.snapshot.get(&keys::stored_message(&entry.message_key)?)?;
+        value.map(|value| Ok(Content::Message(Bytes::copy_from_slice(records::message(&value)?.1)))).transpose()
+    }
+
+    /// The message in a stored value, unless it has expired.
+    fn unexpired(&self, value: &[u8]) -> Result<Option<wire::Message>, Error> {
+        let (store_ms, encoded) = records::message(value)?;
+        Ok((store_ms >= self.horizon.messages_ms).then(|| wire::Message::decode(encoded)).transpose()?)
+    }
+
+    /// Messages expire in their order, except those of format 1, which go by the wall clock and have no lag. Their ids
+    /// rose even while that clock was behind, so no earlier message is younger than the time in the id.
+    fn all_before_have_expired(&self, expired: &[u8]) -> Result<bool, Error> {
+        let (store_ms, encoded) = records::message(expired)?;
+        let wire::Message { id, time_ms, .. } = wire::Message::decode(encoded)?;
+        Ok(store_ms != time_ms || snowflake::Parts::of(id).unix_ms < self.horizon.messages_ms)
+    }
+
+    /// Any number of expired messages may still be stored. They all come before the others, so the search goes in steps
+    /// that double, and then halve.
+    fn first_unexpired(&self, Tail { conversation, after }: &Tail) -> Result<Option<Position>, Error> {
+        // The first stored message from a position on, and whether it has expired.
+        let first_from = |position: u64| -> Result<Option<(u64, bool)>, Error> {
+            let keys =
+                keys::message(conversation, Position(position))..=keys::message(conversation, Position(u64::MAX));
+            let Some((key, value)) = self.snapshot.log(keys, Order::Rising).next().transpose()? else {
+                return Ok(None);
+            };
+            let position = u64::from_be_bytes(*key.last_chunk().ok_or_else(misplaced)?);
+            Ok(Some((position, records::message(&value)?.0 < self.horizon.messages_ms)))
+        };
+        // All through `low` have expired, and from `high` on none has.
+        let (mut low, mut high, mut step, mut first) = (after.0, u64::MAX, 1_u64, None);
+        while high - low > 1 {
+            let probe = low + step.min((high - low) / 2);
+            match first_from(probe)? {
+                Some((_, true)) => (low, step) = (probe, step.saturating_mul(2)),
+                found => (high, first) = (probe, found),
+            }
+        }
+        Ok(first.map(|(position, _)| Position(position)))
+    }
+
+    fn each<K, R: Message + Default, V>(
+        &self,
+        keys: &[K],
+        key: impl Fn(&K) -> Key,
+        convert: impl Fn(Option<R>) -> V,
+    ) -> Result<Vec<V>, Error> {
+        keys.iter().map(|one| self.get(&key(one)).map(&convert)).collect()
+    }
+}
+
+impl Source for View<'_> {
+    type Error = Error;
+    /// It locks nothing, and its keys are hashed.
+    const IS_SORTED: bool = false;
+
+    fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
+        devices.iter().map(|device| self.last_cid(device)).collect()
+    }
+
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
+        conversations.iter().map(|conversation| self.conversation(conversation)).collect()
+    }
+
+    fn earlier_posts(&mut self, posts: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
+        self.each(posts, |key| keys::post(key), |post| post)
+    }
+
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
+        self.each(
+            sends,
+            |(device, cid)| keys::send(device, *cid),
+            |send: Option<records::SendByCid>| send.map(Into::into),
+        )
+    }
+
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Error> {
+        let member = |found| match read::<records::Member>(found)? {
+            (Named::Member { user, .. }, member) => Ok((user, member.into())),
+            _ => Err(misplaced()),
+        };
+        groups
+            .iter()
+            .map(|group| self.snapshot.range(keys::members(group), Order::Rising).map(member).collect())
+            .collect()
+    }
+
+    fn members(&mut self, members: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Error> {
+        self.each(
+            members,
+            |(group, user)| keys::member(group, user),
+            |member: Option<records::Member>| member.map(Into::into),
+        )
+    }
+
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
+        self.each(holders, keys::revocation, |through_s: Option<Number>| Some(through_s?.number))
+    }
+
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+        users.iter().map(|user| self.head(user)).collect()
+    }
+
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
+        keys.iter().map(|key| self.job(key)).collect()
+    }
+
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
+        self.each(names, |name| keys::destination(name), |destination| destination)
+    }
+
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        self.scan(scan)
+    }
+
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
+        self.each(names, |name| keys::counter(name), Option::unwrap_or_default)
+    }
+}
+
+impl ledger::View for View<'_> {
+    fn horizon(&self) -> Horizon {
+        self.horizon
+    }
+
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
+        self.each(
+            entries,
+            |(user, seq)| keys::entry(user, *seq),
+            |entry: Option<EntryTime>| Some(entry?.stamp().mark()),
+        )
+    }
+
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Error> {
+        tails.iter().map(|tail| self.first_unexpired(tail)).collect()
+    }
+
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Error> {
+        let first = |Tail { conversation, after }: &Tail| {
+            let [first, last] =
+                [after.next(), Position(u64::MAX)].map(|position| keys::own(conversation, user, position));
+            let found = self.snapshot.log(first..=last, Order::Rising).next();
+            found.map(|found| Ok(read::<records::Own>(found)?.1.count)).transpose()
+        };
+        tails.iter().map(first).collect()
+    }
+
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
+        self.list(listing)
+    }
+
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Error> {
+        self.every_destination()
+    }
+
+    fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
+        self.each(devices, keys::cursor, |saved: Option<records::Cursor>| {
+            saved.filter(|saved| saved.epoch == self.epoch.0).map(|saved| Seq(saved.seq))
+        })
+    }
+
+    fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
+        let entry = |found| match read::<InboxEntry>(found)? {
+            (_, entry) if entry.stamp().store_ms < self.horizon.inbox_ms => Ok(None),
+            (Named::Entry(_, seq), entry) => {
+                let mark = entry.stamp().mark();
+                Ok(self.content(entry)?.map(|content| Entry { seq, mark, content }))
+            }
+            _ => Err(misplaced()),
+        };
+        let keys = keys::entry(&range.user, range.after.next())..=keys::entry(&range.user, range.through);
+        let entries = self.snapshot.log(keys, Order::Rising).filter_map(|found| entry(found).transpose());
+        let size = |entry: &Result<Entry, _>| entry.as_ref().map_or(0, |entry| entry.content.bytes().len());
+        up_to(range.max_bytes, entries.take(range.max_entries), size).collect()
+    }
+
+    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Error> {
+        let contact = |found| match read(found)? {
+            (Named::Contact(conversation), ()) => Ok(conversation),
+            _ => Err(misplaced()),
+        };
+        self.snapshot.range(keys::contacts(user), Order::Rising).map(contact).collect()
+    }
+
+    fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {
+        let keys = keys::message(span.conversation, span.first)..=keys::message(span.conversation, span.last);
+        let mut stored = self.snapshot.log(keys, if span.newest_first { Order::Falling } else { Order::Rising });
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        while messages.len() < span.max_messages
+            && bytes < span.max_bytes
+            && let Some(found) = stored.next()
+        {
+            let (_, value) = found?;
+            if let Some(message) = self.unexpired(&value)? {
+                bytes += message.encoded_len();
+                messages.push(message);
+            } else if span.newest_first && self.all_before_have_expired(&value)? {
+                break;
+            }
+        }
+        Ok(messages)
+    }
+
+    fn messages(
+        &mut self,
+        places: &[(Conversation, Position)],
+        max_bytes: usize,
+    ) -> Result<Vec<Option<wire::Message>>, Error> {
+        let messages = places.iter().map(|(conversation, position)| {
+            let value = self.snapshot.get(&keys::message(conversation, *position))?;
+            value.map_or(Ok(None), |value| self.unexpired(&value))
+        });
+        up_to(max_bytes, messages, |found| found.iter().flatten().map(Message::encoded_len).sum()).collect()
+    }
+}
+
+pub fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(Named, R), Error> {
+    let (key, value) = found?;
+    Ok((keys::parse(&key)?, records::decode(&value)?))
+}
+
+pub fn misplaced() -> Error {
+    Error::Damaged("a record lies among those of another kind".into())
+}

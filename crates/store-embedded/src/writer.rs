@@ -1,0 +1,143 @@
+//! The committer's side: turns a batch's changes into keys and values.
+
+use std::time::Duration;
+
+use ringgate_core::ledger::*;
+use ringgate_core::snowflake::Snowflakes;
+use ringgate_protocol::Position;
+use ringgate_store::{Error, Writer};
+
+use super::engine::{Batch, Durability};
+use super::recent::Recent;
+use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
+use super::view::View;
+use super::{Embedded, check_not_behind, keys, stored_meta};
+
+/// One process has the store, so its worker number never varies.
+const WORKER: u16 = 0;
+/// About, with a short body.
+const RECORD_BYTES: usize = 128;
+/// While nobody sends, records expire at most this late, and a stop costs the store clock at most this much.
+const LONGEST_KEEP_ALIVE: Duration = Duration::from_secs(60);
+
+impl Writer for Embedded {
+    fn keep_alive_interval(&self) -> Duration {
+        LONGEST_KEEP_ALIVE.min(self.inbox_retention() / 8)
+    }
+
+    fn store_ms(&self) -> u64 {
+        self.meta.store_ms
+    }
+
+    fn epoch(&self) -> Epoch {
+        Epoch(self.meta.epoch)
+    }
+
+    fn ids(&self) -> Snowflakes {
+        Snowflakes::resume(WORKER, self.meta.id_ceiling_ms)
+    }
+
+    fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
+        self.engine.with(|engine| Ok(View { recent: Some(&self.recent), ..self.view(engine) }))
+    }
+
+    fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
+        let batch = self.meta.batch + u64::from(!changes.records.is_empty());
+        let store_ms = self.meta.store_ms.max(changes.store_ms);
+        let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.meta };
+        self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced))?;
+        self.meta = meta;
+        self.place.expiry.set_horizon(meta.horizon());
+        changes.records.iter().for_each(|record| self.recent.note(record));
+        self.served.note(self.epoch(), batch)?;
+        Ok(self.witness.note(&meta)?)
+    }
+
+    fn close(&mut self) {
+        // Or a compaction would keep it open to its end.
+        _ = self.engine.with(|engine| {
+            engine.close();
+            Ok(())
+        });
+        drop(self.engine.replace(None));
+    }
+
+    fn reopen(&mut self) -> Result<(), Error> {
+        self.close();
+        self.recent = Recent::new();
+        let engine = self.place.open()?;
+        let stored = stored_meta(&engine)?;
+        check_not_behind(stored, self.meta)?;
+        engine.flush_if_full()?;
+        self.meta = stored;
+        self.engine.replace(Some(engine));
+        Ok(())
+    }
+}
+
+pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
+    let (mut batch, time_ms) = (Batch::with_capacity(changes.records.len() * RECORD_BYTES), changes.time_ms);
+    let (out, mut entry) = (&mut batch, InboxEntry::default());
+    for record in &changes.records {
+        match *record {
+            Record::Message(ref stored) => {
+                if let Some((device, cid)) = stored.origin() {
+                    put(out, &keys::send(&device, cid), &SendByCid::of(stored));
+                }
+                let key = keys::message(&stored.conversation, Position(stored.message.position));
+                records::put_message(out, &key, stored);
+            }
+            Record::Entry { ref user, seq, stamp, ref item } => {
+                entry.message_key.clear();
+                entry.note = None;
+                (entry.time_ms, entry.lag_ms) = (stamp.unix_ms, stamp.lag_ms());
+                match item {
+                    Item::Message(to) => {
+                        entry.message_key.extend_from_slice(&keys::message(&to.conversation, to.position))
+                    }
+                    Item::Note(note) => entry.note = Some(note.clone()),
+                }
+                put(out, &keys::entry(user, seq), &entry);
+            }
+            Record::Own { ref conversation, ref user, position, count, store_ms } => {
+                put(out, &keys::own(conversation, user, position), &records::Own { count, store_ms });
+            }
+            Record::Inbox { ref user, head, .. } => put(out, &keys::inbox_head(user), &Number { number: head.0 }),
+            Record::Device { ref device, last_cid, .. } => {
+                put(out, &keys::last_cid(device), &records::LastCid { cid: last_cid.0, time_ms });
+            }
+            Record::Cursor { ref device, seq } => {
+                put(out, &keys::cursor(device), &records::Cursor { epoch: meta.epoch, seq: seq.0, time_ms });
+            }
+            Record::Conversation { ref conversation, head, is_new } => {
+                for user in conversation.participants().iter().filter(|_| is_new) {
+                    put(out, &keys::contact(user, conversation), &());
+                }
+                put(out, &keys::conversation_head(conversation), &records::ConversationHead::from(head));
+            }
+            Record::Member { ref group, ref user, member } => {
+                let (contact, key) =
+                    (keys::contact(user, &Conversation::Group(group.clone())), keys::member(group, user));
+                match member {
+                    Some(member) => {
+                        put(out, &contact, &());
+                        put(out, &key, &records::Member::from(member));
+                    }
+                    None => [contact, key].iter().for_each(|key| out.remove(key)),
+                }
+            }
+            Record::Revocation { ref holder, through_s } => {
+                put(out, &keys::revocation(holder), &Number { number: through_s })
+            }
+            Record::Post { ref key, ref post } => put(out, &keys::post(key), post),
+            Record::Job { ref before, ref after } => super::jobs::write(out, before.as_deref(), after.as_deref()),
+            Record::Destination { ref name, ref destination, .. } => match destination {
+                Some(destination) => put(out, &keys::destination(name), destination),
+                None => out.remove(&keys::destination(name)),
+            },
+            Record::Counter { ref name, ref counter, .. } => put(out, &keys::counter(name), counter),
+        }
+    }
+    put(out, &keys::meta(), meta);
+    batch
+}

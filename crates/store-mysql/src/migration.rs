@@ -1,0 +1,139 @@
+//! Makes the tables, or brings those of format 1 to format 2.
+//!
+//! No step rewrites a row of a large table: each renames a column or adds one, which the server does in its dictionary.
+//! The server commits every such statement by itself, so each step can tell whether it is done, and a migration that was
+//! cut short goes on from there.
+
+use ringgate_core::clock;
+use ringgate_store::{Error, FORMAT, random};
+
+use super::lease::{self, END_ALL};
+use super::link::{Link, Server};
+use super::schema::{self, Identity};
+
+const TABLES: &str = include_str!("schema.sql");
+const LOCK_PATIENCE_S: u32 = 600;
+const RENAME_TIME: &str = "CHANGE send_time store_time BIGINT UNSIGNED NOT NULL";
+const ADD_LAG: &str = "ADD clock_lag BIGINT NOT NULL DEFAULT 0";
+const ADD_TIME: &str = "ADD send_time BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL";
+/// Adds the revocations that those of devices imply. It can be repeated.
+const IMPLY_REVOCATIONS: &str = "
+    REPLACE INTO im_revocation (user_id, device, through_s)
+    SELECT user_id, x'09', MAX(through_s) FROM im_revocation WHERE device <> '' GROUP BY user_id";
+
+/// Each is a table, the column that it has once the step is done, and the change that gives it that.
+const STEPS: [(&str, &str, &str); 11] = [
+    ("im_message_send", "store_time", RENAME_TIME),
+    ("im_message_send", "clock_lag", ADD_LAG),
+    ("im_message_send", "send_time", ADD_TIME),
+    ("im_message_receive", "store_time", RENAME_TIME),
+    ("im_message_receive", "clock_lag", ADD_LAG),
+    ("im_message_receive", "send_time", ADD_TIME),
+    ("im_idempotency", "store_time", RENAME_TIME),
+    (
+        "im_conversation",
+        "first_own",
+        "ADD first_own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD second_own BIGINT UNSIGNED NOT NULL DEFAULT 0",
+    ),
+    ("im_member", "own", "ADD own BIGINT UNSIGNED NOT NULL DEFAULT 0"),
+    ("im_committer", "store_time", "ADD store_time BIGINT UNSIGNED NOT NULL DEFAULT 0"),
+    (
+        "im_store",
+        "cache_id",
+        "ADD clock_floor BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD retention VARBINARY(64) NULL,
+         ADD cache_id BIGINT UNSIGNED NOT NULL DEFAULT 0",
+    ),
+];
+
+/// The gateways of format 1 that may still hold a lease when a migration begins. They can never write again.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Nobody,
+    /// The one that had this data folder, by its holder.
+    Predecessor(u64),
+    /// Whoever there is. An upgrade has checked that there is nobody else, and can no longer go back.
+    Anybody,
+}
+
+/// Whether the tables are all there, and of this format.
+pub fn is_current(link: &mut Link) -> Result<bool, Error> {
+    let (table, column, _) = STEPS[STEPS.len() - 1];
+    Ok(schema::version(link)? == FORMAT && has_column(link, table, column)?)
+}
+
+/// Needs no right but to read where there is nothing to do. Gateways that start together take turns.
+pub fn migrate(link: &mut Link, server: &Server, ending: Ending) -> Result<(), Error> {
+    if is_current(link)? {
+        return Ok(());
+    }
+    let lock = schema::lock(link, server, "migrate", LOCK_PATIENCE_S)?;
+    match schema::version(link)? {
+        0 => create(link)?,
+        1 => {
+            prepare(link, ending)?;
+            shut_out_older_gateways(link, ending)?;
+        }
+        _ => {}
+    }
+    if !is_current(link)? {
+        link.execute(IMPLY_REVOCATIONS)?;
+        for (number, (table, column, change)) in (1..).zip(STEPS) {
+            if !has_column(link, table, column)? {
+                tracing::info!("migrating the tables to format {FORMAT}: step {number} of {}, {table}", STEPS.len());
+                link.execute(&format!("ALTER TABLE {table} {change}"))?;
+            }
+        }
+        tracing::info!("the store is now in format {FORMAT}");
+    }
+    link.execute(&format!("DO RELEASE_LOCK('{lock}')"))
+}
+
+/// Adds the new tables, which gateways of format 1 do not mind. This shows that the user has the rights for the other
+/// steps, while those gateways can still go on.
+pub fn prepare(link: &mut Link, ending: Ending) -> Result<(), Error> {
+    check_no_other_gateway(link, ending)?;
+    link.execute(TABLES.trim_end())?;
+    link.execute("ALTER TABLE im_own")
+}
+
+/// A gateway of format 1 cannot serve the migrated tables, so a migration beside it would take it from its clients.
+fn check_no_other_gateway(link: &mut Link, ending: Ending) -> Result<(), Error> {
+    let own_holder = match ending {
+        Ending::Nobody => 0,
+        Ending::Predecessor(holder) => holder,
+        Ending::Anybody => return Ok(()),
+    };
+    match lease::latest_of_others(link, own_holder)? {
+        Some(lease_until) => Err(Error::Taken {
+            reason: format!(
+                "it needs a migration to format {FORMAT}, and a gateway of an older version is serving it, or was \
+                 less than 15 s ago; stop the other gateways first"
+            ),
+            lease_until,
+        }),
+        None => Ok(()),
+    }
+}
+
+fn create(link: &mut Link) -> Result<(), Error> {
+    schema::check_no_strangers(link)?;
+    link.execute(TABLES.trim_end())?;
+    let (store_id, epoch, now_ms) = (random()?, random()?, clock::unix_ms());
+    link.execute(&format!(
+        "INSERT INTO im_store (id, schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor, state)
+         VALUES (1, {FORMAT}, {store_id}, {epoch}, {now_ms}, 0, 0, 'serving')"
+    ))
+}
+
+/// An older gateway checks its lease in every batch, and the format before it takes one. So once this has committed, none
+/// writes again, not even one that was only paused.
+fn shut_out_older_gateways(link: &mut Link, ending: Ending) -> Result<(), Error> {
+    link.execute("START TRANSACTION")?;
+    Identity::read(link, "FOR UPDATE")?;
+    check_no_other_gateway(link, ending)?;
+    link.execute(&format!("{END_ALL}; UPDATE im_store SET schema_version = {FORMAT} WHERE id = 1; COMMIT"))
+}
+
+fn has_column(link: &mut Link, table: &str, column: &str) -> Result<bool, Error> {
+    Ok(link.all(&format!("SHOW COLUMNS FROM {table}"), |row| row.text())?.iter().any(|name| name == column))
+}

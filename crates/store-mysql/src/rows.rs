@@ -1,0 +1,240 @@
+//! Records as rows, both ways. Each `…_COLUMNS` is what its reader takes, after the table's key. A message's reader
+//! also takes `send_time`, which the server derives and which is not written.
+
+use std::sync::Arc;
+
+use prost::Message as _;
+use ringgate_core::ledger::*;
+use ringgate_protocol::Position;
+use ringgate_protocol::wire::{self, message::Body};
+use ringgate_store::Error;
+
+use super::link::{Cells, unreadable};
+use super::lock_waits::NO_WAIT;
+use super::sql::{Script, Value, row};
+
+pub const MESSAGE_COLUMNS: &str = "position, msg_id, msg_from, msg_to, device, msg_seq, msg_type, msg_content";
+pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_from, size";
+pub const HEAD_COLUMNS: &str = "position, last_id, first_read, second_read, members, first_own, second_own";
+pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own";
+
+const TEXT: u64 = 1;
+const DATA: u64 = 2;
+/// As [`Content::tag`] has it.
+const MESSAGE_KIND: u8 = 3;
+
+/// The rows that `$pattern` makes of the records that it matches.
+macro_rules! rows {
+    ($records:expr, $pattern:pat $(if $guard:expr)? => $row:expr) => {
+        $records.iter().filter_map(|record| match record {
+            $pattern $(if $guard)? => Some($row),
+            _ => None,
+        })
+    };
+}
+pub(super) use rows;
+
+/// A number of statements that does not grow with the records, apart from where a packet is full.
+///
+/// A record that was absent when it was read had no row to lock. It is inserted plainly and first, so that a gateway
+/// that made it meanwhile fails this batch at once.
+pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64) {
+    for new in [true, false] {
+        let tail = |columns: &str| if new { String::new() } else { overwrite(columns) };
+        script.add_rows(
+            "INSERT INTO im_device (user_id, device, last_cid, seen_time) VALUES",
+            rows!(records, Record::Device { device, last_cid, is_new } if *is_new == new => {
+                row![&device.user, &device.device, *last_cid, time_ms]
+            }),
+            &tail("last_cid, seen_time"),
+        );
+        script.add_rows(
+            &format!("INSERT INTO im_conversation (conversation, {HEAD_COLUMNS}) VALUES"),
+            rows!(records, Record::Conversation { conversation, head, is_new } if *is_new == new => {
+                let [first, second] = head.read;
+                row![conversation, head.position, head.last_id, first.position, second.position, head.members, first.own, second.own]
+            }),
+            &tail(HEAD_COLUMNS),
+        );
+        script.add_rows(
+            "INSERT INTO im_inbox (user_id, head) VALUES",
+            rows!(records, Record::Inbox { user, head, is_new } if *is_new == new => row![user, *head]),
+            &tail("head"),
+        );
+    }
+    script.add_rows(
+        "INSERT INTO im_idempotency (request_key, answer, store_time) VALUES",
+        rows!(records, Record::Post { key, post } => row![key, post.encode_to_vec(), post.store_ms]),
+        "",
+    );
+    let first_contacts = rows!(records, Record::Conversation { conversation, is_new: true, .. } => conversation);
+    script.add_rows(
+        "INSERT INTO im_contact (user_id, conversation) VALUES",
+        first_contacts
+            .flat_map(|conversation| conversation.participants().iter().map(move |user| row![user, conversation])),
+        "",
+    );
+    write_members(script, records);
+    write_messages(script, records);
+    super::jobs::write(script, records);
+    script.add_rows(
+        "INSERT INTO im_cursor (user_id, device, epoch, seq, seen_time) VALUES",
+        rows!(records, Record::Cursor { device, seq } => row![&device.user, &device.device, epoch.0, *seq, time_ms]),
+        &overwrite("epoch, seq, seen_time"),
+    );
+    script.add_rows(
+        "INSERT INTO im_revocation (user_id, device, through_s) VALUES",
+        rows!(records, Record::Revocation { holder, through_s } => row![&holder.user, &holder.scope, *through_s]),
+        // The row was read without a lock, so this repeats the ledger's rule against another gateway's write.
+        &format!(
+            "ON DUPLICATE KEY UPDATE through_s =
+             IF(through_s BETWEEN VALUES(through_s) AND VALUES(through_s) + {CLOCK_LEEWAY_S}, through_s, VALUES(through_s))"
+        ),
+    );
+}
+
+/// Locks the rows that [`write`] overwrites although the batch has not locked them. A write cannot say `NOWAIT` itself.
+pub fn lock_without_waiting(script: &mut Script, records: &[Record]) {
+    let select = |table: &str, key: &str| format!("SELECT 1 FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN");
+    script.add_keys(
+        &select("im_member", "group_id, user_id"),
+        rows!(records, Record::Member { group, user, .. } => row![group, user]),
+        NO_WAIT,
+    );
+    script.add_keys(
+        &select("im_cursor", "user_id, device"),
+        rows!(records, Record::Cursor { device, .. } => row![&device.user, &device.device]),
+        NO_WAIT,
+    );
+    script.add_keys(
+        &select("im_revocation", "user_id, device"),
+        rows!(records, Record::Revocation { holder, .. } => row![&holder.user, &holder.scope]),
+        NO_WAIT,
+    );
+}
+
+fn write_members(script: &mut Script, records: &[Record]) {
+    script.add_keys(
+        // Only this form of DELETE takes an index hint.
+        "DELETE m FROM im_member m FORCE INDEX (PRIMARY) WHERE (group_id, user_id) IN",
+        rows!(records, Record::Member { group, user, member: None } => row![group, user]),
+        "",
+    );
+    script.add_rows(
+        &format!("INSERT INTO im_member (group_id, user_id, {MEMBER_COLUMNS}) VALUES"),
+        rows!(records, Record::Member { group, user, member: Some(member) } => {
+            row![group, user, member.joined_after, member.joined_id, member.read.position, member.read.own]
+        }),
+        &overwrite(MEMBER_COLUMNS),
+    );
+}
+
+fn write_messages(script: &mut Script, records: &[Record]) {
+    script.add_rows(
+        &format!(
+            "INSERT INTO im_message_send (conversation, {MESSAGE_COLUMNS}, size, digest, store_time, clock_lag) VALUES"
+        ),
+        rows!(records, Record::Message(stored) => {
+            let wire::Message { id, from, to, position, device, cid, .. } = &stored.message;
+            let ((is_text, body), digest) = (stored.body(), stored.as_send().digest.to_be_bytes().to_vec());
+            let (kind, size) = (if is_text { TEXT } else { DATA }, stored.encoded.len() as u64);
+            let (store_ms, lag) = (stored.store_ms, Value::Signed(stored.stamp().lag_ms()));
+            row![&stored.conversation, *position, *id, from, to, device, *cid, kind, body, size, digest, store_ms, lag]
+        }),
+        "",
+    );
+    script.add_rows(
+        "INSERT INTO im_own (conversation, user_id, position, own, store_time) VALUES",
+        rows!(records, Record::Own { conversation, user, position, count, store_ms } => {
+            row![conversation, user, *position, *count, *store_ms]
+        }),
+        "",
+    );
+    let mut entries: Vec<_> =
+        rows!(records, Record::Entry { user, seq, stamp, item } => (user, *seq, *stamp, item)).collect();
+    // Neighbours share their pages.
+    entries.sort_unstable_by_key(|&(user, seq, ..)| (user, seq));
+    script.add_rows(
+        &format!("INSERT INTO im_message_receive (msg_to, seq, store_time, clock_lag, {ITEM_COLUMNS}) VALUES"),
+        entries.into_iter().map(|(user, seq, stamp, item)| {
+            let (store_ms, lag) = (stamp.store_ms, Value::Signed(stamp.lag_ms()));
+            match item {
+                Item::Message(to) => {
+                    let (kind, size) = (u64::from(MESSAGE_KIND), to.bytes as u64);
+                    row![user, seq, store_ms, lag, kind, "", &to.conversation, to.position, to.id, &to.from, size]
+                }
+                Item::Note(note) => {
+                    row![user, seq, store_ms, lag, u64::from(note.tag()), &note.bytes()[..], "", 0, 0, "", 0]
+                }
+            }
+        }),
+        "",
+    );
+}
+
+pub fn overwrite(columns: &str) -> String {
+    let each: Vec<_> = columns.split(", ").map(|column| format!("{column} = VALUES({column})")).collect();
+    format!("ON DUPLICATE KEY UPDATE {}", each.join(", "))
+}
+
+pub fn message(row: &mut Cells) -> Result<wire::Message, Error> {
+    Ok(wire::Message {
+        position: row.parse()?,
+        id: row.parse()?,
+        from: row.text()?,
+        to: row.text()?,
+        device: row.text()?,
+        cid: row.parse()?,
+        body: Some(if row.parse::<u64>()? == TEXT { Body::Text(row.text()?) } else { Body::Data(row.bytes()?.into()) }),
+        time_ms: row.parse()?,
+    })
+}
+
+/// Of the columns `send_time, store_time`.
+pub fn stamp(row: &mut Cells) -> Result<Stamp, Error> {
+    Ok(Stamp { unix_ms: row.parse()?, store_ms: row.parse()? })
+}
+
+pub fn item(row: &mut Cells) -> Result<Item, Error> {
+    let (kind, note) = (row.parse()?, row.bytes()?);
+    if kind != MESSAGE_KIND {
+        return Content::from_tag(kind, note.into())
+            .map(Item::Note)
+            .ok_or_else(|| unreadable("an entry of unknown kind"));
+    }
+    let (conversation, position) = (row.conversation()?, position(row)?);
+    Ok(Item::Message(Arc::new(Pointer {
+        conversation,
+        position,
+        id: row.parse()?,
+        from: row.text()?,
+        bytes: row.parse()?,
+    })))
+}
+
+pub fn head(row: &mut Cells) -> Result<ConversationHead, Error> {
+    let (position, last_id, read, members) =
+        (position(row)?, row.parse()?, [row.parse()?, row.parse()?], row.optional()?);
+    let read = [ReadState::new(read[0], row.parse()?), ReadState::new(read[1], row.parse()?)];
+    Ok(ConversationHead { position, last_id, read, members })
+}
+
+pub fn member(row: &mut Cells) -> Result<Member, Error> {
+    Ok(Member {
+        joined_after: position(row)?,
+        joined_id: row.parse()?,
+        read: ReadState::new(row.parse()?, row.parse()?),
+    })
+}
+
+pub fn post(row: &mut Cells) -> Result<StoredPost, Error> {
+    Ok(StoredPost::decode(&row.bytes()?[..])?)
+}
+
+pub fn device(row: &mut Cells) -> Result<DeviceKey, Error> {
+    Ok(DeviceKey { user: row.parse()?, device: row.parse()? })
+}
+
+pub fn position(row: &mut Cells) -> Result<Position, Error> {
+    row.parse().map(Position)
+}

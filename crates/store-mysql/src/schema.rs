@@ -1,0 +1,148 @@
+//! Which tables there are, the row that says what the store is, and what the server must be set to.
+
+use ringgate_store::{Error, FORMAT};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::link::{Link, Server};
+use super::sql::LEAST_MAX_PACKET;
+
+/// A condition that is false on a replica, and on the old primary after a switchover. The gateway's user may have the
+/// right to write there all the same.
+pub const TAKES_WRITES: &str = "CONCAT(@@read_only) IN ('0', 'OFF')";
+/// All but `im_store`. The first three are about gateways, and the rest hold data.
+pub const TABLES: [&str; 17] = [
+    "im_committer",
+    "im_gateway",
+    "im_commit",
+    "im_message_send",
+    "im_message_receive",
+    "im_inbox",
+    "im_device",
+    "im_cursor",
+    "im_conversation",
+    "im_own",
+    "im_contact",
+    "im_member",
+    "im_revocation",
+    "im_idempotency",
+    "im_job",
+    "im_destination",
+    "im_counter",
+];
+
+/// The row of `im_store`.
+pub struct Identity {
+    pub store_id: u64,
+    pub epoch: u64,
+    pub epoch_started_ms: u64,
+    /// No worker's ids start below it.
+    pub id_floor_ms: u64,
+    pub batch_floor: u64,
+    pub state: String,
+}
+
+impl Identity {
+    /// `lock` is empty, or `FOR UPDATE`.
+    pub fn read(link: &mut Link, lock: &str) -> Result<Self, Error> {
+        let columns = "schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor, state";
+        let found = link.one(&format!("SELECT {columns} FROM im_store WHERE id = 1 {lock}"), |row| {
+            check_known(row.parse()?)?;
+            let (store_id, epoch, epoch_started_ms, id_floor_ms) =
+                (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
+            Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor: row.parse()?, state: row.text()? })
+        })?;
+        found.ok_or_else(no_identity)
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.state == "importing"
+    }
+
+    pub fn check_whole(&self) -> Result<(), Error> {
+        match self.is_importing() {
+            true => Err(Error::Unusable(
+                "an import into it is running or was cut short; run `ringgate store import` again, or drop its im_ tables"
+                    .into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub fn check_serving(&self) -> Result<(), Error> {
+        self.check_whole()?;
+        if self.state == "serving" { Ok(()) } else { Err(Error::Behind("a gateway has found batches missing".into())) }
+    }
+}
+
+pub fn no_identity() -> Error {
+    Error::Damaged("im_store is empty".into())
+}
+
+/// Held until it is released or the link ends. Returns its name.
+pub fn lock(link: &mut Link, server: &Server, purpose: &str, patience_s: u32) -> Result<String, Error> {
+    // Names are server-wide, and at most 64 characters long.
+    let name = format!("ringgate-{purpose}-{:016x}", xxh3_64(server.database.as_bytes()));
+    match link.number(&format!("SELECT GET_LOCK('{name}', {patience_s})"))? {
+        1 => Ok(name),
+        _ => Err(Error::Unusable(format!(
+            "another ringgate is at work on the tables ({purpose}); try again when it is done"
+        ))),
+    }
+}
+
+/// Refuses settings that cannot work, and warns of those that lose acknowledged messages.
+pub fn check_server(link: &mut Link) -> Result<(), Error> {
+    for risk in risks(link)? {
+        tracing::warn!("MySQL is not durable: {risk}. A crash can lose acknowledged messages");
+    }
+    Ok(())
+}
+
+/// Those settings, each with its cure.
+pub fn risks(link: &mut Link) -> Result<Vec<String>, Error> {
+    let packet = link.number("SELECT @@max_allowed_packet")?;
+    if packet < LEAST_MAX_PACKET {
+        return Err(Error::Unusable(format!(
+            "its max_allowed_packet is {packet}; raise that to at least {LEAST_MAX_PACKET}"
+        )));
+    }
+    let mut risks = Vec::new();
+    // MariaDB's 3 syncs even more often than 1.
+    if let flush @ (0 | 2) = link.number("SELECT @@innodb_flush_log_at_trx_commit")? {
+        risks.push(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
+    }
+    if link.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
+        risks.push("the binary log is on and sync_binlog is not 1; set it to 1".into());
+    }
+    Ok(risks)
+}
+
+/// 0 where there is no store.
+pub fn version(link: &mut Link) -> Result<u32, Error> {
+    if !table_names(link)?.iter().any(|name| name == "im_store") {
+        return Ok(0);
+    }
+    check_known(link.number("SELECT schema_version FROM im_store WHERE id = 1")? as u32)
+}
+
+fn check_known(version: u32) -> Result<u32, Error> {
+    if version > FORMAT { Err(Error::Newer(version)) } else { Ok(version) }
+}
+
+/// Another program's tables of the same names, or ours from a restore that is not finished, are left alone.
+pub fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
+    let names = table_names(link)?;
+    let was_begun = names.iter().any(|name| name == "im_store");
+    for name in names.iter().filter(|name| TABLES.contains(&name.as_str())) {
+        if !was_begun || link.number(&format!("SELECT EXISTS (SELECT 1 FROM {name})"))? == 1 {
+            return Err(Error::Unusable(format!(
+                "it has a table {name}, but no store that ringgate made; finish restoring it, or use another database"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub fn table_names(link: &mut Link) -> Result<Vec<String>, Error> {
+    link.all("SHOW TABLES", |row| row.text())
+}

@@ -1,0 +1,170 @@
+//! The text of statements.
+//!
+//! Every value is a number or a hex literal, so nothing that a user wrote is ever read as SQL, whatever the server's
+//! character set and modes. Unlike prepared statements, these go many to a packet and have no limit of placeholders.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use ringgate_core::ledger::{Conversation, Scope};
+use ringgate_protocol::{Cid, Id, Position, Seq};
+
+/// A packet ends with the row that reaches this. The largest row, a body in hex, is twice as much again.
+const PACKET_BYTES: usize = 1 << 20;
+/// What the server's `max_allowed_packet` must therefore be.
+pub const LEAST_MAX_PACKET: u64 = 4 << 20;
+/// From 1,000 on, MariaDB turns a list into a join, which reads and locks in no fixed order.
+const KEYS_PER_LIST: usize = 900;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Value<'a> {
+    Null,
+    Number(u64),
+    Signed(i64),
+    Bytes(Cow<'a, [u8]>),
+}
+
+/// An array of [`Value`]s.
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { [$($crate::sql::Value::from($value)),*] };
+}
+pub(super) use row;
+
+/// Statements, packed for the server. It stops at the first that fails.
+#[derive(Default)]
+pub struct Script {
+    packets: Vec<String>,
+}
+
+impl Script {
+    pub fn add(&mut self, statement: &str) {
+        _ = write!(self.packet(), "{statement};");
+    }
+
+    /// `head`, the rows, and `tail`: in as many statements as it takes, and none if there are no rows.
+    pub fn add_rows<'a, const N: usize>(
+        &mut self,
+        head: &str,
+        rows: impl IntoIterator<Item = [Value<'a>; N]>,
+        tail: &str,
+    ) {
+        self.add_list(head, rows, tail, usize::MAX);
+    }
+
+    /// As `add_rows`, for a `head` that ends in `IN`.
+    pub fn add_keys<'a, const N: usize>(
+        &mut self,
+        head: &str,
+        keys: impl IntoIterator<Item = [Value<'a>; N]>,
+        tail: &str,
+    ) {
+        self.add_list(&format!("{head} ("), keys, &format!(") {tail}"), KEYS_PER_LIST);
+    }
+
+    pub fn packets(&self) -> &[String] {
+        &self.packets
+    }
+
+    fn add_list<'a, const N: usize>(
+        &mut self,
+        head: &str,
+        rows: impl IntoIterator<Item = [Value<'a>; N]>,
+        tail: &str,
+        most: usize,
+    ) {
+        let mut rows = rows.into_iter().peekable();
+        while rows.peek().is_some() {
+            let packet = self.packet();
+            packet.push_str(head);
+            for (index, row) in rows.by_ref().take(most).enumerate() {
+                packet.push_str(if index == 0 { " (" } else { ",(" });
+                row.iter().for_each(|value| _ = write!(packet, "{value},"));
+                packet.pop();
+                packet.push(')');
+                if packet.len() >= PACKET_BYTES {
+                    break;
+                }
+            }
+            _ = write!(packet, " {tail};");
+        }
+    }
+
+    fn packet(&mut self) -> &mut String {
+        if self.packets.last().is_none_or(|packet| packet.len() >= PACKET_BYTES) {
+            self.packets.push(String::new());
+        }
+        self.packets.last_mut().expect("one was just added")
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Number(number) => number.fmt(f),
+            Self::Signed(number) => number.fmt(f),
+            Self::Bytes(bytes) => {
+                f.write_str("x'")?;
+                let mut buffer = [0; 128];
+                for chunk in bytes.chunks(buffer.len() / 2) {
+                    for (digits, byte) in buffer.chunks_exact_mut(2).zip(chunk) {
+                        digits.copy_from_slice(
+                            &[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]),
+                        );
+                    }
+                    f.write_str(str::from_utf8(&buffer[..chunk.len() * 2]).expect("digits are ASCII"))?;
+                }
+                f.write_str("'")
+            }
+        }
+    }
+}
+
+macro_rules! values_from {
+    ($($value:ident: $kind:ty => $made:expr,)*) => {
+        $(impl<'a> From<$kind> for Value<'a> {
+            fn from($value: $kind) -> Self {
+                $made
+            }
+        })*
+    };
+}
+
+values_from! {
+    number: u64 => Self::Number(number),
+    number: Option<u32> => number.map_or(Self::Null, |number| Self::Number(number.into())),
+    number: Option<u64> => number.map_or(Self::Null, Self::Number),
+    seq: Seq => Self::Number(seq.0),
+    cid: Cid => Self::Number(cid.0),
+    position: Position => Self::Number(position.0),
+    bytes: Vec<u8> => Self::Bytes(bytes.into()),
+    bytes: &'a [u8] => Self::Bytes(bytes.into()),
+    text: &'a str => text.as_bytes().into(),
+    text: &'a String => text.as_bytes().into(),
+    id: &'a Id => id.as_str().into(),
+    scope: &'a Scope => scope.name().into(),
+    conversation: &'a Conversation => conversation.name().into_bytes().into(),
+}
+
+#[cfg(test)]
+mod tests {
+    use ringgate_protocol::framing::MAX_BODY_BYTES;
+
+    use super::*;
+
+    #[test]
+    fn text_never_appears_as_itself() {
+        let mut script = Script::default();
+        script.add_rows("INSERT INTO t VALUES", [row!["'; --", u64::MAX], row!["", None::<u64>]], "");
+        assert_eq!(script.packets(), ["INSERT INTO t VALUES (x'273b202d2d',18446744073709551615),(x'',NULL) ;"]);
+    }
+
+    #[test]
+    fn the_largest_bodies_fit_the_least_packet() {
+        let (mut script, body) = (Script::default(), vec![0; MAX_BODY_BYTES]);
+        let sizes = [PACKET_BYTES / 2 - 100, MAX_BODY_BYTES, MAX_BODY_BYTES, 1];
+        script.add_rows("INSERT INTO t VALUES", sizes.map(|size| row![&body[..size]]), "");
+        assert_eq!(script.packets().len(), 3);
+        assert!(script.packets().iter().all(|packet| packet.len() + 4096 < LEAST_MAX_PACKET as usize));
+    }
+}

@@ -1,0 +1,85 @@
+//! Deletes what has expired, in transactions small enough to hold nobody up.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::gauge::Gauge;
+use ringgate_core::ledger::Horizon;
+use ringgate_store::{Error, Sweeper};
+
+use super::fence::Fence;
+use super::link::{Link, Purpose, Server};
+
+/// A table, its column of times, and the time before which its rows have expired.
+type Table = (&'static str, &'static str, fn(Horizon) -> u64);
+
+/// Entries go before the messages that they point at.
+const TABLES: [Table; 5] = [
+    ("im_message_receive", "store_time", |horizon| horizon.inbox_ms),
+    ("im_message_send", "store_time", |horizon| horizon.messages_ms),
+    ("im_own", "store_time", |horizon| horizon.messages_ms),
+    ("im_idempotency", "store_time", |horizon| horizon.inbox_ms),
+    ("im_job", "finish_time", |horizon| horizon.inbox_ms),
+];
+const ROWS_PER_STEP: u64 = 1000;
+/// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
+const HURRY_AFTER: Duration = Duration::from_secs(5);
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+
+pub struct MysqlSweeper {
+    server: Server,
+    fence: Arc<Fence>,
+    /// The pause between two rounds.
+    rest: Duration,
+    round: Option<Round>,
+    lag_seconds: Gauge,
+}
+
+/// One pass over the tables.
+struct Round {
+    link: Link,
+    horizon: Horizon,
+    began: Instant,
+    table: usize,
+}
+
+impl MysqlSweeper {
+    pub(super) fn new(server: Server, fence: Arc<Fence>, inbox_retention: Duration, lag_seconds: Gauge) -> Self {
+        let rest = (inbox_retention / 8).clamp(SHORTEST_REST, LONGEST_REST);
+        Self { server, fence, rest, round: None, lag_seconds }
+    }
+}
+
+impl Sweeper for MysqlSweeper {
+    fn step(&mut self) -> Result<Duration, Error> {
+        let (round, started) = (self.round.take(), Instant::now());
+        // A store that is being restored is left alone.
+        if self.fence.get().is_err() {
+            return Ok(SHORTEST_REST);
+        }
+        let mut round = match round {
+            Some(round) => round,
+            None => Round {
+                link: self.server.connect(Purpose::Sweeping)?,
+                horizon: self.fence.horizon(),
+                began: started,
+                table: 0,
+            },
+        };
+        let (table, time, cutoff_of) = TABLES[round.table];
+        let cutoff_ms = cutoff_of(round.horizon);
+        round.link.execute(&format!(
+            "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
+        ))?;
+        round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
+        let lag = round.began.elapsed();
+        self.lag_seconds.set(lag.as_secs() as i64);
+        if round.table == TABLES.len() && lag < HURRY_AFTER {
+            return Ok(self.rest);
+        }
+        self.round = Some(round).filter(|round| round.table < TABLES.len());
+        // The busier the server, the longer the rest.
+        Ok(if lag < HURRY_AFTER { started.elapsed() / 2 } else { Duration::ZERO })
+    }
+}

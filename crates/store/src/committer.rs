@@ -1,0 +1,217 @@
+//! Takes the writes that are waiting, runs the ledger and commits once. It has no thread and no clock, so the
+//! simulation runs it too.
+
+use std::time::Duration;
+
+use ringgate_core::ledger::jobs::{JobNews, Watch};
+use ringgate_core::ledger::{self, Changes, Context, Conversation, Epoch, Outcome, Source, Stamp, State, Write};
+use ringgate_core::snowflake::Snowflakes;
+use ringgate_protocol::{Id, Now};
+
+use super::backlog::{Backlog, Weight};
+use super::{Error, Writer};
+
+/// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
+const ATTEMPTS_PER_SIZE: u64 = 3;
+/// That write is then refused after this many.
+const ATTEMPTS_ALONE: u64 = 10;
+const CONFLICTED: &str = "this write keeps conflicting with what is stored";
+const FAILED: &str = "the store has failed";
+const OVERLOADED: &str = "the store is too far behind";
+
+pub struct Committer<W> {
+    store: W,
+    ids: Snowflakes,
+    /// The ceiling of `ids` that is known to be on disk.
+    stored_ceiling_ms: u64,
+    /// A time of the store clock, and the monotonic time at which it was that.
+    clock: (u64, u64),
+    watch: Watch,
+    epoch: Epoch,
+    backlog: Backlog,
+    /// From an error until the store has been reopened.
+    failed: bool,
+    /// The inboxes and channels that a commit of unknown outcome touched.
+    in_doubt: Vec<Id>,
+    channels_in_doubt: Vec<Conversation>,
+}
+
+/// What one call did.
+#[derive(Default)]
+pub struct Step {
+    /// To be given out, also after an error.
+    pub outcomes: Vec<Outcome>,
+    /// Of the writes that these answer.
+    pub answered: Weight,
+    /// How many messages, if something was committed.
+    pub stored: Option<usize>,
+    pub retries: u64,
+    /// The conflict for which one write was refused. The store goes on.
+    pub stuck: Option<Error>,
+    pub error: Option<Error>,
+}
+
+impl<W: Writer> Committer<W> {
+    pub fn new(store: W, watch: Watch, now: Now) -> Self {
+        let (ids, epoch) = (store.ids(), store.epoch());
+        Self {
+            clock: (store.store_ms() + 1, now.ms),
+            store,
+            stored_ceiling_ms: ids.ceiling_ms(),
+            ids,
+            watch,
+            epoch,
+            backlog: Backlog::default(),
+            failed: false,
+            in_doubt: Vec::new(),
+            channels_in_doubt: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, write: Write) {
+        self.backlog.push(write);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
+    pub fn keep_alive_interval(&self) -> Duration {
+        self.store.keep_alive_interval()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// Answers the next batch: by committing it or, after a failure, by refusing it.
+    pub fn step(&mut self, now: Now) -> Step {
+        let (mut batch, stale) = self.backlog.take_batch(now.ms);
+        let mut step = Step { outcomes: refusals(&stale, OVERLOADED).collect(), ..Step::default() };
+        if self.failed {
+            step.outcomes.extend(refusals(&batch, FAILED));
+        } else if !batch.is_empty() {
+            self.commit(&mut batch, now, &mut step);
+        }
+        self.failed |= step.error.is_some();
+        step.answered = stale.iter().chain(&batch).map(Weight::of).sum();
+        step
+    }
+
+    /// Commits only the time, which also shows that commits work.
+    pub fn keep_alive(&mut self, now: Now) -> Step {
+        let error = self.commit_nothing(now).err();
+        self.failed |= error.is_some();
+        Step { error, ..Step::default() }
+    }
+
+    /// Writes are then refused as after a failure.
+    pub fn close(&mut self) {
+        self.store.close();
+        self.failed = true;
+    }
+
+    pub fn reopen(&mut self, now: Now) -> Step {
+        let (outcomes, error) = match self.try_reopen(now) {
+            Ok(outcomes) => (outcomes, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        self.failed = error.is_some();
+        Step { outcomes, error, ..Step::default() }
+    }
+
+    fn commit(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) {
+        let mut attempts = 0;
+        while let Err(error) = self.attempt(batch, now, step) {
+            let conflict =
+                if let Error::Conflict(_) = error { self.store.roll_back().map(|()| error) } else { Err(error) };
+            attempts += 1;
+            match conflict {
+                Err(error) => {
+                    step.error = Some(error);
+                    return step.outcomes.extend(refusals(batch, FAILED));
+                }
+                Ok(conflict) if attempts == ATTEMPTS_ALONE => {
+                    step.stuck = Some(conflict);
+                    return step.outcomes.extend(refusals(batch, CONFLICTED));
+                }
+                Ok(_) if attempts == ATTEMPTS_PER_SIZE && batch.len() > 1 => {
+                    self.backlog.put_back(batch.split_off(batch.len() / 2));
+                    attempts = 0;
+                }
+                Ok(_) => {}
+            }
+            step.retries += 1;
+        }
+    }
+
+    /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
+    fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
+        let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
+        let context = Context { worker: self.ids.worker(), watch: self.watch };
+        let state = State::load(&mut self.store.begin()?, batch, context)?;
+        self.backlog.put_back(batch.split_off(state.fits));
+        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp);
+        if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
+            self.store.roll_back()?;
+        } else {
+            match self.store.commit(&changes) {
+                Ok(()) => {
+                    (step.stored, self.stored_ceiling_ms) = (Some(changes.message_count()), changes.id_ceiling_ms)
+                }
+                Err(conflict @ Error::Conflict(_)) => return Err(conflict),
+                Err(error) => {
+                    self.in_doubt.extend(changes.inboxes().cloned());
+                    self.channels_in_doubt.extend(changes.channels().cloned());
+                    step.outcomes.extend(outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)));
+                    step.error = Some(error);
+                    return Ok(());
+                }
+            }
+        }
+        step.outcomes.extend(outcomes);
+        Ok(())
+    }
+
+    fn try_reopen(&mut self, now: Now) -> Result<Vec<Outcome>, Error> {
+        self.store.reopen()?;
+        self.clock = (self.store.store_ms() + 1, now.ms);
+        self.ids = self.store.ids();
+        self.stored_ceiling_ms = self.ids.ceiling_ms();
+        // The failed batch may be there after all, and its recipients may never send another frame.
+        self.in_doubt.sort_unstable();
+        let (channel_heads, heads) = {
+            let mut source = self.store.begin()?;
+            (source.conversations(&self.channels_in_doubt)?, source.heads(&self.in_doubt)?)
+        };
+        self.store.roll_back()?;
+        self.commit_nothing(now)?;
+
+        let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            return Ok(vec![Outcome::NewEpoch(epoch), Outcome::Jobs(JobNews::AllVoid)]);
+        }
+        let posted = channels.zip(channel_heads).filter_map(|(conversation, head)| {
+            Some(Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None })
+        });
+        let advanced = users.zip(heads).map(|(user, head)| Outcome::Advanced { user, head });
+        Ok(advanced.chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
+    }
+
+    fn commit_nothing(&mut self, now: Now) -> Result<(), Error> {
+        let store_ms = self.read_store_clock(now);
+        self.store.begin()?;
+        self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
+    }
+
+    /// In a fleet, the store may have heard a later time from another gateway. The clock then goes on from that.
+    fn read_store_clock(&mut self, now: Now) -> u64 {
+        let (store_ms, at_ms) = self.clock;
+        self.clock = ((store_ms + now.ms.saturating_sub(at_ms)).max(self.store.store_ms()), now.ms);
+        self.clock.0
+    }
+}
+
+fn refusals(writes: &[Write], reason: &str) -> impl Iterator<Item = Outcome> {
+    writes.iter().map(move |write| write.unavailable(reason))
+}

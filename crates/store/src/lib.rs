@@ -1,0 +1,97 @@
+//! What every store has to provide, and all that can be written once for them: the committer, backups, and the checks that a
+//! store has not gone back in time.
+//!
+//! A store comes in [`Parts`]: a [`Writer`] for the committer, [`Reader`]s, and a [`Sweeper`]. The gateway gives each a thread.
+//!
+//! Invariants:
+//! - No outcome and no read shows a batch before it is synced.
+//! - One user's writes are committed in the order in which they were handed in.
+
+pub mod backup;
+
+mod backlog;
+mod committer;
+mod error;
+mod retention;
+mod served;
+mod witness;
+
+use std::io;
+use std::time::Duration;
+
+use ringgate_core::ledger::{Changes, Epoch, Outcome, Read, Source};
+use ringgate_core::snowflake::Snowflakes;
+
+pub use backlog::Weight;
+pub use committer::{Committer, Step};
+pub use error::Error;
+pub use retention::{Aging, RetentionChange};
+pub use served::Served;
+pub use witness::Witness;
+
+/// The format that this version writes: of the embedded store, of the tables in MySQL, and of an export.
+pub const FORMAT: u32 = 2;
+
+/// Logins and pages; queries; and lists of conversations and jobs, which can cost more than they give. Each kind has readers of
+/// its own, so a slower one holds up no faster one.
+pub const READER_KINDS: usize = 3;
+
+/// An open store, in the pieces that its threads take.
+pub struct Parts<W, R, S> {
+    pub writer: W,
+    /// At least one of each kind.
+    pub readers: [Vec<R>; READER_KINDS],
+    pub sweeper: S,
+}
+
+/// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit` or
+/// `roll_back`.
+pub trait Writer {
+    /// The store gets an empty commit this often, which keeps the store clock going while nobody sends.
+    fn keep_alive_interval(&self) -> Duration;
+
+    fn epoch(&self) -> Epoch;
+
+    /// The latest time of the store clock that is known to be stored.
+    fn store_ms(&self) -> u64;
+
+    /// Ids that continue above the stored ceiling.
+    fn ids(&self) -> Snowflakes;
+
+    fn begin(&mut self) -> Result<impl Source<Error = Error>, Error>;
+
+    /// Writes all or nothing, and returns once it is synced. After any error but a conflict it is unknown which.
+    fn commit(&mut self, changes: &Changes) -> Result<(), Error>;
+
+    fn roll_back(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Lets go of it, so that another process can open it. Only `reopen` may follow.
+    fn close(&mut self) {}
+
+    /// Starts again from what is really stored, after any error. The epoch and the ids may then be others.
+    fn reopen(&mut self) -> Result<(), Error>;
+}
+
+/// One reader's side of a store.
+pub trait Reader: Send + 'static {
+    /// One outcome for each read, in any order.
+    fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error>;
+}
+
+/// Frees what has expired.
+pub trait Sweeper: Send + 'static {
+    /// Does a little, and says how long to rest.
+    fn step(&mut self) -> Result<Duration, Error>;
+}
+
+/// Carries outcomes to those they are for, in order. It may wait for room.
+pub trait Post: Clone + Send + 'static {
+    fn deliver(&self, outcomes: Vec<Outcome>);
+}
+
+/// A random number from the operating system, for epochs and other ids.
+pub fn random() -> Result<u64, Error> {
+    getrandom::u64().map_err(|error| io::Error::other(error.to_string()).into())
+}

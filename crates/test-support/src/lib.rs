@@ -1,0 +1,57 @@
+//! Runs the real binaries on loopback, for the tests and the benchmarks.
+
+#![expect(clippy::new_without_default, reason = "a `new` here starts a server, which `Default` should not")]
+#![expect(clippy::should_implement_trait, reason = "a client's `next` waits for a frame, and is no iterator")]
+
+mod addresses;
+mod backend;
+mod brokers;
+mod certificates;
+mod cutter;
+mod faults;
+mod fleet;
+mod gateway;
+mod load;
+mod paths;
+mod peer;
+mod proxy;
+mod puppet;
+mod receiver;
+mod rust_puppet;
+mod selection;
+mod servers;
+mod upgrade;
+mod web;
+
+use std::time::{Duration, Instant};
+
+pub use addresses::*;
+pub use backend::*;
+pub use brokers::Broker;
+pub use certificates::Certificates;
+pub use cutter::Cutter;
+pub use faults::{LIBRARY, Switch, Switches};
+pub use fleet::*;
+pub use gateway::*;
+pub use load::Load;
+pub use paths::*;
+pub use peer::*;
+pub use proxy::{Lose, Proxy};
+pub use puppet::{Language, Puppet};
+pub use receiver::*;
+pub use selection::{Selection, is_benchmarking};
+pub use servers::*;
+pub use upgrade::Successor;
+pub use web::*;
+
+/// How long anything may take before a test calls it lost. It guards against hangs, and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,175 @@
+//! A small app around a client library, which a test drives in JSON, so that one scenario serves every language.
+//!
+//! The first line has the options: `address`, `device`, and perhaps a `state_file` with its `user`, and `stall_on`, the
+//! text of a message that the app never finishes with. `discover` is a URL in place of `address`, and `ca` the file of
+//! an authority to trust. Each later line is a command, named by `do`. The puppet writes reports, named by `is`; the
+//! outcome of a command is an `answer` with its `id`. `rust_puppet.rs` has them all.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use ringgate_auth::{Claims, Tokens};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use super::{PATIENCE, SECRET, program, rust_puppet};
+
+#[derive(Clone, Copy)]
+pub enum Language {
+    Rust,
+    JavaScript,
+}
+
+/// Dropping it is a crash of the app.
+pub struct Puppet {
+    commands: UnboundedSender<Value>,
+    reports: Receiver<Value>,
+    /// Reports that came while the test waited for another kind.
+    unclaimed: VecDeque<Value>,
+    tokens: Arc<Mutex<Box<dyn FnMut() -> String + Send>>>,
+    last_id: u64,
+    body: Option<Body>,
+}
+
+enum Body {
+    Thread(JoinHandle<()>),
+    Process(Child),
+}
+
+impl Puppet {
+    pub fn start(language: Language, address: SocketAddr, user: &'static str) -> Self {
+        Self::with(language, address, json!({}), move || Self::token(user, Duration::from_hours(1), "n*"))
+    }
+
+    pub fn with(
+        language: Language,
+        address: SocketAddr,
+        mut options: Value,
+        tokens: impl FnMut() -> String + Send + 'static,
+    ) -> Self {
+        options["address"] = address.to_string().into();
+        Self::from_options(language, options, tokens)
+    }
+
+    pub fn from_options(
+        language: Language,
+        mut options: Value,
+        tokens: impl FnMut() -> String + Send + 'static,
+    ) -> Self {
+        options["device"] = "phone".into();
+        let authority = options["ca"].as_str().map(str::to_owned);
+        let ((commands, mut input), (output, reports)) = (unbounded_channel(), mpsc::channel());
+        commands.send(options).unwrap();
+        let tokens = Arc::new(Mutex::new(Box::new(tokens) as Box<dyn FnMut() -> String + Send>));
+        let (source, replies) = (tokens.clone(), commands.downgrade());
+        let report = move |report: Value| match replies.upgrade() {
+            Some(replies) if report["is"] == "need_token" => {
+                _ = replies.send(json!({"do": "token", "token": source.lock().unwrap()()}));
+            }
+            _ => _ = output.send(report),
+        };
+        let body = match language {
+            Language::Rust => Body::Thread(std::thread::spawn(move || rust_puppet::run(input, Arc::new(report)))),
+            Language::JavaScript => {
+                let mut node = program("node");
+                node.arg(crate::in_checkout("web/test/puppet.js"));
+                node.envs(authority.map(|file| ("NODE_EXTRA_CA_CERTS", file)));
+                let mut child =
+                    node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("tests/run installs node");
+                let (mut stdin, stdout) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
+                std::thread::spawn(move || {
+                    std::iter::from_fn(|| input.blocking_recv())
+                        .try_for_each(|line| stdin.write_all(format!("{line}\n").as_bytes()))
+                });
+                std::thread::spawn(move || {
+                    stdout.lines().map_while(Result::ok).map_while(|line| line.parse().ok()).for_each(report);
+                });
+                Body::Process(child)
+            }
+        };
+        Self { commands, reports, unclaimed: VecDeque::new(), tokens, last_id: 0, body: Some(body) }
+    }
+
+    /// One that may subscribe and publish to `channels`.
+    pub fn token(user: &str, ttl: Duration, channels: &str) -> String {
+        let (user, channels) = (user.parse().unwrap(), [channels.to_owned()]);
+        let claims = Claims {
+            subscribe: &channels,
+            publish: &channels,
+            ..Claims::new(&user, ringgate_core::clock::unix_ms(), ttl)
+        };
+        Tokens::new(SECRET.as_bytes(), None, None).sign(&claims)
+    }
+
+    pub fn set_tokens(&self, tokens: impl FnMut() -> String + Send + 'static) {
+        *self.tokens.lock().unwrap() = Box::new(tokens);
+    }
+
+    /// Returns the command's id, without waiting.
+    pub fn begin(&mut self, mut command: Value) -> u64 {
+        self.last_id += 1;
+        command["id"] = self.last_id.into();
+        self.commands.send(command).unwrap();
+        self.last_id
+    }
+
+    pub fn begin_send(&mut self, to: &str, text: &str) -> u64 {
+        self.begin(json!({"do": "send", "to": to, "text": text}))
+    }
+
+    /// The command's `ok`, or the code of its error.
+    #[track_caller]
+    pub fn answer(&mut self, id: u64) -> Result<Value, String> {
+        let mut answer = self.claim(&format!("answer {id}"), |report| report["is"] == "answer" && report["id"] == id);
+        answer["error"].as_str().map(str::to_owned).map_or_else(|| Ok(answer["ok"].take()), Err)
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, command: Value) -> Result<Value, String> {
+        let id = self.begin(command);
+        self.answer(id)
+    }
+
+    /// The oldest report of this kind that is not yet claimed.
+    #[track_caller]
+    pub fn next(&mut self, kind: &str) -> Value {
+        self.claim(kind, |report| report["is"] == kind)
+    }
+
+    /// Whether one of this kind came before the last that was claimed, and is not claimed itself.
+    pub fn has_reported(&self, kind: &str) -> bool {
+        self.unclaimed.iter().any(|report| report["is"] == kind)
+    }
+
+    #[track_caller]
+    fn claim(&mut self, what: &str, fits: impl Fn(&Value) -> bool) -> Value {
+        if let Some(index) = self.unclaimed.iter().position(&fits) {
+            return self.unclaimed.remove(index).unwrap();
+        }
+        loop {
+            match self.reports.recv_timeout(PATIENCE) {
+                Ok(report) if fits(&report) => return report,
+                Ok(report) => self.unclaimed.push_back(report),
+                Err(error) => panic!("no {what} came ({error}); the last report was {:?}", self.unclaimed.back()),
+            }
+        }
+    }
+}
+
+impl Drop for Puppet {
+    fn drop(&mut self) {
+        match self.body.take().unwrap() {
+            Body::Process(mut child) => _ = (child.kill(), child.wait()),
+            Body::Thread(thread) => {
+                self.commands = unbounded_channel().0;
+                assert!(thread.join().is_ok() || std::thread::panicking());
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! `ringgate-loadgen`: holds many real clients on a gateway, and accounts for every message.
+
+mod accounts;
+mod admin;
+mod arguments;
+mod capacity;
+mod channel_accounts;
+mod discovery;
+mod group_accounts;
+mod groups;
+mod host;
+mod names;
+mod outcome;
+mod plan;
+mod probe;
+mod progress;
+mod protocol;
+mod report;
+mod run;
+mod sockets;
+mod stream;
+mod tally;
+mod target;
+mod timeline;
+mod transport;
+mod usage;
+mod watcher;
+mod worker;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::{CommandFactory, Parser, Subcommand};
+use ringgate_config::{self as config, Layers, Settings, values};
+
+use arguments::{Access, Arguments, ProbeArguments};
+use discovery::Discovery;
+use names::Names;
+use plan::{Contacts, Plan, Scenario};
+use protocol::Protocol;
+use report::Report;
+use stream::Stream;
+use transport::{Route, Transport, Trust};
+
+/// Capacity tests for a ringgate gateway. It exits 1 on any loss, duplicate, reordering or connection not made.
+#[derive(Parser)]
+#[command(name = "ringgate-loadgen", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Log in and stay, with heartbeats
+    Hold(Arguments),
+    /// Log in and send stored messages, each to one of the sender's ten contacts or to the sender's group
+    Chat(Arguments),
+    /// Log in and send signals, each to one of the sender's ten contacts
+    Signal(Arguments),
+    /// Log in, subscribe to one channel, and time its posts to the last subscriber
+    Broadcast(Arguments),
+    /// Log in, drop every connection at once, and time how long all take to be back and caught up
+    Storm(Arguments),
+    /// Log in, and find the highest rate that keeps a p99
+    Capacity {
+        /// The time within which 99% of a step's messages must be delivered
+        #[arg(long, default_value = "20ms", value_name = "DURATION", value_parser = values::duration)]
+        p99: Duration,
+        #[command(flatten)]
+        arguments: Arguments,
+    },
+    /// Check a running gateway: two users log in, send, receive, reconnect and catch up
+    Probe(ProbeArguments),
+    /// Write the man pages and the shell completions, for a package
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
+}
+
+/// A file for results. It is made before the run, so that a bad path does not cost them.
+struct Output {
+    path: PathBuf,
+    file: File,
+}
+
+/// Runs the command with the arguments of the process.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Hold(arguments) => run_scenario(Scenario::Hold, &arguments),
+        Command::Chat(arguments) => run_scenario(Scenario::Chat, &arguments),
+        Command::Signal(arguments) => run_scenario(Scenario::Signal, &arguments),
+        Command::Broadcast(arguments) => run_scenario(Scenario::Broadcast, &arguments),
+        Command::Storm(arguments) => run_scenario(Scenario::Storm, &arguments),
+        Command::Capacity { p99, arguments } => run_scenario(Scenario::Capacity { p99 }, &arguments),
+        Command::Probe(arguments) => run_probe(&arguments),
+        Command::Manuals { folder } => ringgate_command::write_manuals(Cli::command(), &folder).map(|()| true),
+    };
+    ringgate_command::exit_code(
+        "ringgate-loadgen",
+        result.map(|ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+    )
+}
+
+/// Like the next, true if it went without a fault.
+fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<bool> {
+    let flags = [("admin", &arguments.admin), ("auth.api_key", &arguments.api_key), ("io", &arguments.io)];
+    let settings = find_settings(&arguments.access, &flags)?;
+    arguments.check(scenario, &settings).unwrap_or_else(|error| error.exit());
+    let plan = make_plan(scenario, arguments, &settings)?;
+    let admin = arguments.group_size.map(|_| find_admin(&settings)).transpose()?;
+    let (json, page) = (Output::create(&arguments.json)?, Output::create(&arguments.report)?);
+
+    if let Some((groups, admin)) = plan.groups.zip(admin) {
+        groups::make(&plan, groups, &admin)?;
+    }
+    let _stream = plan.jetstream.map(|delivery| Stream::make(&plan, delivery)).transpose()?;
+    let outcome = run::run(&plan)?;
+    let report = Report::new(&plan, &outcome);
+    ringgate_command::print(&report)?;
+    json.map(|json| json.write(&serde_json::to_string_pretty(&report)?)).transpose()?;
+    page.map(|page| page.write(&report.page(&plan, &outcome))).transpose()?;
+    Ok(report.ok)
+}
+
+fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
+    let settings = find_settings(&arguments.access, &[])?;
+    arguments.access.check(&settings).unwrap_or_else(|error| error.exit());
+    let (routes, discovery) = find_routes(&arguments.access, Protocol::Ringgate, &settings, arguments.timeout)?;
+    let (route, tokens) = (&routes[0], settings.tokens()?);
+    if discovery.is_some() {
+        ringgate_command::tell(format_args!("probing {}, the first in the list", route.target));
+    }
+    let json = Output::create(&arguments.json)?;
+    // Without TLS, nothing shows that a gateway at another address is the one that the settings describe.
+    let is_ours = route.transport.has_tls() || route.target.address == settings.local_address();
+    let certificate = settings.tls.as_ref().filter(|_| is_ours).map(|files| files.cert.as_path());
+    let findings = probe::run(route, &tokens, certificate, arguments.timeout)?;
+    ringgate_command::print(&findings)?;
+    json.map(|json| json.write(&serde_json::to_string_pretty(&findings)?)).transpose()?;
+    Ok(findings.ok)
+}
+
+fn make_plan(scenario: Scenario, arguments: &Arguments, settings: &Settings) -> anyhow::Result<Plan> {
+    let Arguments { protocol, connections, threads, .. } = *arguments;
+    let (routes, discovery) = find_routes(&arguments.access, protocol, settings, arguments.timeout)?;
+    // Any one gateway may come to hold every client. One on this host asks the most of it.
+    let route =
+        routes.iter().min_by_key(|route| (!route.target.address.ip().is_loopback(), route.target.address.is_ipv6()));
+    let route = route.expect("there is at least one").clone();
+    // A request's socket may be open beside an idle one.
+    let spare_files = if discovery.is_some() { 2 * discovery::ASKS_IN_FLIGHT } else { 0 };
+    Ok(Plan {
+        scenario,
+        names: Names::new(connections),
+        tokens: (protocol == Protocol::Ringgate).then(|| settings.tokens()).transpose()?,
+        layout: host::lay_out(
+            connections as usize,
+            &route,
+            arguments.source.clone(),
+            threads,
+            settings.io,
+            spare_files,
+        )?,
+        route,
+        discovery,
+        connections,
+        contacts: Contacts::among(connections),
+        groups: arguments.group_size.map(|size| plan::Groups { size, users: connections }),
+        has_signals: arguments.has_signals(scenario),
+        jetstream: arguments.jetstream(scenario),
+        connect_rate: arguments.connect_rate,
+        pace: arguments.pace(scenario),
+        burst: arguments.burst,
+        size: arguments.size,
+        duration: arguments.duration.unwrap_or(scenario.default_duration()),
+        timeout: arguments.timeout,
+        server: arguments.pid,
+    })
+}
+
+fn find_settings(access: &Access, flags: &[(&'static str, &Option<String>)]) -> Result<Settings, config::Error> {
+    let flags = [&[("auth.secret", &access.secret), ("data_dir", &access.data_dir)], flags].concat();
+    let layers = Layers::load(access.config.as_deref(), &flags)?;
+    layers
+        .warnings
+        .iter()
+        .for_each(|warning| ringgate_command::tell(format_args!("ringgate-loadgen: warning: {warning}")));
+    Settings::parse(&layers)
+}
+
+/// The one to the target, or those of a first list.
+fn find_routes(
+    access: &Access,
+    protocol: Protocol,
+    settings: &Settings,
+    timeout: Duration,
+) -> anyhow::Result<(Vec<Arc<Route>>, Option<Discovery>)> {
+    let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
+    let needs_tls = protocol == Protocol::Ringgate
+        && access.discover.is_none()
+        && settings.plain_from.needs_tls_at(target.address.ip());
+    let transport = access.transport.unwrap_or(if needs_tls { Transport::Tls } else { Transport::Tcp });
+    let trust = match (&access.ca, &settings.tls) {
+        (Some(path), _) => Some(Trust::in_authorities(path)?),
+        (None, Some(files)) if transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
+        _ => None,
+    };
+    if let Some(url) = access.discover.clone() {
+        let discovery = Discovery { url, transport, trust };
+        return Ok((discovery.first_list(timeout)?, Some(discovery)));
+    }
+    let route = Route::new(target, protocol, transport, trust).map_err(|error| anyhow!("--target {error}"))?;
+    Ok((vec![route.into()], None))
+}
+
+fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {
+    Ok(admin::Admin { address: settings.local_admin(), key: settings.api_key()? })
+}
+
+impl Output {
+    fn create(path: &Option<PathBuf>) -> anyhow::Result<Option<Self>> {
+        let Some(path) = path.clone() else {
+            return Ok(None);
+        };
+        let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Some(Self { path, file }))
+    }
+
+    fn write(mut self, text: &str) -> anyhow::Result<()> {
+        self.file.write_all(text.as_bytes()).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

@@ -1,0 +1,176 @@
+//! The bounded queues into the store's threads, and what those threads say of themselves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use ringgate_core::clock::Clock;
+use ringgate_core::ledger::jobs::JobQuery;
+use ringgate_core::ledger::{Outcome, Query, Read, Write};
+use ringgate_store::{READER_KINDS, Weight};
+
+use crate::metrics::Metrics;
+
+/// Writes waiting for the committer, by [`Write::bytes`]. Beyond it, sends are refused `UNAVAILABLE`.
+const QUEUE_BYTES: usize = 128 << 20;
+/// Each queue's length in batches, one a shard a turn. Beyond it, requests are `UNAVAILABLE` too.
+const QUEUE_BATCHES: usize = 16_384;
+
+/// How shards and the API reach the store. Its threads end when the last handle is gone.
+#[derive(Clone)]
+pub struct Handle {
+    writes: Sender<Vec<Write>>,
+    reads: [Sender<Reads>; READER_KINDS],
+    _alive: Sender<()>,
+    status: Arc<Status>,
+}
+
+/// The threads' ends.
+pub(super) struct Queues {
+    pub writes: Receiver<Vec<Write>>,
+    pub reads: [Receiver<Reads>; READER_KINDS],
+    /// Nothing comes. It ends with the last handle.
+    pub alive: Receiver<()>,
+}
+
+/// Reads that are answered together.
+pub(super) struct Reads {
+    pub reads: Vec<Read>,
+    /// Whoever asked has given up by then.
+    pub stale_at_ms: u64,
+}
+
+/// What the store's threads share with the rest.
+pub struct Status {
+    pub(super) clock: Clock,
+    pub(super) metrics: Arc<Metrics>,
+    timeout_ms: u64,
+    pub(super) failed: AtomicBool,
+    /// The failure is one that only the operator can mend.
+    pub(super) is_behind: AtomicBool,
+    /// Another process is to have the store, and it has been closed for that.
+    pub(super) is_wanted: AtomicBool,
+    pub(super) is_lent: AtomicBool,
+    /// When the running commit began, or `u64::MAX`.
+    pub(super) busy_since_ms: AtomicU64,
+    queued_bytes: AtomicUsize,
+}
+
+impl Handle {
+    pub(super) fn new(status: Status) -> (Self, Queues) {
+        let (writes, alive) = (bounded(QUEUE_BATCHES), bounded(0));
+        let reads = [(); READER_KINDS].map(|()| bounded(QUEUE_BATCHES));
+        let senders = reads.each_ref().map(|(sender, _)| sender.clone());
+        (
+            Self { writes: writes.0, reads: senders, _alive: alive.0, status: Arc::new(status) },
+            Queues { writes: writes.1, reads: reads.map(|(_, receiver)| receiver), alive: alive.1 },
+        )
+    }
+
+    pub fn status(&self) -> Arc<Status> {
+        self.status.clone()
+    }
+
+    /// Has the store closed once all that waits is committed. It stays so until `take_back`.
+    pub fn lend(&self) {
+        self.status.is_wanted.store(true, SeqCst);
+        _ = self.writes.try_send(Vec::new());
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.status.is_lent.load(SeqCst)
+    }
+
+    pub fn take_back(&self) {
+        self.status.is_wanted.store(false, SeqCst);
+    }
+
+    pub fn is_back(&self) -> bool {
+        !self.status.is_wanted.load(SeqCst) && !self.status.failed.load(SeqCst)
+    }
+
+    /// Queues the writes. If it cannot, it returns their refusals.
+    #[must_use]
+    pub fn write(&self, writes: Vec<Write>) -> Vec<Outcome> {
+        let refuse = |writes: Vec<Write>, reason| writes.iter().map(|write| write.unavailable(reason)).collect();
+        if writes.is_empty() {
+            return Vec::new();
+        }
+        if let Some(failure) = self.status.failure() {
+            return refuse(writes, failure);
+        }
+        let weight = writes.iter().map(Weight::of).sum();
+        let refused = match self.status.enqueued(weight) < QUEUE_BYTES {
+            true => self.writes.try_send(writes).err().map(|error| error.into_inner()),
+            false => Some(writes),
+        };
+        refused.map_or_else(Vec::new, |writes| {
+            self.status.dequeued(weight);
+            refuse(writes, "the store's queue is full")
+        })
+    }
+
+    /// Queues the reads, and returns the refusals of those for which there is no room.
+    #[must_use]
+    pub fn read(&self, mut reads: Vec<Read>) -> Vec<Outcome> {
+        let mut refusals = Vec::new();
+        // One at a time, so that a quick one does not wait for the answer to a long one.
+        for query in reads.extract_if(.., |read| matches!(read, Read::Query { .. })) {
+            let is_list = matches!(
+                query,
+                Read::Query { query: Query::Conversations { .. } | Query::Jobs(JobQuery::Jobs { .. }), .. }
+            );
+            refusals.extend(self.queue(1 + usize::from(is_list), vec![query]));
+        }
+        if !reads.is_empty() {
+            refusals.extend(self.queue(0, reads));
+        }
+        refusals
+    }
+
+    fn queue(&self, kind: usize, reads: Vec<Read>) -> Vec<Outcome> {
+        let Status { clock, metrics, timeout_ms, .. } = &*self.status;
+        metrics.read_queue.inc_by(reads.len() as i64);
+        let Err(refused) = self.reads[kind].try_send(Reads { reads, stale_at_ms: clock.now().ms + timeout_ms }) else {
+            return Vec::new();
+        };
+        let reads = refused.into_inner().reads;
+        metrics.read_queue.dec_by(reads.len() as i64);
+        reads.iter().map(Read::unavailable).collect()
+    }
+}
+
+impl Status {
+    /// `timeout` is `store.timeout`.
+    pub fn new(clock: Clock, metrics: Arc<Metrics>, timeout: Duration) -> Self {
+        let (queued_bytes, failed, is_behind, is_wanted, is_lent) = Default::default();
+        let (timeout_ms, busy_since_ms) = (timeout.as_millis() as u64, u64::MAX.into());
+        Self { clock, metrics, timeout_ms, failed, is_behind, is_wanted, is_lent, busy_since_ms, queued_bytes }
+    }
+
+    /// Why a message could not be stored in time now, if it could not.
+    pub fn trouble(&self) -> Option<&'static str> {
+        let busy_ms = self.clock.now().ms.saturating_sub(self.busy_since_ms.load(Relaxed));
+        self.failure().or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
+    }
+
+    pub(super) fn dequeued(&self, weight: Weight) {
+        self.metrics.commit_queue.dec_by(weight.writes as i64);
+        self.queued_bytes.fetch_sub(weight.bytes, Relaxed);
+    }
+
+    fn failure(&self) -> Option<&'static str> {
+        self.failed.load(Relaxed).then(|| match self.is_behind.load(Relaxed) {
+            true => "the store has gone back in time, and waits for its operator; the gateway's log says what to do",
+            false if self.is_lent.load(Relaxed) => "the gateway is being upgraded",
+            false => "the store has failed and is being reopened",
+        })
+    }
+
+    /// Returns how many bytes were queued before.
+    fn enqueued(&self, weight: Weight) -> usize {
+        self.metrics.commit_queue.inc_by(weight.writes as i64);
+        self.queued_bytes.fetch_add(weight.bytes, Relaxed)
+    }
+}

@@ -1,0 +1,224 @@
+//! The loops that a store's threads run.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use ringgate_core::ledger::jobs::Watch;
+use ringgate_core::ledger::{Outcome, Read, Write};
+use ringgate_store::{Committer, Error, Parts, Post, Reader, Step, Sweeper, Writer};
+
+use super::handle::Reads;
+use super::{Handle, Status};
+
+const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
+/// A store that fails again within this time has not really recovered, so the pauses go on growing.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// A reader joins waiting batches until it has this many reads.
+const READS_AT_ONCE: usize = 256;
+/// Failed reads are tried again by every connection that waits, so their log is thinned out.
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+pub fn start(
+    parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
+    post: impl Post,
+    status: Status,
+    watch: Watch,
+) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
+    let (handle, queues) = Handle::new(status);
+    let mut threads = Vec::new();
+    let kinds = [("reader", READS_AT_ONCE), ("querier", 1), ("lister", 1)].into_iter().zip(queues.reads);
+    for (readers, ((name, at_once), queue)) in parts.readers.into_iter().zip(kinds) {
+        for (index, store) in readers.into_iter().enumerate() {
+            let reading = Reading { store, status: handle.status(), quiet_until: Instant::now() };
+            let (queue, post) = (queue.clone(), post.clone());
+            threads.push(spawn(format!("{name}-{index}"), move || reading.run(&queue, at_once, &post))?);
+        }
+    }
+    threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
+    let committing = Committing {
+        committer: Committer::new(parts.writer, watch, handle.status().clock.now()),
+        queue: queues.writes,
+        post,
+        status: handle.status(),
+    };
+    threads.push(spawn("committer".into(), move || committing.run())?);
+    Ok((handle, threads))
+}
+
+fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name).spawn(run)
+}
+
+struct Committing<W, P> {
+    committer: Committer<W>,
+    queue: Receiver<Vec<Write>>,
+    post: P,
+    status: Arc<Status>,
+}
+
+impl<W: Writer, P: Post> Committing<W, P> {
+    /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
+    fn run(mut self) {
+        let mut keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
+        let (mut reopened_at, mut pause) = (Instant::now(), FIRST_REOPEN_PAUSE);
+        loop {
+            if self.status.is_wanted.load(SeqCst) && self.has_nothing_to_do() {
+                self.committer.close();
+                self.status.failed.store(true, SeqCst);
+                self.status.is_lent.store(true, SeqCst);
+                pause = FIRST_REOPEN_PAUSE;
+            }
+            if self.committer.has_failed() {
+                if reopened_at.elapsed() > RECOVERED_AFTER {
+                    pause = FIRST_REOPEN_PAUSE;
+                }
+                if !self.recover(&mut pause) {
+                    return;
+                }
+                reopened_at = Instant::now();
+            }
+            // Also under load: batches of nothing but refusals and repeats commit nothing.
+            if Instant::now() >= keep_alive_at {
+                self.work(Committer::keep_alive);
+                keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
+                continue;
+            }
+            match self.gather(keep_alive_at.min(Instant::now() + IDLE_AFTER)) {
+                Ok(()) => self.work(Committer::step),
+                // Other threads free what this one allocates, and only this one can give that memory back.
+                Err(RecvTimeoutError::Timeout) => mimalloc::collect(true),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn has_nothing_to_do(&self) -> bool {
+        !self.committer.has_failed() && self.committer.is_idle() && self.queue.is_empty()
+    }
+
+    fn gather(&mut self, until: Instant) -> Result<(), RecvTimeoutError> {
+        let first = if self.committer.is_idle() { Some(self.queue.recv_deadline(until)?) } else { None };
+        let waiting = first.into_iter().chain(self.queue.try_iter().take(self.queue.len()));
+        waiting.flatten().for_each(|write| self.committer.push(write));
+        Ok(())
+    }
+
+    fn work(&mut self, work: impl FnOnce(&mut Committer<W>, ringgate_protocol::Now) -> Step) {
+        let Status { clock, metrics, failed, is_behind, busy_since_ms, .. } = &*self.status;
+        let (now, started) = (clock.now(), Instant::now());
+        busy_since_ms.store(now.ms, Relaxed);
+        let Step { outcomes, answered, stored, retries, stuck, error } = work(&mut self.committer, now);
+        busy_since_ms.store(u64::MAX, Relaxed);
+        self.status.dequeued(answered);
+        metrics.commit_retries.inc_by(retries);
+        if let Some(messages) = stored {
+            metrics.messages_stored.inc_by(messages as u64);
+            metrics.commit_time.observe(started.elapsed());
+        }
+        if let Some(conflict) = stuck {
+            metrics.store_failures.inc();
+            tracing::error!(
+                "a write was refused, because every time {conflict}. Unless it was a lock, or many gateways are writing, the tables disagree with each other, as after a restore that was cut short"
+            );
+        }
+        if error.is_some() || !self.committer.has_failed() {
+            is_behind.store(matches!(error, Some(Error::Behind(_))), Relaxed);
+        }
+        match (failed.swap(self.committer.has_failed(), Relaxed), error) {
+            (false, Some(error)) => {
+                metrics.store_failures.inc();
+                tracing::error!(%error, "a commit failed; sends are refused until the store is reopened");
+            }
+            (true, Some(error)) => tracing::error!(%error, "the store cannot be reopened yet"),
+            (true, None) if !self.committer.has_failed() => tracing::info!("the store is working again"),
+            (_, None) => {}
+        }
+        self.post.deliver(outcomes);
+    }
+
+    /// Refuses writes until the store works again. False if the gateway stops first.
+    fn recover(&mut self, pause: &mut Duration) -> bool {
+        while self.committer.has_failed() {
+            let until = Instant::now() + *pause;
+            loop {
+                match self.gather(until) {
+                    Ok(()) => self.work(Committer::step),
+                    Err(RecvTimeoutError::Timeout) => break,
+                    Err(RecvTimeoutError::Disconnected) => return false,
+                }
+            }
+            if self.status.is_lent.load(SeqCst) && self.status.is_wanted.load(SeqCst) {
+                continue;
+            }
+            self.status.is_lent.store(false, SeqCst);
+            self.work(Committer::reopen);
+            *pause = (*pause * 2).min(LONGEST_REOPEN_PAUSE);
+        }
+        true
+    }
+}
+
+struct Reading<R> {
+    store: R,
+    status: Arc<Status>,
+    quiet_until: Instant,
+}
+
+impl<R: Reader> Reading<R> {
+    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, post: &impl Post) {
+        for first in queue {
+            let (mut reads, mut outcomes, now_ms) = (Vec::new(), Vec::new(), self.status.clock.now().ms);
+            for waiting in [first].into_iter().chain(queue.try_iter()) {
+                self.status.metrics.read_queue.dec_by(waiting.reads.len() as i64);
+                if now_ms > waiting.stale_at_ms {
+                    outcomes.extend(waiting.reads.iter().map(Read::unavailable));
+                } else {
+                    reads.extend(waiting.reads);
+                }
+                if reads.len() + outcomes.len() >= at_once {
+                    break;
+                }
+            }
+            if !reads.is_empty() {
+                outcomes.extend(self.answer(&reads));
+            }
+            post.deliver(outcomes);
+        }
+    }
+
+    fn answer(&mut self, reads: &[Read]) -> Vec<Outcome> {
+        match self.store.read(reads) {
+            Ok(outcomes) => outcomes,
+            // One user's damaged record must not fail the others' reads.
+            Err(Error::Damaged(_)) if reads.len() > 1 => reads.chunks(1).flat_map(|one| self.answer(one)).collect(),
+            Err(_) if self.status.is_wanted.load(SeqCst) => reads.iter().map(Read::unavailable).collect(),
+            Err(error) => {
+                self.status.metrics.store_failures.inc_by(reads.len() as u64);
+                if Instant::now() >= self.quiet_until {
+                    tracing::error!(%error, "a read failed");
+                    self.quiet_until = Instant::now() + LOG_INTERVAL;
+                }
+                reads.iter().map(Read::unavailable).collect()
+            }
+        }
+    }
+}
+
+fn sweep(mut sweeper: impl Sweeper, alive: &Receiver<()>) {
+    let mut pause = Duration::from_secs(1);
+    while alive.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        pause = sweeper.step().unwrap_or_else(|error| {
+            if !matches!(error, Error::Closed) {
+                tracing::warn!(%error, "what has expired cannot be freed now");
+            }
+            SWEEP_RETRY_PAUSE
+        });
+    }
+}

@@ -1,0 +1,277 @@
+//! One suite for both stores: each must answer exactly as the ledger's store in memory does.
+
+use std::time::Duration;
+
+use ringgate_config::urls::MysqlUrl;
+use ringgate_core::ledger::memory::{self, EPOCH, Memory, busy_jobs, busy_reads, busy_writes};
+use ringgate_core::ledger::{
+    self, Answer, Changes, Found, Outcome, Period, Periods, Query, Read, Retention, Stamp, State, Ticket, Write,
+};
+use ringgate_protocol::wire;
+use ringgate_store::backup::{self, Import, Origin, Snapshot};
+use ringgate_store::{Error, Parts, Reader, Sweeper, Writer};
+use ringgate_store_embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
+use ringgate_store_mysql::{Commits, Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
+use tempfile::TempDir;
+
+const DAY_MS: u64 = 86_400_000;
+/// Where the store clock of an imported store begins.
+const FIRST_MS: u64 = 1000 * DAY_MS;
+
+/// Where a store of one kind is, or is to be.
+trait Place: Sized {
+    fn empty() -> Self;
+    fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper>;
+    fn snapshot(&self) -> impl Snapshot;
+    fn import(&self, origin: Origin) -> Result<impl Import, Error>;
+
+    /// With the epoch of the store in memory.
+    fn like_memory() -> Self {
+        let place = Self::empty();
+        place
+            .import(Origin { epoch: EPOCH, id_ceiling_ms: 0, batches: 0, store_ms: FIRST_MS, retention: None })
+            .unwrap()
+            .finish()
+            .unwrap();
+        place
+    }
+
+    fn export(&self) -> Vec<u8> {
+        let mut file = Vec::new();
+        backup::export(self.snapshot(), &mut file).unwrap();
+        file
+    }
+}
+
+struct InFolder(TempDir);
+
+struct InMysql(TempDir, Server);
+
+impl Place for InFolder {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
+        Embedded::open(self.0.path(), MIN_OPEN_FILES, asked).unwrap().into_parts(1)
+    }
+
+    fn snapshot(&self) -> impl Snapshot {
+        Embedded::open_as_it_is(self.0.path()).unwrap()
+    }
+
+    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
+        EmbeddedImport::begin(self.0.path(), origin)
+    }
+}
+
+impl Place for InMysql {
+    fn empty() -> Self {
+        let server = ringgate_test_support::Mysql::shared();
+        let url = MysqlUrl::parse(&server.url(&server.database())).unwrap();
+        Self(tempfile::tempdir().unwrap(), Server::new(&url, Duration::from_secs(120)).unwrap())
+    }
+
+    fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
+        Mysql::open(self.1.clone(), self.0.path(), asked, Default::default(), None)
+            .unwrap()
+            .into_parts(Default::default())
+    }
+
+    fn snapshot(&self) -> impl Snapshot {
+        MysqlSnapshot::take(&self.1).unwrap()
+    }
+
+    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
+        MysqlImport::begin(&self.1, origin)
+    }
+}
+
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod in_folder { $(#[test] fn $test() { super::$test::<super::InFolder>() })* }
+        mod in_mysql { $(#[test] fn $test() { super::$test::<super::InMysql>() })* }
+    };
+}
+
+on_both_stores!(
+    it_agrees_with_the_store_in_memory_across_reopening,
+    it_agrees_while_things_expire,
+    a_batch_of_thousands_of_keys_agrees_too,
+    what_has_expired_is_hidden_and_then_freed_and_numbers_go_on,
+    a_move_into_either_store_keeps_everything,
+    an_import_that_fails_can_be_run_again_and_never_overwrites,
+);
+
+fn commit(writer: &mut impl Writer, writes: &[Write], stamp: Stamp) -> Vec<Outcome> {
+    let state = State::load(&mut writer.begin().unwrap(), writes, Default::default()).unwrap();
+    let (changes, outcomes) = ledger::apply(state, writes, &mut writer.ids(), stamp);
+    writer.commit(&changes).unwrap();
+    outcomes
+}
+
+/// Moves the store clock on, as a gateway does while nobody sends.
+fn let_time_pass(writer: &mut impl Writer, store_ms: u64) {
+    writer.begin().unwrap();
+    writer.commit(&Changes { store_ms, id_ceiling_ms: writer.ids().ceiling_ms(), ..Changes::default() }).unwrap();
+}
+
+/// The two clocks differ, so a store that mixes them up shows it.
+fn stamp_of(round: u64) -> Stamp {
+    Stamp { unix_ms: 1_800_000_000_000 + round * 700, store_ms: FIRST_MS + round * 1000 }
+}
+
+/// Commits the same rounds to both.
+fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::Range<u64>) {
+    for round in rounds {
+        let (rng, stamp) = (&mut fastrand::Rng::with_seed(round), stamp_of(round));
+        let writes = [busy_writes(rng, round, 40), busy_jobs(rng, memory, stamp.unix_ms, 30)].concat();
+        assert_eq!(commit(writer, &writes, stamp), memory.commit_at(writes, stamp), "round {round}");
+    }
+}
+
+fn assert_same_reads(reader: &mut impl Reader, memory: &mut Memory, reads: &[Read]) {
+    for (read, outcome) in reads.iter().zip(reader.read(reads).unwrap()) {
+        assert_eq!(outcome, memory.read(read.clone()), "{read:?}");
+    }
+}
+
+fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    for first in [1, 21] {
+        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+        run_beside(&mut writer, &mut memory, first..first + 10);
+        writer.reopen().unwrap();
+        run_beside(&mut writer, &mut memory, first + 10..first + 20);
+        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+    }
+    assert!(memory.messages.len() > 300 && memory.jobs.len() > 150);
+}
+
+fn it_agrees_while_things_expire<P: Place>() {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    let asked = Periods { messages: Some(Period(40_000)), inbox: Some(Period(30_000)) };
+    memory.retention = Retention::settle(None, asked, FIRST_MS).ok();
+    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(asked);
+    run_beside(&mut writer, &mut memory, 1..20);
+    for round in [38, 47, 56] {
+        memory.store_ms = stamp_of(round).store_ms;
+        let_time_pass(&mut writer, memory.store_ms);
+        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+    }
+}
+
+fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+    let users = || (0..2000).map(|number| format!("u{number}"));
+    let sends =
+        |cid| users().map(|user| Write::Send(memory::send(&user, "d", cid, "user:hub", &user.repeat(100)))).collect();
+    let group = |count| vec![memory::set_group("all", users().take(count))];
+    for writes in [sends(1), sends(1), group(2000), sends(2), group(10)] {
+        assert!(commit(&mut writer, &writes, stamp_of(1)) == memory.commit_at(writes, stamp_of(1)));
+    }
+    let queries = [
+        Query::Members { group: memory::id("all") },
+        Query::conversations(memory::id("hub"), &Default::default()).unwrap(),
+    ];
+    assert_same_reads(
+        &mut readers[0],
+        &mut memory,
+        &queries.map(|query| Read::Query { ticket: Ticket::default(), query }),
+    );
+}
+
+fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
+    let (place, later) = (P::like_memory(), Stamp { store_ms: FIRST_MS + 2 * DAY_MS, ..stamp_of(0) });
+    let send = |cid| Write::Send(memory::send("ana", "d", cid, "user:bob", "hi"));
+    let seen = |reader: &mut dyn Reader| {
+        let history = wire::History { conversation: "user:ana".into(), ..Default::default() };
+        let queries = [
+            Query::inbox(memory::id("bob"), Default::default(), None, 1),
+            Query::history(memory::id("bob"), &history).unwrap(),
+        ];
+        match &reader.read(&queries.map(|query| Read::Query { ticket: Ticket::default(), query })).unwrap()[..] {
+            [
+                Outcome::Found { result: Ok(Found::Inbox { events, head, .. }), .. },
+                Outcome::Found { result: Ok(Found::History(page)), .. },
+            ] => (events.first().map(|event| event.seq), head.0, page.messages.len()),
+            other => panic!("{other:?}"),
+        }
+    };
+    {
+        let Parts { mut writer, readers: [mut readers, ..], mut sweeper } =
+            place.open(Periods { messages: Some(Period(DAY_MS)), inbox: None });
+        commit(&mut writer, &(1..=3000).map(send).collect::<Vec<_>>(), stamp_of(0));
+        let_time_pass(&mut writer, later.store_ms);
+        assert_eq!(seen(&mut readers[0]), (None, 3000, 0));
+        commit(&mut writer, &[send(3001)], later);
+        assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
+        let steps = (1..).find(|_| sweeper.step().unwrap() >= Duration::from_secs(60));
+        assert!(steps > Some(4));
+    }
+    let forever = Periods { messages: Some(Period::FOREVER), inbox: Some(Period::FOREVER) };
+    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(forever);
+    assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
+    let answers = commit(&mut writer, &[send(3000), send(3002)], later);
+    assert!(
+        matches!(&answers[0], Outcome::Answered { answer: Answer::Refused { problem, .. }, .. } if problem.code() == wire::Code::CidReused)
+    );
+    assert!(matches!(answers[1], Outcome::Answered { answer: Answer::Sent(wire::Sent { position: 3002, .. }), .. }));
+}
+
+fn filled<P: Place>() -> (P, Memory) {
+    let (place, mut memory) = (P::like_memory(), Memory::default());
+    run_beside(&mut place.open(Periods::default()).writer, &mut memory, 1..20);
+    (place, memory)
+}
+
+fn a_move_into_either_store_keeps_everything<P: Place>() {
+    fn move_into(place: &impl Place, file: &[u8], mut memory: Memory) {
+        backup::import(file, true, |origin| place.import(origin)).unwrap();
+        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+        // The first of these are repeats, of sends and of idempotency keys.
+        run_beside(&mut writer, &mut memory, 18..22);
+    }
+
+    let (place, memory) = filled::<P>();
+    let file = place.export();
+    move_into(&InFolder::empty(), &file, memory.clone());
+    move_into(&InMysql::empty(), &file, memory);
+}
+
+fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
+    let (source, mut memory) = filled::<InFolder>();
+    let (file, place) = (source.export(), P::empty());
+    let import =
+        |file: &[u8]| backup::import(file, true, |origin| place.import(origin)).map_err(|error| error.to_string());
+    assert!(import(&[&file[..], b"x"].concat()).unwrap_err().contains("damaged"));
+    // MySQL lets go of the first import's lock only once it has noticed the end of its connection.
+    let settled = |file| {
+        std::iter::repeat_with(|| import(file)).find(|result| !matches!(result, Err(why) if why.contains("at work")))
+    };
+    settled(&file).unwrap().unwrap();
+    assert!(settled(&file).unwrap().unwrap_err().contains("already holds data"));
+    assert_same_reads(&mut place.open(Periods::default()).readers[0][0], &mut memory, &busy_reads());
+}
+
+#[test]
+fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_notices() {
+    let (InMysql(_, server), outfit) = (InMysql::empty(), Outfit { has_redis: true, ..Default::default() });
+    let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let [mut writer, in_time, late] = folders
+        .each_ref()
+        .map(|folder| Mysql::open(server.clone(), folder.path(), Periods::default(), outfit, None).unwrap());
+    commit(&mut writer, &[Write::Send(memory::send("ana", "d", 1, "user:bob", ""))], stamp_of(1));
+    let follow = |commits: &mut Commits| {
+        let mut heard = 0;
+        let round = commits.follow(|_, notices| heard += notices.into_outcomes().count()).unwrap();
+        (heard, round.has_missed)
+    };
+    let mut own = writer.commits();
+    (0..300).for_each(|_| assert_eq!(follow(&mut own), (0, false)));
+    assert_eq!(follow(&mut in_time.commits()), (2, false));
+    follow(&mut own);
+    assert_eq!(follow(&mut late.commits()), (0, true));
+}
