@@ -11,7 +11,7 @@ use ringgate_protocol::wire;
 use ringgate_store::backup::{self, Import, Origin, Snapshot};
 use ringgate_store::{Error, Parts, Reader, Sweeper, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
-use ringgate_store_mysql::{Commits, Mysql, MysqlImport, MysqlSnapshot, Outfit, Server};
+use ringgate_store_mysql::{Commits, ConfigFingerprint, Mysql, MysqlImport, MysqlSnapshot, Server};
 use tempfile::TempDir;
 
 const DAY_MS: u64 = 86_400_000;
@@ -258,11 +258,12 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
 
 #[test]
 fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_notices() {
-    let (InMysql(_, server), outfit) = (InMysql::empty(), Outfit { has_redis: true, ..Default::default() });
+    let (InMysql(_, server), fingerprint) =
+        (InMysql::empty(), ConfigFingerprint { has_redis: true, ..Default::default() });
     let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
     let [mut writer, in_time, late] = folders
         .each_ref()
-        .map(|folder| Mysql::open(server.clone(), folder.path(), Periods::default(), outfit, None).unwrap());
+        .map(|folder| Mysql::open(server.clone(), folder.path(), Periods::default(), fingerprint, None).unwrap());
     commit(&mut writer, &[Write::Send(memory::send("ana", "d", 1, "user:bob", ""))], stamp_of(1));
     let follow = |commits: &mut Commits| {
         let mut heard = 0;

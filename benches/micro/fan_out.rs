@@ -6,7 +6,7 @@ use divan::Bencher;
 use divan::counter::ItemsCount;
 use ringgate_auth::{Claims, Tokens};
 use ringgate_core::ledger::*;
-use ringgate_core::shard::{Homes, Order, Room, Rules, Shard};
+use ringgate_core::shard::{Capacity, Homes, Order, Shard, ShardConfig};
 use ringgate_protocol::scan::{BodyRef, SignalRef};
 use ringgate_protocol::wire::{self, ClientFrame, client_frame::Kind};
 use ringgate_protocol::{Cid, Now, Seq, framing};
@@ -52,13 +52,19 @@ fn framed(kind: Kind) -> Vec<u8> {
 /// All are subscribed to `channel:news`.
 fn logged_in(count: usize) -> (Shard, Vec<u32>) {
     let (tokens, news) = (Tokens::new(&BODY, None, None), ["news".to_owned()]);
-    let rules = Rules {
+    let config = ShardConfig {
         homes: Homes::new([0; 16], 1),
         tokens: tokens.clone(),
         transport: Default::default(),
         hooks: Default::default(),
         may_have_peers: false,
-        room: Room { sessions: count, sessions_per_shard: count, lobby: 9, descriptors: 2 * count, file_tables: false },
+        room: Capacity {
+            sessions: count,
+            sessions_per_shard: count,
+            lobby: 9,
+            descriptors: 2 * count,
+            file_tables: false,
+        },
         heartbeat: wire::Heartbeat { timeout_ms: 300_000, ..Default::default() },
         websocket_ping_ms: 25_000,
         hello_timeout_ms: 10_000,
@@ -71,7 +77,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
         devices: 1,
         buffered_bytes: 512 << 20,
     };
-    let mut shard = Shard::new(0, Arc::new(rules), Arc::default(), EPOCH, NOW);
+    let mut shard = Shard::new(0, Arc::new(config), Arc::default(), EPOCH, NOW);
     let log_in = |number| {
         let (sub, exp) = (&format!("user-{number}"), u32::MAX.into());
         let token = tokens.sign(&Claims { sub, exp, subscribe: &news, publish: &news, ..Claims::default() });
@@ -109,9 +115,9 @@ fn settle(shard: &mut Shard) -> usize {
 fn from_an_empty_store(read: Read) -> Outcome {
     let (head, last_cid, revocations) = (Seq(0), Cid(0), Default::default());
     match read {
-        Read::Standing { ticket, .. } => Outcome::Standing {
+        Read::LoginState { ticket, .. } => Outcome::LoginState {
             ticket,
-            standing: Some(Standing { epoch: EPOCH, head, last_cid, cursor: None, revocations, mark: None }),
+            login_state: Some(LoginState { epoch: EPOCH, head, last_cid, cursor: None, revocations, mark: None }),
         },
         Read::Query { ticket, .. } => Outcome::Found { ticket, result: Ok(Found::Channel(Default::default())) },
         Read::Page { .. } | Read::Posts { .. } => unreachable!("nothing is stored"),

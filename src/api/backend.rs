@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ringgate_config::secret::Secret;
 use ringgate_core::ledger::jobs::{Job, JobCommand, JobQuery};
 use ringgate_core::ledger::{self, Command, Found, Query, Reply};
-use ringgate_core::shard::{Census, Presence};
+use ringgate_core::shard::{Presence, SharedCounters};
 use ringgate_protocol::Id;
 
 use super::Failure;
-use crate::driver::{Border, Clerk, Control};
+use crate::driver::{ClusterSender, Control, StoreClient};
 use crate::jobs::Holds;
 use crate::metrics::Metrics;
 
@@ -21,12 +21,12 @@ pub struct Backend {
     pub listen: SocketAddr,
     pub max_group_members: usize,
     pub first_check_ms: u64,
-    pub clerk: Clerk,
-    pub border: Option<Border>,
+    pub store_client: StoreClient,
+    pub cluster_sender: Option<ClusterSender>,
     pub ids: crate::ids::Service,
     pub holds: Holds,
     pub metrics: Arc<Metrics>,
-    pub census: Arc<Census>,
+    pub shared_counters: Arc<SharedCounters>,
     pub control: Arc<Control>,
     pub in_flight: InFlight,
 }
@@ -58,11 +58,11 @@ impl Drop for Entered<'_> {
 impl Backend {
     /// On all gateways, in the order of their devices.
     pub(super) async fn presence(&self, user: Id) -> Result<Vec<Presence>, Failure> {
-        let here = self.clerk.office.presence(user.clone()).await;
+        let here = self.store_client.router.presence(user.clone()).await;
         let mut online = here.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
-        if let Some(border) = &self.border {
+        if let Some(cluster_sender) = &self.cluster_sender {
             let alone = || (self.metrics.peers.in_mysql.get() == 0).then(Vec::new);
-            let elsewhere = border.presence(user).await.or_else(alone);
+            let elsewhere = cluster_sender.presence(user).await.or_else(alone);
             online.extend(elsewhere.ok_or_else(|| ledger::unavailable("Redis cannot say who is on other gateways"))?);
         }
         // A device is on two for the moment in which it is being replaced.
@@ -72,21 +72,21 @@ impl Backend {
     }
 
     pub(super) async fn members(&self, group: Id) -> Result<Vec<Id>, Failure> {
-        match self.clerk.query(Query::Members { group: group.clone() }).await? {
+        match self.store_client.query(Query::Members { group: group.clone() }).await? {
             Found::Members(Some(members)) => Ok(members),
             _ => Err(ledger::no_such_group(&group).into()),
         }
     }
 
     pub(super) async fn change_job(&self, command: JobCommand) -> Result<Job, Failure> {
-        match self.clerk.command(Command::Job(command)).await? {
+        match self.store_client.command(Command::Job(command)).await? {
             Reply::Job(job) => Ok(Arc::unwrap_or_clone(job)),
             other => unreachable!("a job's command was answered {other:?}"),
         }
     }
 
     pub(super) async fn job(&self, key: String) -> Result<Job, Failure> {
-        match self.clerk.query(Query::Jobs(JobQuery::Job { key })).await? {
+        match self.store_client.query(Query::Jobs(JobQuery::Job { key })).await? {
             Found::Job(job) => Ok(*job),
             other => unreachable!("a query for a job was answered {other:?}"),
         }
@@ -94,7 +94,7 @@ impl Backend {
 
     /// A page, and its `next`.
     pub(super) async fn jobs(&self, query: JobQuery) -> Result<(Vec<Job>, String), Failure> {
-        match self.clerk.query(Query::Jobs(query)).await? {
+        match self.store_client.query(Query::Jobs(query)).await? {
             Found::Jobs { jobs, has_more } => {
                 let next = jobs.last().filter(|_| has_more).map_or("", Job::name).into();
                 Ok((jobs, next))

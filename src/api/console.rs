@@ -75,7 +75,14 @@ async fn page(State(backend): Shared, headers: HeaderMap) -> impl IntoResponse {
 async fn open_chat(State(backend): Shared, headers: HeaderMap) -> Json<Chat> {
     let tokens = USERS.map(|name| {
         let user: Id = name.parse().expect("it is an id");
-        (name, backend.clerk.rules.tokens.sign(&Claims::new(&user, backend.clerk.clock.now().unix_ms, TOKEN_LIFETIME)))
+        (
+            name,
+            backend.store_client.config.tokens.sign(&Claims::new(
+                &user,
+                backend.store_client.clock.now().unix_ms,
+                TOKEN_LIFETIME,
+            )),
+        )
     });
     Json(Chat { url: ClientPort::of(&backend, &headers).url(), tokens: tokens.into() })
 }
@@ -88,7 +95,7 @@ fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
 impl ClientPort {
     fn of(backend: &Backend, headers: &HeaderMap) -> Self {
         let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let policy = &backend.clerk.rules.transport;
+        let policy = &backend.store_client.config.transport;
         let certified_host = policy.certificate.as_ref().and_then(|certificate| certificate.leaf().host);
         Self::new(backend.listen, policy.plain_from, page_host, certified_host)
     }

@@ -89,7 +89,10 @@ pub async fn delete_member(
 }
 
 async fn change(backend: &Backend, group: Id, change: GroupChange) -> Result<Json<Empty>, Failure> {
-    backend.clerk.command(Command::ChangeGroup { group, change, max_members: backend.max_group_members }).await?;
+    backend
+        .store_client
+        .command(Command::ChangeGroup { group, change, max_members: backend.max_group_members })
+        .await?;
     Ok(Json(Empty {}))
 }
 

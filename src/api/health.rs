@@ -24,17 +24,17 @@ pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
 }
 
 pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
-    let Backend { metrics, census, .. } = &*backend;
+    let Backend { metrics, shared_counters, .. } = &*backend;
     metrics.ready.set(trouble(&backend).is_none().into());
-    metrics.connections.set(census.sessions.get() as i64);
-    metrics.pending_connections.set(census.lobby.get() as i64);
-    metrics.subscriptions.set(census.subscriptions.get() as i64);
-    metrics.buffered_bytes.set(census.buffered_bytes.get() as i64);
+    metrics.connections.set(shared_counters.sessions.get() as i64);
+    metrics.pending_connections.set(shared_counters.lobby.get() as i64);
+    metrics.subscriptions.set(shared_counters.subscriptions.get() as i64);
+    metrics.buffered_bytes.set(shared_counters.buffered_bytes.get() as i64);
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
 }
 
 fn trouble(backend: &Backend) -> Option<String> {
     let leaving = backend.control.leaving.load(SeqCst).then_some("the gateway is stopping");
-    let trouble = leaving.or_else(|| backend.clerk.store.status().trouble()).map(String::from);
-    trouble.or_else(|| backend.clerk.rules.transport.certificate_trouble(SystemTime::now()))
+    let trouble = leaving.or_else(|| backend.store_client.store.status().trouble()).map(String::from);
+    trouble.or_else(|| backend.store_client.config.transport.certificate_trouble(SystemTime::now()))
 }

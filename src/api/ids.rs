@@ -46,7 +46,7 @@ pub async fn take_snowflakes(
     Params(CountParams { count }): Params<CountParams>,
     _: JsonBody<Nothing>,
 ) -> Result<Json<NewIds>, Failure> {
-    Ok(NewIds::of(backend.clerk.in_time(backend.ids.snowflakes(checked(count)?)).await?))
+    Ok(NewIds::of(backend.store_client.in_time(backend.ids.snowflakes(checked(count)?)).await?))
 }
 
 /// Take a tag's next numbers
@@ -58,7 +58,7 @@ pub async fn take_segment(
     Params(CountParams { count }): Params<CountParams>,
     _: JsonBody<Nothing>,
 ) -> Result<Json<NewIds>, Failure> {
-    Ok(NewIds::of(backend.clerk.in_time(backend.ids.segment(&tag, checked(count)?)).await?))
+    Ok(NewIds::of(backend.store_client.in_time(backend.ids.segment(&tag, checked(count)?)).await?))
 }
 
 /// Take numbers that are above all that the key has had
@@ -70,7 +70,7 @@ pub async fn take_sequence(
     Params(CountParams { count }): Params<CountParams>,
     _: JsonBody<Nothing>,
 ) -> Result<Json<NewIds>, Failure> {
-    Ok(NewIds::of(backend.clerk.in_time(backend.ids.sequence(&key, checked(count)?)).await?))
+    Ok(NewIds::of(backend.store_client.in_time(backend.ids.sequence(&key, checked(count)?)).await?))
 }
 
 /// Take 80-bit ids that sort by time and name their conversation
@@ -82,7 +82,7 @@ pub async fn take_conversation_ids(
     _: JsonBody<Nothing>,
 ) -> Result<Json<NewIds>, Failure> {
     let target = Target::parse(&conversation).map_err(|error| Failure::invalid(format!("conversation: {error}")))?;
-    Ok(NewIds::of(backend.clerk.in_time(backend.ids.conversation_ids(target, checked(count)?)).await?))
+    Ok(NewIds::of(backend.store_client.in_time(backend.ids.conversation_ids(target, checked(count)?)).await?))
 }
 
 fn checked(count: Option<u64>) -> Result<u64, Failure> {

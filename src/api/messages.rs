@@ -141,8 +141,12 @@ pub async fn post_signal(
         Address::Channel(channel) => Audience::Subscribers(channel),
     };
     let signal = (&signal).into();
-    let abroad = backend.border.as_ref().map_or(0, |border| border.relay(vec![Relay::new(audience.clone(), signal)]));
-    let here = backend.clerk.office.relay(&mut Relay::for_shards(backend.clerk.rules.homes, audience, signal));
+    let abroad = backend
+        .cluster_sender
+        .as_ref()
+        .map_or(0, |cluster_sender| cluster_sender.relay(vec![Relay::new(audience.clone(), signal)]));
+    let here =
+        backend.store_client.router.relay(&mut Relay::for_shards(backend.store_client.config.homes, audience, signal));
     backend.metrics.signals_dropped.inc_by(abroad + here);
     Ok(Json(Empty {}))
 }
@@ -161,7 +165,14 @@ async fn post(
             Posted::Now(Stored { id, position, time_ms, duplicate })
         }
     };
-    Ok(backend.clerk.command(Command::Post { messages, key }).await?.into_sent().into_iter().map(posted).collect())
+    Ok(backend
+        .store_client
+        .command(Command::Post { messages, key })
+        .await?
+        .into_sent()
+        .into_iter()
+        .map(posted)
+        .collect())
 }
 
 /// Of what a request means, however its JSON is written. It is stored, so it never changes.
@@ -184,10 +195,11 @@ impl NewMessage {
     pub(super) fn check(self, backend: &Backend) -> Result<Posting, Failure> {
         let field = if self.text.is_some() { "text" } else { "data" };
         let body = input::body(self.text, self.data)?;
-        let to = ledger::check_message(&self.to, body.as_ref().map(Body::as_bytes), backend.clerk.rules.body_bytes)
-            .map_err(|problem| {
-                if problem.code() == Code::TooLarge { Failure::from(problem).at(field) } else { problem.into() }
-            })?;
+        let to =
+            ledger::check_message(&self.to, body.as_ref().map(Body::as_bytes), backend.store_client.config.body_bytes)
+                .map_err(|problem| {
+                    if problem.code() == Code::TooLarge { Failure::from(problem).at(field) } else { problem.into() }
+                })?;
         let when = match (self.delay_ms, self.deliver_at_ms) {
             (Some(_), Some(_)) => return Err(Failure::invalid("set delay_ms or deliver_at_ms, not both")),
             (Some(delay), None) => Some(When::After(delay.as_delay()?)),

@@ -63,7 +63,7 @@ pub async fn put_queue(
     let (name, url) = (queue.to_string(), input::url("message_callback_url", &urls.message_callback_url)?.into());
     let confirm_url = urls.confirm_callback_url.map(|url| input::url("confirm_callback_url", &url)).transpose()?;
     let command = JobCommand::PutQueue { queue, url, confirm_url: confirm_url.map(Into::into) };
-    Ok(Queue::from_reply(name, backend.clerk.command(Command::Job(command)).await?))
+    Ok(Queue::from_reply(name, backend.store_client.command(Command::Job(command)).await?))
 }
 
 /// Show a queue and its counts
@@ -74,7 +74,7 @@ pub async fn get_queue(
     Ids([queue]): Ids<1>,
     _: Params<Nothing>,
 ) -> Result<Json<Queue>, Failure> {
-    Ok(Json(QueueList::of(backend.clerk.query(Query::Jobs(JobQuery::Queue(queue))).await?).queues.remove(0)))
+    Ok(Json(QueueList::of(backend.store_client.query(Query::Jobs(JobQuery::Queue(queue))).await?).queues.remove(0)))
 }
 
 /// Delete a queue, and cancel its tasks
@@ -86,17 +86,17 @@ pub async fn delete_queue(
     _: Params<Nothing>,
     _: JsonBody<Nothing>,
 ) -> Result<Json<Queue>, Failure> {
-    let clerk = &backend.clerk;
-    let reply = clerk.command(Command::Job(JobCommand::DeleteQueue(queue.clone()))).await?;
+    let store_client = &backend.store_client;
+    let reply = store_client.command(Command::Job(JobCommand::DeleteQueue(queue.clone()))).await?;
     // None of its tasks starts any more. Marking them goes on by itself, however this wait ends.
-    let is_closing = || clerk.query(Query::Jobs(JobQuery::IsClosing(queue.clone())));
+    let is_closing = || store_client.query(Query::Jobs(JobQuery::IsClosing(queue.clone())));
     let closed = async {
         while is_closing().await? != Found::Destinations(Vec::new()) {
             tokio::time::sleep(CLOSING_CHECK_INTERVAL).await;
         }
         Ok(())
     };
-    _ = clerk.in_time(closed).await;
+    _ = store_client.in_time(closed).await;
     Ok(Queue::from_reply(queue.to_string(), reply))
 }
 
@@ -104,7 +104,7 @@ pub async fn delete_queue(
 #[utoipa::path(get, path = "/v1/queues", params(ListParams), responses((status = 200, body = QueueList)))]
 pub async fn list_queues(State(backend): Shared, Params(list): Params<ListParams>) -> Result<Json<QueueList>, Failure> {
     let query = JobQuery::Queues { limit: input::page_limit(list.limit), after: list.page.unwrap_or_default() };
-    Ok(Json(QueueList::of(backend.clerk.query(Query::Jobs(query)).await?)))
+    Ok(Json(QueueList::of(backend.store_client.query(Query::Jobs(query)).await?)))
 }
 
 impl Queue {

@@ -121,7 +121,7 @@ pub async fn post_task(
     let task = task.check(&queue, &backend)?;
     // The digest is stored, so it never changes.
     let key = Idempotency::read(&headers)?.key(|| xxh3_128(&[b"task", &task.encode_to_vec()[..]].concat()));
-    let reply = backend.clerk.command(Command::Job(JobCommand::AddTask { task, key })).await?;
+    let reply = backend.store_client.command(Command::Job(JobCommand::AddTask { task, key })).await?;
     Ok(Json(reply.into_sent().remove(0).into()))
 }
 
@@ -182,7 +182,7 @@ fn key_of(task: &Id) -> Result<String, Failure> {
 
 impl NewTask {
     pub(super) fn check(self, queue: &Id, backend: &Backend) -> Result<jobs::Task, Failure> {
-        let (bytes, most) = (self.message.len(), backend.clerk.rules.body_bytes);
+        let (bytes, most) = (self.message.len(), backend.store_client.config.body_bytes);
         if bytes > most {
             return Err(Failure::new(Code::TooLarge, format!("message: {bytes} bytes are over the limit of {most}")));
         }

@@ -106,7 +106,10 @@ pub async fn get_inbox(
 ) -> Result<Json<Inbox>, Failure> {
     let mark =
         u32::try_from(mark.unwrap_or(0)).map_err(|_| Problem::new(Code::Invalid, "mark: no event has this mark"))?;
-    match backend.clerk.query(Query::inbox(user, Seq(after.unwrap_or(0)), Mark::from_wire(mark), narrow(limit))).await?
+    match backend
+        .store_client
+        .query(Query::inbox(user, Seq(after.unwrap_or(0)), Mark::from_wire(mark), narrow(limit)))
+        .await?
     {
         Found::Inbox { events, head, epoch, is_reset } => {
             Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string(), reset: is_reset }))
@@ -124,7 +127,7 @@ pub async fn get_history(
     Params(HistoryParams { conversation, before, after, limit }): Params<HistoryParams>,
 ) -> Result<Json<wire::Page>, Failure> {
     let request = wire::History { conversation, before: before.unwrap_or(0), limit: narrow(limit), after };
-    match backend.clerk.query(Query::history(user, &request)?).await? {
+    match backend.store_client.query(Query::history(user, &request)?).await? {
         Found::History(page) => Ok(Json(page)),
         other => unreachable!("a history was answered {other:?}"),
     }
@@ -139,7 +142,7 @@ pub async fn list_conversations(
     Params(ListParams { page, limit }): Params<ListParams>,
 ) -> Result<Json<wire::ConversationList>, Failure> {
     let request = wire::ListConversations { page: page.unwrap_or_default(), limit: narrow(limit) };
-    match backend.clerk.query(Query::conversations(user, &request)?).await? {
+    match backend.store_client.query(Query::conversations(user, &request)?).await? {
         Found::Conversations(list) => Ok(Json(list)),
         other => unreachable!("a list was answered {other:?}"),
     }
@@ -157,7 +160,7 @@ pub async fn mark_read(
     JsonBody(ReadPosition { conversation, position }): JsonBody<ReadPosition>,
 ) -> Result<Json<Empty>, Failure> {
     backend
-        .clerk
+        .store_client
         .command(Command::mark_read(
             user,
             &conversation,
@@ -195,6 +198,6 @@ pub async fn revoke_tokens(
     _: Params<Nothing>,
     JsonBody(Revocation { device }): JsonBody<Revocation>,
 ) -> Result<Json<Empty>, Failure> {
-    backend.clerk.command(Command::Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
+    backend.store_client.command(Command::Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
     Ok(Json(Empty {}))
 }

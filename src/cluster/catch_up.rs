@@ -3,21 +3,21 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use ringgate_core::shard::Errand;
+use ringgate_core::shard::ClusterEvent;
 use ringgate_store::Error;
 use ringgate_store_mysql::{Commits, Round};
 
-use crate::driver::PostOffice;
+use crate::driver::ShardRouter;
 use crate::metrics::Metrics;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Until `done` is disconnected.
-pub fn run(mut commits: Commits, office: &PostOffice, metrics: &Metrics, done: &Receiver<()>) {
+pub fn run(mut commits: Commits, router: &ShardRouter, metrics: &Metrics, done: &Receiver<()>) {
     let (mut due, mut has_warned) = (Instant::now(), false);
     while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
         due = Instant::now() + INTERVAL;
-        match commits.follow(|epoch, notices| office.hear(epoch, notices.into_outcomes())) {
+        match commits.follow(|epoch, notices| router.hear(epoch, notices.into_outcomes())) {
             Ok(Round { peers, has_missed }) => {
                 has_warned = false;
                 metrics.peers.in_mysql.set(peers as i64);
@@ -25,7 +25,7 @@ pub fn run(mut commits: Commits, office: &PostOffice, metrics: &Metrics, done: &
                     tracing::warn!(
                         "other gateways' commits are too long past to catch up with; all clients log in again"
                     );
-                    office.send_errands(office.for_all(Errand::Missed));
+                    router.send_cluster_events(router.for_all(ClusterEvent::Missed));
                 }
             }
             // The committer says what is wrong.

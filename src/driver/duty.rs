@@ -15,7 +15,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 const STILLNESS_CHECK: Duration = Duration::from_millis(1);
 
 /// In the order in which they come. `Resume` may come at any point.
-pub enum Duty {
+pub enum HandoverCommand {
     Hold,
     Check {
         is_late: bool,
@@ -42,24 +42,24 @@ impl Driver {
     pub(super) fn do_duties(&mut self) -> io::Result<bool> {
         let mut is_still = false;
         while let Some(duty) = self.mailbox.duty(is_still) {
-            self.shard.set_time(self.around.clock.now());
+            self.shard.set_time(self.cx.clock.now());
             match duty {
-                Duty::Hold => self.shard.hold(),
-                Duty::Check { is_late, is_settled } => {
+                HandoverCommand::Hold => self.shard.hold(),
+                HandoverCommand::Check { is_late, is_settled } => {
                     let is_on_the_way = !self.departures.is_empty() || self.mailbox.has_arrivals();
                     _ = is_settled.send(self.shard.is_settled(is_late) && !is_on_the_way);
                 }
-                Duty::StandStill => {
+                HandoverCommand::StandStill => {
                     self.stand_still()?;
                     is_still = true;
                 }
-                Duty::Pack(most, chunks) => self.pack(most, &chunks),
-                Duty::Leave { .. } if !self.shard.has_remainder() => return Ok(false),
-                Duty::Leave { until_ms } => {
+                HandoverCommand::Pack(most, chunks) => self.pack(most, &chunks),
+                HandoverCommand::Leave { .. } if !self.shard.has_remainder() => return Ok(false),
+                HandoverCommand::Leave { until_ms } => {
                     self.shard.leave_to_successor(until_ms);
                     (is_still, self.has_left) = (false, true);
                 }
-                Duty::Resume => {
+                HandoverCommand::Resume => {
                     self.shard.resume();
                     is_still = false;
                 }

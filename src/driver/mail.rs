@@ -15,14 +15,14 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::{Addressee, Epoch, Outcome};
 use ringgate_core::queue;
-use ringgate_core::shard::{Errand, Homes, Login, Presence, Relay};
+use ringgate_core::shard::{ClusterEvent, Homes, Login, Presence, Relay};
 use ringgate_protocol::Id;
 use ringgate_ring::Waker;
 use ringgate_store as store;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Duty;
-use super::desk::Desk;
+use super::HandoverCommand;
+use super::pending_replies::PendingReplies;
 
 const OUTCOME_BATCHES: usize = 128;
 const DUTIES: usize = 4;
@@ -45,11 +45,11 @@ pub struct Inquiry {
 
 /// The sending ends, for every shard.
 #[derive(Clone)]
-pub struct PostOffice {
+pub struct ShardRouter {
     homes: Homes,
     addresses: Arc<[Address]>,
-    desk: Arc<Desk>,
-    agenda: mpsc::Sender<Vec<Outcome>>,
+    pending_replies: Arc<PendingReplies>,
+    scheduler: mpsc::Sender<Vec<Outcome>>,
     depth: Gauge,
 }
 
@@ -57,8 +57,8 @@ pub struct PostOffice {
 pub struct Mailbox {
     outcomes: Receiver<Vec<Outcome>>,
     arrivals: Receiver<Arrival>,
-    errands: Receiver<Vec<Errand>>,
-    duties: Receiver<Duty>,
+    cluster_events: Receiver<Vec<ClusterEvent>>,
+    duties: Receiver<HandoverCommand>,
     relays: queue::Receiver<Vec<Relay>>,
     inquiries: Receiver<Inquiry>,
     depth: Gauge,
@@ -67,14 +67,14 @@ pub struct Mailbox {
 struct Address {
     outcomes: Sender<Vec<Outcome>>,
     arrivals: Sender<Arrival>,
-    errands: Sender<Vec<Errand>>,
-    duties: Sender<Duty>,
+    cluster_events: Sender<Vec<ClusterEvent>>,
+    duties: Sender<HandoverCommand>,
     relays: queue::Sender<Vec<Relay>>,
     inquiries: Sender<Inquiry>,
     waker: Waker,
 }
 
-impl PostOffice {
+impl ShardRouter {
     /// `depth` follows how much is in the shards' queues. The last of the three is for the agenda.
     pub fn new(
         homes: Homes,
@@ -82,7 +82,8 @@ impl PostOffice {
         depth: &Gauge,
     ) -> (Self, Vec<Mailbox>, mpsc::Receiver<Vec<Outcome>>) {
         let ends = wakers.map(|waker| {
-            let (outcomes, arrivals, errands) = (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
+            let (outcomes, arrivals, cluster_events) =
+                (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
             let (relays, inquiries) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(INQUIRIES));
             let duties = bounded(DUTIES);
             let mailbox = Mailbox {
@@ -90,7 +91,7 @@ impl PostOffice {
                 arrivals: arrivals.1,
                 relays: relays.1,
                 inquiries: inquiries.1,
-                errands: errands.1,
+                cluster_events: cluster_events.1,
                 duties: duties.1,
                 depth: depth.clone(),
             };
@@ -100,7 +101,7 @@ impl PostOffice {
                     arrivals: arrivals.0,
                     relays: relays.0,
                     inquiries: inquiries.0,
-                    errands: errands.0,
+                    cluster_events: cluster_events.0,
                     duties: duties.0,
                     waker,
                 },
@@ -108,9 +109,15 @@ impl PostOffice {
             )
         });
         let (addresses, mailboxes): (Vec<_>, _) = ends.unzip();
-        let (agenda, news) = mpsc::channel(OUTCOME_BATCHES);
+        let (scheduler, news) = mpsc::channel(OUTCOME_BATCHES);
         (
-            Self { homes, addresses: addresses.into(), desk: Arc::default(), agenda, depth: depth.clone() },
+            Self {
+                homes,
+                addresses: addresses.into(),
+                pending_replies: Arc::default(),
+                scheduler,
+                depth: depth.clone(),
+            },
             mailboxes,
             news,
         )
@@ -120,8 +127,8 @@ impl PostOffice {
         self.addresses.iter().for_each(|address| address.waker.wake());
     }
 
-    pub fn desk(&self) -> &Desk {
-        &self.desk
+    pub fn pending_replies(&self) -> &PendingReplies {
+        &self.pending_replies
     }
 
     /// `None` if their home has too many inquiries waiting, or has stopped.
@@ -163,34 +170,36 @@ impl PostOffice {
 
     /// Tells the shards what a commit of another gateway has done.
     pub fn hear(&self, epoch: Epoch, outcomes: impl Iterator<Item = Outcome>) {
-        let mut errands = Vec::new();
+        let mut cluster_events = Vec::new();
         for outcome in outcomes {
             match outcome.addressee() {
-                Addressee::HomeOf(user) => errands.push((self.homes.of(user), Errand::Heard(epoch, outcome))),
-                _ => errands.extend(self.for_all(Errand::Heard(epoch, outcome))),
+                Addressee::HomeOf(user) => {
+                    cluster_events.push((self.homes.of(user), ClusterEvent::Heard(epoch, outcome)))
+                }
+                _ => cluster_events.extend(self.for_all(ClusterEvent::Heard(epoch, outcome))),
             }
         }
-        self.send_errands(errands);
+        self.send_cluster_events(cluster_events);
     }
 
     /// Each with its shard. It waits for room.
-    pub fn send_errands(&self, errands: impl IntoIterator<Item = (u32, Errand)>) {
-        for (address, batch) in self.sort(errands.into_iter()) {
-            if address.errands.send(batch).is_ok() {
+    pub fn send_cluster_events(&self, cluster_events: impl IntoIterator<Item = (u32, ClusterEvent)>) {
+        for (address, batch) in self.sort(cluster_events.into_iter()) {
+            if address.cluster_events.send(batch).is_ok() {
                 self.announce(address);
             }
         }
     }
 
     /// It waits for room.
-    pub fn give_duty(&self, shard: u32, duty: Duty) {
+    pub fn give_duty(&self, shard: u32, duty: HandoverCommand) {
         let address = &self.addresses[shard as usize];
         _ = address.duties.send(duty);
         address.waker.wake();
     }
 
     /// One for each shard.
-    pub fn give_duties(&self, duty: impl Fn() -> Duty) {
+    pub fn give_duties(&self, duty: impl Fn() -> HandoverCommand) {
         (0..self.homes.count() as u32).for_each(|shard| self.give_duty(shard, duty()));
     }
 
@@ -215,9 +224,9 @@ impl PostOffice {
     }
 }
 
-impl store::Post for PostOffice {
+impl store::OutcomeSink for ShardRouter {
     fn deliver(&self, outcomes: Vec<Outcome>) {
-        let (mut for_shards, mut for_backend, mut for_agenda) =
+        let (mut for_shards, mut for_backend, mut for_scheduler) =
             (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
         for outcome in outcomes {
             match outcome.addressee() {
@@ -225,7 +234,7 @@ impl store::Post for PostOffice {
                 Addressee::HomeOf(user) => for_shards.push((self.homes.of(user), outcome)),
                 Addressee::AllShards => for_shards.extend(self.for_all(outcome)),
                 Addressee::Backend(serial) => for_backend.push((serial, outcome)),
-                Addressee::Agenda => for_agenda.push(outcome),
+                Addressee::Scheduler => for_scheduler.push(outcome),
             }
         }
         for (address, batch) in self.sort(for_shards.into_iter()) {
@@ -234,12 +243,12 @@ impl store::Post for PostOffice {
                 self.announce(address);
             }
         }
-        if !for_agenda.is_empty() {
+        if !for_scheduler.is_empty() {
             // Likewise.
-            _ = self.agenda.blocking_send(for_agenda);
+            _ = self.scheduler.blocking_send(for_scheduler);
         }
         // Last, so that whatever the backend does next reaches the shards after the effects of what it did before.
-        for_backend.into_iter().for_each(|(serial, outcome)| self.desk.hand_over(serial, outcome));
+        for_backend.into_iter().for_each(|(serial, outcome)| self.pending_replies.hand_over(serial, outcome));
     }
 }
 
@@ -252,8 +261,8 @@ impl Mailbox {
         self.relays.waiting().inspect(|_| _ = self.depth.dec()).flatten()
     }
 
-    pub(super) fn errands(&self) -> impl Iterator<Item = Errand> {
-        self.waiting(&self.errands).flatten()
+    pub(super) fn cluster_events(&self) -> impl Iterator<Item = ClusterEvent> {
+        self.waiting(&self.cluster_events).flatten()
     }
 
     pub(super) fn inquiries(&self) -> impl Iterator<Item = Inquiry> {
@@ -264,7 +273,7 @@ impl Mailbox {
         self.waiting(&self.arrivals)
     }
 
-    pub(super) fn duty(&self, waits: bool) -> Option<Duty> {
+    pub(super) fn duty(&self, waits: bool) -> Option<HandoverCommand> {
         if waits { self.duties.recv().ok() } else { self.duties.try_recv().ok() }
     }
 

@@ -2,11 +2,11 @@
 //!
 //! The loop waits only on its ring. Every queue that it writes to is tried, and has its own answer to being full.
 
-mod border;
-mod clerk;
-mod desk;
+mod cluster_sender;
 mod duty;
 mod mail;
+mod pending_replies;
+mod store_client;
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,16 +17,16 @@ use std::time::{Duration, Instant};
 
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger;
-use ringgate_core::shard::{Order, Screening, Shard};
+use ringgate_core::shard::{HookRequest, Order, Shard};
 use ringgate_ring::{Accepting, Event, Place, Ring, prefetch};
 use tokio::sync::mpsc;
 
 use crate::metrics::Metrics;
-pub use border::{Border, Crossings, Lag, Moves, Parcel};
-pub use clerk::Clerk;
-pub use duty::{Chunk, Duty};
+pub use cluster_sender::{ClusterMessage, ClusterReceiver, ClusterSender, Lag, Moves};
+pub use duty::{Chunk, HandoverCommand};
 use mail::{Arrival, Inquiry};
-pub use mail::{Mailbox, PostOffice};
+pub use mail::{Mailbox, ShardRouter};
+pub use store_client::StoreClient;
 
 /// Connections taken in from other shards in one turn.
 const ARRIVALS_PER_TURN: usize = 64;
@@ -51,23 +51,23 @@ pub struct Control {
 
 /// What all drivers have in common.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct Context {
     pub clock: Clock,
-    pub office: PostOffice,
+    pub router: ShardRouter,
     pub store: crate::store_threads::Handle,
     pub control: Arc<Control>,
     pub metrics: Arc<Metrics>,
     /// To `hooks.before_send`, where that is set.
-    pub gate: Option<mpsc::Sender<Vec<Screening>>>,
+    pub gate: Option<mpsc::Sender<Vec<HookRequest>>>,
     /// Where there may be other gateways.
-    pub border: Option<Border>,
+    pub cluster_sender: Option<ClusterSender>,
 }
 
 pub struct Driver {
     shard: Shard,
     ring: Ring,
     mailbox: Mailbox,
-    around: Surroundings,
+    cx: Context,
     /// Connections whose home had no room in its queue yet. They count as in the lobby, which bounds them.
     departures: VecDeque<Arrival>,
     drained: bool,
@@ -78,13 +78,13 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(shard: Shard, ring: Ring, mailbox: Mailbox, around: Surroundings) -> Self {
+    pub fn new(shard: Shard, ring: Ring, mailbox: Mailbox, cx: Context) -> Self {
         let (departures, now) = (VecDeque::new(), Instant::now());
         Self {
             shard,
             ring,
             mailbox,
-            around,
+            cx,
             departures,
             drained: false,
             has_left: false,
@@ -95,22 +95,22 @@ impl Driver {
 
     pub fn run(mut self) -> io::Result<()> {
         let mut timeout = Duration::ZERO;
-        while self.has_left || !self.around.control.stopped.load(SeqCst) {
+        while self.has_left || !self.cx.control.stopped.load(SeqCst) {
             self.ring.wait(timeout)?;
             self.ring.look_ahead(|key| self.shard.state_of(key).into_iter().for_each(prefetch));
             let started = Instant::now();
-            self.shard.begin_turn(self.around.clock.now());
+            self.shard.begin_turn(self.cx.clock.now());
             self.take_events();
             self.take_mail();
-            if let until_ms @ 1.. = self.around.control.shed_until_ms.load(SeqCst) {
+            if let until_ms @ 1.. = self.cx.control.shed_until_ms.load(SeqCst) {
                 self.shard.shed_until(until_ms);
             }
-            if self.around.control.draining.load(SeqCst) {
+            if self.cx.control.draining.load(SeqCst) {
                 self.shard.drain();
             }
             self.carry_out_effects();
             self.keep_house(started);
-            self.around.metrics.loop_lag.observe(started.elapsed());
+            self.cx.metrics.loop_lag.observe(started.elapsed());
             if !self.do_duties()? {
                 break;
             }
@@ -144,14 +144,14 @@ impl Driver {
                 }
             }
         }
-        self.around.metrics.received_bytes.inc_by(received_bytes);
+        self.cx.metrics.received_bytes.inc_by(received_bytes);
     }
 
     fn take_mail(&mut self) {
         // Taken before the outcomes and answered after them, so an answer shows all that the backend was told before.
         let inquiries: Vec<_> = self.mailbox.inquiries().collect();
         self.mailbox.outcomes().for_each(|outcome| self.shard.handle_outcome(outcome));
-        self.mailbox.errands().for_each(|errand| self.shard.handle_errand(errand));
+        self.mailbox.cluster_events().for_each(|cluster_event| self.shard.handle_cluster_event(cluster_event));
         inquiries.into_iter().for_each(|Inquiry { user, reply }| _ = reply.send(self.shard.presence(&user)));
         self.mailbox.relays().for_each(|relay| self.shard.handle_relay(relay));
         for Arrival { login, socket } in self.mailbox.arrivals().take(ARRIVALS_PER_TURN) {
@@ -161,7 +161,7 @@ impl Driver {
     }
 
     fn carry_out_effects(&mut self) {
-        let Surroundings { office, store, metrics, gate, border, .. } = &self.around;
+        let Context { router, store, metrics, gate, cluster_sender, .. } = &self.cx;
         let (index, effects, mut sent_bytes) = (self.shard.index(), self.shard.end_turn(), 0);
         self.ring.set_accepting(match effects.accept_room {
             0 => Accepting::No,
@@ -181,11 +181,11 @@ impl Driver {
                 Order::Detach => self.ring.detach(key),
             }
         }
-        office.send_home(&mut self.departures);
-        effects.tally.signals_dropped += office.relay(&mut effects.relays);
-        if let Some(border) = border {
-            effects.tally.signals_dropped += border.relay(std::mem::take(&mut effects.signals_abroad));
-            border.register(index, std::mem::take(&mut effects.moves), &mut effects.reads);
+        router.send_home(&mut self.departures);
+        effects.tally.signals_dropped += router.relay(&mut effects.relays);
+        if let Some(cluster_sender) = cluster_sender {
+            effects.tally.signals_dropped += cluster_sender.relay(std::mem::take(&mut effects.signals_abroad));
+            cluster_sender.register(index, std::mem::take(&mut effects.moves), &mut effects.reads);
         }
 
         let tally = &mut effects.tally;
@@ -217,8 +217,8 @@ impl Driver {
     fn keep_house(&mut self, now: Instant) {
         let drained = self.shard.is_drained();
         match (std::mem::replace(&mut self.drained, drained), drained) {
-            (false, true) => _ = self.around.control.drained.fetch_add(1, SeqCst),
-            (true, false) => _ = self.around.control.drained.fetch_sub(1, SeqCst),
+            (false, true) => _ = self.cx.control.drained.fetch_add(1, SeqCst),
+            (true, false) => _ = self.cx.control.drained.fetch_sub(1, SeqCst),
             _ => {}
         }
         // mimalloc gives memory back only while it is being called, so after a burst an idle shard would keep it.
@@ -239,10 +239,10 @@ impl Driver {
 
     fn note_accept_failure(&mut self, error: &io::Error) {
         // Draining shuts the listener down under the rings.
-        if self.around.control.draining.load(SeqCst) {
+        if self.cx.control.draining.load(SeqCst) {
             return;
         }
-        self.around.metrics.accept_failures.inc();
+        self.cx.metrics.accept_failures.inc();
         if Instant::now() >= self.accept_log_at {
             self.accept_log_at = Instant::now() + ACCEPT_LOG_INTERVAL;
             tracing::warn!(%error, "cannot accept connections; trying again shortly");
@@ -251,9 +251,9 @@ impl Driver {
 }
 
 /// Returns the refusals, if there is no room.
-fn screen(gate: &mpsc::Sender<Vec<Screening>>, screenings: Vec<Screening>) -> Vec<ledger::Outcome> {
+fn screen(gate: &mpsc::Sender<Vec<HookRequest>>, screenings: Vec<HookRequest>) -> Vec<ledger::Outcome> {
     let refused = (!screenings.is_empty()).then(|| gate.try_send(screenings).err()).flatten();
     let refuse =
-        |screening: Screening| screening.refuse(ledger::unavailable("the queue to the backend's hook is full"));
+        |screening: HookRequest| screening.refuse(ledger::unavailable("the queue to the backend's hook is full"));
     refused.into_iter().flat_map(mpsc::error::TrySendError::into_inner).map(refuse).collect()
 }

@@ -16,13 +16,13 @@ use ringgate_core::snowflake;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
 
-use crate::driver::Clerk;
+use crate::driver::StoreClient;
 use conversation::{ConversationId, Target};
 use segments::Segments;
 use sequences::Sections;
 use ticks::Ticks;
 
-pub struct Service<S = Clerk> {
+pub struct Service<S = StoreClient> {
     store: S,
     snowflakes: Ticks,
     conversations: Ticks,
@@ -75,7 +75,7 @@ impl<S: Store> Service<S> {
     }
 }
 
-impl Store for Clerk {
+impl Store for StoreClient {
     async fn take(&self, command: Command) -> Result<u64, Problem> {
         match self.command(command).await? {
             Reply::Number(number) => Ok(number),

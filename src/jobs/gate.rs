@@ -11,16 +11,16 @@ use ringgate_config::Hooks;
 use ringgate_core::ledger::{self, DeviceKey, Outcome, SendRequest, Write};
 use ringgate_core::scheduler::failure::{Cause, Failure};
 use ringgate_core::scheduler::suspects::Suspects;
-use ringgate_core::shard::Screening;
+use ringgate_core::shard::HookRequest;
 use ringgate_protocol::wire::{Code, Problem};
-use ringgate_store::Post;
+use ringgate_store::OutcomeSink;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::courier::Courier;
 use super::payloads;
-use crate::driver::Surroundings;
+use super::webhook_client::WebhookClient;
+use crate::driver::Context;
 
 /// Beyond it, sends are refused `UNAVAILABLE`.
 const WAITING_BYTES: usize = 64 << 20;
@@ -32,13 +32,13 @@ const SUSPECT_TIMEOUTS: u64 = 10;
 const LONGEST_RETRY_AFTER_MS: u64 = 60_000;
 const BUSY: &str = "too many sends are waiting for the backend's approval";
 
-pub struct Gate {
+pub struct BeforeSendHook {
     url: String,
     timeout: Duration,
     allows_on_failure: bool,
     calls: Semaphore,
-    courier: Arc<Courier>,
-    around: Surroundings,
+    webhook_client: Arc<WebhookClient>,
+    cx: Context,
     answered_at: Mutex<Option<Instant>>,
     suspects: Mutex<Suspects>,
     quiet_until_ms: AtomicU64,
@@ -52,21 +52,27 @@ struct Line {
     last: Option<oneshot::Receiver<()>>,
 }
 
-impl Gate {
-    pub fn new(url: &reqwest::Url, hooks: &Hooks, calls: usize, courier: Arc<Courier>, around: Surroundings) -> Self {
+impl BeforeSendHook {
+    pub fn new(
+        url: &reqwest::Url,
+        hooks: &Hooks,
+        calls: usize,
+        webhook_client: Arc<WebhookClient>,
+        cx: Context,
+    ) -> Self {
         let (answered_at, quiet_until_ms) = Default::default();
         let (url, calls, &Hooks { timeout, allows_on_failure, .. }) = (url.to_string(), Semaphore::new(calls), hooks);
         let suspects = Mutex::new(Suspects::new(timeout.as_millis() as u64 * SUSPECT_TIMEOUTS));
-        Self { url, timeout, allows_on_failure, calls, courier, around, answered_at, suspects, quiet_until_ms }
+        Self { url, timeout, allows_on_failure, calls, webhook_client, cx, answered_at, suspects, quiet_until_ms }
     }
 
-    pub async fn run(self, mut queue: mpsc::Receiver<Vec<Screening>>) {
+    pub async fn run(self, mut queue: mpsc::Receiver<Vec<HookRequest>>) {
         let (gate, mut lines, mut tasks, mut bytes) = (Arc::new(self), HashMap::default(), JoinSet::new(), 0);
         loop {
             tokio::select! {
                 Some(screenings) = queue.recv() => for screening in screenings {
                     if bytes >= WAITING_BYTES {
-                        gate.around.office.deliver(vec![screening.refuse(ledger::unavailable(BUSY))]);
+                        gate.cx.router.deliver(vec![screening.refuse(ledger::unavailable(BUSY))]);
                         continue;
                     }
                     bytes += screening.bytes();
@@ -86,7 +92,7 @@ impl Gate {
         }
     }
 
-    async fn veto(&self, screening: &Screening, own_calls: &Semaphore) -> Option<Problem> {
+    async fn veto(&self, screening: &HookRequest, own_calls: &Semaphore) -> Option<Problem> {
         let (deadline, must_wait) = (Instant::now() + self.timeout, [own_calls, &self.calls].map(is_used_up));
         let turn = timeout_at(deadline, async { (own_calls.acquire().await, self.calls.acquire().await) }).await;
         let mut message_id = None;
@@ -94,8 +100,8 @@ impl Gate {
             Ok(_permits) => {
                 let payload = payloads::of_screening(screening);
                 // A hook may well answer signals without the database that its messages need, so they prove nothing.
-                message_id = matches!(screening, Screening::Send(_)).then(|| payload.id.clone());
-                self.courier.post(&self.url, payload, deadline.saturating_duration_since(Instant::now())).await
+                message_id = matches!(screening, HookRequest::Send(_)).then(|| payload.id.clone());
+                self.webhook_client.post(&self.url, payload, deadline.saturating_duration_since(Instant::now())).await
             }
             Err(_) => Err(Failure::new(Cause::Unreachable, "no call was free in time")),
         };
@@ -131,7 +137,7 @@ impl Gate {
         let may_be_the_message =
             matches!(failure.cause, Cause::Other | Cause::Undecided) && failure.retry_after_ms.is_none();
         if let Some(id) = message_id.filter(|_| may_be_the_message)
-            && self.suspects.lock().expect("no holder panics").note_failure(&id, self.around.clock.now().ms)
+            && self.suspects.lock().expect("no holder panics").note_failure(&id, self.cx.clock.now().ms)
         {
             let what = "hooks.before_send answers others but keeps failing on one message, which is refused for good";
             tracing::error!(reason = failure.reason, webhook_id = id, "{what}");
@@ -142,21 +148,21 @@ impl Gate {
         ledger::unavailable("the backend could not be asked for its approval").retry_after(retry_after_ms)
     }
 
-    fn pass(&self, screening: Screening, veto: Option<Problem>) {
+    fn pass(&self, screening: HookRequest, veto: Option<Problem>) {
         let outcomes = match screening {
-            Screening::Send(send) => {
-                self.around.store.write(vec![Write::Send(SendRequest { veto: veto.map(Box::new), ..send })])
+            HookRequest::Send(send) => {
+                self.cx.store.write(vec![Write::Send(SendRequest { veto: veto.map(Box::new), ..send })])
             }
-            Screening::Pass(send) => self.around.store.write(vec![Write::Send(send)]),
-            Screening::Signal { ticket, request, signal, .. } => {
+            HookRequest::Pass(send) => self.cx.store.write(vec![Write::Send(send)]),
+            HookRequest::Signal { ticket, request, signal, .. } => {
                 vec![Outcome::Screened { ticket, request, signal: veto.map_or(Ok(signal.into()), Err) }]
             }
         };
-        self.around.office.deliver(outcomes);
+        self.cx.router.deliver(outcomes);
     }
 
     fn log_failure(&self, reason: &str, what: &str) {
-        let now_ms = self.around.clock.now().ms;
+        let now_ms = self.cx.clock.now().ms;
         if now_ms >= self.quiet_until_ms.load(Relaxed) {
             self.quiet_until_ms.store(now_ms + LOG_INTERVAL_MS, Relaxed);
             tracing::error!(reason, "hooks.before_send {what}");
@@ -170,12 +176,16 @@ impl Line {
     }
 
     /// The future gives whose it was, and what it weighed.
-    fn join(&mut self, gate: Arc<Gate>, screening: Screening) -> impl Future<Output = (DeviceKey, usize)> + use<> {
+    fn join(
+        &mut self,
+        gate: Arc<BeforeSendHook>,
+        screening: HookRequest,
+    ) -> impl Future<Output = (DeviceKey, usize)> + use<> {
         let (has_left, last) = oneshot::channel::<()>();
         let (before, calls) = (self.last.replace(last), self.calls.clone());
         self.count += 1;
         async move {
-            let veto = if let Screening::Pass(_) = screening { None } else { gate.veto(&screening, &calls).await };
+            let veto = if let HookRequest::Pass(_) = screening { None } else { gate.veto(&screening, &calls).await };
             if let Some(before) = before {
                 _ = before.await;
             }

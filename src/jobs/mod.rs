@@ -4,27 +4,27 @@
 //! |---|---|
 //! | `runner` | Joins the agenda to the store and the courier |
 //! | `gate` | Holds sends back until `hooks.before_send` has answered |
-//! | `courier`, `payloads` | A signed request, and what it says |
+//! | `webhook_client`, `payloads` | A signed request, and what it says |
 
-mod courier;
 mod gate;
 mod payloads;
 mod runner;
+mod webhook_client;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use ringgate_config::Settings;
 use ringgate_core::ledger::Outcome;
-use ringgate_core::scheduler::{Agenda, Policy};
-use ringgate_core::shard::Screening;
+use ringgate_core::scheduler::{Policy, Scheduler};
+use ringgate_core::shard::HookRequest;
 use tokio::sync::{Notify, mpsc};
 
-use crate::driver::Surroundings;
-pub use courier::Courier;
-use gate::Gate;
+use crate::driver::Context;
+use gate::BeforeSendHook;
 pub use runner::Holds;
 use runner::Runner;
+pub use webhook_client::WebhookClient;
 
 /// Turns of shards whose sends wait for the gate. Beyond it, they are refused `UNAVAILABLE`.
 const SCREENING_BATCHES: usize = 4096;
@@ -32,7 +32,7 @@ const SCREENING_BATCHES: usize = 4096;
 pub struct Started {
     pub holds: Holds,
     /// Set with `hooks.before_send`.
-    pub gate: Option<mpsc::Sender<Vec<Screening>>>,
+    pub gate: Option<mpsc::Sender<Vec<HookRequest>>>,
     pub stop: Arc<Notify>,
     pub thread: JoinHandle<()>,
 }
@@ -41,14 +41,17 @@ pub struct Started {
 pub fn start(
     settings: &Settings,
     calls: usize,
-    courier: Courier,
-    around: Surroundings,
+    webhook_client: WebhookClient,
+    cx: Context,
     news: mpsc::Receiver<Vec<Outcome>>,
 ) -> anyhow::Result<Started> {
     let Settings { hooks, callbacks, transactions, .. } = settings;
-    let courier = Arc::new(courier);
+    let webhook_client = Arc::new(webhook_client);
     let (screenings, for_gate) = mpsc::channel(SCREENING_BATCHES);
-    let gate = hooks.before_send.as_ref().map(|url| Gate::new(url, hooks, calls / 2, courier.clone(), around.clone()));
+    let gate = hooks
+        .before_send
+        .as_ref()
+        .map(|url| BeforeSendHook::new(url, hooks, calls / 2, webhook_client.clone(), cx.clone()));
     let policy = Policy {
         calls: if gate.is_some() { calls / 2 } else { calls },
         calls_per_destination: callbacks.concurrency,
@@ -58,7 +61,7 @@ pub fn start(
         max_checks: transactions.max_checks,
         events_url: hooks.events.as_ref().map(ToString::to_string),
     };
-    let (runner, holds) = Runner::new(Agenda::new(policy), courier, callbacks.timeout, around, news);
+    let (runner, holds) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, news);
 
     let runtime = crate::runtime::new()?;
     let (stop, screenings) = (Arc::<Notify>::default(), gate.is_some().then_some(screenings));

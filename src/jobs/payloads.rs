@@ -9,7 +9,7 @@ use ringgate_core::ledger::SendRequest;
 use ringgate_core::ledger::jobs::{Confirm, EventKind, Job, Task, Verdict, Work};
 use ringgate_core::scheduler::Response;
 use ringgate_core::scheduler::failure::{Cause, Failure};
-use ringgate_core::shard::Screening;
+use ringgate_core::shard::HookRequest;
 use ringgate_protocol::wire::{self, Code, Problem, send, signal};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -56,21 +56,21 @@ pub fn of_jobs(jobs: &[Arc<Job>]) -> Payload {
     }
 }
 
-pub fn of_screening(screening: &Screening) -> Payload {
+pub fn of_screening(screening: &HookRequest) -> Payload {
     let text_or_data = |is_text, bytes| match is_text {
         true => ("text", String::from_utf8_lossy(bytes).into_owned()),
         false => ("data", STANDARD.encode(bytes)),
     };
     let (from, device) = (screening.sender().user.as_str(), screening.sender().device.as_str());
     match screening {
-        Screening::Send(SendRequest { cid, to, body, .. }) | Screening::Pass(SendRequest { cid, to, body, .. }) => {
+        HookRequest::Send(SendRequest { cid, to, body, .. }) | HookRequest::Pass(SendRequest { cid, to, body, .. }) => {
             let (field, content) = text_or_data(matches!(body, send::Body::Text(_)), body.as_bytes());
             let (to, cid) = (to.to_string(), cid.0.to_string());
             let id = hash([from, device, &cid, &to, field, &content]);
             let body = json!({"from": from, "device": device, "to": to, "cid": cid, field: content});
             Payload::new(Callback::BeforeSend, id, &body)
         }
-        Screening::Signal { signal: wire::Signal { to, body, .. }, .. } => {
+        HookRequest::Signal { signal: wire::Signal { to, body, .. }, .. } => {
             let bytes = body.as_ref().map_or(&[][..], signal::Body::as_bytes);
             let (field, content) = text_or_data(matches!(body, Some(signal::Body::Text(_))), bytes);
             let body = json!({"from": from, "device": device, "to": to, "cid": "0", "signal": true, field: content});

@@ -6,24 +6,24 @@ use std::time::Duration;
 use ringgate_core::ledger::Outcome;
 use ringgate_core::ledger::jobs::{Job, JobState, Work};
 use ringgate_core::scheduler::failure::{Cause, Failure};
-use ringgate_core::scheduler::{Agenda, Call, Response};
+use ringgate_core::scheduler::{Call, Response, Scheduler};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::courier::Courier;
 use super::payloads;
-use crate::driver::Surroundings;
+use super::webhook_client::WebhookClient;
+use crate::driver::Context;
 
 /// For the callbacks that are under way. One that takes longer is made again after the restart.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
 const LOG_INTERVAL_MS: u64 = 60_000;
 
 pub struct Runner {
-    agenda: Agenda,
-    courier: Arc<Courier>,
+    scheduler: Scheduler,
+    webhook_client: Arc<WebhookClient>,
     timeout: Duration,
-    around: Surroundings,
+    cx: Context,
     news: mpsc::Receiver<Vec<Outcome>>,
     requests: mpsc::UnboundedReceiver<Request>,
     calls: JoinSet<(Call, Response)>,
@@ -46,15 +46,15 @@ enum Request {
 
 impl Runner {
     pub fn new(
-        agenda: Agenda,
-        courier: Arc<Courier>,
+        scheduler: Scheduler,
+        webhook_client: Arc<WebhookClient>,
         timeout: Duration,
-        around: Surroundings,
+        cx: Context,
         news: mpsc::Receiver<Vec<Outcome>>,
     ) -> (Self, Holds) {
         let (sender, requests) = mpsc::unbounded_channel();
         (
-            Self { agenda, courier, timeout, around, news, requests, calls: JoinSet::new(), quiet_until_ms: 0 },
+            Self { scheduler, webhook_client, timeout, cx, news, requests, calls: JoinSet::new(), quiet_until_ms: 0 },
             Holds(sender),
         )
     }
@@ -63,10 +63,10 @@ impl Runner {
         let (mut stop_at, mut awaits_settling) = (None, None::<oneshot::Sender<()>>);
         loop {
             let idle = self.carry_out_effects();
-            if let Some(waiter) = awaits_settling.take_if(|_| self.agenda.is_settled()) {
+            if let Some(waiter) = awaits_settling.take_if(|_| self.scheduler.is_settled()) {
                 _ = waiter.send(());
             }
-            if stop_at.is_some_and(|at| self.agenda.is_settled() || Instant::now() >= at) {
+            if stop_at.is_some_and(|at| self.scheduler.is_settled() || Instant::now() >= at) {
                 return;
             }
             let (mut news, mut ended, mut request) = (Vec::new(), None, None);
@@ -77,26 +77,26 @@ impl Runner {
                 () = sleep(idle) => {}
                 () = stop.notified() => {
                     stop_at = Some(Instant::now() + STOP_PATIENCE);
-                    self.agenda.stop();
+                    self.scheduler.stop();
                 }
             }
             // All of it before a request: a hold may end only once its cancellation has been heard of.
             news.extend((0..self.news.len()).flat_map(|_| self.news.try_recv().unwrap_or_default()));
-            let now = self.around.clock.now();
-            news.into_iter().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
+            let now = self.cx.clock.now();
+            news.into_iter().for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
             while let Some(call) = ended.take().or_else(|| self.calls.try_join_next()) {
                 let (call, response) = call.expect("no call panics");
                 self.log_outage(now.ms, &call, &response);
-                self.agenda.handle_response(now, call, response);
+                self.scheduler.handle_response(now, call, response);
             }
             match request {
-                Some(Request::Hold(key, holds, reply)) if self.agenda.hold(&key) => _ = reply.send(Hold(key, holds)),
-                Some(Request::LetGo(key)) => self.agenda.let_go(&key),
+                Some(Request::Hold(key, holds, reply)) if self.scheduler.hold(&key) => _ = reply.send(Hold(key, holds)),
+                Some(Request::LetGo(key)) => self.scheduler.let_go(&key),
                 Some(Request::Pause(waiter)) => {
-                    self.agenda.stop();
+                    self.scheduler.stop();
                     awaits_settling = Some(waiter);
                 }
-                Some(Request::Resume) => self.agenda.resume(),
+                Some(Request::Resume) => self.scheduler.resume(),
                 _ => {}
             }
         }
@@ -119,13 +119,13 @@ impl Runner {
 
     /// Returns how long there is nothing to do.
     fn carry_out_effects(&mut self) -> Duration {
-        let Surroundings { clock, store, metrics, .. } = &self.around;
+        let Context { clock, store, metrics, .. } = &self.cx;
         let now = clock.now();
-        let (effects, idle_ms) = self.agenda.poll(now);
+        let (effects, idle_ms) = self.scheduler.poll(now);
         for call in effects.calls.drain(..) {
-            let (courier, timeout) = (self.courier.clone(), self.timeout);
+            let (webhook_client, timeout) = (self.webhook_client.clone(), self.timeout);
             self.calls.spawn(async move {
-                let response = courier.post(&call.url, payloads::of_jobs(&call.jobs), timeout).await;
+                let response = webhook_client.post(&call.url, payloads::of_jobs(&call.jobs), timeout).await;
                 let response = response.and_then(|body| payloads::read_answer(&call.jobs[0], &body));
                 (call, response)
             });
@@ -138,9 +138,9 @@ impl Runner {
         let refused =
             [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
         let idle_ms = if refused.iter().all(Vec::is_empty) { idle_ms } else { 0 };
-        refused.into_iter().flatten().for_each(|outcome| self.agenda.handle_outcome(now, outcome));
-        metrics.jobs_held.set(self.agenda.held_jobs() as i64);
-        metrics.events_stalled.set((self.agenda.events_stalled_ms(now.ms) / 1000) as i64);
+        refused.into_iter().flatten().for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
+        metrics.jobs_held.set(self.scheduler.held_jobs() as i64);
+        metrics.events_stalled.set((self.scheduler.events_stalled_ms(now.ms) / 1000) as i64);
         Duration::from_millis(idle_ms)
     }
 }

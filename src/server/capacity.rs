@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use ringgate_config::MAX_WORKERS;
-use ringgate_core::shard::Room;
+use ringgate_core::shard::Capacity;
 use ringgate_ring::host::MAX_FILE_TABLE;
 use ringgate_store_embedded::MIN_OPEN_FILES;
 
@@ -25,7 +25,7 @@ pub struct Host {
 #[derive(Debug, PartialEq)]
 pub struct Plan {
     pub workers: usize,
-    pub room: Room,
+    pub room: Capacity,
     /// Why there are more workers than cores, if that was not asked for.
     pub note: Option<String>,
     /// Why fewer connections fit than were asked for, and what to change.
@@ -69,7 +69,7 @@ impl Host {
             )
         });
         let lobby = self.lobby(descriptors);
-        let room = Room { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
+        let room = Capacity { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
         Ok(Plan { workers: plain_workers, room, note: None, shortfall })
     }
 
@@ -97,7 +97,7 @@ impl Host {
                  the open-file limit with `ulimit -n` or systemd's LimitNOFILE"
             )
         });
-        let room = Room { sessions, sessions_per_shard: table, lobby, descriptors, file_tables: true };
+        let room = Capacity { sessions, sessions_per_shard: table, lobby, descriptors, file_tables: true };
         Ok(Plan { workers, room, note, shortfall })
     }
 
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn the_default_is_what_the_limit_allows() {
-        let Room { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
+        let Capacity { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
         assert_eq!((sessions, lobby, file_tables), (18_074, 5000, false));
     }
 

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
+use anyhow::Context as _;
 use ringgate_config::Settings;
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_core::ranking::Report;
-use ringgate_core::shard::Census;
+use ringgate_core::shard::SharedCounters;
 use ringgate_ring::{Io, host};
 use tokio::time::timeout;
 
@@ -20,7 +20,7 @@ use super::prepared::{Holdings, Prepared};
 use super::stores::{self, Running};
 use crate::api;
 use crate::cluster::discovery::Listing;
-use crate::driver::{Clerk, Control, Driver, PostOffice, Surroundings};
+use crate::driver::{Context, Control, Driver, ShardRouter, StoreClient};
 use crate::ids;
 use crate::jobs;
 use crate::metrics::Metrics;
@@ -47,8 +47,8 @@ pub struct Ready {
 pub(super) struct Gateway {
     pub claims: Claims,
     pub clock: Clock,
-    pub census: Arc<Census>,
-    pub office: PostOffice,
+    pub shared_counters: Arc<SharedCounters>,
+    pub router: ShardRouter,
     pub store: Running,
     pub jobs: jobs::Holds,
     pub port: Arc<api::Port>,
@@ -68,65 +68,68 @@ pub(super) struct Gateway {
 
 impl Gateway {
     pub fn start(settings: &Settings, prepared: Prepared, holdings: Holdings) -> anyhow::Result<(Self, Ready)> {
-        let Prepared { io, rings, cpus, clock, metrics, rules, census, admin_connections, callbacks, .. } = prepared;
+        let Prepared { io, rings, cpus, clock, metrics, config, shared_counters, admin_connections, callbacks, .. } =
+            prepared;
         let Holdings { claims, store, shards } = holdings;
         let (listen, admin) = (claims.listener.local_addr()?, claims.admin.local_addr()?);
-        let (workers, max_connections, epoch) = (rings.len(), rules.room.sessions, store.epoch());
+        let (workers, max_connections, epoch) = (rings.len(), config.room.sessions, store.epoch());
         let retention = store.retention();
-        let (office, mailboxes, news) =
-            PostOffice::new(rules.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
+        let (router, mailboxes, news) =
+            ShardRouter::new(config.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
         let stores::Started { running: store, threads: mut other_threads, member } =
-            stores::start(settings, store, office.clone(), clock, metrics.clone())?;
+            stores::start(settings, store, router.clone(), clock, metrics.clone())?;
 
-        let (control, border) = (Arc::<Control>::default(), member.as_ref().map(|member| member.border.clone()));
-        let mut around = Surroundings {
+        let (control, cluster_sender) =
+            (Arc::<Control>::default(), member.as_ref().map(|member| member.cluster_sender.clone()));
+        let mut cx = Context {
             clock,
-            office: office.clone(),
+            router: router.clone(),
             store: store.handle.clone(),
             control: control.clone(),
             metrics: metrics.clone(),
             gate: None,
-            border: border.clone(),
+            cluster_sender: cluster_sender.clone(),
         };
         let jobs::Started { holds, gate, stop: stop_jobs, thread } =
-            jobs::start(settings, callbacks, prepared.courier, around.clone(), news)?;
-        around.gate = gate;
+            jobs::start(settings, callbacks, prepared.webhook_client, cx.clone(), news)?;
+        cx.gate = gate;
         other_threads.push(thread);
-        other_threads.extend(member.map(|member| member.start(&around)).transpose()?.unwrap_or_default());
+        other_threads.extend(member.map(|member| member.start(&cx)).transpose()?.unwrap_or_default());
         let mut shard_threads = Vec::new();
         for (((mut shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
             shard.set_repeat_window(retention.inbox());
             ring.listen(claims.listener.clone());
             let (index, is_crowded) = (shard.index(), workers > host::usable_cores());
-            shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, around.clone()))?);
+            shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, cx.clone()))?);
         }
 
         let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_some())?;
-        let (status, counted) = (store.handle.status(), census.clone());
-        let served = rules.clone();
-        let listing = Listing::start(prepared.etcd, rules.transport.ranking.clone(), metrics.clone(), move || Report {
-            address: address.clone(),
-            tls,
-            connections: counted.sessions.get() as u64,
-            capacity: max_connections as u64,
-            bytes_per_second: 0,
-            ready: status.trouble().is_none() && served.transport.certificate_trouble(SystemTime::now()).is_none(),
-        });
+        let (status, counted) = (store.handle.status(), shared_counters.clone());
+        let served = config.clone();
+        let listing =
+            Listing::start(prepared.etcd, config.transport.ranking.clone(), metrics.clone(), move || Report {
+                address: address.clone(),
+                tls,
+                connections: counted.sessions.get() as u64,
+                capacity: max_connections as u64,
+                bytes_per_second: 0,
+                ready: status.trouble().is_none() && served.transport.certificate_trouble(SystemTime::now()).is_none(),
+            });
 
-        let send_timeout = Duration::from_millis(rules.send_timeout_ms());
-        let clerk = Clerk { rules, clock, store: store.handle.clone(), office: office.clone() };
+        let send_timeout = Duration::from_millis(config.send_timeout_ms());
+        let store_client = StoreClient { config, clock, store: store.handle.clone(), router: router.clone() };
         let (port, in_flight) = (Arc::new(api::Port::new(admin_connections)), api::InFlight::default());
         let backend = api::Backend {
             api_key: prepared.api_key,
             listen,
             max_group_members: settings.limits.group_members,
             first_check_ms: settings.transactions.first_check.as_millis() as u64,
-            ids: ids::Service::new(clerk.clone(), settings.ids.step, settings.store.mysql.is_some()),
-            clerk,
-            border,
+            ids: ids::Service::new(store_client.clone(), settings.ids.step, settings.store.mysql.is_some()),
+            store_client,
+            cluster_sender,
             holds: holds.clone(),
             metrics: metrics.clone(),
-            census: census.clone(),
+            shared_counters: shared_counters.clone(),
             control: control.clone(),
             in_flight: in_flight.clone(),
         };
@@ -138,8 +141,8 @@ impl Gateway {
             jobs: holds,
             claims,
             clock,
-            census,
-            office,
+            shared_counters,
+            router,
             store,
             port,
             send_timeout,
@@ -159,7 +162,7 @@ impl Gateway {
         self.listing.leave().await;
         let peers = &self.metrics.peers;
         let has_peers = [&peers.in_mysql, &peers.in_redis, &peers.in_etcd].iter().any(|count| count.get() > 0);
-        if has_peers || self.census.sessions.get() > FEW_CLIENTS {
+        if has_peers || self.shared_counters.sessions.get() > FEW_CLIENTS {
             self.shed().await;
         }
         match timeout(self.send_timeout + DRAIN_MARGIN, self.drain()).await {
@@ -177,16 +180,19 @@ impl Gateway {
     /// The backend is served meanwhile, and so is the list of gateways.
     async fn shed(&self) {
         self.control.shed_until_ms.store(self.clock.now().ms + self.drain_duration.as_millis() as u64, SeqCst);
-        self.office.wake_all();
-        _ = timeout(self.drain_duration, until(|| self.census.sessions.get() == 0)).await;
+        self.router.wake_all();
+        _ = timeout(self.drain_duration, until(|| self.shared_counters.sessions.get() == 0)).await;
     }
 
     async fn drain(&self) {
         self.control.draining.store(true, SeqCst);
-        self.office.wake_all();
+        self.router.wake_all();
         // New clients are then refused at once. If this fails, they are when the process ends.
         _ = socket2::SockRef::from(&*self.claims.listener).shutdown(Shutdown::Read);
-        until(|| self.control.drained.load(SeqCst) == self.shard_threads.len() && self.census.lobby.get() == 0).await;
+        until(|| {
+            self.control.drained.load(SeqCst) == self.shard_threads.len() && self.shared_counters.lobby.get() == 0
+        })
+        .await;
         until(|| self.in_flight.is_empty()).await;
     }
 
@@ -198,7 +204,7 @@ impl Gateway {
         self.api.abort();
         self.stop_jobs.notify_one();
         self.control.stopped.store(true, SeqCst);
-        self.office.wake_all();
+        self.router.wake_all();
         drop(self.store);
         let mut threads = self.shard_threads;
         threads.extend(self.other_threads);

@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{StopSignals, claims, rules};
+use super::{StopSignals, claims, shard_config};
 use crate::cluster::discovery;
 
 /// Further ones wait in the backlog.
@@ -31,7 +31,7 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(SocketAddr)) -> anyhow::
     let most = MOST_CONNECTIONS.min(host::raise_open_file_limit().context("cannot read the open-file limit")? / 2);
     crate::runtime::new()?.block_on(async {
         let mut stop_signals = StopSignals::new()?;
-        let policy = Arc::new(rules::transport(settings, signal(SignalKind::hangup())?, Gauge::default())?);
+        let policy = Arc::new(shard_config::transport(settings, signal(SignalKind::hangup())?, Gauge::default())?);
         let listener = TcpListener::from_std(claims::listen("listen", settings.listen)?)?;
         tokio::spawn(discovery::follow(etcd, policy.ranking.clone()));
         on_ready(listener.local_addr()?);

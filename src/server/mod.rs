@@ -16,7 +16,7 @@ mod handover;
 mod jwks;
 mod prepared;
 mod rings;
-mod rules;
+mod shard_config;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -81,7 +81,7 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
             if let Some(remainder) = remainder {
                 return gateway.retire(remainder).await;
             }
-            tracing::info!(connections = gateway.census.sessions.get(), "draining");
+            tracing::info!(connections = gateway.shared_counters.sessions.get(), "draining");
             _ = sd_notify::notify(&[NotifyState::Stopping]);
             door::remove(&settings.data_dir);
             gateway.wind_down().await;
@@ -108,7 +108,7 @@ async fn gather(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, 
     if let Start::ByUpgrade = start {
         door::check(&settings.data_dir)?;
         let mut prepared = Prepared::new(settings, hang_up).await?;
-        if let Some(trouble) = prepared.rules.transport.certificate_trouble(std::time::SystemTime::now()) {
+        if let Some(trouble) = prepared.config.transport.certificate_trouble(std::time::SystemTime::now()) {
             anyhow::bail!("{trouble}, and the running gateway may still be serving a valid one; renew it first");
         }
         // Until then a signal ends this process, and the running gateway carries on.

@@ -7,16 +7,16 @@ use ringgate_config::Settings;
 use ringgate_config::secret::Secret;
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::Epoch;
-use ringgate_core::shard::{Census, Rules, Shard};
+use ringgate_core::shard::{Shard, ShardConfig, SharedCounters};
 use ringgate_ring::{Io, Ring};
 use tokio::signal::unix::Signal;
 
 use super::claims::Claims;
 use super::rings::{self, Rings};
-use super::rules;
+use super::shard_config;
 use super::stores::Opened;
 use crate::cluster::discovery::{self, Etcd};
-use crate::jobs::Courier;
+use crate::jobs::WebhookClient;
 use crate::metrics::Metrics;
 
 pub struct Prepared {
@@ -29,10 +29,10 @@ pub struct Prepared {
     pub callbacks: usize,
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
-    pub rules: Arc<Rules>,
-    pub census: Arc<Census>,
+    pub config: Arc<ShardConfig>,
+    pub shared_counters: Arc<SharedCounters>,
     pub api_key: Secret,
-    pub courier: Courier,
+    pub webhook_client: WebhookClient,
     pub etcd: Option<Etcd>,
 }
 
@@ -58,10 +58,10 @@ impl Prepared {
         let (clock, metrics) = (Clock::start_with_past(), Metrics::new(io.name(), plan.room.sessions));
         Ok(Self {
             cpus: rings::cpus(plan.workers)?.take(plan.workers).collect(),
-            rules: Arc::new(rules::make(settings, plan.workers, plan.room, hang_up, clock, &metrics).await?),
-            census: Arc::default(),
+            config: Arc::new(shard_config::make(settings, plan.workers, plan.room, hang_up, clock, &metrics).await?),
+            shared_counters: Arc::default(),
             api_key: settings.api_key()?,
-            courier: Courier::new(&settings.hook_key()?, metrics.clone())?,
+            webhook_client: WebhookClient::new(&settings.hook_key()?, metrics.clone())?,
             io,
             rings,
             store_files,
@@ -75,7 +75,8 @@ impl Prepared {
 
     /// With no connections.
     pub fn shards(&self, epoch: Epoch) -> Vec<Shard> {
-        let shard = |index| Shard::new(index, self.rules.clone(), self.census.clone(), epoch, self.clock.now());
+        let shard =
+            |index| Shard::new(index, self.config.clone(), self.shared_counters.clone(), epoch, self.clock.now());
         (0..self.rings.len() as u32).map(shard).collect()
     }
 }

@@ -10,10 +10,10 @@ use ringgate_core::ledger::jobs::{EventKind, Watch};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::{self as store, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedReader};
-use ringgate_store_mysql::{Fence, Marks, Mysql, Outfit, Server, redis};
+use ringgate_store_mysql::{ConfigFingerprint, Fence, Marks, Mysql, Server, redis};
 
 use crate::cluster::Member;
-use crate::driver::PostOffice;
+use crate::driver::ShardRouter;
 use crate::metrics::Metrics;
 use crate::store_threads::{self, Status};
 
@@ -117,8 +117,8 @@ pub(super) fn open(settings: &Settings, open_files: usize, inherited: Option<Mar
         );
     }
     let finder = settings.store.redis.as_ref().map(redis::Finder::new).transpose().context("cannot use store.redis")?;
-    let outfit = Outfit { has_redis: finder.is_some(), secrets: settings.secret_digests()? };
-    let store = Mysql::open(server, folder, retention, outfit, inherited).with_context(cannot)?;
+    let fingerprint = ConfigFingerprint { has_redis: finder.is_some(), secrets: settings.secret_digests()? };
+    let store = Mysql::open(server, folder, retention, fingerprint, inherited).with_context(cannot)?;
     tracing::info!("message ids are those of worker {}", store.worker());
     Ok(Opened::Mysql(store.into(), finder.map(Box::new)))
 }
@@ -126,7 +126,7 @@ pub(super) fn open(settings: &Settings, open_files: usize, inherited: Option<Mar
 pub(super) fn start(
     settings: &Settings,
     store: Opened,
-    office: PostOffice,
+    router: ShardRouter,
     clock: Clock,
     metrics: Arc<Metrics>,
 ) -> anyhow::Result<Started> {
@@ -141,17 +141,17 @@ pub(super) fn start(
         Opened::Embedded(store) => {
             let kind = Kind::Embedded(store.reader(), store.epoch());
             let parts = store.into_parts(ringgate_ring::host::usable_cores());
-            return Ok(started(store_threads::start(parts, office, status, watch)?, kind, None));
+            return Ok(started(store_threads::start(parts, router, status, watch)?, kind, None));
         }
         Opened::Mysql(store, finder) => (store, finder),
     };
     let (fence, commits, inbox_retention) = (store.fence(), store.commits(), store.inbox_retention());
     let (kind, parts) = (Kind::Mysql(fence.clone()), store.into_parts(metrics.expiry_lag.clone()));
     let Some(finder) = finder else {
-        return Ok(started(store_threads::start(parts, office, status, watch)?, kind, None));
+        return Ok(started(store_threads::start(parts, router, status, watch)?, kind, None));
     };
     let member = Member::new(commits, fence.clone(), (*finder).clone());
-    let post = member.announcing(office, metrics.clone());
+    let post = member.announcing(router, metrics.clone());
     let (hits, misses, up) = (metrics.cache_hits.clone(), metrics.cache_misses.clone(), metrics.cache_up.clone());
     let cached = redis::attach(*finder, parts, post, fence, inbox_retention, redis::CacheMetrics { hits, misses, up })?;
     let mut started = started(store_threads::start(cached.parts, cached.post, status, watch)?, kind, Some(member));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use ringgate_core::ledger::jobs::Watch;
 use ringgate_core::ledger::{Outcome, Read, Write};
-use ringgate_store::{Committer, Error, Parts, Post, Reader, Step, Sweeper, Writer};
+use ringgate_store::{Committer, Error, OutcomeSink, Parts, Reader, Step, Sweeper, Writer};
 
 use super::handle::Reads;
 use super::{Handle, Status};
@@ -27,7 +27,7 @@ const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 pub fn start(
     parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
-    post: impl Post,
+    post: impl OutcomeSink,
     status: Status,
     watch: Watch,
 ) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
@@ -63,7 +63,7 @@ struct Committing<W, P> {
     status: Arc<Status>,
 }
 
-impl<W: Writer, P: Post> Committing<W, P> {
+impl<W: Writer, P: OutcomeSink> Committing<W, P> {
     /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
     fn run(mut self) {
         let mut keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
@@ -172,7 +172,7 @@ struct Reading<R> {
 }
 
 impl<R: Reader> Reading<R> {
-    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, post: &impl Post) {
+    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, post: &impl OutcomeSink) {
         for first in queue {
             let (mut reads, mut outcomes, now_ms) = (Vec::new(), Vec::new(), self.status.clock.now().ms);
             for waiting in [first].into_iter().chain(queue.try_iter()) {

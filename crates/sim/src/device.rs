@@ -56,7 +56,7 @@ struct Run {
 }
 
 /// What a device reaches beyond itself.
-pub struct Surroundings<'a> {
+pub struct Context<'a> {
     pub gateway: Option<&'a mut Gateway>,
     /// The gateway's wall clock, which is also that of whoever issues tokens.
     pub unix_ms: u64,
@@ -64,18 +64,18 @@ pub struct Surroundings<'a> {
 }
 
 impl Device {
-    pub fn new(scene: Rc<Scene>, key: DeviceKey, around: &mut Surroundings) -> Self {
-        let (run, clock) = (Run::new(&scene, &key, None, "", around), WallClock::new());
+    pub fn new(scene: Rc<Scene>, key: DeviceKey, cx: &mut Context) -> Self {
+        let (run, clock) = (Run::new(&scene, &key, None, "", cx), WallClock::new());
         Self { scene, key, clock, marks: Vec::new(), shared: None, epoch: String::new(), abandoned: Vec::new(), run }
     }
 
-    pub fn tick(&mut self, around: &mut Surroundings) {
+    pub fn tick(&mut self, cx: &mut Context) {
         self.clock.tick(&self.scene);
         if self.scene.now_ms() < self.run.starts_ms {
             return;
         }
         if self.scene.strikes(Fault::ClientRestart) {
-            return self.restart(around);
+            return self.restart(cx);
         }
         if let Some((link, _)) = &self.run.link
             && self.scene.strikes(Fault::Disconnect)
@@ -83,12 +83,12 @@ impl Device {
             link.sever(&self.scene);
         }
         match self.scene.draw(0..=49) {
-            0 | 1 => self.send(around.checker),
-            2 => (0..self.scene.draw(2..=8)).for_each(|_| self.send(around.checker)),
+            0 | 1 => self.send(cx.checker),
+            2 => (0..self.scene.draw(2..=8)).for_each(|_| self.send(cx.checker)),
             3 if self.run.client.is_online() => self.ask(),
             _ => {}
         }
-        self.carry_out(around);
+        self.carry_out(cx);
     }
 
     pub fn due_ms(&self) -> u64 {
@@ -96,7 +96,7 @@ impl Device {
         self.run.client.next_timeout_ms().unwrap_or(NEVER).min(input_ms).max(self.run.starts_ms)
     }
 
-    pub fn run(&mut self, around: &mut Surroundings) {
+    pub fn run(&mut self, cx: &mut Context) {
         let now = self.now();
         while let Some((link, unread)) = &mut self.run.link
             && let Some(bytes) = link.down.read(&self.scene)
@@ -106,7 +106,7 @@ impl Device {
                 self.run.client.handle_frame(now, frame, &mut self.run.actions);
             });
             frames.expect("the gateway writes frames");
-            self.carry_out(around);
+            self.carry_out(cx);
         }
         if self.run.link.as_ref().is_some_and(|(link, _)| link.down.end(&self.scene).is_some()) {
             self.hang_up();
@@ -114,7 +114,7 @@ impl Device {
         }
         if now.ms >= self.run.starts_ms {
             self.run.client.handle_timeout(now, &mut self.run.actions);
-            self.carry_out(around);
+            self.carry_out(cx);
         }
     }
 
@@ -148,14 +148,14 @@ impl Device {
     }
 
     /// The app may have kept its cursor, an older one, or none.
-    fn restart(&mut self, around: &mut Surroundings) {
+    fn restart(&mut self, cx: &mut Context) {
         self.run.link.iter().for_each(|(link, _)| link.sever(&self.scene));
         self.hang_up();
         let cursor =
             self.scene.choose(&[None, Some(self.furthest()), Some(Seq(self.scene.draw(0..=self.furthest().0)))]);
         let mark = cursor.and_then(|Seq(seq)| self.marks[..seq as usize].last().copied()).unwrap_or(0);
         self.scene.note(format_args!("{self} restarts from {cursor:?}"));
-        self.run = Run::new(&self.scene, &self.key, cursor.map(|seq| (seq, mark)), &self.epoch, around);
+        self.run = Run::new(&self.scene, &self.key, cursor.map(|seq| (seq, mark)), &self.epoch, cx);
     }
 
     fn send(&mut self, checker: &mut Checker) {
@@ -178,26 +178,26 @@ impl Device {
         self.transmit(&kind.into());
     }
 
-    fn carry_out(&mut self, around: &mut Surroundings) {
+    fn carry_out(&mut self, cx: &mut Context) {
         let mut actions = VecDeque::from(std::mem::take(&mut self.run.actions));
         while let Some(action) = actions.pop_front() {
             match action {
-                Action::Connect => self.connect(around),
+                Action::Connect => self.connect(cx),
                 Action::Transmit(frame) => self.transmit(&frame),
                 Action::Disconnect => self.hang_up(),
                 Action::NeedToken => {
-                    self.run.client.set_token(token(&self.scene, &self.key, around), &mut self.run.actions)
+                    self.run.client.set_token(token(&self.scene, &self.key, cx), &mut self.run.actions)
                 }
-                Action::Welcome(welcome) => self.handle_welcome(welcome, around.checker),
-                Action::Goodbye(problem) => self.handle_goodbye(&problem, around),
-                Action::Event(event) => self.handle_event(&event, around.checker),
-                Action::Expired { after, through } => self.handle_expired(after, through, around.checker),
+                Action::Welcome(welcome) => self.handle_welcome(welcome, cx.checker),
+                Action::Goodbye(problem) => self.handle_goodbye(&problem, cx),
+                Action::Event(event) => self.handle_event(&event, cx.checker),
+                Action::Expired { after, through } => self.handle_expired(after, through, cx.checker),
                 Action::Synced => self.run.is_synced = true,
                 Action::Signal(signal) => self.handle_signal(&signal),
-                Action::Sent { tag, sent } => self.handle_sent(tag, sent, around.checker),
+                Action::Sent { tag, sent } => self.handle_sent(tag, sent, cx.checker),
                 Action::Failed { tag, problem } => {
-                    let left_cid = around.checker.last_cid_before(&self.key, self.run.first_tag);
-                    around.checker.send_failed(tag, self.settle(tag), problem.code(), left_cid);
+                    let left_cid = cx.checker.last_cid_before(&self.key, self.run.first_tag);
+                    cx.checker.send_failed(tag, self.settle(tag), problem.code(), left_cid);
                 }
                 Action::Retrying(_) | Action::Reply(_) => {}
             }
@@ -205,9 +205,9 @@ impl Device {
         }
     }
 
-    fn connect(&mut self, around: &mut Surroundings) {
+    fn connect(&mut self, cx: &mut Context) {
         assert!(self.run.link.is_none(), "{self} connects while it has a connection");
-        self.run.link = around.gateway.as_mut().map(|gateway| (gateway.connect(), Unread::default()));
+        self.run.link = cx.gateway.as_mut().map(|gateway| (gateway.connect(), Unread::default()));
         self.run.connected_ms = self.scene.now_ms();
         match self.run.link {
             Some(_) => self.run.client.handle_connected(&mut self.run.actions),
@@ -265,14 +265,14 @@ impl Device {
         (cursor > self.shared?).then_some(if cursor.0 > welcome.head { Sight::ResetByHead } else { Sight::ResetByMark })
     }
 
-    fn handle_goodbye(&mut self, problem: &Problem, around: &mut Surroundings) {
+    fn handle_goodbye(&mut self, problem: &Problem, cx: &mut Context) {
         self.scene.saw(Sight::Goodbye(problem.code()));
         if problem.code() == Code::Revoked || problem.reason.contains("has been revoked") {
-            around.checker.revocations.check_goodbye(&self.key, problem.code());
+            cx.checker.revocations.check_goodbye(&self.key, problem.code());
         }
         if problem.code() == Code::Revoked {
             // Its user signs in again.
-            return self.restart(around);
+            return self.restart(cx);
         }
         if problem.advice() != Advice::Stop {
             return;
@@ -282,7 +282,7 @@ impl Device {
         let (last, earlier) = self.abandoned.split_last().expect("a goodbye ends a connection");
         let is_overtaken = earlier.iter().any(|link| link.came_home_open_ms.get() >= last.came_home_open_ms.get());
         assert!(problem.code() == Code::Replaced && is_overtaken, "promise 2: {self} is stopped by {problem}");
-        self.restart(around);
+        self.restart(cx);
     }
 
     fn handle_event(&mut self, event: &wire::Event, checker: &Checker) {
@@ -331,10 +331,10 @@ impl Device {
 }
 
 impl Run {
-    fn new(scene: &Scene, key: &DeviceKey, kept: Option<(Seq, u32)>, epoch: &str, around: &mut Surroundings) -> Self {
+    fn new(scene: &Scene, key: &DeviceKey, kept: Option<(Seq, u32)>, epoch: &str, cx: &mut Context) -> Self {
         let (cursor, mark) = kept.unzip();
         let options = Options {
-            token: token(scene, key, around),
+            token: token(scene, key, cx),
             device: key.device.to_string(),
             cursor,
             epoch: cursor.map_or("", |_| epoch).into(),
@@ -344,7 +344,7 @@ impl Run {
         Self {
             client: Client::new(options).with_mark(mark.unwrap_or(0)),
             starts_ms: scene.within(LONGEST_RESTART_MS),
-            first_tag: around.checker.next_tag(),
+            first_tag: cx.checker.next_tag(),
             link: None,
             connected_ms: 0,
             actions: Vec::new(),
@@ -361,7 +361,7 @@ impl fmt::Display for Device {
     }
 }
 
-fn token(scene: &Scene, key: &DeviceKey, around: &mut Surroundings) -> String {
-    around.checker.revocations.issue(key, scene.now_ms());
-    gateway::tokens().sign(&Claims::new(&key.user, around.unix_ms, TOKEN_LIFE))
+fn token(scene: &Scene, key: &DeviceKey, cx: &mut Context) -> String {
+    cx.checker.revocations.issue(key, scene.now_ms());
+    gateway::tokens().sign(&Claims::new(&key.user, cx.unix_ms, TOKEN_LIFE))
 }

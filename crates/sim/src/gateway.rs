@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use ringgate_auth::Tokens;
 use ringgate_core::ledger::{Addressee, Command, Outcome, Source, Ticket, Write};
-use ringgate_core::scheduler::{Agenda, Call, Effects, Policy, Response};
-use ringgate_core::shard::{Census, Homes, Room, Rules, Shard};
+use ringgate_core::scheduler::{Call, Effects, Policy, Response, Scheduler};
+use ringgate_core::shard::{Capacity, Homes, Shard, ShardConfig, SharedCounters};
 use ringgate_protocol::Now;
 use ringgate_protocol::wire::Heartbeat;
 
@@ -25,26 +25,38 @@ pub const LONGEST_STORE_TIMEOUT_MS: u64 = 3000;
 
 pub struct Gateway {
     scene: Rc<Scene>,
-    rules: Arc<Rules>,
-    census: Arc<Census>,
+    config: Arc<ShardConfig>,
+    shared_counters: Arc<SharedCounters>,
     drivers: Vec<Driver>,
     store: Store,
-    agenda: Agenda,
-    agenda_due_ms: u64,
+    scheduler: Scheduler,
+    scheduler_due_ms: u64,
     responses: Delayed<(Call, Response)>,
 }
 
 impl Gateway {
     /// Each start has other settings, and gives the users other homes.
     pub fn start(scene: &Rc<Scene>, disk: &Rc<RefCell<Disk>>, now: Now) -> Self {
-        let (rules, census) = (Arc::new(draw_rules(scene)), Arc::<Census>::default());
+        let (config, shared_counters) = (Arc::new(draw_rules(scene)), Arc::<SharedCounters>::default());
         let epoch = disk.borrow().synced.epoch();
-        let shard = |index| Shard::new(index, rules.clone(), census.clone(), epoch, now);
-        let drivers = (0..rules.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
+        let shard = |index| Shard::new(index, config.clone(), shared_counters.clone(), epoch, now);
+        let drivers = (0..config.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
         let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
-        scene.note(format_args!("gateway starts: window {}, rate {}, burst {}", rules.window, rules.rate, rules.burst));
-        let (agenda, responses) = (Agenda::new(draw_policy(scene)), Delayed::new());
-        Self { scene: scene.clone(), rules, census, drivers, store, agenda, agenda_due_ms: 0, responses }
+        scene.note(format_args!(
+            "gateway starts: window {}, rate {}, burst {}",
+            config.window, config.rate, config.burst
+        ));
+        let (scheduler, responses) = (Scheduler::new(draw_policy(scene)), Delayed::new());
+        Self {
+            scene: scene.clone(),
+            config,
+            shared_counters,
+            drivers,
+            store,
+            scheduler,
+            scheduler_due_ms: 0,
+            responses,
+        }
     }
 
     pub fn crash(self) {
@@ -59,16 +71,16 @@ impl Gateway {
 
     /// Takes the backend's command, and returns for how long its answer is worth waiting.
     pub fn command(&mut self, serial: u64, command: Command) -> u64 {
-        let (ticket, timeout_ms) = (Ticket { shard: Ticket::BACKEND, key: 0, serial }, self.rules.store_timeout_ms);
-        let stale_at_ms = self.rules.stale_at_ms(self.scene.now_ms() + timeout_ms);
+        let (ticket, timeout_ms) = (Ticket { shard: Ticket::BACKEND, key: 0, serial }, self.config.store_timeout_ms);
+        let stale_at_ms = self.config.stale_at_ms(self.scene.now_ms() + timeout_ms);
         let refusals = self.store.write(vec![Write::Command { ticket, command, stale_at_ms }]);
         if refusals.is_empty() { timeout_ms } else { 0 }
     }
 
     /// It gets a turn afterwards.
-    pub fn agenda(&mut self) -> &mut Agenda {
-        self.agenda_due_ms = 0;
-        &mut self.agenda
+    pub fn scheduler(&mut self) -> &mut Scheduler {
+        self.scheduler_due_ms = 0;
+        &mut self.scheduler
     }
 
     pub fn tick(&mut self) {
@@ -84,20 +96,20 @@ impl Gateway {
         let sockets = self.drivers.iter().map(Driver::socket_count).sum();
         self.store.is_idle()
             && !self.drivers.iter().any(Driver::has_mail)
-            && [sockets, self.census.sessions.get(), self.census.lobby.get()] == [devices, devices, 0]
+            && [sockets, self.shared_counters.sessions.get(), self.shared_counters.lobby.get()] == [devices, devices, 0]
     }
 
     pub fn due_ms(&self) -> u64 {
         self.drivers
             .iter()
             .map(Driver::due_ms)
-            .chain([self.agenda_due_ms, self.responses.due_ms()])
+            .chain([self.scheduler_due_ms, self.responses.due_ms()])
             .fold(self.store.due_ms(), u64::min)
     }
 
     /// Returns the outcomes that are for the backend.
     pub fn run(&mut self, now: Now, backend: &mut Later) -> Vec<Outcome> {
-        self.run_agenda(now, backend);
+        self.run_scheduler(now, backend);
         for index in 0..self.drivers.len() {
             if self.drivers[index].due_ms() <= now.ms {
                 let mail = self.drivers[index].turn(now, &mut self.store);
@@ -108,23 +120,23 @@ impl Gateway {
         if outcomes.is_empty() { outcomes } else { self.deliver(now, outcomes) }
     }
 
-    fn run_agenda(&mut self, now: Now, backend: &mut Later) {
+    fn run_scheduler(&mut self, now: Now, backend: &mut Later) {
         while let Some((call, response)) = self.responses.pop(now.ms) {
-            self.agenda().handle_response(now, call, response);
+            self.scheduler().handle_response(now, call, response);
         }
-        if self.agenda_due_ms > now.ms {
+        if self.scheduler_due_ms > now.ms {
             return;
         }
-        let (effects, idle_ms) = self.agenda.poll(now);
+        let (effects, idle_ms) = self.scheduler.poll(now);
         let Effects { writes, reads, calls, .. } = std::mem::take(effects);
-        self.agenda_due_ms = now.ms + idle_ms;
+        self.scheduler_due_ms = now.ms + idle_ms;
         for call in calls {
             let (response, slow_ms) =
                 (backend.handle_call(&call, now.unix_ms), self.scene.now_unless(Fault::CallbackSlow, 12_000));
             self.responses.push(slow_ms.max(self.scene.after_latency()), (call, response));
         }
         self.store.read(reads);
-        self.store.write(writes).into_iter().for_each(|refusal| self.agenda().handle_outcome(now, refusal));
+        self.store.write(writes).into_iter().for_each(|refusal| self.scheduler().handle_outcome(now, refusal));
     }
 
     fn deliver(&mut self, now: Now, outcomes: Vec<Outcome>) -> Vec<Outcome> {
@@ -132,10 +144,10 @@ impl Gateway {
         for outcome in outcomes {
             match outcome.addressee() {
                 Addressee::Shard(shard) => for_shards[shard as usize].push(outcome),
-                Addressee::HomeOf(user) => for_shards[self.rules.homes.of(user) as usize].push(outcome),
+                Addressee::HomeOf(user) => for_shards[self.config.homes.of(user) as usize].push(outcome),
                 Addressee::AllShards => for_shards.iter_mut().for_each(|batch| batch.push(outcome.clone())),
                 Addressee::Backend(_) => for_backend.push(outcome),
-                Addressee::Agenda => self.agenda().handle_outcome(now, outcome),
+                Addressee::Scheduler => self.scheduler().handle_outcome(now, outcome),
             }
         }
         let batches = self.drivers.iter_mut().zip(for_shards).filter(|(_, batch)| !batch.is_empty());
@@ -161,16 +173,16 @@ fn draw_policy(scene: &Scene) -> Policy {
 }
 
 /// Tight, so that a short run meets the limits, and yet such that a healthy gateway serves everyone.
-fn draw_rules(scene: &Scene) -> Rules {
+fn draw_rules(scene: &Scene) -> ShardConfig {
     let interval_ms = scene.draw(2000..=15_000) as u32;
-    Rules {
+    ShardConfig {
         transport: Default::default(),
         hooks: Default::default(),
         may_have_peers: false,
         websocket_ping_ms: 25_000,
         homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
         tokens: tokens(),
-        room: Room { sessions: 100, sessions_per_shard: 100, lobby: 100, descriptors: 300, file_tables: false },
+        room: Capacity { sessions: 100, sessions_per_shard: 100, lobby: 100, descriptors: 300, file_tables: false },
         heartbeat: Heartbeat {
             interval_ms,
             timeout_ms: 2 * interval_ms,

@@ -100,7 +100,7 @@ impl Later {
             };
             item.let_go(gateway);
             if let Command::Job(JobCommand::Cancel { key }) = &command {
-                item.is_holding = gateway.agenda().hold(key);
+                item.is_holding = gateway.scheduler().hold(key);
                 if !item.is_holding {
                     assert!(item.calls > 0, "jobs: {key} is said to be running");
                     (item.command, item.was_too_late) = (None, true);
@@ -229,7 +229,7 @@ impl Later {
 impl Item {
     fn let_go(&mut self, gateway: &mut Gateway) {
         if std::mem::take(&mut self.is_holding) {
-            gateway.agenda().let_go(self.key.as_ref().expect("it holds that"));
+            gateway.scheduler().let_go(self.key.as_ref().expect("it holds that"));
         }
     }
 }

@@ -9,7 +9,7 @@ use ringgate_core::ledger::{Addressee, DeviceKey, Epoch};
 
 use super::backend::Backend;
 use super::checker::Checker;
-use super::device::{DEVICES, Device, Surroundings};
+use super::device::{Context, DEVICES, Device};
 use super::disk::Disk;
 use super::faults::{Fault, Sabotage, Tally};
 use super::gateway::Gateway;
@@ -61,14 +61,10 @@ impl World {
         let disk = Rc::new(RefCell::new(Disk::new(scene.periods, sabotage)));
         let (clock, mut checker, mut devices) =
             (WallClock::new(), Checker::new(scene.clone(), disk.clone()), Vec::new());
-        let mut around = Surroundings { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
+        let mut cx = Context { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
         for user in &scene.users {
             for device in &DEVICES[..=scene.index(DEVICES.len())] {
-                devices.push(Device::new(
-                    scene.clone(),
-                    DeviceKey { user: user.clone(), device: id(device) },
-                    &mut around,
-                ));
+                devices.push(Device::new(scene.clone(), DeviceKey { user: user.clone(), device: id(device) }, &mut cx));
             }
         }
         let (backend, later) = (Backend::new(scene.clone()), Later::new(scene.clone()));
@@ -180,9 +176,9 @@ impl World {
         }
         self.later.run(self.gateway.as_mut());
         self.backend.run(self.gateway.as_mut());
-        self.with_devices(|device, around| {
+        self.with_devices(|device, cx| {
             if device.due_ms() <= now.ms {
-                device.run(around);
+                device.run(cx);
             }
         });
         if self.disk.borrow().sync_due_ms().is_some() && self.scene.strikes(Fault::CrashDuringSync) {
@@ -206,10 +202,10 @@ impl World {
         self.with_devices(Device::tick);
     }
 
-    fn with_devices(&mut self, mut act: impl FnMut(&mut Device, &mut Surroundings)) {
+    fn with_devices(&mut self, mut act: impl FnMut(&mut Device, &mut Context)) {
         let unix_ms = self.clock.now(&self.scene).unix_ms;
-        let mut around = Surroundings { gateway: self.gateway.as_mut(), unix_ms, checker: &mut self.checker };
-        self.devices.iter_mut().for_each(|device| act(device, &mut around));
+        let mut cx = Context { gateway: self.gateway.as_mut(), unix_ms, checker: &mut self.checker };
+        self.devices.iter_mut().for_each(|device| act(device, &mut cx));
     }
 
     fn crash(&mut self) {

@@ -22,7 +22,7 @@ use std::time::Duration;
 use ringgate_core::clock;
 use ringgate_core::ledger::{self, Changes, Epoch, Outcome, Periods, Read, Record, Retention, counters};
 use ringgate_core::snowflake;
-use ringgate_store::{Error, FORMAT, Parts, Reader, Served, Witness, Writer, random};
+use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, Reader, Writer, random};
 
 use engine::{Engine, Expiry, Place};
 use expiry::EmbeddedSweeper;
@@ -32,15 +32,15 @@ pub use transfer::EmbeddedImport;
 use view::View;
 
 const STORE_FOLDER: &str = "store";
-const WITNESS_FILE: &str = "last-batch";
+const COMMIT_MARKER_FILE: &str = "last-batch";
 /// With fewer, one read could close the tables that it needs next.
 pub const MIN_OPEN_FILES: usize = 10;
 
 pub struct Embedded {
     place: Place,
     engine: Shared,
-    witness: Witness,
-    served: Served,
+    commit_marker: CommitMarker,
+    watermarks: EpochWatermarks,
     /// As of the last batch known to be committed.
     meta: Meta,
     recent: Recent,
@@ -84,8 +84,8 @@ impl Embedded {
 
     /// Starts a new history from what the store in `data_dir` now holds.
     pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, witnessed) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
-        let known_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
+        let (mut store, marked) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
+        let known_ms = store.meta.id_ceiling_ms.max(marked.unwrap_or_default().id_ceiling_ms);
         let mut records = store.start_clock()?;
         store.meta.epoch = random()?;
         let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
@@ -96,7 +96,8 @@ impl Embedded {
 
     /// The format of the store in `data_dir`, if there is one. A gateway may have it open, so this goes by the witness.
     pub fn format(data_dir: &Path) -> Option<u32> {
-        let is_current = Witness::peek::<Meta>(&data_dir.join(WITNESS_FILE)).is_some_and(|meta| meta.store_ms > 0);
+        let is_current =
+            CommitMarker::peek::<Meta>(&data_dir.join(COMMIT_MARKER_FILE)).is_some_and(|meta| meta.store_ms > 0);
         Self::exists(data_dir).then_some(if is_current { FORMAT } else { 1 })
     }
 
@@ -109,7 +110,7 @@ impl Embedded {
     }
 
     pub fn exists(data_dir: &Path) -> bool {
-        [STORE_FOLDER, WITNESS_FILE].iter().any(|name| data_dir.join(name).exists())
+        [STORE_FOLDER, COMMIT_MARKER_FILE].iter().any(|name| data_dir.join(name).exists())
     }
 
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
@@ -131,15 +132,15 @@ impl Embedded {
     }
 
     fn open_checked(data_dir: &Path, open_files: usize) -> Result<Self, Error> {
-        let (mut store, witnessed) = Self::open_unchecked(data_dir, open_files)?;
-        if let Some(witnessed) = witnessed {
-            check_not_behind(store.meta, witnessed)?;
+        let (mut store, marked) = Self::open_unchecked(data_dir, open_files)?;
+        if let Some(marked) = marked {
+            check_not_behind(store.meta, marked)?;
         }
-        if let Some(loss) = store.served.loss(store.epoch(), store.meta.batch) {
+        if let Some(loss) = store.watermarks.loss(store.epoch(), store.meta.batch) {
             return Err(Error::Behind(loss));
         }
         // A batch that only raises the ceiling has no number, so its loss would not have been noticed.
-        store.meta.id_ceiling_ms = store.meta.id_ceiling_ms.max(witnessed.unwrap_or_default().id_ceiling_ms);
+        store.meta.id_ceiling_ms = store.meta.id_ceiling_ms.max(marked.unwrap_or_default().id_ceiling_ms);
         Ok(store)
     }
 
@@ -166,17 +167,27 @@ impl Embedded {
     }
 
     fn open_unchecked(data_dir: &Path, open_files: usize) -> Result<(Self, Option<Meta>), Error> {
-        let (witness, witnessed) = Witness::open(&data_dir.join(WITNESS_FILE))?;
+        let (commit_marker, marked) = CommitMarker::open(&data_dir.join(COMMIT_MARKER_FILE))?;
         let place = place(data_dir.join(STORE_FOLDER), open_files);
         let engine = place.open()?;
         let meta = stored_meta(&engine)?;
         let engine = Shared(Arc::new(RwLock::new(Some(engine))));
-        Ok((Self { place, engine, witness, served: Served::open(data_dir)?, meta, recent: Recent::new() }, witnessed))
+        Ok((
+            Self {
+                place,
+                engine,
+                commit_marker,
+                watermarks: EpochWatermarks::open(data_dir)?,
+                meta,
+                recent: Recent::new(),
+            },
+            marked,
+        ))
     }
 
     fn write_meta(&mut self, id_ceiling_ms: u64, records: Vec<Record>) -> Result<(), Error> {
         self.commit(&Changes { id_ceiling_ms, records, ..Changes::default() })?;
-        Ok(self.witness.sync()?)
+        Ok(self.commit_marker.sync()?)
     }
 }
 

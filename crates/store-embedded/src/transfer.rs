@@ -9,7 +9,7 @@ use prost::Message as _;
 use ringgate_core::ledger::counters::{self, Counter};
 use ringgate_core::ledger::{Changes, Conversation, Item, Record, StoredMessage};
 use ringgate_protocol::{Cid, Seq, wire};
-use ringgate_store::Witness;
+use ringgate_store::CommitMarker;
 use ringgate_store::backup::{Import, Origin, Snapshot};
 use ringgate_store::{Error, FORMAT, Writer};
 
@@ -18,7 +18,7 @@ use super::keys::{self, Named};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::encode;
-use super::{Embedded, MIN_OPEN_FILES, STORE_FOLDER, WITNESS_FILE, place};
+use super::{COMMIT_MARKER_FILE, Embedded, MIN_OPEN_FILES, STORE_FOLDER, place};
 
 const DRAFT_FOLDER: &str = "store.import";
 
@@ -157,8 +157,8 @@ impl Import for EmbeddedImport {
         if store.try_exists()? {
             fs::remove_dir_all(&store)?;
         }
-        let (witness, _) = Witness::open::<Meta>(&data_dir.join(WITNESS_FILE))?;
-        witness.note(&meta).and_then(|()| witness.sync())?;
+        let (commit_marker, _) = CommitMarker::open::<Meta>(&data_dir.join(COMMIT_MARKER_FILE))?;
+        commit_marker.note(&meta).and_then(|()| commit_marker.sync())?;
         fs::rename(data_dir.join(DRAFT_FOLDER), store)?;
         Ok(fs::File::open(data_dir)?.sync_all()?)
     }

@@ -49,8 +49,8 @@ impl Writer for Embedded {
         self.meta = meta;
         self.place.expiry.set_horizon(meta.horizon());
         changes.records.iter().for_each(|record| self.recent.note(record));
-        self.served.note(self.epoch(), batch)?;
-        Ok(self.witness.note(&meta)?)
+        self.watermarks.note(self.epoch(), batch)?;
+        Ok(self.commit_marker.note(&meta)?)
     }
 
     fn close(&mut self) {

@@ -10,7 +10,7 @@ use prost::Message as _;
 use ringgate_core::ledger::{Epoch, Notices, Record};
 use ringgate_store::Error;
 
-use super::fence::{Fence, History};
+use super::fence::{Fence, StoreGeneration};
 use super::follower::Follower;
 use super::lease::{LASTS, Lease};
 use super::link::{Link, Purpose, Server};
@@ -28,7 +28,7 @@ pub type Marks = BTreeMap<u32, u64>;
 pub struct Commits {
     follower: Follower,
     fence: Arc<Fence>,
-    history: Option<History>,
+    history: Option<StoreGeneration>,
     /// What had been read after each of the last rounds.
     rounds: VecDeque<Marks>,
     deleted: Marks,

@@ -30,12 +30,12 @@ struct State {
     generation: u64,
     horizon: Horizon,
     /// How far the shards have been told of each worker's commits. At first, where each stood before anything was served.
-    marks: Option<(History, Marks)>,
+    marks: Option<(StoreGeneration, Marks)>,
 }
 
 /// Names the entries that are being served: the same seq under the same name is the same entry for ever.
 #[derive(Clone, Copy, PartialEq)]
-pub struct History {
+pub struct StoreGeneration {
     pub epoch: Epoch,
     pub(super) store_id: u64,
 }
@@ -43,7 +43,7 @@ pub struct History {
 /// What the cache in Redis needs to know of the store.
 #[derive(Clone, Copy)]
 pub struct CacheScope {
-    pub history: History,
+    pub history: StoreGeneration,
     /// It changes when the store may have been restored without a new epoch.
     pub id: u64,
     /// The time of the last commit by the store clock.
@@ -74,7 +74,7 @@ impl Fence {
         self.state().horizon = horizon;
     }
 
-    pub fn history(&self) -> Option<History> {
+    pub fn history(&self) -> Option<StoreGeneration> {
         self.get().ok().map(|lease| lease.history())
     }
 
@@ -83,7 +83,7 @@ impl Fence {
     }
 
     /// With the history that they are of. `None` while the store is closed.
-    pub fn marks(&self) -> Option<(History, Marks)> {
+    pub fn marks(&self) -> Option<(StoreGeneration, Marks)> {
         let state = self.state();
         state.lease.and(state.marks.clone())
     }
@@ -96,14 +96,14 @@ impl Fence {
     }
 
     /// They count only if they are the first of their history.
-    pub(super) fn offer_marks(&self, history: History, marks: Marks) {
+    pub(super) fn offer_marks(&self, history: StoreGeneration, marks: Marks) {
         let known = &mut self.state().marks;
         if known.as_ref().is_none_or(|(known, _)| *known != history) {
             *known = Some((history, marks));
         }
     }
 
-    pub(super) fn advance_marks(&self, history: History, marks: Marks) {
+    pub(super) fn advance_marks(&self, history: StoreGeneration, marks: Marks) {
         if let Some((_, known)) = self.state().marks.as_mut().filter(|(known, _)| *known == history) {
             *known = marks;
         }
@@ -132,7 +132,7 @@ impl Fence {
     }
 }
 
-impl History {
+impl StoreGeneration {
     /// A condition on `im_store`, which holds only on the primary.
     pub(super) fn is_served(self) -> String {
         let Self { epoch: Epoch(epoch), store_id } = self;
@@ -140,7 +140,7 @@ impl History {
     }
 }
 
-impl fmt::Display for History {
+impl fmt::Display for StoreGeneration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{:016x}", self.epoch, self.store_id)
     }

@@ -8,13 +8,13 @@ use std::io;
 use prost::Message;
 use ringgate_core::ledger::{Epoch, Periods, counters};
 use ringgate_core::snowflake;
-use ringgate_store::Served;
+use ringgate_store::EpochWatermarks;
 use ringgate_store::{Error, random};
 
 use super::aging;
-use super::fence::History;
+use super::fence::StoreGeneration;
 use super::link::{Cells, Link};
-use super::peers::Outfit;
+use super::peers::ConfigFingerprint;
 use super::schema::{Identity, TAKES_WRITES};
 use super::sql::Script;
 
@@ -64,8 +64,8 @@ struct Worker {
 }
 
 impl Lease {
-    pub fn history(&self) -> History {
-        History { epoch: Epoch(self.epoch), store_id: self.store_id }
+    pub fn history(&self) -> StoreGeneration {
+        StoreGeneration { epoch: Epoch(self.epoch), store_id: self.store_id }
     }
 
     /// Whether the two count the same batches.
@@ -83,10 +83,10 @@ impl Lease {
 /// A gateway that is starting gives the retention that its settings ask for.
 pub fn take(
     link: &mut Link,
-    served: &Served,
+    watermarks: &EpochWatermarks,
     known: Option<Lease>,
     holder: u64,
-    outfit: &Outfit,
+    fingerprint: &ConfigFingerprint,
     asked: Option<Periods>,
 ) -> Result<Lease, Error> {
     if link.number(&format!("SELECT {TAKES_WRITES}"))? == 0 {
@@ -99,7 +99,7 @@ pub fn take(
     let find = |workers: &[Worker], number| workers.iter().find(|worker| worker.number == number).copied();
     let batches = store.batch_floor + workers.iter().map(|worker| worker.batch).sum::<u64>();
     let own_loss = known.and_then(|known| loss(&known, &store, find(&workers, known.worker)));
-    if let Some(loss) = own_loss.or_else(|| served.loss(Epoch(store.epoch), batches)) {
+    if let Some(loss) = own_loss.or_else(|| watermarks.loss(Epoch(store.epoch), batches)) {
         // For the gateways that cannot tell by themselves.
         link.execute(&format!("UPDATE im_store SET state = 'behind' WHERE id = 1; {END_ALL}; COMMIT"))?;
         return Err(Error::Behind(loss));
@@ -108,7 +108,7 @@ pub fn take(
 
     let known_here = known.filter(|known| known.store_id == store.store_id);
     let is_own = |other: u64| other == holder || known_here.is_some_and(|known| known.holder == other);
-    outfit.check_fits(link, is_own)?;
+    fingerprint.check_fits(link, is_own)?;
     asked.map(|asked| aging::settle(link, &store, batches, asked)).transpose()?;
     let (store_ms, cache_id) = (aging::read_started(link, &store)?.1, cache_id(link, known_here)?);
     let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder);
@@ -126,7 +126,7 @@ pub fn take(
         link.execute(&format!(
             "REPLACE INTO im_committer VALUES ({number}, {holder}, {batch}, {id_ceiling_ms}, {RENEWED}, {store_ms});
              {}; COMMIT",
-            outfit.statement(number)
+            fingerprint.statement(number)
         ))?;
         return Ok(Lease {
             store_id,

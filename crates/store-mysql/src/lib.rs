@@ -32,16 +32,16 @@ use std::time::{Duration, Instant};
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source};
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_store::{Error, FORMAT, Parts, READER_KINDS, Served, Witness, Writer, random};
+use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, Writer, random};
 
 pub use aging::MysqlAging;
 pub use commits::{Commits, Marks, Round};
-pub use fence::{CacheScope, Fence, History};
+pub use fence::{CacheScope, Fence, StoreGeneration};
 use lease::{Lease, RENEWED};
 pub use link::Server;
 use link::{Link, Purpose};
 use migration::Ending;
-pub use peers::Outfit;
+pub use peers::ConfigFingerprint;
 use reader::MysqlReader;
 use schema::TAKES_WRITES;
 use sql::Script;
@@ -49,7 +49,7 @@ use sweeper::MysqlSweeper;
 use tables::Tables;
 pub use transfer::{MysqlImport, MysqlSnapshot};
 
-const WITNESS_FILE: &str = "mysql-lease";
+const COMMIT_MARKER_FILE: &str = "mysql-lease";
 /// For a server that is starting beside the gateway.
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const START_RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -60,13 +60,13 @@ pub struct Mysql {
     server: Server,
     /// As the store had it a second ago at most.
     retention: Option<Retention>,
-    outfit: Outfit,
+    fingerprint: ConfigFingerprint,
     /// `None` from a failure until the store has been reopened.
     link: Option<Link>,
     lease: Lease,
     fence: Arc<Fence>,
-    witness: Witness,
-    served: Served,
+    commit_marker: CommitMarker,
+    watermarks: EpochWatermarks,
 }
 
 impl Mysql {
@@ -77,11 +77,11 @@ impl Mysql {
         server: Server,
         data_dir: &Path,
         asked: Periods,
-        outfit: Outfit,
+        fingerprint: ConfigFingerprint,
         inherited: Option<Marks>,
     ) -> Result<Self, Error> {
-        let (witness, known) = Witness::open::<Lease>(&data_dir.join(WITNESS_FILE))?;
-        let served = Served::open(data_dir)?;
+        let (commit_marker, known) = CommitMarker::open::<Lease>(&data_dir.join(COMMIT_MARKER_FILE))?;
+        let watermarks = EpochWatermarks::open(data_dir)?;
         let holder = known.filter(|_| inherited.is_some()).map_or_else(random, |known| Ok(known.holder))?;
         let ending = match (&inherited, known) {
             (Some(_), _) => Ending::Anybody,
@@ -95,7 +95,7 @@ impl Mysql {
                     link = server.connect(Purpose::Committing)?;
                 }
                 schema::check_server(&mut link)?;
-                lease::take(&mut link, &served, known, holder, &outfit, Some(asked)).map(|lease| (link, lease))
+                lease::take(&mut link, &watermarks, known, holder, &fingerprint, Some(asked)).map(|lease| (link, lease))
             });
             match attempt {
                 // Clients are waiting, and the gateway that has them can go on.
@@ -113,8 +113,16 @@ impl Mysql {
         if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
-        let mut store =
-            Self { server, retention: None, outfit, link: None, lease, fence: Arc::default(), witness, served };
+        let mut store = Self {
+            server,
+            retention: None,
+            fingerprint,
+            link: None,
+            lease,
+            fence: Arc::default(),
+            commit_marker,
+            watermarks,
+        };
         inherited.into_iter().for_each(|marks| store.fence.offer_marks(lease.history(), marks));
         store.resume(link, lease)?;
         Ok(store)
@@ -123,7 +131,7 @@ impl Mysql {
     /// Starts a new history from what the database now holds. Gateways may be running.
     pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
         let mut link = connect_to_store(server)?;
-        lease::start_epoch(&mut link, Witness::peek(&data_dir.join(WITNESS_FILE)), unix_ms)
+        lease::start_epoch(&mut link, CommitMarker::peek(&data_dir.join(COMMIT_MARKER_FILE)), unix_ms)
     }
 
     pub fn migrate(server: &Server) -> Result<(), Error> {
@@ -139,7 +147,7 @@ impl Mysql {
 
     /// Checks that the user may migrate the tables, and that no gateway is in the way but the one that has `data_dir`.
     pub fn check_can_migrate(server: &Server, data_dir: &Path) -> Result<(), Error> {
-        let known = Witness::peek::<Lease>(&data_dir.join(WITNESS_FILE));
+        let known = CommitMarker::peek::<Lease>(&data_dir.join(COMMIT_MARKER_FILE));
         let ending = known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder));
         migration::prepare(&mut server.connect(Purpose::Maintaining)?, ending)
     }
@@ -202,15 +210,15 @@ impl Mysql {
         self.link = Some(link);
         self.read_clock()?;
         self.confirm(lease)?;
-        Ok(self.witness.sync()?)
+        Ok(self.commit_marker.sync()?)
     }
 
     fn confirm(&mut self, mut lease: Lease) -> Result<(), Error> {
         // The readers may have seen more of them.
         lease.other_batches = self.fence.get().map_or(lease.other_batches, |seen| seen.other_batches);
         self.lease = lease;
-        self.witness.note(&lease)?;
-        self.served.note(self.epoch(), lease.other_batches + lease.batch)?;
+        self.commit_marker.note(&lease)?;
+        self.watermarks.note(self.epoch(), lease.other_batches + lease.batch)?;
         self.fence.set(Some(lease));
         Ok(())
     }
@@ -267,7 +275,7 @@ impl Writer for Mysql {
             rows::lock_without_waiting(&mut script, &changes.records);
         }
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
-        if self.outfit.has_redis && !changes.records.is_empty() {
+        if self.fingerprint.has_redis && !changes.records.is_empty() {
             commits::write(&mut script, &lease, &changes.records);
         }
         script.add(&format!(
@@ -286,7 +294,8 @@ impl Writer for Mysql {
 
     /// A batch of repeats is answered from what it has read, which another gateway may not have synced yet.
     fn roll_back(&mut self) -> Result<(), Error> {
-        let sync = if self.outfit.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
+        let sync =
+            if self.fingerprint.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
         self.on_link(|link| link.execute(&format!("ROLLBACK{sync}")))
     }
 
@@ -298,7 +307,8 @@ impl Writer for Mysql {
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         let mut link = self.server.connect(Purpose::Committing)?;
-        let lease = lease::take(&mut link, &self.served, Some(self.lease), self.lease.holder, &self.outfit, None)?;
+        let lease =
+            lease::take(&mut link, &self.watermarks, Some(self.lease), self.lease.holder, &self.fingerprint, None)?;
         self.resume(link, lease)
     }
 }

@@ -9,13 +9,13 @@ const SECRETS: [&str; 3] = ["auth.secret", "auth.api_key", "hooks.secret"];
 
 /// What a gateway must have in common with the others.
 #[derive(Clone, Copy, Default)]
-pub struct Outfit {
+pub struct ConfigFingerprint {
     pub has_redis: bool,
     /// Digests of the token secret, the API key and the callbacks' secret.
     pub secrets: [u64; SECRETS.len()],
 }
 
-impl Outfit {
+impl ConfigFingerprint {
     /// The caller has locked `im_store`, and goes on to lease a number. `is_own` tells its own earlier holders.
     pub(super) fn check_fits(&self, link: &mut Link, is_own: impl Fn(u64) -> bool) -> Result<(), Error> {
         let select = "SELECT worker, holder, has_redis, auth_secret, api_key, hooks_secret

@@ -10,11 +10,11 @@
 pub mod backup;
 
 mod backlog;
+mod commit_marker;
 mod committer;
 mod error;
 mod retention;
-mod served;
-mod witness;
+mod watermarks;
 
 use std::io;
 use std::time::Duration;
@@ -23,11 +23,11 @@ use ringgate_core::ledger::{Changes, Epoch, Outcome, Read, Source};
 use ringgate_core::snowflake::Snowflakes;
 
 pub use backlog::Weight;
+pub use commit_marker::CommitMarker;
 pub use committer::{Committer, Step};
 pub use error::Error;
 pub use retention::{Aging, RetentionChange};
-pub use served::Served;
-pub use witness::Witness;
+pub use watermarks::EpochWatermarks;
 
 /// The format that this version writes: of the embedded store, of the tables in MySQL, and of an export.
 pub const FORMAT: u32 = 2;
@@ -87,7 +87,7 @@ pub trait Sweeper: Send + 'static {
 }
 
 /// Carries outcomes to those they are for, in order. It may wait for room.
-pub trait Post: Clone + Send + 'static {
+pub trait OutcomeSink: Clone + Send + 'static {
     fn deliver(&self, outcomes: Vec<Outcome>);
 }
 

@@ -15,9 +15,9 @@ use ringgate_store_mysql::redis::Connection;
 
 use super::envelope::Mailbag;
 use super::routes::{Foreign, PLACES_AT_ONCE, Transaction};
-use super::term::{Line, Term, TermId};
+use super::term::{Incarnation, IncarnationId, Line};
 use super::{IDLE_CHECK, place_of};
-use crate::driver::{Control, Parcel};
+use crate::driver::{ClusterMessage, Control};
 use crate::metrics::Metrics;
 
 /// Redis cuts a subscriber off that is 32 MB behind.
@@ -40,7 +40,7 @@ impl Dispatcher {
     }
 
     /// Until the shards have stopped. It then drops `_at_work`.
-    pub fn run(mut self, queue: &queue::Receiver<Parcel>, _at_work: Sender<()>) {
+    pub fn run(mut self, queue: &queue::Receiver<ClusterMessage>, _at_work: Sender<()>) {
         loop {
             match queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE) {
                 Ok(parcels) => self.dispatch(parcels),
@@ -50,13 +50,13 @@ impl Dispatcher {
         }
     }
 
-    fn dispatch(&mut self, parcels: Vec<Parcel>) {
+    fn dispatch(&mut self, parcels: Vec<ClusterMessage>) {
         let (mut notices, mut signals) = (0, 0);
         for parcel in &parcels {
             match parcel {
-                Parcel::Outcomes(_, outcomes) => notices += outcomes.len() as u64,
-                Parcel::Signals(relays) => signals += relays.iter().map(Relay::count).sum::<u64>(),
-                Parcel::Inquiry(..) => {}
+                ClusterMessage::Outcomes(_, outcomes) => notices += outcomes.len() as u64,
+                ClusterMessage::Signals(relays) => signals += relays.iter().map(Relay::count).sum::<u64>(),
+                ClusterMessage::Inquiry(..) => {}
             }
         }
         let sent = self.line.term().and_then(|term| {
@@ -78,7 +78,12 @@ impl Dispatcher {
 }
 
 impl Routes {
-    fn look_up(term: &Term, connection: &mut Connection, parcels: &[Parcel], is_alone: &mut bool) -> RedisResult<Self> {
+    fn look_up(
+        term: &Incarnation,
+        connection: &mut Connection,
+        parcels: &[ClusterMessage],
+        is_alone: &mut bool,
+    ) -> RedisResult<Self> {
         let mut routes = Self::default();
         // A lone gateway so pays one small round trip for a batch of any size.
         if *is_alone && Transaction::new(term).run(connection)?.is_alone {
@@ -97,12 +102,12 @@ impl Routes {
     }
 
     /// Answers the inquiries, and puts the rest into envelopes. Returns those, and how many items they hold.
-    fn sort(&self, term: &Term, parcels: Vec<Parcel>) -> (Mailbag, u64) {
+    fn sort(&self, term: &Incarnation, parcels: Vec<ClusterMessage>) -> (Mailbag, u64) {
         let (mut mailbag, mut count) = (Mailbag::default(), 0);
         for parcel in parcels {
             match parcel {
-                Parcel::Outcomes(epoch, _) if epoch != term.history.epoch => {}
-                Parcel::Outcomes(_, outcomes) => {
+                ClusterMessage::Outcomes(epoch, _) if epoch != term.history.epoch => {}
+                ClusterMessage::Outcomes(_, outcomes) => {
                     for outcome in &outcomes {
                         for to in place_of(outcome).iter().flat_map(|place| self.gateways(place)) {
                             mailbag.to(to).notices.add(outcome);
@@ -110,7 +115,7 @@ impl Routes {
                         }
                     }
                 }
-                Parcel::Signals(relays) => {
+                ClusterMessage::Signals(relays) => {
                     for Relay { audience, frame, .. } in relays {
                         for (to, audience) in self.split(audience) {
                             mailbag.to(to).add_signal(&audience, &frame);
@@ -118,7 +123,7 @@ impl Routes {
                         }
                     }
                 }
-                Parcel::Inquiry(user, reply) => {
+                ClusterMessage::Inquiry(user, reply) => {
                     let routes = self.0.get(&Address::User(user)).into_iter().flatten();
                     _ = reply.send(routes.filter_map(Foreign::presence).collect());
                 }
@@ -128,7 +133,7 @@ impl Routes {
     }
 
     /// Each gateway's part of an audience.
-    fn split(&self, audience: Audience) -> Vec<(TermId, Audience)> {
+    fn split(&self, audience: Audience) -> Vec<(IncarnationId, Audience)> {
         match audience {
             Audience::Subscribers(ref channel) => {
                 self.gateways(&Address::Channel(channel.clone())).map(|to| (to, audience.clone())).collect()
@@ -145,7 +150,7 @@ impl Routes {
     }
 
     /// Each once, however many routes lead to it.
-    fn gateways(&self, place: &Address) -> impl Iterator<Item = TermId> + use<> {
+    fn gateways(&self, place: &Address) -> impl Iterator<Item = IncarnationId> + use<> {
         let mut terms: Vec<_> = self.0.get(place).into_iter().flatten().map(|route| route.term).collect();
         terms.sort_unstable();
         terms.dedup();
@@ -153,14 +158,14 @@ impl Routes {
     }
 }
 
-fn places_of(parcel: &Parcel) -> Vec<Address> {
+fn places_of(parcel: &ClusterMessage) -> Vec<Address> {
     let places_of_signal = |relay: &Relay| match &relay.audience {
         Audience::Users(users) => users.iter().cloned().map(Address::User).collect(),
         Audience::Subscribers(channel) => vec![Address::Channel(channel.clone())],
     };
     match parcel {
-        Parcel::Outcomes(_, outcomes) => outcomes.iter().filter_map(place_of).collect(),
-        Parcel::Signals(relays) => relays.iter().flat_map(places_of_signal).collect(),
-        Parcel::Inquiry(user, _) => vec![Address::User(user.clone())],
+        ClusterMessage::Outcomes(_, outcomes) => outcomes.iter().filter_map(place_of).collect(),
+        ClusterMessage::Signals(relays) => relays.iter().flat_map(places_of_signal).collect(),
+        ClusterMessage::Inquiry(user, _) => vec![Address::User(user.clone())],
     }
 }

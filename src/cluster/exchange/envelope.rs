@@ -4,13 +4,13 @@ use foldhash::HashMap;
 use prost::Message;
 use redis::RedisResult;
 use ringgate_core::ledger::{Epoch, Notices};
-use ringgate_core::shard::{self, Attempt, Audience, Claimant, Errand, Relay};
+use ringgate_core::shard::{self, Attempt, Audience, Claimant, ClusterEvent, Relay};
 use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
 use ringgate_store_mysql::redis::Connection;
 
-use super::term::{Term, TermId};
-use crate::driver::PostOffice;
+use super::term::{Incarnation, IncarnationId};
+use crate::driver::ShardRouter;
 
 #[derive(Message)]
 pub struct Envelope {
@@ -53,7 +53,7 @@ struct Claim {
 
 /// One envelope for each gateway.
 #[derive(Default)]
-pub struct Mailbag(HashMap<TermId, Envelope>);
+pub struct Mailbag(HashMap<IncarnationId, Envelope>);
 
 impl Envelope {
     pub fn add_signal(&mut self, audience: &Audience, frame: &[u8]) {
@@ -78,18 +78,18 @@ impl Envelope {
     }
 
     /// Hands it all to the shards, and returns for how many users signals were dropped.
-    pub fn deliver(self, epoch: Epoch, office: &PostOffice) -> u64 {
+    pub fn deliver(self, epoch: Epoch, router: &ShardRouter) -> u64 {
         let claims = self.claims.into_iter().filter_map(Claim::checked);
-        office.send_errands(claims.map(|claim| (office.homes().of(&claim.user), Errand::Claim(claim))));
-        office.hear(epoch, self.notices.into_outcomes());
+        router.send_cluster_events(claims.map(|claim| (router.homes().of(&claim.user), ClusterEvent::Claim(claim))));
+        router.hear(epoch, self.notices.into_outcomes());
         let relays = self.signals.iter().filter_map(|Signal { users, channel, frame }| {
             let audience = match channel {
                 Some(channel) => Audience::Subscribers(channel.parse().ok()?),
                 None => Audience::Users(users.iter().filter_map(|user| user.parse().ok()).collect()),
             };
-            Some(Relay::for_shards(office.homes(), audience, SignalRef::from_frame(frame)?.0))
+            Some(Relay::for_shards(router.homes(), audience, SignalRef::from_frame(frame)?.0))
         });
-        office.relay(&mut relays.flatten().collect())
+        router.relay(&mut relays.flatten().collect())
     }
 }
 
@@ -102,7 +102,7 @@ impl Claim {
 }
 
 impl Mailbag {
-    pub fn to(&mut self, term: TermId) -> &mut Envelope {
+    pub fn to(&mut self, term: IncarnationId) -> &mut Envelope {
         self.0.entry(term).or_default()
     }
 
@@ -110,7 +110,7 @@ impl Mailbag {
         self.0.is_empty()
     }
 
-    pub fn send(self, term: &Term, connection: &mut Connection) -> RedisResult<()> {
+    pub fn send(self, term: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
         let mut pipeline = redis::pipe();
         for (to, envelope) in self.0 {
             pipeline.cmd("PUBLISH").arg(term.mailbox_of(to)).arg(envelope.encode_to_vec());

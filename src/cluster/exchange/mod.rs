@@ -7,15 +7,15 @@
 //! | File | Job |
 //! |---|---|
 //! | `term`, `routes`, `envelope` | What lies in Redis, and what travels through it |
-//! | `keeper` | Begins and keeps terms, and hears what comes |
+//! | `heartbeat` | Begins and keeps terms, and hears what comes |
 //! | `server_state` | Tells from `INFO` that the server has failed over, or has evicted keys |
-//! | `registrar` | Writes this gateway's routes |
+//! | `route_writer` | Writes this gateway's routes |
 //! | `dispatcher` | Reads the others' routes, and sends to them |
 
 mod dispatcher;
 mod envelope;
-mod keeper;
-mod registrar;
+mod heartbeat;
+mod route_writer;
 mod routes;
 mod server_state;
 mod term;
@@ -26,8 +26,8 @@ use ringgate_core::ledger::{Holder, Outcome};
 use ringgate_protocol::Address;
 
 pub use dispatcher::Dispatcher;
-pub use keeper::Keeper;
-pub use registrar::Registrar;
+pub use heartbeat::Heartbeat;
+pub use route_writer::RouteWriter;
 
 /// How often a thread with nothing to do looks whether the term has changed, or the gateway has stopped.
 const IDLE_CHECK: Duration = Duration::from_millis(100);

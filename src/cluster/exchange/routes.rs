@@ -11,7 +11,7 @@ use ringgate_core::shard::{Presence, Route};
 use ringgate_protocol::Address;
 use ringgate_store_mysql::redis::Connection;
 
-use super::term::{Term, TermId};
+use super::term::{Incarnation, IncarnationId};
 
 /// Longer than the cache's, so a Redis that evicts by time to live prefers the cache.
 pub const LIFE: Duration = Duration::from_hours(3);
@@ -20,7 +20,7 @@ pub const PLACES_AT_ONCE: usize = 500;
 
 /// A route to another gateway that is alive.
 pub struct Foreign {
-    pub term: TermId,
+    pub term: IncarnationId,
     pub number: u64,
     value: Vec<u8>,
 }
@@ -41,7 +41,7 @@ struct Login {
 
 /// Changes and look-ups that happen at one moment. So of two logins, only the later sees the other.
 pub struct Transaction<'a> {
-    term: &'a Term,
+    term: &'a Incarnation,
     pipeline: Pipeline,
     /// Each key, and the number of the own route that is looked for in it.
     asked: Vec<(String, Option<u64>)>,
@@ -61,7 +61,7 @@ pub struct Found {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(term: &'a Term) -> Self {
+    pub fn new(term: &'a Incarnation) -> Self {
         let mut pipeline = redis::pipe();
         pipeline.atomic();
         Self { term, pipeline, asked: Vec::new() }
@@ -91,7 +91,7 @@ impl<'a> Transaction<'a> {
         self.pipeline.cmd("ZRANGE").arg(self.term.roster()).arg(0).arg(-1);
         let mut hashes: Vec<Vec<Vec<u8>>> = self.pipeline.query(connection)?;
         let roster = hashes.pop().unwrap_or_default();
-        let roster: Vec<_> = roster.iter().filter_map(|id| TermId::parse(str::from_utf8(id).ok()?)).collect();
+        let roster: Vec<_> = roster.iter().filter_map(|id| IncarnationId::parse(str::from_utf8(id).ok()?)).collect();
         if !roster.contains(&self.term.id) {
             return Err(forgotten());
         }
@@ -120,7 +120,7 @@ impl<'a> Transaction<'a> {
 
 impl Foreign {
     #[cfg(test)]
-    pub fn new(term: TermId, route: &Route) -> Self {
+    pub fn new(term: IncarnationId, route: &Route) -> Self {
         Self { term, number: route.serial, value: value_of(route) }
     }
 
@@ -143,7 +143,7 @@ fn value_of(&Route { ref presence, is_welcomed, .. }: &Route) -> Vec<u8> {
     Login { device, address, since_unix_ms: presence.since_unix_ms, is_welcomed }.encode_to_vec()
 }
 
-fn parse_field(field: &[u8]) -> Option<(TermId, u64)> {
+fn parse_field(field: &[u8]) -> Option<(IncarnationId, u64)> {
     let (term, number) = str::from_utf8(field).ok()?.split_once(':')?;
-    Some((TermId::parse(term)?, number.parse().ok()?))
+    Some((IncarnationId::parse(term)?, number.parse().ok()?))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Client, RedisResult};
 use ringgate_protocol::Address;
-use ringgate_store_mysql::History;
+use ringgate_store_mysql::StoreGeneration;
 use ringgate_store_mysql::redis::{Connection, connect, unless_refused};
 
 /// For each answer. Logins wait for a Redis that hangs this long, once.
@@ -16,11 +16,11 @@ pub const TIMEOUT: Duration = Duration::from_secs(2);
 const PING_AFTER: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TermId(pub u64);
+pub struct IncarnationId(pub u64);
 
-pub struct Term {
-    pub id: TermId,
-    pub history: History,
+pub struct Incarnation {
+    pub id: IncarnationId,
+    pub history: StoreGeneration,
     pub server: Client,
     /// Set when the server has evicted keys, and cleared when the routes are written again.
     pub may_lack_routes: AtomicBool,
@@ -30,18 +30,18 @@ pub struct Term {
 }
 
 /// The term that the keeper began last.
-pub type Current = Arc<Mutex<Option<Arc<Term>>>>;
+pub type Current = Arc<Mutex<Option<Arc<Incarnation>>>>;
 
 /// One thread's way to Redis.
 pub struct Line {
     current: Current,
-    connection: Option<(TermId, Connection)>,
+    connection: Option<(IncarnationId, Connection)>,
     used_at: Instant,
 }
 
-impl Term {
-    pub fn new(history: History, server: Client) -> Self {
-        let (id, prefix) = (TermId(fastrand::u64(..)), format!("ringgate:{history}:fleet"));
+impl Incarnation {
+    pub fn new(history: StoreGeneration, server: Client) -> Self {
+        let (id, prefix) = (IncarnationId(fastrand::u64(..)), format!("ringgate:{history}:fleet"));
         Self { id, history, server, may_lack_routes: AtomicBool::new(false), prefix, ending: OnceLock::new() }
     }
 
@@ -56,7 +56,7 @@ impl Term {
     }
 
     /// A channel of pub/sub.
-    pub fn mailbox_of(&self, id: TermId) -> String {
+    pub fn mailbox_of(&self, id: IncarnationId) -> String {
         format!("{}:{id}", self.prefix)
     }
 
@@ -74,12 +74,12 @@ impl Line {
         Self { current, connection: None, used_at: Instant::now() }
     }
 
-    pub fn term(&self) -> Option<Arc<Term>> {
+    pub fn term(&self) -> Option<Arc<Incarnation>> {
         self.current.lock().expect("no holder panics").clone().filter(|term| term.ending().is_none())
     }
 
     /// Any failure ends the term.
-    pub fn talk<T>(&mut self, term: &Term, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Option<T> {
+    pub fn talk<T>(&mut self, term: &Incarnation, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Option<T> {
         let open = self.connection.take().filter(|(id, _)| *id == term.id).map(|(_, connection)| connection);
         let result = open.map_or_else(|| connect(&term.server, TIMEOUT), Ok).and_then(|mut connection| {
             let answer = work(&mut connection)?;
@@ -101,13 +101,13 @@ impl Line {
     }
 }
 
-impl TermId {
+impl IncarnationId {
     pub fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self)
     }
 }
 
-impl fmt::Display for TermId {
+impl fmt::Display for IncarnationId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }

@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 
 use super::link::{Link, MOST_DESCRIPTORS};
 use super::messages::{Connections, Lent, Offer, VERSION, Word};
-use crate::driver::{Chunk, Duty};
+use crate::driver::{Chunk, HandoverCommand};
 use crate::server::gateway::Gateway;
 
 /// For each answer of the new process, while clients may be waiting. The last covers opening the store.
@@ -61,13 +61,13 @@ impl<'a> Giver<'a> {
     }
 
     fn give(&mut self, link: &mut Link) -> anyhow::Result<Duration> {
-        let Gateway { census, office, store, clock, .. } = self.gateway;
+        let Gateway { shared_counters, router, store, clock, .. } = self.gateway;
         link.set_patience(PATIENCE)?;
         check_succession(link.peer_pid)?;
         let (epoch, _) = store.progress()?;
         let offer = Offer {
             version: VERSION,
-            sessions: census.sessions.get() as u64,
+            sessions: shared_counters.sessions.get() as u64,
             is_on_mysql: store.is_on_mysql(),
             store_format: ringgate_store::FORMAT,
             epoch: epoch.0,
@@ -84,7 +84,7 @@ impl<'a> Giver<'a> {
         if still_epoch != epoch {
             bail!("the store has started a new epoch");
         }
-        office.give_duties(|| Duty::StandStill);
+        router.give_duties(|| HandoverCommand::StandStill);
         link.say(Word::Lent(Lent { marks }))?;
         let sessions = self.send_connections(link)?;
         link.say(Word::End(()))?;
@@ -95,10 +95,10 @@ impl<'a> Giver<'a> {
         let name_main = |pid| _ = sd_notify::notify(&[NotifyState::MainPid(pid)]);
         name_main(link.peer_pid as u32);
         link.say(Word::Go(())).inspect_err(|_| name_main(std::process::id()))?;
-        let remainder = census.sessions.get().saturating_sub(sessions) as u64;
+        let remainder = shared_counters.sessions.get().saturating_sub(sessions) as u64;
         let duration = Duration::from_millis(remainder * 1000 / REMAINDER_RATE).min(self.gateway.drain_duration);
         let until_ms = clock.now().ms + duration.as_millis() as u64;
-        office.give_duties(|| Duty::Leave { until_ms });
+        router.give_duties(|| HandoverCommand::Leave { until_ms });
         tracing::info!(
             connections = sessions,
             on_tls = remainder,
@@ -110,7 +110,7 @@ impl<'a> Giver<'a> {
 
     /// Returns once nothing is in flight, with the time since which clients have been waiting.
     fn hold(&mut self) -> anyhow::Result<Instant> {
-        let Gateway { office, jobs, port, .. } = self.gateway;
+        let Gateway { router, jobs, port, .. } = self.gateway;
         self.has_held = true;
         let (mut jobs_settled, began) = (jobs.pause(), Instant::now());
         port.pause();
@@ -122,14 +122,14 @@ impl<'a> Giver<'a> {
         self.await_within_timeout("the backend's requests do not end", || port.is_empty())?;
 
         let held_at = Instant::now();
-        office.give_duties(|| Duty::Hold);
+        router.give_duties(|| HandoverCommand::Hold);
         let is_settled = || {
-            let (is_settled, answers) = crossbeam_channel::bounded(office.homes().count());
-            office.give_duties(move || Duty::Check {
+            let (is_settled, answers) = crossbeam_channel::bounded(router.homes().count());
+            router.give_duties(move || HandoverCommand::Check {
                 is_late: held_at.elapsed() > GRACE,
                 is_settled: is_settled.clone(),
             });
-            answers.iter().filter(|is_settled| *is_settled).count() == office.homes().count()
+            answers.iter().filter(|is_settled| *is_settled).count() == router.homes().count()
         };
         // Twice, since a connection may have been between two shards.
         self.await_within_timeout("the store does not answer in time", || is_settled() && is_settled())?;
@@ -138,10 +138,10 @@ impl<'a> Giver<'a> {
 
     /// Returns how many were logged in.
     fn send_connections(&self, link: &mut Link) -> anyhow::Result<usize> {
-        let (office, mut sessions, mut unacked) = (&self.gateway.office, 0, 0);
-        for shard in 0..office.homes().count() as u32 {
+        let (router, mut sessions, mut unacked) = (&self.gateway.router, 0, 0);
+        for shard in 0..router.homes().count() as u32 {
             let (sender, chunks) = crossbeam_channel::bounded(0);
-            office.give_duty(shard, Duty::Pack(MOST_DESCRIPTORS.min(self.gateway.spare_files / 2), sender));
+            router.give_duty(shard, HandoverCommand::Pack(MOST_DESCRIPTORS.min(self.gateway.spare_files / 2), sender));
             for chunk in chunks {
                 let Chunk { connections, sockets } = chunk.context("cannot copy the descriptors")?;
                 sessions += connections.iter().filter(|connection| connection.is_session()).count();
@@ -159,7 +159,7 @@ impl<'a> Giver<'a> {
     }
 
     fn undo(&self, link: Link) {
-        let Gateway { office, jobs, port, store, .. } = self.gateway;
+        let Gateway { router, jobs, port, store, .. } = self.gateway;
         if self.has_lent {
             let handle = store.handle.clone();
             // Clients do not wait for a process that cannot be ended.
@@ -170,7 +170,7 @@ impl<'a> Giver<'a> {
             until(Instant::now() + 2 * RECOVERY, || store.handle.is_back());
         }
         if self.has_held {
-            office.give_duties(|| Duty::Resume);
+            router.give_duties(|| HandoverCommand::Resume);
             jobs.resume();
             port.resume();
         }

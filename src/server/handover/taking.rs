@@ -77,7 +77,7 @@ fn check(offer: &Offer, settings: &Settings, prepared: &Prepared) -> anyhow::Res
         (1..=VERSION).contains(&version),
         "the running gateway hands over in version {version}, and this ringgate reads up to {VERSION}; restart it instead"
     );
-    let room = prepared.rules.room.sessions;
+    let room = prepared.config.room.sessions;
     ensure!(
         sessions <= room as u64,
         "the running gateway has {sessions} connections, and this process has room for {room}; see its max_connections and its open-file limit"
@@ -100,7 +100,7 @@ fn receive_connections(link: &mut Link, shards: &mut [Shard], prepared: &mut Pre
         };
         link.say(Word::Proceed(()))?;
         for (connection, socket) in connections.into_iter().zip(sockets) {
-            let (index, place) = match connection.home(prepared.rules.homes) {
+            let (index, place) = match connection.home(prepared.config.homes) {
                 Some(home) => (home as usize, Place::Ring),
                 None => (in_turn.next().expect("there is a shard"), Place::Process),
             };

@@ -107,7 +107,7 @@ pub fn busy_reads() -> Vec<Read> {
         queries.push(Query::Jobs(JobQuery::Queues { after: user.to_string(), limit: 3 }));
         for other in NEAR_IDS {
             let device = DeviceKey { user: user.clone(), device: id(other) };
-            reads.push(Read::Standing { ticket, device, marked: Marked::AtSavedCursor { or_head: true } });
+            reads.push(Read::LoginState { ticket, device, marked: Marked::AtSavedCursor { or_head: true } });
             for conversation in
                 [format!("user:{other}"), format!("group:{other}"), format!("channel:{other}"), "system".into()]
             {

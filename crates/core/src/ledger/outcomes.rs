@@ -26,9 +26,9 @@ pub enum Outcome {
         result: Result<Reply, Problem>,
     },
     /// `None` if the store could not be read, here, in `Page` and in `Posts`.
-    Standing {
+    LoginState {
         ticket: Ticket,
-        standing: Option<Standing>,
+        login_state: Option<LoginState>,
     },
     Page {
         ticket: Ticket,
@@ -105,7 +105,7 @@ pub enum Answer {
 
 /// What a login needs to know.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
+pub struct LoginState {
     pub epoch: Epoch,
     pub head: Seq,
     pub last_cid: Cid,
@@ -176,7 +176,7 @@ pub enum Addressee<'a> {
     AllShards,
     /// The API's request with this serial.
     Backend(u64),
-    Agenda,
+    Scheduler,
 }
 
 impl Outcome {
@@ -197,13 +197,13 @@ impl Outcome {
             Self::Answered { ticket, .. }
             | Self::CursorsSaved { ticket, .. }
             | Self::Done { ticket, .. }
-            | Self::Standing { ticket, .. }
+            | Self::LoginState { ticket, .. }
             | Self::Page { ticket, .. }
             | Self::Posts { ticket, .. }
             | Self::Screened { ticket, .. }
             | Self::Found { ticket, .. } => match ticket.shard {
                 Ticket::BACKEND => Addressee::Backend(ticket.serial),
-                Ticket::AGENDA => Addressee::Agenda,
+                Ticket::AGENDA => Addressee::Scheduler,
                 shard => Addressee::Shard(shard),
             },
             Self::Appended { user, .. }
@@ -211,7 +211,7 @@ impl Outcome {
             | Self::GroupSize { user, .. }
             | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
             Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
-            Self::Jobs(_) => Addressee::Agenda,
+            Self::Jobs(_) => Addressee::Scheduler,
         }
     }
 }

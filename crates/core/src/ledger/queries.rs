@@ -63,7 +63,7 @@ pub struct Span<'a> {
 pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::Error> {
     let logins = || {
         reads.iter().filter_map(|read| match read {
-            Read::Standing { device, marked, .. } => Some((device, *marked)),
+            Read::LoginState { device, marked, .. } => Some((device, *marked)),
             _ => None,
         })
     };
@@ -86,9 +86,9 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
     let marks = Table::fetch(view, logins().filter_map(marked_entry), V::marks)?;
 
     let answer = |read: &Read| match *read {
-        Read::Standing { ticket, ref device, marked } => {
+        Read::LoginState { ticket, ref device, marked } => {
             let [user_s, device_s, unbound_s] = holders(device).map(|holder| *revoked.get(&holder));
-            let standing = Standing {
+            let login_state = LoginState {
                 epoch: view.epoch(),
                 head: *heads.get(&device.user),
                 last_cid: *last_cids.get(device),
@@ -96,7 +96,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
                 revocations: Revocations { user_s, device_s, unbound_s },
                 mark: marked_entry((device, marked)).and_then(|entry| Some((entry.1, (*marks.get(&entry))?))),
             };
-            Ok(Outcome::Standing { ticket, standing: Some(standing) })
+            Ok(Outcome::LoginState { ticket, login_state: Some(login_state) })
         }
         // A shard takes an empty page to mean that all of it has expired. That is so only if this view has the head
         // that the shard has heard of. Otherwise the view is behind, and the read counts as failed.

@@ -134,7 +134,7 @@ pub enum GroupChange {
 
 #[derive(Clone, Debug)]
 pub enum Read {
-    Standing {
+    LoginState {
         ticket: Ticket,
         device: DeviceKey,
         marked: Marked,
@@ -302,7 +302,7 @@ impl Write {
 impl Read {
     pub fn unavailable(&self) -> Outcome {
         match *self {
-            Self::Standing { ticket, .. } => Outcome::Standing { ticket, standing: None },
+            Self::LoginState { ticket, .. } => Outcome::LoginState { ticket, login_state: None },
             Self::Page { ticket, .. } => Outcome::Page { ticket, page: None },
             Self::Posts { ticket, ref channel, after, .. } => {
                 Outcome::Posts { ticket, channel: channel.clone(), after, posts: None }

@@ -3,14 +3,14 @@
 use ringgate_protocol::Now;
 
 use super::retries::pause_ms;
-use super::{Agenda, Call, Policy, Track};
+use super::{Call, DestinationState, Policy, Scheduler};
 use crate::ledger::jobs::*;
 use crate::scheduler::failure::{Cause, Failure};
 
 /// All events wait for the batch that failed, and one request a minute is no burden.
 pub(super) const LONGEST_EVENTS_BACKOFF_MS: u64 = 60_000;
 
-impl Agenda {
+impl Scheduler {
     /// For how long the events that this gateway sends have been held up by a failing batch.
     pub fn events_stalled_ms(&self, now_ms: u64) -> u64 {
         let since_ms = self.tracks.get(Destination::EVENTS).and_then(|track| track.failing_since_ms);
@@ -18,7 +18,7 @@ impl Agenda {
     }
 
     /// Returns when it has more to start, if only time is in the way.
-    pub(super) fn start_events(&mut self, now: Now, track: &mut Track) -> u64 {
+    pub(super) fn start_events(&mut self, now: Now, track: &mut DestinationState) -> u64 {
         if track.calls > 0 || self.calls == self.policy.calls {
             return u64::MAX;
         }
@@ -31,7 +31,7 @@ impl Agenda {
         u64::MAX
     }
 
-    fn next_batch(&self, track: &mut Track) -> Option<Call> {
+    fn next_batch(&self, track: &mut DestinationState) -> Option<Call> {
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         let is_free = |job: &Job| !self.held.contains(&job.key);
         while let Some(next) = track.waiting.values().find(|job| is_free(job)) {
@@ -47,7 +47,7 @@ impl Agenda {
     }
 }
 
-impl Track {
+impl DestinationState {
     /// Puts a failed batch back at the head of the line. It is returned instead if the backend has rejected it for good.
     pub(super) fn retry_events(
         &mut self,

@@ -27,7 +27,7 @@ use crate::ledger::jobs::*;
 use crate::ledger::{Command, Found, Outcome, Query, Read, Reply, Ticket, Write};
 use retries::ClockWatch;
 pub use running::{Call, Response};
-use track::{Track, weight};
+use track::{DestinationState, weight};
 
 /// How often the store is asked what other gateways, or earlier runs, have left to do.
 const SURVEY_MS: u64 = 1000;
@@ -48,9 +48,9 @@ pub struct Policy {
     pub events_url: Option<String>,
 }
 
-pub struct Agenda {
+pub struct Scheduler {
     policy: Policy,
-    tracks: BTreeMap<String, Track>,
+    tracks: BTreeMap<String, DestinationState>,
     /// By their tickets' serials.
     asked: BTreeMap<u64, Asked>,
     last_serial: u64,
@@ -89,7 +89,7 @@ struct Settlement {
     ending: Ending,
 }
 
-impl Agenda {
+impl Scheduler {
     pub fn new(policy: Policy) -> Self {
         let (tracks, asked, settlements, held, calls_by_server, effects) = Default::default();
         let (last_serial, survey_at_ms, settle_at_ms, calls, is_stopping) = (0, Some(0), u64::MAX, 0, false);
@@ -116,7 +116,7 @@ impl Agenda {
             Outcome::Found { result, .. } => {
                 self.survey_at_ms = Some(now.ms + SURVEY_MS);
                 if let Ok(Found::Destinations(names)) = result {
-                    names.iter().for_each(|name| _ = self.track(name).map(Track::want_claim));
+                    names.iter().for_each(|name| _ = self.track(name).map(DestinationState::want_claim));
                 }
             }
             Outcome::Done { ticket, result } => match self.asked.remove(&ticket.serial).expect("it was asked") {
@@ -151,7 +151,7 @@ impl Agenda {
 
     /// Nothing starts from now on, and each lease is given up when its jobs are settled.
     pub fn stop(&mut self) {
-        self.tracks.values_mut().for_each(Track::forget);
+        self.tracks.values_mut().for_each(DestinationState::forget);
         self.is_stopping = true;
     }
 
@@ -220,12 +220,12 @@ impl Agenda {
                     track.want_claim();
                 }
             }
-            JobNews::DueSoon(name) => _ = self.track(&name).map(Track::want_claim),
+            JobNews::DueSoon(name) => _ = self.track(&name).map(DestinationState::want_claim),
             JobNews::Withdrawn(job) => {
                 _ = self.tracks.get_mut(&job.destination).map(|track| track.remove(&job.place()))
             }
-            JobNews::Void(name) => _ = self.tracks.get_mut(&name).map(Track::forget),
-            JobNews::AllVoid => self.tracks.values_mut().for_each(Track::forget),
+            JobNews::Void(name) => _ = self.tracks.get_mut(&name).map(DestinationState::forget),
+            JobNews::AllVoid => self.tracks.values_mut().for_each(DestinationState::forget),
         }
     }
 
@@ -246,7 +246,7 @@ impl Agenda {
     }
 
     /// Returns when the next is due.
-    fn claim(&mut self, now: Now, name: &str, track: &mut Track, free_bytes: usize) -> u64 {
+    fn claim(&mut self, now: Now, name: &str, track: &mut DestinationState, free_bytes: usize) -> u64 {
         let share = share_of(free_bytes);
         let is_hungry = track.has_more && track.bytes < share / 2;
         match track.claim_at_ms.filter(|_| !track.is_claiming) {
@@ -270,9 +270,9 @@ impl Agenda {
         self.effects.writes.push(Write::Command { ticket, command, stale_at_ms: u64::MAX });
     }
 
-    fn track(&mut self, name: &str) -> Option<&mut Track> {
+    fn track(&mut self, name: &str) -> Option<&mut DestinationState> {
         let is_ours = name != Destination::EVENTS || self.policy.events_url.is_some();
-        is_ours.then(|| self.tracks.entry(name.into()).or_insert_with(Track::new))
+        is_ours.then(|| self.tracks.entry(name.into()).or_insert_with(DestinationState::new))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringgate_protocol::Now;
 
-use super::{Agenda, SHARES, Settlement, Track};
+use super::{DestinationState, SHARES, Scheduler, Settlement};
 use crate::ledger::jobs::*;
 use crate::scheduler::failure::Failure;
 
@@ -27,7 +27,7 @@ pub struct Call {
 /// A check-back's success is a verdict.
 pub type Response = Result<Option<Verdict>, Failure>;
 
-impl Agenda {
+impl Scheduler {
     pub fn handle_response(&mut self, now: Now, call: Call, response: Response) {
         self.clock.observe(now);
         let (first, policy) = (call.jobs[0].clone(), &self.policy);
@@ -53,7 +53,7 @@ impl Agenda {
     }
 
     /// Returns when it has more to start, if only time is in the way.
-    pub(super) fn start_due(&mut self, now: Now, name: &str, track: &mut Track) -> u64 {
+    pub(super) fn start_due(&mut self, now: Now, name: &str, track: &mut DestinationState) -> u64 {
         if !track.is_leased(now.ms) {
             return u64::MAX;
         }
@@ -81,7 +81,7 @@ impl Agenda {
 
     /// A part of all calls is kept for those who have none. Of the rest, a server too takes only a share, however many
     /// destinations it has.
-    fn has_room_for_call(&self, track: &Track, url: &str) -> bool {
+    fn has_room_for_call(&self, track: &DestinationState, url: &str) -> bool {
         let free = self.policy.calls - self.calls;
         let spare = free.saturating_sub(self.policy.calls / SHARES);
         let to_server = self.calls_by_server.get(server_of(url)).copied().unwrap_or(0);
@@ -91,7 +91,7 @@ impl Agenda {
         }
     }
 
-    pub(super) fn call(&mut self, track: &mut Track, call: Call) {
+    pub(super) fn call(&mut self, track: &mut DestinationState, call: Call) {
         (track.calls, self.calls) = (track.calls + 1, self.calls + 1);
         *self.calls_by_server.entry(server_of(&call.url).into()).or_default() += 1;
         self.effects.calls.push(call);
@@ -105,7 +105,7 @@ impl Call {
 }
 
 /// `None` unless the job is a callback.
-fn url_of<'a>(job: &'a Job, track: &'a Track) -> Option<&'a str> {
+fn url_of<'a>(job: &'a Job, track: &'a DestinationState) -> Option<&'a str> {
     match &job.work {
         Some(Work::Transaction(transaction)) => Some(&transaction.check_url),
         _ => job.is_callback().then_some(&track.url),

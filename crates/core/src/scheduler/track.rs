@@ -14,7 +14,7 @@ use crate::ledger::jobs::{CLOCK_MARGIN_MS, Claimed, Job, Place};
 const JOB_BYTES: usize = 512;
 const RENEW_MS: u64 = 250;
 
-pub struct Track {
+pub struct DestinationState {
     pub url: String,
     pub waiting: BTreeMap<Place, Arc<Job>>,
     /// From its start until it is settled, each with its weight.
@@ -37,7 +37,7 @@ pub struct Track {
     leased_until_ms: u64,
 }
 
-impl Track {
+impl DestinationState {
     pub fn new() -> Self {
         Self {
             url: String::new(),

@@ -58,7 +58,7 @@ impl Shard {
             Phase::Greeting { queued } => *queued,
             Phase::Session(session) if session.answers.is_empty() && session.requests.is_empty() => {
                 let (cursor, head) = (&session.cursor, self.users[session.user].head);
-                let can_be_fed = cursor.sent() < head && cursor.room(self.rules.window) > 0;
+                let can_be_fed = cursor.sent() < head && cursor.room(self.config.window) > 0;
                 session.joining.is_some() || session.paused.is_some() || can_be_fed
             }
             _ => return,
@@ -88,11 +88,11 @@ impl Shard {
     /// Past `limits.buffered`, a shard that holds more than its share ends the connections that hold most.
     pub(super) fn relieve_buffers(&mut self) {
         self.publish_held_bytes();
-        let limit = self.rules.buffered_bytes;
-        let total = self.census.buffered_bytes.get();
+        let limit = self.config.buffered_bytes;
+        let total = self.shared_counters.buffered_bytes.get();
         // Relief goes a tenth below the limit, so that the walk over all connections stays rare.
         let target = limit - limit / 10;
-        let share = target / self.rules.homes.count();
+        let share = target / self.config.homes.count();
         if total <= limit || self.held_bytes <= share {
             return;
         }
@@ -137,9 +137,9 @@ impl Shard {
     fn publish_held_bytes(&mut self) {
         let before = std::mem::replace(&mut self.published_bytes, self.held_bytes);
         if self.held_bytes > before {
-            self.census.buffered_bytes.add(self.held_bytes - before);
+            self.shared_counters.buffered_bytes.add(self.held_bytes - before);
         } else if self.held_bytes < before {
-            self.census.buffered_bytes.subtract(before - self.held_bytes);
+            self.shared_counters.buffered_bytes.subtract(before - self.held_bytes);
         }
     }
 }

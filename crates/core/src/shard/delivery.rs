@@ -23,7 +23,7 @@ impl Shard {
             return;
         };
         user.head = user.head.max(head);
-        let (mut next, now, window) = (user.first, self.now, self.rules.window);
+        let (mut next, now, window) = (user.first, self.now, self.config.window);
         while let Some(key) = next {
             next = self.session(key).sibling;
             if let Some(entry) = entry
@@ -50,7 +50,7 @@ impl Shard {
                 write_synced(wire, through, cursor.skip_to(self.now, through));
                 cursor.replaying &= through < self.users[session.user].head;
             }
-            for entry in entries.into_iter().take(cursor.room(self.rules.window)) {
+            for entry in entries.into_iter().take(cursor.room(self.config.window)) {
                 let prev_seq = cursor.advance(self.now, entry.seq);
                 wire.write_event(entry, prev_seq);
                 self.effects.tally.events_sent += 1;
@@ -84,7 +84,7 @@ impl Shard {
             if std::mem::take(&mut cursor.replaying) {
                 write_synced(wire, cursor.sent(), cursor.sent());
             }
-        } else if cursor.page == PageState::None && cursor.room(self.rules.window) > 0 && !wire.is_sending() {
+        } else if cursor.page == PageState::None && cursor.room(self.config.window) > 0 && !wire.is_sending() {
             cursor.page = PageState::Asked;
             self.queue_read(key, Wanted::Page);
         }
@@ -93,7 +93,7 @@ impl Shard {
     pub(super) fn read_for_page(&mut self, ticket: Ticket) -> Option<Read> {
         let (session, _) = self.connections[ticket.key as usize].welcomed()?;
         let (user, cursor) = (&self.users[session.user], &mut session.cursor);
-        let (after, max_entries) = (cursor.sent(), cursor.room(self.rules.window));
+        let (after, max_entries) = (cursor.sent(), cursor.room(self.config.window));
         if after == user.head || max_entries == 0 {
             cursor.page = PageState::None;
             return None;

@@ -2,7 +2,7 @@
 
 use ringgate_protocol::wire::Code;
 
-use super::{Key, Move, Relay, Screening};
+use super::{HookRequest, Key, Relay, RouteUpdate};
 use crate::ledger::{Read, Write};
 use crate::transport::Handshake;
 
@@ -11,15 +11,15 @@ pub struct Effects {
     pub orders: Vec<(Key, Order)>,
     pub writes: Vec<Write>,
     pub reads: Vec<Read>,
-    pub screenings: Vec<Screening>,
+    pub screenings: Vec<HookRequest>,
     /// Signals for users of other shards, each with its shard.
     pub relays: Vec<(u32, Relay)>,
     /// For the rest of the fleet, if there may be one.
-    pub moves: Vec<Move>,
+    pub moves: Vec<RouteUpdate>,
     pub signals_abroad: Vec<Relay>,
     /// How many more sockets there are descriptors for, or 0 while no new ones are wanted.
     pub accept_room: usize,
-    pub tally: Tally,
+    pub tally: TurnMetrics,
 }
 
 /// What to do with a socket.
@@ -38,7 +38,7 @@ pub enum Order {
 
 /// What happened, for the metrics.
 #[derive(Default)]
-pub struct Tally {
+pub struct TurnMetrics {
     pub logins: u64,
     pub history_resets: u64,
     pub events_sent: u64,

@@ -15,7 +15,7 @@ const RECITED_AT_ONCE: Key = 256;
 
 /// A change to which users and channels are on this gateway.
 #[derive(Debug, PartialEq)]
-pub enum Move {
+pub enum RouteUpdate {
     /// Before its standing is read.
     Arrived(Route),
     /// It has been here all along.
@@ -38,7 +38,7 @@ pub enum Move {
     Subscribed(Id),
     Unsubscribed(Id),
     /// The recital has come this far, and has more.
-    RecitedUpTo(Recital),
+    RecitedUpTo(RouteResync),
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,19 +52,19 @@ pub struct Route {
 
 /// A walk over all connections, by which their routes are written again.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Recital {
+pub struct RouteResync {
     pub number: u64,
     pub from: Key,
 }
 
 #[derive(Clone)]
-pub enum Errand {
+pub enum ClusterEvent {
     /// What a commit of another gateway has done, in this epoch.
     Heard(Epoch, Outcome),
     /// Some of that can no longer be learned.
     Missed,
     Claim(Claim),
-    Recite(Recital),
+    Recite(RouteResync),
 }
 
 /// A login on another gateway has the device of this user's login `serial`.
@@ -86,21 +86,23 @@ pub struct Claimant {
 }
 
 impl Shard {
-    pub fn handle_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Heard(epoch, _) if epoch != self.epoch => {}
-            Errand::Heard(_, Outcome::Revoked { holder, through_s }) => {
+    pub fn handle_cluster_event(&mut self, cluster_event: ClusterEvent) {
+        match cluster_event {
+            ClusterEvent::Heard(epoch, _) if epoch != self.epoch => {}
+            ClusterEvent::Heard(_, Outcome::Revoked { holder, through_s }) => {
                 self.handle_revoked(&holder, through_s, Heard::FromAnotherGateway)
             }
-            Errand::Heard(_, outcome) => self.handle_outcome(outcome),
-            Errand::Missed => self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long")),
-            Errand::Claim(claim) => self.handle_claim(&claim),
-            Errand::Recite(recital) => self.recite(recital),
+            ClusterEvent::Heard(_, outcome) => self.handle_outcome(outcome),
+            ClusterEvent::Missed => {
+                self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long"))
+            }
+            ClusterEvent::Claim(claim) => self.handle_claim(&claim),
+            ClusterEvent::Recite(resync) => self.recite(resync),
         }
     }
 
-    pub(super) fn note_move(&mut self, make: impl FnOnce(&Self) -> Move) {
-        if self.rules.may_have_peers {
+    pub(super) fn note_move(&mut self, make: impl FnOnce(&Self) -> RouteUpdate) {
+        if self.config.may_have_peers {
             self.effects.moves.push(make(self));
         }
     }
@@ -112,9 +114,9 @@ impl Shard {
         Route { user, serial: connection.serial, presence, attempt: *attempt, is_welcomed: joining.is_none() }
     }
 
-    pub(super) fn welcomed(&self, key: Key, event: Option<Box<Event>>) -> Move {
-        let route = (self.rules.hooks.tells_online || self.rules.hooks.tells_offline).then(|| self.route(key).into());
-        Move::Welcomed { serial: self.connections[key as usize].serial, route, event }
+    pub(super) fn welcomed(&self, key: Key, event: Option<Box<Event>>) -> RouteUpdate {
+        let route = (self.config.hooks.tells_online || self.config.hooks.tells_offline).then(|| self.route(key).into());
+        RouteUpdate::Welcomed { serial: self.connections[key as usize].serial, route, event }
     }
 
     fn handle_claim(&mut self, claim: &Claim) {
@@ -125,27 +127,27 @@ impl Shard {
         let is_newer = claim.since_unix_ms.is_some_and(|since_ms| session.since_unix_ms > since_ms);
         // A client has given up its earlier attempts, whenever they arrive.
         if session.attempt.is_later_than(claim.attempt) || is_newer && !claim.attempt.is_later_than(session.attempt) {
-            self.effects.moves.push(Move::Contested(self.route(key), claim.by));
+            self.effects.moves.push(RouteUpdate::Contested(self.route(key), claim.by));
         } else {
             self.goodbye(key, replaced());
         }
     }
 
-    fn recite(&mut self, recital: Recital) {
-        let end = self.keys_used.min(recital.from + RECITED_AT_ONCE);
+    fn recite(&mut self, resync: RouteResync) {
+        let end = self.keys_used.min(resync.from + RECITED_AT_ONCE);
         let mut channels = Vec::new();
-        for key in recital.from..end {
+        for key in resync.from..end {
             if let Some(session) = self.connections.get(key as usize).and_then(|connection| connection.session()) {
                 let subscriptions = session.listener.iter().flat_map(|listener| &listener.subscriptions);
                 channels.extend(subscriptions.map(|subscription| subscription.channel.clone()));
-                self.effects.moves.push(Move::Recited(self.route(key)));
+                self.effects.moves.push(RouteUpdate::Recited(self.route(key)));
             }
         }
         channels.sort_unstable();
         channels.dedup();
-        self.effects.moves.extend(channels.into_iter().map(Move::Subscribed));
+        self.effects.moves.extend(channels.into_iter().map(RouteUpdate::Subscribed));
         if end < self.keys_used {
-            self.effects.moves.push(Move::RecitedUpTo(Recital { from: end, ..recital }));
+            self.effects.moves.push(RouteUpdate::RecitedUpTo(RouteResync { from: end, ..resync }));
         }
     }
 }

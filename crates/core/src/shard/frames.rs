@@ -28,7 +28,7 @@ impl Shard {
             Phase::Session(_) => true,
         };
         let Received { frames, heard, client, shook_hands, handshake, fault } =
-            connection.wire.receive(fresh, &self.rules.transport, is_greeted);
+            connection.wire.receive(fresh, &self.config.transport, is_greeted);
         connection.client = client.map_or(connection.client, |client| client.to_canonical());
         connection.ended |= connection.wire.has_ended();
         if heard && connection.welcomed().is_some() {
@@ -77,7 +77,7 @@ impl Shard {
             match connection.wire.format().decode(&bytes[used..], MAX_FRAME_BYTES) {
                 Ok(None) => return used,
                 Ok(Some((Decoded::Frame(ClientFrame { kind: Some(Kind::Send(_)), .. }), _)))
-                    if session.answers.len() >= self.rules.window as usize =>
+                    if session.answers.len() >= self.config.window as usize =>
                 {
                     session.paused = Some(Pause::Window);
                 }

@@ -20,7 +20,7 @@ pub struct Hooks {
 }
 
 /// On its way through `hooks.before_send`.
-pub enum Screening {
+pub enum HookRequest {
     Send(SendRequest),
     /// The hook need not be asked. It goes the same way so that it keeps its place.
     Pass(SendRequest),
@@ -32,7 +32,7 @@ pub enum Screening {
     },
 }
 
-impl Screening {
+impl HookRequest {
     pub fn sender(&self) -> &DeviceKey {
         let (Self::Send(SendRequest { sender, .. })
         | Self::Pass(SendRequest { sender, .. })
@@ -60,31 +60,34 @@ impl Screening {
 
 impl Shard {
     pub(super) fn submit_send(&mut self, send: SendRequest) {
-        if self.rules.hooks.screening_ms.is_none() {
+        if self.config.hooks.screening_ms.is_none() {
             return self.effects.writes.push(Write::Send(send));
         }
         let screening = if send.may_send && send.cid > self.session(send.ticket.key).last_cid {
-            Screening::Send(send)
+            HookRequest::Send(send)
         } else {
             // The ledger answers it before it comes to this.
-            Screening::Pass(SendRequest { veto: Some(ledger::unavailable("it has not been approved").into()), ..send })
+            HookRequest::Pass(SendRequest {
+                veto: Some(ledger::unavailable("it has not been approved").into()),
+                ..send
+            })
         };
         self.effects.screenings.push(screening);
     }
 
     pub(super) fn screen_signal(&mut self, key: Key, request: u32, signal: wire::Signal) {
         let (ticket, sender) = (self.ticket(key, self.connections[key as usize].serial), self.device_key(key));
-        self.effects.screenings.push(Screening::Signal { ticket, request, sender, signal });
+        self.effects.screenings.push(HookRequest::Signal { ticket, request, sender, signal });
     }
 
     /// For a session that is about to be welcomed, or to end. It counts unless the user has another that is online.
     /// The event is returned where that may be on another gateway.
     pub(super) fn note_presence(&mut self, key: Key, kind: EventKind) -> Option<Box<Event>> {
-        let Hooks { tells_online, tells_offline, .. } = self.rules.hooks;
+        let Hooks { tells_online, tells_offline, .. } = self.config.hooks;
         let is_wanted = if kind == EventKind::Online { tells_online } else { tells_offline };
         let event = (is_wanted && self.is_only_one_online(key))
             .then(|| Event::of_user(kind, self.user_of(key), self.now.unix_ms))?;
-        if self.rules.may_have_peers {
+        if self.config.may_have_peers {
             return Some(event.into());
         }
         self.comings_and_goings.push(event);

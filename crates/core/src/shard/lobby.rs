@@ -57,7 +57,7 @@ impl Lobby {
 
 impl Shard {
     pub fn handle_accepted(&mut self, peer: IpAddr) -> Key {
-        let key = self.insert(Phase::Closed, Wire::accepted_from(peer, &self.rules.transport), peer.to_canonical());
+        let key = self.insert(Phase::Closed, Wire::accepted_from(peer, &self.config.transport), peer.to_canonical());
         self.set_phase(key, Phase::Greeting { queued: false });
         key
     }
@@ -70,8 +70,8 @@ impl Shard {
         }
         let connection = &mut self.connections[key as usize];
         match (in_lobby(&connection.phase), in_lobby(&phase)) {
-            (false, true) => self.census.lobby.add(1),
-            (true, false) => self.census.lobby.subtract(1),
+            (false, true) => self.shared_counters.lobby.add(1),
+            (true, false) => self.shared_counters.lobby.subtract(1),
             _ => {}
         }
         self.lobby.list(&connection.phase).map(|list| list.remove(&connection.serial));
@@ -123,8 +123,8 @@ impl Shard {
     }
 
     pub(super) fn relieve_lobby(&mut self) {
-        let room = self.rules.room;
-        while self.census.lobby.get() > room.lobby || self.descriptors_in_use() > room.descriptors {
+        let room = self.config.room;
+        while self.shared_counters.lobby.get() > room.lobby || self.descriptors_in_use() > room.descriptors {
             if let Some((_, &key)) = self.lobby.closing.first_key_value() {
                 self.set_phase(key, Phase::Closed);
                 continue;
@@ -135,7 +135,7 @@ impl Shard {
             let starves_the_store = self.descriptors_in_use() > room.descriptors;
             // One that has spoken is waiting for this shard, and sending it away would only make it come again.
             let oldest = &self.connections[key as usize];
-            let overstayed = self.lobby.greeting.len() > room.lobby / self.rules.homes.count()
+            let overstayed = self.lobby.greeting.len() > room.lobby / self.config.homes.count()
                 && matches!(oldest.phase, Phase::Greeting { queued: false })
                 && self.now.ms >= oldest.since_ms + GRACE_MS;
             if !starves_the_store && !overstayed {
@@ -146,11 +146,11 @@ impl Shard {
     }
 
     pub(super) fn accept_room(&self) -> usize {
-        let room = self.rules.room;
+        let room = self.config.room;
         if matches!(self.drain, Drain::All)
             || self.hold != Hold::No
             || self.lobby.waiting.len() >= HELLOS_PER_TURN
-            || self.census.lobby.get() > room.lobby
+            || self.shared_counters.lobby.get() > room.lobby
         {
             return 0;
         }
@@ -168,13 +168,14 @@ impl Shard {
     }
 
     fn descriptors_in_use(&self) -> usize {
-        self.census.lobby.get() + if self.rules.room.file_tables { 0 } else { self.census.sessions.get() }
+        self.shared_counters.lobby.get()
+            + if self.config.room.file_tables { 0 } else { self.shared_counters.sessions.get() }
     }
 
     fn check_hello(&self, frame: ClientFrame) -> Result<Login, Problem> {
         let Some(Kind::Hello(hello)) = frame.kind else {
             return Err(Problem::new(Code::BadFrame, "the first frame must be Hello"));
         };
-        Login::check(hello, frame.request, &self.rules, self.now)
+        Login::check(hello, frame.request, &self.config, self.now)
     }
 }

@@ -12,9 +12,9 @@ use ringgate_protocol::{Cid, Id, Now, Seq, VERSION};
 use super::reads::Wanted;
 use super::seats::{Attempt, new_epoch};
 use super::subscriptions::Listener;
-use super::{Key, Move, Phase, Rules, Session, Shard};
+use super::{Key, Phase, RouteUpdate, Session, Shard, ShardConfig};
 use crate::ledger::jobs::EventKind;
-use crate::ledger::{self, DeviceKey, Mark, Marked, Revocations, Standing};
+use crate::ledger::{self, DeviceKey, LoginState, Mark, Marked, Revocations};
 use crate::transport::Wire;
 
 const DEFAULT_DEVICE: &str = "default";
@@ -46,16 +46,16 @@ pub struct Start {
 }
 
 impl Login {
-    pub(super) fn check(hello: wire::Hello, request: u32, rules: &Rules, now: Now) -> Result<Self, Problem> {
+    pub(super) fn check(hello: wire::Hello, request: u32, config: &ShardConfig, now: Now) -> Result<Self, Problem> {
         let wire::Hello { token, device, cursor, mark, epoch, skip_backlog, run, attempt, .. } = hello;
         let device: Id = (if device.is_empty() { DEFAULT_DEVICE } else { &device })
             .parse()
             .map_err(|error| Problem::new(Code::Invalid, format!("device: {error}")))?;
-        let grant = rules.tokens.verify(&token, &device, now)?;
+        let grant = config.tokens.verify(&token, &device, now)?;
         let (cursor, mark) = (cursor.map(Seq), Mark::from_wire(mark));
         let start = Start { request, cursor, mark, epoch, skip_backlog, issue: grant.issue, unsaved: None };
         Ok(Self {
-            home: rules.homes.of(&grant.user),
+            home: config.homes.of(&grant.user),
             grant,
             device,
             attempt: Attempt { run, number: attempt },
@@ -77,9 +77,9 @@ impl Start {
     }
 
     /// Whether the client's cursor shows events that the store does not hold, as after a restore that began no epoch.
-    fn has_lost_events(&self, standing: &Standing) -> bool {
-        let is_other_entry = self.mark.zip(standing.mark).is_some_and(|(held, (_, stored))| held != stored);
-        self.cursor.is_some_and(|cursor| cursor > standing.head || is_other_entry)
+    fn has_lost_events(&self, login_state: &LoginState) -> bool {
+        let is_other_entry = self.mark.zip(login_state.mark).is_some_and(|(held, (_, stored))| held != stored);
+        self.cursor.is_some_and(|cursor| cursor > login_state.head || is_other_entry)
     }
 
     /// The seq to replay after, for a client of this history.
@@ -119,14 +119,14 @@ impl Shard {
             cursor: Default::default(),
         };
         self.set_phase(key, Phase::Session(session));
-        self.note_move(|shard| Move::Arrived(shard.route(key)));
-        self.queue_read(key, Wanted::Standing);
+        self.note_move(|shard| RouteUpdate::Arrived(shard.route(key)));
+        self.queue_read(key, Wanted::LoginState);
         key
     }
 
-    pub(super) fn handle_standing(&mut self, key: Key, standing: Option<Standing>) {
-        let standing = match self.judge(key, standing) {
-            Ok(standing) => standing,
+    pub(super) fn handle_login_state(&mut self, key: Key, login_state: Option<LoginState>) {
+        let login_state = match self.judge(key, login_state) {
+            Ok(login_state) => login_state,
             Err(problem) => return self.goodbye(key, problem),
         };
         let event = self.note_presence(key, EventKind::Online);
@@ -135,9 +135,9 @@ impl Shard {
         self.replace_earlier(key);
         // The connection that it replaces may have acked more since this one arrived.
         let unsaved = self.saves.unsaved(&self.device_key(key));
-        let epoch = standing.epoch.to_string();
+        let epoch = login_state.epoch.to_string();
         let is_other_epoch = !start.epoch.is_empty() && start.epoch != epoch;
-        let has_lost_events = !is_other_epoch && start.has_lost_events(&standing);
+        let has_lost_events = !is_other_epoch && start.has_lost_events(&login_state);
         if has_lost_events {
             self.note_lost_history(key, "inbox");
         }
@@ -145,13 +145,14 @@ impl Shard {
         connection.since_ms = self.now.ms;
         let session = connection.session_mut().expect("only a session reads");
         start.unsaved = unsaved.or(start.unsaved);
-        session.revocations = (standing.revocations != Revocations::default()).then(|| Box::new(standing.revocations));
+        session.revocations =
+            (login_state.revocations != Revocations::default()).then(|| Box::new(login_state.revocations));
         let user = &mut self.users[session.user];
-        user.head = user.head.max(standing.head);
-        let cursor = Some(start.cursor(user.head, standing.cursor))
+        user.head = user.head.max(login_state.head);
+        let cursor = Some(start.cursor(user.head, login_state.cursor))
             .filter(|&cursor| !is_other_epoch && !has_lost_events && cursor <= user.head);
         session.cursor.restart(self.now, cursor.unwrap_or_default());
-        session.last_cid = standing.last_cid;
+        session.last_cid = login_state.last_cid;
         let welcome = wire::Welcome {
             version: VERSION,
             user: user.id.to_string(),
@@ -159,14 +160,14 @@ impl Shard {
             epoch,
             cursor: cursor.unwrap_or_default().0,
             head: user.head.0,
-            last_cid: standing.last_cid.0,
+            last_cid: login_state.last_cid.0,
             reset: cursor.is_none(),
-            heartbeat: Some(self.rules.heartbeat),
-            max_body_bytes: self.rules.body_bytes as u32,
-            window: self.rules.window,
+            heartbeat: Some(self.config.heartbeat),
+            max_body_bytes: self.config.body_bytes as u32,
+            window: self.config.window,
             repeat_window_ms: self.repeat_window.0,
             time_ms: self.now.unix_ms,
-            mark: standing.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
+            mark: login_state.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
         };
         self.effects.tally.logins += 1;
         self.reply(key, start.request, Kind::Welcome(welcome));
@@ -197,21 +198,22 @@ impl Shard {
         }
     }
 
-    fn judge(&mut self, key: Key, standing: Option<Standing>) -> Result<Standing, Problem> {
-        let mut standing = standing.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
-        if standing.epoch != self.epoch {
+    fn judge(&mut self, key: Key, login_state: Option<LoginState>) -> Result<LoginState, Problem> {
+        let mut login_state = login_state.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
+        if login_state.epoch != self.epoch {
             return Err(new_epoch());
         }
         let session = self.session(key);
         // What another gateway has told since it was read.
-        standing.revocations = standing.revocations.and(session.revocations.as_deref().copied().unwrap_or_default());
+        login_state.revocations =
+            login_state.revocations.and(session.revocations.as_deref().copied().unwrap_or_default());
         let start = session.joining.as_ref().expect("a standing is read once");
-        check_revoked(start.issue, &standing.revocations).map(|()| standing)
+        check_revoked(start.issue, &login_state.revocations).map(|()| login_state)
     }
 
     fn refresh(&mut self, key: Key, token: &str) -> Result<(), Problem> {
         let DeviceKey { user, device } = self.device_key(key);
-        let grant = self.rules.tokens.verify(token, &device, self.now)?;
+        let grant = self.config.tokens.verify(token, &device, self.now)?;
         if grant.user != user {
             return Err(Problem::new(Code::BadToken, "the token is for another user"));
         }

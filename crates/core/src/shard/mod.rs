@@ -12,9 +12,9 @@
 
 mod answers;
 mod broadcasts;
-mod census;
 mod channels;
 mod closing;
+mod config;
 mod connection;
 mod cursor;
 mod delivery;
@@ -34,10 +34,10 @@ mod rate;
 mod reads;
 mod relay;
 mod requests;
-mod rules;
 mod saves;
 mod seats;
 mod sending;
+mod shared_counters;
 mod signals;
 mod subscriptions;
 mod timers;
@@ -58,15 +58,15 @@ use crate::ledger::jobs::Event;
 use crate::ledger::{Epoch, Outcome, Period, Ticket};
 use crate::transport::Wire;
 use broadcasts::Broadcasts;
-pub use census::Census;
 use channels::Channels;
+pub use config::{Capacity, ShardConfig};
 use connection::{Connection, Phase, Session};
 use drain::Drain;
 pub use effects::{Effects, Order};
-pub use fleet::{Claim, Claimant, Errand, Move, Recital, Route};
+pub use fleet::{Claim, Claimant, ClusterEvent, Route, RouteResync, RouteUpdate};
 use hold::Hold;
 pub use homes::Homes;
-pub use hooks::{Hooks, Screening, announcement};
+pub use hooks::{HookRequest, Hooks, announcement};
 use lobby::Lobby;
 pub use login::Login;
 pub use packing::Packed;
@@ -74,11 +74,11 @@ use posts::FanOut;
 use rate::GroupSizes;
 use reads::{Lane, Wanted};
 pub use relay::{Audience, Relay};
-pub use rules::{Room, Rules};
 use saves::Saves;
 use seats::Heard;
 pub use seats::{Attempt, Presence};
-use subscriptions::Hunger;
+pub use shared_counters::SharedCounters;
+use subscriptions::CatchUpState;
 use users::Users;
 pub use wheel::Wheel;
 
@@ -87,8 +87,8 @@ pub type Key = u32;
 
 pub struct Shard {
     index: u32,
-    rules: Arc<Rules>,
-    census: Arc<Census>,
+    config: Arc<ShardConfig>,
+    shared_counters: Arc<SharedCounters>,
     epoch: Epoch,
     /// For `Welcome.repeat_window_ms`.
     repeat_window: Period,
@@ -128,12 +128,18 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(index: u32, rules: Arc<Rules>, census: Arc<Census>, epoch: Epoch, now: Now) -> Self {
+    pub fn new(
+        index: u32,
+        config: Arc<ShardConfig>,
+        shared_counters: Arc<SharedCounters>,
+        epoch: Epoch,
+        now: Now,
+    ) -> Self {
         // Reserved address space costs nothing until it is used, and growing a full slab would stall a turn.
-        let expected = rules.room.expected_per_shard(rules.homes.count());
+        let expected = config.room.expected_per_shard(config.homes.count());
         Self {
             index,
-            census,
+            shared_counters,
             epoch,
             repeat_window: Period(0),
             now,
@@ -162,7 +168,7 @@ impl Shard {
             drain: Drain::No,
             hold: Hold::No,
             effects: Effects::default(),
-            rules,
+            config,
         }
     }
 
@@ -184,7 +190,7 @@ impl Shard {
 
     pub fn handle_flushed(&mut self, key: Key) {
         self.touch(key).wire.handle_flushed();
-        if self.listener(key).is_some_and(|listener| listener.hunger == Hunger::UntilFlushed) {
+        if self.listener(key).is_some_and(|listener| listener.catch_up == CatchUpState::UntilFlushed) {
             self.line_up_for_posts(key);
         }
     }
@@ -204,9 +210,9 @@ impl Shard {
             Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
             Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
             Outcome::Jobs(_) => unreachable!("it is for the agenda"),
-            Outcome::Standing { ticket, standing } => {
-                if self.finish_read(ticket, Wanted::Standing) {
-                    self.handle_standing(ticket.key, standing);
+            Outcome::LoginState { ticket, login_state } => {
+                if self.finish_read(ticket, Wanted::LoginState) {
+                    self.handle_login_state(ticket.key, login_state);
                 }
             }
             Outcome::Posted { channel, head, post } => self.channels.advance(&channel, head, post),
@@ -287,7 +293,7 @@ impl Shard {
         self.held_bytes -= connection.counted_bytes as usize;
         connection.counted_bytes = connection.held_bytes().try_into().unwrap_or(u32::MAX);
         self.held_bytes += connection.counted_bytes as usize;
-        match connection.deadline_ms(self.now, &self.rules) {
+        match connection.deadline_ms(self.now, &self.config) {
             Some(deadline_ms) if connection.due_by_s < u32::MAX && deadline_ms / 1000 >= connection.due_by_s.into() => {
             }
             Some(deadline_ms) => {

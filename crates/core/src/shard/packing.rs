@@ -173,16 +173,16 @@ impl Shard {
 
     fn unpack_session(&mut self, key: Key, packed: PackedSession) -> Result<(), UnpackError> {
         let id = |text: &str| text.parse::<Id>().map_err(|_| UnpackError::Unreadable);
-        let (now, room, head) = (self.now, self.rules.room, Seq(packed.head));
+        let (now, room, head) = (self.now, self.config.room, Seq(packed.head));
         let cursor = Cursor::unpack(packed.cursor, now.ms, head).ok_or(UnpackError::Unreadable)?;
         let (user, device) = (id(&packed.user)?, id(&packed.device)?);
-        if self.sessions >= room.sessions_per_shard || !self.census.sessions.add_one_below(room.sessions) {
+        if self.sessions >= room.sessions_per_shard || !self.shared_counters.sessions.add_one_below(room.sessions) {
             return Err(UnpackError::Full);
         }
         self.sessions += 1;
         let user = self.users.find_or_add(user);
         self.users[user].head = head.max(self.users[user].head);
-        self.users[user].bucket = Bucket::owing(now, &self.rules, packed.rate_debt_ns);
+        self.users[user].bucket = Bucket::owing(now, &self.config, packed.rate_debt_ns);
         let revocations = Revocations {
             user_s: packed.user_revoked_s,
             device_s: packed.device_revoked_s,

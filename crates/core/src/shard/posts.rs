@@ -11,7 +11,7 @@ use ringgate_protocol::{Id, Position};
 
 use super::cursor::PageState;
 use super::reads::Wanted;
-use super::subscriptions::Hunger;
+use super::subscriptions::CatchUpState;
 use super::{Key, Shard};
 use crate::ledger::{Read, Ticket};
 
@@ -45,17 +45,16 @@ impl Shard {
             if let Some((key, serial)) = self.fan_out.line.pop_front()
                 && self.is_session(key, serial)
             {
-                self.listener(key).expect("it lined up").hunger = Hunger::None;
+                self.listener(key).expect("it lined up").catch_up = CatchUpState::None;
                 self.offer_posts(key, None);
             }
         }
     }
 
     pub(super) fn line_up_for_posts(&mut self, key: Key) {
-        if self
-            .listener(key)
-            .is_some_and(|listener| std::mem::replace(&mut listener.hunger, Hunger::InLine) != Hunger::InLine)
-        {
+        if self.listener(key).is_some_and(|listener| {
+            std::mem::replace(&mut listener.catch_up, CatchUpState::InLine) != CatchUpState::InLine
+        }) {
             self.fan_out.line.push_back((key, self.connections[key as usize].serial));
         }
     }
@@ -141,8 +140,8 @@ impl Shard {
             }
         }
         self.fan_out.bytes += wire.backlog_bytes() - had_bytes;
-        if must_wait && listener.hunger == Hunger::None {
-            listener.hunger = Hunger::UntilFlushed;
+        if must_wait && listener.catch_up == CatchUpState::None {
+            listener.catch_up = CatchUpState::UntilFlushed;
             // So that one busy channel cannot take all the room every time.
             listener.subscriptions.rotate_left(1);
         }

@@ -8,7 +8,7 @@ use quick_cache::unsync::Cache;
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Id, Now};
 
-use super::{Key, Rules, Shard};
+use super::{Key, Shard, ShardConfig};
 
 /// A frame counts once more for each of these in its body, and in its group.
 const BYTES_PER_TOKEN: usize = 4096;
@@ -50,7 +50,7 @@ impl Shard {
     #[inline]
     pub(super) fn charge(&mut self, key: Key, body_bytes: usize, members: u32) -> Result<(), Problem> {
         let (user, tokens) = (self.session(key).user, 1 + body_bytes / BYTES_PER_TOKEN);
-        self.users[user].bucket.charge(self.now, &self.rules, tokens as u64 + u64::from(members / MEMBERS_PER_TOKEN))
+        self.users[user].bucket.charge(self.now, &self.config, tokens as u64 + u64::from(members / MEMBERS_PER_TOKEN))
     }
 
     #[inline]
@@ -69,16 +69,16 @@ impl Shard {
         self.group_sizes.members.insert((group, user.clone()), ());
         let tokens = (members / MEMBERS_PER_TOKEN).saturating_sub(paid_members / MEMBERS_PER_TOKEN);
         if let Some(user) = self.users.find(user) {
-            self.users[user].bucket.owe(self.now, &self.rules, tokens.into());
+            self.users[user].bucket.owe(self.now, &self.config, tokens.into());
         }
     }
 }
 
 impl Bucket {
     /// At most a whole burst, which may be less under these rules than where the debt was made.
-    pub fn owing(now: Now, rules: &Rules, debt_ns: u64) -> Self {
+    pub fn owing(now: Now, config: &ShardConfig, debt_ns: u64) -> Self {
         let mut bucket = Self { full_at_ns: (now.ms * NS_PER_MS).saturating_add(debt_ns) };
-        bucket.owe(now, rules, 0);
+        bucket.owe(now, config, 0);
         bucket
     }
 
@@ -93,32 +93,32 @@ impl Bucket {
 
     /// A refusal costs nothing, and says when the frame would pass.
     #[inline]
-    fn charge(&mut self, now: Now, rules: &Rules, tokens: u64) -> Result<(), Problem> {
-        let (full_at_ns, excess_ns) = self.after(now, rules, tokens);
+    fn charge(&mut self, now: Now, config: &ShardConfig, tokens: u64) -> Result<(), Problem> {
+        let (full_at_ns, excess_ns) = self.after(now, config, tokens);
         if excess_ns > 0 {
-            return Err(over_the_limit(rules, excess_ns));
+            return Err(over_the_limit(config, excess_ns));
         }
         self.full_at_ns = full_at_ns;
         Ok(())
     }
 
     /// Takes what is there, and no more.
-    fn owe(&mut self, now: Now, rules: &Rules, tokens: u64) {
-        let (full_at_ns, excess_ns) = self.after(now, rules, tokens);
+    fn owe(&mut self, now: Now, config: &ShardConfig, tokens: u64) {
+        let (full_at_ns, excess_ns) = self.after(now, config, tokens);
         self.full_at_ns = full_at_ns - excess_ns;
     }
 
     /// When it would be full again after paying, and by how much it would then be overdrawn.
-    fn after(self, now: Now, rules: &Rules, tokens: u64) -> (u64, u64) {
-        let token_ns = (1000 * NS_PER_MS).checked_div(rules.rate.into()).unwrap_or(0);
-        let (now_ns, burst) = (now.ms * NS_PER_MS, u64::from(rules.burst));
+    fn after(self, now: Now, config: &ShardConfig, tokens: u64) -> (u64, u64) {
+        let token_ns = (1000 * NS_PER_MS).checked_div(config.rate.into()).unwrap_or(0);
+        let (now_ns, burst) = (now.ms * NS_PER_MS, u64::from(config.burst));
         let full_at_ns = self.full_at_ns.max(now_ns) + tokens.min(burst) * token_ns;
         (full_at_ns, (full_at_ns - now_ns).saturating_sub(burst * token_ns))
     }
 }
 
 #[cold]
-fn over_the_limit(rules: &Rules, excess_ns: u64) -> Problem {
-    let reason = format!("this user is over the limit of {} a second, {} in a burst", rules.rate, rules.burst);
+fn over_the_limit(config: &ShardConfig, excess_ns: u64) -> Problem {
+    let reason = format!("this user is over the limit of {} a second, {} in a burst", config.rate, config.burst);
     Problem::new(Code::RateLimited, reason).retry_after(excess_ns.div_ceil(NS_PER_MS).try_into().unwrap_or(u32::MAX))
 }

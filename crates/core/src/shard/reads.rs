@@ -11,7 +11,7 @@ const MAX_READS: usize = 128;
 /// What a session waits to have read.
 #[derive(Clone, Copy)]
 pub enum Wanted {
-    Standing,
+    LoginState,
     Page,
     Posts,
 }
@@ -57,9 +57,9 @@ impl Shard {
     /// Made only when its turn comes, so it asks for what the session needs by then.
     fn read_for(&mut self, ticket: Ticket, wanted: Wanted) -> Option<Read> {
         match wanted {
-            Wanted::Standing => {
+            Wanted::LoginState => {
                 let marked = self.session(ticket.key).joining.as_ref()?.marked();
-                Some(Read::Standing { ticket, device: self.device_key(ticket.key), marked })
+                Some(Read::LoginState { ticket, device: self.device_key(ticket.key), marked })
             }
             Wanted::Page => self.read_for_page(ticket),
             Wanted::Posts => self.read_for_posts(ticket),
@@ -67,6 +67,6 @@ impl Shard {
     }
 
     fn lane(&mut self, wanted: Wanted) -> &mut Lane {
-        &mut self.lanes[usize::from(matches!(wanted, Wanted::Standing))]
+        &mut self.lanes[usize::from(matches!(wanted, Wanted::LoginState))]
     }
 }

@@ -108,7 +108,7 @@ impl Shard {
                 && (!matches!(pending.purpose, Purpose::Answer) || wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
             pending.stage = match std::mem::replace(&mut pending.stage, Stage::Committing) {
                 Stage::Command(command) => {
-                    let stale_at_ms = self.rules.stale_at_ms(pending.deadline_ms);
+                    let stale_at_ms = self.config.stale_at_ms(pending.deadline_ms);
                     self.effects.writes.push(Write::Command { ticket, command, stale_at_ms });
                     Stage::Committing
                 }
@@ -165,7 +165,7 @@ impl Shard {
     }
 
     fn enqueue(&mut self, key: Key, request: u32, stage: Stage, purpose: Purpose) -> Result<(), Problem> {
-        let window = self.rules.window;
+        let window = self.config.window;
         if self.is_being_drained(key) {
             return Err(draining());
         }
@@ -174,7 +174,7 @@ impl Shard {
                 format!("{window} requests and group signals of this connection are waiting, which is the most");
             return Err(Problem::new(Code::RateLimited, reason).retry_after(OVERFLOW_RETRY_MS));
         }
-        let (serial, deadline_ms) = (self.next_serial(), self.now.ms + self.rules.store_timeout_ms);
+        let (serial, deadline_ms) = (self.next_serial(), self.now.ms + self.config.store_timeout_ms);
         self.session(key).requests.insert(Pending { serial, request, deadline_ms, stage, purpose });
         // At once, so that a command keeps its place among the sends around it.
         self.advance_requests(key);

@@ -7,7 +7,7 @@ use ringgate_protocol::wire::{Code, Problem};
 use super::closing::full;
 use super::drain::draining;
 use super::users::UserKey;
-use super::{Drain, Key, Move, Session, Shard};
+use super::{Drain, Key, RouteUpdate, Session, Shard};
 use crate::ledger::jobs::EventKind;
 use crate::ledger::{self, DeviceKey, Epoch, Holder, Scope};
 
@@ -98,7 +98,7 @@ impl Shard {
             return Err(draining());
         }
         let same_device = || self.sessions_by_id(user).filter(|(_, other)| other.device == *device);
-        let room = self.rules.room;
+        let room = self.config.room;
         if same_device().next().is_some() {
             // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing that
             // one would tell the client to stop for good.
@@ -114,10 +114,12 @@ impl Shard {
             if same_device().count() >= SESSIONS_PER_DEVICE {
                 return Err(full("this device is logging in on several other connections"));
             }
-            self.census.sessions.add(1);
-        } else if self.sessions_by_id(user).count() >= self.rules.devices {
-            return Err(full(format!("this user has {} devices online, which is the most", self.rules.devices)));
-        } else if self.sessions >= room.sessions_per_shard || !self.census.sessions.add_one_below(room.sessions) {
+            self.shared_counters.sessions.add(1);
+        } else if self.sessions_by_id(user).count() >= self.config.devices {
+            return Err(full(format!("this user has {} devices online, which is the most", self.config.devices)));
+        } else if self.sessions >= room.sessions_per_shard
+            || !self.shared_counters.sessions.add_one_below(room.sessions)
+        {
             return Err(full("the gateway holds as many connections as it can"));
         }
         self.sessions += 1;
@@ -139,7 +141,7 @@ impl Shard {
     pub(super) fn log_out(&mut self, key: Key) {
         let was_online = self.session(key).joining.is_none();
         let event = was_online.then(|| self.note_presence(key, EventKind::Offline)).flatten();
-        self.note_move(|shard| Move::Left {
+        self.note_move(|shard| RouteUpdate::Left {
             user: shard.user_of(key).clone(),
             serial: shard.connections[key as usize].serial,
             event,
@@ -155,7 +157,7 @@ impl Shard {
             None => self.users.remove(user, self.now),
         }
         self.sessions -= 1;
-        self.census.sessions.subtract(1);
+        self.shared_counters.sessions.subtract(1);
     }
 
     /// Whether no other session of its user has been welcomed.

@@ -19,7 +19,7 @@ impl Shard {
             }
             Err(problem) => Some(Answer::refused(problem)),
         };
-        let deadline_ms = self.now.ms + self.rules.send_timeout_ms();
+        let deadline_ms = self.now.ms + self.config.send_timeout_ms();
         self.session(key).answers.push(Unanswered { serial, cid, request, deadline_ms, answer });
         self.write_answers(key);
     }
@@ -54,7 +54,7 @@ impl Shard {
 
     /// Takes up a paused connection's frames once its window has room.
     pub(super) fn resume_if_room(&mut self, key: Key) {
-        let window = self.rules.window as usize;
+        let window = self.config.window as usize;
         if let Some(session) = self.connections[key as usize].session_mut()
             && session.paused == Some(Pause::Window)
             && session.answers.len() < window
@@ -74,7 +74,7 @@ impl Shard {
         if send.cid == 0 {
             return Err(Problem::new(Code::Invalid, "cid must be above 0"));
         }
-        let to = ledger::check_message(&send.to, body, self.rules.body_bytes)?;
+        let to = ledger::check_message(&send.to, body, self.config.body_bytes)?;
         Ok(SendRequest {
             body: send.body.expect("checked above"),
             ticket,
@@ -86,7 +86,7 @@ impl Shard {
             to,
             paid_members: size.charged,
             expected_members: size.expected,
-            stale_at_ms: self.rules.stale_at_ms(self.now.ms + self.rules.send_timeout_ms()),
+            stale_at_ms: self.config.stale_at_ms(self.now.ms + self.config.send_timeout_ms()),
         })
     }
 }

@@ -69,20 +69,20 @@ impl Shard {
     #[inline(always)]
     fn plain_recipient(&mut self, key: Key, to: &str, body_bytes: Option<usize>) -> Option<UserKey> {
         let passes =
-            body_bytes? <= self.rules.body_bytes && self.session(key).may_send && !self.rules.hooks.screens_signals;
+            body_bytes? <= self.config.body_bytes && self.session(key).may_send && !self.config.hooks.screens_signals;
         self.users.find_by_text(to.strip_prefix("user:").filter(|_| passes)?)
     }
 
     fn check_and_route_signal(&mut self, key: Key, request: u32, signal: SignalRef) {
         let routed = match self.check_signal(key, signal) {
-            Ok(_) if self.rules.hooks.screens_signals => return self.screen_signal(key, request, signal.into()),
+            Ok(_) if self.config.hooks.screens_signals => return self.screen_signal(key, request, signal.into()),
             checked => checked.and_then(|to| self.route_signal(key, request, to, signal)),
         };
         routed.unwrap_or_else(|problem| self.refuse_signal(key, request, problem));
     }
 
     fn check_signal(&mut self, key: Key, signal: SignalRef) -> Result<Address, Problem> {
-        let to = ledger::check_message(signal.to, signal.body.map(BodyRef::as_bytes), self.rules.body_bytes)?;
+        let to = ledger::check_message(signal.to, signal.body.map(BodyRef::as_bytes), self.config.body_bytes)?;
         if self.may_send(key, &to) { Ok(to) } else { Err(ledger::may_not_send(&to)) }
     }
 
@@ -92,7 +92,7 @@ impl Shard {
         match to {
             Address::User(user) => {
                 self.signal_abroad(|_| Audience::Users([user.clone()].into()), signal);
-                match self.rules.homes.of(&user) {
+                match self.config.homes.of(&user) {
                     home if home == self.index => self.deliver_signal(self.users.find(&user), signal, Some(key)),
                     home => self.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal))),
                 }
@@ -105,7 +105,7 @@ impl Shard {
 
     fn spread_signal(&mut self, origin: Key, audience: Audience, signal: SignalRef) {
         self.signal_abroad(|_| audience.clone(), signal);
-        for (home, relay) in Relay::for_shards(self.rules.homes, audience, signal) {
+        for (home, relay) in Relay::for_shards(self.config.homes, audience, signal) {
             if home == self.index {
                 self.deliver_relay(&relay, Some(origin));
             } else {
@@ -116,7 +116,7 @@ impl Shard {
 
     #[inline(always)]
     fn signal_abroad(&mut self, audience: impl FnOnce(&Self) -> Audience, signal: SignalRef) {
-        if self.rules.may_have_peers {
+        if self.config.may_have_peers {
             self.effects.signals_abroad.push(Relay::new(audience(self), signal));
         }
     }

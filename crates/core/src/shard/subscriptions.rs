@@ -8,7 +8,7 @@ use ringgate_protocol::{Address, Id, Position};
 
 use super::channels::Subscriber;
 use super::cursor::PageState;
-use super::{Key, Move, Shard};
+use super::{Key, RouteUpdate, Shard};
 use crate::ledger::{PostCursor, Query};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
@@ -18,7 +18,7 @@ const MAX_SUBSCRIPTIONS: usize = 256;
 pub struct Listener {
     pub claims: ChannelClaims,
     pub subscriptions: Vec<Subscription>,
-    pub hunger: Hunger,
+    pub catch_up: CatchUpState,
     pub page: PageState,
 }
 
@@ -31,7 +31,7 @@ pub struct Subscription {
 
 /// Whether there are posts that a session has yet to be offered.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Hunger {
+pub enum CatchUpState {
     #[default]
     None,
     UntilFlushed,
@@ -86,14 +86,14 @@ impl Shard {
     /// For a session that has claims.
     pub(super) fn join(&mut self, key: Key, channel: &Id, sent: Option<Position>) {
         if self.channels.get(channel).is_none() {
-            self.note_move(|_| Move::Subscribed(channel.clone()));
+            self.note_move(|_| RouteUpdate::Subscribed(channel.clone()));
         }
         let place = self.channels.join(channel, Subscriber { key, since: self.last_serial });
         let subscriptions = &mut self.listener(key).expect("it has a claim").subscriptions;
         // Most have one, and a vector would begin with room for four.
         subscriptions.reserve_exact(usize::from(subscriptions.is_empty()));
         subscriptions.push(Subscription { place, channel: channel.clone(), sent });
-        self.census.subscriptions.add(1);
+        self.shared_counters.subscriptions.add(1);
     }
 
     pub(super) fn handle_subscribed(&mut self, key: Key, request: u32, channel: &Id, subscribed: wire::Subscribed) {
@@ -161,9 +161,9 @@ impl Shard {
         let ended: Vec<_> = subscriptions.extract_if(.., |subscription| chosen(claims, subscription)).collect();
         for Subscription { channel, place, sent } in ended {
             self.channels.leave(&channel, place);
-            self.census.subscriptions.subtract(1);
+            self.shared_counters.subscriptions.subtract(1);
             if self.channels.get(&channel).is_none() {
-                self.note_move(|_| Move::Unsubscribed(channel.clone()));
+                self.note_move(|_| RouteUpdate::Unsubscribed(channel.clone()));
             }
             if problem.is_some() && sent.is_some() {
                 let (conversation, problem) = (format!("channel:{channel}"), problem.clone());

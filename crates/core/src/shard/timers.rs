@@ -8,7 +8,7 @@ use ringgate_protocol::wire::{Code, Problem};
 
 use super::connection::Connection;
 use super::cursor::PageState;
-use super::{Key, Phase, Rules, Shard};
+use super::{Key, Phase, Shard, ShardConfig};
 use crate::ledger;
 
 /// A turn's time is read before its bytes, and a client counts from when it hears back. This keeps `IDLE` from ever
@@ -21,12 +21,12 @@ const PAGE_RETRY_MS: u64 = 250;
 const DUE_PER_TURN: usize = 1024;
 
 impl Connection {
-    pub fn deadline_ms(&self, now: Now, rules: &Rules) -> Option<u64> {
-        let phase_ms = self.phase_deadline_ms(rules);
+    pub fn deadline_ms(&self, now: Now, config: &ShardConfig) -> Option<u64> {
+        let phase_ms = self.phase_deadline_ms(config);
         let Some(session) = self.session() else {
             return phase_ms;
         };
-        let resend_ms = session.cursor.stalled_since_ms().map(|since_ms| since_ms + rules.resend_after_ms);
+        let resend_ms = session.cursor.stalled_since_ms().map(|since_ms| since_ms + config.resend_after_ms);
         let page_ms = [Some(session.cursor.page), session.listener.as_ref().map(|listener| listener.page)]
             .contains(&Some(PageState::Failed))
             .then_some(now.ms + PAGE_RETRY_MS);
@@ -37,26 +37,26 @@ impl Connection {
             session.requests.deadline_ms(),
             resend_ms,
             page_ms,
-            self.ping_at_ms(rules),
+            self.ping_at_ms(config),
         ]
         .into_iter()
         .flatten()
         .min()
     }
 
-    fn ping_at_ms(&self, rules: &Rules) -> Option<u64> {
+    fn ping_at_ms(&self, config: &ShardConfig) -> Option<u64> {
         let is_welcomed = self.session().is_some_and(|session| session.joining.is_none());
         (is_welcomed && self.wire.format().is_websocket() && self.pings < u16::MAX)
-            .then(|| self.since_ms + (u64::from(self.pings) + 1) * rules.websocket_ping_ms)
+            .then(|| self.since_ms + (u64::from(self.pings) + 1) * config.websocket_ping_ms)
     }
 
     /// When it has been in its phase, or silent, for too long. Time that the gateway keeps it waiting does not count.
-    fn phase_deadline_ms(&self, rules: &Rules) -> Option<u64> {
+    fn phase_deadline_ms(&self, config: &ShardConfig) -> Option<u64> {
         let allowed_ms = match &self.phase {
-            Phase::Greeting { queued: false } => rules.hello_timeout_ms + IDLE_SLACK_MS,
-            Phase::Session(session) if session.joining.is_some() => rules.store_timeout_ms,
+            Phase::Greeting { queued: false } => config.hello_timeout_ms + IDLE_SLACK_MS,
+            Phase::Session(session) if session.joining.is_some() => config.store_timeout_ms,
             Phase::Session(session) if session.paused.is_none() => {
-                u64::from(rules.heartbeat.timeout_ms) + IDLE_SLACK_MS
+                u64::from(config.heartbeat.timeout_ms) + IDLE_SLACK_MS
             }
             Phase::Closing => LINGER_MS,
             Phase::Moving(_) if !self.is_leaving() => LINGER_MS,
@@ -78,22 +78,22 @@ impl Shard {
     }
 
     fn handle_due(&mut self, key: Key) {
-        let (now, rules) = (self.now, &self.rules);
+        let (now, config) = (self.now, &self.config);
         let connection = &mut self.connections[key as usize];
-        if connection.phase_deadline_ms(rules).is_some_and(|deadline_ms| now.ms >= deadline_ms) {
+        if connection.phase_deadline_ms(config).is_some_and(|deadline_ms| now.ms >= deadline_ms) {
             let problem = match &connection.phase {
-                Phase::Greeting { .. } => idle("no Hello came", rules.hello_timeout_ms),
+                Phase::Greeting { .. } => idle("no Hello came", config.hello_timeout_ms),
                 Phase::Session(session) if session.joining.is_some() => {
                     ledger::unavailable("the store did not answer in time")
                 }
-                Phase::Session(_) => idle("no frame came", rules.heartbeat.timeout_ms.into()),
+                Phase::Session(_) => idle("no frame came", config.heartbeat.timeout_ms.into()),
                 _ => return self.set_phase(key, Phase::Closed),
             };
             return self.goodbye(key, problem);
         }
-        if connection.ping_at_ms(rules).is_some_and(|at_ms| now.ms >= at_ms) {
+        if connection.ping_at_ms(config).is_some_and(|at_ms| now.ms >= at_ms) {
             connection.pings =
-                ((now.ms - connection.since_ms) / rules.websocket_ping_ms).try_into().unwrap_or(u16::MAX);
+                ((now.ms - connection.since_ms) / config.websocket_ping_ms).try_into().unwrap_or(u16::MAX);
             connection.wire.write_websocket_ping();
         }
         let Some(session) = connection.session_mut() else {
@@ -103,7 +103,7 @@ impl Shard {
             return self.goodbye(key, auth::expired());
         }
         let cursor = &mut session.cursor;
-        if cursor.stalled_since_ms().is_some_and(|since_ms| now.ms >= since_ms + rules.resend_after_ms)
+        if cursor.stalled_since_ms().is_some_and(|since_ms| now.ms >= since_ms + config.resend_after_ms)
             && !cursor.resend(now)
         {
             return self.goodbye(key, Problem::new(Code::SlowReader, "events were sent four times and not acked"));

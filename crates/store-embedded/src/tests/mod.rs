@@ -4,7 +4,7 @@ use std::fs;
 
 use ringgate_core::ledger::memory::{EPOCH, change_group, command, id, posting, send, set_group};
 use ringgate_core::ledger::{
-    Command, GroupChange, Holder, Horizon, IdempotencyKey, Marked, ReadState, Stamp, Standing, State, Ticket, Write,
+    Command, GroupChange, Holder, Horizon, IdempotencyKey, LoginState, Marked, ReadState, Stamp, State, Ticket, Write,
 };
 use ringgate_protocol::{Cid, Position, Seq};
 
@@ -37,14 +37,14 @@ fn one_message_and_its_ack(epoch: Epoch) -> Vec<Write> {
     vec![Write::Send(send), Write::SaveCursors { ticket: Ticket::default(), epoch, cursors }]
 }
 
-fn standing(store: &Embedded) -> Standing {
-    let read = Read::Standing {
+fn login_state(store: &Embedded) -> LoginState {
+    let read = Read::LoginState {
         ticket: Ticket::default(),
         device: send("a", "d", 0, "user:b", "").sender,
         marked: Marked::None,
     };
     match store.reader().read(&[read]).unwrap().remove(0) {
-        Outcome::Standing { standing, .. } => standing.unwrap(),
+        Outcome::LoginState { login_state, .. } => login_state.unwrap(),
         other => panic!("{other:?}"),
     }
 }
@@ -110,15 +110,15 @@ fn a_new_epoch_keeps_messages_voids_cursors_and_raises_the_ceiling() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
     commit_one_message_and_its_ack(&mut store);
-    let (before, ceiling_ms) = (standing(&store), store.meta.id_ceiling_ms);
+    let (before, ceiling_ms) = (login_state(&store), store.meta.id_ceiling_ms);
     assert_eq!((before.head, before.last_cid, before.cursor), (Seq(1), Cid(2), Some(Seq(1))));
     drop(store);
-    assert_eq!(standing(&open(folder.path())), before);
+    assert_eq!(login_state(&open(folder.path())), before);
 
     let epoch = Embedded::new_epoch(folder.path(), 0).unwrap();
     let store = open(folder.path());
     assert_ne!(epoch, before.epoch);
-    assert_eq!(standing(&store), Standing { epoch, cursor: None, ..before });
+    assert_eq!(login_state(&store), LoginState { epoch, cursor: None, ..before });
     assert!(store.meta.id_ceiling_ms > ceiling_ms);
 }
 
@@ -138,8 +138,8 @@ fn a_store_that_vanished_is_behind_and_its_ceiling_survives() {
 fn a_damaged_witness_does_not_keep_a_good_store_shut() {
     let folder = tempfile::tempdir().unwrap();
     commit_one_message_and_its_ack(&mut open(folder.path()));
-    fs::write(folder.path().join(WITNESS_FILE), [9; 64]).unwrap();
-    assert_eq!(standing(&open(folder.path())).head, Seq(1));
+    fs::write(folder.path().join(COMMIT_MARKER_FILE), [9; 64]).unwrap();
+    assert_eq!(login_state(&open(folder.path())).head, Seq(1));
 }
 
 #[test]

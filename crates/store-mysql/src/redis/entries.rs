@@ -8,7 +8,7 @@ use ringgate_protocol::{Id, Seq};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::CacheScope;
-use crate::History;
+use crate::StoreGeneration;
 
 /// Larger entries are not cached.
 pub const MAX_ENTRY_BYTES: usize = 4096;
@@ -19,7 +19,7 @@ pub fn key(scope: &CacheScope, user: &Id) -> String {
 }
 
 /// Matches the inboxes of `history` in any layout, and none of the keys of routes.
-pub fn pattern(history: History) -> String {
+pub fn pattern(history: StoreGeneration) -> String {
     format!("ringgate:{history}:[0-9]*")
 }
 

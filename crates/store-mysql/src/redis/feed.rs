@@ -9,7 +9,7 @@ use redis::{Pipeline, RedisError, RedisResult};
 use ringgate_core::ledger::{Entry, Outcome};
 use ringgate_core::queue;
 use ringgate_protocol::Id;
-use ringgate_store::Post;
+use ringgate_store::OutcomeSink;
 
 use super::connection::{Connection, connect};
 use super::finder::Finder;
@@ -55,7 +55,7 @@ enum Ended {
     Stopped,
 }
 
-impl<P: Post> Post for Feeding<P> {
+impl<P: OutcomeSink> OutcomeSink for Feeding<P> {
     fn deliver(&self, outcomes: Vec<Outcome>) {
         let small = outcomes.iter().filter_map(|outcome| match outcome {
             Outcome::Appended { user, entry } if entry.content.bytes().len() <= entries::MAX_ENTRY_BYTES => {

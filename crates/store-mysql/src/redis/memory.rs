@@ -9,7 +9,7 @@ use redis::RedisResult;
 
 use super::connection::{Connection, unless_refused};
 use super::entries;
-use crate::History;
+use crate::StoreGeneration;
 
 /// Shares of the server's memory, in percent.
 const CACHE_BELOW: u64 = 70;
@@ -48,7 +48,7 @@ impl Memory {
     }
 
     /// Renews the allowance, and deletes inboxes of `history` if the server is nearly full.
-    pub fn check(&mut self, connection: &mut Connection, history: Option<History>) -> RedisResult<()> {
+    pub fn check(&mut self, connection: &mut Connection, history: Option<StoreGeneration>) -> RedisResult<()> {
         let until = Instant::now() + DELETE_FOR;
         loop {
             let Some((used, limit)) = measure(connection)? else {
@@ -85,7 +85,7 @@ fn measure(connection: &mut Connection) -> RedisResult<Option<(u64, u64)>> {
 }
 
 /// Returns the cursor to go on from, which is 0 at the end of a scan. `None` if the user may not scan.
-fn delete_some(connection: &mut Connection, history: History, cursor: u64) -> RedisResult<Option<u64>> {
+fn delete_some(connection: &mut Connection, history: StoreGeneration, cursor: u64) -> RedisResult<Option<u64>> {
     let mut scan = redis::cmd("SCAN");
     scan.arg(cursor).arg("MATCH").arg(entries::pattern(history)).arg("COUNT").arg(KEYS_PER_SCAN);
     let Some((next, keys)) = unless_refused(scan.query::<(u64, Vec<Vec<u8>>)>(connection))? else {

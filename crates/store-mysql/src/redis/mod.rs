@@ -21,7 +21,7 @@ use std::time::Duration;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use redis::Client;
-use ringgate_store::{Error, Parts, Post};
+use ringgate_store::{Error, OutcomeSink, Parts};
 
 use crate::Fence;
 pub use connection::{Connection, connect, unless_refused};
@@ -56,7 +56,7 @@ pub struct Cached<W, R, S, P> {
 }
 
 /// Redis need not be there yet.
-pub fn attach<W, R, S, P: Post>(
+pub fn attach<W, R, S, P: OutcomeSink>(
     finder: Finder,
     Parts { writer, readers, sweeper }: Parts<W, R, S>,
     post: P,

@@ -15,7 +15,7 @@ fn what_was_stored_while_the_clock_was_ahead_runs_after_its_delay_once_it_is_rig
         world.prepare("t");
         world.step_ms = 0;
         if restarts {
-            world.agenda = Agenda::new(policy());
+            world.scheduler = Scheduler::new(policy());
         }
         let verdict = |call: &Call| Ok(call.jobs[0].key.starts_with('/').then_some(Verdict::Commit));
         assert_eq!([59_000, 10_000].map(|for_ms| world.serve(for_ms, verdict).len()), [2, 300]);
@@ -40,7 +40,7 @@ fn a_clock_that_was_behind_makes_no_task_early_or_late() {
 #[test]
 fn leaps_use_up_neither_checks_nor_attempts() {
     let mut world = World::with_queues(&["q"]);
-    world.agenda = Agenda::new(Policy { attempts: 2, backoff_ms: LONGEST_BACKOFF_MS, max_checks: 1, ..policy() });
+    world.scheduler = Scheduler::new(Policy { attempts: 2, backoff_ms: LONGEST_BACKOFF_MS, max_checks: 1, ..policy() });
     world.add("q", "", [0]);
     world.prepare("t");
     world.serve(1000, |_| fails(Cause::Undecided));
@@ -56,7 +56,7 @@ fn leaps_use_up_neither_checks_nor_attempts() {
 #[test]
 fn a_backend_that_refuses_a_wrong_timestamp_kills_nothing() {
     let mut world = World::with_queues(&["q"]);
-    world.agenda = Agenda::new(Policy { attempts: 1, ..policy() });
+    world.scheduler = Scheduler::new(Policy { attempts: 1, ..policy() });
     world.add("q", "", [0]);
     world.announce(0);
     assert!(world.serve(10_000, |_| fails(Cause::ClockSkew)).len() > 6);

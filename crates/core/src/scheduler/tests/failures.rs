@@ -39,9 +39,9 @@ fn events_outlast_any_outage_and_keep_their_order() {
         starts.extend(world.serve(200_000, |_| fails([Cause::Unreachable, Cause::Other][name % 2])));
     }
     assert!(starts.len() > 30 && is_about(starts[30] - starts[29], LONGEST_EVENTS_BACKOFF_MS));
-    assert!(world.agenda.events_stalled_ms(world.ms) > 1_999_000);
+    assert!(world.scheduler.events_stalled_ms(world.ms) > 1_999_000);
     world.serve(70_000, |call| (taken.extend(names_in(call)), Ok(None)).1);
-    assert_eq!((taken, world.agenda.events_stalled_ms(world.ms)), ((0..10).collect(), 0));
+    assert_eq!((taken, world.scheduler.events_stalled_ms(world.ms)), ((0..10).collect(), 0));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_new_event_does_not_overtake_a_backlog_that_is_being_claimed_again() {
     (0..600).for_each(|name| world.announce(name));
     world.run_until(1000);
     world.calls.clear();
-    world.agenda = Agenda::new(policy());
+    world.scheduler = Scheduler::new(policy());
     world.announce(600);
     world.serve(5000, |call| (taken.extend(names_in(call)), Ok(None)).1);
     assert_eq!(taken, Vec::from_iter(0..=600));

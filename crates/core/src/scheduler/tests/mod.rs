@@ -13,7 +13,7 @@ const DAY_MS: u64 = 86_400_000;
 
 /// An agenda on a store that answers at once.
 struct World {
-    agenda: Agenda,
+    scheduler: Scheduler,
     memory: Memory,
     ms: u64,
     /// How wrong the wall clock is.
@@ -39,7 +39,7 @@ fn policy() -> Policy {
 impl World {
     fn with_queues(queues: &[&str]) -> Self {
         let mut world = Self {
-            agenda: Agenda::new(policy()),
+            scheduler: Scheduler::new(policy()),
             memory: Memory::default(),
             ms: 0,
             step_ms: 0,
@@ -57,8 +57,8 @@ impl World {
     fn commit(&mut self, writes: Vec<Write>) {
         let outcomes = self.memory.commit(writes, self.now().unix_ms).into_iter();
         let now = self.now();
-        (outcomes.filter(|outcome| matches!(outcome.addressee(), crate::ledger::Addressee::Agenda)))
-            .for_each(|outcome| self.agenda.handle_outcome(now, outcome));
+        (outcomes.filter(|outcome| matches!(outcome.addressee(), crate::ledger::Addressee::Scheduler)))
+            .for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
     }
 
     fn add(&mut self, queue: &str, message: &str, delays_ms: impl IntoIterator<Item = u64>) {
@@ -69,11 +69,11 @@ impl World {
     fn run_until(&mut self, until_ms: u64) {
         loop {
             let now = self.now();
-            let (effects, idle_ms) = self.agenda.poll(now);
+            let (effects, idle_ms) = self.scheduler.poll(now);
             self.calls.extend(effects.calls.drain(..).map(|call| (now.ms, call)));
             if !self.is_stalled && effects.writes.len() + effects.reads.len() > 0 {
                 let Effects { writes, reads, .. } = std::mem::take(effects);
-                reads.into_iter().for_each(|read| self.agenda.handle_outcome(now, self.memory.read(read)));
+                reads.into_iter().for_each(|read| self.scheduler.handle_outcome(now, self.memory.read(read)));
                 self.commit(writes);
             } else if self.ms == until_ms {
                 return;
@@ -100,7 +100,7 @@ impl World {
             self.run_until(self.ms + 100);
             for (ms, call) in std::mem::take(&mut self.calls) {
                 let response = answer(&call);
-                self.agenda.handle_response(self.now(), call, response);
+                self.scheduler.handle_response(self.now(), call, response);
                 starts.push(ms);
             }
         }
@@ -115,7 +115,7 @@ impl World {
     /// Returns when each began.
     fn answer_all(&mut self, response: &Response) -> Vec<u64> {
         let (now, calls) = (self.now(), std::mem::take(&mut self.calls).into_iter());
-        calls.map(|(ms, call)| (self.agenda.handle_response(now, call, response.clone()), ms).1).collect()
+        calls.map(|(ms, call)| (self.scheduler.handle_response(now, call, response.clone()), ms).1).collect()
     }
 }
 
@@ -137,9 +137,9 @@ fn every_delay_is_kept_to_the_millisecond_also_across_a_restart() {
     let (mut world, days_400) = (World::with_queues(&["q"]), 400 * DAY_MS);
     world.add("q", "", [20_000, 5000, 0, (1 << 32) - 1, 1 << 32, days_400]);
     world.run_until(19_999);
-    assert_eq!((world.answer_all(&Ok(None)), world.agenda.held_jobs()), (vec![0, 5000], 3));
+    assert_eq!((world.answer_all(&Ok(None)), world.scheduler.held_jobs()), (vec![0, 5000], 3));
     world.run_until(19_999 + GATHER_MS);
-    world.agenda = Agenda::new(policy());
+    world.scheduler = Scheduler::new(policy());
     assert_eq!(std::mem::take(&mut world.calls)[0].0, 20_000);
     world.run_until(20_010);
     assert_eq!(world.answer_all(&Ok(None)), [19_999 + GATHER_MS], "what was not settled runs again");
@@ -189,13 +189,13 @@ fn backlogs_that_hang_take_bounded_memory_and_leave_room_for_others() {
     world.add("healthy", "", [1000]);
     world.run_until(2000);
     assert!(world.calls.iter().any(|(ms, call)| *ms == 1003 && call.jobs[0].queue == "healthy"));
-    assert!(world.agenda.tracks.values().all(|track| track.bytes <= 2 * DESTINATION_BYTES));
+    assert!(world.scheduler.tracks.values().all(|track| track.bytes <= 2 * DESTINATION_BYTES));
     let mut count = 0;
     while !world.calls.is_empty() {
         count += world.answer_all(&Ok(None)).len();
         world.run_until(world.ms + 300);
     }
-    assert_eq!((count, world.agenda.held_jobs()), (1204, 0));
+    assert_eq!((count, world.scheduler.held_jobs()), (1204, 0));
 }
 
 #[test]
@@ -203,11 +203,11 @@ fn a_held_task_does_not_start_and_a_started_one_cannot_be_held() {
     let mut world = World::with_queues(&["q"]);
     world.add("q", "", [100]);
     let key = world.memory.jobs.keys().next().unwrap().clone();
-    assert!(world.agenda.hold(&key));
+    assert!(world.scheduler.hold(&key));
     world.run_until(200);
-    world.agenda.let_go(&key);
+    world.scheduler.let_go(&key);
     world.run_until(300);
-    assert_eq!((world.calls[0].0, world.agenda.hold(&key)), (200, false));
+    assert_eq!((world.calls[0].0, world.scheduler.hold(&key)), (200, false));
 }
 
 #[test]
@@ -227,9 +227,11 @@ fn a_stop_gives_up_the_lease_once_all_is_settled() {
     let mut world = World::with_queues(&["q"]);
     world.add("q", "", [0, 2000]);
     world.run_until(1);
-    world.agenda.stop();
+    world.scheduler.stop();
     world.answer_all(&Ok(None));
     world.run_until(3000);
     let destination = &world.memory.destinations["queue:q"];
-    assert!(world.agenda.is_settled() && world.calls.is_empty() && (destination.lease, destination.done) == (None, 1));
+    assert!(
+        world.scheduler.is_settled() && world.calls.is_empty() && (destination.lease, destination.done) == (None, 1)
+    );
 }

@@ -103,7 +103,7 @@ fn a_post_between_the_read_of_the_head_and_its_answer_is_not_missed() {
 
 #[test]
 fn a_crowd_needs_one_read_and_is_served_over_several_turns() {
-    let mut world = World::with(|rules| (rules.room.sessions, rules.room.sessions_per_shard) = (2500, 2500));
+    let mut world = World::with(|config| (config.room.sessions, config.room.sessions_per_shard) = (2500, 2500));
     let first = subscriber(&mut world, "first");
     let crowd: Vec<_> = (0..2400).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
     world.hold_reads = true;
@@ -126,7 +126,7 @@ fn a_slow_subscriber_costs_nothing_and_is_fed_from_the_store() {
     let (slow, quick) = (subscriber(&mut world, "slow"), subscriber(&mut world, "quick"));
     world.stall(slow, true);
     (0..30).for_each(|_| publish(&mut world, 10, &"x".repeat(60_000)));
-    assert!(world.heard(quick) == posts(1..=300) && world.shard.census.buffered_bytes.get() < 1 << 20);
+    assert!(world.heard(quick) == posts(1..=300) && world.shard.shared_counters.buffered_bytes.get() < 1 << 20);
 
     world.fail_reads = true;
     world.stall(slow, false);
@@ -176,7 +176,9 @@ fn a_signal_reaches_the_other_subscribers() {
 }
 
 fn roomy() -> World {
-    World::with(|rules| rules.room = Room { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..rules.room })
+    World::with(|config| {
+        config.room = Capacity { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..config.room }
+    })
 }
 
 #[test]

@@ -5,15 +5,15 @@ use crate::ledger::memory::{EPOCH, id};
 use crate::ledger::{Holder, Read};
 
 fn member() -> World {
-    World::with(|rules| rules.may_have_peers = true)
+    World::with(|config| config.may_have_peers = true)
 }
 
-fn tell(world: &mut World, errand: Errand) {
-    world.shard.handle_errand(errand);
+fn tell(world: &mut World, cluster_event: ClusterEvent) {
+    world.shard.handle_cluster_event(cluster_event);
     world.run();
 }
 
-fn moves(world: &mut World) -> Vec<Move> {
+fn moves(world: &mut World) -> Vec<RouteUpdate> {
     std::mem::take(&mut world.shard.effects.moves)
 }
 
@@ -21,7 +21,7 @@ fn moves(world: &mut World) -> Vec<Move> {
 fn news_of_another_epoch_moves_no_head() {
     let mut world = member();
     let ana = world.log_in("ana", "");
-    tell(&mut world, Errand::Heard(Epoch(EPOCH.0 + 1), Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    tell(&mut world, ClusterEvent::Heard(Epoch(EPOCH.0 + 1), Outcome::Advanced { user: id("ana"), head: Seq(5) }));
     world.post("ana", 1);
     assert_eq!(world.heard(ana), events(1..=1));
 }
@@ -29,7 +29,8 @@ fn news_of_another_epoch_moves_no_head() {
 #[test]
 fn a_revocation_that_is_heard_during_a_login_counts_though_the_read_has_missed_it() {
     let mut world = member();
-    let revoked = Errand::Heard(EPOCH, Outcome::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S });
+    let revoked =
+        ClusterEvent::Heard(EPOCH, Outcome::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S });
     world.hold_reads = true;
     let [old, new] = [("old", UNIX_S), ("new", UNIX_S + 1)].map(|(device, iat)| {
         world.greet(wire::Hello {
@@ -60,27 +61,29 @@ fn a_claim_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
     for (index, (off_by, (run, number), since_unix_ms, ends)) in cases.into_iter().enumerate() {
         let mut world = member();
         let ana = world.greet(wire::Hello { run: 7, attempt: 2, ..hello("ana", "") });
-        let Move::Arrived(Route { user, serial, .. }) = moves(&mut world).remove(0) else { panic!() };
+        let RouteUpdate::Arrived(Route { user, serial, .. }) = moves(&mut world).remove(0) else { panic!() };
         world.frames(ana);
         let (by, attempt) = (Claimant { term: 3, serial: 4 }, Attempt { run, number });
-        tell(&mut world, Errand::Claim(Claim { user, serial: serial + off_by, by, attempt, since_unix_ms }));
+        tell(&mut world, ClusterEvent::Claim(Claim { user, serial: serial + off_by, by, attempt, since_unix_ms }));
         assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
-        let contests = matches!(moves(&mut world)[..], [Move::Contested(_, whom)] if whom == by);
+        let contests = matches!(moves(&mut world)[..], [RouteUpdate::Contested(_, whom)] if whom == by);
         assert_eq!(contests, [0, 5].contains(&index), "case {index}");
     }
 }
 
 #[test]
-fn a_recital_names_every_session_a_few_at_a_time() {
+fn a_resync_names_every_session_a_few_at_a_time() {
     let mut world = member();
     (0..600).for_each(|number| _ = world.log_in(&format!("u{number}"), ""));
     moves(&mut world);
-    let (mut next, mut counts) = (Some(Recital { number: 0, from: 0 }), Vec::new());
-    while let Some(recital) = next {
-        tell(&mut world, Errand::Recite(recital));
+    let (mut next, mut counts) = (Some(RouteResync { number: 0, from: 0 }), Vec::new());
+    while let Some(resync) = next {
+        tell(&mut world, ClusterEvent::Recite(resync));
         let moves = moves(&mut world);
-        counts.push(moves.iter().filter(|one| matches!(one, Move::Recited(Route { is_welcomed: true, .. }))).count());
-        next = moves.iter().find_map(|one| if let Move::RecitedUpTo(next) = one { Some(*next) } else { None });
+        counts.push(
+            moves.iter().filter(|one| matches!(one, RouteUpdate::Recited(Route { is_welcomed: true, .. }))).count(),
+        );
+        next = moves.iter().find_map(|one| if let RouteUpdate::RecitedUpTo(next) = one { Some(*next) } else { None });
     }
     assert!(counts.iter().sum::<usize>() == 600 && counts.len() == 3, "{counts:?}");
 }
@@ -91,6 +94,6 @@ fn logins_that_wait_for_their_routes_hold_up_no_page() {
     world.log_in("ana", "");
     world.hold_reads = true;
     (0..300).for_each(|number| _ = world.greet(hello(&format!("u{number}"), "")));
-    tell(&mut world, Errand::Heard(EPOCH, Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    tell(&mut world, ClusterEvent::Heard(EPOCH, Outcome::Advanced { user: id("ana"), head: Seq(5) }));
     assert!(matches!(world.reads.last(), Some(Read::Page { .. })) && world.reads.len() < 300);
 }

@@ -32,7 +32,7 @@ fn a_frame_to_a_group_counts_again_for_each_ten_members() {
     for (frame, answer) in
         [(send as fn(u64, Option<u64>, &str, &str) -> Up, "sent"), (|_, _, to, text| signal(to, text), "signal")]
     {
-        let mut world = World::with(|rules| (rules.rate, rules.burst) = (1, 33));
+        let mut world = World::with(|config| (config.rate, config.burst) = (1, 33));
         world.backend(set_group("g", (0..100).map(|number| format!("u{number}"))));
         let (sender, tablet) = (world.log_in("u0", "a"), world.log_in("u0", "b"));
         (1..=4).for_each(|cid| world.ask(sender, 1, frame(cid, None, "group:g", "")));
@@ -46,7 +46,7 @@ fn a_frame_to_a_group_counts_again_for_each_ten_members() {
 fn an_outsider_cannot_tell_a_group_from_a_missing_one_by_the_rate_limit() {
     for frame in [send as fn(u64, Option<u64>, &str, &str) -> Up, |_, _, to, text| signal(to, text)] {
         let [real, missing] = ["group:g", "group:none"].map(|to| {
-            let mut world = World::with(|rules| (rules.rate, rules.burst) = (1, 15));
+            let mut world = World::with(|config| (config.rate, config.burst) = (1, 15));
             world.backend(set_group("g", (0..100).map(|number| format!("u{number}"))));
             let (member, eve) = (world.log_in("u0", ""), world.log_in("eve", ""));
             world.say(member, frame(1, None, "group:g", ""));

@@ -22,7 +22,7 @@ fn a_hold_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobo
 
 #[test]
 fn a_session_that_does_not_fit_is_refused() {
-    let (mut old, mut full) = (World::new(), World::with(|rules| rules.room.sessions = 0));
+    let (mut old, mut full) = (World::new(), World::with(|config| config.room.sessions = 0));
     old.log_in("ana", "");
     old.shard.hold();
     assert_eq!(full.adopt(old.shard.pack().next().unwrap().1).err(), Some(UnpackError::Full));
@@ -43,12 +43,12 @@ fn the_old_process_never_sends_what_it_has_handed_over() {
 
 #[test]
 fn a_debt_under_the_old_rate_limit_is_no_greater_than_the_new_one_allows() {
-    let mut old = World::with(|rules| (rules.rate, rules.burst) = (1, 100));
+    let mut old = World::with(|config| (config.rate, config.burst) = (1, 100));
     let ana = old.log_in("ana", "");
     (0..100).for_each(|_| old.say(ana, signal("user:bob", "")));
     old.shard.hold();
     for (rate, answer) in [(1, "refused 1 RATE_LIMITED, last 0"), (0, "sent 1")] {
-        let mut new = World::with(|rules| (rules.rate, rules.burst) = (rate, 100));
+        let mut new = World::with(|config| (config.rate, config.burst) = (rate, 100));
         let ana = new.adopt(old.shard.pack().next().unwrap().1).unwrap();
         new.say(ana, send(1, None, "user:bob", ""));
         assert_eq!(new.heard(ana)[0], answer);

@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn a_full_gateway_or_user_still_lets_a_device_replace_itself() {
-    let mut world = World::with(|rules| (rules.room.sessions, rules.devices) = (3, 2));
+    let mut world = World::with(|config| (config.room.sessions, config.devices) = (3, 2));
     let [_, _, bob] = [("ana", "1"), ("ana", "2"), ("bob", "1")].map(|(user, device)| world.log_in(user, device));
     let cy = world.greet(hello("cy", "1"));
     world.log_in("ana", "2");
@@ -15,7 +15,7 @@ fn a_full_gateway_or_user_still_lets_a_device_replace_itself() {
 
 #[test]
 fn a_crowded_lobby_stops_accepting_and_then_turns_out_its_oldest() {
-    let mut world = World::with(|rules| rules.room.lobby = 3);
+    let mut world = World::with(|config| config.room.lobby = 3);
     let peers = [(); 5].map(|()| world.accept());
     world.advance(200);
     assert!(world.shard.effects.accept_room == 0 && peers.iter().all(|&peer| !world.is_closed(peer)));
@@ -27,7 +27,7 @@ fn a_crowded_lobby_stops_accepting_and_then_turns_out_its_oldest() {
 
 #[test]
 fn the_lobby_gets_no_grace_where_it_would_take_the_stores_descriptors() {
-    let mut world = World::with(|rules| (rules.room.lobby, rules.room.descriptors) = (10, 5));
+    let mut world = World::with(|config| (config.room.lobby, config.room.descriptors) = (10, 5));
     world.log_in("ana", "");
     let peers = [(); 6].map(|()| world.accept());
     world.run();
@@ -45,7 +45,7 @@ fn logins_are_rationed_so_that_a_crowd_does_not_hold_up_a_turn() {
     }
     world.write(ana, &encode([ping()]));
     world.turn();
-    assert!(world.shard.census.sessions.get() == 1 + 64 && world.shard.effects.accept_room == 0);
+    assert!(world.shard.shared_counters.sessions.get() == 1 + 64 && world.shard.effects.accept_room == 0);
     world.turn();
     assert_eq!(world.heard(ana), ["pong"]);
     world.run();
@@ -55,7 +55,7 @@ fn logins_are_rationed_so_that_a_crowd_does_not_hold_up_a_turn() {
 
 #[test]
 fn a_crowd_that_has_said_hello_is_not_turned_out_while_it_waits_for_the_shard() {
-    let mut world = World::with(|rules| rules.room.lobby = 100);
+    let mut world = World::with(|config| config.room.lobby = 100);
     let crowd: Vec<_> = (0..640).map(|_| world.accept()).collect();
     world.run();
     for (number, &peer) in crowd.iter().enumerate() {
@@ -68,20 +68,20 @@ fn a_crowd_that_has_said_hello_is_not_turned_out_while_it_waits_for_the_shard() 
 
 #[test]
 fn past_the_buffer_limit_those_holding_most_are_ended() {
-    let mut world = World::with(|rules| rules.buffered_bytes = 1 << 20);
+    let mut world = World::with(|config| config.buffered_bytes = 1 << 20);
     let peers = ["a", "b", "c", "d"].map(|user| world.log_in(user, ""));
     for (peer, kib) in peers.into_iter().zip([300, 500, 1, 400]) {
         world.write(peer, &[&(1_u32 << 20).to_be_bytes()[..], &vec![0; kib << 10]].concat());
         world.run();
     }
     assert_eq!(peers.map(|peer| world.heard(peer).concat()), ["", "goodbye FULL", "", ""]);
-    assert!(world.shard.census.buffered_bytes.get() < 710 << 10);
+    assert!(world.shard.shared_counters.buffered_bytes.get() < 710 << 10);
     world.assert_clean_exit();
 }
 
 #[test]
 fn an_evicted_reader_gets_its_goodbye_unless_it_is_stuck() {
-    let mut world = World::with(|rules| rules.buffered_bytes = 1 << 20);
+    let mut world = World::with(|config| config.buffered_bytes = 1 << 20);
     let devices: Vec<_> = (0..30).map(|device| world.log_in("ana", &device.to_string())).collect();
     world.commit_for("ana", 1, &"x".repeat(65_536));
     world.run();
@@ -92,7 +92,7 @@ fn an_evicted_reader_gets_its_goodbye_unless_it_is_stuck() {
     stuck.iter().for_each(|&peer| world.stall(peer, true));
     world.commit_for("bob", 1, &"x".repeat(65_536));
     world.advance(SECOND);
-    assert!(world.shard.census.buffered_bytes.get() <= 1 << 20);
+    assert!(world.shard.shared_counters.buffered_bytes.get() <= 1 << 20);
     world.assert_clean_exit();
 }
 
@@ -138,9 +138,9 @@ fn an_idle_shard_sleeps() {
 fn random_clients_never_break_the_shard() {
     for seed in 0..150 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut world = World::with(|rules| {
-            (rules.window, rules.devices, rules.room.sessions, rules.room.lobby) = (3, 2, 5, 3);
-            (rules.resend_after_ms, rules.buffered_bytes, rules.burst) = (700, 4096, 20);
+        let mut world = World::with(|config| {
+            (config.window, config.devices, config.room.sessions, config.room.lobby) = (3, 2, 5, 3);
+            (config.resend_after_ms, config.buffered_bytes, config.burst) = (700, 4096, 20);
         });
         let mut peers = vec![world.accept()];
         for _ in 0..400 {

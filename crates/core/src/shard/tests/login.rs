@@ -33,7 +33,7 @@ fn welcome_tells_the_client_its_place_and_the_rules() {
     assert_eq!((welcome.version, welcome.user.as_str(), welcome.device.as_str()), (1, "ana", "default"));
     assert_eq!((welcome.cursor, welcome.head, welcome.last_cid, welcome.reset), (2, 4, 7, false));
     assert_eq!((welcome.window, welcome.max_body_bytes, welcome.time_ms), (256, 65_536, world.now.unix_ms));
-    assert_eq!(welcome.heartbeat, Some(world.shard.rules.heartbeat));
+    assert_eq!(welcome.heartbeat, Some(world.shard.config.heartbeat));
     assert_eq!(world.heard(ana), ["event 3", "event 4", "synced 4"]);
 }
 

@@ -8,7 +8,7 @@ fn saved(world: &World) -> Vec<u64> {
 
 #[test]
 fn at_most_a_window_is_unacked() {
-    let mut world = World::with(|rules| rules.window = 4);
+    let mut world = World::with(|config| config.window = 4);
     let ana = world.log_in("ana", "");
     world.post("ana", 9);
     assert_eq!(world.heard(ana), events(1..=4));
@@ -116,7 +116,7 @@ fn pulling_is_no_substitute_for_acking() {
 
 #[test]
 fn a_client_that_has_finished_writing_gets_the_replay_that_its_window_allows() {
-    let mut world = World::with(|rules| rules.window = 3);
+    let mut world = World::with(|config| config.window = 3);
     for (count, expected) in
         [(2, ["welcome", "event 1", "event 2", "synced 2"]), (2, ["welcome", "event 1", "event 2", "event 3"])]
     {
@@ -207,13 +207,13 @@ fn a_stalled_reader_holds_little_and_its_pong_passes_the_backlog() {
     world.commit_for("ana", 200, &"x".repeat(60_000));
     world.say(ana, ping());
     world.advance(SECOND);
-    assert!(world.shard.census.buffered_bytes.get() < 1 << 20);
+    assert!(world.shard.shared_counters.buffered_bytes.get() < 1 << 20);
     world.stall(ana, false);
     let mut heard = world.heard(ana);
     assert!(heard[..10].contains(&"pong".into()));
     heard.retain(|frame| frame != "pong");
     assert_eq!(heard, events(1..=200));
-    assert_eq!(world.shard.census.buffered_bytes.get(), 0);
+    assert_eq!(world.shard.shared_counters.buffered_bytes.get(), 0);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_bad_request_fails_at_once_and_the_connection_stays() {
 
 #[test]
 fn a_stalled_store_fails_requests_in_time_and_holds_up_no_ping() {
-    let mut world = World::with(|rules| rules.window = 3);
+    let mut world = World::with(|config| config.window = 3);
     let peers = (0..50).map(|number| world.log_in(&format!("u{number}"), "")).collect::<Vec<_>>();
     (world.hold_reads, world.hold_writes) = (true, true);
     for &peer in &peers {
@@ -68,7 +68,7 @@ fn pages_are_not_read_for_a_client_that_does_not_take_them() {
     world.stall(ana, true);
     world.write(ana, &encode(vec![history("user:poster"); 100]));
     world.run();
-    assert!(world.shard.census.buffered_bytes.get() < 5 << 20);
+    assert!(world.shard.shared_counters.buffered_bytes.get() < 5 << 20);
     world.stall(ana, false);
     assert_eq!(world.heard(ana), ["page of 17"; 100]);
     world.assert_clean_exit();

@@ -76,9 +76,9 @@ fn a_revocation_between_a_logins_read_and_its_welcome_is_not_missed() {
     let mut world = World::new();
     world.hold_reads = true;
     let phone = world.greet(hello("ana", "phone"));
-    let standing = world.memory.read(world.reads.remove(0));
+    let login_state = world.memory.read(world.reads.remove(0));
     revoke(&mut world, None);
-    world.mail.push(standing);
+    world.mail.push(login_state);
     world.run();
     assert_eq!(world.heard(phone), ["goodbye REVOKED"]);
     world.assert_clean_exit();

@@ -24,7 +24,7 @@ fn sent_waits_for_the_commit() {
 
 #[test]
 fn answers_keep_the_order_of_their_sends_wherever_they_were_decided() {
-    let mut world = World::with(|rules| rules.body_bytes = 4);
+    let mut world = World::with(|config| config.body_bytes = 4);
     let ana = world.log_in("ana", "");
     let no_body = Up::Send(wire::Send { cid: 4, to: "user:bob".into(), ..Default::default() });
     let sends = [
@@ -77,7 +77,7 @@ fn a_store_that_is_silent_gives_unavailable_and_holds_up_no_ping() {
 
 #[test]
 fn only_a_send_beyond_the_window_pauses_reading() {
-    let mut world = World::with(|rules| rules.window = 4);
+    let mut world = World::with(|config| config.window = 4);
     let ana = world.log_in("ana", "");
     world.hold_writes = true;
     world.write(ana, &chain(1..=4));
@@ -96,7 +96,7 @@ fn only_a_send_beyond_the_window_pauses_reading() {
 
 #[test]
 fn the_rate_is_the_users_and_reconnecting_buys_no_burst() {
-    let mut world = World::with(|rules| (rules.rate, rules.burst) = (2, 3));
+    let mut world = World::with(|config| (config.rate, config.burst) = (2, 3));
     let [phone, tablet] = ["phone", "tablet"].map(|device| world.log_in("ana", device));
     world.write(phone, &chain(1..=2));
     world.write(tablet, &chain(1..=2));
@@ -116,7 +116,7 @@ fn the_rate_is_the_users_and_reconnecting_buys_no_burst() {
 
 #[test]
 fn a_body_counts_again_for_each_4_kib_up_to_the_burst() {
-    let mut world = World::with(|rules| (rules.rate, rules.burst) = (1, 4));
+    let mut world = World::with(|config| (config.rate, config.burst) = (1, 4));
     let [ana, bob] = ["ana", "bob"].map(|user| world.log_in(user, ""));
     let sized =
         |sizes: [usize; 3]| encode((1..).zip(sizes).map(|(cid, size)| send(cid, None, "user:x", &"x".repeat(size))));
@@ -129,7 +129,7 @@ fn a_body_counts_again_for_each_4_kib_up_to_the_burst() {
 
 #[test]
 fn a_client_that_has_finished_writing_still_gets_its_answers() {
-    let mut world = World::with(|rules| rules.window = 2);
+    let mut world = World::with(|config| config.window = 2);
     let ana = world.accept();
     world.write(ana, &encode([Up::Hello(hello("ana", ""))]));
     world.write(ana, &chain(1..=3));

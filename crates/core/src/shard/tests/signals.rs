@@ -18,7 +18,7 @@ fn a_signal_reaches_online_devices_but_never_its_own_connection() {
 
 #[test]
 fn a_refused_signal_is_answered_only_if_it_has_a_request() {
-    let mut world = World::with(|rules| (rules.body_bytes, rules.burst) = (1, 4));
+    let mut world = World::with(|config| (config.body_bytes, config.burst) = (1, 4));
     let ana = world.log_in("ana", "");
     world.say(ana, signal("bob", ""));
     for (request, (to, text)) in (1..).zip([("bob", ""), ("user:bob", "12"), ("channel:c", ""), ("user:bob", "")]) {
@@ -36,7 +36,7 @@ fn a_refused_signal_is_answered_only_if_it_has_a_request() {
 #[test]
 fn a_signal_is_checked_alike_whether_or_not_its_recipient_is_here() {
     for to in ["user:bob", "user:away"] {
-        let mut world = World::with(|rules| (rules.body_bytes, rules.burst) = (1, 3));
+        let mut world = World::with(|config| (config.body_bytes, config.burst) = (1, 3));
         let [ana, bob] = ["ana", "bob"].map(|user| world.log_in(user, ""));
         world.ask(ana, 1, Up::Signal(wire::Signal { to: to.into(), ..Default::default() }));
         (2..).zip(["12", "1", "1"]).for_each(|(request, text)| world.ask(ana, request, signal(to, text)));

@@ -58,15 +58,21 @@ impl World {
         Self::with(|_| {})
     }
 
-    pub fn with(change: impl FnOnce(&mut Rules)) -> Self {
-        let mut rules = Rules {
+    pub fn with(change: impl FnOnce(&mut ShardConfig)) -> Self {
+        let mut config = ShardConfig {
             homes: Homes::new([0; 16], 1),
             tokens: Tokens::new(SECRET, None, None),
             transport: Default::default(),
             hooks: Default::default(),
             may_have_peers: false,
             websocket_ping_ms: 25 * SECOND,
-            room: Room { sessions: 1000, sessions_per_shard: 1000, lobby: 1000, descriptors: 3000, file_tables: false },
+            room: Capacity {
+                sessions: 1000,
+                sessions_per_shard: 1000,
+                lobby: 1000,
+                descriptors: 3000,
+                file_tables: false,
+            },
             heartbeat: wire::Heartbeat {
                 interval_ms: 180_000,
                 timeout_ms: 300_000,
@@ -83,10 +89,10 @@ impl World {
             devices: 32,
             buffered_bytes: 512 << 20,
         };
-        change(&mut rules);
+        change(&mut config);
         let now = Now { ms: 1234, unix_ms: UNIX_S * 1000 };
         Self {
-            shard: Shard::new(0, Arc::new(rules), Arc::default(), memory::EPOCH, now),
+            shard: Shard::new(0, Arc::new(config), Arc::default(), memory::EPOCH, now),
             now,
             memory: Memory::default(),
             hold_writes: false,
@@ -216,14 +222,14 @@ impl World {
         (self.hold_writes, self.hold_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
-        let Shard { connections, users, census, saves, sessions, lanes, queries_in_flight, .. } = &self.shard;
+        let Shard { connections, users, shared_counters, saves, sessions, lanes, queries_in_flight, .. } = &self.shard;
         assert!(connections.is_empty() && users.is_empty() && saves.is_empty());
         assert!(self.shard.waiting_queries.is_empty() && *queries_in_flight == 0);
-        assert!(self.shard.channels.is_empty() && census.subscriptions.get() == 0);
+        assert!(self.shard.channels.is_empty() && shared_counters.subscriptions.get() == 0);
         let counts = [
-            census.sessions.get(),
-            census.lobby.get(),
-            census.buffered_bytes.get(),
+            shared_counters.sessions.get(),
+            shared_counters.lobby.get(),
+            shared_counters.buffered_bytes.get(),
             *sessions,
             lanes[0].in_flight + lanes[1].in_flight,
         ];

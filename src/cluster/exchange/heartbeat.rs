@@ -8,46 +8,46 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message as _;
 use redis::{Msg, RedisResult};
 use ringgate_store_mysql::redis::{Connection, Finder, connect};
-use ringgate_store_mysql::{Fence, History};
+use ringgate_store_mysql::{Fence, StoreGeneration};
 
 use super::envelope::Envelope;
 use super::routes::{self, forgotten};
 use super::server_state::ServerState;
-use super::term::{Current, Line, TIMEOUT, Term};
-use crate::driver::PostOffice;
+use super::term::{Current, Incarnation, Line, TIMEOUT};
+use crate::driver::ShardRouter;
 use crate::metrics::Metrics;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Without a beat for this long, a term has ended: for the others, and for its own subscription, which hears each beat.
 const SILENCE: Duration = Duration::from_secs(6);
 
-pub struct Keeper {
+pub struct Heartbeat {
     finder: Finder,
     fence: Arc<Fence>,
-    office: PostOffice,
+    router: ShardRouter,
     metrics: Arc<Metrics>,
     current: Current,
     held: Option<Held>,
     /// The one before. While it is in the roster, its routes count.
-    last: Option<Arc<Term>>,
+    last: Option<Arc<Incarnation>>,
     has_warned: bool,
 }
 
 struct Held {
-    term: Arc<Term>,
+    term: Arc<Incarnation>,
     connection: Connection,
     /// As of the last beat.
     state: ServerState,
     has_warned_of_evictions: bool,
 }
 
-impl Keeper {
+impl Heartbeat {
     /// With a term, if Redis is there.
-    pub fn start(finder: Finder, fence: Arc<Fence>, office: PostOffice, metrics: Arc<Metrics>) -> Self {
+    pub fn start(finder: Finder, fence: Arc<Fence>, router: ShardRouter, metrics: Arc<Metrics>) -> Self {
         let (current, held, last, has_warned) = Default::default();
-        let mut keeper = Self { finder, fence, office, metrics, current, held, last, has_warned };
-        keeper.step();
-        keeper
+        let mut heartbeat = Self { finder, fence, router, metrics, current, held, last, has_warned };
+        heartbeat.step();
+        heartbeat
     }
 
     pub fn line(&self) -> Line {
@@ -100,8 +100,8 @@ impl Keeper {
         }
     }
 
-    fn begin(&self, history: History) -> RedisResult<Held> {
-        let term = Arc::new(Term::new(history, self.finder.find()?));
+    fn begin(&self, history: StoreGeneration) -> RedisResult<Held> {
+        let term = Arc::new(Incarnation::new(history, self.finder.find()?));
         let (mut connection, mut subscription) = (connect(&term.server, TIMEOUT)?, connect(&term.server, TIMEOUT)?);
         redis::cmd("SUBSCRIBE").arg(term.mailbox_of(term.id)).exec(&mut subscription)?;
         subscription.set_read_timeout(SILENCE)?;
@@ -110,9 +110,9 @@ impl Keeper {
         redis::cmd("ZADD").arg(term.roster()).arg(now_ms).arg(term.id.to_string()).exec(&mut connection)?;
         self.tidy_roster(&term, &mut connection, now_ms)?;
 
-        let (heard, office, metrics) = (term.clone(), self.office.clone(), self.metrics.clone());
+        let (heard, router, metrics) = (term.clone(), self.router.clone(), self.metrics.clone());
         std::thread::Builder::new().name("listener".into()).spawn(move || {
-            listen(&heard, &mut subscription, &office, &metrics).unwrap_or_else(|error| heard.end(error));
+            listen(&heard, &mut subscription, &router, &metrics).unwrap_or_else(|error| heard.end(error));
         })?;
         Ok(Held { term, connection, state, has_warned_of_evictions: false })
     }
@@ -139,7 +139,7 @@ impl Keeper {
         self.tidy_roster(term, connection, now_ms)
     }
 
-    fn tidy_roster(&self, term: &Term, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
+    fn tidy_roster(&self, term: &Incarnation, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
         let (roster, mut pipeline) = (term.roster(), redis::pipe());
         pipeline.cmd("ZREMRANGEBYSCORE").arg(&roster).arg(0).arg(now_ms - SILENCE.as_millis() as u64).ignore();
         pipeline.cmd("EXPIRE").arg(&roster).arg(routes::LIFE.as_secs()).ignore();
@@ -163,7 +163,12 @@ impl Keeper {
     }
 }
 
-fn listen(term: &Term, subscription: &mut Connection, office: &PostOffice, metrics: &Metrics) -> RedisResult<()> {
+fn listen(
+    term: &Incarnation,
+    subscription: &mut Connection,
+    router: &ShardRouter,
+    metrics: &Metrics,
+) -> RedisResult<()> {
     loop {
         let message = Msg::from_owned_value(subscription.receive()?);
         // The next term's recital settles who has a device, and a claim to this one could cross it.
@@ -171,12 +176,12 @@ fn listen(term: &Term, subscription: &mut Connection, office: &PostOffice, metri
             return Ok(());
         }
         if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
-            metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, office));
+            metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, router));
         }
     }
 }
 
-fn retire(term: &Term, connection: &mut Connection) -> RedisResult<()> {
+fn retire(term: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
     redis::cmd("ZREM").arg(term.roster()).arg(term.id.to_string()).exec(connection)
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use ringgate_core::ledger::{Epoch, Outcome, Query, Read};
 use ringgate_core::queue;
-use ringgate_core::shard::{Move, Presence, Relay};
+use ringgate_core::shard::{Presence, Relay, RouteUpdate};
 use ringgate_protocol::Id;
 use tokio::sync::oneshot;
 
@@ -21,17 +21,17 @@ const MOVE_BYTES: usize = 128 << 20;
 const PARCEL_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
-pub struct Border {
+pub struct ClusterSender {
     moves: queue::Sender<Moves>,
     lag: Arc<Lag>,
-    parcels: queue::Sender<Parcel>,
+    parcels: queue::Sender<ClusterMessage>,
 }
 
 /// The receiving ends.
-pub struct Crossings {
+pub struct ClusterReceiver {
     pub moves: queue::Receiver<Moves>,
     pub lag: Arc<Lag>,
-    pub parcels: queue::Receiver<Parcel>,
+    pub parcels: queue::Receiver<ClusterMessage>,
 }
 
 /// How far Redis is behind the moves.
@@ -45,13 +45,13 @@ pub struct Lag {
 /// Of one turn.
 pub struct Moves {
     pub shard: u32,
-    pub moves: Vec<Move>,
+    pub moves: Vec<RouteUpdate>,
     /// For the store, once these moves and all before them are in Redis. So whatever is committed too late to be read
     /// finds its route.
     pub reads: Vec<Read>,
 }
 
-pub enum Parcel {
+pub enum ClusterMessage {
     /// Of a commit: those that are for whoever is online.
     Outcomes(Epoch, Vec<Outcome>),
     Signals(Vec<Relay>),
@@ -59,20 +59,21 @@ pub enum Parcel {
     Inquiry(Id, oneshot::Sender<Vec<Presence>>),
 }
 
-impl Border {
-    pub fn new() -> (Self, Crossings) {
+impl ClusterSender {
+    pub fn new() -> (Self, ClusterReceiver) {
         let (moves, parcels) = (queue::weighed(BATCHES, MOVE_BYTES), queue::weighed(BATCHES, PARCEL_BYTES));
         let lag = Arc::<Lag>::default();
         (
             Self { moves: moves.0, lag: lag.clone(), parcels: parcels.0 },
-            Crossings { moves: moves.1, lag, parcels: parcels.1 },
+            ClusterReceiver { moves: moves.1, lag, parcels: parcels.1 },
         )
     }
 
     /// Takes the moves, and out of `reads` those that have to wait for routes.
-    pub(super) fn register(&self, shard: u32, moves: Vec<Move>, reads: &mut Vec<Read>) {
-        let needs_route =
-            |read: &mut Read| matches!(read, Read::Standing { .. } | Read::Query { query: Query::Channel { .. }, .. });
+    pub(super) fn register(&self, shard: u32, moves: Vec<RouteUpdate>, reads: &mut Vec<Read>) {
+        let needs_route = |read: &mut Read| {
+            matches!(read, Read::LoginState { .. } | Read::Query { query: Query::Channel { .. }, .. })
+        };
         let is_slow = self.lag.is_slow.load(SeqCst);
         let waiting: Vec<_> = reads.extract_if(.., |read| !is_slow && needs_route(read)).collect();
         let bytes = size_of_val(&moves[..]) + size_of_val(&waiting[..]);
@@ -97,19 +98,23 @@ impl Border {
             _ => 0,
         };
         let bytes = size_of_val(&outcomes[..]) + outcomes.iter().map(weight).sum::<usize>();
-        self.parcels.try_send(Parcel::Outcomes(epoch, outcomes), bytes).is_ok()
+        self.parcels.try_send(ClusterMessage::Outcomes(epoch, outcomes), bytes).is_ok()
     }
 
     /// Returns for how many users they were dropped.
     pub fn relay(&self, signals: Vec<Relay>) -> u64 {
         let (count, bytes) = (signals.iter().map(Relay::count).sum(), Relay::weigh(&signals));
-        if signals.is_empty() || self.parcels.try_send(Parcel::Signals(signals), bytes).is_ok() { 0 } else { count }
+        if signals.is_empty() || self.parcels.try_send(ClusterMessage::Signals(signals), bytes).is_ok() {
+            0
+        } else {
+            count
+        }
     }
 
     /// The user's devices on other gateways. `None` if Redis cannot say.
     pub async fn presence(&self, user: Id) -> Option<Vec<Presence>> {
         let (reply, answer) = oneshot::channel();
-        self.parcels.try_send(Parcel::Inquiry(user, reply), size_of::<Parcel>()).ok()?;
+        self.parcels.try_send(ClusterMessage::Inquiry(user, reply), size_of::<ClusterMessage>()).ok()?;
         answer.await.ok()
     }
 }

@@ -9,15 +9,15 @@ use foldhash::HashMap;
 use ringgate_core::ledger::Read;
 use ringgate_core::ledger::jobs::Event;
 use ringgate_core::queue;
-use ringgate_core::shard::{self, Claim, Claimant, Errand, Move, Recital, Route};
+use ringgate_core::shard::{self, Claim, Claimant, ClusterEvent, Route, RouteResync, RouteUpdate};
 use ringgate_protocol::{Address, Id};
-use ringgate_store::Post;
+use ringgate_store::OutcomeSink;
 
 use super::IDLE_CHECK;
 use super::envelope::Mailbag;
 use super::routes::{Foreign, Found, LIFE, PLACES_AT_ONCE, Transaction};
-use super::term::{Line, Term, TermId};
-use crate::driver::{Lag, Moves, Surroundings};
+use super::term::{Incarnation, IncarnationId, Line};
+use crate::driver::{Context, Lag, Moves};
 
 /// Routes are written again long before they expire.
 const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
@@ -25,20 +25,20 @@ const RECITE_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
 const LEAST_REST: Duration = Duration::from_secs(5);
 /// After a round that takes longer, logins no longer wait for their routes.
 const SLOW_ROUND: Duration = Duration::from_millis(500);
-const BYTES_AT_ONCE: usize = PLACES_AT_ONCE * size_of::<Move>();
+const BYTES_AT_ONCE: usize = PLACES_AT_ONCE * size_of::<RouteUpdate>();
 
-pub struct Registrar {
+pub struct RouteWriter {
     line: Line,
-    around: Surroundings,
+    cx: Context,
     lag: Arc<Lag>,
     recited: Option<LastRecital>,
     /// By shard and serial: logins that await their welcome, and found their user on other gateways.
-    joining: HashMap<(u32, u64), Vec<(TermId, Claim)>>,
+    joining: HashMap<(u32, u64), Vec<(IncarnationId, Claim)>>,
 }
 
 #[derive(Clone, Copy)]
 struct LastRecital {
-    term: TermId,
+    term: IncarnationId,
     number: u64,
     began: Instant,
     /// From its beginning to its latest step.
@@ -50,19 +50,19 @@ struct LastRecital {
 struct Consequences {
     mailbag: Mailbag,
     events: HashMap<u32, Vec<Event>>,
-    errands: Vec<(u32, Errand)>,
+    cluster_events: Vec<(u32, ClusterEvent)>,
 }
 
-impl Registrar {
-    pub fn new(line: Line, around: Surroundings, lag: Arc<Lag>) -> Self {
-        Self { line, around, lag, recited: None, joining: HashMap::default() }
+impl RouteWriter {
+    pub fn new(line: Line, cx: Context, lag: Arc<Lag>) -> Self {
+        Self { line, cx, lag, recited: None, joining: HashMap::default() }
     }
 
     /// Until the shards have stopped. It then drops `_at_work`.
     pub fn run(mut self, queue: &queue::Receiver<Moves>, _at_work: Sender<()>) {
         loop {
             let batches = queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE).unwrap_or_default();
-            if batches.is_empty() && self.around.control.stopped.load(SeqCst) {
+            if batches.is_empty() && self.cx.control.stopped.load(SeqCst) {
                 return;
             }
             self.recite_if_due();
@@ -86,7 +86,7 @@ impl Registrar {
     }
 
     fn release(&self, reads: Vec<Read>) {
-        self.around.office.deliver(self.around.store.read(reads));
+        self.cx.router.deliver(self.cx.store.read(reads));
     }
 
     /// A Redis that has not answered at all has ended the term, and is no longer asked.
@@ -116,13 +116,13 @@ impl Registrar {
             term.may_lack_routes.store(false, SeqCst);
             let number = self.recited.map_or(0, |last| last.number + 1);
             self.recited = Some(LastRecital { term: term.id, number, began: Instant::now(), took: Duration::ZERO });
-            let office = &self.around.office;
-            office.send_errands(office.for_all(Errand::Recite(Recital { number, from: 0 })));
+            let router = &self.cx.router;
+            router.send_cluster_events(router.for_all(ClusterEvent::Recite(RouteResync { number, from: 0 })));
         }
     }
 
     /// Without Redis it goes on as if it had found no other route.
-    fn register(&mut self, moves: Vec<(u32, Move)>) {
+    fn register(&mut self, moves: Vec<(u32, RouteUpdate)>) {
         let term = self.line.term();
         let answers = term.as_ref().and_then(|term| {
             let transaction = transaction_of(term, &moves);
@@ -133,52 +133,54 @@ impl Registrar {
             let before = login_to_look_up(&one).and_then(|_| found.next()).unwrap_or_default();
             self.follow_up(term.as_deref(), shard, one, &before, &mut consequences);
         }
-        let (Consequences { mailbag, events, errands }, Surroundings { office, store, .. }) =
-            (consequences, &self.around);
+        let (Consequences { mailbag, events, cluster_events }, Context { router, store, .. }) =
+            (consequences, &self.cx);
         if let Some(term) = term.filter(|_| !mailbag.is_empty()) {
             self.line.talk(&term, |connection| mailbag.send(&term, connection));
         }
         // Nobody waits for their answers.
         _ = store.write(events.into_iter().map(|(shard, events)| shard::announcement(shard, events)).collect());
-        office.send_errands(errands);
+        router.send_cluster_events(cluster_events);
     }
 
     fn follow_up(
         &mut self,
-        term: Option<&Term>,
+        term: Option<&Incarnation>,
         shard: u32,
-        one: Move,
+        one: RouteUpdate,
         before: &Found,
         consequences: &mut Consequences,
     ) {
         let claims = term.map_or_else(Vec::new, |term| claims_of(term.id, &one, before));
-        let Consequences { mailbag, events, errands } = consequences;
+        let Consequences { mailbag, events, cluster_events } = consequences;
         let mut send = |claims: Vec<_>| claims.into_iter().for_each(|(term, claim)| mailbag.to(term).add_claim(claim));
         let mut tell = |event: Option<Box<Event>>| {
             let event = event.filter(|_| !before.others.iter().any(Foreign::is_welcomed));
             event.into_iter().for_each(|event| events.entry(shard).or_default().push(*event));
         };
         match one {
-            Move::Arrived(route) | Move::Recited(route) | Move::Contested(route, _) if !claims.is_empty() => {
+            RouteUpdate::Arrived(route) | RouteUpdate::Recited(route) | RouteUpdate::Contested(route, _)
+                if !claims.is_empty() =>
+            {
                 match route.is_welcomed {
                     true => send(claims),
                     false => self.joining.entry((shard, route.serial)).or_default().extend(claims),
                 }
             }
-            Move::Welcomed { serial, event, .. } => {
+            RouteUpdate::Welcomed { serial, event, .. } => {
                 // These first: a login that they end no longer contests the next.
                 send(self.joining.remove(&(shard, serial)).unwrap_or_default());
                 send(claims);
                 tell(event);
             }
-            Move::Left { serial, event, .. } => {
+            RouteUpdate::Left { serial, event, .. } => {
                 self.joining.remove(&(shard, serial));
                 tell(event);
             }
-            Move::RecitedUpTo(recital) => {
-                if let Some(last) = self.recited.as_mut().filter(|last| last.number == recital.number) {
+            RouteUpdate::RecitedUpTo(resync) => {
+                if let Some(last) = self.recited.as_mut().filter(|last| last.number == resync.number) {
                     last.took = last.began.elapsed();
-                    errands.push((shard, Errand::Recite(recital)));
+                    cluster_events.push((shard, ClusterEvent::Recite(resync)));
                 }
             }
             _ => {}
@@ -186,7 +188,7 @@ impl Registrar {
     }
 }
 
-fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> {
+fn transaction_of<'a>(term: &'a Incarnation, moves: &[(u32, RouteUpdate)]) -> Transaction<'a> {
     let (mut transaction, user) = (Transaction::new(term), |id: &Id| Address::User(id.clone()));
     for (shard, one) in moves {
         if let Some((id, serial)) = login_to_look_up(one) {
@@ -196,45 +198,49 @@ fn transaction_of<'a>(term: &'a Term, moves: &[(u32, Move)]) -> Transaction<'a> 
             transaction.write(&user(&route.user), route.serial, Some(route));
         }
         match one {
-            Move::Left { user: id, serial, .. } => transaction.erase(&user(id), *serial),
-            Move::Subscribed(channel) => transaction.write(&Address::Channel(channel.clone()), (*shard).into(), None),
-            Move::Unsubscribed(channel) => transaction.erase(&Address::Channel(channel.clone()), (*shard).into()),
+            RouteUpdate::Left { user: id, serial, .. } => transaction.erase(&user(id), *serial),
+            RouteUpdate::Subscribed(channel) => {
+                transaction.write(&Address::Channel(channel.clone()), (*shard).into(), None)
+            }
+            RouteUpdate::Unsubscribed(channel) => {
+                transaction.erase(&Address::Channel(channel.clone()), (*shard).into())
+            }
             _ => {}
         }
     }
     transaction
 }
 
-fn route_to_write(one: &Move) -> Option<&Route> {
+fn route_to_write(one: &RouteUpdate) -> Option<&Route> {
     match one {
-        Move::Arrived(route) | Move::Recited(route) | Move::Contested(route, _) => Some(route),
-        Move::Welcomed { route, .. } => route.as_deref(),
+        RouteUpdate::Arrived(route) | RouteUpdate::Recited(route) | RouteUpdate::Contested(route, _) => Some(route),
+        RouteUpdate::Welcomed { route, .. } => route.as_deref(),
         _ => None,
     }
 }
 
 /// Its user and serial, where what follows depends on the user's other routes.
-fn login_to_look_up(one: &Move) -> Option<(&Id, u64)> {
+fn login_to_look_up(one: &RouteUpdate) -> Option<(&Id, u64)> {
     match one {
-        Move::Left { user, serial, event: Some(_) } => Some((user, *serial)),
+        RouteUpdate::Left { user, serial, event: Some(_) } => Some((user, *serial)),
         _ => route_to_write(one).map(|route| (&route.user, route.serial)),
     }
 }
 
 /// One for each login elsewhere that has the same device, and that this move is to end.
-fn claims_of(term: TermId, one: &Move, before: &Found) -> Vec<(TermId, Claim)> {
+fn claims_of(term: IncarnationId, one: &RouteUpdate, before: &Found) -> Vec<(IncarnationId, Claim)> {
     let Some(Route { user, serial, presence, attempt, .. }) = route_to_write(one) else {
         return Vec::new();
     };
     // Where Redis has put two logins in order, the later claims. A claim by the clocks as well could end both.
     let is_rival = |other: &&Foreign| match one {
-        Move::Arrived(_) => true,
-        Move::Contested(_, claimant) if (other.term.0, other.number) == (claimant.term, claimant.serial) => true,
+        RouteUpdate::Arrived(_) => true,
+        RouteUpdate::Contested(_, claimant) if (other.term.0, other.number) == (claimant.term, claimant.serial) => true,
         // Whichever move writes a route first claims by the clocks, since no later one will.
         _ => !before.has_own,
     };
     let has_device = |other: &&Foreign| other.presence().is_some_and(|theirs| theirs.device == presence.device);
-    let since_unix_ms = (!matches!(one, Move::Arrived(_))).then_some(presence.since_unix_ms);
+    let since_unix_ms = (!matches!(one, RouteUpdate::Arrived(_))).then_some(presence.since_unix_ms);
     let by = Claimant { term: term.0, serial: *serial };
     let claim = |serial| Claim { user: user.clone(), serial, by, attempt: *attempt, since_unix_ms };
     before.others.iter().filter(is_rival).filter(has_device).map(|rival| (rival.term, claim(rival.number))).collect()
@@ -252,21 +258,22 @@ mod tests {
     }
 
     /// The serials that it claims, of two logins of its device and one of another.
-    fn claimed(one: &Move, has_own: bool) -> Vec<u64> {
+    fn claimed(one: &RouteUpdate, has_own: bool) -> Vec<u64> {
         let others = [route(2, "phone"), route(3, "phone"), route(4, "desk")];
-        let before = Found { others: others.iter().map(|route| Foreign::new(TermId(20), route)).collect(), has_own };
-        claims_of(TermId(10), one, &before).iter().map(|(_, claim)| claim.serial).collect()
+        let before =
+            Found { others: others.iter().map(|route| Foreign::new(IncarnationId(20), route)).collect(), has_own };
+        claims_of(IncarnationId(10), one, &before).iter().map(|(_, claim)| claim.serial).collect()
     }
 
-    fn contested(term: u64) -> Move {
-        Move::Contested(route(1, "phone"), Claimant { term, serial: 3 })
+    fn contested(term: u64) -> RouteUpdate {
+        RouteUpdate::Contested(route(1, "phone"), Claimant { term, serial: 3 })
     }
 
     #[test]
     fn whichever_move_writes_a_route_first_claims_its_device() {
         let own = || route(1, "phone");
-        let welcomed = Move::Welcomed { serial: 1, route: Some(Box::new(own())), event: None };
-        for one in [Move::Arrived(own()), Move::Recited(own()), welcomed, contested(19)] {
+        let welcomed = RouteUpdate::Welcomed { serial: 1, route: Some(Box::new(own())), event: None };
+        for one in [RouteUpdate::Arrived(own()), RouteUpdate::Recited(own()), welcomed, contested(19)] {
             assert_eq!(claimed(&one, false), [2, 3], "{one:?}");
         }
     }
@@ -275,6 +282,6 @@ mod tests {
     fn a_route_that_redis_has_claims_only_from_its_claimant() {
         assert_eq!(claimed(&contested(20), true), [3]);
         assert!(claimed(&contested(19), true).is_empty());
-        assert!(claimed(&Move::Recited(route(1, "phone")), true).is_empty());
+        assert!(claimed(&RouteUpdate::Recited(route(1, "phone")), true).is_empty());
     }
 }

@@ -8,23 +8,23 @@ use ringgate_core::ledger::{Outcome, Ticket};
 use tokio::sync::oneshot;
 
 #[derive(Default)]
-pub struct Desk {
+pub struct PendingReplies {
     last_serial: AtomicU64,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Outcome>>>,
 }
 
 /// One request's place, given up when it is dropped.
-pub struct Claim<'a> {
+pub struct ReplySlot<'a> {
     pub ticket: Ticket,
     pub outcome: oneshot::Receiver<Outcome>,
-    desk: &'a Desk,
+    pending_replies: &'a PendingReplies,
 }
 
-impl Desk {
-    pub fn claim(&self) -> Claim<'_> {
+impl PendingReplies {
+    pub fn claim(&self) -> ReplySlot<'_> {
         let (serial, (sender, outcome)) = (self.last_serial.fetch_add(1, Relaxed), oneshot::channel());
         self.waiting().insert(serial, sender);
-        Claim { ticket: Ticket { shard: Ticket::BACKEND, key: 0, serial }, outcome, desk: self }
+        ReplySlot { ticket: Ticket { shard: Ticket::BACKEND, key: 0, serial }, outcome, pending_replies: self }
     }
 
     pub(super) fn hand_over(&self, serial: u64, outcome: Outcome) {
@@ -38,8 +38,8 @@ impl Desk {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for ReplySlot<'_> {
     fn drop(&mut self) {
-        self.desk.waiting().remove(&self.ticket.serial);
+        self.pending_replies.waiting().remove(&self.ticket.serial);
     }
 }

@@ -17,11 +17,11 @@ use super::Error;
 /// A checksum, a length, the record and padding: always this long, so that it is overwritten in place.
 const FILE_BYTES: usize = 256;
 
-pub struct Witness {
+pub struct CommitMarker {
     file: File,
 }
 
-impl Witness {
+impl CommitMarker {
     /// Opens the file, and returns what it last saw.
     pub fn open<R: Message + Default>(path: &Path) -> Result<(Self, Option<R>), Error> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;

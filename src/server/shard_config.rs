@@ -8,7 +8,7 @@ use ringgate_auth::Tokens;
 use ringgate_config::Settings;
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::jobs::EventKind;
-use ringgate_core::shard::{Homes, Hooks, Room, Rules};
+use ringgate_core::shard::{Capacity, Homes, Hooks, ShardConfig};
 use ringgate_core::transport::Policy;
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
@@ -21,11 +21,11 @@ use crate::metrics::Metrics;
 pub async fn make(
     settings: &Settings,
     workers: usize,
-    room: Room,
+    room: Capacity,
     hang_up: Signal,
     clock: Clock,
     metrics: &Arc<Metrics>,
-) -> anyhow::Result<Rules> {
+) -> anyhow::Result<ShardConfig> {
     let Settings { heartbeat, delivery, limits, hooks, .. } = settings;
     if heartbeat.interval >= heartbeat.timeout {
         tracing::warn!(
@@ -35,7 +35,7 @@ pub async fn make(
     let ms = |duration: Duration| duration.as_millis() as u32;
     let mut home_key = [0; 16];
     getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
-    Ok(Rules {
+    Ok(ShardConfig {
         homes: Homes::new(home_key, workers as u32),
         transport: transport(settings, hang_up, metrics.tls_files_refused.clone())?,
         tokens: tokens(settings, clock, metrics).await?,

@@ -23,7 +23,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_mins(4);
 /// Below the 5 s after which many servers close a quiet connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub struct Courier {
+pub struct WebhookClient {
     key: hmac::Key,
     plain: Client,
     /// Made at its first use: it loads the system's certificates, which a host may not even have.
@@ -31,7 +31,7 @@ pub struct Courier {
     metrics: Arc<Metrics>,
 }
 
-impl Courier {
+impl WebhookClient {
     pub fn new(key: &[u8], metrics: Arc<Metrics>) -> reqwest::Result<Self> {
         let plain = builder().tls_certs_only([]).build()?;
         Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), plain, tls: OnceLock::new(), metrics })

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Default)]
-pub struct Census {
+pub struct SharedCounters {
     pub sessions: Count,
     /// Connections that are logging in, on their way home, or closing.
     pub lobby: Count,

@@ -11,13 +11,13 @@ use prost::Message;
 use ringgate_core::ledger::Epoch;
 
 use super::Error;
-use super::witness::Witness;
+use super::commit_marker::CommitMarker;
 
 const FILE: &str = "served";
 const EPOCHS: usize = 8;
 
-pub struct Served {
-    witness: Witness,
+pub struct EpochWatermarks {
+    commit_marker: CommitMarker,
     marks: Marks,
 }
 
@@ -36,10 +36,10 @@ struct Mark {
     batches: u64,
 }
 
-impl Served {
+impl EpochWatermarks {
     pub fn open(data_dir: &Path) -> Result<Self, Error> {
-        let (witness, marks) = Witness::open(&data_dir.join(FILE))?;
-        Ok(Self { witness, marks: marks.unwrap_or_default() })
+        let (commit_marker, marks) = CommitMarker::open(&data_dir.join(FILE))?;
+        Ok(Self { commit_marker, marks: marks.unwrap_or_default() })
     }
 
     /// What shows that a store with so many batches in `epoch` lacks some.
@@ -54,6 +54,6 @@ impl Served {
         self.marks.all.retain(|mark| mark.epoch != epoch);
         self.marks.all.insert(0, Mark { epoch, batches });
         self.marks.all.truncate(EPOCHS);
-        self.witness.note(&self.marks)
+        self.commit_marker.note(&self.marks)
     }
 }

@@ -9,11 +9,11 @@ use crate::transport::Policy;
 /// More than this is not reserved ahead, however high the limits are.
 const MOST_EXPECTED: usize = 1 << 20;
 
-pub struct Rules {
+pub struct ShardConfig {
     pub homes: Homes,
     pub tokens: Tokens,
     pub transport: Policy,
-    pub room: Room,
+    pub room: Capacity,
     pub hooks: Hooks,
     /// Other gateways may share the store, and have to be told who is here.
     pub may_have_peers: bool,
@@ -33,7 +33,7 @@ pub struct Rules {
 
 /// How many connections fit, of each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
+pub struct Capacity {
     pub sessions: usize,
     pub sessions_per_shard: usize,
     /// Connections that are logging in or closing.
@@ -44,7 +44,7 @@ pub struct Room {
     pub file_tables: bool,
 }
 
-impl Rules {
+impl ShardConfig {
     /// How long a send waits for its answer.
     pub fn send_timeout_ms(&self) -> u64 {
         self.hooks.screening_ms.unwrap_or(0) + self.store_timeout_ms
@@ -56,7 +56,7 @@ impl Rules {
     }
 }
 
-impl Room {
+impl Capacity {
     /// How many connections to reserve address space for on each of `shards`.
     pub fn expected_per_shard(&self, shards: usize) -> usize {
         let sessions = self.sessions / shards;
