@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ringgate_config::secret::Secret;
-use ringgate_core::ledger::jobs::{Job, JobCommand, JobQuery};
-use ringgate_core::ledger::{self, Command, Found, Query, Reply};
+use ringgate_core::ledger::{self, ask::ListMembers};
 use ringgate_core::shard::{Presence, SharedCounters};
 use ringgate_protocol::Id;
 
@@ -72,34 +71,7 @@ impl Backend {
     }
 
     pub(super) async fn members(&self, group: Id) -> Result<Vec<Id>, Failure> {
-        match self.store_client.query(Query::Members { group: group.clone() }).await? {
-            Found::Members(Some(members)) => Ok(members),
-            _ => Err(ledger::no_such_group(&group).into()),
-        }
-    }
-
-    pub(super) async fn change_job(&self, command: JobCommand) -> Result<Job, Failure> {
-        match self.store_client.command(Command::Job(command)).await? {
-            Reply::Job(job) => Ok(Arc::unwrap_or_clone(job)),
-            other => unreachable!("a job's command was answered {other:?}"),
-        }
-    }
-
-    pub(super) async fn job(&self, key: String) -> Result<Job, Failure> {
-        match self.store_client.query(Query::Jobs(JobQuery::Job { key })).await? {
-            Found::Job(job) => Ok(*job),
-            other => unreachable!("a query for a job was answered {other:?}"),
-        }
-    }
-
-    /// A page, and its `next`.
-    pub(super) async fn jobs(&self, query: JobQuery) -> Result<(Vec<Job>, String), Failure> {
-        match self.store_client.query(Query::Jobs(query)).await? {
-            Found::Jobs { jobs, has_more } => {
-                let next = jobs.last().filter(|_| has_more).map_or("", Job::name).into();
-                Ok((jobs, next))
-            }
-            other => unreachable!("a query for jobs was answered {other:?}"),
-        }
+        let members = self.store_client.ask(ListMembers(group.clone())).await?;
+        members.ok_or_else(|| ledger::no_such_group(&group).into())
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
-use ringgate_core::ledger::{Command, GroupChange};
+use ringgate_core::ledger::GroupChange;
+use ringgate_core::ledger::ask::ChangeGroup;
 use ringgate_protocol::Id;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -89,10 +90,7 @@ pub async fn delete_member(
 }
 
 async fn change(backend: &Backend, group: Id, change: GroupChange) -> Result<Json<Empty>, Failure> {
-    backend
-        .store_client
-        .command(Command::ChangeGroup { group, change, max_members: backend.max_group_members })
-        .await?;
+    backend.store_client.ask(ChangeGroup { group, change, max_members: backend.max_group_members }).await?;
     Ok(Json(Empty {}))
 }
 

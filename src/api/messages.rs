@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use ringgate_core::ledger::{self, Command, Posting, When};
+use ringgate_core::ledger::ask::SendMessages;
+use ringgate_core::ledger::{self, Posting, When};
 use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
 use ringgate_protocol::wire::{self, Code, send::Body};
@@ -165,14 +166,8 @@ async fn post(
             Posted::Now(Stored { id, position, time_ms, duplicate })
         }
     };
-    Ok(backend
-        .store_client
-        .command(Command::Post { messages, key })
-        .await?
-        .into_sent()
-        .into_iter()
-        .map(posted)
-        .collect())
+    let results = backend.store_client.ask(SendMessages { messages, key }).await?;
+    Ok(results.into_iter().map(posted).collect())
 }
 
 /// Of what a request means, however its JSON is written. It is stored, so it never changes.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use ringgate_core::ledger::jobs::{Destination, JobCommand, JobQuery};
-use ringgate_core::ledger::{Command, Found, Query, Reply};
+use ringgate_core::ledger::ask::{DeleteQueue, GetQueue, IsQueueClosing, ListQueues, PutQueue, QueuePage};
+use ringgate_core::ledger::jobs::Destination;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -60,10 +60,10 @@ pub async fn put_queue(
     _: Params<Nothing>,
     JsonBody(urls): JsonBody<NewQueue>,
 ) -> Result<Json<Queue>, Failure> {
-    let (name, url) = (queue.to_string(), input::url("message_callback_url", &urls.message_callback_url)?.into());
+    let url = input::url("message_callback_url", &urls.message_callback_url)?.into();
     let confirm_url = urls.confirm_callback_url.map(|url| input::url("confirm_callback_url", &url)).transpose()?;
-    let command = JobCommand::PutQueue { queue, url, confirm_url: confirm_url.map(Into::into) };
-    Ok(Queue::from_reply(name, backend.store_client.command(Command::Job(command)).await?))
+    let request = PutQueue { queue: queue.clone(), url, confirm_url: confirm_url.map(Into::into) };
+    Ok(Json(Queue::new(queue.to_string(), backend.store_client.ask(request).await?)))
 }
 
 /// Show a queue and its counts
@@ -74,7 +74,7 @@ pub async fn get_queue(
     Ids([queue]): Ids<1>,
     _: Params<Nothing>,
 ) -> Result<Json<Queue>, Failure> {
-    Ok(Json(QueueList::of(backend.store_client.query(Query::Jobs(JobQuery::Queue(queue))).await?).queues.remove(0)))
+    Ok(Json(Queue::new(queue.to_string(), backend.store_client.ask(GetQueue(queue)).await?)))
 }
 
 /// Delete a queue, and cancel its tasks
@@ -87,47 +87,32 @@ pub async fn delete_queue(
     _: JsonBody<Nothing>,
 ) -> Result<Json<Queue>, Failure> {
     let store_client = &backend.store_client;
-    let reply = store_client.command(Command::Job(JobCommand::DeleteQueue(queue.clone()))).await?;
-    // None of its tasks starts any more. Marking them goes on by itself, however this wait ends.
-    let is_closing = || store_client.query(Query::Jobs(JobQuery::IsClosing(queue.clone())));
+    let deleted = store_client.ask(DeleteQueue(queue.clone())).await?;
+    // None of the queue's tasks starts any more. They are marked as cancelled in the background, however this wait ends.
     let closed = async {
-        while is_closing().await? != Found::Destinations(Vec::new()) {
+        while store_client.ask(IsQueueClosing(queue.clone())).await? {
             tokio::time::sleep(CLOSING_CHECK_INTERVAL).await;
         }
         Ok(())
     };
     _ = store_client.in_time(closed).await;
-    Ok(Queue::from_reply(queue.to_string(), reply))
+    Ok(Json(Queue::new(queue.to_string(), deleted)))
 }
 
 /// List the queues
 #[utoipa::path(get, path = "/v1/queues", params(ListParams), responses((status = 200, body = QueueList)))]
 pub async fn list_queues(State(backend): Shared, Params(list): Params<ListParams>) -> Result<Json<QueueList>, Failure> {
-    let query = JobQuery::Queues { limit: input::page_limit(list.limit), after: list.page.unwrap_or_default() };
-    Ok(Json(QueueList::of(backend.store_client.query(Query::Jobs(query)).await?)))
+    let request = ListQueues { limit: input::page_limit(list.limit), after: list.page.unwrap_or_default() };
+    let QueuePage { queues, has_more } = backend.store_client.ask(request).await?;
+    let next = queues.last().filter(|_| has_more).map(|(name, _)| name.clone()).unwrap_or_default();
+    let queues = queues.into_iter().map(|(name, destination)| Queue::new(name, destination)).collect();
+    Ok(Json(QueueList { queues, next }))
 }
 
 impl Queue {
-    fn new((queue, destination): (String, Destination)) -> Self {
+    fn new(queue: String, destination: Destination) -> Self {
         let Destination { url, confirm_url, waiting, dead, done, cancelled, .. } = destination;
         let counts = Counts { waiting, dead, done, cancelled };
         Self { queue, message_callback_url: url, confirm_callback_url: confirm_url, counts }
-    }
-
-    fn from_reply(queue: String, reply: Reply) -> Json<Self> {
-        match reply {
-            Reply::Queue(destination) => Json(Self::new((queue, *destination))),
-            other => unreachable!("a queue's command was answered {other:?}"),
-        }
-    }
-}
-
-impl QueueList {
-    fn of(found: Found) -> Self {
-        let Found::Queues { queues, has_more } = found else {
-            unreachable!("a query for queues was answered {found:?}");
-        };
-        let next = queues.last().filter(|_| has_more).map(|(name, _)| name.clone()).unwrap_or_default();
-        Self { queues: queues.into_iter().map(Queue::new).collect(), next }
     }
 }

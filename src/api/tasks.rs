@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use prost::Message as _;
-use ringgate_core::ledger::Command;
-use ringgate_core::ledger::jobs::{self, Job, JobCommand, JobQuery, JobState, Work};
+use ringgate_core::ledger::ask::{AddTask, CancelTask, GetJob, ListJobs, RetryTask};
+use ringgate_core::ledger::jobs::{self, Job, JobState, Work};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code};
 use serde::{Deserialize, Serialize};
@@ -121,14 +121,13 @@ pub async fn post_task(
     let task = task.check(&queue, &backend)?;
     // The digest is stored, so it never changes.
     let key = Idempotency::read(&headers)?.key(|| xxh3_128(&[b"task", &task.encode_to_vec()[..]].concat()));
-    let reply = backend.store_client.command(Command::Job(JobCommand::AddTask { task, key })).await?;
-    Ok(Json(reply.into_sent().remove(0).into()))
+    Ok(Json(backend.store_client.ask(AddTask { task, key }).await?.into()))
 }
 
 /// Show a task
 #[utoipa::path(get, path = "/v1/tasks/{task}", params(("task" = formats::Digits, Path)), responses((status = 200, body = Task)))]
 pub async fn get_task(State(backend): Shared, Ids([task]): Ids<1>, _: Params<Nothing>) -> Result<Json<Task>, Failure> {
-    Ok(Json(Task::of(backend.job(key_of(&task)?).await?)))
+    Ok(Json(Task::of(backend.store_client.ask(GetJob { key: key_of(&task)? }).await?)))
 }
 
 /// Cancel a task that is waiting or dead
@@ -143,7 +142,7 @@ pub async fn cancel_task(
     let key = key_of(&task)?;
     let hold = backend.holds.hold(key.clone()).await;
     let _hold = hold.ok_or_else(|| Failure::new(Code::Conflict, "it is too late: the task is running"))?;
-    Ok(Json(Task::of(backend.change_job(JobCommand::Cancel { key }).await?)))
+    Ok(Json(Task::of(backend.store_client.ask(CancelTask { key }).await?)))
 }
 
 /// Give a dead task all its attempts again
@@ -155,7 +154,7 @@ pub async fn retry_task(
     _: Params<Nothing>,
     _: JsonBody<Nothing>,
 ) -> Result<Json<Task>, Failure> {
-    Ok(Json(Task::of(backend.change_job(JobCommand::Retry { key: key_of(&task)? }).await?)))
+    Ok(Json(Task::of(backend.store_client.ask(RetryTask { key: key_of(&task)? }).await?)))
 }
 
 /// List tasks
@@ -166,14 +165,15 @@ pub async fn list_tasks(
 ) -> Result<Json<TaskList>, Failure> {
     let all = [JobState::Waiting, JobState::Done, JobState::Dead, JobState::Cancelled];
     let queue = queue.filter(|queue| !queue.is_empty()).map(|queue| queue.parse()).transpose();
-    let query = JobQuery::Jobs {
+    let request = ListJobs {
         states: state.map_or(all.into(), |state| vec![all[state as usize]]),
         queue: queue.map_err(|error| Failure::invalid(format!("queue: {error}")))?,
         after_key: page.map(jobs::task_key).unwrap_or_default(),
         limit: input::page_limit(limit),
     };
-    let (jobs, next) = backend.jobs(query).await?;
-    Ok(Json(TaskList { tasks: jobs.into_iter().map(Task::of).collect(), next }))
+    let found = backend.store_client.ask(request).await?;
+    let next = found.next();
+    Ok(Json(TaskList { tasks: found.jobs.into_iter().map(Task::of).collect(), next }))
 }
 
 fn key_of(task: &Id) -> Result<String, Failure> {

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use prost::Message as _;
-use ringgate_core::ledger::jobs::{self, Destination, Job, JobCommand, JobQuery, JobState, Verdict, transaction_key};
+use ringgate_core::ledger::ask::{DecideTransaction, GetJob, ListJobs, PrepareTransaction};
+use ringgate_core::ledger::jobs::{self, Destination, Job, JobState, Verdict, transaction_key};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Code;
 use serde::{Deserialize, Serialize};
@@ -112,8 +113,8 @@ pub async fn prepare_transaction(
         return Err(too_large(format!("messages and tasks of {bytes} bytes are over the limit of {MAX_BYTES}")));
     }
     let (key, first_check_ms) = (transaction_key(&id), backend.first_check_ms);
-    let command = JobCommand::Prepare { key, destination, transaction, first_check_ms };
-    Ok(Json(Transaction::of(backend.change_job(command).await?)))
+    let request = PrepareTransaction { key, destination, transaction, first_check_ms };
+    Ok(Json(Transaction::of(backend.store_client.ask(request).await?)))
 }
 
 /// Show a transaction
@@ -124,7 +125,7 @@ pub async fn get_transaction(
     Ids([id]): Ids<1>,
     _: Params<Nothing>,
 ) -> Result<Json<Transaction>, Failure> {
-    Ok(Json(Transaction::of(backend.job(transaction_key(&id)).await?)))
+    Ok(Json(Transaction::of(backend.store_client.ask(GetJob { key: transaction_key(&id) }).await?)))
 }
 
 /// Release a transaction's messages and tasks
@@ -161,18 +162,19 @@ pub async fn list_transactions(
     let all = [JobState::Prepared, JobState::Committed, JobState::RolledBack];
     let after = page.filter(|page| !page.is_empty()).map(|page| page.parse()).transpose();
     let after = after.map_err(|_| Failure::invalid("page is not the next of an earlier list"))?;
-    let query = JobQuery::Jobs {
+    let request = ListJobs {
         states: state.map_or(all.into(), |state| vec![all[state as usize]]),
         queue: None,
         after_key: after.as_ref().map(transaction_key).unwrap_or_default(),
         limit: input::page_limit(limit),
     };
-    let (jobs, next) = backend.jobs(query).await?;
-    Ok(Json(TransactionList { transactions: jobs.into_iter().map(Transaction::of).collect(), next }))
+    let found = backend.store_client.ask(request).await?;
+    let next = found.next();
+    Ok(Json(TransactionList { transactions: found.jobs.into_iter().map(Transaction::of).collect(), next }))
 }
 
 async fn decide(backend: &Backend, id: &Id, verdict: Verdict) -> Result<Json<Transaction>, Failure> {
-    Ok(Json(Transaction::of(backend.change_job(JobCommand::Decide { key: transaction_key(id), verdict }).await?)))
+    Ok(Json(Transaction::of(backend.store_client.ask(DecideTransaction { key: transaction_key(id), verdict }).await?)))
 }
 
 fn too_large(reason: String) -> Failure {

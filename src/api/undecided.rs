@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use ringgate_core::clock;
-use ringgate_core::ledger::jobs::JobQuery;
+use ringgate_core::ledger::ask::ListUndecided;
 
 use super::{Backend, Failure};
 
@@ -29,7 +29,7 @@ pub async fn measure(backend: &Backend) {
 async fn oldest_age_ms(backend: &Backend) -> Result<u64, Failure> {
     let (mut oldest_ms, mut after) = (0, None);
     loop {
-        let (jobs, _) = backend.jobs(JobQuery::Undecided { after }).await?;
+        let jobs = backend.store_client.ask(ListUndecided { after }).await?;
         let Some(last) = jobs.last() else {
             return Ok(oldest_ms);
         };

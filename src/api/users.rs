@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
-use ringgate_core::ledger::{Command, Found, Holder, Mark, Query};
+use ringgate_core::ledger::ask::{History, InboxPage, ListConversations, MarkRead, ReadInbox, Revoke};
+use ringgate_core::ledger::{Holder, Mark};
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Position, Seq, wire};
 use serde::{Deserialize, Serialize};
@@ -106,16 +107,9 @@ pub async fn get_inbox(
 ) -> Result<Json<Inbox>, Failure> {
     let mark =
         u32::try_from(mark.unwrap_or(0)).map_err(|_| Problem::new(Code::Invalid, "mark: no event has this mark"))?;
-    match backend
-        .store_client
-        .query(Query::inbox(user, Seq(after.unwrap_or(0)), Mark::from_wire(mark), narrow(limit)))
-        .await?
-    {
-        Found::Inbox { events, head, epoch, is_reset } => {
-            Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string(), reset: is_reset }))
-        }
-        other => unreachable!("an inbox was answered {other:?}"),
-    }
+    let request = ReadInbox { user, after: Seq(after.unwrap_or(0)), mark: Mark::from_wire(mark), limit: narrow(limit) };
+    let InboxPage { events, head, epoch, is_reset } = backend.store_client.ask(request).await?;
+    Ok(Json(Inbox { events, head: head.0.to_string(), epoch: epoch.to_string(), reset: is_reset }))
 }
 
 /// Read a conversation as the user sees it
@@ -126,11 +120,8 @@ pub async fn get_history(
     Ids([user]): Ids<1>,
     Params(HistoryParams { conversation, before, after, limit }): Params<HistoryParams>,
 ) -> Result<Json<wire::Page>, Failure> {
-    let request = wire::History { conversation, before: before.unwrap_or(0), limit: narrow(limit), after };
-    match backend.store_client.query(Query::history(user, &request)?).await? {
-        Found::History(page) => Ok(Json(page)),
-        other => unreachable!("a history was answered {other:?}"),
-    }
+    let request = History { user, conversation, before: before.unwrap_or(0), after, limit: narrow(limit) };
+    Ok(Json(backend.store_client.ask(request).await?))
 }
 
 /// List a user's conversations, most recently active first
@@ -141,11 +132,8 @@ pub async fn list_conversations(
     Ids([user]): Ids<1>,
     Params(ListParams { page, limit }): Params<ListParams>,
 ) -> Result<Json<wire::ConversationList>, Failure> {
-    let request = wire::ListConversations { page: page.unwrap_or_default(), limit: narrow(limit) };
-    match backend.store_client.query(Query::conversations(user, &request)?).await? {
-        Found::Conversations(list) => Ok(Json(list)),
-        other => unreachable!("a list was answered {other:?}"),
-    }
+    let request = ListConversations { user, page: page.unwrap_or_default(), limit: narrow(limit) };
+    Ok(Json(backend.store_client.ask(request).await?))
 }
 
 /// Mark a conversation read for a user
@@ -159,14 +147,8 @@ pub async fn mark_read(
     _: Params<Nothing>,
     JsonBody(ReadPosition { conversation, position }): JsonBody<ReadPosition>,
 ) -> Result<Json<Empty>, Failure> {
-    backend
-        .store_client
-        .command(Command::mark_read(
-            user,
-            &conversation,
-            Position(position.map_or(u64::MAX, |JsonNumber(position)| position)),
-        )?)
-        .await?;
+    let position = Position(position.map_or(u64::MAX, |JsonNumber(position)| position));
+    backend.store_client.ask(MarkRead { user, conversation, position }).await?;
     Ok(Json(Empty {}))
 }
 
@@ -198,6 +180,6 @@ pub async fn revoke_tokens(
     _: Params<Nothing>,
     JsonBody(Revocation { device }): JsonBody<Revocation>,
 ) -> Result<Json<Empty>, Failure> {
-    backend.store_client.command(Command::Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
+    backend.store_client.ask(Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
     Ok(Json(Empty {}))
 }

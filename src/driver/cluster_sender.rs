@@ -10,7 +10,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use ringgate_core::ledger::{Epoch, Outcome, Query, Read};
+use ringgate_core::ledger::{Epoch, Notification, Outcome, Query, Read};
 use ringgate_core::queue;
 use ringgate_core::shard::{Presence, Relay, RouteUpdate};
 use ringgate_protocol::Id;
@@ -90,11 +90,11 @@ impl ClusterSender {
         let mut last_body = None;
         let weight = |outcome: &Outcome| match outcome {
             // The members of a group share one.
-            Outcome::Appended { entry, .. } => {
+            Outcome::Notification(Notification::Appended { entry, .. }) => {
                 let body = entry.content.bytes();
                 if last_body.replace(body.as_ptr()) == last_body { 0 } else { body.len() }
             }
-            Outcome::Posted { post: Some(post), .. } => post.weight(),
+            Outcome::Notification(Notification::Posted { post: Some(post), .. }) => post.weight(),
             _ => 0,
         };
         let bytes = size_of_val(&outcomes[..]) + outcomes.iter().map(weight).sum::<usize>();

@@ -248,7 +248,7 @@ impl store::OutcomeSink for ShardRouter {
             _ = self.scheduler.blocking_send(for_scheduler);
         }
         // Last, so that whatever the backend does next reaches the shards after the effects of what it did before.
-        for_backend.into_iter().for_each(|(serial, outcome)| self.pending_replies.hand_over(serial, outcome));
+        for_backend.into_iter().for_each(|(serial, outcome)| self.pending_replies.complete(serial, outcome));
     }
 }
 

@@ -4,14 +4,15 @@ pub mod conversation;
 
 mod segments;
 mod sequences;
+mod store;
 mod ticks;
 
 #[cfg(test)]
 mod tests;
 
 use ringgate_core::clock;
+use ringgate_core::ledger::ask::TakeIds;
 use ringgate_core::ledger::counters::{self, Count};
-use ringgate_core::ledger::{Command, Reply};
 use ringgate_core::snowflake;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
@@ -20,6 +21,7 @@ use crate::driver::StoreClient;
 use conversation::{ConversationId, Target};
 use segments::Segments;
 use sequences::Sections;
+use store::Store;
 use ticks::Ticks;
 
 pub struct Service<S = StoreClient> {
@@ -31,11 +33,6 @@ pub struct Service<S = StoreClient> {
     sections: Option<Sections>,
 }
 
-/// Answers a command with its number, once that is on disk.
-pub trait Store: Clone + Send + Sync + 'static {
-    fn take(&self, command: Command) -> impl Future<Output = Result<u64, Problem>> + Send;
-}
-
 impl<S: Store> Service<S> {
     pub fn new(store: S, least_step: u64, is_shared: bool) -> Self {
         let (segments, sections) = (Segments::new(least_step), (!is_shared).then(Sections::new));
@@ -43,7 +40,7 @@ impl<S: Store> Service<S> {
     }
 
     pub async fn snowflakes(&self, count: u64) -> Result<impl Iterator<Item = u64> + use<S>, Problem> {
-        let (first, steps) = self.snowflakes.take(count, |count| self.store.take(Command::TakeIds(count))).await?;
+        let (first, steps) = self.snowflakes.take(count, |count| self.store.reserve(TakeIds(count))).await?;
         Ok(steps.map(move |steps| snowflake::after(first, steps)))
     }
 
@@ -54,7 +51,7 @@ impl<S: Store> Service<S> {
     ) -> Result<impl Iterator<Item = ConversationId> + use<S>, Problem> {
         let reserve = |step| {
             let (name, above) = (counters::CONVERSATION.into(), conversation::first_tick(clock::unix_ms()));
-            self.store.take(Command::Count(Count { name, step, above }))
+            self.store.reserve(Count { name, step, above })
         };
         let (before, steps) = self.conversations.take(count, reserve).await?;
         Ok(steps.map(move |steps| ConversationId::new(before + 1 + steps, target)))
@@ -67,19 +64,8 @@ impl<S: Store> Service<S> {
     pub async fn sequence(&self, key: &Id, count: u64) -> Result<impl Iterator<Item = u64> + use<S>, Problem> {
         let last = match &self.sections {
             Some(sections) => sections.take(&self.store, key, count).await?,
-            None => {
-                self.store.take(Command::Count(Count { name: counters::sequence(key), step: count, above: 0 })).await?
-            }
+            None => self.store.reserve(Count { name: counters::sequence(key), step: count, above: 0 }).await?,
         };
         Ok(last + 1..=last + count)
-    }
-}
-
-impl Store for StoreClient {
-    async fn take(&self, command: Command) -> Result<u64, Problem> {
-        match self.command(command).await? {
-            Reply::Number(number) => Ok(number),
-            other => unreachable!("a count was answered {other:?}"),
-        }
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
-use ringgate_core::ledger::Command;
 use ringgate_core::ledger::counters::{self, Count};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
@@ -15,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::Store;
+use super::store::Store;
 
 /// A tag that is forgotten skips the rest of its segments.
 const TAGS: usize = 10_000;
@@ -73,7 +72,7 @@ impl Segments {
         tag.step = step.max(self.least_step).max(at_least);
         let (store, step, name) = (store.clone(), tag.step, counters::segment(name));
         tag.refill = Some(tokio::spawn(async move {
-            let last = store.take(Command::Count(Count { name, step, above: 0 })).await?;
+            let last = store.reserve(Count { name, step, above: 0 }).await?;
             Ok(last + 1..last + 1 + step)
         }));
     }

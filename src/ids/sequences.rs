@@ -3,13 +3,12 @@
 //! Invariant: a key that is not in memory has had no number above its section's floor.
 
 use foldhash::HashMap;
-use ringgate_core::ledger::Command;
 use ringgate_core::ledger::counters::{self, Count, SECTIONS};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::Problem;
 use tokio::sync::Mutex;
 
-use super::Store;
+use super::store::Store;
 
 const RAISE: u64 = 10_000;
 /// A section that has more forgets them all, and they go on from the highest among them.
@@ -43,7 +42,7 @@ impl Sections {
                 return Ok(last);
             }
             let (name, step) = (counters::section(index), count.next_multiple_of(RAISE));
-            let stored = store.take(Command::Count(Count { name, step, above: 0 })).await?;
+            let stored = store.reserve(Count { name, step, above: 0 }).await?;
             // An earlier run, or another history, may have counted up to there.
             if stored > section.ceiling {
                 section.floor = stored;

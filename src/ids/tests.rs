@@ -3,8 +3,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringgate_core::ledger::memory::{Memory, command, id};
-use ringgate_core::ledger::{self, Outcome};
+use ringgate_core::ledger::memory::{Memory, id};
+use ringgate_core::ledger::{self, ask::Request};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -24,7 +24,7 @@ struct Inner {
 }
 
 impl Store for Slow {
-    async fn take(&self, asked: Command) -> Result<u64, Problem> {
+    async fn reserve(&self, request: impl Request<Reply = u64> + Send) -> Result<u64, Problem> {
         let Inner { memory, is_down, in_flight, most_in_flight, .. } = &*self.0;
         self.0.asked.fetch_add(1, SeqCst);
         most_in_flight.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -33,10 +33,7 @@ impl Store for Slow {
         if is_down.load(SeqCst) {
             return Err(ledger::unavailable("it is down"));
         }
-        match memory.lock().unwrap().commit(vec![command(asked)], clock::unix_ms()).pop() {
-            Some(Outcome::Done { result: Ok(Reply::Number(number)), .. }) => Ok(number),
-            other => panic!("{other:?}"),
-        }
+        memory.lock().unwrap().request(request, clock::unix_ms())
     }
 }
 

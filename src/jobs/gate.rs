@@ -155,7 +155,7 @@ impl BeforeSendHook {
             }
             HookRequest::Pass(send) => self.cx.store.write(vec![Write::Send(send)]),
             HookRequest::Signal { ticket, request, signal, .. } => {
-                vec![Outcome::Screened { ticket, request, signal: veto.map_or(Ok(signal.into()), Err) }]
+                vec![Outcome::HookAnswered { ticket, request, signal: veto.map_or(Ok(signal.into()), Err) }]
             }
         };
         self.cx.router.deliver(outcomes);

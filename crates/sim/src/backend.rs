@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ringgate_core::ledger::memory::id;
-use ringgate_core::ledger::{Command, GroupChange, Holder, IdempotencyKey, Outcome, Posting};
+use ringgate_core::ledger::{Command, GroupChange, Holder, IdempotencyKey, Outcome, Posting, Reply};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code};
 
@@ -127,7 +127,8 @@ impl Backend {
                 assert!(result.is_ok(), "revocation: that of {holder:?} is answered {result:?}");
                 checker.revocations.confirm(&holder, first_asked_ms, self.scene.now_ms(), checker.next_tag());
             }
-            (_, Ok(reply)) => self.handle_posted(&tags, reply.into_sent(), attempts, checker),
+            (_, Ok(Reply::Sent(sent))) => self.handle_posted(&tags, sent, attempts, checker),
+            (command, Ok(reply)) => panic!("{command:?} is answered {reply:?}"),
             (_, Err(code)) => checker.post_failed(&tags, code),
         }
     }

@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use ringgate_core::ledger::jobs::{JobNews, Watch};
-use ringgate_core::ledger::{self, Changes, Context, Conversation, Epoch, Outcome, Source, Stamp, State, Write};
+use ringgate_core::ledger::{
+    self, Changes, Context, Conversation, Epoch, Notification, Outcome, Source, Stamp, State, Write,
+};
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::{Id, Now};
 
@@ -189,12 +191,17 @@ impl<W: Writer> Committer<W> {
 
         let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            return Ok(vec![Outcome::NewEpoch(epoch), Outcome::Jobs(JobNews::AllVoid)]);
+            return Ok(vec![Outcome::Notification(Notification::NewEpoch(epoch)), Outcome::Jobs(JobNews::AllVoid)]);
         }
         let posted = channels.zip(channel_heads).filter_map(|(conversation, head)| {
-            Some(Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None })
+            Some(Outcome::Notification(Notification::Posted {
+                channel: conversation.channel()?.clone(),
+                head: head.position,
+                post: None,
+            }))
         });
-        let advanced = users.zip(heads).map(|(user, head)| Outcome::Advanced { user, head });
+        let advanced =
+            users.zip(heads).map(|(user, head)| Outcome::Notification(Notification::Advanced { user, head }));
         Ok(advanced.chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
     }
 

@@ -22,7 +22,7 @@ mod term;
 
 use std::time::Duration;
 
-use ringgate_core::ledger::{Holder, Outcome};
+use ringgate_core::ledger::{Holder, Notification, Outcome};
 use ringgate_protocol::Address;
 
 pub use dispatcher::Dispatcher;
@@ -35,10 +35,12 @@ const IDLE_CHECK: Duration = Duration::from_millis(100);
 /// Whose routes lead to those that an outcome is news for, if it is any.
 pub fn place_of(outcome: &Outcome) -> Option<Address> {
     match outcome {
-        Outcome::Appended { user, .. }
-        | Outcome::Advanced { user, .. }
-        | Outcome::Revoked { holder: Holder { user, .. }, .. } => Some(Address::User(user.clone())),
-        Outcome::Posted { channel, .. } => Some(Address::Channel(channel.clone())),
+        Outcome::Notification(Notification::Appended { user, .. })
+        | Outcome::Notification(Notification::Advanced { user, .. })
+        | Outcome::Notification(Notification::Revoked { holder: Holder { user, .. }, .. }) => {
+            Some(Address::User(user.clone()))
+        }
+        Outcome::Notification(Notification::Posted { channel, .. }) => Some(Address::Channel(channel.clone())),
         _ => None,
     }
 }

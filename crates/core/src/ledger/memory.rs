@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::{DecodeError, Message as _};
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use super::ask::{Operation, Request};
 pub use super::busy::*;
 use super::counters::Counter;
 use super::jobs::*;
@@ -67,6 +68,17 @@ impl Memory {
 
     pub fn read(&mut self, read: Read) -> Outcome {
         answer(self, &[read]).unwrap().remove(0)
+    }
+
+    /// Commits or reads one request, and returns its reply.
+    pub fn request<R: Request>(&mut self, request: R, unix_ms: u64) -> Result<R::Reply, wire::Problem> {
+        R::reply_in(match request.into_operation()? {
+            Operation::Query(query) => self.read(Read::Query { ticket: Ticket::default(), query }),
+            Operation::Command(asked) => {
+                let mut outcomes = self.commit(vec![command(asked)], unix_ms).into_iter();
+                outcomes.find(|outcome| matches!(outcome, Outcome::Done { .. })).expect("a command gets a reply")
+            }
+        })
     }
 
     pub fn write(&mut self, changes: &Changes) {

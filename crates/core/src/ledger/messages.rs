@@ -36,7 +36,7 @@ impl Batch<'_> {
             && members != send.paid_members
         {
             let (user, group, paid_members) = (send.sender.user.clone(), group.clone(), send.paid_members);
-            self.outcomes.push(Outcome::GroupSize { user, group, members, paid_members });
+            self.outcomes.push(Outcome::Notification(Notification::GroupSize { user, group, members, paid_members }));
         }
         let refuse = |problem| Answer::Refused { problem, last_cid };
         let answer = if send.cid <= last_cid {
@@ -197,11 +197,11 @@ impl Batch<'_> {
         self.note_message(&stored, &members);
         if let Some(channel) = stored.conversation.channel() {
             let post = Some(Arc::new(SharedFrame::new(Kind::Post(stored.message.clone()).into())));
-            self.outcomes.push(Outcome::Posted {
+            self.outcomes.push(Outcome::Notification(Notification::Posted {
                 channel: channel.clone(),
                 head: Position(stored.message.position),
                 post,
-            });
+            }));
         }
         self.records.push(Record::Message(Box::new(stored)));
     }

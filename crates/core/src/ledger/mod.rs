@@ -8,6 +8,7 @@
 //! - A refused write changes nothing, and no write can fail another.
 //! - Positions and seqs rise by one, in the order of the batch. Only claims of jobs go ahead of their turn.
 
+pub mod ask;
 pub mod counters;
 pub mod jobs;
 pub mod memory;
@@ -132,7 +133,10 @@ impl Batch<'_> {
         *head = head.next();
         let seq = *head;
         self.records.push(Record::Entry { user: user.clone(), seq, stamp: self.stamp(), item });
-        self.outcomes.push(Outcome::Appended { user: user.clone(), entry: Entry { seq, mark: self.mark, content } });
+        self.outcomes.push(Outcome::Notification(Notification::Appended {
+            user: user.clone(),
+            entry: Entry { seq, mark: self.mark, content },
+        }));
     }
 
     fn append_note(&mut self, user: &Id, note: Content) {

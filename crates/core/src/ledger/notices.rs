@@ -9,7 +9,7 @@ use prost::Message;
 use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Position, Seq};
 
-use super::{Content, Entry, Holder, Mark, Outcome, Record, Scope, SharedFrame};
+use super::{Content, Entry, Holder, Mark, Notification, Outcome, Record, Scope, SharedFrame};
 
 /// A larger entry or post is only announced. Whoever needs it reads it from the store.
 const CARRIED_BYTES: usize = 16 << 10;
@@ -63,19 +63,19 @@ impl Notices {
     /// Adds what concerns the clients of other gateways in `outcome`, if anything does.
     pub fn add(&mut self, outcome: &Outcome) {
         match outcome {
-            Outcome::Appended { user, entry } => {
+            Outcome::Notification(Notification::Appended { user, entry }) => {
                 let carried = Some(entry).filter(|entry| entry.content.bytes().len() <= CARRIED_BYTES);
                 self.add_head(user.as_str(), entry.seq, carried);
             }
-            Outcome::Advanced { user, head } => self.add_head(user.as_str(), *head, None),
-            Outcome::Posted { channel, head, post } => {
+            Outcome::Notification(Notification::Advanced { user, head }) => self.add_head(user.as_str(), *head, None),
+            Outcome::Notification(Notification::Posted { channel, head, post }) => {
                 let post = post.as_ref().and_then(|post| match &post.frame().kind {
                     Some(Kind::Post(post)) if post.encoded_len() <= CARRIED_BYTES => Some(post.clone()),
                     _ => None,
                 });
                 self.channels.push(Channel { channel: channel.to_string(), head: head.0, post });
             }
-            Outcome::Revoked { holder: Holder { user, scope }, through_s } => {
+            Outcome::Notification(Notification::Revoked { holder: Holder { user, scope }, through_s }) => {
                 let (user, scope) = (user.to_string(), scope.name().into());
                 self.revocations.push(Revocation { user, scope, through_s: *through_s });
             }
@@ -89,18 +89,25 @@ impl Notices {
             users.into_iter().zip(heads).filter_map(move |(user, head)| {
                 let (user, head) = (user.parse().ok()?, Seq(head));
                 Some(match content.clone() {
-                    Some(content) => Outcome::Appended { user, entry: Entry { seq: head, mark: Mark(mark), content } },
-                    None => Outcome::Advanced { user, head },
+                    Some(content) => Outcome::Notification(Notification::Appended {
+                        user,
+                        entry: Entry { seq: head, mark: Mark(mark), content },
+                    }),
+                    None => Outcome::Notification(Notification::Advanced { user, head }),
                 })
             })
         });
         let channels = self.channels.into_iter().filter_map(|Channel { channel, head, post }| {
             let post = post.map(|post| Arc::new(SharedFrame::new(Kind::Post(post).into())));
-            Some(Outcome::Posted { channel: channel.parse().ok()?, head: Position(head), post })
+            Some(Outcome::Notification(Notification::Posted {
+                channel: channel.parse().ok()?,
+                head: Position(head),
+                post,
+            }))
         });
         let revocations = self.revocations.into_iter().filter_map(|Revocation { user, scope, through_s }| {
             let holder = Holder { user: user.parse().ok()?, scope: Scope::from_name(&scope)? };
-            Some(Outcome::Revoked { holder, through_s })
+            Some(Outcome::Notification(Notification::Revoked { holder, through_s }))
         });
         // First, so that whoever is revoked is sent nothing more.
         revocations.chain(inboxes).chain(channels)
@@ -121,12 +128,16 @@ impl Record {
     /// What another gateway has to learn of it, without any body.
     pub fn as_news(&self) -> Option<Outcome> {
         Some(match self {
-            Self::Inbox { user, head, .. } => Outcome::Advanced { user: user.clone(), head: *head },
-            Self::Conversation { conversation, head, .. } => {
-                Outcome::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None }
+            Self::Inbox { user, head, .. } => {
+                Outcome::Notification(Notification::Advanced { user: user.clone(), head: *head })
             }
+            Self::Conversation { conversation, head, .. } => Outcome::Notification(Notification::Posted {
+                channel: conversation.channel()?.clone(),
+                head: head.position,
+                post: None,
+            }),
             Self::Revocation { holder, through_s } => {
-                Outcome::Revoked { holder: holder.clone(), through_s: *through_s }
+                Outcome::Notification(Notification::Revoked { holder: holder.clone(), through_s: *through_s })
             }
             _ => return None,
         })
@@ -139,20 +150,22 @@ mod tests {
 
     #[test]
     fn a_body_travels_once_for_a_group_and_not_at_all_if_it_is_large() {
-        let appended = |user: &str, bytes: usize| Outcome::Appended {
-            user: user.parse().unwrap(),
-            entry: Entry { seq: Seq(7), mark: Mark(5), content: Content::Message(vec![1; bytes].into()) },
+        let appended = |user: &str, bytes: usize| {
+            Outcome::Notification(Notification::Appended {
+                user: user.parse().unwrap(),
+                entry: Entry { seq: Seq(7), mark: Mark(5), content: Content::Message(vec![1; bytes].into()) },
+            })
         };
-        let revoked = Outcome::Revoked {
+        let revoked = Outcome::Notification(Notification::Revoked {
             holder: Holder { user: "小明".parse().unwrap(), scope: Scope::Unbound },
             through_s: 9,
-        };
+        });
         let mut notices = Notices::default();
         let told = [appended("a", 1000), appended("b", 1000), appended("c", CARRIED_BYTES + 1), revoked.clone()];
         told.iter().for_each(|outcome| notices.add(outcome));
         let bytes = notices.encode_to_vec();
         assert!(bytes.len() < 1100);
-        let announced = Outcome::Advanced { user: "c".parse().unwrap(), head: Seq(7) };
+        let announced = Outcome::Notification(Notification::Advanced { user: "c".parse().unwrap(), head: Seq(7) });
         assert_eq!(
             Vec::from_iter(Notices::decode(&bytes[..]).unwrap().into_outcomes()),
             [revoked, appended("a", 1000), appended("b", 1000), announced]

@@ -44,42 +44,33 @@ pub enum Outcome {
         ticket: Ticket,
         result: Result<Found, Problem>,
     },
-    /// The user's inbox has a new entry.
-    Appended {
-        user: Id,
-        entry: Entry,
-    },
-    /// The user's inbox reaches this far, whatever their shard was told before.
-    Advanced {
-        user: Id,
-        head: Seq,
-    },
-    /// The channel reaches this far. `post` is its newest, unless that commit's outcome was unknown.
-    Posted {
-        channel: Id,
-        head: Position,
-        post: Option<Arc<SharedFrame>>,
-    },
-    /// The user sent to a group whose size was not the one that they paid for.
-    GroupSize {
-        user: Id,
-        group: Id,
-        members: u32,
-        paid_members: u32,
-    },
-    Revoked {
-        holder: Holder,
-        through_s: u64,
-    },
-    /// Every seq that was known before is void.
-    NewEpoch(Epoch),
-    Jobs(JobNews),
-    /// What the hook has said of a signal. The ticket has its connection's serial.
-    Screened {
+    /// The answer of `hooks.before_send` about a signal. The ticket has the serial of the signal's connection.
+    HookAnswered {
         ticket: Ticket,
         request: u32,
         signal: Result<Box<wire::Signal>, Problem>,
     },
+    /// A change that shards must learn of. It answers no request, so it has no ticket.
+    Notification(Notification),
+    /// A change that the scheduler must learn of. It answers no request either.
+    Jobs(JobNews),
+}
+
+/// What a commit tells the shards without having been asked.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notification {
+    /// The user's inbox has a new entry.
+    Appended { user: Id, entry: Entry },
+    /// The user's inbox reaches as far as `head`, whatever their shard was told before.
+    Advanced { user: Id, head: Seq },
+    /// The channel reaches as far as `head`. `post` is its newest post, where that is at hand.
+    Posted { channel: Id, head: Position, post: Option<Arc<SharedFrame>> },
+    /// The user sent to a group whose size was not the one that their rate limit was charged for.
+    GroupSize { user: Id, group: Id, members: u32, paid_members: u32 },
+    /// The holder's tokens that were issued up to the second `through_s` no longer log in.
+    Revoked { holder: Holder, through_s: u64 },
+    /// The store has gone back in time, so every seq that was known before is void.
+    NewEpoch(Epoch),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,6 +153,7 @@ pub enum Found {
         jobs: Vec<Job>,
         has_more: bool,
     },
+    Queue(Box<Destination>),
     Queues {
         queues: Vec<(String, Destination)>,
         has_more: bool,
@@ -187,7 +179,7 @@ impl Outcome {
             Self::CursorsSaved { ticket, .. } => Some(Self::CursorsSaved { ticket, saved: false }),
             Self::Done { ticket, .. } => Some(Self::Done { ticket, result: Err(unavailable(reason)) }),
             // It may have been stored. If it was not, the connections that end can log in again.
-            Self::Revoked { .. } => Some(self),
+            Self::Notification(Notification::Revoked { .. }) => Some(self),
             _ => None,
         }
     }
@@ -200,25 +192,27 @@ impl Outcome {
             | Self::LoginState { ticket, .. }
             | Self::Page { ticket, .. }
             | Self::Posts { ticket, .. }
-            | Self::Screened { ticket, .. }
+            | Self::HookAnswered { ticket, .. }
             | Self::Found { ticket, .. } => match ticket.shard {
                 Ticket::BACKEND => Addressee::Backend(ticket.serial),
                 Ticket::AGENDA => Addressee::Scheduler,
                 shard => Addressee::Shard(shard),
             },
-            Self::Appended { user, .. }
-            | Self::Advanced { user, .. }
-            | Self::GroupSize { user, .. }
-            | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
-            Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
+            Self::Notification(notification) => notification.addressee(),
             Self::Jobs(_) => Addressee::Scheduler,
         }
     }
 }
 
-impl Reply {
-    pub fn into_sent(self) -> Vec<wire::Sent> {
-        if let Self::Sent(sent) = self { sent } else { Vec::new() }
+impl Notification {
+    pub fn addressee(&self) -> Addressee<'_> {
+        match self {
+            Self::Appended { user, .. }
+            | Self::Advanced { user, .. }
+            | Self::GroupSize { user, .. }
+            | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
+            Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
+        }
     }
 }
 
@@ -262,4 +256,11 @@ impl Content {
             .map(|kind| kind(bytes.clone()))
             .find(|kind| kind.tag() == tag)
     }
+}
+
+/// The problem for a request that got a reply of another request's kind. That is a bug in the gateway, so it is logged,
+/// but it costs only this request.
+pub fn wrong_reply() -> Problem {
+    tracing::error!("a request to the store got a reply of the wrong kind; this is a bug in ringgate");
+    unavailable("the store gave a reply of the wrong kind")
 }

@@ -2,7 +2,7 @@
 
 use ringgate_protocol::Id;
 
-use super::{Batch, Outcome};
+use super::{Batch, Notification, Outcome};
 
 /// The clocks of a fleet's gateways may differ by this much. A revocation that is dated further ahead than that was made
 /// while a clock was wrong, and repeating it replaces its date.
@@ -103,7 +103,7 @@ impl Batch<'_> {
             let stored_s = self.state.revocations.get_mut(&holder);
             let through_s = stored_s.filter(|_| !corrects).unwrap_or(0).max(now_s);
             *stored_s = Some(through_s);
-            self.outcomes.push(Outcome::Revoked { holder, through_s });
+            self.outcomes.push(Outcome::Notification(Notification::Revoked { holder, through_s }));
         }
     }
 }

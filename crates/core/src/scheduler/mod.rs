@@ -132,7 +132,7 @@ impl Scheduler {
                     rewind.into_iter().for_each(|place| track.rewind_to(place));
                 }
             },
-            other => unreachable!("the agenda does not ask for {other:?}"),
+            _ => tracing::error!("the scheduler was sent an outcome that it did not ask for"),
         }
     }
 

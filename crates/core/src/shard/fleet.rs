@@ -8,7 +8,7 @@ use ringgate_protocol::Id;
 use super::seats::{Attempt, Heard, replaced};
 use super::{Key, Presence, Session, Shard};
 use crate::ledger::jobs::Event;
-use crate::ledger::{self, Epoch, Outcome};
+use crate::ledger::{self, Epoch, Notification, Outcome};
 
 /// Connections that are recited in one turn.
 const RECITED_AT_ONCE: Key = 256;
@@ -89,7 +89,7 @@ impl Shard {
     pub fn handle_cluster_event(&mut self, cluster_event: ClusterEvent) {
         match cluster_event {
             ClusterEvent::Heard(epoch, _) if epoch != self.epoch => {}
-            ClusterEvent::Heard(_, Outcome::Revoked { holder, through_s }) => {
+            ClusterEvent::Heard(_, Outcome::Notification(Notification::Revoked { holder, through_s })) => {
                 self.handle_revoked(&holder, through_s, Heard::FromAnotherGateway)
             }
             ClusterEvent::Heard(_, outcome) => self.handle_outcome(outcome),

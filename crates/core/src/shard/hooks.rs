@@ -53,7 +53,7 @@ impl HookRequest {
             Self::Send(send) | Self::Pass(send) => {
                 Outcome::Answered { ticket: send.ticket, answer: Answer::refused(problem) }
             }
-            Self::Signal { ticket, request, .. } => Outcome::Screened { ticket, request, signal: Err(problem) },
+            Self::Signal { ticket, request, .. } => Outcome::HookAnswered { ticket, request, signal: Err(problem) },
         }
     }
 }

@@ -55,7 +55,7 @@ use ringgate_protocol::{Id, Now};
 use slab::Slab;
 
 use crate::ledger::jobs::Event;
-use crate::ledger::{Epoch, Outcome, Period, Ticket};
+use crate::ledger::{Epoch, Notification, Outcome, Period, Ticket};
 use crate::transport::Wire;
 use broadcasts::Broadcasts;
 use channels::Channels;
@@ -199,23 +199,16 @@ impl Shard {
         match outcome {
             Outcome::Answered { ticket, answer } => self.handle_answer(ticket, answer),
             Outcome::CursorsSaved { saved, .. } => self.saves.handle_saved(self.now, saved),
-            Outcome::Appended { user, entry } => self.handle_head(&user, entry.seq, Some(&entry)),
-            Outcome::Advanced { user, head } => self.handle_head(&user, head, None),
             Outcome::Done { ticket, result } => self.handle_done(ticket, result.map(drop)),
             Outcome::Found { ticket, result } => self.handle_found(ticket, result),
-            Outcome::GroupSize { user, group, members, paid_members } => {
-                self.handle_group_size(&user, group, members, paid_members);
-            }
-            Outcome::Revoked { holder, through_s } => self.handle_revoked(&holder, through_s, Heard::FromOwnCommit),
-            Outcome::NewEpoch(epoch) => self.handle_new_epoch(epoch),
-            Outcome::Screened { ticket, request, signal } => self.handle_screened(ticket, request, signal),
-            Outcome::Jobs(_) => unreachable!("it is for the agenda"),
+            Outcome::HookAnswered { ticket, request, signal } => self.handle_screened(ticket, request, signal),
+            Outcome::Notification(notification) => self.handle_notification(notification),
+            Outcome::Jobs(_) => tracing::error!("a shard was sent an outcome that is for the scheduler"),
             Outcome::LoginState { ticket, login_state } => {
                 if self.finish_read(ticket, Wanted::LoginState) {
                     self.handle_login_state(ticket.key, login_state);
                 }
             }
-            Outcome::Posted { channel, head, post } => self.channels.advance(&channel, head, post),
             Outcome::Posts { ticket, channel, after, posts } => {
                 if self.finish_read(ticket, Wanted::Posts) {
                     self.handle_posts(ticket.key, &channel, after, posts);
@@ -226,6 +219,21 @@ impl Shard {
                     self.handle_page(ticket.key, page);
                 }
             }
+        }
+    }
+
+    fn handle_notification(&mut self, notification: Notification) {
+        match notification {
+            Notification::Appended { user, entry } => self.handle_head(&user, entry.seq, Some(&entry)),
+            Notification::Advanced { user, head } => self.handle_head(&user, head, None),
+            Notification::Posted { channel, head, post } => self.channels.advance(&channel, head, post),
+            Notification::GroupSize { user, group, members, paid_members } => {
+                self.handle_group_size(&user, group, members, paid_members);
+            }
+            Notification::Revoked { holder, through_s } => {
+                self.handle_revoked(&holder, through_s, Heard::FromOwnCommit)
+            }
+            Notification::NewEpoch(epoch) => self.handle_new_epoch(epoch),
         }
     }
 

@@ -84,7 +84,7 @@ impl Shard {
             (Ok(Found::Channel(subscribed)), Purpose::Subscribe(channel)) => {
                 self.handle_subscribed(key, request, &channel, subscribed);
             }
-            (Ok(other), _) => unreachable!("a shard does not ask for {other:?}"),
+            (Ok(_), purpose) => self.give_up(key, &Pending { purpose, ..pending }, crate::ledger::wrong_reply()),
             (Err(problem), purpose) => self.give_up(key, &Pending { purpose, ..pending }, problem),
         }
     }

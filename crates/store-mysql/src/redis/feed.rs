@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
 use redis::{Pipeline, RedisError, RedisResult};
-use ringgate_core::ledger::{Entry, Outcome};
+use ringgate_core::ledger::{Entry, Notification, Outcome};
 use ringgate_core::queue;
 use ringgate_protocol::Id;
 use ringgate_store::OutcomeSink;
@@ -58,7 +58,9 @@ enum Ended {
 impl<P: OutcomeSink> OutcomeSink for Feeding<P> {
     fn deliver(&self, outcomes: Vec<Outcome>) {
         let small = outcomes.iter().filter_map(|outcome| match outcome {
-            Outcome::Appended { user, entry } if entry.content.bytes().len() <= entries::MAX_ENTRY_BYTES => {
+            Outcome::Notification(Notification::Appended { user, entry })
+                if entry.content.bytes().len() <= entries::MAX_ENTRY_BYTES =>
+            {
                 Some((user.clone(), entry.clone()))
             }
             _ => None,

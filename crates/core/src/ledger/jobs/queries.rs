@@ -69,9 +69,7 @@ pub fn find<V: View>(view: &mut V, query: &JobQuery) -> Result<Result<Found, Pro
             Found::Jobs { jobs: up_to(PAGE_BYTES, jobs.into_iter().take(limit), Job::encoded_len).collect(), has_more }
         }
         JobQuery::Queue(queue) => match view.destinations(&[Destination::of_tasks(queue.as_str())])?.remove(0) {
-            Some(found) if !found.is_closing => {
-                Found::Queues { queues: vec![(queue.to_string(), found)], has_more: false }
-            }
+            Some(found) if !found.is_closing => Found::Queue(Box::new(found)),
             _ => return Ok(Err(no_such_queue(queue.as_str()))),
         },
         JobQuery::Queues { after, limit } => {

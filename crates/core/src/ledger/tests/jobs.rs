@@ -1,4 +1,5 @@
 use super::*;
+use crate::ledger::ask::AddTask;
 use crate::ledger::counters::{self, Count};
 use crate::ledger::jobs::*;
 
@@ -27,8 +28,8 @@ impl Memory {
     }
 
     fn add(&mut self, delay_ms: u64) -> Job {
-        let reply = self.job(0, JobCommand::AddTask { task: task("q", "hi", delay_ms), key: None }).0.unwrap();
-        self.jobs[&task_key(reply.into_sent()[0].id)].clone()
+        let sent = self.request(AddTask { task: task("q", "hi", delay_ms), key: None }, UNIX_MS).unwrap();
+        self.jobs[&task_key(sent.id)].clone()
     }
 
     /// The delays of the jobs that it gets.

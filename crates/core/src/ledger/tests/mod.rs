@@ -1,3 +1,4 @@
+mod ask;
 mod conversations;
 mod groups;
 mod jobs;
@@ -18,7 +19,8 @@ impl Memory {
         let answer = self.commit(vec![write], UNIX_MS).into_iter().find_map(|outcome| match outcome {
             Outcome::Answered { answer: Answer::Sent(sent), .. } => Some(Ok(vec![sent])),
             Outcome::Answered { answer: Answer::Refused { problem, .. }, .. } => Some(Err(problem)),
-            Outcome::Done { result, .. } => Some(result.map(Reply::into_sent)),
+            Outcome::Done { result: Ok(Reply::Sent(results)), .. } => Some(Ok(results)),
+            Outcome::Done { result, .. } => Some(result.map(|_| Vec::new())),
             _ => None,
         });
         answer.unwrap().map(|all| all.iter().map(|sent| sent.position).collect()).map_err(|problem| problem.code())

@@ -114,7 +114,9 @@ fn random_batches_agree_with_the_model() {
                 assert_eq!(*first, (sent.id, sent.time_ms), "seed {seed}");
             }
             appended.extend(outcomes.into_iter().filter_map(|outcome| match outcome {
-                Outcome::Appended { user, entry } => Some(((user, entry.seq), entry.content)),
+                Outcome::Notification(Notification::Appended { user, entry }) => {
+                    Some(((user, entry.seq), entry.content))
+                }
                 _ => None,
             }));
         }

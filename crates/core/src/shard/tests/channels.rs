@@ -1,6 +1,7 @@
 use ringgate_protocol::Position;
 
 use super::*;
+use crate::ledger::Notification;
 use crate::ledger::memory::{command, id, posting};
 use crate::ledger::{Command, Conversation, Read};
 
@@ -147,7 +148,7 @@ fn posts_that_expire_before_a_subscriber_gets_them_end_its_subscription() {
         .memory
         .commit(vec![command(Command::Post { messages: vec![posting(None, "channel:news", ""); 2], key: None })], 0);
     expire(&mut world, 1);
-    world.mail.push(Outcome::Posted { channel: id("news"), head: Position(2), post: None });
+    world.mail.push(Outcome::Notification(Notification::Posted { channel: id("news"), head: Position(2), post: None }));
     world.run();
     world.say(ana, subscribe("news", Some(0)));
     assert_eq!(world.heard(ana), ["unsubscribed GAP", "subscribed after 1 of 2", "post 2"]);

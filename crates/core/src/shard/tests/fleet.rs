@@ -1,6 +1,7 @@
 use ringgate_protocol::Seq;
 
 use super::*;
+use crate::ledger::Notification;
 use crate::ledger::memory::{EPOCH, id};
 use crate::ledger::{Holder, Read};
 
@@ -21,7 +22,13 @@ fn moves(world: &mut World) -> Vec<RouteUpdate> {
 fn news_of_another_epoch_moves_no_head() {
     let mut world = member();
     let ana = world.log_in("ana", "");
-    tell(&mut world, ClusterEvent::Heard(Epoch(EPOCH.0 + 1), Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    tell(
+        &mut world,
+        ClusterEvent::Heard(
+            Epoch(EPOCH.0 + 1),
+            Outcome::Notification(Notification::Advanced { user: id("ana"), head: Seq(5) }),
+        ),
+    );
     world.post("ana", 1);
     assert_eq!(world.heard(ana), events(1..=1));
 }
@@ -29,8 +36,10 @@ fn news_of_another_epoch_moves_no_head() {
 #[test]
 fn a_revocation_that_is_heard_during_a_login_counts_though_the_read_has_missed_it() {
     let mut world = member();
-    let revoked =
-        ClusterEvent::Heard(EPOCH, Outcome::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S });
+    let revoked = ClusterEvent::Heard(
+        EPOCH,
+        Outcome::Notification(Notification::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S }),
+    );
     world.hold_reads = true;
     let [old, new] = [("old", UNIX_S), ("new", UNIX_S + 1)].map(|(device, iat)| {
         world.greet(wire::Hello {
@@ -94,6 +103,9 @@ fn logins_that_wait_for_their_routes_hold_up_no_page() {
     world.log_in("ana", "");
     world.hold_reads = true;
     (0..300).for_each(|number| _ = world.greet(hello(&format!("u{number}"), "")));
-    tell(&mut world, ClusterEvent::Heard(EPOCH, Outcome::Advanced { user: id("ana"), head: Seq(5) }));
+    tell(
+        &mut world,
+        ClusterEvent::Heard(EPOCH, Outcome::Notification(Notification::Advanced { user: id("ana"), head: Seq(5) })),
+    );
     assert!(matches!(world.reads.last(), Some(Read::Page { .. })) && world.reads.len() < 300);
 }

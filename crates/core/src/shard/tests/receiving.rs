@@ -1,6 +1,7 @@
 use ringgate_protocol::Seq;
 
 use super::*;
+use crate::ledger::Notification;
 
 fn saved(world: &World) -> Vec<u64> {
     world.memory.cursors.values().map(|seq| seq.0).collect()
@@ -52,7 +53,7 @@ fn a_head_that_moved_unannounced_is_caught_up_with() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
     world.commit_for("ana", 2, "hi");
-    world.mail = vec![Outcome::Advanced { user: "ana".parse().unwrap(), head: Seq(2) }];
+    world.mail = vec![Outcome::Notification(Notification::Advanced { user: "ana".parse().unwrap(), head: Seq(2) })];
     world.run();
     assert_eq!(world.heard(ana), events(1..=2));
 }
@@ -222,7 +223,10 @@ fn a_store_that_lacks_what_the_shard_has_heard_of_is_asked_again_and_nothing_is_
     let (bob, behind) = (world.log_in("bob", ""), world.memory.clone());
     world.commit_for("bob", 1, "");
     let current = std::mem::replace(&mut world.memory, behind);
-    world.mail = vec![Outcome::Advanced { user: crate::ledger::memory::id("bob"), head: ringgate_protocol::Seq(1) }];
+    world.mail = vec![Outcome::Notification(Notification::Advanced {
+        user: crate::ledger::memory::id("bob"),
+        head: ringgate_protocol::Seq(1),
+    })];
     world.advance(10 * SECOND);
     assert_eq!(world.heard(bob), NOTHING);
     world.memory = current;

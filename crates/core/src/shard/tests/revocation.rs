@@ -1,4 +1,5 @@
 use super::*;
+use crate::ledger::Notification;
 use crate::ledger::memory::{command, id};
 use crate::ledger::{Command, Epoch, Holder};
 
@@ -90,7 +91,7 @@ fn a_new_epoch_ends_every_session_and_saves_none_of_their_cursors() {
     let phone = world.log_in("ana", "phone");
     world.post("ana", 1);
     world.say(phone, ack(1));
-    world.mail.push(Outcome::NewEpoch(Epoch(2)));
+    world.mail.push(Outcome::Notification(Notification::NewEpoch(Epoch(2))));
     world.advance(2 * SECOND);
     assert_eq!(world.heard(phone), ["event 1", "goodbye UNAVAILABLE"]);
     assert!(world.memory.cursors.is_empty());
