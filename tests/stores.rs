@@ -105,7 +105,7 @@ on_both_stores!(
 
 fn commit(writer: &mut impl Writer, writes: &[Write], stamp: Stamp) -> Vec<Outcome> {
     let state = State::load(&mut writer.begin().unwrap(), writes, Default::default()).unwrap();
-    let (changes, outcomes) = ledger::apply(state, writes, &mut writer.ids(), stamp);
+    let (changes, outcomes) = ledger::apply(state, writes, &mut writer.ids(), stamp).unwrap();
     writer.commit(&changes).unwrap();
     outcomes
 }

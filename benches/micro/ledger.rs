@@ -38,7 +38,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
     let mut ids = Snowflakes::resume(0, 0);
     bencher.counter(ItemsCount::new(messages)).bench_local(|| {
         let Ok(state) = State::load(&mut Empty, &writes, Default::default());
-        assert_eq!(apply(state, &writes, &mut ids, Stamp::with_lag(UNIX_MS, 0)).0.message_count(), messages);
+        assert_eq!(apply(state, &writes, &mut ids, Stamp::with_lag(UNIX_MS, 0)).unwrap().0.message_count(), messages);
     });
 }
 

@@ -153,7 +153,9 @@ impl<W: Writer> Committer<W> {
         let context = Context { worker: self.ids.worker(), watch: self.watch };
         let state = State::load(&mut self.store.begin()?, batch, context)?;
         self.backlog.put_back(batch.split_off(state.fits));
-        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp);
+        // As a conflict, the batch is halved until the write at fault is refused alone, and the store stays open.
+        let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp)
+            .map_err(|not_loaded| Error::Conflict(not_loaded.to_string()))?;
         if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
             self.store.roll_back()?;
         } else {

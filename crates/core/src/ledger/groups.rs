@@ -15,7 +15,7 @@ impl Batch<'_> {
             return Err(Problem::new(Code::TooLarge, reason));
         }
         let conversation = Conversation::Group(group.clone());
-        let (head, members) = (*self.state.conversations.get(&conversation), &self.state.members[group]);
+        let (head, members) = (*self.state.conversations.get(&conversation), self.state.members.get(group));
         let count = match (head.members, change) {
             (Some(count), _) => count as usize,
             (None, GroupChange::Set(_)) => 0,
@@ -40,7 +40,7 @@ impl Batch<'_> {
         };
 
         let joined_id = self.ids.next(self.time_ms);
-        let count = (count + joiners.len() - leavers.len()) as u32;
+        let count = (count + joiners.len()).saturating_sub(leavers.len()) as u32;
         *self.state.conversations.get_mut(&conversation) = ConversationHead {
             last_id: if head.members.is_none() { joined_id } else { head.last_id },
             members: (!matches!(change, GroupChange::Delete)).then_some(count),
@@ -54,7 +54,7 @@ impl Batch<'_> {
     }
 
     fn set_member(&mut self, group: &Id, user: Id, member: Option<Member>) {
-        let members = self.state.members.get_mut(group).expect("the group was loaded");
+        let members = self.state.members.get_mut(group);
         match member {
             Some(member) => members.insert(user.clone(), member),
             None => members.remove(&user),

@@ -63,7 +63,7 @@ impl Memory {
 
     pub fn prepare_at(&mut self, batch: &[Write], stamp: Stamp) -> (Changes, Vec<Outcome>) {
         let mut ids = Snowflakes::resume(self.context.worker as u16, self.id_ceiling_ms);
-        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, stamp)
+        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, stamp).unwrap()
     }
 
     pub fn read(&mut self, read: Read) -> Outcome {

@@ -111,7 +111,11 @@ impl Batch<'_> {
     }
 
     fn size_if_member(&self, group: &Id, user: &Id) -> Option<u32> {
-        self.state.members.get(group).filter(|members| members.contains_key(user)).map(|members| members.len() as u32)
+        self.state
+            .members
+            .get_if_loaded(group)
+            .filter(|members| members.contains_key(user))
+            .map(|members| members.len() as u32)
     }
 
     fn accept(&mut self, send: &SendRequest, conversation: Conversation) {
@@ -188,7 +192,7 @@ impl Batch<'_> {
             .conversation
             .group()
             .into_iter()
-            .flat_map(|group| self.state.members[group].keys())
+            .flat_map(|group| self.state.members.get(group).keys())
             .cloned()
             .collect();
         for user in stored.conversation.participants().iter().chain(&members) {

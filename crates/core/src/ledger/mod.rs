@@ -55,8 +55,17 @@ pub use stamp::{Mark, Stamp, first_store_ms};
 pub use state::*;
 
 /// Runs `writes` in order against `state`, which must have been loaded for them.
-pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, stamp: Stamp) -> (Changes, Vec<Outcome>) {
-    assert_eq!(writes.len(), state.fits);
+///
+/// If a write uses a record that `state` lacks, the whole batch fails, and there is nothing to store or to announce.
+pub fn apply(
+    state: State,
+    writes: &[Write],
+    ids: &mut Snowflakes,
+    stamp: Stamp,
+) -> Result<(Changes, Vec<Outcome>), NotLoaded> {
+    if writes.len() != state.fits {
+        return Err(NotLoaded("a write"));
+    }
     let mut batch = Batch {
         state,
         ids,
@@ -88,7 +97,8 @@ pub fn apply(state: State, writes: &[Write], ids: &mut Snowflakes, stamp: Stamp)
         }
     }
     batch.file_events();
-    batch.finish()
+    batch.state.check_no_miss()?;
+    Ok(batch.finish())
 }
 
 struct Batch<'a> {
@@ -147,7 +157,7 @@ impl Batch<'_> {
         let Self { state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, .. } = self;
         records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
         for (group, user) in changed_members {
-            records.push(Record::Member { member: state.members[&group].get(&user).copied(), group, user });
+            records.push(Record::Member { member: state.members.get(&group).get(&user).copied(), group, user });
         }
         for (device, last_cid, is_new) in state.last_cids.into_changed() {
             records.push(Record::Device { device, last_cid, is_new });

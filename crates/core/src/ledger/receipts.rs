@@ -14,7 +14,7 @@ impl Batch<'_> {
         position: Position,
     ) -> Result<(), Problem> {
         let told = match conversation.group() {
-            Some(group) if !self.state.members[group].contains_key(user) => return Err(not_a_member()),
+            Some(group) if !self.state.members.get(group).contains_key(user) => return Err(not_a_member()),
             Some(_) => std::slice::from_ref(user),
             None => conversation.participants(),
         };
@@ -56,7 +56,7 @@ impl Batch<'_> {
     ) -> Option<ReadState> {
         let read = match conversation {
             Conversation::Channel(_) => return None,
-            Conversation::Group(group) => &mut self.state.members.get_mut(group)?.get_mut(user)?.read,
+            Conversation::Group(group) => &mut self.state.members.get_mut(group).get_mut(user)?.read,
             _ => &mut self.state.conversations.get_mut(conversation).read[conversation.side_of(user)],
         };
         *read = change(*read)?;

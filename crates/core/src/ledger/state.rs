@@ -7,7 +7,7 @@ use ringgate_protocol::{Cid, Id, Seq};
 
 use super::counters::Counter;
 use super::jobs::{Destination, Job, JobCommand, Jobs, Scan, Watch};
-use super::table::Table;
+use super::table::{GroupMembers, Table, WorkingSet};
 use super::*;
 
 /// A batch ends with the write that takes it to this many inbox entries.
@@ -53,18 +53,22 @@ pub struct State {
     /// How many entries the last of them would make, if that is too many. Nothing was loaded for it then.
     pub(super) oversized: Option<usize>,
     pub(super) epoch: Epoch,
-    pub(super) last_cids: Table<DeviceKey, Cid>,
-    pub(super) conversations: Table<Conversation, ConversationHead>,
-    pub(super) posts: Table<String, Option<StoredPost>>,
+    pub(super) last_cids: WorkingSet<DeviceKey, Cid>,
+    pub(super) conversations: WorkingSet<Conversation, ConversationHead>,
+    pub(super) posts: WorkingSet<String, Option<StoredPost>>,
     pub(super) sends: HashMap<(DeviceKey, Cid), StoredSend>,
-    /// All of a group's members where the batch needs them all, and otherwise those that it names.
-    pub(super) members: HashMap<Id, BTreeMap<Id, Member>>,
-    pub(super) revocations: Table<Holder, Option<u64>>,
-    pub(super) heads: Table<Id, Seq>,
+    pub(super) members: GroupMembers,
+    pub(super) revocations: WorkingSet<Holder, Option<u64>>,
+    pub(super) heads: WorkingSet<Id, Seq>,
     pub(super) jobs: Jobs,
-    pub(super) counters: Table<String, Counter>,
+    pub(super) counters: WorkingSet<String, Counter>,
     pub(super) watch: Watch,
 }
+
+/// A batch used a record that [`State::load`] had not fetched, so nothing of that batch may be stored or announced.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the batch used {0} that it had not loaded, which is a bug in ringgate")]
+pub struct NotLoaded(pub(super) &'static str);
 
 /// What one write does in one conversation.
 enum Touch<'a> {
@@ -75,7 +79,7 @@ enum Touch<'a> {
 
 impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
-        let last_cids = Table::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
+        let last_cids = WorkingSet::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
         let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
         let named = jobs::load_named(source, writes)?;
         let mut touches = Vec::with_capacity(writes.len());
@@ -88,7 +92,7 @@ impl State {
             }
         }
         let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
-        let conversations = Table::fetch(source, touched, S::conversations)?;
+        let conversations = WorkingSet::fetch(source, touched, S::conversations)?;
         drop_outsiders(source, writes, &mut touches)?;
         let (fits, oversized) = measure(&touches, &conversations).unwrap_or((writes.len(), None));
         let served = fits - usize::from(oversized.is_some());
@@ -102,21 +106,21 @@ impl State {
             }
             _ => None,
         });
-        let posts = Table::fetch(source, keys, S::earlier_posts)?;
+        let posts = WorkingSet::fetch(source, keys, S::earlier_posts)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
-        let sends = sends.into_loaded().filter_map(|(key, send)| Some((key, send?))).collect();
+        let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
         let members = load_members(source, touches.clone())?;
         let holders = commands(writes).filter_map(|command| match command {
             Command::Revoke(holder) => Some(holder.clone()),
             _ => None,
         });
         let holders = holders.flat_map(|holder| holder.implied().into_iter().chain([holder]));
-        let revocations = Table::fetch(source, holders, S::revocations)?;
+        let revocations = WorkingSet::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
-        let heads = Table::fetch(source, users.cloned(), S::heads)?;
+        let heads = WorkingSet::fetch(source, users.cloned(), S::heads)?;
         let jobs = Jobs::load(source, writes, named, context, has_messages)?;
-        let counters = Table::fetch(source, counter_names(writes, &jobs, context.watch).into_iter(), S::counters)?;
+        let counters = WorkingSet::fetch(source, counter_names(writes, &jobs, context.watch).into_iter(), S::counters)?;
         Ok(Self {
             fits,
             oversized,
@@ -125,13 +129,32 @@ impl State {
             conversations,
             posts,
             sends,
-            members,
+            members: GroupMembers::new(members),
             revocations,
             heads,
             jobs,
             counters,
             watch: context.watch,
         })
+    }
+
+    /// Fails if any key has been used that `load` did not fetch.
+    pub(super) fn check_no_miss(&self) -> Result<(), NotLoaded> {
+        let misses = [
+            ("a device", self.last_cids.has_missed()),
+            ("a conversation", self.conversations.has_missed()),
+            ("an idempotency key", self.posts.has_missed()),
+            ("a group's members", self.members.has_missed()),
+            ("a revocation", self.revocations.has_missed()),
+            ("an inbox", self.heads.has_missed()),
+            ("a job", self.jobs.has_missed),
+            ("a destination", self.jobs.destinations.has_missed()),
+            ("a counter", self.counters.has_missed()),
+        ];
+        match misses.into_iter().find(|(_, has_missed)| *has_missed) {
+            Some((what, _)) => Err(NotLoaded(what)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -198,7 +221,7 @@ fn drop_outsiders<S: Source>(
 /// How many writes fit, if not all; and how many entries the last would make, if that is too many.
 fn measure(
     touches: &[(usize, Touch)],
-    heads: &Table<Conversation, ConversationHead>,
+    heads: &WorkingSet<Conversation, ConversationHead>,
 ) -> Option<(usize, Option<usize>)> {
     let (mut joiners, mut entries) = (HashMap::<&Conversation, usize>::default(), 0);
     for of_one_write in touches.chunk_by(|(one, _), (other, _)| one == other) {
@@ -237,8 +260,8 @@ fn load_members<'a, S: Source>(
         }
     }
     single.retain(|(group, _)| !whole.contains(group));
-    let mut members: HashMap<_, _> = Table::fetch(source, whole.into_iter(), S::all_members)?.into_loaded().collect();
-    for ((group, user), member) in Table::fetch(source, single.into_iter(), S::members)?.into_loaded() {
+    let mut members: HashMap<_, _> = Table::fetch(source, whole.into_iter(), S::all_members)?.into_rows().collect();
+    for ((group, user), member) in Table::fetch(source, single.into_iter(), S::members)?.into_rows() {
         members.entry(group).or_default().extend(member.map(|member| (user, member)));
     }
     Ok(members)

@@ -1,26 +1,55 @@
-//! Values that are loaded together by their keys, and what a batch makes of them.
+//! Values that are fetched from a store in one call, and then looked up by their keys.
+//!
+//! A [`Table`] serves a read, which looks up the keys that it has just listed. A [`WorkingSet`] serves a batch of writes,
+//! where one function lists the keys and others use them, so the two can disagree.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::Source;
+use ringgate_protocol::Id;
 
+use super::{Member, Source};
+
+/// Fetched values that do not change.
 pub struct Table<K, V> {
     keys: Keys<K>,
-    loaded: Vec<V>,
     values: Vec<V>,
 }
 
-/// Each once, in the order in which they came.
+/// Fetched values that a batch may change.
+///
+/// Using a key that was not fetched is a bug, but it does not panic. The caller gets a placeholder and the set remembers
+/// the miss, for which the whole batch is discarded at its end. So the rules need no error path at each look-up.
+pub struct WorkingSet<K, V> {
+    loaded: Table<K, V>,
+    /// The values as the batch has left them, in the order of `loaded`.
+    current: Vec<V>,
+    placeholder: V,
+    has_missed: Cell<bool>,
+}
+
+/// The members of the groups that a batch touches: all of a group's where the batch needs them all, and otherwise those
+/// that it names. A group that was not fetched is treated as in a [`WorkingSet`].
+pub struct GroupMembers {
+    by_group: HashMap<Id, BTreeMap<Id, Member>>,
+    placeholder: BTreeMap<Id, Member>,
+    has_missed: Cell<bool>,
+}
+
+/// Distinct keys in the order in which they came, with a hash index into that list.
 struct Keys<K> {
     list: Vec<K>,
     places: HashTable<u32>,
     hasher: RandomState,
 }
 
-impl<K: Ord + Hash, V: Clone + PartialEq> Table<K, V> {
+impl<K: Ord + Hash, V> Table<K, V> {
+    /// Calls `get` once with the distinct `keys`, or not at all if there are none.
     pub fn fetch<S: Source>(
         source: &mut S,
         keys: impl Iterator<Item = K>,
@@ -31,31 +60,92 @@ impl<K: Ord + Hash, V: Clone + PartialEq> Table<K, V> {
             list.sort_unstable();
         }
         let keys = Keys::new(list);
-        let loaded = if keys.list.is_empty() { Vec::new() } else { get(source, &keys.list)? };
-        assert_eq!(keys.list.len(), loaded.len());
-        Ok(Self { keys, values: loaded.clone(), loaded })
+        let values = if keys.list.is_empty() { Vec::new() } else { get(source, &keys.list)? };
+        assert_eq!(keys.list.len(), values.len());
+        Ok(Self { keys, values })
+    }
+
+    /// Panics unless `key` was fetched.
+    pub fn get(&self, key: &K) -> &V {
+        &self.values[self.keys.place(key).expect("the caller has fetched this key")]
+    }
+
+    pub fn into_rows(self) -> impl Iterator<Item = (K, V)> {
+        self.keys.list.into_iter().zip(self.values)
+    }
+}
+
+impl<K: Ord + Hash, V: Clone + Default + PartialEq> WorkingSet<K, V> {
+    pub fn fetch<S: Source>(
+        source: &mut S,
+        keys: impl Iterator<Item = K>,
+        get: impl FnOnce(&mut S, &[K]) -> Result<Vec<V>, S::Error>,
+    ) -> Result<Self, S::Error> {
+        let loaded = Table::fetch(source, keys, get)?;
+        Ok(Self { current: loaded.values.clone(), loaded, placeholder: V::default(), has_missed: Cell::new(false) })
     }
 
     pub fn get(&self, key: &K) -> &V {
-        &self.values[self.keys.place(key)]
+        let Some(place) = self.loaded.keys.place(key) else {
+            self.has_missed.set(true);
+            return &self.placeholder;
+        };
+        &self.current[place]
     }
 
     pub fn get_mut(&mut self, key: &K) -> &mut V {
-        &mut self.values[self.keys.place(key)]
+        let Some(place) = self.loaded.keys.place(key) else {
+            self.has_missed.set(true);
+            return &mut self.placeholder;
+        };
+        &mut self.current[place]
     }
 
-    /// Each value that differs from what was loaded, and whether that was nothing.
-    pub fn into_changed(self) -> impl Iterator<Item = (K, V, bool)>
-    where
-        V: Default,
-    {
-        let rows = self.keys.list.into_iter().zip(self.loaded).zip(self.values);
+    /// Whether a key was used that had not been fetched.
+    pub fn has_missed(&self) -> bool {
+        self.has_missed.get()
+    }
+
+    /// Gives each key whose value has changed, its new value, and whether the store had none before.
+    pub fn into_changed(self) -> impl Iterator<Item = (K, V, bool)> {
+        let rows = self.loaded.into_rows().zip(self.current);
         rows.filter(|((_, loaded), value)| loaded != value)
             .map(|((key, loaded), value)| (key, value, loaded == V::default()))
     }
+}
 
-    pub fn into_loaded(self) -> impl Iterator<Item = (K, V)> {
-        self.keys.list.into_iter().zip(self.loaded)
+impl GroupMembers {
+    pub fn new(by_group: HashMap<Id, BTreeMap<Id, Member>>) -> Self {
+        Self { by_group, placeholder: BTreeMap::new(), has_missed: Cell::new(false) }
+    }
+
+    pub fn get(&self, group: &Id) -> &BTreeMap<Id, Member> {
+        self.by_group.get(group).unwrap_or_else(|| {
+            self.has_missed.set(true);
+            &self.placeholder
+        })
+    }
+
+    pub fn get_mut(&mut self, group: &Id) -> &mut BTreeMap<Id, Member> {
+        self.by_group.get_mut(group).unwrap_or_else(|| {
+            self.has_missed.set(true);
+            &mut self.placeholder
+        })
+    }
+
+    /// Looks up a group that may have been left out on purpose, as it is for a sender who is not in it.
+    pub fn get_if_loaded(&self, group: &Id) -> Option<&BTreeMap<Id, Member>> {
+        self.by_group.get(group)
+    }
+
+    /// Whether a group was used that had not been fetched.
+    pub fn has_missed(&self) -> bool {
+        self.has_missed.get()
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.by_group.is_empty()
     }
 }
 
@@ -73,8 +163,8 @@ impl<K: Eq + Hash> Keys<K> {
         Self { list, places, hasher }
     }
 
-    fn place(&self, key: &K) -> usize {
+    fn place(&self, key: &K) -> Option<usize> {
         let place = self.places.find(self.hasher.hash_one(key), |&place| self.list[place as usize] == *key);
-        *place.expect("what a batch touches was loaded") as usize
+        place.map(|&place| place as usize)
     }
 }

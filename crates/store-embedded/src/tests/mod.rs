@@ -23,7 +23,7 @@ fn open(folder: &Path) -> Embedded {
 
 fn prepare(store: &mut Embedded, writes: Vec<Write>) -> (Changes, Vec<Outcome>) {
     let state = State::load(&mut store.begin().unwrap(), &writes, Default::default()).unwrap();
-    ledger::apply(state, &writes, &mut store.ids(), Stamp { unix_ms: UNIX_MS, store_ms: STORE_MS })
+    ledger::apply(state, &writes, &mut store.ids(), Stamp { unix_ms: UNIX_MS, store_ms: STORE_MS }).unwrap()
 }
 
 fn commit_one_message_and_its_ack(store: &mut Embedded) {
@@ -57,7 +57,7 @@ fn a_message_of_format_1_from_a_clock_that_was_behind_does_not_end_the_history()
     for (cid, days) in [(1, 100), (2, 10), (3, 100)] {
         let (writes, stamp) = ([Write::Send(send("a", "d", cid, "user:b", ""))], UNIX_MS + days * DAY_MS);
         let state = State::load(&mut store.begin().unwrap(), &writes, Default::default()).unwrap();
-        let (changes, _) = ledger::apply(state, &writes, &mut store.ids(), Stamp::with_lag(stamp, 0));
+        let (changes, _) = ledger::apply(state, &writes, &mut store.ids(), Stamp::with_lag(stamp, 0)).unwrap();
         store.commit(&changes).unwrap();
     }
     let horizon = Horizon { messages_ms: UNIX_MS + 70 * DAY_MS, ..Horizon::default() };

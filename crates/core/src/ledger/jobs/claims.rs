@@ -169,7 +169,9 @@ impl Batch<'_> {
     /// Before any other write of the batch, since it has read the store as that was. `None` leaves nothing to do.
     pub(super) fn claim(&mut self, claim: &Claim) -> Option<Claimed> {
         let (name, worker) = (&claim.destination, self.ids.worker());
-        let claimed = match self.state.jobs.findings.pop_front().expect("each claim has one") {
+        let finding = self.state.jobs.findings.pop_front();
+        self.state.jobs.has_missed |= finding.is_none();
+        let claimed = match finding? {
             Finding::Nothing => return None,
             Finding::Doubt => {
                 self.destination(name).as_mut()?.lease.as_mut()?.doubted_ms = Some(claim.unix_ms);

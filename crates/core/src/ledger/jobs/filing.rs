@@ -41,8 +41,10 @@ impl Batch<'_> {
         })
     }
 
-    pub(super) fn job(&self, key: &str) -> Option<Arc<Job>> {
-        self.state.jobs.by_key[key].now.clone()
+    pub(super) fn job(&mut self, key: &str) -> Option<Arc<Job>> {
+        let versions = self.state.jobs.by_key.get(key);
+        self.state.jobs.has_missed |= versions.is_none();
+        versions?.now.clone()
     }
 
     pub(super) fn destination(&mut self, name: &String) -> &mut Option<Destination> {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use super::claims::Finding;
 use super::*;
-use crate::ledger::table::Table;
+use crate::ledger::table::{Table, WorkingSet};
 use crate::ledger::{Command, Context, Posting, Record, Source, Write, commands, counters};
 
 pub struct Jobs {
     pub(super) by_key: Named,
-    pub(super) destinations: Table<String, Option<Destination>>,
+    pub(in crate::ledger) destinations: WorkingSet<String, Option<Destination>>,
     /// One for each claim, in their order.
     pub(super) findings: VecDeque<Finding>,
+    /// The batch used a job, or ran a claim, that nothing was loaded for.
+    pub(in crate::ledger) has_missed: bool,
 }
 
 pub type Named = BTreeMap<String, Versions>;
@@ -26,7 +28,7 @@ pub struct Versions {
 /// They come before the rest, since they say which conversations the batch touches.
 pub fn load_named<S: Source>(source: &mut S, writes: &[Write]) -> Result<Named, S::Error> {
     let jobs = Table::fetch(source, job_commands(writes).filter_map(JobCommand::key).cloned(), S::jobs)?;
-    Ok(jobs.into_loaded().map(|(key, job)| (key, Versions::of(job.map(Arc::new)))).collect())
+    Ok(jobs.into_rows().map(|(key, job)| (key, Versions::of(job.map(Arc::new)))).collect())
 }
 
 /// The messages that `command` may check or store.
@@ -62,14 +64,15 @@ impl Jobs {
                 _ => {}
             }
         }
-        let (destinations, mut findings) = (Table::fetch(source, names.into_iter(), S::destinations)?, VecDeque::new());
+        let (destinations, mut findings) =
+            (WorkingSet::fetch(source, names.into_iter(), S::destinations)?, VecDeque::new());
         for command in job_commands(writes) {
             if let JobCommand::Claim(claim) = command {
                 let destination = destinations.get(&claim.destination).as_ref();
                 findings.push_back(claim.find(source, destination, context.worker)?);
             }
         }
-        Ok(Self { by_key, destinations, findings })
+        Ok(Self { by_key, destinations, findings, has_missed: false })
     }
 
     /// The counters that `command` needs.

@@ -75,7 +75,7 @@ impl Batch<'_> {
         }
     }
 
-    fn task(&self, key: &str) -> Result<Arc<Job>, Problem> {
+    fn task(&mut self, key: &str) -> Result<Arc<Job>, Problem> {
         self.job(key).filter(|job| job.state() != JobState::Unlisted).ok_or_else(|| no_such_job(key))
     }
 }

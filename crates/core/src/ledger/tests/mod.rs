@@ -2,6 +2,7 @@ mod ask;
 mod conversations;
 mod groups;
 mod jobs;
+mod not_loaded;
 mod sends;
 mod unread;
 
