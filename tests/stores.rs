@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringgate_config::urls::MysqlUrl;
-use ringgate_core::ledger::memory::{self, EPOCH, Memory, busy_jobs, busy_reads, busy_writes};
+use ringgate_core::ledger::memory::{self, EPOCH, Memory, all_reads, random_job_writes, random_writes};
 use ringgate_core::ledger::{
     self, Answer, Changes, Found, Outcome, Period, Periods, Query, Read, Retention, Stamp, State, Ticket, Write,
 };
@@ -125,7 +125,7 @@ fn stamp_of(round: u64) -> Stamp {
 fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::Range<u64>) {
     for round in rounds {
         let (rng, stamp) = (&mut fastrand::Rng::with_seed(round), stamp_of(round));
-        let writes = [busy_writes(rng, round, 40), busy_jobs(rng, memory, stamp.unix_ms, 30)].concat();
+        let writes = [random_writes(rng, round, 40), random_job_writes(rng, memory, stamp.unix_ms, 30)].concat();
         assert_eq!(commit(writer, &writes, stamp), memory.commit_at(writes, stamp), "round {round}");
     }
 }
@@ -143,7 +143,7 @@ fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
         run_beside(&mut writer, &mut memory, first..first + 10);
         writer.reopen().unwrap();
         run_beside(&mut writer, &mut memory, first + 10..first + 20);
-        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+        assert_same_reads(&mut readers[0], &mut memory, &all_reads());
     }
     assert!(memory.messages.len() > 300 && memory.jobs.len() > 150);
 }
@@ -157,7 +157,7 @@ fn it_agrees_while_things_expire<P: Place>() {
     for round in [38, 47, 56] {
         memory.store_ms = stamp_of(round).store_ms;
         let_time_pass(&mut writer, memory.store_ms);
-        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+        assert_same_reads(&mut readers[0], &mut memory, &all_reads());
     }
 }
 
@@ -230,7 +230,7 @@ fn a_move_into_either_store_keeps_everything<P: Place>() {
     fn move_into(place: &impl Place, file: &[u8], mut memory: Memory) {
         backup::import(file, true, |origin| place.import(origin)).unwrap();
         let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
-        assert_same_reads(&mut readers[0], &mut memory, &busy_reads());
+        assert_same_reads(&mut readers[0], &mut memory, &all_reads());
         // The first of these are repeats, of sends and of idempotency keys.
         run_beside(&mut writer, &mut memory, 18..22);
     }
@@ -253,7 +253,7 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
     };
     settled(&file).unwrap().unwrap();
     assert!(settled(&file).unwrap().unwrap_err().contains("already holds data"));
-    assert_same_reads(&mut place.open(Periods::default()).readers[0][0], &mut memory, &busy_reads());
+    assert_same_reads(&mut place.open(Periods::default()).readers[0][0], &mut memory, &all_reads());
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Source for Empty {
         nothing(conversations)
     }
 
-    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Infallible> {
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Infallible> {
         nothing(keys)
     }
 

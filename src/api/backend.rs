@@ -11,7 +11,7 @@ use ringgate_protocol::Id;
 
 use super::Failure;
 use crate::driver::{ClusterSender, Control, StoreClient};
-use crate::jobs::Holds;
+use crate::jobs::SchedulerHandle;
 use crate::metrics::Metrics;
 
 pub struct Backend {
@@ -23,7 +23,7 @@ pub struct Backend {
     pub store_client: StoreClient,
     pub cluster_sender: Option<ClusterSender>,
     pub ids: crate::ids::Service,
-    pub holds: Holds,
+    pub scheduler: SchedulerHandle,
     pub metrics: Arc<Metrics>,
     pub shared_counters: Arc<SharedCounters>,
     pub control: Arc<Control>,

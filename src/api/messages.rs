@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use ringgate_core::ledger::ask::SendMessages;
-use ringgate_core::ledger::{self, Posting, When};
+use ringgate_core::ledger::{self, BackendMessage, When};
 use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
 use ringgate_protocol::wire::{self, Code, send::Body};
@@ -130,7 +130,7 @@ pub async fn post_signal(
     JsonBody(NewSignal { to, from, text, data }): JsonBody<NewSignal>,
 ) -> Result<Json<Empty>, Failure> {
     let message = NewMessage { to, from, text, data, delay_ms: None, deliver_at_ms: None };
-    let Posting { from, to, body, .. } = message.check(&backend)?;
+    let BackendMessage { from, to, body, .. } = message.check(&backend)?;
     let body = Some(match body {
         Body::Text(text) => wire::signal::Body::Text(text),
         Body::Data(data) => wire::signal::Body::Data(data),
@@ -156,7 +156,7 @@ async fn post(
     backend: &Backend,
     once: Idempotency,
     route: &str,
-    messages: Vec<Posting>,
+    messages: Vec<BackendMessage>,
 ) -> Result<Vec<Posted>, Failure> {
     let key = once.key(|| digest(route, &messages));
     let posted = |sent @ wire::Sent { id, position, time_ms, duplicate, .. }| match position {
@@ -171,10 +171,10 @@ async fn post(
 }
 
 /// Of what a request means, however its JSON is written. It is stored, so it never changes.
-fn digest(route: &str, messages: &[Posting]) -> u128 {
+fn digest(route: &str, messages: &[BackendMessage]) -> u128 {
     let mut hasher = Xxh3::new();
     hasher.update(route.as_bytes());
-    for Posting { from, to, body, when } in messages {
+    for BackendMessage { from, to, body, when } in messages {
         let addresses = format!("{}\t{to}", from.as_ref().map_or("", |from| from.as_str()));
         hasher.update(&ledger::digest(&addresses, matches!(body, Body::Text(_)), body.as_bytes()).to_be_bytes());
         match when {
@@ -187,7 +187,7 @@ fn digest(route: &str, messages: &[Posting]) -> u128 {
 }
 
 impl NewMessage {
-    pub(super) fn check(self, backend: &Backend) -> Result<Posting, Failure> {
+    pub(super) fn check(self, backend: &Backend) -> Result<BackendMessage, Failure> {
         let field = if self.text.is_some() { "text" } else { "data" };
         let body = input::body(self.text, self.data)?;
         let to =
@@ -200,6 +200,6 @@ impl NewMessage {
             (Some(delay), None) => Some(When::After(delay.as_delay()?)),
             (None, time) => time.map(Millis::as_time).transpose()?.map(When::At),
         };
-        Ok(Posting { from: self.from.map(|JsonId(from)| from), to, body: body.expect("checked above"), when })
+        Ok(BackendMessage { from: self.from.map(|JsonId(from)| from), to, body: body.expect("checked above"), when })
     }
 }

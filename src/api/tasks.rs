@@ -140,8 +140,8 @@ pub async fn cancel_task(
     _: JsonBody<Nothing>,
 ) -> Result<Json<Task>, Failure> {
     let key = key_of(&task)?;
-    let hold = backend.holds.hold(key.clone()).await;
-    let _hold = hold.ok_or_else(|| Failure::new(Code::Conflict, "it is too late: the task is running"))?;
+    let blocked = backend.scheduler.block(key.clone()).await;
+    let _blocked = blocked.ok_or_else(|| Failure::new(Code::Conflict, "it is too late: the task is running"))?;
     Ok(Json(Task::of(backend.store_client.ask(CancelTask { key }).await?)))
 }
 
@@ -209,7 +209,7 @@ impl Task {
         let confirms = if let Some(Work::Confirm(of)) = &job.work { Some(of.task.to_string()) } else { None };
         let (kind, message, confirm_id, to) = match job.work {
             Some(Work::Task(task)) => ("task", (!is_finished).then_some(task.message), task.confirm_id, None),
-            Some(Work::Letter(letter)) => ("message", None, None, Some(letter.to)),
+            Some(Work::DelayedMessage(letter)) => ("message", None, None, Some(letter.to)),
             Some(Work::Confirm(confirm)) => ("confirm", None, confirm.confirm_id, None),
             _ => ("events", None, None, None),
         };

@@ -1,4 +1,4 @@
-//! Holds sends and signals back until `hooks.before_send` has answered.
+//! SchedulerHandle sends and signals back until `hooks.before_send` has answered.
 //!
 //! Several of a device's may be with the hook at once, but they leave here in the order in which they came.
 

@@ -3,7 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `runner` | Joins the agenda to the store and the courier |
-//! | `gate` | Holds sends back until `hooks.before_send` has answered |
+//! | `gate` | SchedulerHandle sends back until `hooks.before_send` has answered |
 //! | `webhook_client`, `payloads` | A signed request, and what it says |
 
 mod gate;
@@ -22,17 +22,17 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::driver::Context;
 use gate::BeforeSendHook;
-pub use runner::Holds;
 use runner::Runner;
+pub use runner::SchedulerHandle;
 pub use webhook_client::WebhookClient;
 
 /// Turns of shards whose sends wait for the gate. Beyond it, they are refused `UNAVAILABLE`.
 const SCREENING_BATCHES: usize = 4096;
 
 pub struct Started {
-    pub holds: Holds,
+    pub scheduler: SchedulerHandle,
     /// Set with `hooks.before_send`.
-    pub gate: Option<mpsc::Sender<Vec<HookRequest>>>,
+    pub hook_requests: Option<mpsc::Sender<Vec<HookRequest>>>,
     pub stop: Arc<Notify>,
     pub thread: JoinHandle<()>,
 }
@@ -61,7 +61,7 @@ pub fn start(
         max_checks: transactions.max_checks,
         events_url: hooks.events.as_ref().map(ToString::to_string),
     };
-    let (runner, holds) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, news);
+    let (runner, scheduler) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, news);
 
     let runtime = crate::runtime::new()?;
     let (stop, screenings) = (Arc::<Notify>::default(), gate.is_some().then_some(screenings));
@@ -72,5 +72,5 @@ pub fn start(
         // A name that is still being looked up is not waited for.
         runtime.shutdown_background();
     })?;
-    Ok(Started { holds, gate: screenings, stop, thread })
+    Ok(Started { scheduler, hook_requests: screenings, stop, thread })
 }

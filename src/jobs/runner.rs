@@ -32,13 +32,13 @@ pub struct Runner {
 
 /// Keeps tasks from starting: one while it is being cancelled, or all during a hand-over. The admin port's connections bound its queue.
 #[derive(Clone)]
-pub struct Holds(mpsc::UnboundedSender<Request>);
+pub struct SchedulerHandle(mpsc::UnboundedSender<Request>);
 
 /// Until it is dropped.
-pub struct Hold(String, Holds);
+pub struct Hold(String, SchedulerHandle);
 
 enum Request {
-    Hold(String, Holds, oneshot::Sender<Hold>),
+    Hold(String, SchedulerHandle, oneshot::Sender<Hold>),
     LetGo(String),
     Pause(oneshot::Sender<()>),
     Resume,
@@ -51,11 +51,11 @@ impl Runner {
         timeout: Duration,
         cx: Context,
         news: mpsc::Receiver<Vec<Outcome>>,
-    ) -> (Self, Holds) {
+    ) -> (Self, SchedulerHandle) {
         let (sender, requests) = mpsc::unbounded_channel();
         (
             Self { scheduler, webhook_client, timeout, cx, news, requests, calls: JoinSet::new(), quiet_until_ms: 0 },
-            Holds(sender),
+            SchedulerHandle(sender),
         )
     }
 
@@ -90,8 +90,10 @@ impl Runner {
                 self.scheduler.handle_response(now, call, response);
             }
             match request {
-                Some(Request::Hold(key, holds, reply)) if self.scheduler.hold(&key) => _ = reply.send(Hold(key, holds)),
-                Some(Request::LetGo(key)) => self.scheduler.let_go(&key),
+                Some(Request::Hold(key, holds, reply)) if self.scheduler.block(&key) => {
+                    _ = reply.send(Hold(key, holds))
+                }
+                Some(Request::LetGo(key)) => self.scheduler.unblock(&key),
                 Some(Request::Pause(waiter)) => {
                     self.scheduler.stop();
                     awaits_settling = Some(waiter);
@@ -139,13 +141,13 @@ impl Runner {
             [store.write(std::mem::take(&mut effects.writes)), store.read(std::mem::take(&mut effects.reads))];
         let idle_ms = if refused.iter().all(Vec::is_empty) { idle_ms } else { 0 };
         refused.into_iter().flatten().for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
-        metrics.jobs_held.set(self.scheduler.held_jobs() as i64);
+        metrics.jobs_held.set(self.scheduler.jobs_in_memory() as i64);
         metrics.events_stalled.set((self.scheduler.events_stalled_ms(now.ms) / 1000) as i64);
         Duration::from_millis(idle_ms)
     }
 }
 
-impl Holds {
+impl SchedulerHandle {
     /// The answer comes when all that has started is settled.
     pub fn pause(&self) -> oneshot::Receiver<()> {
         let (waiter, settled) = oneshot::channel();
@@ -158,7 +160,7 @@ impl Holds {
     }
 
     /// `None` if the task has started.
-    pub async fn hold(&self, key: String) -> Option<Hold> {
+    pub async fn block(&self, key: String) -> Option<Hold> {
         let (reply, hold) = oneshot::channel();
         self.0.send(Request::Hold(key, self.clone(), reply)).ok()?;
         hold.await.ok()

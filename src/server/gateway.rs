@@ -50,7 +50,7 @@ pub(super) struct Gateway {
     pub shared_counters: Arc<SharedCounters>,
     pub router: ShardRouter,
     pub store: Running,
-    pub jobs: jobs::Holds,
+    pub jobs: jobs::SchedulerHandle,
     pub port: Arc<api::Port>,
     pub drain_duration: Duration,
     pub send_timeout: Duration,
@@ -90,9 +90,9 @@ impl Gateway {
             gate: None,
             cluster_sender: cluster_sender.clone(),
         };
-        let jobs::Started { holds, gate, stop: stop_jobs, thread } =
+        let jobs::Started { scheduler, hook_requests, stop: stop_jobs, thread } =
             jobs::start(settings, callbacks, prepared.webhook_client, cx.clone(), news)?;
-        cx.gate = gate;
+        cx.gate = hook_requests;
         other_threads.push(thread);
         other_threads.extend(member.map(|member| member.start(&cx)).transpose()?.unwrap_or_default());
         let mut shard_threads = Vec::new();
@@ -127,7 +127,7 @@ impl Gateway {
             ids: ids::Service::new(store_client.clone(), settings.ids.step, settings.store.mysql.is_some()),
             store_client,
             cluster_sender,
-            holds: holds.clone(),
+            scheduler: scheduler.clone(),
             metrics: metrics.clone(),
             shared_counters: shared_counters.clone(),
             control: control.clone(),
@@ -138,7 +138,7 @@ impl Gateway {
             api: tokio::spawn(api::serve(admin_listener, port.clone(), backend)),
             drain_duration: settings.cluster.drain,
             spare_files: admin_connections + callbacks,
-            jobs: holds,
+            jobs: scheduler,
             claims,
             clock,
             shared_counters,

@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, bail, ensure};
 use ringgate_config::Settings;
 use ringgate_core::clock::Clock;
-use ringgate_core::ledger::jobs::{EventKind, Watch};
+use ringgate_core::ledger::jobs::{EventKind, WantedEvents};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::{self as store, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedReader};
@@ -132,7 +132,7 @@ pub(super) fn start(
 ) -> anyhow::Result<Started> {
     let status = Status::new(clock, metrics.clone(), settings.store.timeout);
     let (hooks, after_ms) = (&settings.hooks, settings.hooks.undelivered_after.as_millis() as u64);
-    let watch = Watch {
+    let wanted_events = WantedEvents {
         stored: hooks.wants(EventKind::Stored),
         undelivered_after_ms: hooks.wants(EventKind::Undelivered).then_some(after_ms),
     };
@@ -141,20 +141,21 @@ pub(super) fn start(
         Opened::Embedded(store) => {
             let kind = Kind::Embedded(store.reader(), store.epoch());
             let parts = store.into_parts(ringgate_ring::host::usable_cores());
-            return Ok(started(store_threads::start(parts, router, status, watch)?, kind, None));
+            return Ok(started(store_threads::start(parts, router, status, wanted_events)?, kind, None));
         }
         Opened::Mysql(store, finder) => (store, finder),
     };
     let (fence, commits, inbox_retention) = (store.fence(), store.commits(), store.inbox_retention());
     let (kind, parts) = (Kind::Mysql(fence.clone()), store.into_parts(metrics.expiry_lag.clone()));
     let Some(finder) = finder else {
-        return Ok(started(store_threads::start(parts, router, status, watch)?, kind, None));
+        return Ok(started(store_threads::start(parts, router, status, wanted_events)?, kind, None));
     };
     let member = Member::new(commits, fence.clone(), (*finder).clone());
     let post = member.announcing(router, metrics.clone());
     let (hits, misses, up) = (metrics.cache_hits.clone(), metrics.cache_misses.clone(), metrics.cache_up.clone());
     let cached = redis::attach(*finder, parts, post, fence, inbox_retention, redis::CacheMetrics { hits, misses, up })?;
-    let mut started = started(store_threads::start(cached.parts, cached.post, status, watch)?, kind, Some(member));
+    let mut started =
+        started(store_threads::start(cached.parts, cached.post, status, wanted_events)?, kind, Some(member));
     started.threads.push(cached.thread);
     Ok(started)
 }

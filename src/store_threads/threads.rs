@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use ringgate_core::ledger::jobs::Watch;
+use ringgate_core::ledger::jobs::WantedEvents;
 use ringgate_core::ledger::{Outcome, Read, Write};
 use ringgate_store::{Committer, Error, OutcomeSink, Parts, Reader, Step, Sweeper, Writer};
 
@@ -29,7 +29,7 @@ pub fn start(
     parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
     post: impl OutcomeSink,
     status: Status,
-    watch: Watch,
+    wanted_events: WantedEvents,
 ) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
     let (handle, queues) = Handle::new(status);
     let mut threads = Vec::new();
@@ -43,7 +43,7 @@ pub fn start(
     }
     threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
     let committing = Committing {
-        committer: Committer::new(parts.writer, watch, handle.status().clock.now()),
+        committer: Committer::new(parts.writer, wanted_events, handle.status().clock.now()),
         queue: queues.writes,
         post,
         status: handle.status(),

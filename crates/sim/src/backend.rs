@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ringgate_core::ledger::memory::id;
-use ringgate_core::ledger::{Command, GroupChange, Holder, IdempotencyKey, Outcome, Posting, Reply};
+use ringgate_core::ledger::{BackendMessage, Command, GroupChange, Holder, IdempotencyKey, Outcome, Reply};
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code};
 
@@ -93,7 +93,7 @@ impl Backend {
                 return true;
             }
             // Without a key, a second try could store it twice.
-            if request.attempts > 0 && matches!(request.command, Command::Post { key: None, .. }) {
+            if request.attempts > 0 && matches!(request.command, Command::SendMessages { key: None, .. }) {
                 return false;
             }
             self.last_serial += 1;
@@ -139,10 +139,10 @@ impl Backend {
             let (from, to) = (self.scene.one_in(2).then(|| self.scene.choose(&self.scene.users)), self.scene.address());
             let (tag, body) = checker.hand_over(from.clone(), None, to.clone(), 0);
             tags.push(tag);
-            messages.push(Posting { from, to, body, when: None });
+            messages.push(BackendMessage { from, to, body, when: None });
         }
         let key = IdempotencyKey { key: format!("post-{}", tags[0]), digest: tags[0].into() };
-        self.ask(Command::Post { messages, key: (!self.scene.one_in(3)).then_some(key) }, tags);
+        self.ask(Command::SendMessages { messages, key: (!self.scene.one_in(3)).then_some(key) }, tags);
     }
 
     /// One change of a group at a time, so that it knows what the members must be.

@@ -217,8 +217,8 @@ impl Source for Loader<'_> {
         self.0.load(|memory| memory.conversations(conversations))
     }
 
-    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
-        self.0.load(|memory| memory.earlier_posts(keys))
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
+        self.0.load(|memory| memory.idempotency_records(keys))
     }
 
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {

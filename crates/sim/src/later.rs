@@ -12,7 +12,7 @@ use std::rc::Rc;
 use prost::Message as _;
 use ringgate_core::ledger::jobs::*;
 use ringgate_core::ledger::memory::{Memory, id, prepare, task};
-use ringgate_core::ledger::{Command, IdempotencyKey, Outcome, Posting, Reply, When};
+use ringgate_core::ledger::{BackendMessage, Command, IdempotencyKey, Outcome, Reply, When};
 use ringgate_core::scheduler::failure::{Cause, Failure};
 use ringgate_core::scheduler::{Call, Response};
 use ringgate_protocol::wire::{self, Code};
@@ -73,16 +73,16 @@ impl Later {
         let (key, task) =
             (Some(IdempotencyKey { key: format!("later-{name}"), digest: 0 }), task(QUEUE, &name, delay_ms));
         let mut item = Item::default();
-        let mut posting = |when| {
+        let mut backend_message = |when| {
             let to = self.scene.address();
             let (tag, body) = checker.hand_over(None, None, to.clone(), 0);
             item.tag = Some(tag);
-            Posting { from: None, to, body, when }
+            BackendMessage { from: None, to, body, when }
         };
         let command = match self.scene.draw(0..=2) {
             0 => Command::Job(JobCommand::AddTask { task, key }),
-            1 => Command::Post { messages: vec![posting(Some(When::After(delay_ms)))], key },
-            _ => Command::Job(prepare(&name, &[posting(None)], vec![task], self.scene.up_to(3000))),
+            1 => Command::SendMessages { messages: vec![backend_message(Some(When::After(delay_ms)))], key },
+            _ => Command::Job(prepare(&name, &[backend_message(None)], vec![task], self.scene.up_to(3000))),
         };
         self.items.push(Item { command: Some(command), ..item });
     }
@@ -100,7 +100,7 @@ impl Later {
             };
             item.let_go(gateway);
             if let Command::Job(JobCommand::Cancel { key }) = &command {
-                item.is_holding = gateway.scheduler().hold(key);
+                item.is_holding = gateway.scheduler().block(key);
                 if !item.is_holding {
                     assert!(item.calls > 0, "jobs: {key} is said to be running");
                     (item.command, item.was_too_late) = (None, true);
@@ -229,7 +229,7 @@ impl Later {
 impl Item {
     fn let_go(&mut self, gateway: &mut Gateway) {
         if std::mem::take(&mut self.is_holding) {
-            gateway.scheduler().let_go(self.key.as_ref().expect("it holds that"));
+            gateway.scheduler().unblock(self.key.as_ref().expect("it holds that"));
         }
     }
 }
@@ -240,7 +240,9 @@ fn message_ids(job: &Job) -> impl Iterator<Item = u64> {
 
 fn has_dead_letter(disk: &Memory, tag: Option<Tag>) -> bool {
     disk.jobs.values().any(|job| match &job.work {
-        Some(Work::Letter(Letter { body: Some(body), .. })) => Some(super::history::tag_of(body.as_bytes())) == tag,
+        Some(Work::DelayedMessage(DelayedMessage { body: Some(body), .. })) => {
+            Some(super::history::tag_of(body.as_bytes())) == tag
+        }
         _ => false,
     })
 }

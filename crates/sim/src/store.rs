@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use ringgate_core::ledger::jobs::Watch;
+use ringgate_core::ledger::jobs::WantedEvents;
 use ringgate_core::ledger::{self, Outcome, Read, Write};
 use ringgate_protocol::Now;
 use ringgate_store::Committer;
@@ -31,8 +31,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, now: Now) -> Self {
-        let watch = Watch { stored: scene.has_events_hook, undelivered_after_ms: None };
-        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), watch, now);
+        let wanted_events = WantedEvents { stored: scene.has_events_hook, undelivered_after_ms: None };
+        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), wanted_events, now);
         Self { scene, disk, committer, held: None, reopen_ms: None, reads: Delayed::new(), answers: Delayed::new() }
     }
 

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use lsm_tree::Slice;
-use ringgate_core::ledger::{Horizon, StoredPost};
+use ringgate_core::ledger::{Horizon, IdempotencyRecord};
 use ringgate_store::{Error, Sweeper};
 
 use super::Shared;
@@ -103,7 +103,7 @@ pub(super) fn has_expired(key: &[u8], value: &[u8], horizon: Horizon) -> bool {
         Some(Expiring::Own) => decode(value).map(|own: Own| own.store_ms < horizon.messages_ms),
         Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.stamp().store_ms < horizon.inbox_ms),
         Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.stamp().store_ms < horizon.inbox_ms),
-        Some(Expiring::Post) => decode(value).map(|post: StoredPost| post.store_ms < horizon.inbox_ms),
+        Some(Expiring::Post) => decode(value).map(|post: IdempotencyRecord| post.store_ms < horizon.inbox_ms),
         Some(Expiring::Job) => decode(value).map(|job: Finished| job.has_expired(horizon)),
         None => return false,
     };

@@ -67,7 +67,7 @@ impl View<'_> {
                 let stamp = entry.stamp();
                 self.item(entry)?.map(|item| Record::Entry { user, seq, stamp, item })
             }
-            Named::Post(key) => Some(Record::Post { key, post: decode(value)? }),
+            Named::Post(key) => Some(Record::Idempotency { key, record: decode(value)? }),
             Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
                 .filter(|saved| saved.epoch == self.epoch.0)
                 .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),

@@ -134,7 +134,7 @@ impl Source for View<'_> {
         conversations.iter().map(|conversation| self.conversation(conversation)).collect()
     }
 
-    fn earlier_posts(&mut self, posts: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
+    fn idempotency_records(&mut self, posts: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
         self.each(posts, |key| keys::post(key), |post| post)
     }
 

@@ -129,7 +129,7 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
             Record::Revocation { ref holder, through_s } => {
                 put(out, &keys::revocation(holder), &Number { number: through_s })
             }
-            Record::Post { ref key, ref post } => put(out, &keys::post(key), post),
+            Record::Idempotency { ref key, record: ref post } => put(out, &keys::post(key), post),
             Record::Job { ref before, ref after } => super::jobs::write(out, before.as_deref(), after.as_deref()),
             Record::Destination { ref name, ref destination, .. } => match destination {
                 Some(destination) => put(out, &keys::destination(name), destination),

@@ -64,7 +64,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
     }
     script.add_rows(
         "INSERT INTO im_idempotency (request_key, answer, store_time) VALUES",
-        rows!(records, Record::Post { key, post } => row![key, post.encode_to_vec(), post.store_ms]),
+        rows!(records, Record::Idempotency { key, record: post } => row![key, post.encode_to_vec(), post.store_ms]),
         "",
     );
     let first_contacts = rows!(records, Record::Conversation { conversation, is_new: true, .. } => conversation);
@@ -227,8 +227,8 @@ pub fn member(row: &mut Cells) -> Result<Member, Error> {
     })
 }
 
-pub fn post(row: &mut Cells) -> Result<StoredPost, Error> {
-    Ok(StoredPost::decode(&row.bytes()?[..])?)
+pub fn post(row: &mut Cells) -> Result<IdempotencyRecord, Error> {
+    Ok(IdempotencyRecord::decode(&row.bytes()?[..])?)
 }
 
 pub fn device(row: &mut Cells) -> Result<DeviceKey, Error> {

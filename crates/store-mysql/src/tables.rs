@@ -46,7 +46,7 @@ impl Source for Tables<'_> {
             .map(or_zero)
     }
 
-    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Error> {
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
         self.link.find(
             &select("request_key", "answer", "im_idempotency"),
             keys.iter().map(|key| row![key]),

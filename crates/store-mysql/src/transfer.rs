@@ -106,7 +106,7 @@ impl Snapshot for MysqlSnapshot {
             Ok(Record::Revocation { holder: Holder { user, scope }, through_s: row.parse()? })
         })?;
         copy("request_key, answer FROM im_idempotency".into(), |row| {
-            Ok(Record::Post { key: row.text()?, post: rows::post(row)? })
+            Ok(Record::Idempotency { key: row.text()?, record: rows::post(row)? })
         })?;
         copy("job FROM im_job".into(), |row| Ok(Record::Job { before: None, after: Some(Arc::new(decoded(row)?)) }))?;
         copy("name, destination FROM im_destination".into(), |row| {

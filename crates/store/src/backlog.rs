@@ -121,7 +121,7 @@ impl std::iter::Sum for Weight {
 mod tests {
     use super::*;
     use ringgate_core::ledger::SendRequest;
-    use ringgate_core::ledger::memory::{posting, send};
+    use ringgate_core::ledger::memory::{backend_message, send};
 
     fn cids_of(batch: &[Write]) -> Vec<u64> {
         batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }).collect()
@@ -142,8 +142,13 @@ mod tests {
     fn a_direct_message_does_not_wait_for_a_row_of_wide_posts() {
         let mut backlog = Backlog::default();
         for serial in 0..4 {
-            let (ticket, messages) = (Ticket { serial, ..Ticket::default() }, vec![posting(None, "group:g", "")]);
-            backlog.push(Write::Command { ticket, command: Command::Post { messages, key: None }, stale_at_ms: 0 });
+            let (ticket, messages) =
+                (Ticket { serial, ..Ticket::default() }, vec![backend_message(None, "group:g", "")]);
+            backlog.push(Write::Command {
+                ticket,
+                command: Command::SendMessages { messages, key: None },
+                stale_at_ms: 0,
+            });
         }
         let (mut batch, _) = backlog.take_batch(0);
         backlog.put_back(batch.split_off(1));

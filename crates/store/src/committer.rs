@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ringgate_core::ledger::jobs::{JobNews, Watch};
+use ringgate_core::ledger::jobs::{JobNews, WantedEvents};
 use ringgate_core::ledger::{
     self, Changes, Context, Conversation, Epoch, Notification, Outcome, Source, Stamp, State, Write,
 };
@@ -28,7 +28,7 @@ pub struct Committer<W> {
     stored_ceiling_ms: u64,
     /// A time of the store clock, and the monotonic time at which it was that.
     clock: (u64, u64),
-    watch: Watch,
+    wanted_events: WantedEvents,
     epoch: Epoch,
     backlog: Backlog,
     /// From an error until the store has been reopened.
@@ -54,14 +54,14 @@ pub struct Step {
 }
 
 impl<W: Writer> Committer<W> {
-    pub fn new(store: W, watch: Watch, now: Now) -> Self {
+    pub fn new(store: W, wanted_events: WantedEvents, now: Now) -> Self {
         let (ids, epoch) = (store.ids(), store.epoch());
         Self {
             clock: (store.store_ms() + 1, now.ms),
             store,
             stored_ceiling_ms: ids.ceiling_ms(),
             ids,
-            watch,
+            wanted_events,
             epoch,
             backlog: Backlog::default(),
             failed: false,
@@ -150,7 +150,7 @@ impl<W: Writer> Committer<W> {
     /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
         let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
-        let context = Context { worker: self.ids.worker(), watch: self.watch };
+        let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
         let state = State::load(&mut self.store.begin()?, batch, context)?;
         self.backlog.put_back(batch.split_off(state.fits));
         // As a conflict, the batch is halved until the write at fault is refused alone, and the store stays open.

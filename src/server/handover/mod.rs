@@ -4,7 +4,7 @@
 //! |---|---|
 //! | | Reads its settings, makes its rings, and connects |
 //! | `Offer`, with the listeners and the folder's lock | Checks that it can take it all: `Proceed` |
-//! | Flushes the store. Holds its clients, lets what is in flight end, and closes the store: `Lent` | Opens the store, unless that needs a migration |
+//! | Flushes the store. SchedulerHandle its clients, lets what is in flight end, and closes the store: `Lent` | Opens the store, unless that needs a migration |
 //! | `Connections`, with copies of their descriptors | Puts each into its shard: `Proceed` |
 //! | `End` | Has the store open: `Proceed` |
 //! | `Go` | Starts |

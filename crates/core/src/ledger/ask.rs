@@ -16,7 +16,8 @@ use ringgate_protocol::{Id, Position, Seq};
 use super::counters::Count;
 use super::jobs::{Destination, Job, JobCommand, JobQuery, JobState, Place, Task, Transaction, Verdict};
 use super::{
-    Command, Epoch, Found, GroupChange, Holder, IdempotencyKey, Mark, Outcome, Posting, Query, Reply, wrong_reply,
+    BackendMessage, Command, Epoch, Found, GroupChange, Holder, IdempotencyKey, Mark, Outcome, Query, Reply,
+    wrong_reply,
 };
 
 /// Something to ask of the store, together with the type of its reply.
@@ -69,13 +70,13 @@ macro_rules! request {
 
 /// Stores the backend's messages, all or none. The reply has one result for each.
 pub struct SendMessages {
-    pub messages: Vec<Posting>,
+    pub messages: Vec<BackendMessage>,
     pub key: Option<IdempotencyKey>,
 }
 
 request! {
     SendMessages => Vec<wire::Sent>;
-    Self { messages, key } => command Command::Post { messages, key };
+    Self { messages, key } => command Command::SendMessages { messages, key };
     Reply::Sent(results) => results;
 }
 

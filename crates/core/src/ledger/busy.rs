@@ -11,7 +11,7 @@ use super::*;
 pub const NEAR_IDS: [&str; 6] = ["aB", "Ab", "aB ", "a\u{1f600}", "a\u{1f601}", "a'\\b"];
 
 /// Writes of every kind among [`NEAR_IDS`], some of them repeats and some refused. Cids rise with `round`.
-pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
+pub fn random_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
     let mut one = || {
         let [user, other, group] = [(); 3].map(|()| rng.choice(NEAR_IDS).unwrap());
         let to = format!("{}:{group}", rng.choice(["user", "user", "group", "group", "channel"]).unwrap());
@@ -24,7 +24,10 @@ pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Wri
             4 | 5 => {
                 let key =
                     rng.bool().then(|| IdempotencyKey { key: format!("{other}{}", round / 3), digest: rng.u128(0..2) });
-                command(Command::Post { messages: vec![posting(rng.bool().then_some(user), &to, other)], key })
+                command(Command::SendMessages {
+                    messages: vec![backend_message(rng.bool().then_some(user), &to, other)],
+                    key,
+                })
             }
             6 | 7 => {
                 let (conversation, position) =
@@ -46,19 +49,20 @@ pub fn busy_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Wri
 }
 
 /// Writes about jobs and counters, of every kind, which pick on what `memory` holds.
-pub fn busy_jobs(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: usize) -> Vec<Write> {
+pub fn random_job_writes(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: usize) -> Vec<Write> {
     let mut one = || {
         let [queue, user] = [(); 2].map(|()| rng.choice(NEAR_IDS).unwrap());
         let (job, delay_ms) = (rng.choice(memory.jobs.values()).cloned().unwrap_or_default(), rng.u64(0..6000));
         let to = format!("{}:{user}", rng.choice(["user", "group"]).unwrap());
-        let posting = Posting { when: rng.bool().then_some(When::After(delay_ms)), ..posting(None, &to, queue) };
+        let posting =
+            BackendMessage { when: rng.bool().then_some(When::After(delay_ms)), ..backend_message(None, &to, queue) };
         let (task, name) = (task(queue, user, delay_ms), format!("{user}{}", unix_ms / 2000));
         let verdict = rng.choice([Verdict::Commit, Verdict::RollBack]).unwrap();
         job_command(match rng.u8(0..24) {
             0 | 1 => return put_queue(queue, rng.bool().then_some(user)),
             2 if rng.u8(0..4) == 0 => JobCommand::DeleteQueue(id(queue)),
             2..=6 => JobCommand::AddTask { task, key: None },
-            7 => return command(Command::Post { messages: vec![posting], key: None }),
+            7 => return command(Command::SendMessages { messages: vec![posting], key: None }),
             8 if !job.key.starts_with('/') => JobCommand::Cancel { key: job.key },
             9 if !job.key.starts_with('/') => JobCommand::Retry { key: job.key },
             8..=11 => prepare(&name, &[posting], vec![task], delay_ms),
@@ -84,8 +88,8 @@ pub fn busy_jobs(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: 
     (0..count).map(|_| one()).collect()
 }
 
-/// Reads of every kind, which between them show all that [`busy_writes`] and [`busy_jobs`] store.
-pub fn busy_reads() -> Vec<Read> {
+/// Reads of every kind, which between them show all that [`random_writes`] and [`random_job_writes`] store.
+pub fn all_reads() -> Vec<Read> {
     let (ticket, mut reads) = (Ticket::default(), Vec::new());
     for user in NEAR_IDS.map(id) {
         let mut queries = vec![

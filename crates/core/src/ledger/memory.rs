@@ -35,7 +35,7 @@ pub struct Memory {
     own: BTreeMap<(Conversation, Id, Position), u64>,
     last_cids: BTreeMap<DeviceKey, Cid>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
-    posts: BTreeMap<String, StoredPost>,
+    posts: BTreeMap<String, IdempotencyRecord>,
     revocations: BTreeMap<Holder, u64>,
 }
 
@@ -131,7 +131,7 @@ impl Memory {
                 }
             }
             Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
-            Record::Post { key, post } => assert!(self.posts.insert(key, post).is_none()),
+            Record::Idempotency { key, record: post } => assert!(self.posts.insert(key, post).is_none()),
             Record::Job { before, after } => {
                 assert_eq!(before.as_ref().and_then(|job| self.jobs.remove(&job.key)).as_ref(), before.as_deref());
                 after.inspect(|job| assert!(self.jobs.insert(job.key.clone(), Job::clone(job)).is_none()));
@@ -169,7 +169,7 @@ impl Source for Memory {
         find_or_zero(&self.conversations, conversations)
     }
 
-    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, DecodeError> {
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, DecodeError> {
         find(&self.posts, keys)
     }
 
@@ -319,8 +319,13 @@ pub fn set_group<S: AsRef<str>>(group: &str, members: impl IntoIterator<Item = S
     change_group(group, GroupChange::Set(members.into_iter().map(|user| id(user.as_ref())).collect()))
 }
 
-pub fn posting(from: Option<&str>, to: &str, text: &str) -> Posting {
-    Posting { from: from.map(id), to: to.parse().unwrap(), body: wire::send::Body::Text(text.into()), when: None }
+pub fn backend_message(from: Option<&str>, to: &str, text: &str) -> BackendMessage {
+    BackendMessage {
+        from: from.map(id),
+        to: to.parse().unwrap(),
+        body: wire::send::Body::Text(text.into()),
+        when: None,
+    }
 }
 
 pub fn job_command(job: JobCommand) -> Write {
@@ -335,7 +340,7 @@ pub fn task(queue: &str, message: &str, delay_ms: u64) -> Task {
     Task { queue: queue.into(), message: message.into(), confirm_id: None, delay_ms }
 }
 
-pub fn prepare(name: &str, postings: &[Posting], tasks: Vec<Task>, first_check_ms: u64) -> JobCommand {
+pub fn prepare(name: &str, postings: &[BackendMessage], tasks: Vec<Task>, first_check_ms: u64) -> JobCommand {
     let transaction = Transaction::new("url".into(), postings, tasks);
     JobCommand::Prepare { key: transaction_key(&id(name)), destination: "checks".into(), transaction, first_check_ms }
 }

@@ -69,13 +69,20 @@ impl Batch<'_> {
             return Ok(first.results.iter().map(|&sent| wire::Sent { duplicate: true, ..sent }).collect());
         }
         let results = work(self)?;
-        let post =
-            StoredPost { digest: digest.to_be_bytes().into(), store_ms: self.store_ms, results: results.clone() };
+        let post = IdempotencyRecord {
+            digest: digest.to_be_bytes().into(),
+            store_ms: self.store_ms,
+            results: results.clone(),
+        };
         *self.state.posts.get_mut(key) = Some(post);
         Ok(results)
     }
 
-    pub(super) fn post(&mut self, messages: &[Posting], oversized: Option<usize>) -> Result<Vec<wire::Sent>, Problem> {
+    pub(super) fn post(
+        &mut self,
+        messages: &[BackendMessage],
+        oversized: Option<usize>,
+    ) -> Result<Vec<wire::Sent>, Problem> {
         let mut results = Vec::with_capacity(messages.len());
         for (posting, conversation) in messages.iter().zip(self.check_post(messages, oversized)?) {
             if posting.when.is_some() {
@@ -131,11 +138,11 @@ impl Batch<'_> {
     /// Each message's conversation, if all of them can be stored.
     pub(super) fn check_post(
         &self,
-        messages: &[Posting],
+        messages: &[BackendMessage],
         oversized: Option<usize>,
     ) -> Result<Vec<Conversation>, Problem> {
         let (mut conversations, mut entries) = (Vec::with_capacity(messages.len()), 0);
-        for (index, Posting { from, to, .. }) in messages.iter().enumerate() {
+        for (index, BackendMessage { from, to, .. }) in messages.iter().enumerate() {
             let conversation = Conversation::of_message(from.as_ref(), to);
             entries += match conversation.group() {
                 Some(group) => {

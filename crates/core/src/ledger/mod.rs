@@ -121,7 +121,7 @@ struct Batch<'a> {
 impl Batch<'_> {
     fn command(&mut self, command: &Command, oversized: Option<usize>) -> Result<Reply, Problem> {
         match command {
-            Command::Post { messages, key } => {
+            Command::SendMessages { messages, key } => {
                 return self.once(key.as_ref(), |batch| batch.post(messages, oversized)).map(Reply::Sent);
             }
             Command::Job(command) => return self.job_command(command, oversized),
@@ -166,7 +166,7 @@ impl Batch<'_> {
             records.push(Record::Conversation { conversation, head, is_new });
         }
         for (key, post, _) in state.posts.into_changed() {
-            records.extend(post.map(|post| Record::Post { key, post }));
+            records.extend(post.map(|post| Record::Idempotency { key, record: post }));
         }
         for (holder, through_s, _) in state.revocations.into_changed() {
             records.extend(through_s.map(|through_s| Record::Revocation { holder, through_s }));

@@ -195,7 +195,7 @@ impl Outcome {
             | Self::HookAnswered { ticket, .. }
             | Self::Found { ticket, .. } => match ticket.shard {
                 Ticket::BACKEND => Addressee::Backend(ticket.serial),
-                Ticket::AGENDA => Addressee::Scheduler,
+                Ticket::SCHEDULER => Addressee::Scheduler,
                 shard => Addressee::Shard(shard),
             },
             Self::Notification(notification) => notification.addressee(),

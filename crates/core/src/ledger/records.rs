@@ -73,9 +73,9 @@ pub enum Record {
         holder: Holder,
         through_s: u64,
     },
-    Post {
+    Idempotency {
         key: String,
-        post: StoredPost,
+        record: IdempotencyRecord,
     },
     /// At least one is set. A store that indexes by hand needs both.
     Job {
@@ -137,7 +137,7 @@ pub struct StoredSend {
 
 /// The first answer under an idempotency key. Stores and backups hold it encoded, so no field is ever renumbered.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct StoredPost {
+pub struct IdempotencyRecord {
     #[prost(bytes = "vec", tag = "1")]
     pub digest: Vec<u8>,
     #[prost(uint64, tag = "2")]

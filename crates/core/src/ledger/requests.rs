@@ -20,7 +20,7 @@ const MAX_LIMIT: usize = 500;
 /// Finds the asker again. A store hands it back untouched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket {
-    /// A shard's index, [`Ticket::BACKEND`] or [`Ticket::AGENDA`].
+    /// A shard's index, [`Ticket::BACKEND`] or [`Ticket::SCHEDULER`].
     pub shard: u32,
     pub key: u32,
     /// Never used twice on a shard, so a late outcome cannot reach the key's next connection.
@@ -82,8 +82,8 @@ pub enum Command {
         position: Position,
     },
     /// The backend's messages, all or none.
-    Post {
-        messages: Vec<Posting>,
+    SendMessages {
+        messages: Vec<BackendMessage>,
         key: Option<IdempotencyKey>,
     },
     ChangeGroup {
@@ -99,7 +99,7 @@ pub enum Command {
 }
 
 #[derive(Clone, Debug)]
-pub struct Posting {
+pub struct BackendMessage {
     pub from: Option<Id>,
     pub to: Address,
     pub body: Body,
@@ -107,7 +107,7 @@ pub struct Posting {
     pub when: Option<When>,
 }
 
-/// In milliseconds. A [`Letter`](super::jobs::Letter) stores it.
+/// In milliseconds. A [`DelayedMessage`](super::jobs::DelayedMessage) stores it.
 #[derive(Clone, Copy, PartialEq, prost::Oneof)]
 pub enum When {
     #[prost(uint64, tag = "6")]
@@ -224,7 +224,7 @@ pub enum Query {
 
 impl Ticket {
     pub const BACKEND: u32 = u32::MAX;
-    pub const AGENDA: u32 = u32::MAX - 1;
+    pub const SCHEDULER: u32 = u32::MAX - 1;
 }
 
 impl Command {
@@ -262,7 +262,7 @@ impl Write {
     pub fn rows(&self) -> usize {
         match self {
             Self::SaveCursors { cursors, .. } => cursors.len(),
-            Self::Command { command: Command::Post { messages, .. }, .. } => messages.len() * ROWS_PER_MESSAGE,
+            Self::Command { command: Command::SendMessages { messages, .. }, .. } => messages.len() * ROWS_PER_MESSAGE,
             Self::Command { command: Command::ChangeGroup { change: GroupChange::Set(members), .. }, .. } => {
                 1 + members.len() * 4
             }
@@ -275,7 +275,7 @@ impl Write {
         let is_group = |to: &Address| matches!(to, Address::Group(_));
         match self {
             Self::Send(send) => is_group(&send.to) && !(1..100).contains(&send.expected_members),
-            Self::Command { command: Command::Post { messages, .. }, .. } => {
+            Self::Command { command: Command::SendMessages { messages, .. }, .. } => {
                 messages.iter().any(|post| is_group(&post.to))
             }
             Self::Command { command: Command::ChangeGroup { change, .. }, .. } => {
@@ -289,7 +289,7 @@ impl Write {
     pub fn bytes(&self) -> usize {
         let bodies = match self {
             Self::Send(send) => send.body.as_bytes().len(),
-            Self::Command { command: Command::Post { messages, .. }, .. } => {
+            Self::Command { command: Command::SendMessages { messages, .. }, .. } => {
                 messages.iter().map(|message| message.body.as_bytes().len()).sum()
             }
             Self::Command { command: Command::Job(command), .. } => command.bytes(),

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use ringgate_protocol::{Cid, Id, Seq};
 
 use super::counters::Counter;
-use super::jobs::{Destination, Job, JobCommand, Jobs, Scan, Watch};
+use super::jobs::{Destination, Job, JobCommand, Jobs, Scan, WantedEvents};
 use super::table::{GroupMembers, Table, WorkingSet};
 use super::*;
 
@@ -28,7 +28,7 @@ pub trait Source {
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
-    fn earlier_posts(&mut self, keys: &[String]) -> Result<Vec<Option<StoredPost>>, Self::Error>;
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Self::Error>;
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
     fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Self::Error>;
     /// Each key is a group and a user.
@@ -44,7 +44,7 @@ pub trait Source {
 #[derive(Clone, Copy, Default)]
 pub struct Context {
     pub worker: u32,
-    pub watch: Watch,
+    pub wanted_events: WantedEvents,
 }
 
 pub struct State {
@@ -55,14 +55,14 @@ pub struct State {
     pub(super) epoch: Epoch,
     pub(super) last_cids: WorkingSet<DeviceKey, Cid>,
     pub(super) conversations: WorkingSet<Conversation, ConversationHead>,
-    pub(super) posts: WorkingSet<String, Option<StoredPost>>,
+    pub(super) posts: WorkingSet<String, Option<IdempotencyRecord>>,
     pub(super) sends: HashMap<(DeviceKey, Cid), StoredSend>,
     pub(super) members: GroupMembers,
     pub(super) revocations: WorkingSet<Holder, Option<u64>>,
     pub(super) heads: WorkingSet<Id, Seq>,
     pub(super) jobs: Jobs,
     pub(super) counters: WorkingSet<String, Counter>,
-    pub(super) watch: Watch,
+    pub(super) wanted_events: WantedEvents,
 }
 
 /// A batch used a record that [`State::load`] had not fetched, so nothing of that batch may be stored or announced.
@@ -101,12 +101,12 @@ impl State {
         let writes = &writes[..fits];
 
         let keys = commands(writes).filter_map(|command| match command {
-            Command::Post { key, .. } | Command::Job(JobCommand::AddTask { key, .. }) => {
+            Command::SendMessages { key, .. } | Command::Job(JobCommand::AddTask { key, .. }) => {
                 key.as_ref().map(|key| key.key.clone())
             }
             _ => None,
         });
-        let posts = WorkingSet::fetch(source, keys, S::earlier_posts)?;
+        let posts = WorkingSet::fetch(source, keys, S::idempotency_records)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
@@ -120,7 +120,8 @@ impl State {
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
         let heads = WorkingSet::fetch(source, users.cloned(), S::heads)?;
         let jobs = Jobs::load(source, writes, named, context, has_messages)?;
-        let counters = WorkingSet::fetch(source, counter_names(writes, &jobs, context.watch).into_iter(), S::counters)?;
+        let counters =
+            WorkingSet::fetch(source, counter_names(writes, &jobs, context.wanted_events).into_iter(), S::counters)?;
         Ok(Self {
             fits,
             oversized,
@@ -134,7 +135,7 @@ impl State {
             heads,
             jobs,
             counters,
-            watch: context.watch,
+            wanted_events: context.wanted_events,
         })
     }
 
@@ -162,7 +163,7 @@ impl<'a> Touch<'a> {
     fn each_of(write: &'a Write, mut note: impl FnMut(Self)) {
         match write {
             Write::Send(send) => note(Self::Message(Conversation::of_message(Some(&send.sender.user), &send.to))),
-            Write::Command { command: Command::Post { messages, .. }, .. } => {
+            Write::Command { command: Command::SendMessages { messages, .. }, .. } => {
                 messages.iter().map(Self::of_posting).for_each(note);
             }
             Write::Command { command: Command::MarkRead { user, conversation, .. }, .. } => {
@@ -175,7 +176,7 @@ impl<'a> Touch<'a> {
         }
     }
 
-    fn of_posting(posting: &Posting) -> Self {
+    fn of_posting(posting: &BackendMessage) -> Self {
         Self::Message(Conversation::of_message(posting.from.as_ref(), &posting.to))
     }
 
@@ -267,13 +268,13 @@ fn load_members<'a, S: Source>(
     Ok(members)
 }
 
-fn counter_names(writes: &[Write], jobs: &Jobs, watch: Watch) -> Vec<String> {
+fn counter_names(writes: &[Write], jobs: &Jobs, wanted_events: WantedEvents) -> Vec<String> {
     let mut names = Vec::new();
     for write in writes {
         match write {
             Write::Command { command: Command::Count(count), .. } => names.extend(count.names()),
             Write::Command { command: Command::Job(command), .. } => names.extend(jobs.counters_of(command)),
-            Write::SaveCursors { cursors, .. } if watch.undelivered_after_ms.is_some() => {
+            Write::SaveCursors { cursors, .. } if wanted_events.undelivered_after_ms.is_some() => {
                 names.extend(cursors.iter().map(|(device, _)| counters::acked(device.user.as_str())));
             }
             _ => {}

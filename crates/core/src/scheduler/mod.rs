@@ -136,16 +136,16 @@ impl Scheduler {
         }
     }
 
-    /// Keeps a job from starting until `let_go`. False if its callback has started. A delayed message is left to
+    /// Keeps a job from starting until `unblock`. False if its callback has started. A delayed message is left to
     /// the ledger, where whichever commit comes first decides.
-    pub fn hold(&mut self, key: &str) -> bool {
-        let mut callbacks = self.tracks.iter().filter(|(name, _)| *name != Destination::LETTERS);
+    pub fn block(&mut self, key: &str) -> bool {
+        let mut callbacks = self.tracks.iter().filter(|(name, _)| *name != Destination::DELAYED_MESSAGES);
         let has_started = callbacks.any(|(_, track)| track.busy.keys().any(|place| place.key == key));
         self.held.extend((!has_started).then(|| key.into()));
         !has_started
     }
 
-    pub fn let_go(&mut self, key: &str) {
+    pub fn unblock(&mut self, key: &str) {
         self.held.iter().position(|held| held == key).map(|index| self.held.swap_remove(index));
     }
 
@@ -165,7 +165,7 @@ impl Scheduler {
         self.calls == 0 && self.settlements.is_empty() && self.asked.is_empty()
     }
 
-    pub fn held_jobs(&self) -> usize {
+    pub fn jobs_in_memory(&self) -> usize {
         self.tracks.values().map(|track| track.waiting.len() + track.busy.len()).sum()
     }
 
@@ -281,5 +281,5 @@ fn share_of(free_bytes: usize) -> usize {
 }
 
 fn ticket(serial: u64) -> Ticket {
-    Ticket { shard: Ticket::AGENDA, key: 0, serial }
+    Ticket { shard: Ticket::SCHEDULER, key: 0, serial }
 }

@@ -1,6 +1,6 @@
 use prost::Message as _;
 use ringgate_core::ledger::Notices;
-use ringgate_core::ledger::memory::{Memory, busy_jobs, busy_reads, busy_writes};
+use ringgate_core::ledger::memory::{Memory, all_reads, random_job_writes, random_writes};
 use ringgate_fuzz::fuzz;
 use ringgate_store::backup::{self, Import, Origin, Snapshot};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -13,7 +13,7 @@ const STRIPES: usize = 16;
 
 fn busy(round: u64) -> Vec<Write> {
     let rng = &mut fastrand::Rng::with_seed(round);
-    [busy_writes(rng, round, 60), busy_jobs(rng, &Memory::default(), UNIX_MS, 40)].concat()
+    [random_writes(rng, round, 60), random_job_writes(rng, &Memory::default(), UNIX_MS, 40)].concat()
 }
 
 /// An input picks a record and a stripe of the reads, and has bytes to stand for that record's key or its value.
@@ -26,7 +26,7 @@ fn fuzz_records() {
     let pairs = Pair::all(whole.bytes()).filter_map(|(_, pair)| {
         Some((Key::family(pair.family().into()).with(&pair.key[pair.family().len()..]), pair.value?.to_vec()))
     });
-    let (pairs, reads, writes): (Vec<_>, _, _) = (pairs.collect(), busy_reads(), busy(2));
+    let (pairs, reads, writes): (Vec<_>, _, _) = (pairs.collect(), all_reads(), busy(2));
     store.engine.with(|engine| engine.write(&whole, Durability::Unsynced)).unwrap();
 
     let mut notices = Notices::default();

@@ -2,7 +2,7 @@ mod fuzz;
 
 use std::fs;
 
-use ringgate_core::ledger::memory::{EPOCH, change_group, command, id, posting, send, set_group};
+use ringgate_core::ledger::memory::{EPOCH, backend_message, change_group, command, id, send, set_group};
 use ringgate_core::ledger::{
     Command, GroupChange, Holder, Horizon, IdempotencyKey, LoginState, Marked, ReadState, Stamp, State, Ticket, Write,
 };
@@ -82,7 +82,7 @@ fn the_records_of_format_2() {
     let key = Some(IdempotencyKey { key: "k".into(), digest: 5 });
     let mut writes = one_message_and_its_ack(EPOCH);
     writes.extend([set_group("g", ["a", "b"]), change_group("g", GroupChange::Remove(id("b")))]);
-    writes.push(command(Command::Post { messages: vec![posting(None, "user:a", "")], key }));
+    writes.push(command(Command::SendMessages { messages: vec![backend_message(None, "user:a", "")], key }));
     writes.extend([None, Some(id("d"))].map(|device| command(Command::Revoke(Holder::new(id("a"), device)))));
     writes.push(Write::Send(send("b", "d", 1, "user:a", "past an unread one")));
     let retention = Retention::settle(None, Periods::default(), 4).ok();

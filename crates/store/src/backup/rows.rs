@@ -133,7 +133,7 @@ struct PostRow {
     #[prost(string, tag = "1")]
     key: String,
     #[prost(message, required, tag = "2")]
-    post: StoredPost,
+    post: IdempotencyRecord,
 }
 
 impl From<Record> for Row {
@@ -187,7 +187,7 @@ impl From<Record> for Row {
                 let device = holder.scope.name().into();
                 Self { device, ..row(Some(&holder.user), None, None, Kind::RevokedThroughS(through_s)) }
             }
-            Record::Post { key, post } => row(None, None, None, Kind::Post(PostRow { key, post })),
+            Record::Idempotency { key, record: post } => row(None, None, None, Kind::Post(PostRow { key, post })),
             Record::Job { after, .. } => {
                 let job = Arc::unwrap_or_clone(after.expect("a snapshot holds no removals"));
                 row(None, None, None, Kind::Job(job.into()))
@@ -254,7 +254,7 @@ impl Row {
             Kind::RevokedThroughS(through_s) => {
                 Record::Revocation { holder: Holder { user: user?, scope: Scope::from_name(&self.device)? }, through_s }
             }
-            Kind::Post(PostRow { key, post }) => Record::Post { key, post },
+            Kind::Post(PostRow { key, post }) => Record::Idempotency { key, record: post },
             Kind::Job(job) => Record::Job { before: None, after: Some(job.into()) },
             Kind::Destination(found) => Record::Destination { name: self.name, destination: Some(found), is_new: true },
             Kind::Counter(counter) => Record::Counter { name: self.name, counter, is_new: true },

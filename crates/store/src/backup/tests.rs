@@ -1,5 +1,5 @@
 use ringgate_core::ledger::Stamp;
-use ringgate_core::ledger::memory::{Memory, busy_jobs, busy_writes};
+use ringgate_core::ledger::memory::{Memory, random_job_writes, random_writes};
 
 use super::*;
 
@@ -35,7 +35,7 @@ impl Import for Collected<'_> {
 /// Of every kind.
 fn records(count: usize) -> Vec<Record> {
     let (mut memory, mut rng) = (Memory::default(), fastrand::Rng::with_seed(1));
-    let writes = [busy_writes(&mut rng, 1, count), busy_jobs(&mut rng, &memory, 0, count)].concat();
+    let writes = [random_writes(&mut rng, 1, count), random_job_writes(&mut rng, &memory, 0, count)].concat();
     let (changes, _) = memory.prepare_at(&writes, Stamp::with_lag(1_800_000_000_000, -77));
     changes.records.into_iter().filter(|record| !matches!(record, Record::Member { member: None, .. })).collect()
 }

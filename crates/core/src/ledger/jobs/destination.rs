@@ -62,7 +62,7 @@ pub struct Lease {
 }
 
 impl Destination {
-    pub const LETTERS: &str = "messages";
+    pub const DELAYED_MESSAGES: &str = "messages";
     pub const EVENTS: &str = "events";
     pub const UNDELIVERED: &str = "undelivered";
     const QUEUE_PREFIX: &str = "queue:";

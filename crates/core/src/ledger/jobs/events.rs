@@ -17,12 +17,12 @@ const SAVE_MS: u64 = 1000;
 
 /// Which events about messages are wanted.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Watch {
+pub struct WantedEvents {
     pub stored: bool,
     pub undelivered_after_ms: Option<u64>,
 }
 
-impl Watch {
+impl WantedEvents {
     pub(super) fn destinations(self) -> impl Iterator<Item = &'static str> {
         let undelivered = self.undelivered_after_ms.map(|_| Destination::UNDELIVERED);
         self.stored.then_some(Destination::EVENTS).into_iter().chain(undelivered)
@@ -49,7 +49,8 @@ impl Event {
 impl Batch<'_> {
     /// `members` are those of its group, whose inboxes have it as their newest entry, as its participants' do.
     pub(in crate::ledger) fn note_message(&mut self, stored: &StoredMessage, members: &[Id]) {
-        let (Watch { stored: wants_stored, undelivered_after_ms }, time_ms) = (self.state.watch, self.time_ms);
+        let (WantedEvents { stored: wants_stored, undelivered_after_ms }, time_ms) =
+            (self.state.wanted_events, self.time_ms);
         let event = |kind: EventKind, message| Event { kind: kind.into(), time_ms, message, users: Vec::new() };
         if wants_stored {
             self.events.push(event(EventKind::Stored, stored.encoded.clone()));
@@ -72,7 +73,7 @@ impl Batch<'_> {
 
     /// Keeps the most that any of the user's devices has acked, for as long as somebody asks.
     pub(in crate::ledger) fn note_ack(&mut self, user: &Id, seq: Seq) {
-        if self.state.watch.undelivered_after_ms.is_some() {
+        if self.state.wanted_events.undelivered_after_ms.is_some() {
             let acked = self.counter(&counters::acked(user.as_str()));
             *acked = seq.0.max(*acked);
         }
@@ -80,7 +81,7 @@ impl Batch<'_> {
 
     pub(super) fn report_undelivered(&mut self, Events { events }: &Events) {
         // With the hook off, acks are not kept, and all would seem undelivered.
-        if self.state.watch.undelivered_after_ms.is_none() {
+        if self.state.wanted_events.undelivered_after_ms.is_none() {
             return;
         }
         for mut event in events.iter().cloned() {
@@ -93,7 +94,7 @@ impl Batch<'_> {
 
     pub(in crate::ledger) fn file_events(&mut self) {
         let (events, awaited) = (std::mem::take(&mut self.events), std::mem::take(&mut self.awaited));
-        let judged_ms = self.time_ms + self.state.watch.undelivered_after_ms.unwrap_or(0) + SAVE_MS;
+        let judged_ms = self.time_ms + self.state.wanted_events.undelivered_after_ms.unwrap_or(0) + SAVE_MS;
         self.file_in_parts(events, Destination::EVENTS, self.time_ms, Work::Events);
         self.file_in_parts(awaited, Destination::UNDELIVERED, judged_ms, Work::Undelivered);
     }

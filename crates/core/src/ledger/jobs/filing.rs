@@ -163,7 +163,7 @@ impl Batch<'_> {
         let job = Job { attempts: found.attempts + 1, excused, reason: String::new(), ..Job::clone(&found) };
         let is_closing = self.destination(&job.destination).as_ref().is_some_and(|found| found.is_closing);
         Ok(match (ending.clone(), &found.work) {
-            (Ending::Done, Some(Work::Letter(letter))) => self.release_letter(job, letter, oversized),
+            (Ending::Done, Some(Work::DelayedMessage(letter))) => self.release_letter(job, letter, oversized),
             (Ending::Done, Some(Work::Undelivered(events))) => {
                 self.report_undelivered(events);
                 self.finish_job(job, JobState::Done)

@@ -6,7 +6,7 @@ use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, send::Body};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::ledger::{Horizon, Posting, Stamp, When};
+use crate::ledger::{BackendMessage, Horizon, Stamp, When};
 
 /// When a dead job wakes.
 pub const NEVER_MS: u64 = i64::MAX as u64;
@@ -77,7 +77,7 @@ pub enum Work {
     #[prost(message, tag = "12")]
     Confirm(Confirm),
     #[prost(message, tag = "13")]
-    Letter(Letter),
+    DelayedMessage(DelayedMessage),
     #[prost(message, tag = "14")]
     Transaction(Transaction),
     /// For `hooks.events`.
@@ -108,9 +108,9 @@ pub struct Confirm {
     pub confirm_id: Option<String>,
 }
 
-/// A [`Posting`] that is kept for later.
+/// A [`BackendMessage`] that is kept for later.
 #[derive(Clone, PartialEq, Message)]
-pub struct Letter {
+pub struct DelayedMessage {
     #[prost(string, optional, tag = "1")]
     pub from: Option<String>,
     #[prost(string, tag = "2")]
@@ -126,7 +126,7 @@ pub struct Transaction {
     #[prost(string, tag = "1")]
     pub check_url: String,
     #[prost(message, repeated, tag = "2")]
-    pub letters: Vec<Letter>,
+    pub letters: Vec<DelayedMessage>,
     #[prost(message, repeated, tag = "3")]
     pub tasks: Vec<Task>,
     /// Of the fields above, which are emptied by the verdict.
@@ -210,7 +210,7 @@ impl Job {
 
     /// Whether its work is a request to the backend, and not a commit.
     pub fn is_callback(&self) -> bool {
-        !matches!(self.work, Some(Work::Letter(_) | Work::Undelivered(_)))
+        !matches!(self.work, Some(Work::DelayedMessage(_) | Work::Undelivered(_)))
     }
 
     /// Those that it takes to the hook.
@@ -259,7 +259,7 @@ impl Work {
     pub(super) fn drop_bodies(&mut self) {
         match self {
             Self::Task(task) => task.message = String::new(),
-            Self::Letter(letter) => letter.body = None,
+            Self::DelayedMessage(letter) => letter.body = None,
             Self::Transaction(whole) => {
                 *whole = Transaction { digest: std::mem::take(&mut whole.digest), ..Transaction::default() };
             }
@@ -270,22 +270,22 @@ impl Work {
 }
 
 impl Transaction {
-    pub fn new(check_url: String, postings: &[Posting], tasks: Vec<Task>) -> Self {
+    pub fn new(check_url: String, postings: &[BackendMessage], tasks: Vec<Task>) -> Self {
         let whole = Self { check_url, letters: postings.iter().map(Into::into).collect(), tasks, digest: Vec::new() };
         Self { digest: xxh3_128(&whole.encode_to_vec()).to_be_bytes().into(), ..whole }
     }
 }
 
-impl Letter {
+impl DelayedMessage {
     /// `None` once it has no body.
-    pub fn posting(&self) -> Option<Posting> {
+    pub fn backend_message(&self) -> Option<BackendMessage> {
         let from = self.from.as_deref().map(str::parse).transpose().ok()?;
-        Some(Posting { from, to: self.to.parse().ok()?, body: self.body.clone()?, when: self.when })
+        Some(BackendMessage { from, to: self.to.parse().ok()?, body: self.body.clone()?, when: self.when })
     }
 }
 
-impl From<&Posting> for Letter {
-    fn from(Posting { from, to, body, when }: &Posting) -> Self {
+impl From<&BackendMessage> for DelayedMessage {
+    fn from(BackendMessage { from, to, body, when }: &BackendMessage) -> Self {
         Self { from: from.as_ref().map(Id::to_string), to: to.to_string(), body: Some(body.clone()), when: *when }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::claims::Finding;
 use super::*;
 use crate::ledger::table::{Table, WorkingSet};
-use crate::ledger::{Command, Context, Posting, Record, Source, Write, commands, counters};
+use crate::ledger::{BackendMessage, Command, Context, Record, Source, Write, commands, counters};
 
 pub struct Jobs {
     pub(super) by_key: Named,
@@ -32,10 +32,10 @@ pub fn load_named<S: Source>(source: &mut S, writes: &[Write]) -> Result<Named, 
 }
 
 /// The messages that `command` may check or store.
-pub fn letters_of<'a>(command: &'a JobCommand, named: &'a Named) -> impl Iterator<Item = Posting> {
+pub fn letters_of<'a>(command: &'a JobCommand, named: &'a Named) -> impl Iterator<Item = BackendMessage> {
     let letters = match (command, work_of(command, named)) {
         (JobCommand::Prepare { transaction, .. }, _) => &transaction.letters[..],
-        (JobCommand::Settle { .. }, Some(Work::Letter(letter))) => std::slice::from_ref(letter),
+        (JobCommand::Settle { .. }, Some(Work::DelayedMessage(letter))) => std::slice::from_ref(letter),
         (
             JobCommand::Decide { verdict: Verdict::Commit, .. }
             | JobCommand::Settle { ending: Ending::Decided(Verdict::Commit), .. },
@@ -43,7 +43,7 @@ pub fn letters_of<'a>(command: &'a JobCommand, named: &'a Named) -> impl Iterato
         ) => &transaction.letters,
         _ => &[],
     };
-    letters.iter().filter_map(Letter::posting)
+    letters.iter().filter_map(DelayedMessage::backend_message)
 }
 
 impl Jobs {
@@ -54,11 +54,12 @@ impl Jobs {
         context: Context,
         has_messages: bool,
     ) -> Result<Self, S::Error> {
-        let mut names: Vec<_> = context.watch.destinations().filter(|_| has_messages).map(String::from).collect();
+        let mut names: Vec<_> =
+            context.wanted_events.destinations().filter(|_| has_messages).map(String::from).collect();
         for command in commands(writes) {
             match command {
-                Command::Post { messages, .. } if messages.iter().any(|posting| posting.when.is_some()) => {
-                    names.push(Destination::LETTERS.into());
+                Command::SendMessages { messages, .. } if messages.iter().any(|posting| posting.when.is_some()) => {
+                    names.push(Destination::DELAYED_MESSAGES.into());
                 }
                 Command::Job(command) => add_destinations(&mut names, command, &by_key),
                 _ => {}
@@ -104,7 +105,12 @@ impl Versions {
 fn add_destinations(names: &mut Vec<String>, command: &JobCommand, named: &Named) {
     let of_queue = |queue: &str| [Destination::of_tasks(queue), Destination::of_confirms(queue)];
     let of_transaction = |transaction: &Transaction| -> Vec<String> {
-        transaction.tasks.iter().flat_map(|task| of_queue(&task.queue)).chain([Destination::LETTERS.into()]).collect()
+        transaction
+            .tasks
+            .iter()
+            .flat_map(|task| of_queue(&task.queue))
+            .chain([Destination::DELAYED_MESSAGES.into()])
+            .collect()
     };
     match command {
         JobCommand::PutQueue { queue, .. } | JobCommand::DeleteQueue(queue) => names.extend(of_queue(queue.as_str())),

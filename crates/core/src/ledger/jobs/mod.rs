@@ -25,7 +25,7 @@ mod transactions;
 pub use claims::{CLOCK_MARGIN_MS, Scan};
 pub use commands::*;
 pub use destination::*;
-pub use events::{EVENT_BYTES, Watch};
+pub use events::{EVENT_BYTES, WantedEvents};
 pub use job::*;
 pub(super) use loading::{Jobs, letters_of, load_named};
 pub(super) use queries::find;

@@ -51,7 +51,7 @@ impl Move {
         let mut after = Job { filed_ms: unix_ms, wake_ms: unix_ms + job.wait_ms(), moved_by_ms, ..job.clone() };
         match &job.work {
             // The backend named this time itself, so it does not depend on the gateway's clock.
-            Some(Work::Letter(Letter { when: Some(crate::ledger::When::At(_)), .. })) => {
+            Some(Work::DelayedMessage(DelayedMessage { when: Some(crate::ledger::When::At(_)), .. })) => {
                 after.wake_ms = job.due_ms.max(unix_ms);
                 after.moved_by_ms = 0;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringgate_protocol::wire::{self, Code, Problem};
 
 use super::*;
-use crate::ledger::{Batch, Posting, When};
+use crate::ledger::{BackendMessage, Batch, When};
 
 impl Batch<'_> {
     pub(super) fn add_task(&mut self, task: &Task) -> Result<wire::Sent, Problem> {
@@ -22,7 +22,7 @@ impl Batch<'_> {
         Ok(wire::Sent { id, time_ms: due_ms, ..wire::Sent::default() })
     }
 
-    pub(in crate::ledger) fn add_letter(&mut self, posting: &Posting) -> wire::Sent {
+    pub(in crate::ledger) fn add_letter(&mut self, posting: &BackendMessage) -> wire::Sent {
         let (id, job) = self.new_letter(posting);
         wire::Sent { id, time_ms: self.file(job).due_ms, ..wire::Sent::default() }
     }
@@ -33,19 +33,24 @@ impl Batch<'_> {
         (id, Job { queue: task.queue.clone(), ..job })
     }
 
-    pub(super) fn new_letter(&mut self, posting: &Posting) -> (u64, Job) {
+    pub(super) fn new_letter(&mut self, posting: &BackendMessage) -> (u64, Job) {
         let due_ms = match posting.when {
             Some(When::After(delay_ms)) => self.time_ms + delay_ms,
             Some(When::At(unix_ms)) => unix_ms,
             None => self.time_ms,
         };
-        self.new_job(Destination::LETTERS.into(), JobState::Waiting, due_ms, Work::Letter(posting.into()))
+        self.new_job(
+            Destination::DELAYED_MESSAGES.into(),
+            JobState::Waiting,
+            due_ms,
+            Work::DelayedMessage(posting.into()),
+        )
     }
 
     /// Stores the message in the commit that ends its job.
-    pub(super) fn release_letter(&mut self, job: Job, letter: &Letter, oversized: Option<usize>) -> Arc<Job> {
-        let posting = letter.posting().ok_or_else(|| Problem::new(Code::Invalid, "the message cannot be read"));
-        match posting.and_then(|posting| self.post(&[Posting { when: None, ..posting }], oversized)) {
+    pub(super) fn release_letter(&mut self, job: Job, letter: &DelayedMessage, oversized: Option<usize>) -> Arc<Job> {
+        let posting = letter.backend_message().ok_or_else(|| Problem::new(Code::Invalid, "the message cannot be read"));
+        match posting.and_then(|posting| self.post(&[BackendMessage { when: None, ..posting }], oversized)) {
             Ok(mut sent) => self.finish_job(Job { sent: sent.pop(), ..job }, JobState::Done),
             Err(problem) => self.bury(job, problem.reason),
         }

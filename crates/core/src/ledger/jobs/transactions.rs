@@ -6,7 +6,7 @@ use ringgate_protocol::wire::{Code, Problem};
 
 use super::tasks::no_such_job;
 use super::*;
-use crate::ledger::{Batch, Posting};
+use crate::ledger::{BackendMessage, Batch};
 
 impl Batch<'_> {
     pub(super) fn prepare(
@@ -25,7 +25,7 @@ impl Batch<'_> {
                 _ => Err(Problem::new(Code::Conflict, "this transaction was prepared with other content")),
             };
         }
-        let postings: Vec<_> = transaction.letters.iter().filter_map(Letter::posting).collect();
+        let postings: Vec<_> = transaction.letters.iter().filter_map(DelayedMessage::backend_message).collect();
         self.check_post(&postings, oversized)?;
         for (index, task) in transaction.tasks.iter().enumerate() {
             let at = |problem: Problem| Problem { reason: format!("tasks[{index}]: {}", problem.reason), ..problem };
@@ -67,7 +67,7 @@ impl Batch<'_> {
         let (Verdict::Commit, Some(Work::Transaction(transaction))) = (verdict, &job.work) else {
             return self.finish_job(job, JobState::RolledBack);
         };
-        for posting in transaction.letters.iter().filter_map(Letter::posting) {
+        for posting in transaction.letters.iter().filter_map(DelayedMessage::backend_message) {
             self.release(posting, oversized);
         }
         for task in &transaction.tasks {
@@ -79,7 +79,7 @@ impl Batch<'_> {
         self.finish_job(job, JobState::Committed)
     }
 
-    fn release(&mut self, posting: Posting, oversized: Option<usize>) {
+    fn release(&mut self, posting: BackendMessage, oversized: Option<usize>) {
         // If its groups have outgrown one commit, the messages follow in several.
         if posting.when.is_some() || oversized.is_some() {
             self.add_letter(&posting);

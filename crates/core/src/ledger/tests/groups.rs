@@ -56,7 +56,9 @@ fn a_full_group_takes_nobody_and_its_messages_share_out_over_batches() {
     memory.commit(sends, UNIX_MS);
     assert_eq!(memory.inbox("u1999").len(), 13);
 
-    let post = |count| command(Command::Post { messages: vec![posting(None, "group:g", ""); count], key: None });
+    let post = |count| {
+        command(Command::SendMessages { messages: vec![backend_message(None, "group:g", ""); count], key: None })
+    };
     assert_eq!(memory.run(post(26)), Err(Code::TooLarge));
     let outcomes = memory.commit(vec![change_group("g", GroupChange::Remove(id("u1"))), post(26)], UNIX_MS);
     assert!(
@@ -69,8 +71,8 @@ fn a_full_group_takes_nobody_and_its_messages_share_out_over_batches() {
 fn the_backend_posts_all_or_none_and_once_under_a_key() {
     let mut memory = Memory::default();
     let post = |to: &str, digest| {
-        let messages = vec![posting(None, "user:ana", ""), posting(Some("outsider"), to, "")];
-        command(Command::Post { messages, key: Some(IdempotencyKey { key: "k".into(), digest }) })
+        let messages = vec![backend_message(None, "user:ana", ""), backend_message(Some("outsider"), to, "")];
+        command(Command::SendMessages { messages, key: Some(IdempotencyKey { key: "k".into(), digest }) })
     };
     assert_eq!(memory.run(post("group:g", 1)), Err(Code::NotFound));
     memory.commit(vec![set_group("g", ["ana"]), post("group:g", 1), post("group:g", 1)], UNIX_MS);

@@ -109,10 +109,10 @@ fn a_job_of_format_1_keeps_its_attempts_but_no_check_counts_against_it() {
 #[test]
 fn a_delayed_message_is_stored_once_whoever_settles_it() {
     let mut memory = Memory::default();
-    let later = Posting { when: Some(When::After(5)), ..posting(None, "user:bob", "hi") };
-    memory.run(command(Command::Post { messages: vec![later], key: None })).unwrap();
+    let later = BackendMessage { when: Some(When::After(5)), ..backend_message(None, "user:bob", "hi") };
+    memory.run(command(Command::SendMessages { messages: vec![later], key: None })).unwrap();
     assert!(memory.inbox("bob").is_empty());
-    let release = job_command(settle(&memory.only_job_at(Destination::LETTERS), Ending::Done));
+    let release = job_command(settle(&memory.only_job_at(Destination::DELAYED_MESSAGES), Ending::Done));
     memory.commit(vec![release.clone(), release.clone()], UNIX_MS + 5);
     assert_eq!((memory.run(release), memory.inbox("bob")), (Err(Code::Conflict), vec!["user:bob 1".into()]));
 }
@@ -120,7 +120,7 @@ fn a_delayed_message_is_stored_once_whoever_settles_it() {
 #[test]
 fn the_first_verdict_stands_also_within_one_batch() {
     let mut memory = Memory::with_queue();
-    let half = || prepare("t", &[posting(None, "user:bob", "hi")], vec![task("q", "", 7)], 6000);
+    let half = || prepare("t", &[backend_message(None, "user:bob", "hi")], vec![task("q", "", 7)], 6000);
     assert_eq!(memory.state_after(0, half()), Ok(JobState::Prepared));
     let check_back = settle(&memory.only_job_at("checks"), Ending::Decided(Verdict::RollBack));
     memory.commit([decide(Verdict::Commit), check_back, decide(Verdict::Commit)].map(job_command).into(), UNIX_MS + 50);
@@ -133,7 +133,9 @@ fn the_first_verdict_stands_also_within_one_batch() {
 #[test]
 fn a_commit_keeps_what_has_lost_its_group_as_a_dead_task() {
     let mut memory = Memory::default();
-    let half = || prepare("t", &[posting(None, "group:g", "hi"), posting(None, "user:bob", "hi")], Vec::new(), 0);
+    let half = || {
+        prepare("t", &[backend_message(None, "group:g", "hi"), backend_message(None, "user:bob", "hi")], Vec::new(), 0)
+    };
     assert_eq!(memory.state_after(0, half()), Err(Code::NotFound));
     memory.run(set_group("g", ["ana"])).unwrap();
     memory.state_after(0, half()).unwrap();
@@ -142,7 +144,7 @@ fn a_commit_keeps_what_has_lost_its_group_as_a_dead_task() {
         (memory.state_after(0, decide(Verdict::Commit)), memory.inbox("bob").len()),
         (Ok(JobState::Committed), 1)
     );
-    let dead = memory.only_job_at(Destination::LETTERS);
+    let dead = memory.only_job_at(Destination::DELAYED_MESSAGES);
     assert!(dead.state() == JobState::Dead && dead.reason.contains("no group"));
 }
 
@@ -161,7 +163,7 @@ fn deleting_a_queue_cancels_its_waiting_and_dead_tasks_a_few_hundred_at_a_time()
 #[test]
 fn only_those_who_have_not_acked_are_reported() {
     let mut memory = Memory::default();
-    memory.context.watch = Watch { stored: false, undelivered_after_ms: Some(10_000) };
+    memory.context.wanted_events = WantedEvents { stored: false, undelivered_after_ms: Some(10_000) };
     memory.run(set_group("g", ["ana", "bob", "cy"])).unwrap();
     memory.say("ana", "group:g", &"x".repeat(5000)).unwrap();
     let ack = |user, device, seq| (DeviceKey { user: id(user), device: id(device) }, Seq(seq));
@@ -176,9 +178,9 @@ fn only_those_who_have_not_acked_are_reported() {
 #[test]
 fn a_job_of_events_is_weighed_as_the_json_that_it_becomes() {
     let mut memory = Memory::default();
-    memory.context.watch.stored = true;
-    let messages = vec![posting(None, "user:bob", &"\u{1}".repeat(10_000)); 4];
-    memory.run(command(Command::Post { messages, key: None })).unwrap();
+    memory.context.wanted_events.stored = true;
+    let messages = vec![backend_message(None, "user:bob", &"\u{1}".repeat(10_000)); 4];
+    memory.run(command(Command::SendMessages { messages, key: None })).unwrap();
     assert_eq!(memory.jobs.len(), 4);
 }
 

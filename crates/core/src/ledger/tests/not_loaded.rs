@@ -19,7 +19,7 @@ fn a_batch_that_uses_what_was_not_loaded_fails_whole() {
         (Write::Send(send("eve", "d", 1, "user:bob", "hi")), "a device"),
         (to("user:eve"), "a conversation"),
         (change_group("g", GroupChange::Remove(id("bob"))), "a conversation"),
-        (command(Command::Post { messages: Vec::new(), key }), "an idempotency key"),
+        (command(Command::SendMessages { messages: Vec::new(), key }), "an idempotency key"),
         (command(Command::Revoke(Holder::new(id("ana"), None))), "a revocation"),
         (job_command(JobCommand::Cancel { key: "1".into() }), "a job"),
         (job_command(JobCommand::Claim(claim("events", UNIX_MS))), "a job"),
@@ -32,7 +32,8 @@ fn a_batch_that_uses_what_was_not_loaded_fails_whole() {
     }
     let add = |user| [change_group("g", GroupChange::Add(id(user)))];
     assert_eq!(apply_to_other_state(&mut memory, &add("cy"), &add("eve")), Err(NotLoaded("an inbox")));
-    let from_backend = [command(Command::Post { messages: vec![posting(None, "group:g", "")], key: None })];
+    let from_backend =
+        [command(Command::SendMessages { messages: vec![backend_message(None, "group:g", "")], key: None })];
     let from_outsider = [Write::Send(send("eve", "d", 1, "group:g", ""))];
     assert_eq!(apply_to_other_state(&mut memory, &from_outsider, &from_backend), Err(NotLoaded("a group's members")));
     assert_eq!(apply_to_other_state(&mut memory, &[], &from_backend), Err(NotLoaded("a write")));
@@ -43,7 +44,7 @@ fn no_write_panics_on_a_state_that_was_loaded_for_others() {
     let (mut memory, rng) = (Memory::default(), &mut fastrand::Rng::with_seed(1));
     for round in 1..300 {
         let [loaded, applied] =
-            [(); 2].map(|()| [busy_writes(rng, round, 4), busy_jobs(rng, &memory, UNIX_MS, 4)].concat());
+            [(); 2].map(|()| [random_writes(rng, round, 4), random_job_writes(rng, &memory, UNIX_MS, 4)].concat());
         _ = apply_to_other_state(&mut memory, &loaded, &applied);
         memory.commit(loaded, UNIX_MS);
     }

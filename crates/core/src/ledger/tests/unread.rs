@@ -14,7 +14,10 @@ fn sending_passes_nobody_elses_messages_and_ones_own_are_never_unread() {
         (0..3).for_each(|_| _ = memory.say("buyer", to_seller, "").unwrap());
         memory.say("seller", to_buyer, "queued while offline").unwrap();
         memory
-            .run(command(Command::Post { messages: vec![posting(Some("seller"), to_buyer, "")], key: None }))
+            .run(command(Command::SendMessages {
+                messages: vec![backend_message(Some("seller"), to_buyer, "")],
+                key: None,
+            }))
             .unwrap();
         assert_eq!((&counts(&mut memory, "seller")[..2], counts(&mut memory, "buyer")), (&[0, 3][..], [3, 2, 0]));
 

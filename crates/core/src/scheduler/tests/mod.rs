@@ -2,7 +2,7 @@ use super::events::LONGEST_EVENTS_BACKOFF_MS;
 use super::retries::{JITTER_PARTS, LONGEST_BACKOFF_MS, LONGEST_CHECK_BACKOFF_MS};
 use super::running::GATHER_MS;
 use super::*;
-use crate::ledger::memory::{Memory, id, job_command, posting, prepare, put_queue, task};
+use crate::ledger::memory::{Memory, backend_message, id, job_command, prepare, put_queue, task};
 use crate::scheduler::failure::{Cause, Failure};
 
 mod clock;
@@ -84,7 +84,7 @@ impl World {
     }
 
     fn prepare(&mut self, name: &str) {
-        self.commit(vec![job_command(prepare(name, &[posting(None, "user:bob", "hi")], Vec::new(), 6000))]);
+        self.commit(vec![job_command(prepare(name, &[backend_message(None, "user:bob", "hi")], Vec::new(), 6000))]);
     }
 
     /// Stores one job of events, about a user with this name.
@@ -137,7 +137,7 @@ fn every_delay_is_kept_to_the_millisecond_also_across_a_restart() {
     let (mut world, days_400) = (World::with_queues(&["q"]), 400 * DAY_MS);
     world.add("q", "", [20_000, 5000, 0, (1 << 32) - 1, 1 << 32, days_400]);
     world.run_until(19_999);
-    assert_eq!((world.answer_all(&Ok(None)), world.scheduler.held_jobs()), (vec![0, 5000], 3));
+    assert_eq!((world.answer_all(&Ok(None)), world.scheduler.jobs_in_memory()), (vec![0, 5000], 3));
     world.run_until(19_999 + GATHER_MS);
     world.scheduler = Scheduler::new(policy());
     assert_eq!(std::mem::take(&mut world.calls)[0].0, 20_000);
@@ -195,7 +195,7 @@ fn backlogs_that_hang_take_bounded_memory_and_leave_room_for_others() {
         count += world.answer_all(&Ok(None)).len();
         world.run_until(world.ms + 300);
     }
-    assert_eq!((count, world.scheduler.held_jobs()), (1204, 0));
+    assert_eq!((count, world.scheduler.jobs_in_memory()), (1204, 0));
 }
 
 #[test]
@@ -203,11 +203,11 @@ fn a_held_task_does_not_start_and_a_started_one_cannot_be_held() {
     let mut world = World::with_queues(&["q"]);
     world.add("q", "", [100]);
     let key = world.memory.jobs.keys().next().unwrap().clone();
-    assert!(world.scheduler.hold(&key));
+    assert!(world.scheduler.block(&key));
     world.run_until(200);
-    world.scheduler.let_go(&key);
+    world.scheduler.unblock(&key);
     world.run_until(300);
-    assert_eq!((world.calls[0].0, world.scheduler.hold(&key)), (200, false));
+    assert_eq!((world.calls[0].0, world.scheduler.block(&key)), (200, false));
 }
 
 #[test]

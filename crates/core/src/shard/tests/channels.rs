@@ -2,7 +2,7 @@ use ringgate_protocol::Position;
 
 use super::*;
 use crate::ledger::Notification;
-use crate::ledger::memory::{command, id, posting};
+use crate::ledger::memory::{backend_message, command, id};
 use crate::ledger::{Command, Conversation, Read};
 
 fn log_in(world: &mut World, user: &str) -> Peer {
@@ -24,7 +24,10 @@ fn subscriber(world: &mut World, user: &str) -> Peer {
 }
 
 fn publish(world: &mut World, count: usize, text: &str) {
-    world.backend(command(Command::Post { messages: vec![posting(None, "channel:news", text); count], key: None }));
+    world.backend(command(Command::SendMessages {
+        messages: vec![backend_message(None, "channel:news", text); count],
+        key: None,
+    }));
 }
 
 fn posts(positions: std::ops::RangeInclusive<u64>) -> Vec<String> {
@@ -110,9 +113,13 @@ fn a_crowd_needs_one_read_and_is_served_over_several_turns() {
     world.hold_reads = true;
     crowd.iter().for_each(|&peer| world.write(peer, &encode([subscribe("news", Some(0))])));
     world.run();
-    world.mail = world
-        .memory
-        .commit(vec![command(Command::Post { messages: vec![posting(None, "channel:news", ""); 3], key: None })], 0);
+    world.mail = world.memory.commit(
+        vec![command(Command::SendMessages {
+            messages: vec![backend_message(None, "channel:news", ""); 3],
+            key: None,
+        })],
+        0,
+    );
     world.turn();
     assert!(world.shard.has_fan_out());
     world.run();
@@ -144,9 +151,13 @@ fn a_slow_subscriber_costs_nothing_and_is_fed_from_the_store() {
 fn posts_that_expire_before_a_subscriber_gets_them_end_its_subscription() {
     let mut world = World::new();
     let ana = subscriber(&mut world, "ana");
-    world
-        .memory
-        .commit(vec![command(Command::Post { messages: vec![posting(None, "channel:news", ""); 2], key: None })], 0);
+    world.memory.commit(
+        vec![command(Command::SendMessages {
+            messages: vec![backend_message(None, "channel:news", ""); 2],
+            key: None,
+        })],
+        0,
+    );
     expire(&mut world, 1);
     world.mail.push(Outcome::Notification(Notification::Posted { channel: id("news"), head: Position(2), post: None }));
     world.run();
@@ -233,7 +244,7 @@ fn a_post_that_all_have_missed_is_read_by_few() {
     let mut world = World::new();
     let crowd: Vec<_> = (0..900).map(|number| subscriber(&mut world, &format!("u{number}"))).collect();
     // Another gateway's commit, of which nothing has been heard.
-    let post = Command::Post { messages: vec![posting(None, "channel:news", "")], key: None };
+    let post = Command::SendMessages { messages: vec![backend_message(None, "channel:news", "")], key: None };
     world.memory.commit(vec![command(post)], world.now.unix_ms);
     world.hold_reads = true;
     publish(&mut world, 1, "");
