@@ -8,7 +8,7 @@ use ringgate_core::ledger::{
     self, Answer, Changes, Found, Outcome, Period, Periods, Query, Read, Retention, Stamp, State, Ticket, Write,
 };
 use ringgate_protocol::wire;
-use ringgate_store::backup::{self, Import, Origin, Snapshot};
+use ringgate_store::backup::{self, Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, Parts, Reader, Sweeper, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
 use ringgate_store_mysql::{Commits, ConfigFingerprint, Mysql, MysqlImport, MysqlSnapshot, Server};
@@ -19,21 +19,21 @@ const DAY_MS: u64 = 86_400_000;
 const FIRST_MS: u64 = 1000 * DAY_MS;
 
 /// Where a store of one kind is, or is to be.
-trait Place: Sized {
+trait Location: Sized {
     fn empty() -> Self;
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper>;
     fn snapshot(&self) -> impl Snapshot;
-    fn import(&self, origin: Origin) -> Result<impl Import, Error>;
+    fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error>;
 
-    /// With the epoch of the store in memory.
+    /// Makes an empty store with the same epoch as the store in memory.
     fn like_memory() -> Self {
-        let place = Self::empty();
-        place
-            .import(Origin { epoch: EPOCH, id_ceiling_ms: 0, batches: 0, store_ms: FIRST_MS, retention: None })
+        let location = Self::empty();
+        location
+            .import(StoreMetadata { epoch: EPOCH, id_ceiling_ms: 0, batches: 0, store_ms: FIRST_MS, retention: None })
             .unwrap()
             .finish()
             .unwrap();
-        place
+        location
     }
 
     fn export(&self) -> Vec<u8> {
@@ -47,7 +47,7 @@ struct InFolder(TempDir);
 
 struct InMysql(TempDir, Server);
 
-impl Place for InFolder {
+impl Location for InFolder {
     fn empty() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -60,12 +60,12 @@ impl Place for InFolder {
         Embedded::open_as_it_is(self.0.path()).unwrap()
     }
 
-    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
-        EmbeddedImport::begin(self.0.path(), origin)
+    fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error> {
+        EmbeddedImport::begin(self.0.path(), metadata)
     }
 }
 
-impl Place for InMysql {
+impl Location for InMysql {
     fn empty() -> Self {
         let server = ringgate_test_support::Mysql::shared();
         let url = MysqlUrl::parse(&server.url(&server.database())).unwrap();
@@ -82,8 +82,8 @@ impl Place for InMysql {
         MysqlSnapshot::take(&self.1).unwrap()
     }
 
-    fn import(&self, origin: Origin) -> Result<impl Import, Error> {
-        MysqlImport::begin(&self.1, origin)
+    fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error> {
+        MysqlImport::begin(&self.1, metadata)
     }
 }
 
@@ -121,7 +121,7 @@ fn stamp_of(round: u64) -> Stamp {
     Stamp { unix_ms: 1_800_000_000_000 + round * 700, store_ms: FIRST_MS + round * 1000 }
 }
 
-/// Commits the same rounds to both.
+/// Commits the same rounds to the store under test and to the store in memory, and compares their outcomes.
 fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::Range<u64>) {
     for round in rounds {
         let (rng, stamp) = (&mut fastrand::Rng::with_seed(round), stamp_of(round));
@@ -136,10 +136,10 @@ fn assert_same_reads(reader: &mut impl Reader, memory: &mut Memory, reads: &[Rea
     }
 }
 
-fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
-    let (place, mut memory) = (P::like_memory(), Memory::default());
+fn it_agrees_with_the_store_in_memory_across_reopening<P: Location>() {
+    let (location, mut memory) = (P::like_memory(), Memory::default());
     for first in [1, 21] {
-        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+        let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(Periods::default());
         run_beside(&mut writer, &mut memory, first..first + 10);
         writer.reopen().unwrap();
         run_beside(&mut writer, &mut memory, first + 10..first + 20);
@@ -148,11 +148,11 @@ fn it_agrees_with_the_store_in_memory_across_reopening<P: Place>() {
     assert!(memory.messages.len() > 300 && memory.jobs.len() > 150);
 }
 
-fn it_agrees_while_things_expire<P: Place>() {
-    let (place, mut memory) = (P::like_memory(), Memory::default());
+fn it_agrees_while_things_expire<P: Location>() {
+    let (location, mut memory) = (P::like_memory(), Memory::default());
     let asked = Periods { messages: Some(Period(40_000)), inbox: Some(Period(30_000)) };
     memory.retention = Retention::settle(None, asked, FIRST_MS).ok();
-    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(asked);
+    let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(asked);
     run_beside(&mut writer, &mut memory, 1..20);
     for round in [38, 47, 56] {
         memory.store_ms = stamp_of(round).store_ms;
@@ -161,9 +161,9 @@ fn it_agrees_while_things_expire<P: Place>() {
     }
 }
 
-fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {
-    let (place, mut memory) = (P::like_memory(), Memory::default());
-    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+fn a_batch_of_thousands_of_keys_agrees_too<P: Location>() {
+    let (location, mut memory) = (P::like_memory(), Memory::default());
+    let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(Periods::default());
     let users = || (0..2000).map(|number| format!("u{number}"));
     let sends =
         |cid| users().map(|user| Write::Send(memory::send(&user, "d", cid, "user:hub", &user.repeat(100)))).collect();
@@ -182,8 +182,8 @@ fn a_batch_of_thousands_of_keys_agrees_too<P: Place>() {
     );
 }
 
-fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
-    let (place, later) = (P::like_memory(), Stamp { store_ms: FIRST_MS + 2 * DAY_MS, ..stamp_of(0) });
+fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Location>() {
+    let (location, later) = (P::like_memory(), Stamp { store_ms: FIRST_MS + 2 * DAY_MS, ..stamp_of(0) });
     let send = |cid| Write::Send(memory::send("ana", "d", cid, "user:bob", "hi"));
     let seen = |reader: &mut dyn Reader| {
         let history = wire::History { conversation: "user:ana".into(), ..Default::default() };
@@ -201,7 +201,7 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
     };
     {
         let Parts { mut writer, readers: [mut readers, ..], mut sweeper } =
-            place.open(Periods { messages: Some(Period(DAY_MS)), inbox: None });
+            location.open(Periods { messages: Some(Period(DAY_MS)), inbox: None });
         commit(&mut writer, &(1..=3000).map(send).collect::<Vec<_>>(), stamp_of(0));
         let_time_pass(&mut writer, later.store_ms);
         assert_eq!(seen(&mut readers[0]), (None, 3000, 0));
@@ -211,7 +211,7 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
         assert!(steps > Some(4));
     }
     let forever = Periods { messages: Some(Period::FOREVER), inbox: Some(Period::FOREVER) };
-    let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(forever);
+    let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(forever);
     assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
     let answers = commit(&mut writer, &[send(3000), send(3002)], later);
     assert!(
@@ -220,32 +220,33 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Place>() {
     assert!(matches!(answers[1], Outcome::Answered { answer: Answer::Sent(wire::Sent { position: 3002, .. }), .. }));
 }
 
-fn filled<P: Place>() -> (P, Memory) {
-    let (place, mut memory) = (P::like_memory(), Memory::default());
-    run_beside(&mut place.open(Periods::default()).writer, &mut memory, 1..20);
-    (place, memory)
+fn filled<P: Location>() -> (P, Memory) {
+    let (location, mut memory) = (P::like_memory(), Memory::default());
+    run_beside(&mut location.open(Periods::default()).writer, &mut memory, 1..20);
+    (location, memory)
 }
 
-fn a_move_into_either_store_keeps_everything<P: Place>() {
-    fn move_into(place: &impl Place, file: &[u8], mut memory: Memory) {
-        backup::import(file, true, |origin| place.import(origin)).unwrap();
-        let Parts { mut writer, readers: [mut readers, ..], .. } = place.open(Periods::default());
+fn a_move_into_either_store_keeps_everything<P: Location>() {
+    fn move_into(location: &impl Location, file: &[u8], mut memory: Memory) {
+        backup::import(file, true, |metadata| location.import(metadata)).unwrap();
+        let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(Periods::default());
         assert_same_reads(&mut readers[0], &mut memory, &all_reads());
         // The first of these are repeats, of sends and of idempotency keys.
         run_beside(&mut writer, &mut memory, 18..22);
     }
 
-    let (place, memory) = filled::<P>();
-    let file = place.export();
+    let (location, memory) = filled::<P>();
+    let file = location.export();
     move_into(&InFolder::empty(), &file, memory.clone());
     move_into(&InMysql::empty(), &file, memory);
 }
 
-fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
+fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Location>() {
     let (source, mut memory) = filled::<InFolder>();
-    let (file, place) = (source.export(), P::empty());
-    let import =
-        |file: &[u8]| backup::import(file, true, |origin| place.import(origin)).map_err(|error| error.to_string());
+    let (file, location) = (source.export(), P::empty());
+    let import = |file: &[u8]| {
+        backup::import(file, true, |metadata| location.import(metadata)).map_err(|error| error.to_string())
+    };
     assert!(import(&[&file[..], b"x"].concat()).unwrap_err().contains("damaged"));
     // MySQL lets go of the first import's lock only once it has noticed the end of its connection.
     let settled = |file| {
@@ -253,7 +254,7 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Place>() {
     };
     settled(&file).unwrap().unwrap();
     assert!(settled(&file).unwrap().unwrap_err().contains("already holds data"));
-    assert_same_reads(&mut place.open(Periods::default()).readers[0][0], &mut memory, &all_reads());
+    assert_same_reads(&mut location.open(Periods::default()).readers[0][0], &mut memory, &all_reads());
 }
 
 #[test]

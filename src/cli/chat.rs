@@ -11,7 +11,7 @@ use ringgate_protocol::framing::MAX_BODY_BYTES;
 use ringgate_protocol::{Address, Id};
 use tokio::sync::mpsc;
 
-use super::link::{self, Link, START_PATIENCE, explain};
+use super::local_client::{self, LocalClient, START_PATIENCE, explain};
 use super::{lines, print, tell};
 
 const RECENT_MESSAGES: u32 = 20;
@@ -43,13 +43,13 @@ struct Chat {
 }
 
 pub async fn run(settings: &Settings, Arguments { user, address }: Arguments) -> anyhow::Result<()> {
-    let device = link::new_device("chat");
-    let options = link::options(settings, &user, &device, Some(&address))?.skip_backlog();
-    let mut link = Link::start(settings, options, START_PATIENCE)?;
-    let (client, sends, reads) = (link.client.clone(), Calls(VecDeque::new()), Calls(VecDeque::new()));
+    let device = local_client::new_device("chat");
+    let options = local_client::options(settings, &user, &device, Some(&address))?.skip_backlog();
+    let mut connection = LocalClient::start(settings, options, START_PATIENCE)?;
+    let (client, sends, reads) = (connection.client.clone(), Calls(VecDeque::new()), Calls(VecDeque::new()));
     let mut chat = Chat { client, user, device, address, shown: 0, unmarked: None, sends, reads, refusals: 0 };
     loop {
-        match link.next().await? {
+        match connection.next().await? {
             Event::Online(_) => break,
             event => chat.handle_event(event)?,
         }
@@ -59,13 +59,13 @@ pub async fn run(settings: &Settings, Arguments { user, address }: Arguments) ->
     let (mut input, mut has_input) = (read_lines(), true);
     while has_input || !chat.sends.0.is_empty() || !chat.reads.0.is_empty() {
         tokio::select! {
-            event = link.next() => chat.handle_event(event?)?,
+            event = connection.next() => chat.handle_event(event?)?,
             line = input.recv(), if has_input && chat.sends.0.len() < MAX_UNCONFIRMED => match line {
                 Some(line) => chat.send(line.context("standard input")?),
                 None => has_input = false,
             },
             sent = chat.sends.next() => chat.handle_sent(sent)?,
-            // One that is refused, as after leaving a group, loses nothing.
+            // A refused receipt, as after leaving a group, loses nothing and is ignored.
             _ = chat.reads.next() => {}
         }
         chat.mark_read();
@@ -75,7 +75,7 @@ pub async fn run(settings: &Settings, Arguments { user, address }: Arguments) ->
 }
 
 impl Chat {
-    /// After the login, so that each message is in the history or is still to come.
+    /// Shows the recent messages. This runs after the login, so each message is either in the history or still to come.
     async fn open(&mut self) -> anyhow::Result<()> {
         let conversation = self.address.to_string();
         let recent = self.recent_messages().await.map_err(explain)?;
@@ -95,7 +95,8 @@ impl Chat {
         Ok(())
     }
 
-    /// Oldest first. A page ends early where its messages are large, so it may take several.
+    /// Fetches the recent messages, oldest first. A page ends early where its messages are large, so it may take
+    /// several.
     async fn recent_messages(&self) -> Result<Vec<Message>, Error> {
         let mut recent = Vec::<Message>::new();
         loop {
@@ -183,7 +184,7 @@ impl Chat {
         print(lines::harmless(&line))
     }
 
-    /// One at a time, so that a burst of messages makes few receipts.
+    /// Sends a read receipt unless one is in flight, so that a burst of messages makes few receipts.
     fn mark_read(&mut self) {
         if self.reads.0.is_empty()
             && !matches!(self.address, Address::Channel(_))
@@ -195,7 +196,7 @@ impl Chat {
 }
 
 impl<T> Calls<T> {
-    /// The answer to the oldest. It is safe to cancel.
+    /// Waits for the answer to the oldest call. It is safe to cancel.
     async fn next(&mut self) -> Result<T, Error> {
         let Some(oldest) = self.0.front_mut() else {
             return pending().await;
@@ -216,7 +217,7 @@ fn read_lines() -> mpsc::Receiver<io::Result<String>> {
     receiver
 }
 
-/// Of a line that no frame could hold, it keeps only enough to have it refused.
+/// Reads a line. Of one that is too long for a frame, it keeps only enough to have it refused.
 fn read_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut bytes = Vec::new();
     if input.take(MAX_BODY_BYTES as u64 + 2).read_until(b'\n', &mut bytes)? == 0 {

@@ -23,12 +23,12 @@ pub fn body(message: &Message) -> String {
     }
 }
 
-/// Other users' text must not move the cursor, retitle the terminal or forge a line.
+/// Escapes control characters, since other users' text must not move the cursor, retitle the terminal or forge a line.
 pub fn harmless(line: &str) -> String {
     line.chars().map(|c| if is_harmful(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
 
-/// The same for a line of JSON, which escapes only the first 32 by itself.
+/// Like `harmless`, for a line of JSON, which by itself escapes only the first 32 characters.
 pub fn harmless_json(line: &str) -> String {
     line.chars().map(|c| if is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
 }

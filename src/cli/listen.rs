@@ -9,7 +9,7 @@ use ringgate_protocol::wire::{self, event, signal};
 use serde::Serialize;
 
 use super::lines::{self, name};
-use super::link::{self, Link, START_PATIENCE};
+use super::local_client::{self, LocalClient, START_PATIENCE};
 use super::tell;
 
 #[derive(clap::Args)]
@@ -26,32 +26,33 @@ pub struct Arguments {
     after: Option<u64>,
 }
 
-/// Serialized as the server frame that carried it.
+/// An event or a signal, which is serialized like the server frame that carried it.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Heard {
+enum Received {
     Event(wire::Event),
     Signal(wire::Signal),
 }
 
 pub async fn run(settings: &Settings, Arguments { user, json, device, after }: Arguments) -> anyhow::Result<()> {
-    let options = link::options(settings, &user, device.as_str(), None)?;
-    let mut link = Link::start(settings, after.into_iter().fold(options, |all, seq| all.after(seq)), START_PATIENCE)?;
+    let options = local_client::options(settings, &user, device.as_str(), None)?;
+    let mut connection =
+        LocalClient::start(settings, after.into_iter().fold(options, |all, seq| all.after(seq)), START_PATIENCE)?;
     let mut prev_seq = 0;
     loop {
         let mut entry = |seq, kind| {
-            Heard::Event(wire::Event {
+            Received::Event(wire::Event {
                 seq,
                 prev_seq: std::mem::replace(&mut prev_seq, seq),
                 mark: 0,
                 kind: Some(kind),
             })
         };
-        let heard = match link.next().await? {
+        let received = match connection.next().await? {
             Event::Message { seq, message } => entry(seq, event::Kind::Message(message)),
             Event::Receipt { seq, receipt } => entry(seq, event::Kind::Receipt(receipt)),
             Event::Membership { seq, membership } => entry(seq, event::Kind::Membership(membership)),
-            Event::Signal(signal) => Heard::Signal(signal),
+            Event::Signal(signal) => Received::Signal(signal),
             other => {
                 match other {
                     Event::Online(wire::Welcome { cursor, .. }) => prev_seq = prev_seq.max(cursor),
@@ -62,12 +63,12 @@ pub async fn run(settings: &Settings, Arguments { user, json, device, after }: A
                 continue;
             }
         };
-        let line = if json { lines::harmless_json(&serde_json::to_string(&heard)?) } else { heard.to_line() };
+        let line = if json { lines::harmless_json(&serde_json::to_string(&received)?) } else { received.to_line() };
         match writeln!(io::stdout(), "{line}") {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             written => written?,
         }
-        link.acknowledge().await;
+        connection.acknowledge().await;
     }
 }
 
@@ -83,7 +84,7 @@ fn comment(event: &Event) {
     }
 }
 
-impl Heard {
+impl Received {
     fn to_line(&self) -> String {
         let line = match self {
             Self::Event(wire::Event { seq, kind: Some(event::Kind::Message(message)), .. }) => {

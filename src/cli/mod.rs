@@ -3,8 +3,8 @@
 mod chat;
 mod id;
 mod lines;
-mod link;
 mod listen;
+mod local_client;
 mod send;
 mod serve;
 mod store;
@@ -156,9 +156,9 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
             serve::run(&settings, Start::ByUpgrade, &layers.warnings)
         }
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
-        Command::Send(arguments) => link::block_on(send::run(&settings, arguments)),
-        Command::Listen(arguments) => link::block_on(listen::run(&settings, arguments)),
-        Command::Chat(arguments) => link::block_on(chat::run(&settings, arguments)),
+        Command::Send(arguments) => local_client::block_on(send::run(&settings, arguments)),
+        Command::Listen(arguments) => local_client::block_on(listen::run(&settings, arguments)),
+        Command::Chat(arguments) => local_client::block_on(chat::run(&settings, arguments)),
         Command::Config => Ok(print(layers.to_toml())?),
         Command::Token(TokenArguments { user, ttl, subscribe, publish }) => {
             let claims =

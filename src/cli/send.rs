@@ -8,7 +8,7 @@ use ringgate_client::{Cause, Error, Event};
 use ringgate_config::{Settings, values};
 use ringgate_protocol::{Address, Id};
 
-use super::link::{self, Link};
+use super::local_client::{self, LocalClient};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,21 +25,21 @@ pub struct Arguments {
 }
 
 pub async fn run(settings: &Settings, Arguments { user, to, text, timeout }: Arguments) -> anyhow::Result<()> {
-    let options = link::options(settings, &user, &link::new_device("send"), Some(&to))?.skip_backlog();
-    let mut link = Link::start(settings, options, timeout)?;
-    let mut sent = link.client.send(&to.to_string(), text);
+    let options = local_client::options(settings, &user, &local_client::new_device("send"), Some(&to))?.skip_backlog();
+    let mut connection = LocalClient::start(settings, options, timeout)?;
+    let mut sent = connection.client.send(&to.to_string(), text);
 
     let (mut deadline, mut last_trouble) = (pin!(tokio::time::sleep(timeout)), String::new());
     loop {
         tokio::select! {
-            // At the deadline, the link may know a better cause.
+            // The branches are tried in order, since at the deadline the client may know a better cause.
             biased;
             sent = &mut sent => match sent {
                 Ok(sent) => return Ok(super::print(format_args!("sent: id {}, position {}", sent.id, sent.position))?),
                 Err(Error::Refused(problem)) => bail!("the message was refused with {problem}"),
-                Err(error) => return Err(link::explain(error)),
+                Err(error) => return Err(local_client::explain(error)),
             },
-            event = link.next() => {
+            event = connection.next() => {
                 if let Event::Offline(Cause::Goodbye(problem)) | Event::Retrying(problem) = event? {
                     last_trouble = format!(" ({problem})");
                 }

@@ -34,9 +34,9 @@ pub(super) fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
     // Libraries may speak only of trouble: at lower levels they quote keys and requests.
     let levels =
         Targets::new().with_default(LevelFilter::WARN.min(log.level.into())).with_target("ringgate", log.level);
-    // Any client could make it warn. What ends a connection is in that goodbye's line.
+    // Any client could make rustls warn. Why a connection ended is logged with its goodbye.
     let levels = levels.with_target("rustls", LevelFilter::OFF);
-    // It takes a compaction that is called off for a failure. The committer reports the real ones.
+    // lsm-tree logs a cancelled compaction as a failure. The committer reports the real failures.
     let levels = levels.with_target("lsm_tree::compaction", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
     let lines = if log.json {
@@ -50,13 +50,14 @@ pub(super) fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
 }
 
 fn banner(settings: &Settings, ready: &Ready) -> String {
-    let Ready { listen, admin, io, workers, max_connections, epoch, retention } = ready;
+    let Ready { listen, admin, io, shard_count, max_connections, epoch, retention } = ready;
+    let backend = server::stores::choose(settings);
     format!(
         "ringgate {version} is ready
   clients   {listen} ({transports}; WebSocket at {scheme}://{listen}/ws)
   admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
   console   {console}
-  capacity  {max_connections} connections, {workers} worker{plural}, io {io}
+  capacity  {max_connections} connections, {shard_count} worker{plural}, io {io}
   store     {store}, epoch {epoch}
   retention {retention}{cache}{etcd}
 Try, from this folder and with the same settings:
@@ -64,7 +65,7 @@ Try, from this folder and with the same settings:
   ringgate listen bob",
         version = env!("CARGO_PKG_VERSION"),
         console = console_link(settings, *admin),
-        plural = if *workers == 1 { "" } else { "s" },
+        plural = if *shard_count == 1 { "" } else { "s" },
         transports = match (&settings.tls, settings.plain_from) {
             (None, _) => "plain",
             (Some(_), PlainFrom::Anywhere) => "TLS or plain",
@@ -73,14 +74,14 @@ Try, from this folder and with the same settings:
         },
         scheme = if settings.tls.is_some() { "wss" } else { "ws" },
         io = io.name(),
-        store =
-            settings.store.mysql.as_ref().map_or_else(|| settings.data_dir.display().to_string(), ToString::to_string),
-        cache = settings.store.redis.as_ref().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),
+        store = backend.location(),
+        cache = backend.cache_location().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),
         etcd = settings.cluster.etcd.first().map(|url| format!("\n  fleet     {url}")).unwrap_or_default(),
     )
 }
 
-/// Only a terminal gets the key: any other output is likely to end in a log. Browsers send no fragment.
+/// Returns the console's URL. It includes the API key only on a terminal, since other output is likely to end in a log.
+/// The key is in the fragment, which browsers do not send.
 fn console_link(settings: &Settings, mut admin: SocketAddr) -> String {
     if admin.ip().is_unspecified() {
         admin.set_ip(if admin.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });

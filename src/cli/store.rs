@@ -11,12 +11,13 @@ use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
 use ringgate_config::{Settings, values};
+use ringgate_core::clock;
 use ringgate_core::ledger::{Period, Periods};
 use ringgate_store::backup::Summary;
 use ringgate_store::{FORMAT, RetentionChange};
 
 use super::{print, tell};
-use crate::server::{stores, upkeep};
+use crate::server::stores::{self, Backend};
 
 /// Where there is no terminal to draw on, progress is a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
@@ -61,39 +62,40 @@ pub enum Command {
 }
 
 pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
-    let store = stores::describe(settings);
+    let backend = stores::choose(settings);
+    let store = backend.describe();
     match command {
         Command::Export { file } => {
-            let summary = export(settings, &file).with_context(|| format!("cannot export to {}", file.display()))?;
+            let summary = export(&*backend, &file).with_context(|| format!("cannot export to {}", file.display()))?;
             tell(format_args!("Exported {} from the {store}.", count(&summary)));
             if !summary.settled {
                 tell("A gateway was running, so this is a backup to restore, and not for import --move.");
             }
         }
         Command::Import { file, is_move } => {
-            let summary = import(settings, &file, is_move);
+            let summary = import(&*backend, &file, is_move);
             let summary = summary.with_context(|| format!("cannot import {} into the {store}", file.display()))?;
             let clients = if is_move { "go on where they were" } else { "be told to start their inboxes again" };
             tell(format_args!("Imported {} into the {store}. Clients will {clients}.", count(&summary)));
         }
         Command::NewEpoch => {
-            // It migrates an embedded store of an older format, which the log tells of.
+            // This migrates an embedded store of an older format, and reports that in the log.
             let _flush_at_exit = super::serve::start_log(&settings.log, &[]);
-            let epoch = upkeep::new_epoch(settings)?;
+            let epoch = backend.new_epoch(clock::unix_ms())?;
             print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?;
         }
         Command::SetRetention { messages, inbox, yes } => {
             let set = settings.store.retention;
             let asked = Periods { messages: messages.or(set.messages), inbox: inbox.or(set.inbox) };
             ensure!(asked != Periods::default(), "give a duration such as 90d or forever, or set store.retention");
-            let change = upkeep::set_retention(settings, asked, |change| confirm(change, yes))?;
-            tell(format_args!("The retention of the {store} is now: {}.", change.after));
+            let retention = stores::admin::set_retention(&*backend, asked, |change| confirm(change, yes))?;
+            tell(format_args!("The retention of the {store} is now: {retention}."));
             let is_longer = |set: Option<Period>, now: Option<Period>| now.is_some() && set > now;
             if is_longer(set.messages, messages) || is_longer(set.inbox, inbox) {
                 tell("Change the settings too: a gateway that starts with a longer retention gives it to the store.");
             }
         }
-        Command::Status => match upkeep::format(settings)? {
+        Command::Status => match backend.format()? {
             None => print(format_args!("There is no {store} yet."))?,
             Some(FORMAT) => print(format_args!("The {store} is in format {FORMAT}, which this version writes."))?,
             Some(older) => {
@@ -103,7 +105,7 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
         },
         Command::Migrate => {
             let _flush_at_exit = super::serve::start_log(&settings.log, &[]);
-            upkeep::migrate(settings)?;
+            backend.migrate()?;
             print(format_args!("The {store} is in format {FORMAT}."))?;
         }
     }
@@ -131,18 +133,18 @@ fn confirm(change: &RetentionChange, has_agreed: bool) -> anyhow::Result<()> {
 }
 
 /// A file is written aside and renamed, so a failed export never takes the place of a good one.
-fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
+fn export(backend: &dyn Backend, path: &Path) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
         ensure!(!io::stdout().is_terminal(), "standard output is a terminal; give a file, or a pipe");
-        return upkeep::export(settings, Progress::new(io::stdout(), None));
+        return backend.export(&mut Progress::new(io::stdout(), None));
     }
     if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return upkeep::export(settings, Progress::new(File::options().write(true).open(path)?, None));
+        return backend.export(&mut Progress::new(File::options().write(true).open(path)?, None));
     }
     let draft = path.with_added_extension(format!("{}.part", std::process::id()));
     let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     remove_if_interrupted(draft.clone())?;
-    let written = upkeep::export(settings, Progress::new(&file, None)).and_then(|summary| {
+    let written = backend.export(&mut Progress::new(&file, None)).and_then(|summary| {
         file.sync_all()?;
         fs::rename(&draft, path)?;
         File::open(std::path::absolute(path)?.with_file_name("."))?.sync_all()?;
@@ -151,7 +153,7 @@ fn export(settings: &Settings, path: &Path) -> anyhow::Result<Summary> {
     written.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
-/// The store's threads are started later, and so leave these signals to the one here.
+/// Deletes `draft` and exits on a signal. The store's threads start later, and so inherit the blocked signals.
 fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     signals.thread_block()?;
@@ -163,13 +165,13 @@ fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
     Ok(())
 }
 
-fn import(settings: &Settings, path: &Path, is_move: bool) -> anyhow::Result<Summary> {
+fn import(backend: &dyn Backend, path: &Path, is_move: bool) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
-        return upkeep::import(settings, Progress::new(io::stdin(), None), is_move);
+        return backend.import(&mut Progress::new(io::stdin(), None), is_move);
     }
     let file = File::open(path)?;
     let total = Some(file.metadata()?.len()).filter(|&bytes| bytes > 0);
-    upkeep::import(settings, Progress::new(file, total), is_move)
+    backend.import(&mut Progress::new(file, total), is_move)
 }
 
 fn count(Summary { epoch, records, messages, .. }: &Summary) -> String {

@@ -12,7 +12,7 @@ use crate::metrics::Metrics;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Until `done` is disconnected.
+/// Follows the commits until `done` is disconnected.
 pub fn run(mut commits: Commits, router: &ShardRouter, metrics: &Metrics, done: &Receiver<()>) {
     let (mut due, mut has_warned) = (Instant::now(), false);
     while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
@@ -28,7 +28,7 @@ pub fn run(mut commits: Commits, router: &ShardRouter, metrics: &Metrics, done: 
                     router.send_cluster_events(router.for_all(ClusterEvent::Missed));
                 }
             }
-            // The committer says what is wrong.
+            // The committer reports why the store is closed.
             Err(Error::Closed) => {}
             Err(error) => {
                 metrics.store_failures.inc();

@@ -19,7 +19,7 @@ pub struct Durations(Arc<Buckets>);
 #[derive(Debug, Default)]
 struct Buckets {
     sum_ns: AtomicU64,
-    /// One for each bound, and one for the rest.
+    /// One count for each bound, and one for all longer durations.
     counts: [AtomicU64; BOUNDS_US.len() + 1],
 }
 

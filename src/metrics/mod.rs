@@ -33,7 +33,7 @@ pub enum Callback {
 
 const CALLBACKS: [&str; 5] = ["task", "confirm", "check", "before_send", "events"];
 
-/// How many other gateways each server shows. They agree in a fleet that is well.
+/// How many other gateways each server shows. The three agree in a healthy cluster.
 pub struct Peers {
     pub in_mysql: Gauge,
     pub in_redis: Gauge,
@@ -55,12 +55,12 @@ pub struct Metrics {
     pub signals_sent: Counter,
     pub signals_dropped: Counter,
     pub signals_offline: Counter,
-    /// By the code's number.
+    /// Refusals and goodbyes are indexed by the number of their code.
     pub refusals: Vec<Counter>,
     pub goodbyes: Vec<Counter>,
     pub subscriptions: Gauge,
     pub posts_sent: Counter,
-    /// Full, resumed and failed.
+    /// The handshakes that were full, resumed and failed, in that order.
     pub tls_handshakes: [Counter; 3],
     pub tls_files_refused: Gauge,
     pub jwks_failures: Counter,
@@ -76,9 +76,9 @@ pub struct Metrics {
     pub routes_resets: Counter,
     pub routes_up: Gauge,
     pub etcd_up: Gauge,
-    /// By [`API_STATUSES`].
+    /// One counter for each of [`API_STATUSES`].
     api_requests: Vec<Counter>,
-    /// By kind: those that failed, and those that did not.
+    /// For each kind of callback, the count of those that failed and of those that did not.
     callbacks: [[Counter; 2]; CALLBACKS.len()],
     pub jobs_held: Gauge,
     pub job_lateness: Durations,

@@ -1,4 +1,5 @@
-//! How many workers to run and how many connections fit, from the settings and the host's limits.
+//! Works out how many shards to run and how many connections fit, from the settings and the host's limits. The settings
+//! and the messages call shards "workers".
 
 use anyhow::ensure;
 use ringgate_config::MAX_WORKERS;
@@ -6,10 +7,11 @@ use ringgate_core::shard::Capacity;
 use ringgate_ring::host::MAX_FILE_TABLE;
 use ringgate_store_embedded::MIN_OPEN_FILES;
 
-/// Standard streams, listeners, locks, and the store's journals and compactions or its links to MySQL and Redis.
+/// The descriptors for standard streams, listeners, locks, and the store's journals and compactions or its connections
+/// to MySQL and Redis.
 const OTHER_DESCRIPTORS: usize = 48;
-/// A ring and its waker.
-const DESCRIPTORS_PER_WORKER: usize = 2;
+/// Each shard has a ring and its waker.
+const DESCRIPTORS_PER_SHARD: usize = 2;
 const MOST_STORE_FILES: usize = 2048;
 const LEAST_ADMIN_CONNECTIONS: usize = 32;
 const MOST_ADMIN_CONNECTIONS: usize = 1024;
@@ -24,9 +26,9 @@ pub struct Host {
 
 #[derive(Debug, PartialEq)]
 pub struct Plan {
-    pub workers: usize,
-    pub room: Capacity,
-    /// Why there are more workers than cores, if that was not asked for.
+    pub shards: usize,
+    pub capacity: Capacity,
+    /// Why there are more shards than cores, if that was not asked for.
     pub note: Option<String>,
     /// Why fewer connections fit than were asked for, and what to change.
     pub shortfall: Option<String>,
@@ -42,19 +44,19 @@ impl Host {
         (self.open_files / 64).clamp(LEAST_ADMIN_CONNECTIONS, MOST_ADMIN_CONNECTIONS)
     }
 
-    /// How many may be under way at once.
+    /// How many calls to the backend may be under way at once.
     pub fn callbacks(&self) -> usize {
         (self.open_files / 64).clamp(2, MOST_CALLBACKS)
     }
 
-    pub fn plan(&self, max_connections: Option<usize>, workers: Option<usize>) -> anyhow::Result<Plan> {
-        let plain_workers = workers.unwrap_or(self.cores);
-        let descriptors = self.descriptors(plain_workers)?;
+    pub fn plan(&self, max_connections: Option<usize>, shards: Option<usize>) -> anyhow::Result<Plan> {
+        let plain_shards = shards.unwrap_or(self.cores);
+        let descriptors = self.descriptors(plain_shards)?;
         let ordinary = descriptors - self.least_lobby();
         let wanted = max_connections.unwrap_or(ordinary);
         if wanted > ordinary && self.file_tables.is_ok() {
-            let plan = self.plan_file_tables(wanted, workers)?;
-            if plan.room.sessions > ordinary {
+            let plan = self.plan_file_tables(wanted, shards)?;
+            if plan.capacity.sessions > ordinary {
                 return Ok(plan);
             }
         }
@@ -69,23 +71,23 @@ impl Host {
             )
         });
         let lobby = self.lobby(descriptors);
-        let room = Capacity { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
-        Ok(Plan { workers: plain_workers, room, note: None, shortfall })
+        let capacity = Capacity { sessions, sessions_per_shard: sessions, lobby, descriptors, file_tables: false };
+        Ok(Plan { shards: plain_shards, capacity, note: None, shortfall })
     }
 
-    fn plan_file_tables(&self, wanted: usize, asked_workers: Option<usize>) -> anyhow::Result<Plan> {
+    fn plan_file_tables(&self, wanted: usize, asked_shards: Option<usize>) -> anyhow::Result<Plan> {
         let table = self.open_files.min(MAX_FILE_TABLE);
         // Users fall on shards at random. Five standard deviations of headroom keep any one table from filling first.
-        let per_worker = table - 5 * table.isqrt();
-        let needed = wanted.div_ceil(per_worker);
+        let per_shard = table - 5 * table.isqrt();
+        let needed = wanted.div_ceil(per_shard);
         let most = MAX_WORKERS.min(self.open_files / 8);
-        let workers = asked_workers.unwrap_or(needed.min(most).max(self.cores));
-        let descriptors = self.descriptors(workers)?;
-        let sessions = wanted.min(workers * per_worker);
+        let shards = asked_shards.unwrap_or(needed.min(most).max(self.cores));
+        let descriptors = self.descriptors(shards)?;
+        let sessions = wanted.min(shards * per_shard);
         let lobby = self.lobby(descriptors);
-        let note = (asked_workers.is_none() && workers > self.cores).then(|| {
+        let note = (asked_shards.is_none() && shards > self.cores).then(|| {
             format!(
-                "running {workers} workers on {} cores: the open-file limit is {}, so connections go in each ring's \
+                "running {shards} workers on {} cores: the open-file limit is {}, so connections go in each ring's \
                  own file table, which holds no more than that",
                 self.cores, self.open_files
             )
@@ -93,24 +95,24 @@ impl Host {
         let shortfall = (sessions < wanted).then(|| {
             let cure = if needed <= most { format!("set workers to {needed}, or ") } else { String::new() };
             format!(
-                "only {sessions} of the {wanted} connections fit the file tables of {workers} workers; {cure}raise \
+                "only {sessions} of the {wanted} connections fit the file tables of {shards} workers; {cure}raise \
                  the open-file limit with `ulimit -n` or systemd's LimitNOFILE"
             )
         });
-        let room = Capacity { sessions, sessions_per_shard: table, lobby, descriptors, file_tables: true };
-        Ok(Plan { workers, room, note, shortfall })
+        let capacity = Capacity { sessions, sessions_per_shard: table, lobby, descriptors, file_tables: true };
+        Ok(Plan { shards, capacity, note, shortfall })
     }
 
     /// What is left of the open-file limit for sockets.
-    fn descriptors(&self, workers: usize) -> anyhow::Result<usize> {
+    fn descriptors(&self, shards: usize) -> anyhow::Result<usize> {
         let reserved = self.store_files()
             + self.admin_connections()
             + self.callbacks()
             + OTHER_DESCRIPTORS
-            + workers * DESCRIPTORS_PER_WORKER;
+            + shards * DESCRIPTORS_PER_SHARD;
         ensure!(
             self.open_files > reserved + self.least_lobby(),
-            "the open-file limit of {} leaves no room for connections beside {workers} workers; raise it with \
+            "the open-file limit of {} leaves no room for connections beside {shards} workers; raise it with \
              `ulimit -n` or systemd's LimitNOFILE",
             self.open_files
         );
@@ -121,13 +123,13 @@ impl Host {
         descriptors.min(self.open_files / 4)
     }
 
-    /// What is left of the lobby when the gateway is full.
+    /// How many connections may still be logging in when the gateway is full.
     fn least_lobby(&self) -> usize {
         (self.open_files / 16).saturating_sub(self.callbacks())
     }
 }
 
-/// A round limit under which so many connections have ordinary descriptors.
+/// Returns a round open-file limit under which `connections` fit without ring file tables.
 pub fn open_files_for(connections: usize) -> usize {
     (connections + connections / 8 + 1000).next_multiple_of(1000)
 }
@@ -143,21 +145,21 @@ mod tests {
     #[test]
     fn a_tuned_host_uses_ordinary_descriptors() {
         let plan = host(1_200_000).plan(Some(1_000_000), None).unwrap();
-        assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (2, 1_000_000, false));
-        assert!(plan.room.sessions + 73_000 <= plan.room.descriptors);
+        assert_eq!((plan.shards, plan.capacity.sessions, plan.capacity.file_tables), (2, 1_000_000, false));
+        assert!(plan.capacity.sessions + 73_000 <= plan.capacity.descriptors);
         assert_eq!((plan.note, plan.shortfall), (None, None));
     }
 
     #[test]
     fn the_default_is_what_the_limit_allows() {
-        let Capacity { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().room;
+        let Capacity { sessions, lobby, file_tables, .. } = host(20_000).plan(None, None).unwrap().capacity;
         assert_eq!((sessions, lobby, file_tables), (18_074, 5000, false));
     }
 
     #[test]
     fn above_the_limit_workers_are_added_for_their_file_tables() {
         let plan = host(20_000).plan(Some(210_000), None).unwrap();
-        assert_eq!((plan.workers, plan.room.sessions, plan.room.file_tables), (11, 210_000, true));
+        assert_eq!((plan.shards, plan.capacity.sessions, plan.capacity.file_tables), (11, 210_000, true));
         assert!(plan.note.unwrap().contains("11 workers on 2 cores"));
     }
 

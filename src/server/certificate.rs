@@ -19,11 +19,11 @@ use tokio::signal::unix::Signal;
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Keeps the served certificate in step with `tls.cert` and `tls.key`.
-pub struct Follower {
+pub struct CertificateWatcher {
     files: TlsFiles,
     pub served: Arc<ServedCertificate>,
-    /// What the served pair was made from. Contents are compared and not times, which also notices a link that has been
-    /// pointed elsewhere.
+    /// The contents of the files that the served pair was made from. Comparing contents and not times also notices a
+    /// symbolic link that has been pointed elsewhere.
     contents: Contents,
 }
 
@@ -38,8 +38,8 @@ pub fn examine(files: &TlsFiles) -> anyhow::Result<Leaf> {
     Ok(Contents::read(files)?.parse(files)?.leaf)
 }
 
-impl Follower {
-    /// A certificate that is out of date is taken here. The API and plain connections still work with it, and the gateway
+impl CertificateWatcher {
+    /// Loads the certificate, even if it is out of date. The API and plain connections still work then, and the gateway
     /// becomes ready by itself once the files or the clock are put right.
     pub fn load(files: &TlsFiles) -> anyhow::Result<Self> {
         let contents = Contents::read(files)?;
@@ -57,7 +57,8 @@ impl Follower {
         Ok(Arc::new(config))
     }
 
-    /// Refused files are judged again at each check, since time alone can make them valid.
+    /// Checks the files every few seconds and on SIGHUP. Refused files are judged again each time, since time alone can
+    /// make them valid.
     pub async fn follow(mut self, mut hang_up: Signal, is_refused: Gauge) {
         let (mut last_refusal, mut last_lapse) = (None, None);
         loop {

@@ -15,22 +15,23 @@ use ringgate_core::shard::SharedCounters;
 use ringgate_ring::{Io, host};
 use tokio::time::timeout;
 
-use super::claims::Claims;
-use super::prepared::{Holdings, Prepared};
-use super::stores::{self, Running};
+use super::os_resources::OsResources;
+use super::prepared::{Acquired, Prepared};
+use super::stores::{self, RunningStore, StartContext};
 use crate::api;
 use crate::cluster::discovery::Listing;
 use crate::driver::{Context, Control, Driver, ShardRouter, StoreClient};
 use crate::ids;
 use crate::jobs;
 use crate::metrics::Metrics;
+use crate::store_threads;
 
-/// Beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
+/// The time that a drain gets beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
-/// A lone gateway with no more clients than this sends them away at once: their return is no crowd.
+/// A lone gateway with no more clients than this disconnects them all at once, since so few can reconnect together.
 const FEW_CLIENTS: usize = 100;
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
-/// A long compaction is not waited for. The store opens as well without its end.
+/// How long a stop waits for the threads. A long compaction is abandoned, since the store opens as well without it.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a gateway that has started says of itself.
@@ -38,18 +39,22 @@ pub struct Ready {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub io: Io,
-    pub workers: usize,
+    pub shard_count: usize,
     pub max_connections: usize,
     pub epoch: Epoch,
     pub retention: Retention,
 }
 
+/// A gateway whose threads are running. A hand-over uses its public fields.
 pub(super) struct Gateway {
-    pub claims: Claims,
+    pub resources: OsResources,
     pub clock: Clock,
     pub shared_counters: Arc<SharedCounters>,
     pub router: ShardRouter,
-    pub store: Running,
+    pub store: store_threads::Handle,
+    pub running_store: Box<dyn RunningStore>,
+    /// The store's [kind](stores::Backend::kind), which a new process must share.
+    pub store_kind: u32,
     pub jobs: jobs::SchedulerHandle,
     pub port: Arc<api::Port>,
     pub drain_duration: Duration,
@@ -67,24 +72,25 @@ pub(super) struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(settings: &Settings, prepared: Prepared, holdings: Holdings) -> anyhow::Result<(Self, Ready)> {
+    /// Starts the threads of the store, the jobs, the cluster and the shards, and then the API.
+    pub fn start(settings: &Settings, prepared: Prepared, acquired: Acquired) -> anyhow::Result<(Self, Ready)> {
         let Prepared { io, rings, cpus, clock, metrics, config, shared_counters, admin_connections, callbacks, .. } =
             prepared;
-        let Holdings { claims, store, shards } = holdings;
-        let (listen, admin) = (claims.listener.local_addr()?, claims.admin.local_addr()?);
-        let (workers, max_connections, epoch) = (rings.len(), config.room.sessions, store.epoch());
+        let Acquired { resources, store, shards } = acquired;
+        let (listen, admin) = (resources.listener.local_addr()?, resources.admin.local_addr()?);
+        let (shard_count, max_connections, epoch) = (rings.len(), config.room.sessions, store.epoch());
         let retention = store.retention();
         let (router, mailboxes, news) =
             ShardRouter::new(config.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
-        let stores::Started { running: store, threads: mut other_threads, member } =
-            stores::start(settings, store, router.clone(), clock, metrics.clone())?;
-
+        let store_backend = stores::choose(settings);
+        let stores::Started { handle: store, running: running_store, threads: mut other_threads, member } =
+            store.start(StartContext::new(settings, router.clone(), clock, metrics.clone()))?;
         let (control, cluster_sender) =
             (Arc::<Control>::default(), member.as_ref().map(|member| member.cluster_sender.clone()));
         let mut cx = Context {
             clock,
             router: router.clone(),
-            store: store.handle.clone(),
+            store: store.clone(),
             control: control.clone(),
             metrics: metrics.clone(),
             gate: None,
@@ -98,14 +104,14 @@ impl Gateway {
         let mut shard_threads = Vec::new();
         for (((mut shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
             shard.set_repeat_window(retention.inbox());
-            ring.listen(claims.listener.clone());
-            let (index, is_crowded) = (shard.index(), workers > host::usable_cores());
+            ring.listen(resources.listener.clone());
+            let (index, is_crowded) = (shard.index(), shard_count > host::usable_cores());
             shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, cx.clone()))?);
         }
 
         let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_some())?;
-        let (status, counted) = (store.handle.status(), shared_counters.clone());
-        let served = config.clone();
+        let (status, counted) = (store.status(), shared_counters.clone());
+        let shard_config = config.clone();
         let listing =
             Listing::start(prepared.etcd, config.transport.ranking.clone(), metrics.clone(), move || Report {
                 address: address.clone(),
@@ -113,18 +119,19 @@ impl Gateway {
                 connections: counted.sessions.get() as u64,
                 capacity: max_connections as u64,
                 bytes_per_second: 0,
-                ready: status.trouble().is_none() && served.transport.certificate_trouble(SystemTime::now()).is_none(),
+                ready: status.trouble().is_none()
+                    && shard_config.transport.certificate_trouble(SystemTime::now()).is_none(),
             });
 
         let send_timeout = Duration::from_millis(config.send_timeout_ms());
-        let store_client = StoreClient { config, clock, store: store.handle.clone(), router: router.clone() };
+        let store_client = StoreClient { config, clock, store: store.clone(), router: router.clone() };
         let (port, in_flight) = (Arc::new(api::Port::new(admin_connections)), api::InFlight::default());
         let backend = api::Backend {
             api_key: prepared.api_key,
             listen,
             max_group_members: settings.limits.group_members,
             first_check_ms: settings.transactions.first_check.as_millis() as u64,
-            ids: ids::Service::new(store_client.clone(), settings.ids.step, settings.store.mysql.is_some()),
+            ids: ids::Service::new(store_client.clone(), settings.ids.step, store_backend.is_shared()),
             store_client,
             cluster_sender,
             scheduler: scheduler.clone(),
@@ -133,17 +140,19 @@ impl Gateway {
             control: control.clone(),
             in_flight: in_flight.clone(),
         };
-        let admin_listener = tokio::net::TcpListener::from_std(claims.admin.try_clone()?)?;
+        let admin_listener = tokio::net::TcpListener::from_std(resources.admin.try_clone()?)?;
         let gateway = Self {
             api: tokio::spawn(api::serve(admin_listener, port.clone(), backend)),
             drain_duration: settings.cluster.drain,
             spare_files: admin_connections + callbacks,
             jobs: scheduler,
-            claims,
+            resources,
             clock,
             shared_counters,
             router,
             store,
+            running_store,
+            store_kind: store_backend.kind(),
             port,
             send_timeout,
             metrics,
@@ -154,9 +163,10 @@ impl Gateway {
             in_flight,
             stop_jobs,
         };
-        Ok((gateway, Ready { listen, admin, io, workers, max_connections, epoch, retention }))
+        Ok((gateway, Ready { listen, admin, io, shard_count, max_connections, epoch, retention }))
     }
 
+    /// Stops in order: leaves the list of gateways, disconnects the clients, saves their cursors and ends the threads.
     pub async fn wind_down(mut self) {
         self.control.leaving.store(true, SeqCst);
         self.listing.leave().await;
@@ -166,18 +176,18 @@ impl Gateway {
             self.shed().await;
         }
         match timeout(self.send_timeout + DRAIN_MARGIN, self.drain()).await {
-            Ok(()) => self.stop(STOP_PATIENCE, |claims| claims).await,
+            Ok(()) => self.stop(STOP_PATIENCE, |resources| resources).await,
             Err(_) => tracing::warn!("stopping before the last cursors are saved; those devices may get events again"),
         }
     }
 
-    /// After a hand-over. The listeners and the place in the list are the successor's, and are left as they are.
+    /// Stops after a hand-over. The listeners and the entry in etcd now belong to the new process, and are left alone.
     pub async fn retire(self, remainder: Duration) {
         self.listing.abandon();
         self.stop(remainder + DRAIN_MARGIN, drop).await;
     }
 
-    /// The backend is served meanwhile, and so is the list of gateways.
+    /// Disconnects the clients gradually. The backend is served meanwhile, and so is the list of gateways.
     async fn shed(&self) {
         self.control.shed_until_ms.store(self.clock.now().ms + self.drain_duration.as_millis() as u64, SeqCst);
         self.router.wake_all();
@@ -188,7 +198,7 @@ impl Gateway {
         self.control.draining.store(true, SeqCst);
         self.router.wake_all();
         // New clients are then refused at once. If this fails, they are when the process ends.
-        _ = socket2::SockRef::from(&*self.claims.listener).shutdown(Shutdown::Read);
+        _ = socket2::SockRef::from(&*self.resources.listener).shutdown(Shutdown::Read);
         until(|| {
             self.control.drained.load(SeqCst) == self.shard_threads.len() && self.shared_counters.lobby.get() == 0
         })
@@ -196,16 +206,17 @@ impl Gateway {
         until(|| self.in_flight.is_empty()).await;
     }
 
-    /// The store's threads end by themselves once the shards, the jobs and the API have.
+    /// Stops all threads. Those of the store end by themselves once the shards, the jobs and the API have.
     ///
-    /// What `keep` leaves of the claims is held until then.
-    async fn stop<K>(self, patience: Duration, keep: fn(Claims) -> K) {
-        let _kept = keep(self.claims);
+    /// `keep` chooses which of the ports and the lock stay open until then.
+    async fn stop<K>(self, patience: Duration, keep: fn(OsResources) -> K) {
+        let _kept = keep(self.resources);
         self.api.abort();
         self.stop_jobs.notify_one();
         self.control.stopped.store(true, SeqCst);
         self.router.wake_all();
         drop(self.store);
+        drop(self.running_store);
         let mut threads = self.shard_threads;
         threads.extend(self.other_threads);
         _ = timeout(patience, until(|| threads.iter().all(JoinHandle::is_finished))).await;

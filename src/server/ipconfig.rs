@@ -18,21 +18,22 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{StopSignals, claims, shard_config};
+use super::stop_signals::StopSignals;
+use super::{os_resources, shard_config};
 use crate::cluster::discovery;
 
-/// Further ones wait in the backlog.
+/// The most connections at a time. Further ones wait in the listener's backlog.
 const MOST_CONNECTIONS: usize = 16_384;
 const ACCEPT_REST: Duration = Duration::from_millis(100);
 
-/// Until SIGTERM or SIGINT.
+/// Serves the list until SIGTERM or SIGINT.
 pub fn serve(settings: &Settings, on_ready: impl FnOnce(SocketAddr)) -> anyhow::Result<()> {
     let etcd = discovery::Etcd::new(settings.etcd()?)?;
     let most = MOST_CONNECTIONS.min(host::raise_open_file_limit().context("cannot read the open-file limit")? / 2);
     crate::runtime::new()?.block_on(async {
         let mut stop_signals = StopSignals::new()?;
         let policy = Arc::new(shard_config::transport(settings, signal(SignalKind::hangup())?, Gauge::default())?);
-        let listener = TcpListener::from_std(claims::listen("listen", settings.listen)?)?;
+        let listener = TcpListener::from_std(os_resources::listen("listen", settings.listen)?)?;
         tokio::spawn(discovery::follow(etcd, policy.ranking.clone()));
         on_ready(listener.local_addr()?);
         let mut connections = JoinSet::new();
@@ -51,10 +52,10 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(SocketAddr)) -> anyhow::
     })
 }
 
-/// A connection that fails concerns only its client.
+/// Answers one connection. A failure concerns only its client, so the caller ignores it.
 async fn answer(mut stream: TcpStream, peer: SocketAddr, policy: Arc<Policy>) -> std::io::Result<()> {
     let (mut wire, mut buffer, mut is_done) = (Wire::accepted_from(peer.ip(), &policy), [0; 2048], false);
-    // Also after the answer: closing on unread bytes resets the connection, which can destroy that.
+    // Reading goes on after the answer, since closing on unread bytes resets the connection and can destroy the answer.
     while let count @ 1.. = stream.read(&mut buffer).await? {
         if is_done {
             continue;

@@ -14,13 +14,13 @@ use crate::metrics::Metrics;
 
 /// A key that the provider has withdrawn is taken for at most this long.
 const INTERVAL: Duration = Duration::from_mins(5);
-/// Between fetches, whatever tokens ask for.
+/// The least pause between fetches, however often tokens name a missing key.
 const REST: Duration = Duration::from_millis(FRESH_MS);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 1 << 20;
 const MAX_SKIPPED_KEYS_LOGGED: usize = 20;
 
-pub struct Fetcher {
+pub struct JwksFetcher {
     url: Url,
     client: Client,
     pub keys: Arc<KeySet>,
@@ -29,11 +29,11 @@ pub struct Fetcher {
     clock: Clock,
     metrics: Arc<Metrics>,
     last_failure: Option<String>,
-    /// These have been logged, and are not logged again at every fetch.
+    /// The skipped keys that have been logged, so that they are not logged again at every fetch.
     last_skipped: Vec<String>,
 }
 
-impl Fetcher {
+impl JwksFetcher {
     pub fn new(url: &Url, clock: Clock, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         // A redirect would let another host choose the keys.
         let mut client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
@@ -65,7 +65,7 @@ impl Fetcher {
                     tracing::warn!("auth.jwks_url: skipping {key}");
                 }
                 self.last_skipped = skipped;
-                // They replace the old ones all the same: those have been withdrawn.
+                // Even an empty set replaces the old keys, since those have been withdrawn.
                 if keys.is_empty() {
                     tracing::error!("auth.jwks_url has no key that can verify a token");
                 }
@@ -92,7 +92,7 @@ impl Fetcher {
         }
     }
 
-    /// No error names the URL, which may hold a secret.
+    /// Fetches the keys. No error names the URL, which may contain a secret.
     async fn fetch(&self) -> anyhow::Result<Published> {
         let mut response = self.client.get(self.url.clone()).send().await.map_err(reqwest::Error::without_url)?;
         ensure!(!response.status().is_redirection(), "it redirects; give the URL that it leads to");

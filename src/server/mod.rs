@@ -1,22 +1,26 @@
-//! Takes a gateway through its phases: claim, prepare, open, start, serve, and then leave, shed, drain and stop.
+//! The gateway as a process: it assembles the other parts, and takes them from start to stop.
 //!
-//! An upgrade takes its claims and its store over from the running gateway, which then retires.
+//! A start locks the data folder and binds the ports (`os_resources`), makes the rings and the shards' configuration
+//! (`prepared`), opens the store (`stores`), and starts the threads (`gateway`). An upgrade gets the ports, the store
+//! and the connections from the running gateway instead (`handover`). A stop leaves the list of gateways, disconnects
+//! the clients, saves their cursors and ends the threads.
 
 pub mod doctor;
 pub mod ipconfig;
 pub mod stores;
-pub mod upkeep;
 
 mod capacity;
 mod certificate;
-mod claims;
-mod door;
+mod finding;
 mod gateway;
 mod handover;
 mod jwks;
+mod os_resources;
 mod prepared;
 mod rings;
 mod shard_config;
+mod stop_signals;
+mod upgrade_socket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -25,13 +29,14 @@ use std::time::Duration;
 use ringgate_config::Settings;
 use sd_notify::NotifyState;
 use tokio::net::UnixListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 
-use claims::Claims;
 use gateway::Gateway;
 pub use gateway::Ready;
-use handover::{Giver, Outcome};
-use prepared::{Holdings, Prepared};
+use handover::{OldProcess, Outcome};
+use os_resources::OsResources;
+use prepared::{Acquired, Prepared};
+use stop_signals::StopSignals;
 
 const ACCEPT_REST: Duration = Duration::from_millis(100);
 
@@ -44,9 +49,9 @@ pub enum Start {
 /// Runs the gateway until SIGTERM or SIGINT, or until it has handed over to another process.
 pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
     crate::runtime::new()?.block_on(async {
-        let (prepared, holdings, mut stop_signals) = gather(settings, start).await?;
-        let (mut gateway, ready) = Gateway::start(settings, prepared, holdings)?;
-        let callers = UnixListener::from_std(gateway.claims.door.try_clone()?)?;
+        let (prepared, acquired, mut stop_signals) = acquire(settings, start).await?;
+        let (mut gateway, ready) = Gateway::start(settings, prepared, acquired)?;
+        let callers = UnixListener::from_std(gateway.resources.upgrade_socket.try_clone()?)?;
         on_ready(&ready);
         _ = sd_notify::notify(&[NotifyState::Ready]);
 
@@ -61,13 +66,14 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
             };
             let is_stopping = Arc::<AtomicBool>::default();
             let told = is_stopping.clone();
-            let mut giving = tokio::task::spawn_blocking(move || (Giver::new(&gateway, &told).run(stream), gateway));
+            let mut handing_over =
+                tokio::task::spawn_blocking(move || (OldProcess::new(&gateway, &told).run(stream), gateway));
             let outcome;
             (outcome, gateway) = tokio::select! {
-                given = &mut giving => given?,
+                given = &mut handing_over => given?,
                 () = stop_signals.next() => {
                     is_stopping.store(true, SeqCst);
-                    giving.await?
+                    handing_over.await?
                 }
             };
             match outcome {
@@ -83,7 +89,7 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
             }
             tracing::info!(connections = gateway.shared_counters.sessions.get(), "draining");
             _ = sd_notify::notify(&[NotifyState::Stopping]);
-            door::remove(&settings.data_dir);
+            upgrade_socket::remove(&settings.data_dir);
             gateway.wind_down().await;
         };
         let second_signal = async {
@@ -102,37 +108,22 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
     })
 }
 
-async fn gather(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, Holdings, StopSignals)> {
-    // Caught also where there is no certificate to reload: a terminal that closes must not drop every client.
+async fn acquire(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, Acquired, StopSignals)> {
+    // SIGHUP is caught even without a certificate to reload: a terminal that closes must not drop every client.
     let hang_up = signal(SignalKind::hangup())?;
     if let Start::ByUpgrade = start {
-        door::check(&settings.data_dir)?;
+        upgrade_socket::check(&settings.data_dir)?;
         let mut prepared = Prepared::new(settings, hang_up).await?;
         if let Some(trouble) = prepared.config.transport.certificate_trouble(std::time::SystemTime::now()) {
             anyhow::bail!("{trouble}, and the running gateway may still be serving a valid one; renew it first");
         }
-        // Until then a signal ends this process, and the running gateway carries on.
-        let (holdings, stop_signals) = handover::take_over(settings, &mut prepared, StopSignals::new)?;
-        return Ok((prepared, holdings, stop_signals));
+        // Stop signals are caught only at the last step. Until then one ends this process, and the old one carries on.
+        let (acquired, stop_signals) = handover::take_over(settings, &mut prepared, StopSignals::new)?;
+        return Ok((prepared, acquired, stop_signals));
     }
-    let (stop_signals, claims) = (StopSignals::new()?, Claims::take(settings)?);
+    let (stop_signals, resources) = (StopSignals::new()?, OsResources::take(settings)?);
     let prepared = Prepared::new(settings, hang_up).await?;
-    let store = stores::open(settings, prepared.store_files, None)?;
+    let store = stores::choose(settings).open(prepared.store_files, None)?;
     let shards = prepared.shards(store.epoch());
-    Ok((prepared, Holdings { claims, store, shards }, stop_signals))
-}
-
-struct StopSignals(Signal, Signal);
-
-impl StopSignals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-        }
-    }
+    Ok((prepared, Acquired { resources, store, shards }, stop_signals))
 }

@@ -11,17 +11,17 @@ use ringgate_core::shard::{Shard, ShardConfig, SharedCounters};
 use ringgate_ring::{Io, Ring};
 use tokio::signal::unix::Signal;
 
-use super::claims::Claims;
+use super::os_resources::OsResources;
 use super::rings::{self, Rings};
 use super::shard_config;
-use super::stores::Opened;
+use super::stores::{self, OpenStore};
 use crate::cluster::discovery::{self, Etcd};
 use crate::jobs::WebhookClient;
 use crate::metrics::Metrics;
 
 pub struct Prepared {
     pub io: Io,
-    /// One for each worker, as are `cpus`.
+    /// There is one ring, and one CPU, for each shard.
     pub rings: Vec<Ring>,
     pub cpus: Vec<usize>,
     pub store_files: usize,
@@ -36,10 +36,10 @@ pub struct Prepared {
     pub etcd: Option<Etcd>,
 }
 
-/// The rest: taken for the first time, or over from a running gateway.
-pub struct Holdings {
-    pub claims: Claims,
-    pub store: Opened,
+/// What a gateway needs beyond [`Prepared`]: taken for the first time, or inherited from a running gateway.
+pub struct Acquired {
+    pub resources: OsResources,
+    pub store: Box<dyn OpenStore>,
     pub shards: Vec<Shard>,
 }
 
@@ -47,18 +47,22 @@ impl Prepared {
     pub async fn new(settings: &Settings, hang_up: Signal) -> anyhow::Result<Self> {
         settings.cluster.advertised(settings.listen, settings.tls.is_some())?;
         let etcd = discovery::etcd_at(&settings.cluster.etcd)?;
-        if etcd.is_some() && settings.store.redis.is_none() {
+        if etcd.is_some() && !stores::choose(settings).joins_cluster() {
             tracing::warn!("without store.mysql and store.redis, the gateways in cluster.etcd share no messages");
         }
         let folder = settings.data_dir.display();
         settings.create_secrets().with_context(|| format!("cannot keep a secret in {folder}"))?;
         let Rings { io, plan, store_files, admin_connections, callbacks, rings } = rings::make(settings)?;
-        plan.note.inspect(|note| tracing::info!("{note}"));
-        plan.shortfall.inspect(|shortfall| tracing::warn!("{shortfall}"));
-        let (clock, metrics) = (Clock::start_with_past(), Metrics::new(io.name(), plan.room.sessions));
+        if let Some(note) = plan.note {
+            tracing::info!("{note}");
+        }
+        if let Some(shortfall) = plan.shortfall {
+            tracing::warn!("{shortfall}");
+        }
+        let (clock, metrics) = (Clock::start_with_past(), Metrics::new(io.name(), plan.capacity.sessions));
         Ok(Self {
-            cpus: rings::cpus(plan.workers)?.take(plan.workers).collect(),
-            config: Arc::new(shard_config::make(settings, plan.workers, plan.room, hang_up, clock, &metrics).await?),
+            cpus: rings::cpus(plan.shards)?.take(plan.shards).collect(),
+            config: Arc::new(shard_config::make(settings, plan.shards, plan.capacity, hang_up, clock, &metrics).await?),
             shared_counters: Arc::default(),
             api_key: settings.api_key()?,
             webhook_client: WebhookClient::new(&settings.hook_key()?, metrics.clone())?,
@@ -73,7 +77,7 @@ impl Prepared {
         })
     }
 
-    /// With no connections.
+    /// Makes the shards, which have no connections yet.
     pub fn shards(&self, epoch: Epoch) -> Vec<Shard> {
         let shard =
             |index| Shard::new(index, self.config.clone(), self.shared_counters.clone(), epoch, self.clock.now());

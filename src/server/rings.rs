@@ -1,4 +1,4 @@
-//! Chooses io_uring or epoll, and makes a ring for each worker.
+//! Chooses io_uring or epoll, and makes a ring for each shard.
 
 use anyhow::{Context, anyhow};
 use ringgate_config::Settings;
@@ -36,11 +36,11 @@ pub fn make(settings: &Settings) -> anyhow::Result<Rings> {
     build(settings, Io::Epoll, &on_epoll, epoll_plan).context("cannot set up epoll")
 }
 
-/// The CPU of each worker, in turn. Where there are CPUs to spare, the first is drawn at random: gateways that share
-/// a large host under quotas would otherwise all sit on its first cores.
-pub fn cpus(workers: usize) -> anyhow::Result<impl Iterator<Item = usize>> {
+/// Returns the CPU of each shard, in turn. Where there are CPUs to spare, the first is drawn at random: gateways that
+/// share a large host under quotas would otherwise all sit on its first cores.
+pub fn cpus(shards: usize) -> anyhow::Result<impl Iterator<Item = usize>> {
     let allowed = host::allowed_cpus().context("cannot read the allowed CPUs")?;
-    let first = if workers < allowed.len() { fastrand::usize(..allowed.len()) } else { 0 };
+    let first = if shards < allowed.len() { fastrand::usize(..allowed.len()) } else { 0 };
     Ok(allowed.into_iter().cycle().skip(first))
 }
 
@@ -50,11 +50,11 @@ fn build(settings: &Settings, io: Io, host: &Host, plan: Plan) -> std::io::Resul
         entries: settings.ring.entries,
         buffers: settings.ring.buffers,
         gather: settings.ring.gather,
-        file_table: if plan.room.file_tables { plan.room.sessions_per_shard as u32 } else { 0 },
-        sockets: plan.room.expected_per_shard(plan.workers),
+        file_table: if plan.capacity.file_tables { plan.capacity.sessions_per_shard as u32 } else { 0 },
+        sockets: plan.capacity.expected_per_shard(plan.shards),
     };
     // If one fails, the others are closed.
-    let rings = ringgate_ring::aside(|| (0..plan.workers).map(|_| Ring::new(options)).collect())?;
+    let rings = ringgate_ring::aside(|| (0..plan.shards).map(|_| Ring::new(options)).collect())?;
     Ok(Rings {
         io,
         plan,

@@ -1,4 +1,4 @@
-//! Turns the settings into what shards follow.
+//! Turns the settings into the configuration that all shards share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +13,15 @@ use ringgate_core::transport::Policy;
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
 
-use super::certificate::Follower;
-use super::jwks::Fetcher;
+use super::certificate::CertificateWatcher;
+use super::jwks::JwksFetcher;
+use super::stores;
 use crate::metrics::Metrics;
 
-/// Starts the tasks that keep its certificate and its keys fresh.
+/// Makes the configuration, and starts the tasks that keep its certificate and its keys fresh.
 pub async fn make(
     settings: &Settings,
-    workers: usize,
+    shards: usize,
     room: Capacity,
     hang_up: Signal,
     clock: Clock,
@@ -36,11 +37,11 @@ pub async fn make(
     let mut home_key = [0; 16];
     getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
     Ok(ShardConfig {
-        homes: Homes::new(home_key, workers as u32),
+        homes: Homes::new(home_key, shards as u32),
         transport: transport(settings, hang_up, metrics.tls_files_refused.clone())?,
         tokens: tokens(settings, clock, metrics).await?,
         room,
-        may_have_peers: settings.store.redis.is_some(),
+        may_have_peers: stores::choose(settings).joins_cluster(),
         hooks: Hooks {
             screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
             screens_signals: hooks.before_send.is_some() && hooks.screens_signals,
@@ -66,25 +67,25 @@ pub async fn make(
     })
 }
 
-/// `files_refused` says when an earlier certificate is served.
+/// Makes the client port's policy. The gauge `files_refused` is set while an earlier certificate is served.
 pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> anyhow::Result<Policy> {
     let mut policy = Policy { plain_from: settings.plain_from, proxies: settings.proxies.clone(), ..Policy::default() };
     if let Some(files) = &settings.tls {
-        let follower = Follower::load(files)?;
-        policy.tls = Some(follower.server_config()?);
-        policy.certificate = Some(follower.served.clone());
-        tokio::spawn(follower.follow(hang_up, files_refused));
+        let watcher = CertificateWatcher::load(files)?;
+        policy.tls = Some(watcher.server_config()?);
+        policy.certificate = Some(watcher.served.clone());
+        tokio::spawn(watcher.follow(hang_up, files_refused));
     }
     Ok(policy)
 }
 
-/// A provider that is away does not keep the gateway from starting.
+/// Makes the checker of tokens. An identity provider that is down does not keep the gateway from starting.
 async fn tokens(settings: &Settings, clock: Clock, metrics: &Arc<Metrics>) -> anyhow::Result<Tokens> {
     let (tokens, keys) = (settings.tokens()?, settings.public_keys()?);
     let Some(url) = &settings.auth.jwks_url else {
         return Ok(tokens.trusting(keys, None));
     };
-    let mut fetcher = Fetcher::new(url, clock, metrics.clone())?;
+    let mut fetcher = JwksFetcher::new(url, clock, metrics.clone())?;
     let key_set = fetcher.keys.clone();
     fetcher.refresh().await;
     tokio::spawn(fetcher.follow());

@@ -12,7 +12,8 @@ use ringgate_store::{READER_KINDS, Weight};
 
 use crate::metrics::Metrics;
 
-/// Writes waiting for the committer, by [`Write::bytes`]. Beyond it, sends are refused `UNAVAILABLE`.
+/// The most bytes of writes that wait for the committer, by [`Write::bytes`]. Beyond it, sends are refused
+/// `UNAVAILABLE`.
 const QUEUE_BYTES: usize = 128 << 20;
 /// Each queue's length in batches, one a shard a turn. Beyond it, requests are `UNAVAILABLE` too.
 const QUEUE_BATCHES: usize = 16_384;
@@ -26,18 +27,18 @@ pub struct Handle {
     status: Arc<Status>,
 }
 
-/// The threads' ends.
+/// The receiving ends of the queues, which the store's threads take.
 pub(super) struct Queues {
     pub writes: Receiver<Vec<Write>>,
     pub reads: [Receiver<Reads>; READER_KINDS],
-    /// Nothing comes. It ends with the last handle.
+    /// Nothing is sent on this channel. It disconnects when the last handle is dropped, which stops the sweeper.
     pub alive: Receiver<()>,
 }
 
 /// Reads that are answered together.
 pub(super) struct Reads {
     pub reads: Vec<Read>,
-    /// Whoever asked has given up by then.
+    /// The time by which the caller has given up, so that the reads are refused without being run.
     pub stale_at_ms: u64,
 }
 
@@ -47,11 +48,11 @@ pub struct Status {
     pub(super) metrics: Arc<Metrics>,
     timeout_ms: u64,
     pub(super) failed: AtomicBool,
-    /// The failure is one that only the operator can mend.
+    /// Whether the store has gone back in time, which only the operator can mend.
     pub(super) is_behind: AtomicBool,
-    /// Another process is to have the store, and it has been closed for that.
-    pub(super) is_wanted: AtomicBool,
-    pub(super) is_lent: AtomicBool,
+    /// An upgrade has asked for the store to be closed; `is_released` says that it has been.
+    pub(super) is_release_requested: AtomicBool,
+    pub(super) is_released: AtomicBool,
     /// When the running commit began, or `u64::MAX`.
     pub(super) busy_since_ms: AtomicU64,
     queued_bytes: AtomicUsize,
@@ -72,22 +73,23 @@ impl Handle {
         self.status.clone()
     }
 
-    /// Has the store closed once all that waits is committed. It stays so until `take_back`.
-    pub fn lend(&self) {
-        self.status.is_wanted.store(true, SeqCst);
+    /// Asks the committer to close the store once all waiting writes are committed, so that a new process can open it.
+    /// The store stays closed until `reacquire`.
+    pub fn release(&self) {
+        self.status.is_release_requested.store(true, SeqCst);
         _ = self.writes.try_send(Vec::new());
     }
 
-    pub fn is_lent(&self) -> bool {
-        self.status.is_lent.load(SeqCst)
+    pub fn is_released(&self) -> bool {
+        self.status.is_released.load(SeqCst)
     }
 
-    pub fn take_back(&self) {
-        self.status.is_wanted.store(false, SeqCst);
+    pub fn reacquire(&self) {
+        self.status.is_release_requested.store(false, SeqCst);
     }
 
-    pub fn is_back(&self) -> bool {
-        !self.status.is_wanted.load(SeqCst) && !self.status.failed.load(SeqCst)
+    pub fn is_reacquired(&self) -> bool {
+        !self.status.is_release_requested.load(SeqCst) && !self.status.failed.load(SeqCst)
     }
 
     /// Queues the writes. If it cannot, it returns their refusals.
@@ -115,7 +117,7 @@ impl Handle {
     #[must_use]
     pub fn read(&self, mut reads: Vec<Read>) -> Vec<Outcome> {
         let mut refusals = Vec::new();
-        // One at a time, so that a quick one does not wait for the answer to a long one.
+        // Queries are queued one by one, so that a quick one does not wait for the answer to a long one.
         for query in reads.extract_if(.., |read| matches!(read, Read::Query { .. })) {
             let is_list = matches!(
                 query,
@@ -142,11 +144,21 @@ impl Handle {
 }
 
 impl Status {
-    /// `timeout` is `store.timeout`.
+    /// Makes the status of a working store. `timeout` is the setting `store.timeout`.
     pub fn new(clock: Clock, metrics: Arc<Metrics>, timeout: Duration) -> Self {
-        let (queued_bytes, failed, is_behind, is_wanted, is_lent) = Default::default();
+        let (queued_bytes, failed, is_behind, is_release_requested, is_released) = Default::default();
         let (timeout_ms, busy_since_ms) = (timeout.as_millis() as u64, u64::MAX.into());
-        Self { clock, metrics, timeout_ms, failed, is_behind, is_wanted, is_lent, busy_since_ms, queued_bytes }
+        Self {
+            clock,
+            metrics,
+            timeout_ms,
+            failed,
+            is_behind,
+            is_release_requested,
+            is_released,
+            busy_since_ms,
+            queued_bytes,
+        }
     }
 
     /// Why a message could not be stored in time now, if it could not.
@@ -163,12 +175,12 @@ impl Status {
     fn failure(&self) -> Option<&'static str> {
         self.failed.load(Relaxed).then(|| match self.is_behind.load(Relaxed) {
             true => "the store has gone back in time, and waits for its operator; the gateway's log says what to do",
-            false if self.is_lent.load(Relaxed) => "the gateway is being upgraded",
+            false if self.is_released.load(Relaxed) => "the gateway is being upgraded",
             false => "the store has failed and is being reopened",
         })
     }
 
-    /// Returns how many bytes were queued before.
+    /// Counts writes as queued, and returns how many bytes were queued before.
     fn enqueued(&self, weight: Weight) -> usize {
         self.metrics.commit_queue.inc_by(weight.writes as i64);
         self.queued_bytes.fetch_add(weight.bytes, Relaxed)

@@ -11,8 +11,7 @@ use ringgate_core::ledger::jobs::WantedEvents;
 use ringgate_core::ledger::{Outcome, Read, Write};
 use ringgate_store::{Committer, Error, OutcomeSink, Parts, Reader, Step, Sweeper, Writer};
 
-use super::handle::Reads;
-use super::{Handle, Status};
+use super::handle::{Handle, Reads, Status};
 
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
@@ -27,7 +26,7 @@ const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 pub fn start(
     parts: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
-    post: impl OutcomeSink,
+    sink: impl OutcomeSink,
     status: Status,
     wanted_events: WantedEvents,
 ) -> io::Result<(Handle, Vec<JoinHandle<()>>)> {
@@ -37,15 +36,15 @@ pub fn start(
     for (readers, ((name, at_once), queue)) in parts.readers.into_iter().zip(kinds) {
         for (index, store) in readers.into_iter().enumerate() {
             let reading = Reading { store, status: handle.status(), quiet_until: Instant::now() };
-            let (queue, post) = (queue.clone(), post.clone());
-            threads.push(spawn(format!("{name}-{index}"), move || reading.run(&queue, at_once, &post))?);
+            let (queue, sink) = (queue.clone(), sink.clone());
+            threads.push(spawn(format!("{name}-{index}"), move || reading.run(&queue, at_once, &sink))?);
         }
     }
     threads.push(spawn("sweeper".into(), move || sweep(parts.sweeper, &queues.alive))?);
     let committing = Committing {
         committer: Committer::new(parts.writer, wanted_events, handle.status().clock.now()),
         queue: queues.writes,
-        post,
+        sink,
         status: handle.status(),
     };
     threads.push(spawn("committer".into(), move || committing.run())?);
@@ -59,20 +58,21 @@ fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHa
 struct Committing<W, P> {
     committer: Committer<W>,
     queue: Receiver<Vec<Write>>,
-    post: P,
+    sink: P,
     status: Arc<Status>,
 }
 
 impl<W: Writer, P: OutcomeSink> Committing<W, P> {
-    /// No timer gathers writes. They gather while the last commit syncs, so batches grow with the load.
+    /// Commits until the last handle is gone. No timer gathers writes: they gather while the last commit syncs, so
+    /// batches grow with the load.
     fn run(mut self) {
         let mut keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
         let (mut reopened_at, mut pause) = (Instant::now(), FIRST_REOPEN_PAUSE);
         loop {
-            if self.status.is_wanted.load(SeqCst) && self.has_nothing_to_do() {
+            if self.status.is_release_requested.load(SeqCst) && self.has_nothing_to_do() {
                 self.committer.close();
                 self.status.failed.store(true, SeqCst);
-                self.status.is_lent.store(true, SeqCst);
+                self.status.is_released.store(true, SeqCst);
                 pause = FIRST_REOPEN_PAUSE;
             }
             if self.committer.has_failed() {
@@ -84,7 +84,8 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
                 }
                 reopened_at = Instant::now();
             }
-            // Also under load: batches of nothing but refusals and repeats commit nothing.
+            // The empty commit is due also under load, since batches of nothing but refusals and repeats commit
+            // nothing.
             if Instant::now() >= keep_alive_at {
                 self.work(Committer::keep_alive);
                 keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
@@ -140,10 +141,10 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
             (true, None) if !self.committer.has_failed() => tracing::info!("the store is working again"),
             (_, None) => {}
         }
-        self.post.deliver(outcomes);
+        self.sink.deliver(outcomes);
     }
 
-    /// Refuses writes until the store works again. False if the gateway stops first.
+    /// Refuses writes until the store works again. Returns false if the gateway stops first.
     fn recover(&mut self, pause: &mut Duration) -> bool {
         while self.committer.has_failed() {
             let until = Instant::now() + *pause;
@@ -154,10 +155,10 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
                     Err(RecvTimeoutError::Disconnected) => return false,
                 }
             }
-            if self.status.is_lent.load(SeqCst) && self.status.is_wanted.load(SeqCst) {
+            if self.status.is_released.load(SeqCst) && self.status.is_release_requested.load(SeqCst) {
                 continue;
             }
-            self.status.is_lent.store(false, SeqCst);
+            self.status.is_released.store(false, SeqCst);
             self.work(Committer::reopen);
             *pause = (*pause * 2).min(LONGEST_REOPEN_PAUSE);
         }
@@ -172,7 +173,7 @@ struct Reading<R> {
 }
 
 impl<R: Reader> Reading<R> {
-    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, post: &impl OutcomeSink) {
+    fn run(mut self, queue: &Receiver<Reads>, at_once: usize, sink: &impl OutcomeSink) {
         for first in queue {
             let (mut reads, mut outcomes, now_ms) = (Vec::new(), Vec::new(), self.status.clock.now().ms);
             for waiting in [first].into_iter().chain(queue.try_iter()) {
@@ -189,7 +190,7 @@ impl<R: Reader> Reading<R> {
             if !reads.is_empty() {
                 outcomes.extend(self.answer(&reads));
             }
-            post.deliver(outcomes);
+            sink.deliver(outcomes);
         }
     }
 
@@ -198,7 +199,7 @@ impl<R: Reader> Reading<R> {
             Ok(outcomes) => outcomes,
             // One user's damaged record must not fail the others' reads.
             Err(Error::Damaged(_)) if reads.len() > 1 => reads.chunks(1).flat_map(|one| self.answer(one)).collect(),
-            Err(_) if self.status.is_wanted.load(SeqCst) => reads.iter().map(Read::unavailable).collect(),
+            Err(_) if self.status.is_release_requested.load(SeqCst) => reads.iter().map(Read::unavailable).collect(),
             Err(error) => {
                 self.status.metrics.store_failures.inc_by(reads.len() as u64);
                 if Instant::now() >= self.quiet_until {

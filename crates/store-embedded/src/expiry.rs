@@ -10,10 +10,10 @@ use lsm_tree::Slice;
 use ringgate_core::ledger::{Horizon, IdempotencyRecord};
 use ringgate_store::{Error, Sweeper};
 
-use super::Shared;
 use super::engine::{Engine, Expiry, Unflushed};
 use super::keys::{self, Expiring};
 use super::records::{self, EntryTime, Finished, Own, SendByCid, decode};
+use super::shared_engine::SharedEngine;
 
 const RECORDS_PER_STEP: usize = 2000;
 const STEP_PAUSE: Duration = Duration::from_millis(20);
@@ -22,20 +22,20 @@ const LONGEST_REST: Duration = Duration::from_hours(6);
 const QUICKLY_COMPACTED_BYTES: u64 = 1 << 30;
 
 pub struct EmbeddedSweeper {
-    engine: Shared,
+    engine: SharedEngine,
     expiry: Expiry,
     /// The pause between two walks.
     rest: Duration,
     walk: Walk,
 }
 
-/// One pass over all records: those in memory, and then the tables.
+/// One pass over all records to measure how much has expired: first the memtables, then the tables.
 #[derive(Default)]
 struct Walk {
     unflushed: Option<Unflushed>,
     after: Option<Slice>,
     weights: Weights,
-    /// How many there had been when it began.
+    /// The engine's count of flushes when the pass began.
     flushes: u64,
 }
 
@@ -46,7 +46,7 @@ struct Weights {
 }
 
 impl EmbeddedSweeper {
-    pub(super) fn new(engine: Shared, expiry: Expiry, inbox_retention: Duration) -> Self {
+    pub(super) fn new(engine: SharedEngine, expiry: Expiry, inbox_retention: Duration) -> Self {
         let rest = (inbox_retention / 8).clamp(Duration::from_secs(1), LONGEST_REST);
         Self { engine, expiry, rest, walk: Walk::default() }
     }
@@ -69,7 +69,7 @@ impl Sweeper for EmbeddedSweeper {
 }
 
 impl Walk {
-    /// False at the end.
+    /// Measures some more records. Returns false at the end of the pass.
     fn advance(&mut self, engine: &Engine, horizon: Horizon) -> Result<bool, Error> {
         let unflushed = self.unflushed.get_or_insert_with(|| {
             self.flushes = engine.flushes();
@@ -83,7 +83,8 @@ impl Walk {
         for found in engine.snapshot().flushed_after(self.after.clone()).take(RECORDS_PER_STEP) {
             let (key, value) = found?;
             self.weights.add(&key, &value, horizon);
-            (self.after, count) = (Some(key), count + 1);
+            self.after = Some(key);
+            count += 1;
         }
         Ok(count == RECORDS_PER_STEP)
     }
@@ -96,14 +97,16 @@ impl Weights {
     }
 }
 
-/// A record that cannot be read is kept.
+/// Tells whether a stored record has expired. One that cannot be read is kept.
 pub(super) fn has_expired(key: &[u8], value: &[u8], horizon: Horizon) -> bool {
     let has_expired = match keys::expiring(key) {
         Some(Expiring::Message) => records::message(value).map(|(store_ms, _)| store_ms < horizon.messages_ms),
         Some(Expiring::Own) => decode(value).map(|own: Own| own.store_ms < horizon.messages_ms),
         Some(Expiring::Entry) => decode(value).map(|entry: EntryTime| entry.stamp().store_ms < horizon.inbox_ms),
         Some(Expiring::Send) => decode(value).map(|send: SendByCid| send.stamp().store_ms < horizon.inbox_ms),
-        Some(Expiring::Post) => decode(value).map(|post: IdempotencyRecord| post.store_ms < horizon.inbox_ms),
+        Some(Expiring::Idempotency) => {
+            decode(value).map(|record: IdempotencyRecord| record.store_ms < horizon.inbox_ms)
+        }
         Some(Expiring::Job) => decode(value).map(|job: Finished| job.has_expired(horizon)),
         None => return false,
     };

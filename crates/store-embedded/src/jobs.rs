@@ -14,7 +14,7 @@ use ringgate_core::ledger::up_to;
 use ringgate_store::Error;
 
 use super::engine::{Batch, Key, Order};
-use super::keys::{self, Named};
+use super::keys::{self, ParsedKey};
 use super::records::{Finished, Number, put};
 use super::view::{View, misplaced, read};
 
@@ -51,7 +51,7 @@ impl View<'_> {
         let [first, last] =
             [&scan.from, &Place::at(scan.through_ms + 1)].map(|place| keys::job_by_time(scan.destination, place));
         let job = |found| match read::<Number>(found)? {
-            (Named::JobIndex(key), Number { number }) => {
+            (ParsedKey::JobIndex(key), Number { number }) => {
                 let state = JobState::try_from(number as i32).map_err(|_| misplaced())?;
                 self.get(&keys::job(state, &key))?.ok_or_else(|| Error::Damaged("an index names no job".into()))
             }
@@ -64,7 +64,7 @@ impl View<'_> {
         let key = |job| queue.map_or(keys::job(state, job), |queue| keys::job_by_queue(queue.as_str(), state, job));
         let job = |found| match read::<Finished>(found)? {
             (_, finished) if finished.has_expired(self.horizon) => Ok(None),
-            (Named::Job(key) | Named::JobIndex(key), _) => self.get(&keys::job(state, &key)),
+            (ParsedKey::Job(key) | ParsedKey::JobIndex(key), _) => self.get(&keys::job(state, &key)),
             _ => Err(misplaced()),
         };
         let keys = key(after_key).with(&[0])..=key("").with(&[keys::LAST]);
@@ -73,7 +73,7 @@ impl View<'_> {
 
     pub fn every_destination(&self) -> Result<Vec<(String, Destination)>, Error> {
         let destination = |found| match read(found)? {
-            (Named::Destination(name), destination) => Ok((name, destination)),
+            (ParsedKey::Destination(name), destination) => Ok((name, destination)),
             _ => Err(misplaced()),
         };
         self.snapshot.range(keys::destinations(), Order::Rising).map(destination).collect()

@@ -19,18 +19,18 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::engine::{FLUSHED, Key};
 
 const META: &[u8] = b"~";
-/// The keys of all users come after this one, and after theirs only the store's own.
+/// The prefix of all users' keys. Only the store's own keys sort after them.
 pub const USERS: &[u8] = b"u";
-/// Above any byte that follows a family.
+/// A byte above any that follows a family's prefix, which makes it the upper bound of a range.
 pub const LAST: u8 = 0xff;
 
-/// What a key names.
-pub enum Named {
+/// The record that a key stands for, with the ids that the key contains.
+pub enum ParsedKey {
     Message(Conversation),
     ConversationHead(Conversation),
     Member { group: Id, user: Id },
     Own { conversation: Conversation, user: Id, position: Position },
-    Post(String),
+    Idempotency(String),
     Entry(Id, Seq),
     InboxHead(Id),
     Contact(Conversation),
@@ -51,8 +51,8 @@ pub enum Expiring {
     Own,
     Entry,
     Send,
-    Post,
-    /// Once it is finished.
+    Idempotency,
+    /// A job expires only after it has finished.
     Job,
 }
 
@@ -61,29 +61,29 @@ pub fn meta() -> Key {
 }
 
 pub fn message(conversation: &Conversation, position: Position) -> Key {
-    Draft::of_conversation(conversation).kind(b'e').with(&position.0.to_be_bytes())
+    KeyBuilder::of_conversation(conversation).kind(b'e').with(&position.0.to_be_bytes())
 }
 
 pub fn conversation_head(conversation: &Conversation) -> Key {
-    Draft::of_conversation(conversation).kind(b'h')
+    KeyBuilder::of_conversation(conversation).kind(b'h')
 }
 
-/// The family is one user's in one conversation.
+/// The key that records a message which `user` sent past unread ones. Each user and conversation has a family.
 pub fn own(conversation: &Conversation, user: &Id, position: Position) -> Key {
-    let mut draft = Draft::of_conversation(conversation);
-    draft.byte(b'o').id(user);
-    Key::family(draft.0).with(&position.0.to_be_bytes())
+    let mut builder = KeyBuilder::of_conversation(conversation);
+    builder.byte(b'o').id(user);
+    Key::family(builder.0).with(&position.0.to_be_bytes())
 }
 
 pub fn members(group: &Id) -> RangeInclusive<Key> {
-    whole(Draft::of_conversation(&Conversation::Group(group.clone())).kind(b'm'))
+    whole(KeyBuilder::of_conversation(&Conversation::Group(group.clone())).kind(b'm'))
 }
 
 pub fn member(group: &Id, user: &Id) -> Key {
-    members(group).into_inner().0.with(&Draft::default().id(user).0)
+    members(group).into_inner().0.with(&KeyBuilder::default().id(user).0)
 }
 
-pub fn post(idempotency_key: &str) -> Key {
+pub fn idempotency(idempotency_key: &str) -> Key {
     hashed(b'k', idempotency_key)
 }
 
@@ -96,12 +96,13 @@ pub fn job(state: JobState, job: &str) -> Key {
 }
 
 pub fn job_by_time(destination: &str, place: &Place) -> Key {
-    let family = Key::family(std::mem::take(&mut Draft::default().byte(b'd').text(destination).0));
+    let family = Key::family(std::mem::take(&mut KeyBuilder::default().byte(b'd').text(destination).0));
     family.with(&place.wake_ms.to_be_bytes()).with(place.key.as_bytes())
 }
 
 pub fn job_by_queue(queue: &str, state: JobState, job: &str) -> Key {
-    Key::family(std::mem::take(&mut Draft::default().byte(b'q').text(queue).byte(state as u8).0)).with(job.as_bytes())
+    Key::family(std::mem::take(&mut KeyBuilder::default().byte(b'q').text(queue).byte(state as u8).0))
+        .with(job.as_bytes())
 }
 
 pub fn destinations() -> RangeInclusive<Key> {
@@ -113,43 +114,43 @@ pub fn destination(name: &str) -> Key {
 }
 
 pub fn entry(user: &Id, seq: Seq) -> Key {
-    Draft::of_user(user).kind(b'e').with(&seq.0.to_be_bytes())
+    KeyBuilder::of_user(user).kind(b'e').with(&seq.0.to_be_bytes())
 }
 
 pub fn inbox_head(user: &Id) -> Key {
-    Draft::of_user(user).kind(b'h')
+    KeyBuilder::of_user(user).kind(b'h')
 }
 
 pub fn send(device: &DeviceKey, cid: Cid) -> Key {
-    Draft::of_device(&device.user, &device.device).kind(b'e').with(&cid.0.to_be_bytes())
+    KeyBuilder::of_device(&device.user, &device.device).kind(b'e').with(&cid.0.to_be_bytes())
 }
 
 pub fn last_cid(device: &DeviceKey) -> Key {
-    Draft::of_device(&device.user, &device.device).kind(b'h')
+    KeyBuilder::of_device(&device.user, &device.device).kind(b'h')
 }
 
 pub fn cursor(device: &DeviceKey) -> Key {
-    Draft::of_device(&device.user, &device.device).kind(b'k')
+    KeyBuilder::of_device(&device.user, &device.device).kind(b'k')
 }
 
 pub fn revocation(Holder { user, scope }: &Holder) -> Key {
     match scope {
-        Scope::User => Draft::of_user(user).kind(b'r'),
-        Scope::Device(device) => Draft::of_device(user, device).kind(b'r'),
-        Scope::Unbound => Draft::of_user(user).kind(b'u'),
+        Scope::User => KeyBuilder::of_user(user).kind(b'r'),
+        Scope::Device(device) => KeyBuilder::of_device(user, device).kind(b'r'),
+        Scope::Unbound => KeyBuilder::of_user(user).kind(b'u'),
     }
 }
 
 pub fn contacts(user: &Id) -> RangeInclusive<Key> {
-    whole(Draft::of_user(user).kind(b'p'))
+    whole(KeyBuilder::of_user(user).kind(b'p'))
 }
 
-/// Notes that `user` takes part in `conversation`.
+/// The key that records that `user` takes part in `conversation`.
 pub fn contact(user: &Id, conversation: &Conversation) -> Key {
-    Draft::of_user(user).kind(b'p').with(&Draft::default().conversation(conversation).0)
+    KeyBuilder::of_user(user).kind(b'p').with(&KeyBuilder::default().conversation(conversation).0)
 }
 
-/// The key of a message that an inbox entry holds.
+/// Checks the message key that an inbox entry stores, and turns it back into a [`Key`].
 pub fn stored_message(key: &[u8]) -> Result<Key, Error> {
     match (expiring(key), key.split_last_chunk::<8>()) {
         (Some(Expiring::Message), Some((family, position))) => Ok(Key::family(family.into()).with(position)),
@@ -157,11 +158,11 @@ pub fn stored_message(key: &[u8]) -> Result<Key, Error> {
     }
 }
 
-/// It reads no ids, since a compaction asks it of every key.
+/// Returns the kind of a record that can expire. It parses no ids, since a compaction calls it for every key.
 pub fn expiring(key: &[u8]) -> Option<Expiring> {
     let past_id = |at: usize| Some(at + 1 + usize::from(*key.get(at)?));
     let (expiring, kind_at) = match key {
-        [b'k', ..] => return Some(Expiring::Post),
+        [b'k', ..] => return Some(Expiring::Idempotency),
         [b'j' | b'q', ..] => return Some(Expiring::Job),
         [b'c', _, _, _, b'u', ..] => (Expiring::Message, past_id(past_id(5)?)?),
         [b'c', ..] => (Expiring::Message, past_id(5)?),
@@ -176,63 +177,63 @@ pub fn expiring(key: &[u8]) -> Option<Expiring> {
     }
 }
 
-/// About how far through the users' keys this one is. Their hashes spread them evenly.
+/// Estimates the percentage of users' keys that sort before `key`. Their hashes spread them evenly.
 pub fn percent_of_users_before(key: &[u8]) -> usize {
     if let [b'u', hash, ..] = key { usize::from(*hash) * 100 / 256 } else { 100 }
 }
 
-pub fn parse(key: &[u8]) -> Result<Named, Error> {
-    let named = match key {
-        META | FLUSHED => Some(Named::Meta),
-        [b'c', _, _, _, rest @ ..] => Rest(rest).of_conversation(),
-        [b'k', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Post),
-        [b'n', _, _, _, rest @ ..] => Rest(rest).text().map(Named::Counter),
-        [b'j', _, rest @ ..] => Rest(rest).text().map(Named::Job),
-        [b'd', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 8).map(Named::JobIndex),
-        [b'q', length, rest @ ..] => Rest(rest).text_after(usize::from(*length) + 1).map(Named::JobIndex),
-        [b'l', rest @ ..] => Rest(rest).text().map(Named::Destination),
-        [b'u', _, _, _, rest @ ..] => Rest(rest).of_user(),
+pub fn parse(key: &[u8]) -> Result<ParsedKey, Error> {
+    let parsed = match key {
+        META | FLUSHED => Some(ParsedKey::Meta),
+        [b'c', _, _, _, rest @ ..] => KeyParser(rest).of_conversation(),
+        [b'k', _, _, _, rest @ ..] => KeyParser(rest).text().map(ParsedKey::Idempotency),
+        [b'n', _, _, _, rest @ ..] => KeyParser(rest).text().map(ParsedKey::Counter),
+        [b'j', _, rest @ ..] => KeyParser(rest).text().map(ParsedKey::Job),
+        [b'd', length, rest @ ..] => KeyParser(rest).text_after(usize::from(*length) + 8).map(ParsedKey::JobIndex),
+        [b'q', length, rest @ ..] => KeyParser(rest).text_after(usize::from(*length) + 1).map(ParsedKey::JobIndex),
+        [b'l', rest @ ..] => KeyParser(rest).text().map(ParsedKey::Destination),
+        [b'u', _, _, _, rest @ ..] => KeyParser(rest).of_user(),
         _ => None,
     };
-    named.ok_or_else(|| Error::Damaged("a key names no record".into()))
+    parsed.ok_or_else(|| Error::Damaged("a key names no record".into()))
 }
 
 fn hashed(class: u8, name: &str) -> Key {
-    let mut draft = Draft::new(class);
-    draft.0.extend_from_slice(name.as_bytes());
-    draft.hash();
-    Key::family(draft.0)
+    let mut builder = KeyBuilder::new(class);
+    builder.0.extend_from_slice(name.as_bytes());
+    builder.hash();
+    Key::family(builder.0)
 }
 
 fn whole(family: Key) -> RangeInclusive<Key> {
     family.clone()..=family.with(&[LAST])
 }
 
-/// A key that is being written.
+/// Builds a key, part by part.
 #[derive(Default)]
-struct Draft(SmallVec<[u8; 96]>);
+struct KeyBuilder(SmallVec<[u8; 96]>);
 
-impl Draft {
+impl KeyBuilder {
     fn new(class: u8) -> Self {
         Self([class, 0, 0, 0][..].into())
     }
 
     fn of_conversation(conversation: &Conversation) -> Self {
-        let mut draft = Self::new(b'c');
-        draft.conversation(conversation).hash();
-        draft
+        let mut builder = Self::new(b'c');
+        builder.conversation(conversation).hash();
+        builder
     }
 
     fn of_user(user: &Id) -> Self {
-        let mut draft = Self::new(b'u');
-        draft.id(user).hash();
-        draft
+        let mut builder = Self::new(b'u');
+        builder.id(user).hash();
+        builder
     }
 
     fn of_device(user: &Id, device: &Id) -> Self {
-        let mut draft = Self::of_user(user);
-        draft.byte(b'i').id(device);
-        draft
+        let mut builder = Self::of_user(user);
+        builder.byte(b'i').id(device);
+        builder
     }
 
     fn kind(mut self, kind: u8) -> Key {
@@ -265,7 +266,7 @@ impl Draft {
         self.text(id.as_str())
     }
 
-    /// An id, or little more.
+    /// Appends a text behind its one-byte length, so the text must be little longer than an id.
     fn text(&mut self, text: &str) -> &mut Self {
         self.0.push(text.len() as u8);
         self.0.extend_from_slice(text.as_bytes());
@@ -273,36 +274,36 @@ impl Draft {
     }
 }
 
-/// What is left of a key that is being read.
-struct Rest<'a>(&'a [u8]);
+/// Parses a key, part by part. It holds the bytes that are still unread.
+struct KeyParser<'a>(&'a [u8]);
 
-impl Rest<'_> {
-    fn of_conversation(mut self) -> Option<Named> {
+impl KeyParser<'_> {
+    fn of_conversation(mut self) -> Option<ParsedKey> {
         let conversation = self.conversation()?;
         Some(match self.byte()? {
-            b'e' => Named::Message(conversation),
-            b'h' => Named::ConversationHead(conversation),
-            b'm' => Named::Member { group: conversation.group()?.clone(), user: self.id()? },
-            b'o' => Named::Own { conversation, user: self.id()?, position: Position(self.number()?) },
+            b'e' => ParsedKey::Message(conversation),
+            b'h' => ParsedKey::ConversationHead(conversation),
+            b'm' => ParsedKey::Member { group: conversation.group()?.clone(), user: self.id()? },
+            b'o' => ParsedKey::Own { conversation, user: self.id()?, position: Position(self.number()?) },
             _ => return None,
         })
     }
 
-    fn of_user(mut self) -> Option<Named> {
+    fn of_user(mut self) -> Option<ParsedKey> {
         let user = self.id()?;
         Some(match self.byte()? {
-            b'e' => Named::Entry(user, Seq(self.number()?)),
-            b'h' => Named::InboxHead(user),
+            b'e' => ParsedKey::Entry(user, Seq(self.number()?)),
+            b'h' => ParsedKey::InboxHead(user),
             b'i' => match (self.id()?, self.byte()?) {
-                (_, b'e') => Named::Send,
-                (device, b'h') => Named::LastCid(DeviceKey { user, device }),
-                (device, b'k') => Named::Cursor(DeviceKey { user, device }),
-                (device, b'r') => Named::Revocation(Holder { user, scope: Scope::Device(device) }),
+                (_, b'e') => ParsedKey::Send,
+                (device, b'h') => ParsedKey::LastCid(DeviceKey { user, device }),
+                (device, b'k') => ParsedKey::Cursor(DeviceKey { user, device }),
+                (device, b'r') => ParsedKey::Revocation(Holder { user, scope: Scope::Device(device) }),
                 _ => return None,
             },
-            b'p' => Named::Contact(self.conversation()?),
-            b'r' => Named::Revocation(Holder { user, scope: Scope::User }),
-            b'u' => Named::Revocation(Holder { user, scope: Scope::Unbound }),
+            b'p' => ParsedKey::Contact(self.conversation()?),
+            b'r' => ParsedKey::Revocation(Holder { user, scope: Scope::User }),
+            b'u' => ParsedKey::Revocation(Holder { user, scope: Scope::Unbound }),
             _ => return None,
         })
     }

@@ -1,6 +1,10 @@
-//! The default store, in the data folder. The caller holds the folder's lock.
+//! The embedded store, which is the default: files in the data folder, for one gateway. The caller must have locked
+//! that folder.
+//!
+//! `engine` stores plain keys and values. `keys` and `records` define how the ledger's records map to those. `writer`
+//! commits batches, `view` answers the ledger's reads, and `expiry` frees what has expired. `transfer`, `retention` and
+//! `migration` serve the `ringgate store` commands.
 
-mod aging;
 mod engine;
 mod expiry;
 mod jobs;
@@ -8,6 +12,8 @@ mod keys;
 mod migration;
 mod recent;
 mod records;
+mod retention;
+mod shared_engine;
 mod transfer;
 mod view;
 mod writer;
@@ -16,7 +22,6 @@ mod writer;
 mod tests;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use ringgate_core::clock;
@@ -24,38 +29,36 @@ use ringgate_core::ledger::{self, Changes, Epoch, Outcome, Periods, Read, Record
 use ringgate_core::snowflake;
 use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, Reader, Writer, random};
 
-use engine::{Engine, Expiry, Place};
+use engine::{Engine, EngineConfig, Expiry};
 use expiry::EmbeddedSweeper;
-use recent::Recent;
+use recent::RecentWrites;
 use records::Meta;
+use shared_engine::SharedEngine;
 pub use transfer::EmbeddedImport;
 use view::View;
 
 const STORE_FOLDER: &str = "store";
 const COMMIT_MARKER_FILE: &str = "last-batch";
-/// With fewer, one read could close the tables that it needs next.
+/// The fewest table files that the store must be able to keep open. With fewer, one read could close the tables that it
+/// needs next.
 pub const MIN_OPEN_FILES: usize = 10;
 
 pub struct Embedded {
-    place: Place,
-    engine: Shared,
+    config: EngineConfig,
+    engine: SharedEngine,
     commit_marker: CommitMarker,
     watermarks: EpochWatermarks,
-    /// As of the last batch known to be committed.
+    /// The store's metadata as of the last batch known to be committed.
     meta: Meta,
-    recent: Recent,
+    recent: RecentWrites,
 }
 
 #[derive(Clone)]
 pub struct EmbeddedReader {
-    engine: Shared,
+    engine: SharedEngine,
     epoch: Epoch,
     expiry: Expiry,
 }
-
-/// Empty from a failure until the store has been reopened.
-#[derive(Clone)]
-struct Shared(Arc<RwLock<Option<Engine>>>);
 
 impl Embedded {
     /// Opens the store in `data_dir` for a gateway, and makes or migrates it if need be. It keeps up to `open_files`
@@ -73,7 +76,7 @@ impl Embedded {
         Ok(store)
     }
 
-    /// Opens it for a command, in the format that it has.
+    /// Opens the store for a command, without migrating it.
     pub fn open_as_it_is(data_dir: &Path) -> Result<Self, Error> {
         Self::open_checked(data_dir, MIN_OPEN_FILES)
     }
@@ -82,10 +85,10 @@ impl Embedded {
         Self::open_as_it_is(data_dir)?.bring_up_to_date()
     }
 
-    /// Starts a new history from what the store in `data_dir` now holds.
+    /// Starts a new epoch from what the store in `data_dir` now contains.
     pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, marked) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
-        let known_ms = store.meta.id_ceiling_ms.max(marked.unwrap_or_default().id_ceiling_ms);
+        let (mut store, last_commit) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
+        let known_ms = store.meta.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms);
         let mut records = store.start_clock()?;
         store.meta.epoch = random()?;
         let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
@@ -94,7 +97,8 @@ impl Embedded {
         Ok(store.epoch())
     }
 
-    /// The format of the store in `data_dir`, if there is one. A gateway may have it open, so this goes by the witness.
+    /// Returns the format of the store in `data_dir`, if there is one. A gateway may have the store open, so this reads
+    /// only the commit marker.
     pub fn format(data_dir: &Path) -> Option<u32> {
         let is_current =
             CommitMarker::peek::<Meta>(&data_dir.join(COMMIT_MARKER_FILE)).is_some_and(|meta| meta.store_ms > 0);
@@ -115,12 +119,12 @@ impl Embedded {
 
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
         let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
-        let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.place.expiry.clone(), self.inbox_retention());
+        let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.config.expiry.clone(), self.inbox_retention());
         Parts { readers: std::array::repeat(readers), sweeper, writer: self }
     }
 
     pub fn reader(&self) -> EmbeddedReader {
-        EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch(), expiry: self.place.expiry.clone() }
+        EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch(), expiry: self.config.expiry.clone() }
     }
 
     fn view(&self, engine: &Engine) -> View<'static> {
@@ -132,15 +136,15 @@ impl Embedded {
     }
 
     fn open_checked(data_dir: &Path, open_files: usize) -> Result<Self, Error> {
-        let (mut store, marked) = Self::open_unchecked(data_dir, open_files)?;
-        if let Some(marked) = marked {
-            check_not_behind(store.meta, marked)?;
+        let (mut store, last_commit) = Self::open_unchecked(data_dir, open_files)?;
+        if let Some(last_commit) = last_commit {
+            check_not_behind(store.meta, last_commit)?;
         }
         if let Some(loss) = store.watermarks.loss(store.epoch(), store.meta.batch) {
             return Err(Error::Behind(loss));
         }
         // A batch that only raises the ceiling has no number, so its loss would not have been noticed.
-        store.meta.id_ceiling_ms = store.meta.id_ceiling_ms.max(marked.unwrap_or_default().id_ceiling_ms);
+        store.meta.id_ceiling_ms = store.meta.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms);
         Ok(store)
     }
 
@@ -167,21 +171,21 @@ impl Embedded {
     }
 
     fn open_unchecked(data_dir: &Path, open_files: usize) -> Result<(Self, Option<Meta>), Error> {
-        let (commit_marker, marked) = CommitMarker::open(&data_dir.join(COMMIT_MARKER_FILE))?;
-        let place = place(data_dir.join(STORE_FOLDER), open_files);
-        let engine = place.open()?;
+        let (commit_marker, last_commit) = CommitMarker::open(&data_dir.join(COMMIT_MARKER_FILE))?;
+        let config = engine_config(data_dir.join(STORE_FOLDER), open_files);
+        let engine = config.open()?;
         let meta = stored_meta(&engine)?;
-        let engine = Shared(Arc::new(RwLock::new(Some(engine))));
+        let engine = SharedEngine::new(engine);
         Ok((
             Self {
-                place,
+                config,
                 engine,
                 commit_marker,
                 watermarks: EpochWatermarks::open(data_dir)?,
                 meta,
-                recent: Recent::new(),
+                recent: RecentWrites::new(),
             },
-            marked,
+            last_commit,
         ))
     }
 
@@ -192,7 +196,7 @@ impl Embedded {
 }
 
 impl EmbeddedReader {
-    /// Empties the journal beside the traffic, so that the next opening has little to replay.
+    /// Flushes the memtables while commits go on, so that the next opening has little journal to replay.
     pub fn flush(&self) -> Result<(), Error> {
         self.engine.with(Engine::flush)
     }
@@ -204,18 +208,8 @@ impl Reader for EmbeddedReader {
     }
 }
 
-impl Shared {
-    fn with<T>(&self, work: impl FnOnce(&Engine) -> Result<T, Error>) -> Result<T, Error> {
-        work(self.0.read().expect("no holder panics").as_ref().ok_or(Error::Closed)?)
-    }
-
-    fn replace(&self, engine: Option<Engine>) -> Option<Engine> {
-        std::mem::replace(&mut self.0.write().expect("no holder panics"), engine)
-    }
-}
-
-fn place(path: PathBuf, open_files: usize) -> Place {
-    Place { path, open_files, expiry: Expiry::new(expiry::has_expired) }
+fn engine_config(path: PathBuf, open_files: usize) -> EngineConfig {
+    EngineConfig { path, open_files, expiry: Expiry::new(expiry::has_expired) }
 }
 
 fn stored_meta(engine: &Engine) -> Result<Meta, Error> {

@@ -10,14 +10,14 @@ use ringgate_store::backup::ImpliedRevocations;
 use ringgate_store::{Error, FORMAT};
 
 use super::engine::Engine;
-use super::keys::{self, Named};
+use super::keys::{self, ParsedKey};
 use super::records::{Number, decode};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
-/// The clock is read once for this many keys.
+/// The time is checked once for this many keys.
 const KEYS_PER_LOOK: usize = 4096;
 
-/// The records that format 2 has beside those in the store. It reads the keys of all users, and writes nothing.
+/// Returns the records that format 2 needs and the store lacks. It reads the keys of all users, and adds none.
 pub fn missing_records(engine: &Engine) -> Result<Vec<Record>, Error> {
     tracing::info!("migrating the store to format {FORMAT}");
     engine.flush()?;
@@ -26,7 +26,7 @@ pub fn missing_records(engine: &Engine) -> Result<Vec<Record>, Error> {
     for (count, found) in snapshot.flushed_after(Some(keys::USERS.into())).enumerate() {
         let (key, value) = found?;
         if keys::expiring(&key).is_none()
-            && let Named::Revocation(holder) = keys::parse(&key)?
+            && let ParsedKey::Revocation(holder) = keys::parse(&key)?
         {
             implied.add(&holder, decode::<Number>(&value)?.number);
         }

@@ -1,21 +1,22 @@
-//! What recent commits wrote. Nobody else writes, so it stays true, and it spares a message its four reads.
+//! A cache of the heads and cids that recent commits wrote, which spares a message its four reads. It never goes stale,
+//! since only the committer writes.
 
 use quick_cache::unsync::Cache;
 use ringgate_core::ledger::{Conversation, ConversationHead, DeviceKey, Record};
 use ringgate_protocol::{Cid, Id, Seq};
 
-/// Of each kind, at about 70 and 100 bytes.
+/// How many inbox heads, and how many cids, are cached. They take about 70 and 100 bytes each.
 const REMEMBERED: usize = 500_000;
-/// At about 140 bytes.
+/// How many conversations are cached, at about 140 bytes each.
 const CONVERSATIONS: usize = 100_000;
 
-pub struct Recent {
+pub struct RecentWrites {
     pub heads: Cache<Id, Seq>,
     pub last_cids: Cache<DeviceKey, Cid>,
     pub conversations: Cache<Conversation, ConversationHead>,
 }
 
-impl Recent {
+impl RecentWrites {
     pub fn new() -> Self {
         Self {
             heads: Cache::new(REMEMBERED),

@@ -1,151 +1,33 @@
-//! The values: the number of the format that wrote each, then a protobuf message. Fields may be added; none is ever
-//! reused. A value of format 1 is read where it lies, since the fields that it lacks are rightly 0.
+//! The stored values. Each is one byte with the number of the format that wrote it, and then a message of
+//! `proto/embedded.proto`. A value of format 1 needs no conversion, since the fields that it lacks are rightly 0.
 //!
 //! A message is stored as it goes to clients. From format 2 on, its time by the store clock stands before it, in 8 bytes.
 
 use prost::Message;
-use ringgate_core::ledger::{self, Content, Horizon, ReadState, Retention, Stamp, StoredMessage, StoredSend};
+use ringgate_core::ledger::{self, Horizon, ReadState, Stamp, StoredMessage, StoredSend};
 use ringgate_protocol::Position;
 use ringgate_store::{self as store, Error};
 
 use super::engine::{Batch, Key};
 
+include!(concat!(env!("OUT_DIR"), "/ringgate.embedded.rs"));
+
 const FORMAT: u8 = store::FORMAT as u8;
 
-/// Written by every commit.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Meta {
-    #[prost(fixed64, tag = "1")]
-    pub epoch: u64,
-    /// Counts those that have written records.
-    #[prost(uint64, tag = "2")]
-    pub batch: u64,
-    #[prost(uint64, tag = "3")]
-    pub id_ceiling_ms: u64,
-    /// The time of the store clock. It is 0 in a store of format 1.
-    #[prost(uint64, tag = "4")]
-    pub store_ms: u64,
-    #[prost(message, optional, tag = "5")]
-    pub retention: Option<Retention>,
-}
-
-/// All of a `wire::Message` that expiry needs in format 1.
+/// A partial view of a `wire::Message`: the time by which it expires in format 1.
 #[derive(Message)]
 struct MessageTime {
     #[prost(uint64, tag = "5")]
     time_ms: u64,
 }
 
-/// All of an [`InboxEntry`] that its stamp needs.
+/// A partial view of an [`InboxEntry`]: its times, read without allocating for its key or note.
 #[derive(Message)]
 pub struct EntryTime {
     #[prost(uint64, tag = "2")]
     time_ms: u64,
     #[prost(sint64, tag = "15")]
     lag_ms: i64,
-}
-
-/// Likewise of a job, and all that its entry in a queue's index holds.
-#[derive(Message)]
-pub struct Finished {
-    #[prost(uint64, optional, tag = "8")]
-    pub finished_ms: Option<u64>,
-    #[prost(sint64, tag = "30")]
-    pub lag_ms: i64,
-}
-
-#[derive(Message)]
-pub struct Own {
-    #[prost(uint64, tag = "1")]
-    pub count: u64,
-    #[prost(uint64, tag = "2")]
-    pub store_ms: u64,
-}
-
-#[derive(Message)]
-pub struct SendByCid {
-    #[prost(fixed64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    position: u64,
-    #[prost(uint64, tag = "3")]
-    time_ms: u64,
-    #[prost(fixed64, tag = "4")]
-    digest_high: u64,
-    #[prost(fixed64, tag = "5")]
-    digest_low: u64,
-    #[prost(sint64, tag = "6")]
-    lag_ms: i64,
-}
-
-/// It has a note or the key of a message.
-#[derive(Message)]
-pub struct InboxEntry {
-    #[prost(bytes = "vec", tag = "1")]
-    pub message_key: Vec<u8>,
-    #[prost(uint64, tag = "2")]
-    pub time_ms: u64,
-    #[prost(oneof = "Content", tags = "3, 4, 5")]
-    pub note: Option<Content>,
-    /// Its number leaves the lower ones to further kinds of note.
-    #[prost(sint64, tag = "15")]
-    pub lag_ms: i64,
-}
-
-/// An inbox's head, the last second whose tokens are revoked, or a job's state.
-#[derive(Message)]
-pub struct Number {
-    #[prost(uint64, tag = "1")]
-    pub number: u64,
-}
-
-#[derive(Message)]
-pub struct ConversationHead {
-    #[prost(uint64, tag = "1")]
-    position: u64,
-    #[prost(uint64, tag = "2")]
-    first_read: u64,
-    #[prost(uint64, tag = "3")]
-    second_read: u64,
-    #[prost(fixed64, tag = "4")]
-    last_id: u64,
-    #[prost(uint32, optional, tag = "5")]
-    members: Option<u32>,
-    #[prost(uint64, tag = "6")]
-    first_own: u64,
-    #[prost(uint64, tag = "7")]
-    second_own: u64,
-}
-
-#[derive(Message)]
-pub struct Member {
-    #[prost(uint64, tag = "1")]
-    joined_after: u64,
-    #[prost(fixed64, tag = "2")]
-    joined_id: u64,
-    #[prost(uint64, tag = "3")]
-    read: u64,
-    #[prost(uint64, tag = "4")]
-    own: u64,
-}
-
-#[derive(Message)]
-pub struct LastCid {
-    #[prost(uint64, tag = "1")]
-    pub cid: u64,
-    #[prost(uint64, tag = "2")]
-    pub time_ms: u64,
-}
-
-/// It names its epoch, so a new epoch voids every cursor without touching one.
-#[derive(Message)]
-pub struct Cursor {
-    #[prost(fixed64, tag = "1")]
-    pub epoch: u64,
-    #[prost(uint64, tag = "2")]
-    pub seq: u64,
-    #[prost(uint64, tag = "3")]
-    pub time_ms: u64,
 }
 
 pub fn put(batch: &mut Batch, key: &Key, record: &impl Message) {
@@ -163,7 +45,7 @@ pub fn put_message(batch: &mut Batch, key: &Key, stored: &StoredMessage) {
     });
 }
 
-/// A message's time by the store clock, and the encoded message.
+/// Splits a stored message into its time by the store clock and its encoded form.
 pub fn message(value: &[u8]) -> Result<(u64, &[u8]), Error> {
     let payload = payload(value)?;
     if value[0] == 1 {

@@ -1,4 +1,4 @@
-//! Export and import.
+//! The embedded store's side of `ringgate store export` and `import`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,19 +10,19 @@ use ringgate_core::ledger::counters::{self, Counter};
 use ringgate_core::ledger::{Changes, Conversation, Item, Record, StoredMessage};
 use ringgate_protocol::{Cid, Seq, wire};
 use ringgate_store::CommitMarker;
-use ringgate_store::backup::{Import, Origin, Snapshot};
+use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, FORMAT, Writer};
 
 use super::engine::{Durability, Engine};
-use super::keys::{self, Named};
+use super::keys::{self, ParsedKey};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::encode;
-use super::{COMMIT_MARKER_FILE, Embedded, MIN_OPEN_FILES, STORE_FOLDER, place};
+use super::{COMMIT_MARKER_FILE, Embedded, MIN_OPEN_FILES, STORE_FOLDER, engine_config};
 
 const DRAFT_FOLDER: &str = "store.import";
 
-/// It is built aside, and takes the store's place when it is whole.
+/// An import in progress. It fills a separate folder, which replaces the store once it is complete.
 pub struct EmbeddedImport {
     engine: Engine,
     meta: Meta,
@@ -32,9 +32,9 @@ pub struct EmbeddedImport {
 }
 
 impl Snapshot for Embedded {
-    fn origin(&self) -> Origin {
+    fn metadata(&self) -> StoreMetadata {
         let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
-        Origin { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
+        StoreMetadata { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
     }
 
     fn format(&self) -> u32 {
@@ -54,45 +54,46 @@ impl Snapshot for Embedded {
 }
 
 impl View<'_> {
-    /// `None` for what is void, and for what an import makes from other records.
-    pub(super) fn record(&self, named: Named, value: &[u8]) -> Result<Option<Record>, Error> {
-        Ok(match named {
-            Named::Message(conversation) => Some(Record::Message(Box::new(stored_message(conversation, value)?))),
-            Named::Own { conversation, user, position } => {
+    /// Converts a stored value for an export. Returns `None` for a cursor of an earlier epoch, an entry whose message
+    /// is gone, and the indexes that an import rebuilds.
+    pub(super) fn record(&self, parsed: ParsedKey, value: &[u8]) -> Result<Option<Record>, Error> {
+        Ok(match parsed {
+            ParsedKey::Message(conversation) => Some(Record::Message(Box::new(stored_message(conversation, value)?))),
+            ParsedKey::Own { conversation, user, position } => {
                 let records::Own { count, store_ms } = decode(value)?;
                 Some(Record::Own { conversation, user, position, count, store_ms })
             }
-            Named::Entry(user, seq) => {
+            ParsedKey::Entry(user, seq) => {
                 let entry: InboxEntry = decode(value)?;
                 let stamp = entry.stamp();
                 self.item(entry)?.map(|item| Record::Entry { user, seq, stamp, item })
             }
-            Named::Post(key) => Some(Record::Idempotency { key, record: decode(value)? }),
-            Named::Cursor(device) => Some(decode::<records::Cursor>(value)?)
+            ParsedKey::Idempotency(key) => Some(Record::Idempotency { key, record: decode(value)? }),
+            ParsedKey::Cursor(device) => Some(decode::<records::Cursor>(value)?)
                 .filter(|saved| saved.epoch == self.epoch.0)
                 .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),
-            Named::ConversationHead(conversation) => {
+            ParsedKey::ConversationHead(conversation) => {
                 let head = decode::<records::ConversationHead>(value)?.into();
                 Some(Record::Conversation { conversation, head, is_new: true })
             }
-            Named::Member { group, user } => {
+            ParsedKey::Member { group, user } => {
                 Some(Record::Member { group, user, member: Some(decode::<records::Member>(value)?.into()) })
             }
-            Named::InboxHead(user) => {
+            ParsedKey::InboxHead(user) => {
                 Some(Record::Inbox { user, head: Seq(decode::<Number>(value)?.number), is_new: true })
             }
-            Named::LastCid(device) => {
+            ParsedKey::LastCid(device) => {
                 Some(Record::Device { device, last_cid: Cid(decode::<records::LastCid>(value)?.cid), is_new: true })
             }
-            Named::Revocation(holder) => {
+            ParsedKey::Revocation(holder) => {
                 Some(Record::Revocation { holder, through_s: decode::<Number>(value)?.number })
             }
-            Named::Job(_) => Some(Record::Job { before: None, after: Some(Arc::new(decode(value)?)) }),
-            Named::Destination(name) => {
+            ParsedKey::Job(_) => Some(Record::Job { before: None, after: Some(Arc::new(decode(value)?)) }),
+            ParsedKey::Destination(name) => {
                 Some(Record::Destination { name, destination: Some(decode(value)?), is_new: true })
             }
-            Named::Counter(name) => Some(Record::Counter { name, counter: decode(value)?, is_new: true }),
-            Named::Contact(_) | Named::JobIndex(_) | Named::Send | Named::Meta => None,
+            ParsedKey::Counter(name) => Some(Record::Counter { name, counter: decode(value)?, is_new: true }),
+            ParsedKey::Contact(_) | ParsedKey::JobIndex(_) | ParsedKey::Send | ParsedKey::Meta => None,
         })
     }
 
@@ -100,7 +101,7 @@ impl View<'_> {
         if let Some(note) = note {
             return Ok(Some(Item::Note(note)));
         }
-        let (Named::Message(conversation), Some(value)) =
+        let (ParsedKey::Message(conversation), Some(value)) =
             (keys::parse(&message_key)?, self.snapshot.get(&keys::stored_message(&message_key)?)?)
         else {
             return Ok(None);
@@ -110,9 +111,10 @@ impl View<'_> {
 }
 
 impl EmbeddedImport {
-    /// A store that is there and has never held anything is replaced.
-    pub fn begin(data_dir: &Path, origin: Origin) -> Result<Self, Error> {
-        let [store, draft] = [STORE_FOLDER, DRAFT_FOLDER].map(|name| place(data_dir.join(name), MIN_OPEN_FILES));
+    /// Begins an import. An existing store is replaced only if it has never contained anything.
+    pub fn begin(data_dir: &Path, metadata: StoreMetadata) -> Result<Self, Error> {
+        let [store, draft] =
+            [STORE_FOLDER, DRAFT_FOLDER].map(|name| engine_config(data_dir.join(name), MIN_OPEN_FILES));
         if store.path.try_exists()? && !store.open().and_then(|engine| is_blank(&engine)).unwrap_or(false) {
             let path = store.path.display();
             return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
@@ -120,7 +122,7 @@ impl EmbeddedImport {
         if draft.path.try_exists()? {
             fs::remove_dir_all(&draft.path)?;
         }
-        let Origin { epoch, id_ceiling_ms, batches: batch, store_ms, retention } = origin;
+        let StoreMetadata { epoch, id_ceiling_ms, batches: batch, store_ms, retention } = metadata;
         let meta = Meta { epoch: epoch.0, batch, id_ceiling_ms, store_ms, retention };
         Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into(), sections: BTreeMap::new() })
     }
@@ -169,8 +171,8 @@ fn stored_message(conversation: Conversation, value: &[u8]) -> Result<StoredMess
     Ok(StoredMessage::new(conversation, wire::Message::decode(encoded)?, store_ms))
 }
 
-/// Whether it holds nothing but its own [`Meta`], which sorts last.
+/// Tells whether the store contains nothing but its own [`Meta`], which sorts last.
 fn is_blank(engine: &Engine) -> Result<bool, Error> {
     let first = engine.snapshot().all().next().transpose()?;
-    Ok(first.is_none_or(|(key, _)| matches!(keys::parse(&key), Ok(Named::Meta))))
+    Ok(first.is_none_or(|(key, _)| matches!(keys::parse(&key), Ok(ParsedKey::Meta))))
 }

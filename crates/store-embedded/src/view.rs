@@ -1,4 +1,4 @@
-//! The store as it was after some synced batch, as the ledger reads it.
+//! Answers the ledger's reads from a snapshot of the engine.
 
 use std::collections::BTreeMap;
 
@@ -13,17 +13,17 @@ use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use ringgate_store::Error;
 
 use super::engine::{Engine, Key, Order, Snapshot};
-use super::keys::{self, Named};
-use super::recent::Recent;
+use super::keys::{self, ParsedKey};
+use super::recent::RecentWrites;
 use super::records::{self, EntryTime, InboxEntry, Number};
 
 pub struct View<'a> {
     pub snapshot: Snapshot,
     pub epoch: Epoch,
-    /// Older messages and entries are hidden: compactions remove them only in their own time.
+    /// Messages and entries older than this are hidden, since compactions remove them only later.
     pub horizon: Horizon,
-    /// The committer's alone.
-    pub recent: Option<&'a Recent>,
+    /// The cache of recent writes, which only the committer's view has.
+    pub recent: Option<&'a RecentWrites>,
 }
 
 impl View<'_> {
@@ -31,6 +31,7 @@ impl View<'_> {
         Self { snapshot: engine.snapshot(), epoch, horizon, recent: None }
     }
 
+    /// Reads and decodes the value of `key`.
     pub fn get<R: Message + Default>(&self, key: &Key) -> Result<Option<R>, Error> {
         self.snapshot.get(key)?.map(|value| records::decode(&value)).transpose()
     }
@@ -59,7 +60,7 @@ impl View<'_> {
         }
     }
 
-    /// `None` once its message is gone.
+    /// Returns the entry's note or its message, or `None` if that message has been deleted.
     fn content(&self, entry: InboxEntry) -> Result<Option<Content>, Error> {
         if entry.note.is_some() {
             return Ok(entry.note);
@@ -74,18 +75,19 @@ impl View<'_> {
         Ok((store_ms >= self.horizon.messages_ms).then(|| wire::Message::decode(encoded)).transpose()?)
     }
 
-    /// Messages expire in their order, except those of format 1, which go by the wall clock and have no lag. Their ids
-    /// rose even while that clock was behind, so no earlier message is younger than the time in the id.
+    /// Tells whether all messages before this expired one have expired too. That is always so, except for messages of
+    /// format 1, which go by the wall clock and have no lag. Their ids rose even while that clock was behind, so no
+    /// earlier message is younger than the time in the id.
     fn all_before_have_expired(&self, expired: &[u8]) -> Result<bool, Error> {
         let (store_ms, encoded) = records::message(expired)?;
         let wire::Message { id, time_ms, .. } = wire::Message::decode(encoded)?;
         Ok(store_ms != time_ms || snowflake::Parts::of(id).unix_ms < self.horizon.messages_ms)
     }
 
-    /// Any number of expired messages may still be stored. They all come before the others, so the search goes in steps
-    /// that double, and then halve.
+    /// Finds the first message of a tail that has not expired. Any number of expired ones may still be stored before
+    /// it, so the search goes in steps that double, and then halve.
     fn first_unexpired(&self, Tail { conversation, after }: &Tail) -> Result<Option<Position>, Error> {
-        // The first stored message from a position on, and whether it has expired.
+        // Finds the first stored message from a position on, and whether it has expired.
         let first_from = |position: u64| -> Result<Option<(u64, bool)>, Error> {
             let keys =
                 keys::message(conversation, Position(position))..=keys::message(conversation, Position(u64::MAX));
@@ -95,7 +97,7 @@ impl View<'_> {
             let position = u64::from_be_bytes(*key.last_chunk().ok_or_else(misplaced)?);
             Ok(Some((position, records::message(&value)?.0 < self.horizon.messages_ms)))
         };
-        // All through `low` have expired, and from `high` on none has.
+        // All messages through `low` have expired, and from `high` on none has.
         let (mut low, mut high, mut step, mut first) = (after.0, u64::MAX, 1_u64, None);
         while high - low > 1 {
             let probe = low + step.min((high - low) / 2);
@@ -119,7 +121,7 @@ impl View<'_> {
 
 impl Source for View<'_> {
     type Error = Error;
-    /// It locks nothing, and its keys are hashed.
+    /// Keys need no sorting, since this store takes no locks and hashes its keys.
     const IS_SORTED: bool = false;
 
     fn epoch(&self) -> Epoch {
@@ -134,8 +136,8 @@ impl Source for View<'_> {
         conversations.iter().map(|conversation| self.conversation(conversation)).collect()
     }
 
-    fn idempotency_records(&mut self, posts: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
-        self.each(posts, |key| keys::post(key), |post| post)
+    fn idempotency_records(&mut self, idempotency_keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
+        self.each(idempotency_keys, |key| keys::idempotency(key), |record| record)
     }
 
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
@@ -148,7 +150,7 @@ impl Source for View<'_> {
 
     fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Error> {
         let member = |found| match read::<records::Member>(found)? {
-            (Named::Member { user, .. }, member) => Ok((user, member.into())),
+            (ParsedKey::Member { user, .. }, member) => Ok((user, member.into())),
             _ => Err(misplaced()),
         };
         groups
@@ -234,7 +236,7 @@ impl ledger::View for View<'_> {
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
         let entry = |found| match read::<InboxEntry>(found)? {
             (_, entry) if entry.stamp().store_ms < self.horizon.inbox_ms => Ok(None),
-            (Named::Entry(_, seq), entry) => {
+            (ParsedKey::Entry(_, seq), entry) => {
                 let mark = entry.stamp().mark();
                 Ok(self.content(entry)?.map(|content| Entry { seq, mark, content }))
             }
@@ -248,7 +250,7 @@ impl ledger::View for View<'_> {
 
     fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Error> {
         let contact = |found| match read(found)? {
-            (Named::Contact(conversation), ()) => Ok(conversation),
+            (ParsedKey::Contact(conversation), ()) => Ok(conversation),
             _ => Err(misplaced()),
         };
         self.snapshot.range(keys::contacts(user), Order::Rising).map(contact).collect()
@@ -286,7 +288,7 @@ impl ledger::View for View<'_> {
     }
 }
 
-pub fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(Named, R), Error> {
+pub fn read<R: Message + Default>(found: Result<KvPair, Error>) -> Result<(ParsedKey, R), Error> {
     let (key, value) = found?;
     Ok((keys::parse(&key)?, records::decode(&value)?))
 }

@@ -8,16 +8,17 @@ use ringgate_protocol::Position;
 use ringgate_store::{Error, Writer};
 
 use super::engine::{Batch, Durability};
-use super::recent::Recent;
+use super::recent::RecentWrites;
 use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
 use super::view::View;
 use super::{Embedded, check_not_behind, keys, stored_meta};
 
-/// One process has the store, so its worker number never varies.
+/// The worker number in message ids. Only one process has the store, so it never varies.
 const WORKER: u16 = 0;
-/// About, with a short body.
+/// The usual size of a record with a short body, for sizing a batch's buffer.
 const RECORD_BYTES: usize = 128;
-/// While nobody sends, records expire at most this late, and a stop costs the store clock at most this much.
+/// The longest pause between commits. While nobody sends, records expire at most this late, and a stop costs the store
+/// clock at most this much.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 impl Writer for Embedded {
@@ -47,14 +48,14 @@ impl Writer for Embedded {
         let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.meta };
         self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced))?;
         self.meta = meta;
-        self.place.expiry.set_horizon(meta.horizon());
+        self.config.expiry.set_horizon(meta.horizon());
         changes.records.iter().for_each(|record| self.recent.note(record));
         self.watermarks.note(self.epoch(), batch)?;
         Ok(self.commit_marker.note(&meta)?)
     }
 
     fn close(&mut self) {
-        // Or a compaction would keep it open to its end.
+        // A running compaction would otherwise keep the engine open until it ends.
         _ = self.engine.with(|engine| {
             engine.close();
             Ok(())
@@ -64,8 +65,8 @@ impl Writer for Embedded {
 
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
-        self.recent = Recent::new();
-        let engine = self.place.open()?;
+        self.recent = RecentWrites::new();
+        let engine = self.config.open()?;
         let stored = stored_meta(&engine)?;
         check_not_behind(stored, self.meta)?;
         engine.flush_if_full()?;
@@ -129,7 +130,7 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
             Record::Revocation { ref holder, through_s } => {
                 put(out, &keys::revocation(holder), &Number { number: through_s })
             }
-            Record::Idempotency { ref key, record: ref post } => put(out, &keys::post(key), post),
+            Record::Idempotency { ref key, ref record } => put(out, &keys::idempotency(key), record),
             Record::Job { ref before, ref after } => super::jobs::write(out, before.as_deref(), after.as_deref()),
             Record::Destination { ref name, ref destination, .. } => match destination {
                 Some(destination) => put(out, &keys::destination(name), destination),

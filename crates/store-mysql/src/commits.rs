@@ -1,44 +1,43 @@
 //! The row that each batch leaves for the other gateways, and how they follow those rows.
 //!
-//! A worker's batches are numbered without a hole and commit in order. So a reader needs one mark for each worker, and
-//! can tell when it has missed a row.
+//! A *worker* is the number that a gateway leases. Its batches are numbered without a gap and commit in order. So a
+//! reader needs only the last number that it saw of each worker, and can tell when it has missed a row.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use prost::Message as _;
 use ringgate_core::ledger::{Epoch, Notices, Record};
 use ringgate_store::Error;
 
-use super::fence::{Fence, StoreGeneration};
-use super::follower::Follower;
-use super::lease::{LASTS, Lease};
-use super::link::{Link, Purpose, Server};
+use super::connection::{Purpose, Server, SqlConnection};
+use super::durable::DurableState;
+use super::generation::{SeenBatches, StoreGeneration};
+use super::lease::{IS_LIVE, Lease};
+use super::read_connection::ReadConnection;
 use super::sql::{Script, row};
 
-/// With the longest ids, a row then stays far below a packet.
+/// The most notices in a row. Even with the longest ids, a row then stays far below a packet.
 const NOTICES_PER_ROW: usize = 2000;
 /// A row is deleted so many rounds after it was read. Unlike time, rounds stand still while the server is away.
 const ROUNDS_KEPT: usize = 300;
 const ROWS_PER_DELETE: u64 = 10_000;
 
-/// The last batch of each worker.
-pub type Marks = BTreeMap<u32, u64>;
-
+/// Follows the other gateways' commits, a round at a time.
 pub struct Commits {
-    follower: Follower,
-    fence: Arc<Fence>,
-    history: Option<StoreGeneration>,
-    /// What had been read after each of the last rounds.
-    rounds: VecDeque<Marks>,
-    deleted: Marks,
+    read_connection: ReadConnection,
+    durable: Arc<DurableState>,
+    generation: Option<StoreGeneration>,
+    /// How far each worker's rows had been read after each of the last rounds.
+    rounds: VecDeque<SeenBatches>,
+    deleted: SeenBatches,
 }
 
 /// What a round has found, beside the notices.
 pub struct Round {
-    /// The other gateways whose leases last.
+    /// How many other gateways have a live lease.
     pub peers: usize,
-    /// Some rows were gone before they were read.
+    /// Whether some rows were deleted before this gateway read them.
     pub has_missed: bool,
 }
 
@@ -50,7 +49,7 @@ struct Worker {
     batch_floor: u64,
 }
 
-/// `lease` is as of this batch.
+/// Adds the rows that tell other gateways of a batch. The lease must already have that batch's number.
 pub(super) fn write(script: &mut Script, &Lease { worker, batch, holder, .. }: &Lease, records: &[Record]) {
     let mut news = records.iter().filter_map(Record::as_news).peekable();
     let parts = (0..).map_while(|part: u64| {
@@ -62,40 +61,49 @@ pub(super) fn write(script: &mut Script, &Lease { worker, batch, holder, .. }: &
     script.add_rows("REPLACE INTO im_commit VALUES", parts, "");
 }
 
-pub(super) fn marks(link: &mut Link) -> Result<Marks, Error> {
-    let marks = link.all("SELECT worker, batch FROM im_committer", |row| Ok((row.parse()?, row.parse()?)))?;
-    Ok(marks.into_iter().collect())
+pub(super) fn seen_batches(connection: &mut SqlConnection) -> Result<SeenBatches, Error> {
+    let seen_batches =
+        connection.all("SELECT worker, batch FROM im_committer", |row| Ok((row.parse()?, row.parse()?)))?;
+    Ok(seen_batches.into_iter().collect())
 }
 
 impl Commits {
-    pub(super) fn new(server: Server, fence: Arc<Fence>) -> Self {
-        let (history, rounds, deleted) = Default::default();
-        Self { follower: Follower::new(server, fence.clone(), Purpose::Sweeping), fence, history, rounds, deleted }
+    pub(super) fn new(server: Server, durable: Arc<DurableState>) -> Self {
+        let (generation, rounds, deleted) = Default::default();
+        Self {
+            read_connection: ReadConnection::new(server, durable.clone(), Purpose::Sweeping),
+            durable,
+            generation,
+            rounds,
+            deleted,
+        }
     }
 
-    /// Hands over what the other gateways have committed since the last round that succeeded.
+    /// Calls `take` with what the other gateways have committed since the last round that succeeded.
     pub fn follow(&mut self, take: impl FnMut(Epoch, Notices)) -> Result<Round, Error> {
-        let lease = self.fence.get()?;
-        let (history, read) = self.fence.marks().filter(|(of, _)| *of == lease.history()).ok_or(Error::Closed)?;
-        if self.history.replace(history) != Some(history) {
-            (self.rounds, self.deleted) = Default::default();
+        let lease = self.durable.lease()?;
+        let (generation, read) =
+            self.durable.seen_batches().filter(|(of, _)| *of == lease.generation()).ok_or(Error::Closed)?;
+        if self.generation.replace(generation) != Some(generation) {
+            self.rounds.clear();
+            self.deleted.clear();
         }
-        let (mut link, workers) = self.follower.begin(|link| workers(link, &lease, &read))?;
-        self.delete_old(&mut link, &workers)?;
-        let has_missed = self.read_new(&mut link, &lease, &read, &workers, take)?;
-        let read: Marks = workers.iter().map(|worker| (worker.number, worker.batch)).collect();
+        let (mut connection, workers) = self.read_connection.begin(|connection| workers(connection, &lease, &read))?;
+        self.delete_old(&mut connection, &workers)?;
+        let has_missed = self.read_new(&mut connection, &lease, &read, &workers, take)?;
+        let read: SeenBatches = workers.iter().map(|worker| (worker.number, worker.batch)).collect();
         self.rounds.push_back(read.clone());
-        self.fence.advance_marks(history, read);
-        self.follower.put_back(link);
+        self.durable.advance_seen_batches(generation, read);
+        self.read_connection.put_back(connection);
         Ok(Round { peers: workers.iter().filter(|worker| worker.is_peer).count(), has_missed })
     }
 
-    /// True if any is missing.
+    /// Reads the rows beyond `read`, and returns true if any of them is missing.
     fn read_new(
         &self,
-        link: &mut Link,
+        connection: &mut SqlConnection,
         lease: &Lease,
-        read: &Marks,
+        read: &SeenBatches,
         workers: &[Worker],
         mut take: impl FnMut(Epoch, Notices),
     ) -> Result<bool, Error> {
@@ -111,14 +119,15 @@ impl Commits {
             return Ok(false);
         }
         let others = workers.iter().filter(|worker| worker.number != lease.worker).map(|worker| worker.batch);
-        self.fence.sync_others(link, lease, workers[0].batch_floor + others.sum::<u64>())?;
-        // Its own rows are only counted. Its number may have been another's for a while.
+        self.durable.sync_others(connection, lease, workers[0].batch_floor + others.sum::<u64>())?;
+        // This gateway's own rows are only counted. They are told by their holder and not by their worker number, which
+        // another gateway may have had for a while.
         let select = format!(
             "SELECT part, IF(holder = {}, x'', notices) FROM im_commit FORCE INDEX (PRIMARY) WHERE {}",
             lease.holder,
             ranges.join(" OR ")
         );
-        link.each(&select, |mut row| {
+        connection.each(&select, |mut row| {
             missing -= u64::from(row.parse::<u32>()? == 0);
             take(Epoch(lease.epoch), Notices::decode(&row.bytes()?[..])?);
             Ok(())
@@ -126,8 +135,8 @@ impl Commits {
         Ok(missing > 0)
     }
 
-    /// Its own rows, and those of gateways that are gone.
-    fn delete_old(&mut self, link: &mut Link, workers: &[Worker]) -> Result<(), Error> {
+    /// Deletes the old rows of this gateway, and those of gateways that are gone.
+    fn delete_old(&mut self, connection: &mut SqlConnection, workers: &[Worker]) -> Result<(), Error> {
         let Some(old) = (self.rounds.len() >= ROUNDS_KEPT).then(|| self.rounds.pop_front()).flatten() else {
             return Ok(());
         };
@@ -135,11 +144,11 @@ impl Commits {
             let Some(&batch) = old.get(&number).filter(|&batch| Some(batch) > self.deleted.get(&number)) else {
                 continue;
             };
-            link.execute(&format!(
+            connection.execute(&format!(
                 "DELETE FROM im_commit WHERE worker = {number} AND batch <= {batch}
                  ORDER BY worker, batch, part LIMIT {ROWS_PER_DELETE}"
             ))?;
-            if link.affected_rows() < ROWS_PER_DELETE {
+            if connection.affected_rows() < ROWS_PER_DELETE {
                 self.deleted.insert(number, batch);
             }
         }
@@ -147,15 +156,16 @@ impl Commits {
     }
 }
 
-/// At least one, since this gateway has a row. A server that lacks batches which have been `read` is refused.
-fn workers(link: &mut Link, lease: &Lease, read: &Marks) -> Result<Vec<Worker>, Error> {
+/// Reads the workers, of which there is at least this gateway's. It fails on a server that lacks batches which have
+/// already been `read`.
+fn workers(connection: &mut SqlConnection, lease: &Lease, read: &SeenBatches) -> Result<Vec<Worker>, Error> {
     let select = format!(
-        "SELECT worker, batch, holder <> {} AND {LASTS}, batch_floor
+        "SELECT worker, batch, holder <> {} AND {IS_LIVE}, batch_floor
          FROM im_committer, im_store WHERE {}",
         lease.holder,
-        lease.history().is_served()
+        lease.generation().is_served()
     );
-    let workers = link.all(&select, |row| {
+    let workers = connection.all(&select, |row| {
         let (number, batch, is_peer) = (row.parse()?, row.parse()?, row.parse::<u8>()? == 1);
         Ok(Worker { number, batch, is_peer, batch_floor: row.parse()? })
     })?;

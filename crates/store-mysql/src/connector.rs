@@ -50,7 +50,7 @@ impl Connector {
             .ip_or_hostname(Some(&url.host.name))
             .tcp_port(url.host.port)
             .socket(url.socket.as_ref())
-            // Or a proxy on this machine would be passed by.
+            // The crate would otherwise switch to the server's Unix socket, and bypass a proxy on the same host.
             .prefer_socket(false)
             .user(url.login.user.as_ref())
             .pass(url.login.password.as_ref())
@@ -68,7 +68,7 @@ impl Connector {
         }
     }
 
-    /// `io_timeout` holds for each read and write on the connection.
+    /// Opens a connection on which each read and write may take `io_timeout`.
     pub fn connect(&self, io_timeout: Duration) -> Result<Conn, Error> {
         let mut attempts = 1;
         loop {
@@ -124,7 +124,7 @@ impl Connector {
                 "the user logs in by {plugin}, which is not supported; give it caching_sha2_password, \
                  mysql_native_password or ed25519"
             )),
-            _ => super::link::store_error(error),
+            _ => super::errors::store_error(error),
         }
     }
 }

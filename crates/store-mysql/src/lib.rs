@@ -1,22 +1,29 @@
 //! The store on MySQL or MariaDB: one transaction a batch.
 //!
 //! A batch locks its gateway's lease, then devices, jobs, conversations, inboxes, destinations and counters, each in
-//! sorted order, and keeps nothing of them afterwards. So several gateways can write to one database.
+//! sorted order, and caches none of them. So several gateways can write to one database.
+//!
+//! `connector`, `connection` and `sql` talk to the server. `schema`, `rows` and `tables` map the ledger's records to
+//! tables. `lease`, `acquire` and `fingerprint` admit a gateway, and `commits` tells the others what it wrote.
+//! `durable` keeps readers from showing what is not synced. [`redis`] is an optional cache of inboxes in front of the
+//! readers.
 
 pub mod redis;
 
-mod aging;
+mod acquire;
 mod commits;
+mod connection;
 mod connector;
-mod fence;
-mod follower;
-mod jobs;
+mod durable;
+mod errors;
+mod fingerprint;
+mod generation;
 mod lease;
-mod link;
 mod lock_waits;
 mod migration;
-mod peers;
+mod read_connection;
 mod reader;
+mod retention;
 mod rows;
 mod schema;
 mod sql;
@@ -34,37 +41,39 @@ use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source}
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, Writer, random};
 
-pub use aging::MysqlAging;
-pub use commits::{Commits, Marks, Round};
-pub use fence::{CacheScope, Fence, StoreGeneration};
+pub use commits::{Commits, Round};
+pub use connection::Server;
+use connection::{Purpose, SqlConnection};
+pub use durable::{CacheScope, DurableState};
+pub use fingerprint::ConfigFingerprint;
+pub use generation::{SeenBatches, StoreGeneration};
 use lease::{Lease, RENEWED};
-pub use link::Server;
-use link::{Link, Purpose};
-use migration::Ending;
-pub use peers::ConfigFingerprint;
+use migration::OlderGateways;
 use reader::MysqlReader;
-use schema::TAKES_WRITES;
+pub use retention::MysqlRetention;
+use schema::{TAKES_WRITES, connect_to_store};
 use sql::Script;
 use sweeper::MysqlSweeper;
 use tables::Tables;
 pub use transfer::{MysqlImport, MysqlSnapshot};
 
 const COMMIT_MARKER_FILE: &str = "mysql-lease";
-/// For a server that is starting beside the gateway.
+/// How long a start retries, in case the server is starting at the same time.
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const START_RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// Of each kind. They mostly wait for the server, so the cores do not matter.
+/// How many readers there are of each kind. They mostly wait for the server, so the cores do not matter.
 const READERS: [usize; READER_KINDS] = [3, 2, 2];
 
+/// The committer's side of the store: one connection, and this gateway's lease.
 pub struct Mysql {
     server: Server,
-    /// As the store had it a second ago at most.
+    /// The store's retention, read again every second.
     retention: Option<Retention>,
     fingerprint: ConfigFingerprint,
-    /// `None` from a failure until the store has been reopened.
-    link: Option<Link>,
+    /// The committer's connection. It is `None` from a failure until the store has been reopened.
+    connection: Option<SqlConnection>,
     lease: Lease,
-    fence: Arc<Fence>,
+    durable: Arc<DurableState>,
     commit_marker: CommitMarker,
     watermarks: EpochWatermarks,
 }
@@ -72,33 +81,35 @@ pub struct Mysql {
 impl Mysql {
     /// Makes or migrates the tables, and leases a worker number. The caller holds the lock of `data_dir`.
     ///
-    /// With `inherited` marks it goes on as the very holder of the lease, so that the one before can have it back.
+    /// `inherited` is given in an upgrade. This process then uses the old process's lease as its own, so that the old
+    /// one can go on with it if the upgrade fails.
     pub fn open(
         server: Server,
         data_dir: &Path,
         asked: Periods,
         fingerprint: ConfigFingerprint,
-        inherited: Option<Marks>,
+        inherited: Option<SeenBatches>,
     ) -> Result<Self, Error> {
         let (commit_marker, known) = CommitMarker::open::<Lease>(&data_dir.join(COMMIT_MARKER_FILE))?;
         let watermarks = EpochWatermarks::open(data_dir)?;
         let holder = known.filter(|_| inherited.is_some()).map_or_else(random, |known| Ok(known.holder))?;
-        let ending = match (&inherited, known) {
-            (Some(_), _) => Ending::Anybody,
-            (None, known) => known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder)),
+        let older = match (&inherited, known) {
+            (Some(_), _) => OlderGateways::Anybody,
+            (None, known) => known.map_or(OlderGateways::Nobody, |known| OlderGateways::Predecessor(known.holder)),
         };
         let (deadline, mut awaited) = (Instant::now() + START_PATIENCE, None);
-        let (link, lease) = loop {
-            let attempt = server.connect(Purpose::Committing).and_then(|mut link| {
-                if !migration::is_current(&mut link)? {
-                    migration::migrate(&mut server.connect(Purpose::Maintaining)?, &server, ending)?;
-                    link = server.connect(Purpose::Committing)?;
+        let (connection, lease) = loop {
+            let attempt = server.connect(Purpose::Committing).and_then(|mut connection| {
+                if !migration::is_current(&mut connection)? {
+                    migration::migrate(&mut server.connect(Purpose::Maintaining)?, &server, older)?;
+                    connection = server.connect(Purpose::Committing)?;
                 }
-                schema::check_server(&mut link)?;
-                lease::take(&mut link, &watermarks, known, holder, &fingerprint, Some(asked)).map(|lease| (link, lease))
+                schema::check_server(&mut connection)?;
+                acquire::lease(&mut connection, &watermarks, known, holder, &fingerprint, Some(asked))
+                    .map(|lease| (connection, lease))
             });
             match attempt {
-                // Clients are waiting, and the gateway that has them can go on.
+                // An upgrade does not retry: clients are waiting, and the old process can go on serving them.
                 result if inherited.is_some() => break result?,
                 Err(Error::Io(_) | Error::Conflict(_)) if Instant::now() < deadline => {}
                 Err(Error::Taken { reason, lease_until }) if awaited.iter().all(|first| *first == lease_until) => {
@@ -117,64 +128,66 @@ impl Mysql {
             server,
             retention: None,
             fingerprint,
-            link: None,
+            connection: None,
             lease,
-            fence: Arc::default(),
+            durable: Arc::default(),
             commit_marker,
             watermarks,
         };
-        inherited.into_iter().for_each(|marks| store.fence.offer_marks(lease.history(), marks));
-        store.resume(link, lease)?;
+        if let Some(seen_batches) = inherited {
+            store.durable.init_seen_batches(lease.generation(), seen_batches);
+        }
+        store.resume(connection, lease)?;
         Ok(store)
     }
 
-    /// Starts a new history from what the database now holds. Gateways may be running.
+    /// Starts a new epoch from what the database now contains. Gateways may be running.
     pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let mut link = connect_to_store(server)?;
-        lease::start_epoch(&mut link, CommitMarker::peek(&data_dir.join(COMMIT_MARKER_FILE)), unix_ms)
+        let mut connection = connect_to_store(server)?;
+        acquire::start_epoch(&mut connection, CommitMarker::peek(&data_dir.join(COMMIT_MARKER_FILE)), unix_ms)
     }
 
     pub fn migrate(server: &Server) -> Result<(), Error> {
-        migration::migrate(&mut connect_to_store(server)?, server, Ending::Nobody)
+        migration::migrate(&mut connect_to_store(server)?, server, OlderGateways::Nobody)
     }
 
     /// The format of the store, if there is one. It is the older one until a migration has ended.
     pub fn format(server: &Server) -> Result<Option<u32>, Error> {
-        let mut link = server.connect(Purpose::Reading)?;
-        let has_store = schema::version(&mut link)? > 0;
-        Ok(has_store.then_some(if migration::is_current(&mut link)? { FORMAT } else { 1 }))
+        let mut connection = server.connect(Purpose::Reading)?;
+        let has_store = schema::version(&mut connection)? > 0;
+        Ok(has_store.then_some(if migration::is_current(&mut connection)? { FORMAT } else { 1 }))
     }
 
     /// Checks that the user may migrate the tables, and that no gateway is in the way but the one that has `data_dir`.
     pub fn check_can_migrate(server: &Server, data_dir: &Path) -> Result<(), Error> {
         let known = CommitMarker::peek::<Lease>(&data_dir.join(COMMIT_MARKER_FILE));
-        let ending = known.map_or(Ending::Nobody, |known| Ending::Predecessor(known.holder));
-        migration::prepare(&mut server.connect(Purpose::Maintaining)?, ending)
+        let older = known.map_or(OlderGateways::Nobody, |known| OlderGateways::Predecessor(known.holder));
+        migration::prepare(&mut server.connect(Purpose::Maintaining)?, older)
     }
 
     pub fn retention(&self) -> Option<Retention> {
         self.retention
     }
 
-    /// The server's version, and its settings that can lose messages. Like the next, it changes nothing.
+    /// Returns the server's version, and those of its settings that can lose messages. It changes nothing.
     pub fn examine(server: &Server) -> Result<(String, Vec<String>), Error> {
-        let mut link = server.connect(Purpose::Reading)?;
-        schema::version(&mut link)?;
-        Ok((link.one("SELECT VERSION()", |row| row.text())?.unwrap_or_default(), schema::risks(&mut link)?))
+        let mut connection = server.connect(Purpose::Reading)?;
+        schema::version(&mut connection)?;
+        Ok((connection.one("SELECT VERSION()", |row| row.text())?.unwrap_or_default(), schema::risks(&mut connection)?))
     }
 
     pub fn stored_epoch(server: &Server) -> Result<Option<Epoch>, Error> {
-        let mut link = server.connect(Purpose::Reading)?;
-        let has_store = schema::version(&mut link)? > 0;
-        has_store.then(|| schema::Identity::read(&mut link, "").map(|store| Epoch(store.epoch))).transpose()
+        let mut connection = server.connect(Purpose::Reading)?;
+        let has_store = schema::version(&mut connection)? > 0;
+        has_store.then(|| schema::StoreRow::read(&mut connection, "").map(|store| Epoch(store.epoch))).transpose()
     }
 
-    pub fn fence(&self) -> Arc<Fence> {
-        self.fence.clone()
+    pub fn durable(&self) -> Arc<DurableState> {
+        self.durable.clone()
     }
 
     pub fn commits(&self) -> Commits {
-        Commits::new(self.server.clone(), self.fence())
+        Commits::new(self.server.clone(), self.durable())
     }
 
     pub fn worker(&self) -> u32 {
@@ -182,16 +195,16 @@ impl Mysql {
     }
 
     pub fn into_parts(self, expiry_lag: Gauge) -> Parts<Self, MysqlReader, MysqlSweeper> {
-        let reader = || MysqlReader::new(self.server.clone(), self.fence());
+        let reader = || MysqlReader::new(self.server.clone(), self.durable());
         let readers = READERS.map(|count| std::iter::repeat_with(reader).take(count).collect());
         Parts {
             readers,
-            sweeper: MysqlSweeper::new(self.server.clone(), self.fence(), self.inbox_retention(), expiry_lag),
+            sweeper: MysqlSweeper::new(self.server.clone(), self.durable(), self.inbox_retention(), expiry_lag),
             writer: self,
         }
     }
 
-    /// As of the start, for what paces itself by it.
+    /// Returns how long inbox entries are kept. The sweeper and the cache set their pace by it at the start.
     pub fn inbox_retention(&self) -> Duration {
         self.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
     }
@@ -200,32 +213,32 @@ impl Mysql {
     /// never comes of a new time and an old retention.
     fn read_clock(&mut self) -> Result<u64, Error> {
         let store_ms;
-        (self.retention, store_ms) = self.on_link(aging::read)?;
-        self.fence.set_horizon(self.retention.map(|retention| retention.horizon(store_ms)).unwrap_or_default());
+        (self.retention, store_ms) = self.on_connection(retention::read)?;
+        self.durable.set_horizon(self.retention.map(|retention| retention.horizon(store_ms)).unwrap_or_default());
         Ok(store_ms)
     }
 
-    fn resume(&mut self, mut link: Link, lease: Lease) -> Result<(), Error> {
-        self.fence.offer_marks(lease.history(), commits::marks(&mut link)?);
-        self.link = Some(link);
+    fn resume(&mut self, mut connection: SqlConnection, lease: Lease) -> Result<(), Error> {
+        self.durable.init_seen_batches(lease.generation(), commits::seen_batches(&mut connection)?);
+        self.connection = Some(connection);
         self.read_clock()?;
         self.confirm(lease)?;
         Ok(self.commit_marker.sync()?)
     }
 
     fn confirm(&mut self, mut lease: Lease) -> Result<(), Error> {
-        // The readers may have seen more of them.
-        lease.other_batches = self.fence.get().map_or(lease.other_batches, |seen| seen.other_batches);
+        // The readers may have seen more batches of other gateways than this lease knows of.
+        lease.other_batches = self.durable.lease().map_or(lease.other_batches, |seen| seen.other_batches);
         self.lease = lease;
         self.commit_marker.note(&lease)?;
         self.watermarks.note(self.epoch(), lease.other_batches + lease.batch)?;
-        self.fence.set(Some(lease));
+        self.durable.set_lease(Some(lease));
         Ok(())
     }
 
-    /// After any error but a conflict the link is dropped, which ends its transaction.
-    fn on_link<T>(&mut self, work: impl FnOnce(&mut Link) -> Result<T, Error>) -> Result<T, Error> {
-        let result = work(self.link.as_mut().ok_or(Error::Closed)?);
+    /// Runs `work` on the committer's connection. Any error but a conflict closes that, which ends its transaction.
+    fn on_connection<T>(&mut self, work: impl FnOnce(&mut SqlConnection) -> Result<T, Error>) -> Result<T, Error> {
+        let result = work(self.connection.as_mut().ok_or(Error::Closed)?);
         if result.as_ref().is_err_and(|error| !matches!(error, Error::Conflict(_))) {
             self.close();
         }
@@ -234,7 +247,7 @@ impl Mysql {
 }
 
 impl Writer for Mysql {
-    /// It renews the lease, and notices a server that has gone or changed while nobody sends.
+    /// The empty commit renews the lease, and notices a server that has gone or changed while nobody sends.
     fn keep_alive_interval(&self) -> Duration {
         Duration::from_secs(1)
     }
@@ -257,13 +270,22 @@ impl Writer for Mysql {
             "START TRANSACTION;
              SELECT holder, batch, {TAKES_WRITES} FROM im_committer WHERE worker = {worker} FOR UPDATE"
         );
-        self.on_link(|link| match link.one(&lock, |row| Ok((row.parse()?, row.parse()?, row.parse::<u8>()?)))? {
-            Some((_, _, 0)) => Err(lease::read_only()),
-            Some(found) if found == (holder, batch, 1) => Ok(()),
-            _ => Err(io::Error::other(format!("the lease of worker {worker} is not as this gateway left it")).into()),
+        self.on_connection(|connection| {
+            match connection.one(&lock, |row| Ok((row.parse()?, row.parse()?, row.parse::<u8>()?)))? {
+                Some((_, _, 0)) => Err(lease::read_only()),
+                Some(found) if found == (holder, batch, 1) => Ok(()),
+                _ => {
+                    Err(io::Error::other(format!("the lease of worker {worker} is not as this gateway left it")).into())
+                }
+            }
         })?;
-        let link = self.link.as_mut().ok_or(Error::Closed)?;
-        Ok(Tables { lock: link.lock_waits.clause(), link, epoch: Epoch(epoch), horizon: Horizon::default() })
+        let connection = self.connection.as_mut().ok_or(Error::Closed)?;
+        Ok(Tables {
+            lock: connection.lock_waits.clause(),
+            connection,
+            epoch: Epoch(epoch),
+            horizon: Horizon::default(),
+        })
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
@@ -271,7 +293,7 @@ impl Writer for Mysql {
         let store_ms = self.lease.store_ms.max(changes.store_ms);
         let lease = Lease { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.lease };
         let (Lease { worker, batch, id_ceiling_ms, .. }, mut script) = (lease, Script::default());
-        if self.link.as_ref().is_some_and(|link| !link.lock_waits.is_waiting()) {
+        if self.connection.as_ref().is_some_and(|connection| !connection.lock_waits.is_waiting()) {
             rows::lock_without_waiting(&mut script, &changes.records);
         }
         rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
@@ -284,7 +306,7 @@ impl Writer for Mysql {
              WHERE worker = {worker}"
         ));
         script.add("COMMIT");
-        self.on_link(|link| link.run(&script).map(|()| link.lock_waits.note_commit()))?;
+        self.on_connection(|connection| connection.run(&script).map(|()| connection.lock_waits.note_commit()))?;
         self.confirm(lease)?;
         if changes.records.is_empty() {
             self.lease.store_ms = self.read_clock()?.max(store_ms);
@@ -296,20 +318,26 @@ impl Writer for Mysql {
     fn roll_back(&mut self) -> Result<(), Error> {
         let sync =
             if self.fingerprint.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
-        self.on_link(|link| link.execute(&format!("ROLLBACK{sync}")))
+        self.on_connection(|connection| connection.execute(&format!("ROLLBACK{sync}")))
     }
 
     fn close(&mut self) {
-        self.fence.set(None);
-        self.link = None;
+        self.durable.set_lease(None);
+        self.connection = None;
     }
 
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
-        let mut link = self.server.connect(Purpose::Committing)?;
-        let lease =
-            lease::take(&mut link, &self.watermarks, Some(self.lease), self.lease.holder, &self.fingerprint, None)?;
-        self.resume(link, lease)
+        let mut connection = self.server.connect(Purpose::Committing)?;
+        let lease = acquire::lease(
+            &mut connection,
+            &self.watermarks,
+            Some(self.lease),
+            self.lease.holder,
+            &self.fingerprint,
+            None,
+        )?;
+        self.resume(connection, lease)
     }
 }
 
@@ -317,15 +345,6 @@ impl Drop for Mysql {
     fn drop(&mut self) {
         let lease = self.lease;
         // If this fails, the lease runs out by itself.
-        _ = self.on_link(|link| lease::release(link, &lease));
+        _ = self.on_connection(|connection| lease::release(connection, &lease));
     }
-}
-
-/// For commands that must not make a store where there is none. The store may be of an older format.
-fn connect_to_store(server: &Server) -> Result<Link, Error> {
-    let mut link = server.connect(Purpose::Maintaining)?;
-    if schema::version(&mut link)? == 0 {
-        return Err(Error::Unusable("it holds no store; check store.mysql".into()));
-    }
-    Ok(link)
 }

@@ -5,12 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-/// A lock wait that timed out, and MySQL's refusal of `NOWAIT`. MariaDB uses the first for both.
+/// The error codes of a lock wait that timed out, and of MySQL's refusal of `NOWAIT`. MariaDB uses the first for both.
 pub const LOCK_ERRORS: [u16; 2] = [1205, 3572];
 pub const NO_WAIT: &str = "FOR UPDATE NOWAIT";
 const WAITS_IN_A_ROW: u32 = 3;
 
-/// The lock errors of the committer's link.
+/// Counts the lock errors on the committer's connection.
 pub struct LockWaits {
     /// How long batches go without waiting.
     period: Duration,
@@ -24,7 +24,7 @@ impl LockWaits {
         Self { period, errors: None, no_wait_until: Instant::now() }
     }
 
-    /// What ends a statement that locks rows.
+    /// Returns the clause that ends a locking read.
     pub fn clause(&self) -> &'static str {
         if self.is_waiting() { "FOR UPDATE" } else { NO_WAIT }
     }
@@ -38,7 +38,8 @@ impl LockWaits {
         self.errors = None;
     }
 
-    /// False if trying again is no use: `NOWAIT` has not helped, so it is a table or the whole server that is locked.
+    /// Counts a lock error. Returns false if a retry is no use: `NOWAIT` has not helped, so a table or the whole server
+    /// is locked.
     pub fn note_error(&mut self) -> bool {
         let now = Instant::now();
         let (since, count) = self.errors.get_or_insert((now, 0));

@@ -7,21 +7,21 @@
 use ringgate_core::clock;
 use ringgate_store::{Error, FORMAT, random};
 
+use super::connection::{Server, SqlConnection};
 use super::lease::{self, END_ALL};
-use super::link::{Link, Server};
-use super::schema::{self, Identity};
+use super::schema::{self, StoreRow};
 
 const TABLES: &str = include_str!("schema.sql");
 const LOCK_PATIENCE_S: u32 = 600;
 const RENAME_TIME: &str = "CHANGE send_time store_time BIGINT UNSIGNED NOT NULL";
 const ADD_LAG: &str = "ADD clock_lag BIGINT NOT NULL DEFAULT 0";
 const ADD_TIME: &str = "ADD send_time BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL";
-/// Adds the revocations that those of devices imply. It can be repeated.
+/// The statement that adds the revocations which those of devices imply. It is safe to repeat.
 const IMPLY_REVOCATIONS: &str = "
     REPLACE INTO im_revocation (user_id, device, through_s)
     SELECT user_id, x'09', MAX(through_s) FROM im_revocation WHERE device <> '' GROUP BY user_id";
 
-/// Each is a table, the column that it has once the step is done, and the change that gives it that.
+/// The migration's steps: a table, the column that shows the step to be done, and the change that adds that column.
 const STEPS: [(&str, &str, &str); 11] = [
     ("im_message_send", "store_time", RENAME_TIME),
     ("im_message_send", "clock_lag", ADD_LAG),
@@ -45,65 +45,66 @@ const STEPS: [(&str, &str, &str); 11] = [
     ),
 ];
 
-/// The gateways of format 1 that may still hold a lease when a migration begins. They can never write again.
+/// Which gateways of format 1 a migration may lock out for good, although they still have a lease.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum OlderGateways {
     Nobody,
-    /// The one that had this data folder, by its holder.
+    /// The one that last ran in this data folder, identified by the holder in its lease.
     Predecessor(u64),
-    /// Whoever there is. An upgrade has checked that there is nobody else, and can no longer go back.
+    /// All of them. An upgrade has checked that there is only the old process, and can no longer go back.
     Anybody,
 }
 
 /// Whether the tables are all there, and of this format.
-pub fn is_current(link: &mut Link) -> Result<bool, Error> {
+pub fn is_current(connection: &mut SqlConnection) -> Result<bool, Error> {
     let (table, column, _) = STEPS[STEPS.len() - 1];
-    Ok(schema::version(link)? == FORMAT && has_column(link, table, column)?)
+    Ok(schema::version(connection)? == FORMAT && has_column(connection, table, column)?)
 }
 
-/// Needs no right but to read where there is nothing to do. Gateways that start together take turns.
-pub fn migrate(link: &mut Link, server: &Server, ending: Ending) -> Result<(), Error> {
-    if is_current(link)? {
+/// Creates or migrates the tables. If they are current, it needs only the right to read. Gateways that start together
+/// take turns.
+pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGateways) -> Result<(), Error> {
+    if is_current(connection)? {
         return Ok(());
     }
-    let lock = schema::lock(link, server, "migrate", LOCK_PATIENCE_S)?;
-    match schema::version(link)? {
-        0 => create(link)?,
+    let lock = schema::lock(connection, server, "migrate", LOCK_PATIENCE_S)?;
+    match schema::version(connection)? {
+        0 => create(connection)?,
         1 => {
-            prepare(link, ending)?;
-            shut_out_older_gateways(link, ending)?;
+            prepare(connection, older)?;
+            shut_out_older_gateways(connection, older)?;
         }
         _ => {}
     }
-    if !is_current(link)? {
-        link.execute(IMPLY_REVOCATIONS)?;
+    if !is_current(connection)? {
+        connection.execute(IMPLY_REVOCATIONS)?;
         for (number, (table, column, change)) in (1..).zip(STEPS) {
-            if !has_column(link, table, column)? {
+            if !has_column(connection, table, column)? {
                 tracing::info!("migrating the tables to format {FORMAT}: step {number} of {}, {table}", STEPS.len());
-                link.execute(&format!("ALTER TABLE {table} {change}"))?;
+                connection.execute(&format!("ALTER TABLE {table} {change}"))?;
             }
         }
         tracing::info!("the store is now in format {FORMAT}");
     }
-    link.execute(&format!("DO RELEASE_LOCK('{lock}')"))
+    connection.execute(&format!("DO RELEASE_LOCK('{lock}')"))
 }
 
 /// Adds the new tables, which gateways of format 1 do not mind. This shows that the user has the rights for the other
 /// steps, while those gateways can still go on.
-pub fn prepare(link: &mut Link, ending: Ending) -> Result<(), Error> {
-    check_no_other_gateway(link, ending)?;
-    link.execute(TABLES.trim_end())?;
-    link.execute("ALTER TABLE im_own")
+pub fn prepare(connection: &mut SqlConnection, older: OlderGateways) -> Result<(), Error> {
+    check_no_other_gateway(connection, older)?;
+    connection.execute(TABLES.trim_end())?;
+    connection.execute("ALTER TABLE im_own")
 }
 
 /// A gateway of format 1 cannot serve the migrated tables, so a migration beside it would take it from its clients.
-fn check_no_other_gateway(link: &mut Link, ending: Ending) -> Result<(), Error> {
-    let own_holder = match ending {
-        Ending::Nobody => 0,
-        Ending::Predecessor(holder) => holder,
-        Ending::Anybody => return Ok(()),
+fn check_no_other_gateway(connection: &mut SqlConnection, older: OlderGateways) -> Result<(), Error> {
+    let own_holder = match older {
+        OlderGateways::Nobody => 0,
+        OlderGateways::Predecessor(holder) => holder,
+        OlderGateways::Anybody => return Ok(()),
     };
-    match lease::latest_of_others(link, own_holder)? {
+    match lease::latest_of_others(connection, own_holder)? {
         Some(lease_until) => Err(Error::Taken {
             reason: format!(
                 "it needs a migration to format {FORMAT}, and a gateway of an older version is serving it, or was \
@@ -115,11 +116,11 @@ fn check_no_other_gateway(link: &mut Link, ending: Ending) -> Result<(), Error> 
     }
 }
 
-fn create(link: &mut Link) -> Result<(), Error> {
-    schema::check_no_strangers(link)?;
-    link.execute(TABLES.trim_end())?;
+fn create(connection: &mut SqlConnection) -> Result<(), Error> {
+    schema::check_no_strangers(connection)?;
+    connection.execute(TABLES.trim_end())?;
     let (store_id, epoch, now_ms) = (random()?, random()?, clock::unix_ms());
-    link.execute(&format!(
+    connection.execute(&format!(
         "INSERT INTO im_store (id, schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor, state)
          VALUES (1, {FORMAT}, {store_id}, {epoch}, {now_ms}, 0, 0, 'serving')"
     ))
@@ -127,13 +128,13 @@ fn create(link: &mut Link) -> Result<(), Error> {
 
 /// An older gateway checks its lease in every batch, and the format before it takes one. So once this has committed, none
 /// writes again, not even one that was only paused.
-fn shut_out_older_gateways(link: &mut Link, ending: Ending) -> Result<(), Error> {
-    link.execute("START TRANSACTION")?;
-    Identity::read(link, "FOR UPDATE")?;
-    check_no_other_gateway(link, ending)?;
-    link.execute(&format!("{END_ALL}; UPDATE im_store SET schema_version = {FORMAT} WHERE id = 1; COMMIT"))
+fn shut_out_older_gateways(connection: &mut SqlConnection, older: OlderGateways) -> Result<(), Error> {
+    connection.execute("START TRANSACTION")?;
+    StoreRow::read(connection, "FOR UPDATE")?;
+    check_no_other_gateway(connection, older)?;
+    connection.execute(&format!("{END_ALL}; UPDATE im_store SET schema_version = {FORMAT} WHERE id = 1; COMMIT"))
 }
 
-fn has_column(link: &mut Link, table: &str, column: &str) -> Result<bool, Error> {
-    Ok(link.all(&format!("SHOW COLUMNS FROM {table}"), |row| row.text())?.iter().any(|name| name == column))
+fn has_column(connection: &mut SqlConnection, table: &str, column: &str) -> Result<bool, Error> {
+    Ok(connection.all(&format!("SHOW COLUMNS FROM {table}"), |row| row.text())?.iter().any(|name| name == column))
 }

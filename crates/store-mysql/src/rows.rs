@@ -3,13 +3,15 @@
 
 use std::sync::Arc;
 
-use prost::Message as _;
+use prost::Message;
+use ringgate_core::ledger::counters::Counter;
+use ringgate_core::ledger::jobs::Job;
 use ringgate_core::ledger::*;
 use ringgate_protocol::Position;
 use ringgate_protocol::wire::{self, message::Body};
 use ringgate_store::Error;
 
-use super::link::{Cells, unreadable};
+use super::connection::{Cells, unreadable};
 use super::lock_waits::NO_WAIT;
 use super::sql::{Script, Value, row};
 
@@ -18,9 +20,12 @@ pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_
 pub const HEAD_COLUMNS: &str = "position, last_id, first_read, second_read, members, first_own, second_own";
 pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own";
 
+/// A job is stored as protobuf, beside the columns that its indexes need.
+const JOB_COLUMNS: &str = "destination, wake_time, state, queue, finish_time, size, job";
+
 const TEXT: u64 = 1;
 const DATA: u64 = 2;
-/// As [`Content::tag`] has it.
+/// The `kind` of an inbox entry that points at a message. It equals that of [`Content::tag`].
 const MESSAGE_KIND: u8 = 3;
 
 /// The rows that `$pattern` makes of the records that it matches.
@@ -32,9 +37,8 @@ macro_rules! rows {
         })
     };
 }
-pub(super) use rows;
 
-/// A number of statements that does not grow with the records, apart from where a packet is full.
+/// Adds the statements that write `records`. Their number does not grow with the records, unless a packet is full.
 ///
 /// A record that was absent when it was read had no row to lock. It is inserted plainly and first, so that a gateway
 /// that made it meanwhile fails this batch at once.
@@ -64,7 +68,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
     }
     script.add_rows(
         "INSERT INTO im_idempotency (request_key, answer, store_time) VALUES",
-        rows!(records, Record::Idempotency { key, record: post } => row![key, post.encode_to_vec(), post.store_ms]),
+        rows!(records, Record::Idempotency { key, record } => row![key, record.encode_to_vec(), record.store_ms]),
         "",
     );
     let first_contacts = rows!(records, Record::Conversation { conversation, is_new: true, .. } => conversation);
@@ -76,7 +80,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
     );
     write_members(script, records);
     write_messages(script, records);
-    super::jobs::write(script, records);
+    write_jobs(script, records);
     script.add_rows(
         "INSERT INTO im_cursor (user_id, device, epoch, seq, seen_time) VALUES",
         rows!(records, Record::Cursor { device, seq } => row![&device.user, &device.device, epoch.0, *seq, time_ms]),
@@ -152,7 +156,7 @@ fn write_messages(script: &mut Script, records: &[Record]) {
     );
     let mut entries: Vec<_> =
         rows!(records, Record::Entry { user, seq, stamp, item } => (user, *seq, *stamp, item)).collect();
-    // Neighbours share their pages.
+    // Sorted rows are inserted faster, since neighbours share their pages.
     entries.sort_unstable_by_key(|&(user, seq, ..)| (user, seq));
     script.add_rows(
         &format!("INSERT INTO im_message_receive (msg_to, seq, store_time, clock_lag, {ITEM_COLUMNS}) VALUES"),
@@ -190,7 +194,7 @@ pub fn message(row: &mut Cells) -> Result<wire::Message, Error> {
     })
 }
 
-/// Of the columns `send_time, store_time`.
+/// Reads a stamp from the columns `send_time, store_time`.
 pub fn stamp(row: &mut Cells) -> Result<Stamp, Error> {
     Ok(Stamp { unix_ms: row.parse()?, store_ms: row.parse()? })
 }
@@ -227,7 +231,7 @@ pub fn member(row: &mut Cells) -> Result<Member, Error> {
     })
 }
 
-pub fn post(row: &mut Cells) -> Result<IdempotencyRecord, Error> {
+pub fn idempotency_record(row: &mut Cells) -> Result<IdempotencyRecord, Error> {
     Ok(IdempotencyRecord::decode(&row.bytes()?[..])?)
 }
 
@@ -237,4 +241,62 @@ pub fn device(row: &mut Cells) -> Result<DeviceKey, Error> {
 
 pub fn position(row: &mut Cells) -> Result<Position, Error> {
     row.parse().map(Position)
+}
+
+/// Adds the statements for jobs, destinations and counters. New rows are inserted plainly, as in [`write`].
+pub fn write_jobs(script: &mut Script, records: &[Record]) {
+    for new in [true, false] {
+        let tail = |columns: &str| if new { String::new() } else { overwrite(columns) };
+        script.add_rows(
+            "INSERT INTO im_destination (name, destination) VALUES",
+            rows!(records, Record::Destination { name, destination: Some(destination), is_new } if *is_new == new => {
+                row![name, destination.encode_to_vec()]
+            }),
+            &tail("destination"),
+        );
+        script.add_rows(
+            "INSERT INTO im_counter (biz_tag, max_id, step) VALUES",
+            rows!(records, Record::Counter { name, counter, is_new } if *is_new == new => {
+                row![name, counter.value, counter.step]
+            }),
+            &tail("max_id, step"),
+        );
+        script.add_rows(
+            &format!("INSERT INTO im_job (job_key, {JOB_COLUMNS}) VALUES"),
+            rows!(records, Record::Job { before, after: Some(job) } if before.is_none() == new => job_row(job)),
+            &tail(JOB_COLUMNS),
+        );
+    }
+    script.add_keys(
+        "DELETE d FROM im_destination d FORCE INDEX (PRIMARY) WHERE (name) IN",
+        rows!(records, Record::Destination { name, destination: None, .. } => row![name]),
+        "",
+    );
+    script.add_keys(
+        "DELETE j FROM im_job j FORCE INDEX (PRIMARY) WHERE (job_key) IN",
+        rows!(records, Record::Job { before: Some(job), after: None } => row![&job.key]),
+        "",
+    );
+}
+
+fn job_row(job: &Job) -> [Value<'_>; 8] {
+    let (encoded, wake_ms) = (job.encode_to_vec(), job.finished_ms.is_none().then_some(job.wake_ms));
+    row![
+        &job.key,
+        &job.destination,
+        wake_ms,
+        job.state as u64,
+        &job.queue,
+        job.finished_store_ms(),
+        encoded.len() as u64,
+        encoded
+    ]
+}
+
+pub fn decoded<T: Message + Default>(row: &mut Cells) -> Result<T, Error> {
+    Ok(T::decode(&row.bytes()?[..])?)
+}
+
+pub fn counter(row: &mut Cells) -> Result<Counter, Error> {
+    Ok(Counter { value: row.parse()?, step: row.parse()? })
 }

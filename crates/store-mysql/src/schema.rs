@@ -3,13 +3,13 @@
 use ringgate_store::{Error, FORMAT};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::link::{Link, Server};
+use super::connection::{Purpose, Server, SqlConnection};
 use super::sql::LEAST_MAX_PACKET;
 
 /// A condition that is false on a replica, and on the old primary after a switchover. The gateway's user may have the
 /// right to write there all the same.
 pub const TAKES_WRITES: &str = "CONCAT(@@read_only) IN ('0', 'OFF')";
-/// All but `im_store`. The first three are about gateways, and the rest hold data.
+/// All tables but `im_store`. The first three are about gateways, and the rest contain data.
 pub const TABLES: [&str; 17] = [
     "im_committer",
     "im_gateway",
@@ -31,7 +31,7 @@ pub const TABLES: [&str; 17] = [
 ];
 
 /// The row of `im_store`.
-pub struct Identity {
+pub struct StoreRow {
     pub store_id: u64,
     pub epoch: u64,
     pub epoch_started_ms: u64,
@@ -41,17 +41,17 @@ pub struct Identity {
     pub state: String,
 }
 
-impl Identity {
-    /// `lock` is empty, or `FOR UPDATE`.
-    pub fn read(link: &mut Link, lock: &str) -> Result<Self, Error> {
+impl StoreRow {
+    /// Reads the row. `lock` is empty, or `FOR UPDATE`.
+    pub fn read(connection: &mut SqlConnection, lock: &str) -> Result<Self, Error> {
         let columns = "schema_version, store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor, state";
-        let found = link.one(&format!("SELECT {columns} FROM im_store WHERE id = 1 {lock}"), |row| {
+        let found = connection.one(&format!("SELECT {columns} FROM im_store WHERE id = 1 {lock}"), |row| {
             check_known(row.parse()?)?;
             let (store_id, epoch, epoch_started_ms, id_floor_ms) =
                 (row.parse()?, row.parse()?, row.parse()?, row.parse()?);
             Ok(Self { store_id, epoch, epoch_started_ms, id_floor_ms, batch_floor: row.parse()?, state: row.text()? })
         })?;
-        found.ok_or_else(no_identity)
+        found.ok_or_else(no_store_row)
     }
 
     pub fn is_importing(&self) -> bool {
@@ -74,15 +74,15 @@ impl Identity {
     }
 }
 
-pub fn no_identity() -> Error {
+pub fn no_store_row() -> Error {
     Error::Damaged("im_store is empty".into())
 }
 
-/// Held until it is released or the link ends. Returns its name.
-pub fn lock(link: &mut Link, server: &Server, purpose: &str, patience_s: u32) -> Result<String, Error> {
+/// Takes a named lock on the server, which lasts until it is released or the connection ends. Returns its name.
+pub fn lock(connection: &mut SqlConnection, server: &Server, purpose: &str, patience_s: u32) -> Result<String, Error> {
     // Names are server-wide, and at most 64 characters long.
     let name = format!("ringgate-{purpose}-{:016x}", xxh3_64(server.database.as_bytes()));
-    match link.number(&format!("SELECT GET_LOCK('{name}', {patience_s})"))? {
+    match connection.number(&format!("SELECT GET_LOCK('{name}', {patience_s})"))? {
         1 => Ok(name),
         _ => Err(Error::Unusable(format!(
             "another ringgate is at work on the tables ({purpose}); try again when it is done"
@@ -91,16 +91,16 @@ pub fn lock(link: &mut Link, server: &Server, purpose: &str, patience_s: u32) ->
 }
 
 /// Refuses settings that cannot work, and warns of those that lose acknowledged messages.
-pub fn check_server(link: &mut Link) -> Result<(), Error> {
-    for risk in risks(link)? {
+pub fn check_server(connection: &mut SqlConnection) -> Result<(), Error> {
+    for risk in risks(connection)? {
         tracing::warn!("MySQL is not durable: {risk}. A crash can lose acknowledged messages");
     }
     Ok(())
 }
 
-/// Those settings, each with its cure.
-pub fn risks(link: &mut Link) -> Result<Vec<String>, Error> {
-    let packet = link.number("SELECT @@max_allowed_packet")?;
+/// Lists the server's settings that can lose acknowledged messages, each with what to change.
+pub fn risks(connection: &mut SqlConnection) -> Result<Vec<String>, Error> {
+    let packet = connection.number("SELECT @@max_allowed_packet")?;
     if packet < LEAST_MAX_PACKET {
         return Err(Error::Unusable(format!(
             "its max_allowed_packet is {packet}; raise that to at least {LEAST_MAX_PACKET}"
@@ -108,33 +108,33 @@ pub fn risks(link: &mut Link) -> Result<Vec<String>, Error> {
     }
     let mut risks = Vec::new();
     // MariaDB's 3 syncs even more often than 1.
-    if let flush @ (0 | 2) = link.number("SELECT @@innodb_flush_log_at_trx_commit")? {
+    if let flush @ (0 | 2) = connection.number("SELECT @@innodb_flush_log_at_trx_commit")? {
         risks.push(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
     }
-    if link.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
+    if connection.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
         risks.push("the binary log is on and sync_binlog is not 1; set it to 1".into());
     }
     Ok(risks)
 }
 
-/// 0 where there is no store.
-pub fn version(link: &mut Link) -> Result<u32, Error> {
-    if !table_names(link)?.iter().any(|name| name == "im_store") {
+/// Returns the version of the schema, or 0 if the database has no store.
+pub fn version(connection: &mut SqlConnection) -> Result<u32, Error> {
+    if !table_names(connection)?.iter().any(|name| name == "im_store") {
         return Ok(0);
     }
-    check_known(link.number("SELECT schema_version FROM im_store WHERE id = 1")? as u32)
+    check_known(connection.number("SELECT schema_version FROM im_store WHERE id = 1")? as u32)
 }
 
 fn check_known(version: u32) -> Result<u32, Error> {
     if version > FORMAT { Err(Error::Newer(version)) } else { Ok(version) }
 }
 
-/// Another program's tables of the same names, or ours from a restore that is not finished, are left alone.
-pub fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
-    let names = table_names(link)?;
+/// Refuses a database with another program's tables of the same names, or with ours from an unfinished restore.
+pub fn check_no_strangers(connection: &mut SqlConnection) -> Result<(), Error> {
+    let names = table_names(connection)?;
     let was_begun = names.iter().any(|name| name == "im_store");
     for name in names.iter().filter(|name| TABLES.contains(&name.as_str())) {
-        if !was_begun || link.number(&format!("SELECT EXISTS (SELECT 1 FROM {name})"))? == 1 {
+        if !was_begun || connection.number(&format!("SELECT EXISTS (SELECT 1 FROM {name})"))? == 1 {
             return Err(Error::Unusable(format!(
                 "it has a table {name}, but no store that ringgate made; finish restoring it, or use another database"
             )));
@@ -143,6 +143,15 @@ pub fn check_no_strangers(link: &mut Link) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn table_names(link: &mut Link) -> Result<Vec<String>, Error> {
-    link.all("SHOW TABLES", |row| row.text())
+pub fn table_names(connection: &mut SqlConnection) -> Result<Vec<String>, Error> {
+    connection.all("SHOW TABLES", |row| row.text())
+}
+
+/// Connects for a command that must not create a store where there is none. The store may be of an older format.
+pub fn connect_to_store(server: &Server) -> Result<SqlConnection, Error> {
+    let mut connection = server.connect(Purpose::Maintaining)?;
+    if version(&mut connection)? == 0 {
+        return Err(Error::Unusable("it holds no store; check store.mysql".into()));
+    }
+    Ok(connection)
 }

@@ -11,9 +11,9 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 
 /// A packet ends with the row that reaches this. The largest row, a body in hex, is twice as much again.
 const PACKET_BYTES: usize = 1 << 20;
-/// What the server's `max_allowed_packet` must therefore be.
+/// The least `max_allowed_packet` that such packets need.
 pub const LEAST_MAX_PACKET: u64 = 4 << 20;
-/// From 1,000 on, MariaDB turns a list into a join, which reads and locks in no fixed order.
+/// The most keys in an `IN` list. From 1,000 on, MariaDB turns a list into a join, which locks in no fixed order.
 const KEYS_PER_LIST: usize = 900;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ macro_rules! row {
 }
 pub(super) use row;
 
-/// Statements, packed for the server. It stops at the first that fails.
+/// A list of statements, packed into few packets. The server stops at the first that fails.
 #[derive(Default)]
 pub struct Script {
     packets: Vec<String>,
@@ -41,7 +41,7 @@ impl Script {
         _ = write!(self.packet(), "{statement};");
     }
 
-    /// `head`, the rows, and `tail`: in as many statements as it takes, and none if there are no rows.
+    /// Adds `head`, the rows and `tail`, in as many statements as it takes. Without rows it adds nothing.
     pub fn add_rows<'a, const N: usize>(
         &mut self,
         head: &str,

@@ -7,8 +7,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::Horizon;
 use ringgate_store::{Error, Sweeper};
 
-use super::fence::Fence;
-use super::link::{Link, Purpose, Server};
+use super::connection::{Purpose, Server, SqlConnection};
+use super::durable::DurableState;
 
 /// A table, its column of times, and the time before which its rows have expired.
 type Table = (&'static str, &'static str, fn(Horizon) -> u64);
@@ -29,7 +29,7 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub struct MysqlSweeper {
     server: Server,
-    fence: Arc<Fence>,
+    durable: Arc<DurableState>,
     /// The pause between two rounds.
     rest: Duration,
     round: Option<Round>,
@@ -38,16 +38,21 @@ pub struct MysqlSweeper {
 
 /// One pass over the tables.
 struct Round {
-    link: Link,
+    connection: SqlConnection,
     horizon: Horizon,
     began: Instant,
     table: usize,
 }
 
 impl MysqlSweeper {
-    pub(super) fn new(server: Server, fence: Arc<Fence>, inbox_retention: Duration, lag_seconds: Gauge) -> Self {
+    pub(super) fn new(
+        server: Server,
+        durable: Arc<DurableState>,
+        inbox_retention: Duration,
+        lag_seconds: Gauge,
+    ) -> Self {
         let rest = (inbox_retention / 8).clamp(SHORTEST_REST, LONGEST_REST);
-        Self { server, fence, rest, round: None, lag_seconds }
+        Self { server, durable, rest, round: None, lag_seconds }
     }
 }
 
@@ -55,24 +60,24 @@ impl Sweeper for MysqlSweeper {
     fn step(&mut self) -> Result<Duration, Error> {
         let (round, started) = (self.round.take(), Instant::now());
         // A store that is being restored is left alone.
-        if self.fence.get().is_err() {
+        if self.durable.lease().is_err() {
             return Ok(SHORTEST_REST);
         }
         let mut round = match round {
             Some(round) => round,
             None => Round {
-                link: self.server.connect(Purpose::Sweeping)?,
-                horizon: self.fence.horizon(),
+                connection: self.server.connect(Purpose::Sweeping)?,
+                horizon: self.durable.horizon(),
                 began: started,
                 table: 0,
             },
         };
         let (table, time, cutoff_of) = TABLES[round.table];
         let cutoff_ms = cutoff_of(round.horizon);
-        round.link.execute(&format!(
+        round.connection.execute(&format!(
             "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
         ))?;
-        round.table += usize::from(round.link.affected_rows() < ROWS_PER_STEP);
+        round.table += usize::from(round.connection.affected_rows() < ROWS_PER_STEP);
         let lag = round.began.elapsed();
         self.lag_seconds.set(lag.as_secs() as i64);
         if round.table == TABLES.len() && lag < HURRY_AFTER {

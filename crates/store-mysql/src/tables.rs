@@ -12,15 +12,14 @@ use ringgate_core::ledger::*;
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use ringgate_store::Error;
 
-use super::jobs::{counter, decoded};
-use super::link::{Link, unreadable};
-use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
+use super::connection::{SqlConnection, unreadable};
+use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
 use super::sql::{Script, Value, row};
 
 pub struct Tables<'a> {
-    pub link: &'a mut Link,
-    /// `FOR UPDATE` for a batch, and empty for a reader. What a batch may change is read with it, but for what
-    /// another lock covers: a device's its sends, and a conversation's its members.
+    pub connection: &'a mut SqlConnection,
+    /// The locking clause: `FOR UPDATE` for a batch, and empty for a reader. All that a batch may change is read with
+    /// it, except what another lock covers: a device's lock covers its sends, and a conversation's its members.
     pub lock: &'static str,
     pub epoch: Epoch,
     /// Older messages and entries are hidden, whether or not the sweeper has come to them.
@@ -36,29 +35,29 @@ impl Source for Tables<'_> {
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
         let (select, keys) = (select("user_id, device", "last_cid", "im_device"), devices.iter().map(device_key));
-        self.link.find(&select, keys, self.lock, |row| row.parse().map(Cid)).map(or_zero)
+        self.connection.find(&select, keys, self.lock, |row| row.parse().map(Cid)).map(or_zero)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
         let keys = conversations.iter().map(|conversation| row![conversation]);
-        self.link
+        self.connection
             .find(&select("conversation", HEAD_COLUMNS, "im_conversation"), keys, self.lock, rows::head)
             .map(or_zero)
     }
 
     fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
-        self.link.find(
+        self.connection.find(
             &select("request_key", "answer", "im_idempotency"),
             keys.iter().map(|key| row![key]),
             "",
-            rows::post,
+            rows::idempotency_record,
         )
     }
 
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
         let select = "SELECT msg_from, device, msg_seq, msg_id, position, send_time, digest
                       FROM im_message_send FORCE INDEX (by_cid) WHERE (msg_from, device, msg_seq) IN";
-        self.link.find(select, sends.iter().map(|(key, cid)| row![&key.user, &key.device, *cid]), "", |row| {
+        self.connection.find(select, sends.iter().map(|(key, cid)| row![&key.user, &key.device, *cid]), "", |row| {
             let (id, position, time_ms) = (row.parse()?, rows::position(row)?, row.parse()?);
             let digest = row.bytes()?.try_into().map_err(|_| unreadable("a digest of the wrong length"))?;
             Ok(StoredSend { id, position, time_ms, digest: u128::from_be_bytes(digest) })
@@ -70,7 +69,7 @@ impl Source for Tables<'_> {
         let select = select("group_id", &format!("user_id, {MEMBER_COLUMNS}"), "im_member");
         script.add_keys(&select, groups.iter().map(|group| row![group]), "");
         for packet in script.packets() {
-            self.link.each(packet, |mut row| {
+            self.connection.each(packet, |mut row| {
                 let place = groups.binary_search(&row.parse()?).map_err(|_| unreadable("another group's member"))?;
                 members[place].insert(row.parse()?, rows::member(&mut row)?);
                 Ok(())
@@ -81,17 +80,19 @@ impl Source for Tables<'_> {
 
     fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Error> {
         let keys = keys.iter().map(|(group, user)| row![group, user]);
-        self.link.find(&select("group_id, user_id", MEMBER_COLUMNS, "im_member"), keys, "", rows::member)
+        self.connection.find(&select("group_id, user_id", MEMBER_COLUMNS, "im_member"), keys, "", rows::member)
     }
 
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
         let keys = holders.iter().map(|holder| row![&holder.user, &holder.scope]);
-        self.link.find(&select("user_id, device", "through_s", "im_revocation"), keys, "", |row| row.parse())
+        self.connection.find(&select("user_id, device", "through_s", "im_revocation"), keys, "", |row| row.parse())
     }
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
         let keys = users.iter().map(|user| row![user]);
-        self.link.find(&select("user_id", "head", "im_inbox"), keys, self.lock, |row| row.parse().map(Seq)).map(or_zero)
+        self.connection
+            .find(&select("user_id", "head", "im_inbox"), keys, self.lock, |row| row.parse().map(Seq))
+            .map(or_zero)
     }
 
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
@@ -100,7 +101,7 @@ impl Source for Tables<'_> {
 
     fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
         let keys = names.iter().map(|name| row![name]);
-        self.link.find(&select("name", "destination", "im_destination"), keys, self.lock, decoded)
+        self.connection.find(&select("name", "destination", "im_destination"), keys, self.lock, decoded)
     }
 
     fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
@@ -109,7 +110,7 @@ impl Source for Tables<'_> {
 
     fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
         let keys = names.iter().map(|name| row![name]);
-        self.link.find(&select("biz_tag", "max_id, step", "im_counter"), keys, self.lock, counter).map(or_zero)
+        self.connection.find(&select("biz_tag", "max_id, step", "im_counter"), keys, self.lock, counter).map(or_zero)
     }
 }
 
@@ -121,7 +122,7 @@ impl View for Tables<'_> {
 
     fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
         let select = select("msg_to, seq", "send_time, store_time", "im_message_receive");
-        self.link
+        self.connection
             .find(&select, entries.iter().map(|(user, seq)| row![user, *seq]), "", |row| Ok(rows::stamp(row)?.mark()))
     }
 
@@ -144,7 +145,7 @@ impl View for Tables<'_> {
 
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
         let (select, tail) = (select("user_id, device", "seq", "im_cursor"), format!("AND epoch = {}", self.epoch.0));
-        self.link.find(&select, devices.iter().map(device_key), &tail, |row| row.parse().map(Seq))
+        self.connection.find(&select, devices.iter().map(device_key), &tail, |row| row.parse().map(Seq))
     }
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
@@ -157,8 +158,9 @@ impl View for Tables<'_> {
                  WHERE msg_to = {user} AND seq > {after} AND seq <= {through} AND store_time >= {cutoff_ms}
                  ORDER BY seq LIMIT {limit}"
             );
-            let items =
-                self.link.all(&select, |row| Ok((Seq(row.parse()?), rows::stamp(row)?.mark(), rows::item(row)?)))?;
+            let items = self
+                .connection
+                .all(&select, |row| Ok((Seq(row.parse()?), rows::stamp(row)?.mark(), rows::item(row)?)))?;
             let items: Vec<_> = up_to(range.max_bytes, items.into_iter(), |(_, _, item)| item.bytes()).collect();
             after = items.last().map_or(through, |(seq, ..)| seq.0);
             let places = items.iter().filter_map(|(_, _, item)| match item {
@@ -182,7 +184,7 @@ impl View for Tables<'_> {
             "SELECT conversation FROM im_contact WHERE user_id = {user};
              SELECT CONCAT('group:', group_id) FROM im_member FORCE INDEX (by_user) WHERE user_id = {user}"
         );
-        self.link.all(&select, |row| row.conversation())
+        self.connection.all(&select, |row| row.conversation())
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {
@@ -194,7 +196,7 @@ impl View for Tables<'_> {
              ORDER BY position {order} LIMIT {max_messages}",
             self.unexpired()
         );
-        let sizes = self.link.all(&select, |row| Ok((rows::position(row)?, row.parse()?)))?;
+        let sizes = self.connection.all(&select, |row| Ok((rows::position(row)?, row.parse()?)))?;
         let places = up_to(span.max_bytes, sizes.into_iter(), |&(_, size)| size)
             .map(|(position, _)| (span.conversation, position));
         Ok(self.load(places)?.into_iter().flatten().collect())
@@ -207,7 +209,7 @@ impl View for Tables<'_> {
     ) -> Result<Vec<Option<wire::Message>>, Error> {
         let keys = places.iter().map(|(conversation, position)| row![conversation, *position]);
         let (select, tail) = (select("conversation, position", "size", "im_message_send"), self.unexpired());
-        let sizes = self.link.find(&select, keys, &tail, |row| row.parse())?;
+        let sizes = self.connection.find(&select, keys, &tail, |row| row.parse())?;
         let count = up_to(max_bytes, sizes.into_iter(), |size| size.unwrap_or(0)).count();
         self.load(places[..count].iter().map(|(conversation, position)| (conversation, *position)))
     }
@@ -220,7 +222,7 @@ impl Tables<'_> {
     ) -> Result<Vec<Option<wire::Message>>, Error> {
         let select = select("conversation, position", &format!("{MESSAGE_COLUMNS}, send_time"), "im_message_send");
         let tail = self.unexpired();
-        self.link.find(
+        self.connection.find(
             &select,
             places.map(|(conversation, position)| row![conversation, position]),
             &tail,
@@ -245,7 +247,7 @@ impl Tables<'_> {
             ));
         }
         for packet in script.packets() {
-            self.link.each(packet, |mut row| {
+            self.connection.each(packet, |mut row| {
                 let place = found.get_mut(row.parse::<usize>()?).ok_or_else(|| unreadable("what was not asked for"))?;
                 *place = Some(row.parse()?);
                 Ok(())
@@ -260,7 +262,51 @@ impl Tables<'_> {
     }
 }
 
-pub fn select(key: &str, columns: &str, table: &str) -> String {
+/// Finding jobs.
+impl Tables<'_> {
+    fn find_jobs(&mut self, keys: &[String], lock: &str) -> Result<Vec<Option<Job>>, Error> {
+        self.connection.find(&select("job_key", "job", "im_job"), keys.iter().map(|key| row![key]), lock, decoded)
+    }
+
+    /// Reads a destination's jobs without locking them. Whoever changes a job locks its destination, as the caller has.
+    fn scan(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
+        let ([name, key], from_ms) = (row![scan.destination, &scan.from.key], scan.from.wake_ms);
+        let rows = format!(
+            "FORCE INDEX (by_wake) WHERE destination = {name} AND wake_time <= {}
+             AND (wake_time > {from_ms} OR wake_time = {from_ms} AND job_key >= {key}) ORDER BY wake_time, job_key",
+            scan.through_ms
+        );
+        self.some_jobs(&rows, scan.max_jobs, scan.max_bytes)
+    }
+
+    fn list(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
+        let index = match listing.queue {
+            Some(queue) => format!("FORCE INDEX (by_queue) WHERE queue = {} AND", Value::from(queue)),
+            None => "FORCE INDEX (by_state) WHERE".into(),
+        };
+        let (state, [after], cutoff_ms) = (listing.state as u8, row![listing.after_key], self.horizon.inbox_ms);
+        let rows = format!(
+            "{index} state = {state} AND job_key > {after} AND (finish_time IS NULL OR finish_time >= {cutoff_ms})
+             ORDER BY job_key"
+        );
+        self.some_jobs(&rows, listing.max_jobs, listing.max_bytes)
+    }
+
+    fn every_destination(&mut self) -> Result<Vec<(String, Destination)>, Error> {
+        self.connection
+            .all("SELECT name, destination FROM im_destination ORDER BY name", |row| Ok((row.text()?, decoded(row)?)))
+    }
+
+    fn some_jobs(&mut self, rows: &str, max_jobs: usize, max_bytes: usize) -> Result<Vec<Job>, Error> {
+        let select = format!("SELECT job_key, size FROM im_job {rows} LIMIT {max_jobs}");
+        let sizes = self.connection.all(&select, |row| Ok((row.text()?, row.parse()?)))?;
+        let keys: Vec<_> = up_to(max_bytes, sizes.into_iter(), |&(_, size)| size).map(|(key, _)| key).collect();
+        let jobs: Option<_> = self.find_jobs(&keys, "")?.into_iter().collect();
+        jobs.ok_or_else(|| unreadable("the key of a job that is not there"))
+    }
+}
+
+fn select(key: &str, columns: &str, table: &str) -> String {
     format!("SELECT {key}, {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN")
 }
 

@@ -1,4 +1,4 @@
-//! Export and import.
+//! The MySQL store's side of `ringgate store export` and `import`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,56 +6,55 @@ use std::time::{Duration, Instant};
 use ringgate_core::clock;
 use ringgate_core::ledger::{Epoch, Holder, Record, Scope, StoredMessage};
 use ringgate_protocol::{Cid, Seq};
-use ringgate_store::backup::{Import, Origin, Snapshot};
+use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, FORMAT, random};
 
-use super::jobs::{counter, decoded};
-use super::link::{Cells, Link, Purpose, Server, unreadable};
-use super::migration::{self, Ending};
-use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS};
-use super::schema::{self, Identity, TABLES};
+use super::connection::{Cells, Purpose, Server, SqlConnection, unreadable};
+use super::migration::{self, OlderGateways};
+use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
+use super::schema::{self, StoreRow, TABLES, connect_to_store};
 use super::sql::Script;
-use super::{aging, connect_to_store, lease};
+use super::{lease, retention};
 
-/// Changes with every commit.
+/// A query whose answer changes with every commit, which shows whether a gateway wrote during an export.
 const PULSE: &str = "SELECT CONCAT_WS(' ', SUM(batch), MAX(lease_until)) FROM im_committer";
 /// A running gateway commits more often than this, also when it is idle.
 const SILENCE: Duration = Duration::from_millis(2500);
 
-/// Gateways may go on writing while it is read.
+/// A consistent snapshot for an export. Gateways may go on writing while it is read.
 pub struct MysqlSnapshot {
-    link: Link,
-    origin: Origin,
+    connection: SqlConnection,
+    metadata: StoreMetadata,
     /// A backup before a migration must not start that migration, so the older tables are read as they are.
     is_format_1: bool,
 }
 
 pub struct MysqlImport {
-    link: Link,
+    connection: SqlConnection,
     epoch: Epoch,
 }
 
 impl MysqlSnapshot {
     pub fn take(server: &Server) -> Result<Self, Error> {
-        let mut link = connect_to_store(server)?;
-        let is_format_1 = schema::version(&mut link)? == 1;
-        if !is_format_1 && !migration::is_current(&mut link)? {
+        let mut connection = connect_to_store(server)?;
+        let is_format_1 = schema::version(&mut connection)? == 1;
+        if !is_format_1 && !migration::is_current(&mut connection)? {
             return Err(Error::Unusable("its migration has not ended; finish it with `ringgate store migrate`".into()));
         }
-        link.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
-        let store = Identity::read(&mut link, "")?;
+        connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
+        let store = StoreRow::read(&mut connection, "")?;
         store.check_serving()?;
-        let batches = store.batch_floor + link.number("SELECT SUM(batch) FROM im_committer")?;
-        let (retention, store_ms) = if is_format_1 { (None, 0) } else { aging::read(&mut link)? };
-        let id_ceiling_ms = lease::id_ceiling_ms(&mut link, &store)?;
-        let origin = Origin { batches, epoch: Epoch(store.epoch), id_ceiling_ms, store_ms, retention };
-        Ok(Self { link, origin, is_format_1 })
+        let batches = store.batch_floor + connection.number("SELECT SUM(batch) FROM im_committer")?;
+        let (retention, store_ms) = if is_format_1 { (None, 0) } else { retention::read(&mut connection)? };
+        let id_ceiling_ms = lease::id_ceiling_ms(&mut connection, &store)?;
+        let metadata = StoreMetadata { batches, epoch: Epoch(store.epoch), id_ceiling_ms, store_ms, retention };
+        Ok(Self { connection, metadata, is_format_1 })
     }
 }
 
 impl Snapshot for MysqlSnapshot {
-    fn origin(&self) -> Origin {
-        self.origin
+    fn metadata(&self) -> StoreMetadata {
+        self.metadata
     }
 
     fn format(&self) -> u32 {
@@ -63,10 +62,10 @@ impl Snapshot for MysqlSnapshot {
     }
 
     fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
-        let (started, pulse) = (Instant::now(), self.link.one(PULSE, Cells::bytes)?);
+        let (started, pulse) = (Instant::now(), self.connection.one(PULSE, Cells::bytes)?);
         let mut copy = |select: String, read: fn(&mut Cells) -> Result<Record, Error>| {
             let select = if self.is_format_1 { in_format_1(&select) } else { select };
-            self.link.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
+            self.connection.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
         };
         copy(format!("conversation, {HEAD_COLUMNS} FROM im_conversation"), |row| {
             Ok(Record::Conversation { conversation: row.conversation()?, head: rows::head(row)?, is_new: true })
@@ -97,7 +96,7 @@ impl Snapshot for MysqlSnapshot {
         copy("user_id, device, last_cid FROM im_device".into(), |row| {
             Ok(Record::Device { device: rows::device(row)?, last_cid: Cid(row.parse()?), is_new: true })
         })?;
-        copy(format!("user_id, device, seq FROM im_cursor WHERE epoch = {}", self.origin.epoch.0), |row| {
+        copy(format!("user_id, device, seq FROM im_cursor WHERE epoch = {}", self.metadata.epoch.0), |row| {
             Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) })
         })?;
         copy("user_id, device, through_s FROM im_revocation".into(), |row| {
@@ -106,7 +105,7 @@ impl Snapshot for MysqlSnapshot {
             Ok(Record::Revocation { holder: Holder { user, scope }, through_s: row.parse()? })
         })?;
         copy("request_key, answer FROM im_idempotency".into(), |row| {
-            Ok(Record::Idempotency { key: row.text()?, record: rows::post(row)? })
+            Ok(Record::Idempotency { key: row.text()?, record: rows::idempotency_record(row)? })
         })?;
         copy("job FROM im_job".into(), |row| Ok(Record::Job { before: None, after: Some(Arc::new(decoded(row)?)) }))?;
         copy("name, destination FROM im_destination".into(), |row| {
@@ -115,12 +114,12 @@ impl Snapshot for MysqlSnapshot {
         copy("biz_tag, max_id, step FROM im_counter".into(), |row| {
             Ok(Record::Counter { name: row.text()?, counter: counter(row)?, is_new: true })
         })?;
-        self.link.execute("COMMIT")?;
-        // A lease may be that of a gateway that was killed.
-        if lease::any_is_held(&mut self.link)? {
+        self.connection.execute("COMMIT")?;
+        // A live lease may be that of a killed gateway, so wait until a running one would have committed.
+        if lease::any_is_held(&mut self.connection)? {
             std::thread::sleep(SILENCE.saturating_sub(started.elapsed()));
         }
-        Ok(self.link.one(PULSE, Cells::bytes)? == pulse)
+        Ok(self.connection.one(PULSE, Cells::bytes)? == pulse)
     }
 }
 
@@ -130,39 +129,39 @@ fn in_format_1(select: &str) -> String {
 }
 
 impl MysqlImport {
-    /// Into tables that have never held anything, or only what an unfinished import left.
-    pub fn begin(server: &Server, origin: Origin) -> Result<Self, Error> {
-        let mut link = server.connect(Purpose::Maintaining)?;
-        schema::check_server(&mut link)?;
+    /// Begins an import. The tables must be unused, or contain only what an unfinished import left.
+    pub fn begin(server: &Server, metadata: StoreMetadata) -> Result<Self, Error> {
+        let mut connection = server.connect(Purpose::Maintaining)?;
+        schema::check_server(&mut connection)?;
         // An older store that is refused must be left as it is.
-        if schema::version(&mut link)? == 1 && !Identity::read(&mut link, "")?.is_importing() {
-            check_unused(&mut link)?;
+        if schema::version(&mut connection)? == 1 && !StoreRow::read(&mut connection, "")?.is_importing() {
+            check_unused(&mut connection)?;
         }
-        migration::migrate(&mut link, server, Ending::Nobody)?;
-        schema::lock(&mut link, server, "import", 0)?;
-        link.execute("START TRANSACTION")?;
-        if !Identity::read(&mut link, "FOR UPDATE")?.is_importing() {
-            check_unused(&mut link)?;
+        migration::migrate(&mut connection, server, OlderGateways::Nobody)?;
+        schema::lock(&mut connection, server, "import", 0)?;
+        connection.execute("START TRANSACTION")?;
+        if !StoreRow::read(&mut connection, "FOR UPDATE")?.is_importing() {
+            check_unused(&mut connection)?;
         }
-        let Origin { epoch, id_ceiling_ms, batches, store_ms, retention } = origin;
-        let (store_id, now_ms, retention) = (random()?, clock::unix_ms(), aging::as_value(retention));
-        link.execute(&format!(
+        let StoreMetadata { epoch, id_ceiling_ms, batches, store_ms, retention } = metadata;
+        let (store_id, now_ms, retention) = (random()?, clock::unix_ms(), retention::as_value(retention));
+        connection.execute(&format!(
             "UPDATE im_store SET state = 'importing', store_id = {store_id}, epoch = {}, epoch_started_ms = {now_ms},
                  id_floor_ms = {id_ceiling_ms}, batch_floor = {batches}, clock_floor = {store_ms}, retention = {retention}
              WHERE id = 1; COMMIT",
             epoch.0
         ))?;
-        TABLES.iter().try_for_each(|table| link.execute(&format!("TRUNCATE TABLE {table}")))?;
-        Ok(Self { link, epoch })
+        TABLES.iter().try_for_each(|table| connection.execute(&format!("TRUNCATE TABLE {table}")))?;
+        Ok(Self { connection, epoch })
     }
 }
 
-fn check_unused(link: &mut Link) -> Result<(), Error> {
-    if lease::any_is_held(link)? {
+fn check_unused(connection: &mut SqlConnection) -> Result<(), Error> {
+    if lease::any_is_held(connection)? {
         return Err(Error::Unusable("a gateway is serving it, or was until a moment ago; stop it first".into()));
     }
-    for table in schema::table_names(link)?.iter().filter(|name| TABLES[3..].contains(&name.as_str())) {
-        if link.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
+    for table in schema::table_names(connection)?.iter().filter(|name| TABLES[3..].contains(&name.as_str())) {
+        if connection.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
             return Err(Error::Unusable("it already holds data; import into an empty database".into()));
         }
     }
@@ -175,10 +174,10 @@ impl Import for MysqlImport {
         script.add("START TRANSACTION");
         rows::write(&mut script, &records, self.epoch, clock::unix_ms());
         script.add("COMMIT");
-        self.link.run(&script)
+        self.connection.run(&script)
     }
 
     fn finish(mut self) -> Result<(), Error> {
-        self.link.execute("UPDATE im_store SET state = 'serving' WHERE id = 1")
+        self.connection.execute("UPDATE im_store SET state = 'serving' WHERE id = 1")
     }
 }

@@ -11,21 +11,21 @@ use ringgate_protocol::Id;
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_ROWS: usize = 20_000;
 
-/// Lanes take turns, so one with much to say delays the others by a single write.
+/// The waiting writes, in lanes that take turns. So a user who sends much delays each other user by a single write.
 #[derive(Default)]
 pub struct Backlog {
     queues: HashMap<Lane, VecDeque<Write>>,
     turns: VecDeque<Lane>,
-    /// The last batch had no room for all its writes.
+    /// Whether the last batch had no room for all its writes.
     was_cut: bool,
 }
 
-/// Writes that keep their order.
+/// A queue whose writes keep their order.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Lane {
     User(Id),
     Saves,
-    /// One request. The backend and the agenda order their own by waiting for the answers.
+    /// A single request. The backend and the scheduler order their own requests by waiting for the answers.
     Backend(u32, u64),
 }
 
@@ -51,7 +51,7 @@ impl Backlog {
         }
     }
 
-    /// Returns the end of a batch that was too large. Its writes are first in the next, after any that are small.
+    /// Takes back the end of a batch that was too large. Those writes go first in the next batch, after any small ones.
     pub fn put_back(&mut self, writes: Vec<Write>) {
         if writes.is_empty() {
             return;
@@ -64,11 +64,12 @@ impl Backlog {
         writes.into_iter().rev().for_each(|write| self.queues.entry(Lane::of(&write)).or_default().push_front(write));
     }
 
-    /// The next batch, and the stale writes that were ahead of it or among it.
+    /// Takes the next batch. The second list has the writes that were skipped because their callers have given up.
     pub fn take_batch(&mut self, now_ms: u64) -> (Vec<Write>, Vec<Write>) {
         let (mut batch, mut stale, mut bytes, mut rows) = (Vec::new(), Vec::new(), 0, 0);
         if std::mem::take(&mut self.was_cut) {
-            // Each wide write can fill a batch. The others would wait for all of them, and cost them next to nothing.
+            // A wide write, such as a send to a large group, can fill a batch. Small writes go first, since they would
+            // otherwise wait for every wide one, and they delay those very little.
             self.turns.make_contiguous().sort_by_cached_key(|lane| self.queues[lane][0].may_be_wide());
         }
         while bytes < BATCH_BYTES

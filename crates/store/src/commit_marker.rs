@@ -1,8 +1,8 @@
 //! A small record of the last committed batch, kept in the data folder and outside the store.
 //!
-//! A store can come back without its last batches and not say so: the embedded one from a damaged journal, MySQL from a backup.
-//! The witness is written after each sync and is not synced itself, so it can lag but never lead. A store that is
-//! behind it has lost something.
+//! A store can come back without its last batches and not say so: the embedded one from a damaged journal, MySQL from a
+//! backup. The commit marker is written after each sync and is not synced itself, so it can lag but never lead. A store
+//! that is behind it has lost something.
 
 use std::fs::File;
 use std::io::{self, Read as _};
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Error;
 
-/// A checksum, a length, the record and padding: always this long, so that it is overwritten in place.
+/// The file is a checksum, a length, the record and padding. Its size is fixed, so that it is overwritten in place.
 const FILE_BYTES: usize = 256;
 
 pub struct CommitMarker {
@@ -22,7 +22,7 @@ pub struct CommitMarker {
 }
 
 impl CommitMarker {
-    /// Opens the file, and returns what it last saw.
+    /// Opens the file, and returns the record that was last written to it.
     pub fn open<R: Message + Default>(path: &Path) -> Result<(Self, Option<R>), Error> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let mut bytes = Vec::new();
@@ -37,7 +37,7 @@ impl CommitMarker {
         Ok((Self { file }, seen))
     }
 
-    /// What it last saw, for a command that runs beside its gateway.
+    /// Reads the record without opening the file for writing, so a command can do it beside a running gateway.
     pub fn peek<R: Message + Default>(path: &Path) -> Option<R> {
         R::decode(intact_record(&std::fs::read(path).ok()?)?).ok()
     }

@@ -15,7 +15,7 @@ use super::{Error, Writer};
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
 const ATTEMPTS_PER_SIZE: u64 = 3;
-/// That write is then refused after this many.
+/// A write that is alone in its batch is refused after this many conflicts.
 const ATTEMPTS_ALONE: u64 = 10;
 const CONFLICTED: &str = "this write keeps conflicting with what is stored";
 const FAILED: &str = "the store has failed";
@@ -26,26 +26,26 @@ pub struct Committer<W> {
     ids: Snowflakes,
     /// The ceiling of `ids` that is known to be on disk.
     stored_ceiling_ms: u64,
-    /// A time of the store clock, and the monotonic time at which it was that.
+    /// The last reading of the store clock, and the monotonic time of that reading.
     clock: (u64, u64),
     wanted_events: WantedEvents,
     epoch: Epoch,
     backlog: Backlog,
-    /// From an error until the store has been reopened.
+    /// This is set from an error until the store has been reopened.
     failed: bool,
     /// The inboxes and channels that a commit of unknown outcome touched.
     in_doubt: Vec<Id>,
     channels_in_doubt: Vec<Conversation>,
 }
 
-/// What one call did.
+/// What one call of the committer did, for its thread to deliver, count and log.
 #[derive(Default)]
 pub struct Step {
-    /// To be given out, also after an error.
+    /// The outcomes, which must be delivered also after an error.
     pub outcomes: Vec<Outcome>,
-    /// Of the writes that these answer.
+    /// The room that the answered writes took in the queue.
     pub answered: Weight,
-    /// How many messages, if something was committed.
+    /// How many messages were stored, if something was committed.
     pub stored: Option<usize>,
     pub retries: u64,
     /// The conflict for which one write was refused. The store goes on.
@@ -107,7 +107,7 @@ impl<W: Writer> Committer<W> {
         Step { error, ..Step::default() }
     }
 
-    /// Writes are then refused as after a failure.
+    /// Closes the store. Writes are then refused as after a failure, until `reopen`.
     pub fn close(&mut self) {
         self.store.close();
         self.failed = true;
@@ -147,7 +147,8 @@ impl<W: Writer> Committer<W> {
         }
     }
 
-    /// It leaves in `batch` the writes that it took on. They have their outcomes in `step` unless it returns an error.
+    /// Tries once to commit `batch`, and leaves in it only the writes that fitted. Unless it returns an error, those
+    /// have their outcomes in `step`.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
         let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
         let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
@@ -161,7 +162,8 @@ impl<W: Writer> Committer<W> {
         } else {
             match self.store.commit(&changes) {
                 Ok(()) => {
-                    (step.stored, self.stored_ceiling_ms) = (Some(changes.message_count()), changes.id_ceiling_ms)
+                    step.stored = Some(changes.message_count());
+                    self.stored_ceiling_ms = changes.id_ceiling_ms;
                 }
                 Err(conflict @ Error::Conflict(_)) => return Err(conflict),
                 Err(error) => {
@@ -213,7 +215,8 @@ impl<W: Writer> Committer<W> {
         self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
     }
 
-    /// In a fleet, the store may have heard a later time from another gateway. The clock then goes on from that.
+    /// Advances the store clock by monotonic time. In a cluster, the store may have a later time from another gateway,
+    /// and the clock then goes on from that.
     fn read_store_clock(&mut self, now: Now) -> u64 {
         let (store_ms, at_ms) = self.clock;
         self.clock = ((store_ms + now.ms.saturating_sub(at_ms)).max(self.store.store_ms()), now.ms);

@@ -18,10 +18,11 @@ pub enum Error {
     /// Nothing was written, and the same batch may pass if it is loaded again.
     #[error("{0}")]
     Conflict(String),
-    /// Waiting will not mend it. The text says what will.
+    /// The store cannot be used, and waiting will not help. The text says what will.
     #[error("{0}")]
     Unusable(String),
-    /// By a gateway that this one cannot serve beside. If its lease stays as it is, that one is no longer running.
+    /// The store is in use by a gateway that this one cannot serve beside. If `lease_until` stays the same, that
+    /// gateway is no longer running.
     #[error("{reason}")]
     Taken { reason: String, lease_until: String },
     #[error(transparent)]

@@ -26,20 +26,20 @@ pub use backlog::Weight;
 pub use commit_marker::CommitMarker;
 pub use committer::{Committer, Step};
 pub use error::Error;
-pub use retention::{Aging, RetentionChange};
+pub use retention::{RetentionChange, RetentionStore};
 pub use watermarks::EpochWatermarks;
 
 /// The format that this version writes: of the embedded store, of the tables in MySQL, and of an export.
 pub const FORMAT: u32 = 2;
 
-/// Logins and pages; queries; and lists of conversations and jobs, which can cost more than they give. Each kind has readers of
-/// its own, so a slower one holds up no faster one.
+/// How many kinds of reader there are: for logins and pages, for queries, and for lists of conversations and jobs,
+/// which can cost more than they return. Each kind has its own threads, so a slow kind delays no faster one.
 pub const READER_KINDS: usize = 3;
 
 /// An open store, in the pieces that its threads take.
 pub struct Parts<W, R, S> {
     pub writer: W,
-    /// At least one of each kind.
+    /// The readers, at least one of each kind.
     pub readers: [Vec<R>; READER_KINDS],
     pub sweeper: S,
 }
@@ -55,34 +55,35 @@ pub trait Writer {
     /// The latest time of the store clock that is known to be stored.
     fn store_ms(&self) -> u64;
 
-    /// Ids that continue above the stored ceiling.
+    /// Returns a generator of message ids that continue above the stored ceiling.
     fn ids(&self) -> Snowflakes;
 
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error>;
 
-    /// Writes all or nothing, and returns once it is synced. After any error but a conflict it is unknown which.
+    /// Writes the changes atomically, and returns once they are synced. After any error but a conflict it is unknown
+    /// whether they were written.
     fn commit(&mut self, changes: &Changes) -> Result<(), Error>;
 
     fn roll_back(&mut self) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Lets go of it, so that another process can open it. Only `reopen` may follow.
+    /// Releases the store, so that another process can open it. Only `reopen` may follow.
     fn close(&mut self) {}
 
-    /// Starts again from what is really stored, after any error. The epoch and the ids may then be others.
+    /// Starts again from what is really stored, after any error. The epoch and the ids may have changed by then.
     fn reopen(&mut self) -> Result<(), Error>;
 }
 
 /// One reader's side of a store.
 pub trait Reader: Send + 'static {
-    /// One outcome for each read, in any order.
+    /// Returns one outcome for each read, in any order.
     fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error>;
 }
 
 /// Frees what has expired.
 pub trait Sweeper: Send + 'static {
-    /// Does a little, and says how long to rest.
+    /// Frees a little, and returns how long to wait before the next step.
     fn step(&mut self) -> Result<Duration, Error>;
 }
 

@@ -4,10 +4,10 @@ use ringgate_core::ledger::{Horizon, Periods, Retention};
 
 use super::Error;
 
-/// A store, as far as a change of its retention needs it. All times but the Unix one are those of the store clock.
-pub trait Aging {
+/// What a change of retention needs from a store. All times but `unix_ms` are those of the store clock.
+pub trait RetentionStore {
     fn recorded(&mut self) -> Result<(Option<Retention>, u64), Error>;
-    /// No message that is yet to be stored will have an earlier time than this.
+    /// Returns a time before which no future message will be stored.
     fn earliest_next_ms(&mut self) -> Result<u64, Error>;
     /// When the first message was stored whose date is `unix_ms` or later.
     fn first_dated_from(&mut self, unix_ms: u64) -> Result<Option<u64>, Error>;
@@ -20,15 +20,15 @@ pub trait Aging {
 pub struct RetentionChange {
     pub before: Option<Retention>,
     pub after: Retention,
-    /// How many expire with it at once.
+    /// How many messages and inbox entries the change makes expire at once.
     pub messages: u64,
     pub entries: u64,
 }
 
 impl RetentionChange {
-    /// The store clock does not count the time that no gateway has run. Here an operator vouches for the wall clock, so
-    /// the messages that are too old by their dates go too.
-    pub fn plan(store: &mut dyn Aging, asked: Periods, unix_ms: u64) -> Result<Self, Error> {
+    /// Works out the change. The store clock does not count the time in which no gateway ran. Here an operator vouches
+    /// for the wall clock, so the messages that are too old by their dates go too.
+    pub fn plan(store: &mut dyn RetentionStore, asked: Periods, unix_ms: u64) -> Result<Self, Error> {
         let (before, store_ms) = store.recorded()?;
         let mut after = Retention::set(before, asked, store_ms);
         if let Some(oldest_kept_ms) = unix_ms.checked_sub(after.messages().0) {

@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report takes some 300 bytes of an answer.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
-/// After any failure it turns to the next endpoint, and logs in again.
+/// A client of etcd. After any failure its caller turns it to the next endpoint, where it logs in again.
 #[derive(Clone)]
 pub struct Etcd {
     endpoints: Arc<[(EtcdUrl, Client)]>,
@@ -75,7 +75,7 @@ impl Etcd {
         Ok(Lease(self.call("lease/grant", json!({"TTL": life.as_secs()})).await?["ID"].take()))
     }
 
-    /// False if it has run out, which is no error to etcd.
+    /// Renews a lease. Returns false if it has run out, which is no error to etcd.
     pub async fn keep_alive(&mut self, Lease(id): &Lease) -> anyhow::Result<bool> {
         Ok(number(&self.call("lease/keepalive", json!({"ID": id})).await?["result"]["TTL"]) > 0)
     }
@@ -84,14 +84,14 @@ impl Etcd {
         self.call("lease/revoke", json!({"ID": id})).await.map(drop)
     }
 
-    /// True if the key was under another lease.
+    /// Writes a gateway's report. Returns true if the key was under another lease.
     pub async fn put(&mut self, address: &str, report: &[u8], Lease(id): &Lease) -> anyhow::Result<bool> {
         let key = STANDARD.encode(format!("{}{address}", self.prefix()));
         let request = json!({"key": key, "value": STANDARD.encode(report), "lease": id, "prev_kv": true});
         Ok(self.call("kv/put", request).await?["prev_kv"].get("lease").is_some_and(|before| before != id))
     }
 
-    /// All reports, and what changes from that very revision on.
+    /// Lists all reports, and opens a watch for the changes from that very revision on.
     pub async fn list_and_watch(&mut self) -> anyhow::Result<(Vec<Change>, Answer)> {
         let mut range = self.range();
         let list = self.call("kv/range", range.clone()).await?;
@@ -101,7 +101,7 @@ impl Etcd {
         Ok((items(&list["kvs"]).filter_map(|pair| self.change(pair, false)).collect(), watch))
     }
 
-    /// What the next object of a watch says.
+    /// Waits for the next changes of a watch.
     pub async fn changes(&self, watch: &mut Answer) -> anyhow::Result<Vec<Change>> {
         let result = watch.next().await?["result"].take();
         Ok(items(&result["events"]).filter_map(|event| self.change(&event["kv"], event["type"] == "DELETE")).collect())
@@ -109,7 +109,7 @@ impl Etcd {
 
     /// Drops all but the last `kept` revisions of the history, which every report lengthens.
     ///
-    /// That acts on the whole of etcd, so it is done only if the fleet's keys are the only ones there.
+    /// Compaction acts on the whole of etcd, so it is done only if this cluster's keys are the only ones there.
     pub async fn compact_if_unshared(&mut self, kept: i64) -> anyhow::Result<()> {
         let mut own = self.range();
         own["count_only"] = true.into();
@@ -124,7 +124,7 @@ impl Etcd {
         Ok(())
     }
 
-    /// The keys of the fleet's gateways.
+    /// Returns the range of keys under which this cluster's gateways are listed.
     fn range(&self) -> Value {
         // The prefix ends in a slash, and "0" is the next character.
         let end = format!("{}0", self.prefix().trim_end_matches('/'));
@@ -158,7 +158,7 @@ impl Etcd {
         self.post(path, &request).await
     }
 
-    /// `None` if the URL has no user.
+    /// Logs in, or returns `None` if the URL has no user.
     async fn log_in(&self) -> anyhow::Result<Option<Session>> {
         let Login { user: Some(user), password } = &self.url().login else {
             return Ok(None);
@@ -173,7 +173,7 @@ impl Etcd {
     async fn post(&self, path: &str, request: &Value) -> anyhow::Result<(Value, Answer)> {
         let (url, client) = &self.endpoints[self.current];
         let request = client.post(format!("{}/v3/{path}", url.origin())).body(request.to_string());
-        // Or a member that is cut off from the others would keep a watch open, and silent.
+        // Without this header, a member that is cut off from the others would keep a watch open and silent.
         let mut request = request.header("Grpc-Metadata-hasleader", "true");
         if let Some(Session::Token(token)) = &self.session {
             request = request.header("Authorization", token);

@@ -18,27 +18,22 @@ use tokio::time::timeout;
 
 use crate::metrics::Metrics;
 pub use etcd::Etcd;
+use registration::Status;
 use roster::Roster;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A drain waits this long for etcd. Without it, the lease runs out by itself.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A gateway's place in the list.
+/// This gateway's entry in the list of gateways, and the tasks that keep it up to date.
 pub struct Listing {
     leave: Arc<Notify>,
     registration: Option<JoinHandle<()>>,
 }
 
-/// What is reported, and whether it is for the last time.
-#[derive(Clone)]
-struct Status {
-    report: Report,
-    is_leaving: bool,
-}
-
 impl Listing {
-    /// Keeps `ranking` up to date, with this gateway alone if there is no etcd. `measure` leaves the traffic at 0.
+    /// Starts reporting, and keeps `ranking` up to date. Without etcd, that lists this gateway alone. `measure` makes a
+    /// report, whose traffic is filled in here.
     pub fn start(
         etcd: Option<Etcd>,
         ranking: Arc<Ranking>,
@@ -83,7 +78,7 @@ impl Listing {
     }
 }
 
-/// `None` if there are no `endpoints`.
+/// Makes a client, or returns `None` if there are no `endpoints`.
 pub fn etcd_at(endpoints: &[EtcdUrl]) -> anyhow::Result<Option<Etcd>> {
     (!endpoints.is_empty()).then(|| Etcd::new(endpoints)).transpose()
 }

@@ -3,17 +3,25 @@
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
+use ringgate_core::ranking::Report;
 use tokio::sync::watch;
 
-use super::Status;
 use super::etcd::{Etcd, Lease};
 
 /// A killed gateway is listed this long. It leaves a living one time to find another member of etcd.
 const LEASE: Duration = Duration::from_secs(6);
-/// After a restart or an upgrade, the key is found under another lease once or twice.
+/// A warning needs this many clashes in a row, since a restart or an upgrade finds its key under another lease once or
+/// twice.
 const CLASHES: u32 = 4;
 
-/// Until the gateway has left.
+/// What is reported, and whether it is for the last time.
+#[derive(Clone)]
+pub struct Status {
+    pub report: Report,
+    pub is_leaving: bool,
+}
+
+/// Writes each new status to etcd, until the gateway has left.
 pub async fn run(mut etcd: Etcd, mut statuses: watch::Receiver<Status>, is_up: Gauge) {
     let (mut lease, mut has_warned, mut clashes, mut last_tries) = (None, false, 0, etcd.endpoints());
     loop {
@@ -47,17 +55,17 @@ pub async fn run(mut etcd: Etcd, mut statuses: watch::Receiver<Status>, is_up: G
     }
 }
 
-/// True if it has written over another gateway's.
+/// Writes one report. Returns true if that replaced another gateway's.
 async fn report(
     etcd: &mut Etcd,
-    held: &mut Option<Lease>,
+    current: &mut Option<Lease>,
     Status { report, is_leaving }: &Status,
 ) -> anyhow::Result<bool> {
-    let lease = match held {
+    let lease = match current {
         Some(lease) if etcd.keep_alive(lease).await? => lease,
-        _ => held.insert(etcd.grant(LEASE).await?),
+        _ => current.insert(etcd.grant(LEASE).await?),
     };
-    // Also when it leaves: for some seconds after an outage, a deletion alone is not believed.
+    // A gateway that leaves reports too, since for some seconds after an outage a deletion alone is not believed.
     let has_clashed = etcd.put(&report.address, &serde_json::to_vec(report)?, lease).await?;
     if *is_leaving {
         etcd.revoke(lease).await?;

@@ -21,9 +21,9 @@ pub struct Roster {
 
 #[derive(Default)]
 struct State {
-    /// Its address and its reports, which need not go through etcd.
+    /// This gateway's address and its reports, which need not go through etcd.
     own: Option<(String, Reports)>,
-    /// By their addresses.
+    /// The other gateways, by their addresses.
     others: BTreeMap<String, Other>,
     doubt_until: Option<Instant>,
 }
@@ -77,7 +77,9 @@ impl State {
         let report = value.and_then(|value| serde_json::from_slice::<Report>(&value).ok());
         let other = self.others.entry(address).or_default();
         other.is_absent = report.is_none();
-        report.into_iter().filter(|report| !report.address.is_empty()).for_each(|report| other.reports.push(report));
+        if let Some(report) = report.filter(|report| !report.address.is_empty()) {
+            other.reports.push(report);
+        }
     }
 }
 

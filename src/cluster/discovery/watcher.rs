@@ -25,7 +25,7 @@ pub async fn run(mut etcd: Etcd, roster: Arc<Roster>) {
     }
 }
 
-/// Until there is a silence.
+/// Lists the gateways and follows the changes, until the watch has been quiet for too long.
 async fn follow(etcd: &mut Etcd, roster: &Roster, has_failed: &mut bool) -> anyhow::Result<()> {
     let (all, mut watch) = etcd.list_and_watch().await?;
     if std::mem::take(has_failed) {

@@ -1,4 +1,4 @@
-//! Sends commits and signals to the gateways that have somebody for them, in one envelope for each.
+//! Sends commits and signals to the gateways that have a recipient for them, in one envelope for each gateway.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,57 +13,56 @@ use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
 use ringgate_store_mysql::redis::Connection;
 
-use super::envelope::Mailbag;
-use super::routes::{Foreign, PLACES_AT_ONCE, Transaction};
-use super::term::{Incarnation, IncarnationId, Line};
-use super::{IDLE_CHECK, place_of};
+use super::envelope::Outbox;
+use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
+use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, Transaction, address_of};
 use crate::driver::{ClusterMessage, Control};
 use crate::metrics::Metrics;
 
-/// Redis cuts a subscriber off that is 32 MB behind.
+/// The most bytes in one round. Redis disconnects a subscriber that is 32 MB behind.
 const BYTES_AT_ONCE: usize = 1 << 20;
 
 pub struct Dispatcher {
-    line: Line,
+    session: RedisSession,
     metrics: Arc<Metrics>,
     control: Arc<Control>,
     was_alone: bool,
 }
 
-/// Of one round, and only the places that have any.
+/// The other gateways' routes that one round needs, by address. Addresses without any are left out.
 #[derive(Default)]
-struct Routes(HashMap<Address, Vec<Foreign>>);
+struct Routes(HashMap<Address, Vec<RemoteRoute>>);
 
 impl Dispatcher {
-    pub fn new(line: Line, metrics: Arc<Metrics>, control: Arc<Control>) -> Self {
-        Self { line, metrics, control, was_alone: true }
+    pub fn new(session: RedisSession, metrics: Arc<Metrics>, control: Arc<Control>) -> Self {
+        Self { session, metrics, control, was_alone: true }
     }
 
-    /// Until the shards have stopped. It then drops `_at_work`.
+    /// Dispatches until the shards have stopped. Dropping `_at_work` then tells the heartbeat to end.
     pub fn run(mut self, queue: &queue::Receiver<ClusterMessage>, _at_work: Sender<()>) {
         loop {
             match queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE) {
-                Ok(parcels) => self.dispatch(parcels),
+                Ok(messages) => self.dispatch(messages),
                 Err(_) if self.control.stopped.load(SeqCst) => return,
-                Err(_) => self.line.keep_alive(),
+                Err(_) => self.session.keep_alive(),
             }
         }
     }
 
-    fn dispatch(&mut self, parcels: Vec<ClusterMessage>) {
+    fn dispatch(&mut self, messages: Vec<ClusterMessage>) {
         let (mut notices, mut signals) = (0, 0);
-        for parcel in &parcels {
-            match parcel {
+        for message in &messages {
+            match message {
                 ClusterMessage::Outcomes(_, outcomes) => notices += outcomes.len() as u64,
                 ClusterMessage::Signals(relays) => signals += relays.iter().map(Relay::count).sum::<u64>(),
                 ClusterMessage::Inquiry(..) => {}
             }
         }
-        let sent = self.line.term().and_then(|term| {
-            self.line.talk(&term, |connection| {
-                let routes = Routes::look_up(&term, connection, &parcels, &mut self.was_alone)?;
-                let (mailbag, count) = routes.sort(&term, parcels);
-                if mailbag.is_empty() { Ok(0) } else { mailbag.send(&term, connection).map(|()| count) }
+        let sent = self.session.incarnation().and_then(|incarnation| {
+            self.session.run(&incarnation, |connection| {
+                let routes = Routes::look_up(&incarnation, connection, &messages, &mut self.was_alone)?;
+                let (outbox, count) = routes.sort(&incarnation, messages);
+                if outbox.is_empty() { Ok(0) } else { outbox.send(&incarnation, connection).map(|()| count) }
             })
         });
         match sent {
@@ -79,38 +78,38 @@ impl Dispatcher {
 
 impl Routes {
     fn look_up(
-        term: &Incarnation,
+        incarnation: &Incarnation,
         connection: &mut Connection,
-        parcels: &[ClusterMessage],
+        messages: &[ClusterMessage],
         is_alone: &mut bool,
     ) -> RedisResult<Self> {
         let mut routes = Self::default();
         // A lone gateway so pays one small round trip for a batch of any size.
-        if *is_alone && Transaction::new(term).run(connection)?.is_alone {
+        if *is_alone && Transaction::new(incarnation).run(connection)?.is_alone {
             return Ok(routes);
         }
-        let places: foldhash::HashSet<_> = parcels.iter().flat_map(places_of).collect();
-        for places in Vec::from_iter(places).chunks(PLACES_AT_ONCE) {
-            let mut transaction = Transaction::new(term);
-            places.iter().for_each(|place| transaction.look_up(place, None));
+        let addresses: foldhash::HashSet<_> = messages.iter().flat_map(addresses_of).collect();
+        for addresses in Vec::from_iter(addresses).chunks(ADDRESSES_AT_ONCE) {
+            let mut transaction = Transaction::new(incarnation);
+            addresses.iter().for_each(|address| transaction.look_up(address, None));
             let answers = transaction.run(connection)?;
             *is_alone = answers.is_alone;
             let others = answers.routes.into_iter().map(|found| found.others);
-            routes.0.extend(places.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
+            routes.0.extend(addresses.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
         }
         Ok(routes)
     }
 
     /// Answers the inquiries, and puts the rest into envelopes. Returns those, and how many items they hold.
-    fn sort(&self, term: &Incarnation, parcels: Vec<ClusterMessage>) -> (Mailbag, u64) {
-        let (mut mailbag, mut count) = (Mailbag::default(), 0);
-        for parcel in parcels {
-            match parcel {
-                ClusterMessage::Outcomes(epoch, _) if epoch != term.history.epoch => {}
+    fn sort(&self, incarnation: &Incarnation, messages: Vec<ClusterMessage>) -> (Outbox, u64) {
+        let (mut outbox, mut count) = (Outbox::default(), 0);
+        for message in messages {
+            match message {
+                ClusterMessage::Outcomes(epoch, _) if epoch != incarnation.generation.epoch => {}
                 ClusterMessage::Outcomes(_, outcomes) => {
                     for outcome in &outcomes {
-                        for to in place_of(outcome).iter().flat_map(|place| self.gateways(place)) {
-                            mailbag.to(to).notices.add(outcome);
+                        for to in address_of(outcome).iter().flat_map(|address| self.gateways(address)) {
+                            outbox.to(to).notices.add(outcome);
                             count += 1;
                         }
                     }
@@ -118,21 +117,21 @@ impl Routes {
                 ClusterMessage::Signals(relays) => {
                     for Relay { audience, frame, .. } in relays {
                         for (to, audience) in self.split(audience) {
-                            mailbag.to(to).add_signal(&audience, &frame);
+                            outbox.to(to).add_signal(&audience, &frame);
                             count += 1;
                         }
                     }
                 }
                 ClusterMessage::Inquiry(user, reply) => {
                     let routes = self.0.get(&Address::User(user)).into_iter().flatten();
-                    _ = reply.send(routes.filter_map(Foreign::presence).collect());
+                    _ = reply.send(routes.filter_map(RemoteRoute::presence).collect());
                 }
             }
         }
-        (mailbag, count)
+        (outbox, count)
     }
 
-    /// Each gateway's part of an audience.
+    /// Splits an audience by the gateways that its members are on.
     fn split(&self, audience: Audience) -> Vec<(IncarnationId, Audience)> {
         match audience {
             Audience::Subscribers(ref channel) => {
@@ -149,23 +148,24 @@ impl Routes {
         }
     }
 
-    /// Each once, however many routes lead to it.
-    fn gateways(&self, place: &Address) -> impl Iterator<Item = IncarnationId> + use<> {
-        let mut terms: Vec<_> = self.0.get(place).into_iter().flatten().map(|route| route.term).collect();
-        terms.sort_unstable();
-        terms.dedup();
-        terms.into_iter()
+    /// Returns the gateways that `address` has routes to, each once.
+    fn gateways(&self, address: &Address) -> impl Iterator<Item = IncarnationId> + use<> {
+        let mut incarnations: Vec<_> =
+            self.0.get(address).into_iter().flatten().map(|route| route.incarnation).collect();
+        incarnations.sort_unstable();
+        incarnations.dedup();
+        incarnations.into_iter()
     }
 }
 
-fn places_of(parcel: &ClusterMessage) -> Vec<Address> {
-    let places_of_signal = |relay: &Relay| match &relay.audience {
+fn addresses_of(message: &ClusterMessage) -> Vec<Address> {
+    let addresses_of_signal = |relay: &Relay| match &relay.audience {
         Audience::Users(users) => users.iter().cloned().map(Address::User).collect(),
         Audience::Subscribers(channel) => vec![Address::Channel(channel.clone())],
     };
-    match parcel {
-        ClusterMessage::Outcomes(_, outcomes) => outcomes.iter().filter_map(place_of).collect(),
-        ClusterMessage::Signals(relays) => relays.iter().flat_map(places_of_signal).collect(),
+    match message {
+        ClusterMessage::Outcomes(_, outcomes) => outcomes.iter().filter_map(address_of).collect(),
+        ClusterMessage::Signals(relays) => relays.iter().flat_map(addresses_of_signal).collect(),
         ClusterMessage::Inquiry(user, _) => vec![Address::User(user.clone())],
     }
 }

@@ -1,4 +1,5 @@
-//! All that one gateway has for another at one time. Other versions read it, so no field is ever renumbered.
+//! Fills, publishes and opens envelopes. An envelope is all that one gateway has for another at one time;
+//! `proto/cluster.proto` defines it.
 
 use foldhash::HashMap;
 use prost::Message;
@@ -9,53 +10,33 @@ use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
 use ringgate_store_mysql::redis::Connection;
 
-use super::term::{Incarnation, IncarnationId};
+use super::incarnation::{Incarnation, IncarnationId};
+use super::proto::{self, Signal, Takeover};
 use crate::driver::ShardRouter;
 
-#[derive(Message)]
-pub struct Envelope {
-    #[prost(message, required, tag = "1")]
-    pub notices: Notices,
-    #[prost(message, repeated, tag = "2")]
-    signals: Vec<Signal>,
-    #[prost(message, repeated, tag = "3")]
-    claims: Vec<Claim>,
-}
-
-/// For these users, or for the subscribers of the channel.
-#[derive(Message)]
-struct Signal {
-    #[prost(string, repeated, tag = "1")]
-    users: Vec<String>,
-    #[prost(string, optional, tag = "2")]
-    channel: Option<String>,
-    #[prost(bytes = "vec", tag = "3")]
-    frame: Vec<u8>,
-}
-
-#[derive(Message)]
-struct Claim {
-    #[prost(string, tag = "1")]
-    user: String,
-    #[prost(uint64, tag = "2")]
-    serial: u64,
-    #[prost(uint32, tag = "3")]
-    run: u32,
-    #[prost(uint32, tag = "4")]
-    attempt: u32,
-    #[prost(uint64, optional, tag = "5")]
-    since_unix_ms: Option<u64>,
-    #[prost(fixed64, tag = "6")]
-    by_term: u64,
-    #[prost(uint64, tag = "7")]
-    by_serial: u64,
-}
-
-/// One envelope for each gateway.
+/// A [`proto::Envelope`] whose notices are decoded, so that they can be added to and read.
 #[derive(Default)]
-pub struct Mailbag(HashMap<IncarnationId, Envelope>);
+pub struct Envelope {
+    pub notices: Notices,
+    signals: Vec<Signal>,
+    takeovers: Vec<Takeover>,
+}
+
+/// The envelopes that wait to be published, one for each gateway.
+#[derive(Default)]
+pub struct Outbox(HashMap<IncarnationId, Envelope>);
 
 impl Envelope {
+    pub fn decode(bytes: &[u8]) -> Result<Self, prost::DecodeError> {
+        let proto::Envelope { notices, signals, takeovers } = proto::Envelope::decode(bytes)?;
+        Ok(Self { notices: Notices::decode(notices.as_deref().unwrap_or_default())?, signals, takeovers })
+    }
+
+    fn encode(self) -> Vec<u8> {
+        let Self { notices, signals, takeovers } = self;
+        proto::Envelope { notices: Some(notices.encode_to_vec()), signals, takeovers }.encode_to_vec()
+    }
+
     pub fn add_signal(&mut self, audience: &Audience, frame: &[u8]) {
         let (users, channel) = match audience {
             Audience::Users(users) => (users.iter().map(Id::to_string).collect(), None),
@@ -64,23 +45,25 @@ impl Envelope {
         self.signals.push(Signal { users, channel, frame: frame.into() });
     }
 
-    pub fn add_claim(&mut self, shard::Claim { user, serial, by, attempt, since_unix_ms }: shard::Claim) {
+    pub fn add_takeover(&mut self, shard::Claim { user, serial, by, attempt, since_unix_ms }: shard::Claim) {
         let (user, Attempt { run, number }) = (user.to_string(), attempt);
-        self.claims.push(Claim {
+        self.takeovers.push(Takeover {
             user,
             serial,
             run,
             attempt: number,
             since_unix_ms,
-            by_term: by.term,
+            by_incarnation: by.term,
             by_serial: by.serial,
         });
     }
 
-    /// Hands it all to the shards, and returns for how many users signals were dropped.
+    /// Hands the contents to the shards, and returns for how many users signals were dropped.
     pub fn deliver(self, epoch: Epoch, router: &ShardRouter) -> u64 {
-        let claims = self.claims.into_iter().filter_map(Claim::checked);
-        router.send_cluster_events(claims.map(|claim| (router.homes().of(&claim.user), ClusterEvent::Claim(claim))));
+        let takeovers = self.takeovers.into_iter().filter_map(Takeover::checked);
+        router.send_cluster_events(
+            takeovers.map(|takeover| (router.homes().of(&takeover.user), ClusterEvent::Claim(takeover))),
+        );
         router.hear(epoch, self.notices.into_outcomes());
         let relays = self.signals.iter().filter_map(|Signal { users, channel, frame }| {
             let audience = match channel {
@@ -93,27 +76,27 @@ impl Envelope {
     }
 }
 
-impl Claim {
+impl Takeover {
     fn checked(self) -> Option<shard::Claim> {
-        let Self { user, serial, run, attempt, since_unix_ms, by_term, by_serial } = self;
-        let (by, attempt) = (Claimant { term: by_term, serial: by_serial }, Attempt { run, number: attempt });
+        let Self { user, serial, run, attempt, since_unix_ms, by_incarnation, by_serial } = self;
+        let (by, attempt) = (Claimant { term: by_incarnation, serial: by_serial }, Attempt { run, number: attempt });
         Some(shard::Claim { user: user.parse().ok()?, serial, by, attempt, since_unix_ms })
     }
 }
 
-impl Mailbag {
-    pub fn to(&mut self, term: IncarnationId) -> &mut Envelope {
-        self.0.entry(term).or_default()
+impl Outbox {
+    pub fn to(&mut self, incarnation: IncarnationId) -> &mut Envelope {
+        self.0.entry(incarnation).or_default()
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn send(self, term: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
+    pub fn send(self, incarnation: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
         let mut pipeline = redis::pipe();
         for (to, envelope) in self.0 {
-            pipeline.cmd("PUBLISH").arg(term.mailbox_of(to)).arg(envelope.encode_to_vec());
+            pipeline.cmd("PUBLISH").arg(incarnation.channel_of(to)).arg(envelope.encode());
         }
         pipeline.exec(connection)
     }

@@ -1,95 +1,107 @@
-//! Begins a term, beats for it every second, and hears what is sent to it. When one ends, it begins the next.
+//! Keeps this gateway's incarnation alive in Redis, and receives the envelopes that are sent to it. When an incarnation
+//! ends, the heartbeat begins the next.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use prost::Message as _;
 use redis::{Msg, RedisResult};
 use ringgate_store_mysql::redis::{Connection, Finder, connect};
-use ringgate_store_mysql::{Fence, StoreGeneration};
+use ringgate_store_mysql::{DurableState, StoreGeneration};
 
 use super::envelope::Envelope;
+use super::incarnation::{Current, Incarnation, RedisSession, TIMEOUT};
 use super::routes::{self, forgotten};
 use super::server_state::ServerState;
-use super::term::{Current, Incarnation, Line, TIMEOUT};
 use crate::driver::ShardRouter;
 use crate::metrics::Metrics;
 
 const BEAT: Duration = Duration::from_secs(1);
-/// Without a beat for this long, a term has ended: for the others, and for its own subscription, which hears each beat.
+/// An incarnation ends after this long without a beat: for the other gateways, and for its own subscription, which
+/// receives each beat.
 const SILENCE: Duration = Duration::from_secs(6);
 
 pub struct Heartbeat {
     finder: Finder,
-    fence: Arc<Fence>,
+    durable: Arc<DurableState>,
     router: ShardRouter,
     metrics: Arc<Metrics>,
     current: Current,
-    held: Option<Held>,
-    /// The one before. While it is in the roster, its routes count.
+    active: Option<Active>,
+    /// The previous incarnation. Its routes count while it is in the roster, so the next one removes it.
     last: Option<Arc<Incarnation>>,
     has_warned: bool,
 }
 
-struct Held {
-    term: Arc<Incarnation>,
+/// The incarnation that is being kept alive.
+struct Active {
+    incarnation: Arc<Incarnation>,
     connection: Connection,
-    /// As of the last beat.
+    /// What the server said of itself at the last beat.
     state: ServerState,
     has_warned_of_evictions: bool,
 }
 
 impl Heartbeat {
-    /// With a term, if Redis is there.
-    pub fn start(finder: Finder, fence: Arc<Fence>, router: ShardRouter, metrics: Arc<Metrics>) -> Self {
-        let (current, held, last, has_warned) = Default::default();
-        let mut heartbeat = Self { finder, fence, router, metrics, current, held, last, has_warned };
+    /// Makes the first attempt to begin an incarnation, which succeeds if Redis is up.
+    pub fn start(finder: Finder, durable: Arc<DurableState>, router: ShardRouter, metrics: Arc<Metrics>) -> Self {
+        let mut heartbeat = Self {
+            finder,
+            durable,
+            router,
+            metrics,
+            current: Current::default(),
+            active: None,
+            last: None,
+            has_warned: false,
+        };
         heartbeat.step();
         heartbeat
     }
 
-    pub fn line(&self) -> Line {
-        Line::new(self.current.clone())
+    pub fn session(&self) -> RedisSession {
+        RedisSession::new(self.current.clone())
     }
 
-    /// Until `done` is disconnected.
+    /// Beats once a second until `done` is disconnected, and then leaves the roster.
     pub fn run(mut self, done: &Receiver<()>) {
         let mut due = Instant::now() + BEAT;
         while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
             due = Instant::now() + BEAT;
             self.step();
         }
-        if let Some(Held { term, mut connection, .. }) = self.held.take() {
-            // If this fails, the others give it up after the silence.
-            _ = retire(&term, &mut connection);
+        if let Some(Active { incarnation, mut connection, .. }) = self.active.take() {
+            // If this fails, the other gateways drop the incarnation after `SILENCE`.
+            _ = retire(&incarnation, &mut connection);
         }
     }
 
     fn step(&mut self) {
-        if let Some(mut held) = self.held.take() {
-            let term = held.term.clone();
-            if self.fence.history().is_some_and(|history| history != term.history) {
-                term.end("the store has started a new epoch");
+        if let Some(mut active) = self.active.take() {
+            let incarnation = active.incarnation.clone();
+            if self.durable.generation().is_some_and(|generation| generation != incarnation.generation) {
+                incarnation.end("the store has started a new epoch");
             }
-            if term.ending().is_none() {
-                self.beat(&mut held).unwrap_or_else(|error| term.end(error));
+            if incarnation.ending().is_none() {
+                self.beat(&mut active).unwrap_or_else(|error| incarnation.end(error));
             }
-            let Some(why) = term.ending() else {
-                return self.held = Some(held);
+            let Some(why) = incarnation.ending() else {
+                return self.active = Some(active);
             };
             self.note_failure(why);
-            self.last = Some(term);
+            self.last = Some(incarnation);
         }
-        // Terms are named after the history, which is unknown while MySQL is away.
-        let Some(history) = self.fence.history().or(self.last.as_ref().map(|term| term.history)) else {
+        // Keys in Redis include the store's generation. While MySQL is away, the last known one is used.
+        let Some(generation) =
+            self.durable.generation().or(self.last.as_ref().map(|incarnation| incarnation.generation))
+        else {
             return;
         };
-        match self.begin(history) {
-            Ok(held) => {
-                *self.current.lock().expect("no holder panics") = Some(held.term.clone());
-                self.held = Some(held);
+        match self.begin(generation) {
+            Ok(active) => {
+                *self.current.lock().expect("no holder panics") = Some(active.incarnation.clone());
+                self.active = Some(active);
                 self.metrics.routes_resets.inc();
                 self.metrics.routes_up.set(1);
                 if std::mem::take(&mut self.has_warned) {
@@ -100,52 +112,57 @@ impl Heartbeat {
         }
     }
 
-    fn begin(&self, history: StoreGeneration) -> RedisResult<Held> {
-        let term = Arc::new(Incarnation::new(history, self.finder.find()?));
-        let (mut connection, mut subscription) = (connect(&term.server, TIMEOUT)?, connect(&term.server, TIMEOUT)?);
-        redis::cmd("SUBSCRIBE").arg(term.mailbox_of(term.id)).exec(&mut subscription)?;
+    fn begin(&self, generation: StoreGeneration) -> RedisResult<Active> {
+        let incarnation = Arc::new(Incarnation::new(generation, self.finder.find()?));
+        let (mut connection, mut subscription) =
+            (connect(&incarnation.server, TIMEOUT)?, connect(&incarnation.server, TIMEOUT)?);
+        redis::cmd("SUBSCRIBE").arg(incarnation.channel_of(incarnation.id)).exec(&mut subscription)?;
         subscription.set_read_timeout(SILENCE)?;
         self.last.iter().try_for_each(|last| retire(last, &mut connection))?;
         let (state, now_ms) = (ServerState::read(&mut connection)?, time_ms(&mut connection)?);
-        redis::cmd("ZADD").arg(term.roster()).arg(now_ms).arg(term.id.to_string()).exec(&mut connection)?;
-        self.tidy_roster(&term, &mut connection, now_ms)?;
+        redis::cmd("ZADD")
+            .arg(incarnation.roster())
+            .arg(now_ms)
+            .arg(incarnation.id.to_string())
+            .exec(&mut connection)?;
+        self.tidy_roster(&incarnation, &mut connection, now_ms)?;
 
-        let (heard, router, metrics) = (term.clone(), self.router.clone(), self.metrics.clone());
+        let (heard, router, metrics) = (incarnation.clone(), self.router.clone(), self.metrics.clone());
         std::thread::Builder::new().name("listener".into()).spawn(move || {
             listen(&heard, &mut subscription, &router, &metrics).unwrap_or_else(|error| heard.end(error));
         })?;
-        Ok(Held { term, connection, state, has_warned_of_evictions: false })
+        Ok(Active { incarnation, connection, state, has_warned_of_evictions: false })
     }
 
-    fn beat(&self, Held { term, connection, state, has_warned_of_evictions }: &mut Held) -> RedisResult<()> {
+    fn beat(&self, Active { incarnation, connection, state, has_warned_of_evictions }: &mut Active) -> RedisResult<()> {
         let before = std::mem::replace(state, ServerState::read(connection)?);
         // A master that is cut off from the sentinels goes on taking writes.
-        if state.has_failed_over_since(&before) || self.finder.has_moved_from(&term.server) {
-            term.end("it has failed over");
+        if state.has_failed_over_since(&before) || self.finder.has_moved_from(&incarnation.server) {
+            incarnation.end("it has failed over");
             return Ok(());
         }
         if state.has_evicted_since(&before) {
-            term.may_lack_routes.store(true, SeqCst);
+            incarnation.may_lack_routes.store(true, SeqCst);
             if !std::mem::replace(has_warned_of_evictions, true) {
                 let url = &self.finder.url;
                 tracing::warn!("{url} is full and evicts keys, so routes are written again; raise its maxmemory");
             }
         }
         let now_ms = time_ms(connection)?;
-        let (roster, id, mut renew) = (term.roster(), term.id.to_string(), redis::pipe());
+        let (roster, id, mut renew) = (incarnation.roster(), incarnation.id.to_string(), redis::pipe());
         renew.cmd("ZADD").arg(&roster).arg("XX").arg(now_ms).arg(&id).ignore();
         let (score,): (Option<f64>,) = renew.cmd("ZSCORE").arg(roster).arg(id).query(connection)?;
         score.ok_or_else(forgotten)?;
-        self.tidy_roster(term, connection, now_ms)
+        self.tidy_roster(incarnation, connection, now_ms)
     }
 
-    fn tidy_roster(&self, term: &Incarnation, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
-        let (roster, mut pipeline) = (term.roster(), redis::pipe());
+    fn tidy_roster(&self, incarnation: &Incarnation, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
+        let (roster, mut pipeline) = (incarnation.roster(), redis::pipe());
         pipeline.cmd("ZREMRANGEBYSCORE").arg(&roster).arg(0).arg(now_ms - SILENCE.as_millis() as u64).ignore();
         pipeline.cmd("EXPIRE").arg(&roster).arg(routes::LIFE.as_secs()).ignore();
-        pipeline.cmd("PUBLISH").arg(term.mailbox_of(term.id)).arg("").ignore();
-        let (terms,): (i64,) = pipeline.cmd("ZCARD").arg(&roster).query(connection)?;
-        self.metrics.peers.in_redis.set((terms - 1).max(0));
+        pipeline.cmd("PUBLISH").arg(incarnation.channel_of(incarnation.id)).arg("").ignore();
+        let (incarnations,): (i64,) = pipeline.cmd("ZCARD").arg(&roster).query(connection)?;
+        self.metrics.peers.in_redis.set((incarnations - 1).max(0));
         Ok(())
     }
 
@@ -164,28 +181,29 @@ impl Heartbeat {
 }
 
 fn listen(
-    term: &Incarnation,
+    incarnation: &Incarnation,
     subscription: &mut Connection,
     router: &ShardRouter,
     metrics: &Metrics,
 ) -> RedisResult<()> {
     loop {
         let message = Msg::from_owned_value(subscription.receive()?);
-        // The next term's recital settles who has a device, and a claim to this one could cross it.
-        if term.ending().is_some() {
+        // The next incarnation's resync settles who has a device, and a takeover that was sent to this one could cross
+        // it.
+        if incarnation.ending().is_some() {
             return Ok(());
         }
         if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
-            metrics.signals_dropped.inc_by(envelope.deliver(term.history.epoch, router));
+            metrics.signals_dropped.inc_by(envelope.deliver(incarnation.generation.epoch, router));
         }
     }
 }
 
-fn retire(term: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
-    redis::cmd("ZREM").arg(term.roster()).arg(term.id.to_string()).exec(connection)
+fn retire(incarnation: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
+    redis::cmd("ZREM").arg(incarnation.roster()).arg(incarnation.id.to_string()).exec(connection)
 }
 
-/// By the server's clock, so that the gateways' clocks do not matter.
+/// Reads the Redis server's clock, which the roster uses so that the gateways' clocks do not matter.
 fn time_ms(connection: &mut Connection) -> RedisResult<u64> {
     redis::cmd("TIME").query(connection).map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
 }

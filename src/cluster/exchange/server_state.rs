@@ -4,12 +4,12 @@
 use redis::RedisResult;
 use ringgate_store_mysql::redis::Connection;
 
-/// All its fields are empty where the user may not ask.
+/// What `INFO` said at one moment. All fields are empty if the Redis user may not ask.
 #[derive(Default)]
 pub struct ServerState {
-    /// It names the process.
+    /// The id of the server's process.
     run_id: String,
-    /// It changes at a promotion, but also when the first replica attaches and some time after the last has left.
+    /// This id changes at a promotion, but also when the first replica attaches and some time after the last has left.
     replication_id: String,
     /// Only a promotion keeps the id from before as `master_replid2`. The other changes set that to zeros.
     has_former_id: bool,

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use nix::libc::{EOPNOTSUPP, O_TMPFILE};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
-use super::Finding;
+use crate::server::finding::Finding;
 
 const SYNCS: usize = 21;
 const SLOW: Duration = Duration::from_millis(10);
 const NEEDED: &str = "a local disk that syncs within 10 ms, since each Sent of the embedded store waits for one";
 
 pub fn examine(data_dir: &Path) -> Finding {
-    // Where it would be made, if it is not there yet.
+    // If the folder does not exist yet, test the nearest one above it.
     let folder = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
     let finding = |found: String| Finding::new("disk", format!("{} {found}", data_dir.display()), NEEDED);
     match time_syncs(folder) {
@@ -33,7 +33,7 @@ pub fn examine(data_dir: &Path) -> Finding {
     }
 }
 
-/// In a file that has no name.
+/// Returns the median time of a sync, and whether the disk is local. It uses a nameless file, which leaves no trace.
 fn time_syncs(folder: &Path) -> io::Result<(Duration, bool)> {
     let mut file = File::options().write(true).custom_flags(O_TMPFILE).mode(0o600).open(folder)?;
     let time = |_| {

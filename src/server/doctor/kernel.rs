@@ -6,15 +6,15 @@ use std::net::{SocketAddr, TcpListener};
 use ringgate_config::Settings;
 use ringgate_ring::host::numbers_in;
 
-use super::Finding;
-use crate::server::door;
+use crate::server::finding::Finding;
+use crate::server::upgrade_socket;
 
-/// A socket's in the kernel and a connection's in the gateway; and the store's caches and memtables.
+/// The memory that each connection takes in the kernel and the gateway, and what the store takes besides.
 const CONNECTION_BYTES: u64 = 5000;
 const OTHER_BYTES: u64 = 512 << 20;
 const MOST_BACKLOG: u64 = 65_535;
 
-/// One setting that must be at least so high. Of one with several numbers, the last counts.
+/// A kernel setting and its least acceptable value. If the setting has several numbers, the last counts.
 struct Demand {
     subject: &'static str,
     name: &'static str,
@@ -31,12 +31,12 @@ pub fn examine(settings: &Settings, connections: u64) -> Vec<Finding> {
     findings
 }
 
-/// `None` where the kernel or the namespace has no such setting.
+/// Reads a kernel setting's numbers. Returns `None` if the kernel or the namespace has no such setting.
 pub fn read_sysctl(name: &str) -> Option<Vec<u64>> {
     Some(numbers_in(&format!("/proc/sys/{}", name.replace('.', "/")), "")).filter(|numbers| !numbers.is_empty())
 }
 
-/// By the memory, and no more than `sysctl/` provides for.
+/// Returns how many connections the memory allows, up to the million that `sysctl/` provides for.
 pub fn most_connections() -> usize {
     (memory_bytes().saturating_sub(OTHER_BYTES) / CONNECTION_BYTES).clamp(1, 1_000_000) as usize
 }
@@ -73,7 +73,7 @@ impl Demand {
     }
 }
 
-/// The host's, or what a cgroup allows of it.
+/// Returns the host's memory, or the lower limit of a cgroup.
 fn memory_bytes() -> u64 {
     let of_host = numbers_in("/proc/meminfo", "MemTotal:").pop().map(|kib| kib * 1024);
     let group = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -103,7 +103,7 @@ fn port(settings: &Settings, setting: &str, address: SocketAddr) -> Finding {
     let needed = format!("an address that is free{}", each.filter(|_| setting == "listen").unwrap_or_default());
     let (found, fix) = match TcpListener::bind(address) {
         Ok(_) => ("is free".into(), None),
-        Err(error) if error.kind() == AddrInUse && door::is_open(&settings.data_dir) => {
+        Err(error) if error.kind() == AddrInUse && upgrade_socket::exists(&settings.data_dir) => {
             ("is in use, and a gateway is running".into(), None)
         }
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => (
@@ -118,7 +118,7 @@ fn port(settings: &Settings, setting: &str, address: SocketAddr) -> Finding {
     let is_at_risk = |port: &u16| {
         range.as_ref().is_some_and(|range| range.contains(&(*port).into())) && !is_listed(*port, reserved.trim())
     };
-    // Of both ports, since the setting is written whole.
+    // The advice lists both ports, since the setting is written whole.
     let at_risk = [settings.listen.port(), settings.admin.port()].into_iter().filter(is_at_risk);
     let list: Vec<_> =
         reserved.split_whitespace().map(Into::into).chain(at_risk.map(|port| port.to_string())).collect();
@@ -129,7 +129,7 @@ fn port(settings: &Settings, setting: &str, address: SocketAddr) -> Finding {
         .warn_if(is_at_risk(&address.port()), reserve)
 }
 
-/// In a list such as `80,7700-7709`.
+/// Tells whether `port` is in a list such as `80,7700-7709`.
 fn is_listed(port: u16, list: &str) -> bool {
     list.split(',').any(|item| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
@@ -161,7 +161,7 @@ mod tests {
                 files.iter().flat_map(|file| file.lines()).find(|line| line.trim_start_matches('-').starts_with(name));
             line.unwrap_or_else(|| panic!("{name}")).rsplit([' ', '=']).next().unwrap().parse::<u64>().unwrap()
         };
-        // Its default follows the memory, and is far above what that could hold.
+        // The default of fs.file-max follows the memory, and is far above what that memory could serve.
         let set = demands(1_000_000).into_iter().filter(|demand| demand.name != "fs.file-max");
         set.for_each(|Demand { name, least, .. }| assert!(value(name) >= least, "{name}"));
         assert!([open_files_for(1_000_000) as u64, value("LimitNOFILE"), value("fs.nr_open")].is_sorted());

@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use ringgate_config::{Settings, TlsFiles};
 
-use super::Finding;
 use crate::server::certificate;
+use crate::server::finding::Finding;
 
 pub fn examine(settings: &Settings) -> impl Iterator<Item = Finding> {
     let public_keys = settings.auth.public_key.as_ref().map(|path| {

@@ -3,66 +3,41 @@
 //! It changes nothing. It sees the limits of its own process, so it is to be run as the gateway is.
 
 mod disk;
+mod etcd;
 mod kernel;
 mod keys;
 mod process;
-mod servers;
 
 use std::fmt;
 
 use ringgate_config::Settings;
+
+use super::finding::{Finding, Severity};
+use super::stores;
 
 pub struct Diagnosis {
     connections: usize,
     findings: Vec<Finding>,
 }
 
-struct Finding {
-    subject: &'static str,
-    found: String,
-    needed: String,
-    trouble: Option<(Weight, String)>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Weight {
-    /// It works, but not well or not safely.
-    Warning,
-    Failure,
-}
-
-/// Without `connections`, for as many as the settings give.
+/// Runs all checks for `connections` connections, or for as many as the settings give.
 pub fn examine(settings: &Settings, connections: Option<usize>) -> anyhow::Result<Diagnosis> {
     let (connections, mut findings) = process::examine(settings, connections.or(settings.max_connections))?;
     findings.extend(kernel::examine(settings, connections as u64));
     findings.push(disk::examine(&settings.data_dir));
     findings.extend(keys::examine(settings));
-    findings.extend(servers::examine(settings)?);
+    findings.extend(stores::choose(settings).examine());
+    findings.extend(etcd::examine(settings)?);
     Ok(Diagnosis { connections, findings })
 }
 
 impl Diagnosis {
     pub fn has_failure(&self) -> bool {
-        self.count(Weight::Failure) > 0
+        self.count(Severity::Failure) > 0
     }
 
-    fn count(&self, weight: Weight) -> usize {
-        self.findings.iter().filter(|finding| finding.trouble.as_ref().is_some_and(|(own, _)| *own == weight)).count()
-    }
-}
-
-impl Finding {
-    fn new(subject: &'static str, found: impl ToString, needed: impl ToString) -> Self {
-        Self { subject, found: found.to_string(), needed: needed.to_string(), trouble: None }
-    }
-
-    /// The first trouble that holds is the one that is shown, here and in `fail_if`.
-    fn warn_if(self, holds: bool, fix: impl ToString) -> Self {
-        Self { trouble: self.trouble.or(holds.then(|| (Weight::Warning, fix.to_string()))), ..self }
-    }
-
-    fn fail_if(self, holds: bool, fix: impl ToString) -> Self {
-        Self { trouble: self.trouble.or(holds.then(|| (Weight::Failure, fix.to_string()))), ..self }
+    fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.trouble.as_ref().is_some_and(|(own, _)| *own == severity)).count()
     }
 }
 
@@ -71,8 +46,8 @@ impl fmt::Display for Diagnosis {
         for Finding { subject, found, needed, trouble } in &self.findings {
             let verdict = match trouble {
                 None => "ok",
-                Some((Weight::Warning, _)) => "warn",
-                Some((Weight::Failure, _)) => "FAIL",
+                Some((Severity::Warning, _)) => "warn",
+                Some((Severity::Failure, _)) => "FAIL",
             };
             writeln!(f, "{verdict:<5}{subject:<15}is:    {found}\n{:20}needs: {needed}", "")?;
             trouble.iter().try_for_each(|(_, fix)| writeln!(f, "{:20}fix:   {fix}", ""))?;
@@ -80,8 +55,8 @@ impl fmt::Display for Diagnosis {
         if self.findings.iter().flat_map(|finding| &finding.trouble).any(|(_, fix)| fix.contains("sysctl -w")) {
             writeln!(f, "\nWhat `sysctl -w` sets lasts until a reboot. `sysctl/tune apply` tunes the host for good.")?;
         }
-        let (connections, warnings) = (self.connections, self.count(Weight::Warning));
-        match self.count(Weight::Failure) {
+        let (connections, warnings) = (self.connections, self.count(Severity::Warning));
+        match self.count(Severity::Failure) {
             0 => write!(f, "\nThis host can hold {connections} connections. Warnings: {warnings}."),
             failures => write!(
                 f,

@@ -4,22 +4,22 @@ use nix::sys::resource::{Resource, getrlimit};
 use ringgate_config::Settings;
 use ringgate_ring::{Io, host};
 
-use super::Finding;
 use super::kernel::{most_connections, read_sysctl};
 use crate::server::capacity::{Host, open_files_for};
+use crate::server::finding::Finding;
 
-/// Of locked memory, with the default settings. During an upgrade there are two for each worker.
+/// The locked memory of one ring, with the default settings. During an upgrade each shard has two rings.
 const RING_KIB: u64 = 120;
 
-/// Returns the connections that were asked for, or else those that fit.
+/// Returns the findings, and the number of connections that they are for: those `asked` for, or else those that fit.
 pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usize, Vec<Finding>)> {
     let (open_files, cores) = (host::raise_open_file_limit()?, host::usable_cores());
     let uring = if settings.io == Some(Io::Epoll) { Err("io is epoll".into()) } else { ringgate_ring::probe_uring() };
     let file_tables = uring.clone().and_then(|()| ringgate_ring::probe_file_table());
     let plan = Host { open_files, cores, file_tables: file_tables.clone() }.plan(asked, settings.workers).ok();
-    let (fit, workers) = plan.as_ref().map_or((0, cores), |plan| (plan.room.sessions, plan.workers));
+    let (fit, shards) = plan.as_ref().map_or((0, cores), |plan| (plan.capacity.sessions, plan.shards));
     let (connections, in_tables) =
-        (asked.unwrap_or(fit.min(most_connections())), plan.is_some_and(|plan| plan.room.file_tables));
+        (asked.unwrap_or(fit.min(most_connections())), plan.is_some_and(|plan| plan.capacity.file_tables));
 
     let needed = open_files_for(connections);
     let ceiling = read_sysctl("fs.nr_open").filter(|ceiling| ceiling[0] < needed as u64);
@@ -27,7 +27,7 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
         "{}LimitNOFILE={needed} in the unit, or `ulimit -n {needed}` as root",
         ceiling.map(|_| format!("sysctl -w fs.nr_open={needed}; then ")).unwrap_or_default()
     );
-    let how = if in_tables { format!(" in the file tables of {workers} workers") } else { String::new() };
+    let how = if in_tables { format!(" in the file tables of {shards} workers") } else { String::new() };
     let files = Finding::new(
         "open files",
         format!("{open_files}, which holds {fit}{how}"),
@@ -43,8 +43,8 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
     let allow = "run Linux 6.1 or later, with kernel.io_uring_disabled=0 and a seccomp profile that allows io_uring";
 
     let (locked, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
-    let (locked_kib, rings_kib) = (locked / 1024, 2 * workers as u64 * RING_KIB);
-    let is_bound = locked != nix::libc::RLIM_INFINITY && !rustix::process::geteuid().is_root();
+    let (locked_kib, rings_kib) = (locked / 1024, 2 * shards as u64 * RING_KIB);
+    let is_bound = locked != nix::libc::RLIM_INFINITY && !nix::unistd::geteuid().is_root();
     let locked =
         if is_bound { format!("{locked_kib} KiB, for all of this user's processes") } else { "not limited".into() };
 
@@ -52,7 +52,7 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
 
     let allowed = host::allowed_cpus()?.len();
     let findings = vec![
-        files.fail_if(fit < connections.max(1), &raise).warn_if(in_tables && workers > cores, &raise),
+        files.fail_if(fit < connections.max(1), &raise).warn_if(in_tables && shards > cores, &raise),
         Finding::new("kernel", features, "Linux 6.1 for io_uring, and 6.13 for file tables")
             .fail_if(uring.is_err() && settings.io == Some(Io::Uring), allow)
             .warn_if(uring.is_err() && settings.io.is_none(), allow),
@@ -62,14 +62,14 @@ pub fn examine(settings: &Settings, asked: Option<usize>) -> anyhow::Result<(usi
             .warn_if(is_bound && locked_kib < rings_kib, lock_more),
         Finding::new(
             "CPUs",
-            format!("{cores} usable, of {allowed} allowed; {workers} workers"),
+            format!("{cores} usable, of {allowed} allowed; {shards} workers"),
             "a core for each worker",
         )
         .warn_if(
             cores < allowed,
             "a quota stalls every client when it runs out: use AllowedCPUs= or --cpuset-cpus in its place",
         )
-        .warn_if(workers > cores && !in_tables, format!("set workers to {cores}")),
+        .warn_if(shards > cores && !in_tables, format!("set workers to {cores}")),
     ];
     Ok((connections, findings))
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | | Reads its settings, makes its rings, and connects |
 //! | `Offer`, with the listeners and the folder's lock | Checks that it can take it all: `Proceed` |
-//! | Flushes the store. SchedulerHandle its clients, lets what is in flight end, and closes the store: `Lent` | Opens the store, unless that needs a migration |
+//! | Flushes the store. Pauses its clients, lets what is in flight end, and closes the store: `StoreReleased` | Opens the store, unless that needs a migration |
 //! | `Connections`, with copies of their descriptors | Puts each into its shard: `Proceed` |
 //! | `End` | Has the store open: `Proceed` |
 //! | `Go` | Starts |
@@ -14,10 +14,10 @@
 //!   old one can go on, whatever happens before.
 //! - The two never have the store open together.
 
-mod giving;
-mod link;
 mod messages;
-mod taking;
+mod new_process;
+mod old_process;
+mod socket;
 
-pub use giving::{Giver, Outcome};
-pub use taking::take_over;
+pub use new_process::take_over;
+pub use old_process::{OldProcess, Outcome};

@@ -123,7 +123,7 @@ pub struct Entry {
 }
 
 /// The `kind` of a [`wire::Event`], already encoded. On the wire the two are the same.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Oneof)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Oneof)]
 pub enum Content {
     #[prost(bytes = "bytes", tag = "3")]
     Message(Bytes),

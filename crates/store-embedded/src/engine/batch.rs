@@ -1,14 +1,15 @@
-//! Keys and values in a row, as the journal and a memtable both hold them.
+//! A batch of keys and values laid end to end, in the one encoding that the journal and the memtables share.
 //!
-//! Each has three big-endian lengths before it: its family's and its key's in two bytes, and its value's in four.
+//! Each pair starts with three big-endian lengths: its family's and its key's in two bytes, and its value's in four.
 
 use smallvec::SmallVec;
 
 const HEAD_BYTES: usize = 8;
-/// In place of a value's length.
+/// This value length marks a pair that removes its key.
 const REMOVED: u32 = u32::MAX;
 
-/// Its first bytes name its family: the keys that are read together, and that mostly come in their order.
+/// A key, whose first bytes name its *family*: the keys that are read together and mostly written in order, such as the
+/// entries of one inbox.
 ///
 /// No family may begin another one's keys, unless it has only one key itself. Sorted families then give sorted keys.
 #[derive(Clone)]
@@ -33,7 +34,7 @@ impl Key {
         Self { family_bytes: bytes.len(), bytes }
     }
 
-    /// The key in the same family that goes on with `bytes`.
+    /// Appends `bytes` to the key, which stays in the same family.
     pub fn with(mut self, bytes: &[u8]) -> Self {
         self.bytes.extend_from_slice(bytes);
         self
@@ -53,7 +54,7 @@ impl std::ops::Deref for Key {
 }
 
 impl Batch {
-    /// `write` appends the value.
+    /// Sets `key` to the bytes that `write` appends, so that a value is encoded in place.
     pub fn put(&mut self, key: &Key, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.0.len();
         self.remove(key);
@@ -79,7 +80,7 @@ impl Batch {
 }
 
 impl<'a> Pair<'a> {
-    /// The one that `bytes` begin with. They are a batch's, and a journal checks that before it gives them out.
+    /// Reads the pair at the start of `bytes`. They must be a valid batch, which the journal's checksum ensures.
     pub(super) fn at(bytes: &'a [u8]) -> Self {
         let (head, rest) = bytes.split_first_chunk().expect("a pair begins here");
         let head = u64::from_be_bytes(*head);
@@ -88,7 +89,7 @@ impl<'a> Pair<'a> {
         Self { key, value, family_bytes: (head >> 48) as usize }
     }
 
-    /// Each with where it begins.
+    /// Iterates over the pairs of a batch, each with its offset.
     pub fn all(bytes: &'a [u8]) -> impl Iterator<Item = (usize, Self)> {
         let mut next = 0;
         std::iter::from_fn(move || {

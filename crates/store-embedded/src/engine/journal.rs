@@ -1,4 +1,4 @@
-//! The batches that are not in the tables yet, on disk.
+//! The write-ahead log: it keeps on disk the batches that are not in the tables yet.
 //!
 //! Frames are numbered 1, 2, 3 through all files, and a file is named after its first. A frame is a checksum of all the
 //! rest in eight bytes, the format in one, its number and its batch's length in eight each, and the batch.
@@ -22,13 +22,13 @@ const HEAD_BYTES: usize = CHECKSUM_BYTES + 1 + 8 + 8;
 
 pub struct Journal {
     folder: PathBuf,
-    /// Made by the first append after an opening or a turn.
+    /// The current file. The first append after an opening or a rotation creates it.
     file: Option<File>,
     last: u64,
 }
 
 impl Journal {
-    /// Hands `replay` the batches that follow number `flushed`.
+    /// Opens the journal, and calls `replay` with each batch whose number is above `flushed`.
     pub fn open(folder: PathBuf, flushed: u64, mut replay: impl FnMut(&[u8])) -> Result<Self, Error> {
         let (files, mut last) = (files(&folder)?, flushed);
         for (index, (first, path)) in files.iter().enumerate().filter(|(_, (first, _))| *first > flushed) {
@@ -49,19 +49,21 @@ impl Journal {
         Ok(Self { folder, file: None, last })
     }
 
-    /// After an error the journal must be opened again.
+    /// Appends a batch as the next frame, without a sync. After an error the journal must be opened again.
     pub fn append(&mut self, batch: &[u8]) -> io::Result<()> {
         let number = self.last + 1;
         let mut head =
             [&[0; CHECKSUM_BYTES][..], &[FORMAT], &number.to_be_bytes(), &(batch.len() as u64).to_be_bytes()].concat();
         let mut checksum = Xxh3::new();
-        [&head[CHECKSUM_BYTES..], batch].into_iter().for_each(|bytes| checksum.update(bytes));
+        checksum.update(&head[CHECKSUM_BYTES..]);
+        checksum.update(batch);
         head[..CHECKSUM_BYTES].copy_from_slice(&checksum.digest().to_be_bytes());
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(begin_file(&self.folder, number)?),
         };
-        [&head, batch].into_iter().try_for_each(|bytes| file.write_all(bytes))?;
+        file.write_all(&head)?;
+        file.write_all(batch)?;
         self.last = number;
         Ok(())
     }
@@ -70,19 +72,19 @@ impl Journal {
         self.file.as_ref().map_or(Ok(()), File::sync_data)
     }
 
-    /// Ends the file, and returns the last number.
-    pub fn turn(&mut self) -> u64 {
+    /// Ends the current file, so that the next append starts a new one. Returns the number of the last frame.
+    pub fn rotate(&mut self) -> u64 {
         self.file = None;
         self.last
     }
 }
 
-/// Deletes the files up to a number that `turn` gave.
+/// Deletes the files that end at or before frame `last`, a number that [`Journal::rotate`] returned.
 pub fn forget_through(folder: &Path, last: u64) -> io::Result<()> {
     files(folder)?.into_iter().filter(|(first, _)| *first <= last).try_for_each(|(_, path)| fs::remove_file(path))
 }
 
-/// In order, each with its first number.
+/// Lists the journal's files in order, each with the number of its first frame.
 fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -93,7 +95,8 @@ fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     Ok(files)
 }
 
-/// Files from beyond a hole go first, or their frames would one day follow on.
+/// Creates the file that starts at frame `number`. Later files, left behind a damaged frame, are deleted first, or a
+/// replay would one day run on into them.
 fn begin_file(folder: &Path, number: u64) -> io::Result<File> {
     files(folder)?.into_iter().filter(|(first, _)| *first >= number).try_for_each(|(_, path)| fs::remove_file(path))?;
     let file = File::create_new(folder.join(number.to_string()))?;
@@ -101,8 +104,9 @@ fn begin_file(folder: &Path, number: u64) -> io::Result<File> {
     Ok(file)
 }
 
-/// A killed process leaves pages that are not synced yet. After a failed sync, Linux keeps pages that never reached the
-/// disk and calls them clean. So the first are written, and the second dropped.
+/// Reads what is really on the disk. A killed process leaves pages that are not synced yet, so the file is synced
+/// first. After a failed sync, Linux keeps pages that never reached the disk and calls them clean, so the cached pages
+/// are dropped.
 fn read_from_disk(path: &Path) -> io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.sync_data()?;
@@ -111,7 +115,7 @@ fn read_from_disk(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The batch of the frame that `bytes` begin with, if that is whole and has this number.
+/// Takes the next frame off `bytes` and returns its batch, if the frame is whole and has this `number`.
 fn take_frame<'a>(bytes: &mut &'a [u8], number: u64) -> Result<Option<&'a [u8]>, Error> {
     let Some((head, rest)) = bytes.split_first_chunk::<HEAD_BYTES>() else {
         return Ok(None);

@@ -1,4 +1,5 @@
-//! Where keys are as they age, and the two threads that move them on: the active memtable, a sealed one, the tables.
+//! The layers that a key passes through: the active memtable, a sealed memtable and the tables. The flusher thread and
+//! the compactor thread move keys down them.
 //!
 //! Each step waits for room in the next, which bounds the memory and what a read must look through.
 
@@ -15,11 +16,11 @@ use super::memtable::Memtable;
 use super::snapshot::Snapshot;
 use super::tables::Tables;
 
-/// Holds the number of the last journal frame that is in the tables. It sorts after every other key.
+/// The key whose value is the number of the last journal frame in the tables. It sorts after every other key.
 pub const FLUSHED: &[u8] = b"~~";
-/// A flush waits while there are this many.
+/// A flush waits while this many tables have never been compacted.
 const MAX_FRESH_RUNS: usize = 24;
-/// Of looking for files that the last snapshots have let go.
+/// How often an idle compactor deletes the files that no snapshot reads any more.
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Layers {
@@ -31,10 +32,11 @@ pub struct Layers {
 
 struct State {
     active: Arc<Memtable>,
-    /// With the number of its last frame.
+    /// The memtable that is being flushed, with the number of its last journal frame.
     sealed: Option<(Arc<Memtable>, u64)>,
     flushes: u64,
-    /// Once it is set, the threads end and nothing more is written. What a failed sync has left on disk is unknown.
+    /// Why the engine has failed. Once this is set, the threads end and nothing more is written, since what a failed
+    /// sync has left on disk is unknown.
     failure: Option<String>,
 }
 
@@ -83,11 +85,12 @@ impl Layers {
             while self.tables.fresh_runs() >= MAX_FRESH_RUNS {
                 self.rest(self.wait_until(|_| true)?);
             }
-            let mark = (Slice::new(FLUSHED), Some(Slice::new(&last.to_be_bytes())));
-            self.tables.add(sealed.sorted(usize::MAX).chain([mark]))?;
+            let flushed = (Slice::new(FLUSHED), Some(Slice::new(&last.to_be_bytes())));
+            self.tables.add(sealed.sorted(usize::MAX).chain([flushed]))?;
             journal::forget_through(&self.journal_folder, last)?;
             let mut state = self.state();
-            (state.sealed, state.flushes) = (None, state.flushes + 1);
+            state.sealed = None;
+            state.flushes += 1;
             self.changed.notify_all();
         }
     }

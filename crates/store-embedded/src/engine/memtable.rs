@@ -1,4 +1,4 @@
-//! The batches that are not in the tables yet, in memory.
+//! The memtable: it keeps in memory the batches that are not in the tables yet.
 //!
 //! They lie end to end as they came, and a hash table finds each family's pairs in them. A key then costs one lookup and
 //! an append, where a skip list would follow a dozen cold pointers. Nothing is overwritten, so a length is a snapshot.
@@ -15,8 +15,8 @@ use super::batch::{Key, Pair};
 
 /// A key and its value, or `None` where it has been removed.
 pub type Version = (Slice, Option<Slice>);
-/// Where a pair begins.
-type Place = u32;
+/// The offset of a pair in a memtable's bytes.
+type Offset = u32;
 
 /// How many pairs are fetched into the cache together.
 const AT_ONCE: usize = 32;
@@ -37,14 +37,14 @@ struct Contents {
 
 struct Family {
     hash: u64,
-    /// The last of `places`, which is then reached without following their pointer.
-    last: Place,
-    /// By key, and a key's oldest first.
-    places: SmallVec<[Place; 4]>,
+    /// A copy of the last of `offsets`, which is then reached without following their pointer.
+    last: Offset,
+    /// The family's pairs, sorted by key, and the versions of one key from oldest to newest.
+    offsets: SmallVec<[Offset; 4]>,
 }
 
 impl Memtable {
-    /// The room is only address space until it is used.
+    /// Reserves `bytes`, which cost only address space until they are used.
     pub fn with_capacity(bytes: usize) -> Self {
         Self(RwLock::new(Contents {
             bytes: Vec::with_capacity(bytes),
@@ -61,90 +61,91 @@ impl Memtable {
         let Contents { bytes, families, hasher } = &mut *self.0.write().expect("no holder panics");
         let start = bytes.len();
         bytes.extend_from_slice(batch);
-        let at = |place: &Place| Pair::at(&bytes[*place as usize..]);
-        let mut pairs =
-            Pair::all(batch).map(|(offset, pair)| (start + offset, pair, hasher.hash_one(pair.family()))).peekable();
+        let at = |offset: &Offset| Pair::at(&bytes[*offset as usize..]);
+        let mut pairs = Pair::all(batch)
+            .map(|(in_batch, pair)| (start + in_batch, pair, hasher.hash_one(pair.family())))
+            .peekable();
         while pairs.peek().is_some() {
             let some: SmallVec<[_; AT_ONCE]> = pairs.by_ref().take(AT_ONCE).collect();
-            warm(
+            prefetch(
                 some.iter()
                     .filter_map(|&(.., hash)| families.find(hash, |family| family.hash == hash))
                     .map(|family| family.last),
                 bytes,
             );
-            for (place, pair, hash) in some {
-                let place = Place::try_from(place).expect("it is sealed long before");
+            for (offset, pair, hash) in some {
+                let offset = Offset::try_from(offset).expect("it is sealed long before");
                 let is_it = |family: &Family| family.hash == hash && at(&family.last).family() == pair.family();
                 let entry = families.entry(hash, is_it, |family| family.hash);
-                let Family { last, places, .. } =
-                    entry.or_insert_with(|| Family { hash, last: place, places: SmallVec::new() }).into_mut();
-                let is_before = |other: &Place| at(other).key <= pair.key;
+                let Family { last, offsets, .. } =
+                    entry.or_insert_with(|| Family { hash, last: offset, offsets: SmallVec::new() }).into_mut();
+                let is_before = |other: &Offset| at(other).key <= pair.key;
                 if is_before(last) {
-                    places.push(place);
-                    *last = place;
+                    offsets.push(offset);
+                    *last = offset;
                 } else {
-                    places.insert(places.partition_point(is_before), place);
+                    offsets.insert(offsets.partition_point(is_before), offset);
                 }
             }
         }
     }
 
-    /// What the first `length` bytes say of the key, if anything.
+    /// Looks `key` up in the first `length` bytes. `Some(None)` means that it has been removed.
     pub fn get(&self, key: &Key, length: usize) -> Option<Option<Slice>> {
         let contents = self.read();
-        contents.newest(contents.places(key), key, length).map(|pair| pair.value.map(Slice::new))
+        contents.newest(contents.offsets(key), key, length).map(|pair| pair.value.map(Slice::new))
     }
 
-    /// The keys are of one family. No lock is held between two of them.
+    /// Iterates over `keys`, which must be of one family. The lock is released between items, so commits go on.
     pub fn range(&self, keys: RangeInclusive<Key>, order: Order, length: usize) -> impl Iterator<Item = Version> {
         let mut passed: Option<Slice> = None;
         std::iter::from_fn(move || {
             let (contents, first, last) = (self.read(), &**keys.start(), &**keys.end());
-            let places = contents.places(keys.start());
+            let offsets = contents.offsets(keys.start());
             loop {
-                let count = |is_low: &dyn Fn(&[u8]) -> bool| places.partition_point(|&at| is_low(contents.at(at).key));
+                let count = |is_low: &dyn Fn(&[u8]) -> bool| offsets.partition_point(|&at| is_low(contents.at(at).key));
                 let next = match (order, passed.as_deref()) {
                     (Order::Rising, None) => count(&|key| key < first),
                     (Order::Rising, Some(passed)) => count(&|key| key <= passed),
                     (Order::Falling, None) => count(&|key| key <= last).checked_sub(1)?,
                     (Order::Falling, Some(passed)) => count(&|key| key < passed).checked_sub(1)?,
                 };
-                let key = Some(contents.at(*places.get(next)?).key).filter(|key| (first..=last).contains(key))?;
+                let key = Some(contents.at(*offsets.get(next)?).key).filter(|key| (first..=last).contains(key))?;
                 let owned = passed.insert(Slice::new(key));
-                if let Some(pair) = contents.newest(places, key, length) {
+                if let Some(pair) = contents.newest(offsets, key, length) {
                     return Some((owned.clone(), pair.value.map(Slice::new)));
                 }
             }
         })
     }
 
-    /// Every key of the first `length` bytes, rising. The lock is held throughout, so an append would wait.
+    /// Iterates over the keys in the first `length` bytes, in order. Appends wait until the iterator is dropped.
     pub fn sorted(&self, length: usize) -> impl Iterator<Item = Version> {
         let contents = self.read();
         let mut families: Vec<_> = (contents.families.iter())
             .map(|family| {
                 let last = contents.at(family.last);
-                // Of a head that has moved many times, only one place counts.
+                // A family of one key, such as an inbox head, needs only its newest version.
                 let is_head = last.key == last.family() && (family.last as usize) < length;
-                let places = if is_head { std::slice::from_ref(&family.last) } else { &family.places };
+                let offsets = if is_head { std::slice::from_ref(&family.last) } else { &family.offsets };
                 // Most comparisons end with the first bytes, and so follow no pointer.
-                (first_four(last.family()), last.family(), places)
+                (first_four(last.family()), last.family(), offsets)
             })
             .collect();
         families.sort_unstable_by_key(|&(start, name, _)| (start, name));
-        let places = families.into_iter().flat_map(|(_, _, places)| places.iter().copied());
-        let places: Vec<_> = places.filter(|&place| (place as usize) < length).collect();
-        (0..places.len()).filter_map(move |index| {
+        let offsets = families.into_iter().flat_map(|(_, _, offsets)| offsets.iter().copied());
+        let offsets: Vec<_> = offsets.filter(|&offset| (offset as usize) < length).collect();
+        (0..offsets.len()).filter_map(move |index| {
             if index % AT_ONCE == 0 {
-                warm(places[index..].iter().take(AT_ONCE + 1).copied(), &contents.bytes);
+                prefetch(offsets[index..].iter().take(AT_ONCE + 1).copied(), &contents.bytes);
             }
-            let pair = contents.at(places[index]);
-            let is_overwritten = places.get(index + 1).is_some_and(|&next| contents.at(next).key == pair.key);
+            let pair = contents.at(offsets[index]);
+            let is_overwritten = offsets.get(index + 1).is_some_and(|&next| contents.at(next).key == pair.key);
             (!is_overwritten).then(|| (Slice::new(pair.key), pair.value.map(Slice::new)))
         })
     }
 
-    /// Shows `look` some pairs from `start` on, as they came, and returns where the rest begin.
+    /// Calls `look` with `count` pairs from offset `start`, in the order of writing. Returns the next offset, if any.
     pub fn scan(&self, start: usize, count: usize, mut look: impl FnMut(Pair)) -> Option<usize> {
         let contents = self.read();
         let mut pairs = Pair::all(&contents.bytes[start..]);
@@ -158,27 +159,27 @@ impl Memtable {
 }
 
 impl Contents {
-    fn at(&self, place: Place) -> Pair<'_> {
-        Pair::at(&self.bytes[place as usize..])
+    fn at(&self, offset: Offset) -> Pair<'_> {
+        Pair::at(&self.bytes[offset as usize..])
     }
 
-    /// Those of the key's family.
-    fn places(&self, key: &Key) -> &[Place] {
+    /// Returns the offsets of all pairs in the key's family.
+    fn offsets(&self, key: &Key) -> &[Offset] {
         let hash = self.hasher.hash_one(key.family_part());
         let is_it = |family: &Family| family.hash == hash && self.at(family.last).family() == key.family_part();
-        self.families.find(hash, is_it).map_or(&[], |family| &family.places)
+        self.families.find(hash, is_it).map_or(&[], |family| &family.offsets)
     }
 
-    fn newest(&self, places: &[Place], key: &[u8], length: usize) -> Option<Pair<'_>> {
-        let end = places.partition_point(|&place| (self.at(place).key, place as usize) < (key, length));
-        places[..end].last().map(|&place| self.at(place)).filter(|pair| pair.key == key)
+    fn newest(&self, offsets: &[Offset], key: &[u8], length: usize) -> Option<Pair<'_>> {
+        let end = offsets.partition_point(|&offset| (self.at(offset).key, offset as usize) < (key, length));
+        offsets[..end].last().map(|&offset| self.at(offset)).filter(|pair| pair.key == key)
     }
 }
 
-/// Reads a byte at each place and one a cache line on. No read waits for another, so their misses overlap.
-fn warm(places: impl Iterator<Item = Place>, bytes: &[u8]) {
+/// Prefetches two cache lines at each offset. No read waits for another, so their misses overlap.
+fn prefetch(offsets: impl Iterator<Item = Offset>, bytes: &[u8]) {
     let read = |at: usize| bytes.get(at).copied().unwrap_or(0);
-    std::hint::black_box(places.fold(0, |sum, place| sum ^ read(place as usize) ^ read(place as usize + 64)));
+    std::hint::black_box(offsets.fold(0, |sum, offset| sum ^ read(offset as usize) ^ read(offset as usize + 64)));
 }
 
 fn first_four(name: &[u8]) -> u32 {

@@ -42,7 +42,7 @@ const TABLES_FOLDER: &str = "tables";
 const MEMTABLE_BYTES: usize = 64 << 20;
 
 /// Where a store is, and how to open it.
-pub struct Place {
+pub struct EngineConfig {
     pub path: PathBuf,
     /// How many table files it may keep open.
     pub open_files: usize,
@@ -50,7 +50,7 @@ pub struct Place {
 }
 
 pub struct Engine {
-    /// Held through a write, so that a memtable is sealed between two.
+    /// It stays locked throughout a write, so that a memtable is sealed only between two writes.
     journal: Mutex<Journal>,
     layers: Arc<Layers>,
     threads: Vec<JoinHandle<()>>,
@@ -59,11 +59,11 @@ pub struct Engine {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Durability {
     Synced,
-    /// Until the next flush.
+    /// A crash may lose the batch until the next flush.
     Unsynced,
 }
 
-impl Place {
+impl EngineConfig {
     pub fn open(&self) -> Result<Engine, Error> {
         if !self.path.try_exists()? {
             self.create()?;
@@ -86,7 +86,7 @@ impl Place {
         Ok(engine)
     }
 
-    /// Made aside and renamed, so that a first start that is cut short leaves nothing half made.
+    /// Creates the store under another name and renames it, so that an interrupted first start leaves no half store.
     fn create(&self) -> Result<(), Error> {
         let draft = self.path.with_extension("new");
         if draft.try_exists()? {
@@ -109,11 +109,11 @@ impl Engine {
         self.layers.snapshot()
     }
 
-    /// All or nothing. It waits while the flusher is a whole memtable behind.
+    /// Writes a batch atomically. The call waits while the flusher is a whole memtable behind.
     pub fn write(&self, batch: &Batch, durability: Durability) -> Result<(), Error> {
         let mut journal = self.journal();
         if self.layers.active()?.len() >= MEMTABLE_BYTES {
-            self.layers.seal(journal.turn(), new_memtable())?;
+            self.layers.seal(journal.rotate(), new_memtable())?;
         }
         let active = self.layers.active()?;
         let written = journal.append(batch.bytes());
@@ -128,13 +128,14 @@ impl Engine {
         self.layers.await_flush()?;
         let mut journal = self.journal();
         if self.layers.active()?.len() > 0 {
-            self.layers.seal(journal.turn(), new_memtable())?;
+            self.layers.seal(journal.rotate(), new_memtable())?;
         }
         drop(journal);
         self.layers.await_flush()
     }
 
-    /// For a reopening, which may have replayed two memtables into one. If flushes still fail, it must not go on.
+    /// Flushes an overfull memtable. A reopening may have replayed two memtables into one, and if flushes still fail it
+    /// must fail too, or memory would grow without bound.
     pub fn flush_if_full(&self) -> Result<(), Error> {
         if self.layers.active()?.len() >= MEMTABLE_BYTES { self.flush() } else { Ok(()) }
     }
@@ -145,12 +146,12 @@ impl Engine {
         self.layers.tables.compact_all().inspect_err(|error| self.layers.fail(error))
     }
 
-    /// Makes all that is running fail, and all later writes.
+    /// Makes running flushes and compactions fail, and all later writes.
     pub fn close(&self) {
         self.layers.fail(Error::Closed);
     }
 
-    /// Since it was opened.
+    /// Returns how many memtables have been flushed since the engine was opened.
     pub fn flushes(&self) -> u64 {
         self.layers.flushes()
     }
@@ -179,7 +180,7 @@ impl Drop for Engine {
     }
 }
 
-/// With room for the batch that fills it.
+/// Makes a memtable with spare capacity for the batch that takes it over its limit.
 fn new_memtable() -> Memtable {
     Memtable::with_capacity(MEMTABLE_BYTES + MEMTABLE_BYTES / 4)
 }

@@ -15,12 +15,13 @@ use super::tables::Pinned;
 type Pairs<'a> = Box<dyn Iterator<Item = Result<KvPair, Error>> + 'a>;
 
 pub struct Snapshot {
-    /// The oldest first, each with how much of it counts. What has just been flushed may be in the tables too.
+    /// The memtables, oldest first, each with its length at the time of the snapshot. A memtable that has just been
+    /// flushed may be in the tables too.
     pub(super) memtables: SmallVec<[(Arc<Memtable>, usize); 2]>,
     pub(super) tables: Pinned,
 }
 
-/// A walk through all that the memtables hold, overwritten or not. Each has beside it where the walk goes on.
+/// A scan of every version in the memtables, overwritten or not. Each memtable comes with the offset to go on from.
 #[derive(Default)]
 pub struct Unflushed(Vec<(Arc<Memtable>, usize)>);
 
@@ -29,14 +30,15 @@ impl Snapshot {
         self.unflushed(key).map_or_else(|| self.tables.get(key), Ok)
     }
 
-    /// The keys are of one family.
+    /// Iterates over `keys`, which must be of one family.
     pub fn range(&self, keys: RangeInclusive<Key>, order: Order) -> Pairs<'_> {
         let flushed = self.tables.range(Slice::new(keys.start())..=Slice::new(keys.end()));
         let flushed: Pairs = if order == Order::Rising { Box::new(flushed) } else { Box::new(flushed.rev()) };
         self.lay_over(flushed, keys, order)
     }
 
-    /// As `range`, for a family whose keys are written once and in their order. If the first is in memory, so are all.
+    /// Like `range`, for a family whose keys are written once and in order. If the first key is in memory then all are,
+    /// so the tables are skipped.
     pub fn log(&self, keys: RangeInclusive<Key>, order: Order) -> Pairs<'_> {
         if self.unflushed(keys.start()).is_some() {
             self.lay_over(Box::new(std::iter::empty()), keys, order)
@@ -45,7 +47,7 @@ impl Snapshot {
         }
     }
 
-    /// Rising. Commits wait while it lives.
+    /// Iterates over all keys in order. Commits wait until the iterator is dropped.
     pub fn all(&self) -> Pairs<'_> {
         let flushed = self.flushed_after(None);
         self.memtables
@@ -53,7 +55,7 @@ impl Snapshot {
             .fold(flushed, |older, (memtable, length)| overlay(memtable.sorted(*length), older, Order::Rising))
     }
 
-    /// What the tables alone hold.
+    /// Iterates over the keys above `key` in the tables, and ignores the memtables.
     pub fn flushed_after(&self, key: Option<Slice>) -> Pairs<'_> {
         Box::new(self.tables.range((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)))
     }
@@ -75,7 +77,7 @@ impl Snapshot {
 }
 
 impl Unflushed {
-    /// Shows `look` up to `count` more. False if there were none left to show.
+    /// Calls `look` with up to `count` more pairs. Returns false if none was left.
     pub fn scan(&mut self, count: usize, look: impl FnMut(Pair)) -> bool {
         let Some((memtable, start)) = self.0.pop() else {
             return false;

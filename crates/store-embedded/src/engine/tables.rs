@@ -22,30 +22,31 @@ const CACHE_BYTES: u64 = 64 << 20;
 const TABLE_BYTES: u64 = 32 << 20;
 /// Fresh tables are merged when there are this many, into a level of as many whole ones.
 const FRESH_TABLES: u8 = 8;
-/// How many times the one before each further level is. A key is rewritten about that often on its way into it, so the
-/// steps are only as steep as a terabyte in seven levels needs.
+/// How many times larger each level is than the one before. A key is rewritten about that often on its way into a
+/// level, so the ratios are only as high as a terabyte in seven levels needs.
 const LEVEL_RATIOS: [f32; 5] = [4.0, 4.0, 5.0, 6.0, 8.0];
 
 pub struct Tables {
     tree: AnyTree,
     folder: PathBuf,
-    /// Above every set of tables that is whole.
+    /// The sequence number at which a read sees every table that is completely written.
     visible: SequenceNumberCounter,
-    /// How many snapshots there are of each.
+    /// How many snapshots read at each sequence number.
     pinned: Mutex<BTreeMap<SeqNo, usize>>,
     is_closing: Arc<AtomicBool>,
 }
 
-/// What compactions drop. It is written once, so no older value lies beneath it and it needs no tombstone.
+/// The rule by which compactions drop expired records. Such a record is written once, so no older value lies beneath it
+/// and it needs no tombstone.
 #[derive(Clone)]
 pub struct Expiry {
-    /// That of the last commit, shared by all clones.
+    /// The horizon of the last commit, shared by all clones.
     horizon: Arc<Mutex<Horizon>>,
-    /// Is handed a key, its value, and the horizon.
+    /// Tells from a key, its value and the horizon whether the record has expired.
     has_expired: fn(&[u8], &[u8], Horizon) -> bool,
 }
 
-/// The tables as they were, whose files stay for as long as this does.
+/// A snapshot of the tables. Their files are not deleted while it lives.
 pub struct Pinned {
     tables: Arc<Tables>,
     seqno: SeqNo,
@@ -79,7 +80,7 @@ impl Tables {
         let tree = Config::new(&folder, next.clone(), visible.clone())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .use_descriptor_table(Some(Arc::new(DescriptorTable::new(open_files))))
-            // All levels alike, or their sizes would not say what a merge costs.
+            // All levels are compressed alike, or their sizes would not say what a merge costs.
             .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4))
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .with_compaction_filter_factory(Some(Arc::new(Filter {
@@ -90,7 +91,8 @@ impl Tables {
             .open()
             .map_err(store_error)?;
         let above = tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1);
-        [&next, &visible].into_iter().for_each(|counter| counter.set(above));
+        next.set(above);
+        visible.set(above);
         Ok(Self { tree, folder, visible, pinned: Mutex::default(), is_closing })
     }
 
@@ -101,7 +103,7 @@ impl Tables {
         Pinned { tables: self.clone(), seqno }
     }
 
-    /// All or nothing, and synced.
+    /// Adds the keys as new tables, atomically, and syncs them.
     pub fn add(&self, sorted: impl Iterator<Item = Version>) -> Result<(), Error> {
         let mut table = self.tree.ingestion().map_err(store_error)?;
         for (key, value) in sorted {
@@ -113,7 +115,7 @@ impl Tables {
         table.finish().map_err(store_error)
     }
 
-    /// Does one compaction. False if none is called for.
+    /// Runs one compaction. Returns false if none was needed.
     pub fn compact_some(&self) -> Result<bool, Error> {
         let levels = Leveled::default().with_l0_threshold(FRESH_TABLES).with_level_ratio_policy(LEVEL_RATIOS.into());
         self.change(|oldest| self.tree.compact(Arc::new(levels.with_table_target_size(TABLE_BYTES)), oldest))
@@ -144,7 +146,7 @@ impl Tables {
     }
 
     fn change(&self, compact: impl FnOnce(SeqNo) -> lsm_tree::Result<()>) -> Result<bool, Error> {
-        // Kept to the end, so that its files are not deleted under the lock that every read takes.
+        // The old version is kept to the end, so that its files are not deleted under the lock that every read takes.
         let before = self.tree.current_version();
         compact(self.oldest_read()).map_err(store_error)?;
         self.free_replaced()?;
@@ -223,7 +225,7 @@ impl CompactionFilter for Filter {
     }
 }
 
-/// The store's error for one of the tables.
+/// Converts an error of `lsm-tree` into the store's.
 fn store_error(error: lsm_tree::Error) -> Error {
     match error {
         lsm_tree::Error::Io(error) => Error::Io(error),

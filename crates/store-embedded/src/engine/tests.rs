@@ -5,13 +5,13 @@ use super::*;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
-fn place(folder: &Path) -> Place {
+fn engine_config(folder: &Path) -> EngineConfig {
     let expiry = Expiry::new(|_, _, _| false);
-    Place { path: folder.join("store"), open_files: 10, expiry }
+    EngineConfig { path: folder.join("store"), open_files: 10, expiry }
 }
 
 fn open(folder: &Path) -> Engine {
-    place(folder).open().unwrap()
+    engine_config(folder).open().unwrap()
 }
 
 fn key(family: u8, number: u8) -> Key {
@@ -73,7 +73,7 @@ fn snapshots_agree_with_a_map_through_flushes_compactions_and_reopenings() {
         engine.write(&batch, Durability::Unsynced).unwrap();
         match random.u8(..100) {
             0..2 => engine.flush().unwrap(),
-            2..5 => engine.layers.seal(engine.journal().turn(), new_memtable()).unwrap(),
+            2..5 => engine.layers.seal(engine.journal().rotate(), new_memtable()).unwrap(),
             5 => engine.compact().unwrap(),
             6 => {
                 kept.clear();
@@ -171,7 +171,7 @@ fn a_damaged_list_of_tables_opens_nothing_and_deletes_nothing() {
                 Some(()) => fs::write(path, damaged).unwrap(),
                 None => fs::remove_file(path).unwrap(),
             }
-            assert!(matches!(place(folder.path()).open(), Err(Error::Damaged(_))), "{path:?} at {at:?}");
+            assert!(matches!(engine_config(folder.path()).open(), Err(Error::Damaged(_))), "{path:?} at {at:?}");
         }
         fs::write(path, whole).unwrap();
     }

@@ -2,13 +2,13 @@ use prost::Message as _;
 use ringgate_core::ledger::Notices;
 use ringgate_core::ledger::memory::{Memory, all_reads, random_job_writes, random_writes};
 use ringgate_fuzz::fuzz;
-use ringgate_store::backup::{self, Import, Origin, Snapshot};
+use ringgate_store::backup::{self, Import, Snapshot, StoreMetadata};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::engine::{Batch, Durability, Key, Pair};
 use super::*;
 
-/// One input is tried against one in this many of the reads.
+/// Each input is tried against one read in this many, to keep a run fast.
 const STRIPES: usize = 16;
 
 fn busy(round: u64) -> Vec<Write> {
@@ -64,8 +64,8 @@ fn fuzz_records() {
 struct One(Record);
 
 impl Snapshot for One {
-    fn origin(&self) -> Origin {
-        Origin { epoch: EPOCH, id_ceiling_ms: 1 << 35, batches: 1, store_ms: 1, retention: None }
+    fn metadata(&self) -> StoreMetadata {
+        StoreMetadata { epoch: EPOCH, id_ceiling_ms: 1 << 35, batches: 1, store_ms: 1, retention: None }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {

@@ -93,8 +93,8 @@ fn the_records_of_format_2() {
     let mut records: Vec<_> = engine::Pair::all(batch.bytes()).map(|(_, pair)| (pair.key, pair.value)).collect();
     records.sort_unstable();
     for &(key, value) in &records {
-        use keys::Named::*;
-        let expires = matches!(keys::parse(key).unwrap(), Message(_) | Own { .. } | Entry(..) | Send | Post(_));
+        use keys::ParsedKey::*;
+        let expires = matches!(keys::parse(key).unwrap(), Message(_) | Own { .. } | Entry(..) | Send | Idempotency(_));
         let expired_by =
             |ms| expiry::has_expired(key, value.unwrap_or_default(), Horizon { messages_ms: ms, inbox_ms: ms });
         assert_eq!([STORE_MS, STORE_MS + 1].map(expired_by), [false, expires]);
@@ -135,7 +135,7 @@ fn a_store_that_vanished_is_behind_and_its_ceiling_survives() {
 }
 
 #[test]
-fn a_damaged_witness_does_not_keep_a_good_store_shut() {
+fn a_damaged_commit_marker_does_not_keep_a_good_store_shut() {
     let folder = tempfile::tempdir().unwrap();
     commit_one_message_and_its_ack(&mut open(folder.path()));
     fs::write(folder.path().join(COMMIT_MARKER_FILE), [9; 64]).unwrap();
@@ -156,7 +156,7 @@ fn a_reopening_does_not_go_on_with_a_full_memtable() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
     let mut batch = engine::Batch::default();
-    batch.put(&keys::post("large"), |value| value.resize(value.len() + (64 << 20), 0));
+    batch.put(&keys::idempotency("large"), |value| value.resize(value.len() + (64 << 20), 0));
     store.engine.with(|engine| engine.write(&batch, engine::Durability::Unsynced)).unwrap();
     store.reopen().unwrap();
     assert_eq!(store.engine.with(|engine| Ok(engine.flushes())).unwrap(), 1);

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use redis::{Client, ConnectionLike, InfoDict, RedisResult, Value};
 
-/// The crate's own goes on to the next answer after a timeout, and so waits once for each command of a pipeline.
+/// A connection to Redis that gives up at the first timeout. The `redis` crate's own goes on to the next answer, and so
+/// waits once for each command of a pipeline.
 ///
 /// It must be dropped after a failed read or write, since late answers may still come.
 pub struct Connection(redis::Connection);
 
-/// `timeout` is for connecting, and for each read and write afterwards. The crate itself sends `AUTH` and `SELECT`, so
-/// with both a password and a database a hung server costs two timeouts here.
+/// Connects within `timeout`, which then also bounds each read and write. The crate itself sends `AUTH` and `SELECT`,
+/// so with both a password and a database a hung server costs two timeouts here.
 pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
     let connection = client.get_connection_with_timeout(timeout)?;
     connection.set_read_timeout(Some(timeout))?;
@@ -18,7 +19,7 @@ pub fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
     Ok(Connection(connection))
 }
 
-/// `None` if the server has answered with an error, which leaves the connection usable.
+/// Turns the server's refusal of a command into `None`, since that leaves the connection usable.
 pub fn unless_refused<T>(answer: RedisResult<T>) -> RedisResult<Option<T>> {
     match answer {
         Err(error) if error.code().is_some() => Ok(None),
@@ -31,7 +32,7 @@ impl Connection {
         self.0.set_read_timeout(Some(timeout))
     }
 
-    /// What the server says of itself. `None` where the user may not ask.
+    /// Runs `INFO`. Returns `None` if the Redis user may not.
     pub fn info(&mut self) -> RedisResult<Option<InfoDict>> {
         unless_refused(redis::cmd("INFO").query(self))
     }

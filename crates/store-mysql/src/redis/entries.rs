@@ -7,20 +7,21 @@ use ringgate_core::ledger::{Content, Entry, Mark, PageRange, up_to};
 use ringgate_protocol::{Id, Seq};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::CacheScope;
-use crate::StoreGeneration;
+use crate::durable::CacheScope;
+use crate::generation::StoreGeneration;
 
 /// Larger entries are not cached.
 pub const MAX_ENTRY_BYTES: usize = 4096;
 
-/// The 2 is this layout's version, so gateways of other versions never misread each other's entries.
+/// Returns the key of a user's inbox. The 2 is the layout's version, so gateways of other versions never misread each
+/// other's entries.
 pub fn key(scope: &CacheScope, user: &Id) -> String {
-    format!("ringgate:{}:2:{:016x}:{user}", scope.history, scope.id)
+    format!("ringgate:{}:2:{:016x}:{user}", scope.generation, scope.id)
 }
 
-/// Matches the inboxes of `history` in any layout, and none of the keys of routes.
-pub fn pattern(history: StoreGeneration) -> String {
-    format!("ringgate:{history}:[0-9]*")
+/// Returns a pattern that matches the inboxes of `generation` in any layout, and none of the keys of routes.
+pub fn pattern(generation: StoreGeneration) -> String {
+    format!("ringgate:{generation}:[0-9]*")
 }
 
 pub fn encode(key: &str, entry: &Entry, store_ms: u64) -> Vec<u8> {
@@ -32,8 +33,8 @@ pub fn encode(key: &str, entry: &Entry, store_ms: u64) -> Vec<u8> {
     member
 }
 
-/// The entries that follow on from the start of `range`, up to the first that is missing, damaged or too old. A seq
-/// that is there twice counts as missing, since one of the two is from a history that a restore has lost.
+/// Returns the consecutive entries from the start of `range`, up to the first that is missing, damaged or too old. A
+/// seq that is there twice counts as missing, since one of the two was undone by a restore.
 pub fn run_of(key: &str, members: Vec<Vec<u8>>, range: &PageRange, oldest_ms: u64) -> Vec<Entry> {
     let seqs = (range.after.0 + 1..=range.through.0).map(Seq);
     let mut members = members.into_iter().map(|member| decode(key, member)).peekable();

@@ -11,28 +11,29 @@ use ringgate_core::queue;
 use ringgate_protocol::Id;
 use ringgate_store::OutcomeSink;
 
+use super::cache::Cache;
 use super::connection::{Connection, connect};
+use super::entries;
 use super::finder::Finder;
-use super::memory::Memory;
-use super::{Cache, entries};
-use crate::CacheScope;
+use super::memory::MemoryGuard;
+use crate::durable::CacheScope;
 
 const QUEUE_BATCHES: usize = 1024;
 const QUEUE_BYTES: usize = 32 << 20;
-/// Of each inbox at least this many are kept. It is cut back at least every so many seqs.
+/// Each inbox keeps at least its newest `KEPT_ENTRIES`, and is trimmed at least every `TRIM_EVERY` seqs.
 const KEPT_ENTRIES: u64 = 128;
 const TRIM_EVERY: u64 = 32;
 const INBOXES_PER_ROUND_TRIP: usize = 500;
 /// About what Redis needs for a member of a sorted set beside its bytes, if the set is new.
 const OVERHEAD_BYTES: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// Between tries to connect, and between checks of the server.
+/// The pause between tries to connect, and between checks of the server.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// Hands outcomes on, and then their new entries to the feed.
+/// A sink that passes outcomes on, and then queues their new inbox entries for the cache.
 #[derive(Clone)]
-pub struct Feeding<P> {
-    post: P,
+pub struct CachingSink<O> {
+    sink: O,
     cache: Arc<Cache>,
     queue: queue::Sender<Batch>,
 }
@@ -41,7 +42,7 @@ pub struct Feed {
     cache: Arc<Cache>,
     finder: Finder,
     queue: queue::Receiver<Batch>,
-    memory: Memory,
+    memory: MemoryGuard,
 }
 
 struct Batch {
@@ -55,7 +56,7 @@ enum Ended {
     Stopped,
 }
 
-impl<P: OutcomeSink> OutcomeSink for Feeding<P> {
+impl<O: OutcomeSink> OutcomeSink for CachingSink<O> {
     fn deliver(&self, outcomes: Vec<Outcome>) {
         let small = outcomes.iter().filter_map(|outcome| match outcome {
             Outcome::Notification(Notification::Appended { user, entry })
@@ -66,10 +67,11 @@ impl<P: OutcomeSink> OutcomeSink for Feeding<P> {
             _ => None,
         });
         let entries: Vec<_> = small.collect();
-        self.post.deliver(outcomes);
-        // Only the committer appends, and only it changes the history. So this is the one that the entries are in.
+        self.sink.deliver(outcomes);
+        // Only the committer appends entries, and only it changes the generation. So the current one is that of the
+        // entries.
         if !entries.is_empty()
-            && let Some(scope) = self.cache.fence.cache_scope()
+            && let Some(scope) = self.cache.durable.cache_scope()
         {
             let bytes = entries.iter().map(|one| size_of_val(one) + one.1.content.bytes().len()).sum();
             _ = self.queue.try_send(Batch { scope, entries }, bytes);
@@ -78,9 +80,12 @@ impl<P: OutcomeSink> OutcomeSink for Feeding<P> {
 }
 
 impl Feed {
-    pub(super) fn new<P>(cache: Arc<Cache>, finder: Finder, post: P) -> (Self, Feeding<P>) {
+    pub(super) fn new<O>(cache: Arc<Cache>, finder: Finder, sink: O) -> (Self, CachingSink<O>) {
         let (sender, queue) = queue::weighed(QUEUE_BATCHES, QUEUE_BYTES);
-        (Self { cache: cache.clone(), finder, queue, memory: Memory::new() }, Feeding { post, cache, queue: sender })
+        (
+            Self { cache: cache.clone(), finder, queue, memory: MemoryGuard::new() },
+            CachingSink { sink, cache, queue: sender },
+        )
     }
 
     pub fn run(mut self) {
@@ -120,7 +125,7 @@ impl Feed {
 
     /// Looks at the server's memory, and then whether it takes a write: a replica and a full server answer a ping.
     fn check(&mut self, connection: &mut Connection) -> RedisResult<()> {
-        self.memory.check(connection, self.cache.fence.history())?;
+        self.memory.check(connection, self.cache.durable.generation())?;
         redis::cmd("SET").arg("ringgate:probe").arg(1).arg("PX").arg(1000).exec(connection)
     }
 
@@ -132,12 +137,12 @@ impl Feed {
         }
     }
 
-    /// What the server has no room for is left out.
+    /// Caches a batch's entries, and leaves out those that the server has no room for.
     fn write(&mut self, mut batch: Batch, connection: &mut Connection) -> RedisResult<()> {
         batch.entries.sort_by(|(one, _), (other, _)| one.cmp(other));
         let mut inboxes = batch.entries.chunk_by(|(one, _), (other, _)| one == other).peekable();
         while inboxes.peek().is_some() && self.memory.allowance() > 0 {
-            // As a transaction, so that no key is left without its time to live.
+            // The commands run as a transaction, so that no key is left without its time to live.
             let mut pipeline = redis::pipe();
             pipeline.atomic();
             for inbox in inboxes.by_ref().take(INBOXES_PER_ROUND_TRIP) {
@@ -149,7 +154,7 @@ impl Feed {
             }
             pipeline.exec(connection)?;
             if self.memory.allowance() == 0 {
-                self.memory.check(connection, Some(batch.scope.history))?;
+                self.memory.check(connection, Some(batch.scope.generation))?;
             }
         }
         Ok(())

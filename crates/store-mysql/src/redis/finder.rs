@@ -1,4 +1,4 @@
-//! Finds the server to use.
+//! Finds the Redis server to use: the one in the URL, or the master that its sentinels name.
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,7 +20,7 @@ const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Finder {
     pub url: RedisUrl,
-    /// PEM. Without it, the system's authorities are trusted.
+    /// The trusted authorities, in PEM. Without them, the system's are trusted.
     ca: Option<Vec<u8>>,
 }
 

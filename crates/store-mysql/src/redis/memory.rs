@@ -9,12 +9,12 @@ use redis::RedisResult;
 
 use super::connection::{Connection, unless_refused};
 use super::entries;
-use crate::StoreGeneration;
+use crate::generation::StoreGeneration;
 
-/// Shares of the server's memory, in percent.
+/// The percentages of the server's memory below which entries are cached, and from which they are deleted.
 const CACHE_BELOW: u64 = 70;
 const DELETE_FROM: u64 = 80;
-/// The feed looks at the memory again after it has written this share, so even a large fleet overshoots little.
+/// The feed checks the memory again after writing this percentage, so even a large cluster overshoots little.
 const WRITTEN_PER_CHECK: u64 = 1;
 const KEYS_PER_SCAN: usize = 1000;
 /// Deleting is done in spells of this length, so that the feed notices when the gateway stops.
@@ -22,7 +22,7 @@ const DELETE_FOR: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_hours(1);
 
 /// What the feed knows of the server's memory.
-pub struct Memory {
+pub struct MemoryGuard {
     /// How many bytes may be cached before the next check.
     allowance: usize,
     /// Where the scan for cached inboxes goes on.
@@ -32,7 +32,7 @@ pub struct Memory {
     quiet_until: Instant,
 }
 
-impl Memory {
+impl MemoryGuard {
     pub fn new() -> Self {
         Self { allowance: 0, cursor: 0, scans_left: 1, quiet_until: Instant::now() }
     }
@@ -47,8 +47,8 @@ impl Memory {
         self.scans_left = 2;
     }
 
-    /// Renews the allowance, and deletes inboxes of `history` if the server is nearly full.
-    pub fn check(&mut self, connection: &mut Connection, history: Option<StoreGeneration>) -> RedisResult<()> {
+    /// Renews the allowance, and deletes inboxes of `generation` if the server is nearly full.
+    pub fn check(&mut self, connection: &mut Connection, generation: Option<StoreGeneration>) -> RedisResult<()> {
         let until = Instant::now() + DELETE_FOR;
         loop {
             let Some((used, limit)) = measure(connection)? else {
@@ -68,10 +68,10 @@ impl Memory {
                 );
             }
             let must_delete = used * 100 >= limit * DELETE_FROM && self.scans_left > 0 && Instant::now() < until;
-            let Some(history) = history.filter(|_| must_delete) else {
+            let Some(generation) = generation.filter(|_| must_delete) else {
                 return Ok(());
             };
-            self.cursor = delete_some(connection, history, self.cursor)?.unwrap_or(0);
+            self.cursor = delete_some(connection, generation, self.cursor)?.unwrap_or(0);
             self.scans_left -= u8::from(self.cursor == 0);
         }
     }
@@ -85,9 +85,9 @@ fn measure(connection: &mut Connection) -> RedisResult<Option<(u64, u64)>> {
 }
 
 /// Returns the cursor to go on from, which is 0 at the end of a scan. `None` if the user may not scan.
-fn delete_some(connection: &mut Connection, history: StoreGeneration, cursor: u64) -> RedisResult<Option<u64>> {
+fn delete_some(connection: &mut Connection, generation: StoreGeneration, cursor: u64) -> RedisResult<Option<u64>> {
     let mut scan = redis::cmd("SCAN");
-    scan.arg(cursor).arg("MATCH").arg(entries::pattern(history)).arg("COUNT").arg(KEYS_PER_SCAN);
+    scan.arg(cursor).arg("MATCH").arg(entries::pattern(generation)).arg("COUNT").arg(KEYS_PER_SCAN);
     let Some((next, keys)) = unless_refused(scan.query::<(u64, Vec<Vec<u8>>)>(connection))? else {
         return Ok(None);
     };

@@ -7,11 +7,12 @@ use redis::{Client, RedisError, RedisResult};
 use ringgate_core::ledger::{Entry, Outcome, Page, PageRange, Read};
 use ringgate_store::{Error, Reader};
 
+use super::cache::Cache;
 use super::connection::{Connection, connect};
-use super::{Cache, entries};
-use crate::CacheScope;
+use super::entries;
+use crate::durable::CacheScope;
 
-/// A slow Redis costs a reader this much, and is then left alone for the second.
+/// A reader waits `TIMEOUT` for a slow Redis, and then does without it for `REST`.
 const TIMEOUT: Duration = Duration::from_millis(250);
 const REST: Duration = Duration::from_secs(2);
 const ENTRIES_PER_PAGE: usize = 64;
@@ -19,7 +20,7 @@ const ENTRIES_PER_PAGE: usize = 64;
 pub struct CachedReader<R> {
     cache: Arc<Cache>,
     store: R,
-    /// And the server that it leads to.
+    /// The open connection, and the server that it leads to.
     connection: Option<(Connection, Arc<Client>)>,
     rest_until: Instant,
 }
@@ -29,10 +30,10 @@ impl<R> CachedReader<R> {
         Self { cache, store, connection: None, rest_until: Instant::now() }
     }
 
-    /// For each range what Redis has of it, or nothing at all.
+    /// Returns what Redis has of each range. The result is empty if Redis cannot be asked.
     fn look_up(&mut self, ranges: &[&PageRange]) -> Vec<Vec<Entry>> {
         let usable = !ranges.is_empty() && Instant::now() >= self.rest_until;
-        let Some((server, scope)) = usable.then(|| self.cache.server().zip(self.cache.fence.cache_scope())).flatten()
+        let Some((server, scope)) = usable.then(|| self.cache.server().zip(self.cache.durable.cache_scope())).flatten()
         else {
             return Vec::new();
         };

@@ -4,6 +4,7 @@
 //! the checksum before it. So no block can be changed, lost, doubled or moved unnoticed. The first holds the header
 //! and the last the trailer. Numbers are big-endian.
 
+mod proto;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -16,35 +17,35 @@ use ringgate_core::ledger::{Epoch, Holder, Record, Retention, counters, first_st
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Error, FORMAT};
-use rows::Row;
+use proto::{Block, Header, Row, Trailer};
 
 const MAGIC: &[u8; 16] = b"ringgate export\n";
 /// A block ends with the record that reaches this.
 const BLOCK_BYTES: usize = 1 << 20;
 const MAX_BLOCK_BYTES: usize = 4 << 20;
 
-/// What a store is beside its records.
+/// What a backup records of a store apart from its records.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Origin {
+pub struct StoreMetadata {
     pub epoch: Epoch,
-    /// Above every id that any of its workers has given.
+    /// A time above that of every id which the store's gateways have given out.
     pub id_ceiling_ms: u64,
-    /// How many have written records.
+    /// How many batches have written records.
     pub batches: u64,
     /// The time of its store clock. It is 0 for a store of format 1, which has none.
     pub store_ms: u64,
-    /// It is `None` until a gateway has opened the store in format 2.
+    /// The store's retention. It is `None` until a gateway has opened the store in format 2.
     pub retention: Option<Retention>,
 }
 
 /// A store as it was at one moment.
 pub trait Snapshot {
-    fn origin(&self) -> Origin;
+    fn metadata(&self) -> StoreMetadata;
     /// The store's format, which the file gets too: the version that wrote a store can restore its backup.
     fn format(&self) -> u32 {
         FORMAT
     }
-    /// Hands over every record. True if no gateway was writing to the store meanwhile.
+    /// Calls `put` with every record. Returns true if no gateway wrote to the store meanwhile.
     fn export(self, put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error>;
 }
 
@@ -54,43 +55,10 @@ pub trait Import {
     fn finish(self) -> Result<(), Error>;
 }
 
-#[derive(Message)]
-struct Block {
-    #[prost(message, optional, tag = "1")]
-    header: Option<Header>,
-    #[prost(message, repeated, tag = "2")]
-    rows: Vec<Row>,
-    #[prost(message, optional, tag = "3")]
-    trailer: Option<Trailer>,
-}
-
-#[derive(Message)]
-struct Header {
-    #[prost(uint32, tag = "1")]
-    version: u32,
-    #[prost(fixed64, tag = "2")]
-    epoch: u64,
-    #[prost(uint64, tag = "3")]
-    id_ceiling_ms: u64,
-    #[prost(uint64, tag = "4")]
-    batches: u64,
-    #[prost(uint64, tag = "5")]
-    store_ms: u64,
-    #[prost(message, optional, tag = "6")]
-    retention: Option<Retention>,
-}
-
-#[derive(Message)]
-struct Trailer {
-    /// The store was at rest, so the file holds all that its clients have seen.
-    #[prost(bool, tag = "1")]
-    settled: bool,
-}
-
-/// What a file held.
+/// What an export wrote, or an import read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
-    /// Of the store that was read or made.
+    /// The epoch of the store that was exported, or that the import made.
     pub epoch: Epoch,
     pub records: u64,
     pub messages: u64,
@@ -98,7 +66,7 @@ pub struct Summary {
 }
 
 pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, Error> {
-    let Origin { epoch, id_ceiling_ms, batches, store_ms, retention } = snapshot.origin();
+    let StoreMetadata { epoch, id_ceiling_ms, batches, store_ms, retention } = snapshot.metadata();
     let version = snapshot.format();
     file.write_all(MAGIC)?;
     let mut checksum = 0;
@@ -130,11 +98,11 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
     Ok(summary)
 }
 
-/// Fills the store that `begin` makes. Unless it `is_move`, that store starts a new epoch.
+/// Imports `file` into the store that `begin` makes. That store starts a new epoch, unless `is_move` is set.
 pub fn import<I: Import>(
     file: impl Read,
     is_move: bool,
-    begin: impl FnOnce(Origin) -> Result<I, Error>,
+    begin: impl FnOnce(StoreMetadata) -> Result<I, Error>,
 ) -> Result<Summary, Error> {
     let mut blocks = Blocks::open(file)?;
     let header = blocks.next()?.header.ok_or_else(|| blocks.damaged("it has no header"))?;
@@ -151,17 +119,19 @@ pub fn import<I: Import>(
         return Err(blocks.damaged("its clock is beyond any time"));
     }
     let Header { epoch, id_ceiling_ms, batches, store_ms, retention, .. } = header;
-    let (mut origin, now_ms) =
-        (Origin { epoch: Epoch(epoch), id_ceiling_ms, batches, store_ms, retention }, ringgate_core::clock::unix_ms());
+    let (mut metadata, now_ms) = (
+        StoreMetadata { epoch: Epoch(epoch), id_ceiling_ms, batches, store_ms, retention },
+        ringgate_core::clock::unix_ms(),
+    );
     let mut implied = (store_ms == 0).then(ImpliedRevocations::default);
     if store_ms == 0 {
-        origin.store_ms = first_store_ms(now_ms, id_ceiling_ms);
+        metadata.store_ms = first_store_ms(now_ms, id_ceiling_ms);
     }
     if !is_move {
-        origin.epoch = Epoch(super::random()?);
-        origin.id_ceiling_ms = ringgate_core::snowflake::raised_ceiling_ms(id_ceiling_ms, now_ms);
+        metadata.epoch = Epoch(super::random()?);
+        metadata.id_ceiling_ms = ringgate_core::snowflake::raised_ceiling_ms(id_ceiling_ms, now_ms);
     }
-    let (mut store, mut summary) = (begin(origin)?, Summary::new(origin.epoch));
+    let (mut store, mut summary) = (begin(metadata)?, Summary::new(metadata.epoch));
     let trailer = loop {
         let Block { rows, trailer, .. } = blocks.next()?;
         let records: Option<Vec<_>> = rows.into_iter().map(Row::into_record).collect();
@@ -192,7 +162,7 @@ pub fn import<I: Import>(
         store.write(implied.into_records())?;
     }
     if !is_move {
-        store.write(vec![counters::raised_floor(origin.id_ceiling_ms)])?;
+        store.write(vec![counters::raised_floor(metadata.id_ceiling_ms)])?;
     }
     store.finish()?;
     Ok(Summary { settled: trailer.settled, ..summary })

@@ -1,140 +1,12 @@
-//! Records as a backup holds them. Fields and kinds may be added; none is ever renumbered or reused.
+//! Converts between the ledger's records and the rows of a backup, which `proto/backup.proto` defines.
 
 use std::sync::Arc;
 
-use prost::{Message, Oneof};
-use ringgate_core::ledger::counters::Counter;
-use ringgate_core::ledger::jobs::{Destination, Job};
 use ringgate_core::ledger::*;
-use ringgate_protocol::{Cid, Id, Position, Seq, wire};
+use ringgate_protocol::{Cid, Id, Position, Seq};
 
-#[derive(Message)]
-pub struct Row {
-    /// Whose it is, where it is somebody's.
-    #[prost(string, tag = "1")]
-    user: String,
-    /// For a revocation, by [`Scope::name`].
-    #[prost(string, tag = "2")]
-    device: String,
-    /// By [`Conversation::name`].
-    #[prost(string, tag = "3")]
-    conversation: String,
-    /// Of a destination or a counter.
-    #[prost(string, tag = "13")]
-    name: String,
-    /// The [lag](Stamp::lag_ms) of the store clock, for a message or an inbox entry.
-    #[prost(sint64, tag = "17")]
-    lag_ms: i64,
-    #[prost(oneof = "Kind", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16, 18")]
-    kind: Option<Kind>,
-}
-
-#[derive(Oneof)]
-enum Kind {
-    #[prost(message, tag = "4")]
-    Message(wire::Message),
-    #[prost(message, tag = "5")]
-    Entry(EntryRow),
-    #[prost(uint64, tag = "6")]
-    Head(u64),
-    #[prost(uint64, tag = "7")]
-    LastCid(u64),
-    #[prost(uint64, tag = "8")]
-    Cursor(u64),
-    #[prost(message, tag = "9")]
-    Conversation(ConversationRow),
-    #[prost(message, tag = "10")]
-    Member(MemberRow),
-    #[prost(uint64, tag = "11")]
-    RevokedThroughS(u64),
-    #[prost(message, tag = "12")]
-    Post(PostRow),
-    #[prost(message, boxed, tag = "14")]
-    Job(Box<Job>),
-    #[prost(message, boxed, tag = "15")]
-    Destination(Box<Destination>),
-    #[prost(message, tag = "16")]
-    Counter(Counter),
-    #[prost(message, tag = "18")]
-    Own(OwnRow),
-}
-
-#[derive(Message)]
-struct EntryRow {
-    #[prost(uint64, tag = "1")]
-    seq: u64,
-    #[prost(uint64, tag = "2")]
-    time_ms: u64,
-    /// Where format 1 has its notes. The numbers of further kinds of event are taken by the fields below.
-    #[prost(oneof = "Content", tags = "3, 4, 5")]
-    format_1_note: Option<Content>,
-    /// Without a note, the entry points at the message that the fields below describe.
-    #[prost(message, optional, tag = "10")]
-    note: Option<NoteRow>,
-    #[prost(uint64, tag = "6")]
-    position: u64,
-    #[prost(fixed64, tag = "7")]
-    id: u64,
-    #[prost(string, tag = "8")]
-    from: String,
-    #[prost(uint64, tag = "9")]
-    bytes: u64,
-}
-
-/// It has no other field, so every kind of event can have the number that it has in [`wire::Event`].
-#[derive(Message)]
-struct NoteRow {
-    #[prost(oneof = "Content", tags = "3, 4, 5")]
-    content: Option<Content>,
-}
-
-#[derive(Message)]
-struct OwnRow {
-    #[prost(uint64, tag = "1")]
-    position: u64,
-    #[prost(uint64, tag = "2")]
-    count: u64,
-    #[prost(uint64, tag = "3")]
-    store_ms: u64,
-}
-
-#[derive(Message)]
-struct ConversationRow {
-    #[prost(uint64, tag = "1")]
-    position: u64,
-    #[prost(fixed64, tag = "2")]
-    last_id: u64,
-    #[prost(uint64, tag = "3")]
-    first_read: u64,
-    #[prost(uint64, tag = "4")]
-    second_read: u64,
-    #[prost(uint32, optional, tag = "5")]
-    members: Option<u32>,
-    #[prost(uint64, tag = "6")]
-    first_own: u64,
-    #[prost(uint64, tag = "7")]
-    second_own: u64,
-}
-
-#[derive(Message)]
-struct MemberRow {
-    #[prost(uint64, tag = "1")]
-    joined_after: u64,
-    #[prost(fixed64, tag = "2")]
-    joined_id: u64,
-    #[prost(uint64, tag = "3")]
-    read: u64,
-    #[prost(uint64, tag = "4")]
-    own: u64,
-}
-
-#[derive(Message)]
-struct PostRow {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(message, required, tag = "2")]
-    post: IdempotencyRecord,
-}
+use super::proto::row::Kind;
+use super::proto::{ConversationRow, EntryRow, IdempotencyRow, MemberRow, NoteRow, OwnRow, Row};
 
 impl From<Record> for Row {
     fn from(record: Record) -> Self {
@@ -175,7 +47,7 @@ impl From<Record> for Row {
                 let [first_own, second_own] = read.map(|read| read.own);
                 let head =
                     ConversationRow { position, last_id, first_read, second_read, members, first_own, second_own };
-                row(None, None, Some(&conversation), Kind::Conversation(head))
+                row(None, None, Some(&conversation), Kind::ConversationHead(head))
             }
             Record::Member { group, user, member } => {
                 let Member { joined_after, joined_id, read } = member.expect("a snapshot holds no removals");
@@ -187,14 +59,17 @@ impl From<Record> for Row {
                 let device = holder.scope.name().into();
                 Self { device, ..row(Some(&holder.user), None, None, Kind::RevokedThroughS(through_s)) }
             }
-            Record::Idempotency { key, record: post } => row(None, None, None, Kind::Post(PostRow { key, post })),
+            Record::Idempotency { key, record } => {
+                row(None, None, None, Kind::Idempotency(IdempotencyRow { key, record: Some(record) }))
+            }
             Record::Job { after, .. } => {
                 let job = Arc::unwrap_or_clone(after.expect("a snapshot holds no removals"));
                 row(None, None, None, Kind::Job(job.into()))
             }
-            Record::Destination { name, destination, .. } => {
-                Self { name, ..row(None, None, None, Kind::Destination(destination.expect("nor of these"))) }
-            }
+            Record::Destination { name, destination, .. } => Self {
+                name,
+                ..row(None, None, None, Kind::Destination(destination.expect("a snapshot holds no removals")))
+            },
             Record::Counter { name, counter, .. } => Self { name, ..row(None, None, None, Kind::Counter(counter)) },
         }
     }
@@ -209,7 +84,7 @@ impl Row {
         self
     }
 
-    /// `None` if it lacks what its kind needs.
+    /// Converts the row into a record. Returns `None` if it lacks a field that its kind needs.
     pub fn into_record(self) -> Option<Record> {
         let (user, device): (Option<Id>, Option<Id>) = (self.user.parse().ok(), self.device.parse().ok());
         let conversation = Conversation::from_name(&self.conversation);
@@ -233,7 +108,7 @@ impl Row {
             Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head), is_new: true },
             Kind::LastCid(cid) => Record::Device { device: key()?, last_cid: Cid(cid), is_new: true },
             Kind::Cursor(seq) => Record::Cursor { device: key()?, seq: Seq(seq) },
-            Kind::Conversation(ConversationRow {
+            Kind::ConversationHead(ConversationRow {
                 position,
                 last_id,
                 first_read,
@@ -254,7 +129,9 @@ impl Row {
             Kind::RevokedThroughS(through_s) => {
                 Record::Revocation { holder: Holder { user: user?, scope: Scope::from_name(&self.device)? }, through_s }
             }
-            Kind::Post(PostRow { key, post }) => Record::Idempotency { key, record: post },
+            Kind::Idempotency(IdempotencyRow { key, record }) => {
+                Record::Idempotency { key, record: record.unwrap_or_default() }
+            }
             Kind::Job(job) => Record::Job { before: None, after: Some(job.into()) },
             Kind::Destination(found) => Record::Destination { name: self.name, destination: Some(found), is_new: true },
             Kind::Counter(counter) => Record::Counter { name: self.name, counter, is_new: true },

@@ -3,13 +3,14 @@ use ringgate_core::ledger::memory::{Memory, random_job_writes, random_writes};
 
 use super::*;
 
-const ORIGIN: Origin = Origin { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5, store_ms: 99, retention: None };
+const METADATA: StoreMetadata =
+    StoreMetadata { epoch: Epoch(7), id_ceiling_ms: 1234, batches: 5, store_ms: 99, retention: None };
 
 struct Listed(Vec<Record>, bool);
 
 impl Snapshot for Listed {
-    fn origin(&self) -> Origin {
-        ORIGIN
+    fn metadata(&self) -> StoreMetadata {
+        METADATA
     }
 
     fn export(self, put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
@@ -32,7 +33,7 @@ impl Import for Collected<'_> {
     }
 }
 
-/// Of every kind.
+/// Makes records of every kind.
 fn records(count: usize) -> Vec<Record> {
     let (mut memory, mut rng) = (Memory::default(), fastrand::Rng::with_seed(1));
     let writes = [random_writes(&mut rng, 1, count), random_job_writes(&mut rng, &memory, 0, count)].concat();
@@ -46,14 +47,14 @@ fn file_of(records: &[Record], settled: bool) -> Vec<u8> {
     file
 }
 
-fn read(file: &[u8], is_move: bool) -> Result<(Origin, Vec<Record>), String> {
-    let (mut origin, mut finished) = (None, None);
+fn read(file: &[u8], is_move: bool) -> Result<(StoreMetadata, Vec<Record>), String> {
+    let (mut metadata, mut finished) = (None, None);
     let result = import(file, is_move, |given| {
-        origin = Some(given);
+        metadata = Some(given);
         Ok(Collected(Vec::new(), &mut finished))
     });
     assert_eq!(result.is_ok(), finished.is_some());
-    result.map(|_| (origin.unwrap(), finished.unwrap())).map_err(|error| error.to_string())
+    result.map(|_| (metadata.unwrap(), finished.unwrap())).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -62,16 +63,16 @@ fn a_move_gives_back_every_kind_of_record_over_several_blocks() {
     let kinds: std::collections::HashSet<_> = records.iter().map(std::mem::discriminant).collect();
     let file = file_of(&records, true);
     assert!(kinds.len() == 13 && file.len() > BLOCK_BYTES);
-    assert!(read(&file, true).unwrap() == (ORIGIN, records));
+    assert!(read(&file, true).unwrap() == (METADATA, records));
 }
 
 #[test]
 fn a_restore_starts_a_new_epoch_without_cursors_and_above_the_ceiling() {
     let mut records = records(100);
-    let (origin, restored) = read(&file_of(&records, false), false).unwrap();
-    assert!(origin.epoch != ORIGIN.epoch && origin.id_ceiling_ms > ORIGIN.id_ceiling_ms);
+    let (metadata, restored) = read(&file_of(&records, false), false).unwrap();
+    assert!(metadata.epoch != METADATA.epoch && metadata.id_ceiling_ms > METADATA.id_ceiling_ms);
     assert!(records.extract_if(.., |record| matches!(record, Record::Cursor { .. })).count() > 0);
-    records.push(counters::raised_floor(origin.id_ceiling_ms));
+    records.push(counters::raised_floor(metadata.id_ceiling_ms));
     assert_eq!(restored, records);
 }
 

@@ -11,7 +11,7 @@ use anyhow::{anyhow, ensure};
 
 const FILE: &str = "upgrade.sock";
 
-/// The caller holds the folder's lock.
+/// Creates the socket, in place of any that a killed gateway left. The caller must have locked the folder.
 pub fn open(folder: &Path) -> io::Result<UnixListener> {
     remove(folder);
     let listener = with_short_path(folder, UnixListener::bind)?;
@@ -24,20 +24,21 @@ pub fn remove(folder: &Path) {
     _ = fs::remove_file(folder.join(FILE));
 }
 
-/// Before anything is made in the folder. Not even root may pass: the gateway would then run as root.
+/// Checks that the running gateway belongs to this user, before anything is made in its folder. Not even root may pass,
+/// since the gateway would then run as root.
 pub fn check(folder: &Path) -> anyhow::Result<()> {
     let owner = fs::metadata(folder.join(FILE)).map_err(|error| explain(folder, &error))?.uid();
-    let user = rustix::process::geteuid().as_raw();
+    let user = nix::unistd::geteuid().as_raw();
     ensure!(owner == user, "the gateway in {} runs as user {owner}; run this as that user", folder.display());
     Ok(())
 }
 
-/// It stays behind a gateway that has been killed.
-pub fn is_open(folder: &Path) -> bool {
+/// Tells whether the socket's file exists, as it also does after a gateway has been killed.
+pub fn exists(folder: &Path) -> bool {
     folder.join(FILE).exists()
 }
 
-pub fn knock(folder: &Path) -> anyhow::Result<UnixStream> {
+pub fn connect(folder: &Path) -> anyhow::Result<UnixStream> {
     with_short_path(folder, UnixStream::connect).map_err(|error| explain(folder, &error))
 }
 

@@ -1,4 +1,4 @@
-//! The running gateway's side. It blocks, on a thread of its own.
+//! The old process's side of a hand-over. It blocks, and so runs on a thread of its own.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -7,31 +7,35 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use prost::Message as _;
+use ringgate_core::ledger::Epoch;
+use ringgate_store_mysql::SeenBatches;
 use sd_notify::NotifyState;
 
-use super::link::{Link, MOST_DESCRIPTORS};
-use super::messages::{Connections, Lent, Offer, VERSION, Word};
+use super::messages::{Body, Connections, Offer, StoreReleased, VERSION};
+use super::socket::{HandoverSocket, MOST_DESCRIPTORS};
 use crate::driver::{Chunk, HandoverCommand};
 use crate::server::gateway::Gateway;
 
-/// For each answer of the new process, while clients may be waiting. The last covers opening the store.
+/// How long each answer of the new process may take, while clients may be waiting. Its last includes opening the store.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Callbacks and clients' requests each get this long to end by themselves.
 const GRACE: Duration = Duration::from_secs(1);
-/// For a new process that has failed to exit, and for the store to work again after it.
+/// How long a failed new process gets to exit, and the store to work again after that.
 const RECOVERY: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
-/// Descriptors on their way count against the sender's open-file limit.
+/// The most chunks in flight, since descriptors on their way count against the sender's open-file limit.
 const UNACKED_CHUNKS: usize = 2;
-/// A second, for connections that are asked to come again. `drain.duration` is the most that it takes.
+/// How many connections a second are asked to reconnect, of those that cannot be handed over. All are asked within
+/// `drain.duration`.
 const REMAINDER_RATE: u64 = 1000;
 
-pub struct Giver<'a> {
+pub struct OldProcess<'a> {
     gateway: &'a Gateway,
     is_stopping: &'a AtomicBool,
-    /// What has to be undone if it fails.
-    has_held: bool,
-    has_lent: bool,
+    /// These two flags say what must be undone if the hand-over fails.
+    has_paused: bool,
+    has_released_store: bool,
 }
 
 pub enum Outcome {
@@ -40,61 +44,62 @@ pub enum Outcome {
     CarriesOn,
 }
 
-impl<'a> Giver<'a> {
+impl<'a> OldProcess<'a> {
     pub fn new(gateway: &'a Gateway, is_stopping: &'a AtomicBool) -> Self {
-        Self { gateway, is_stopping, has_held: false, has_lent: false }
+        Self { gateway, is_stopping, has_paused: false, has_released_store: false }
     }
 
     pub fn run(mut self, stream: UnixStream) -> Outcome {
-        let mut link = match Link::new(stream, "the new process") {
-            Ok(link) => link,
+        let mut peer = match HandoverSocket::new(stream, "the new process") {
+            Ok(peer) => peer,
             Err(error) => return carry_on(&error),
         };
-        tracing::info!(process = link.peer_pid, "an upgrade begins");
-        let error = match self.give(&mut link) {
+        tracing::info!(process = peer.peer_pid, "an upgrade begins");
+        let error = match self.hand_over(&mut peer) {
             Ok(remainder) => return Outcome::HandedOver(remainder),
             Err(error) => error,
         };
-        _ = link.set_patience(CHECK_INTERVAL).map(|()| link.say(Word::GiveUp(format!("{error:#}"))));
-        self.undo(link);
+        _ = peer.set_patience(CHECK_INTERVAL).map(|()| peer.send(Body::GiveUp(format!("{error:#}"))));
+        self.undo(peer);
         carry_on(&error)
     }
 
-    fn give(&mut self, link: &mut Link) -> anyhow::Result<Duration> {
+    fn hand_over(&mut self, peer: &mut HandoverSocket) -> anyhow::Result<Duration> {
         let Gateway { shared_counters, router, store, clock, .. } = self.gateway;
-        link.set_patience(PATIENCE)?;
-        check_succession(link.peer_pid)?;
-        let (epoch, _) = store.progress()?;
+        peer.set_patience(PATIENCE)?;
+        check_succession(peer.peer_pid)?;
+        let (epoch, _) = self.store_progress()?;
         let offer = Offer {
             version: VERSION,
             sessions: shared_counters.sessions.get() as u64,
-            is_on_mysql: store.is_on_mysql(),
+            store_kind: self.gateway.store_kind,
             store_format: ringgate_store::FORMAT,
             epoch: epoch.0,
         };
-        link.send(Word::Offer(offer), &self.gateway.claims.descriptors())?;
-        link.await_proceed()?;
-        store.flush().context("cannot flush the store")?;
+        peer.send_with_descriptors(Body::Offer(offer), &self.gateway.resources.descriptors())?;
+        peer.await_proceed()?;
+        self.gateway.running_store.flush().context("cannot flush the store")?;
 
-        let (still_epoch, marks) = store.progress()?;
-        let held_at = self.hold()?;
-        self.has_lent = true;
-        store.handle.lend();
-        self.await_within_timeout("the store does not close", || store.handle.is_lent())?;
-        if still_epoch != epoch {
+        let (epoch_after_flush, seen_batches) = self.store_progress()?;
+        let paused_at = self.pause()?;
+        self.has_released_store = true;
+        store.release();
+        self.await_within_timeout("the store does not close", || store.is_released())?;
+        if epoch_after_flush != epoch {
             bail!("the store has started a new epoch");
         }
         router.give_duties(|| HandoverCommand::StandStill);
-        link.say(Word::Lent(Lent { marks }))?;
-        let sessions = self.send_connections(link)?;
-        link.say(Word::End(()))?;
-        link.await_proceed()?;
+        peer.send(Body::StoreReleased(StoreReleased { seen_batches }))?;
+        let sessions = self.send_connections(peer)?;
+        peer.send(Body::End(()))?;
+        peer.await_proceed()?;
         ensure!(!self.is_stopping.load(SeqCst), "the gateway has been told to stop");
 
-        // Before this process can exit, or systemd would take that for the end of the service.
+        // systemd must learn the new main process before this one exits, or it would take that for the end of the
+        // service.
         let name_main = |pid| _ = sd_notify::notify(&[NotifyState::MainPid(pid)]);
-        name_main(link.peer_pid as u32);
-        link.say(Word::Go(())).inspect_err(|_| name_main(std::process::id()))?;
+        name_main(peer.peer_pid as u32);
+        peer.send(Body::Go(())).inspect_err(|_| name_main(std::process::id()))?;
         let remainder = shared_counters.sessions.get().saturating_sub(sessions) as u64;
         let duration = Duration::from_millis(remainder * 1000 / REMAINDER_RATE).min(self.gateway.drain_duration);
         let until_ms = clock.now().ms + duration.as_millis() as u64;
@@ -102,16 +107,25 @@ impl<'a> Giver<'a> {
         tracing::info!(
             connections = sessions,
             on_tls = remainder,
-            held_ms = held_at.elapsed().as_millis() as u64,
+            held_ms = paused_at.elapsed().as_millis() as u64,
             "handed over"
         );
         Ok(duration)
     }
 
-    /// Returns once nothing is in flight, with the time since which clients have been waiting.
-    fn hold(&mut self) -> anyhow::Result<Instant> {
+    /// Returns the store's [progress](crate::server::stores::RunningStore::progress), or fails if it is not working.
+    fn store_progress(&self) -> anyhow::Result<(Epoch, SeenBatches)> {
+        if let Some(trouble) = self.gateway.store.status().trouble() {
+            bail!(trouble);
+        }
+        Ok(self.gateway.running_store.progress()?)
+    }
+
+    /// Pauses the jobs, the API and the shards, and waits until nothing is in flight. Returns when clients began to
+    /// wait.
+    fn pause(&mut self) -> anyhow::Result<Instant> {
         let Gateway { router, jobs, port, .. } = self.gateway;
-        self.has_held = true;
+        self.has_paused = true;
         let (mut jobs_settled, began) = (jobs.pause(), Instant::now());
         port.pause();
         let mut are_jobs_settled = false;
@@ -121,23 +135,23 @@ impl<'a> Giver<'a> {
         });
         self.await_within_timeout("the backend's requests do not end", || port.is_empty())?;
 
-        let held_at = Instant::now();
+        let paused_at = Instant::now();
         router.give_duties(|| HandoverCommand::Hold);
         let is_settled = || {
             let (is_settled, answers) = crossbeam_channel::bounded(router.homes().count());
             router.give_duties(move || HandoverCommand::Check {
-                is_late: held_at.elapsed() > GRACE,
+                is_late: paused_at.elapsed() > GRACE,
                 is_settled: is_settled.clone(),
             });
             answers.iter().filter(|is_settled| *is_settled).count() == router.homes().count()
         };
-        // Twice, since a connection may have been between two shards.
+        // The check runs twice, since a connection may have been between two shards.
         self.await_within_timeout("the store does not answer in time", || is_settled() && is_settled())?;
-        Ok(held_at)
+        Ok(paused_at)
     }
 
-    /// Returns how many were logged in.
-    fn send_connections(&self, link: &mut Link) -> anyhow::Result<usize> {
+    /// Sends every shard's connections, and returns how many of them were logged in.
+    fn send_connections(&self, peer: &mut HandoverSocket) -> anyhow::Result<usize> {
         let (router, mut sessions, mut unacked) = (&self.gateway.router, 0, 0);
         for shard in 0..router.homes().count() as u32 {
             let (sender, chunks) = crossbeam_channel::bounded(0);
@@ -146,30 +160,31 @@ impl<'a> Giver<'a> {
                 let Chunk { connections, sockets } = chunk.context("cannot copy the descriptors")?;
                 sessions += connections.iter().filter(|connection| connection.is_session()).count();
                 if unacked == UNACKED_CHUNKS {
-                    link.await_proceed()?;
+                    peer.await_proceed()?;
                     unacked -= 1;
                 }
+                let all = connections.iter().map(|connection| connection.encode_to_vec()).collect();
                 let sockets: Vec<BorrowedFd> = sockets.iter().map(AsFd::as_fd).collect();
-                link.send(Word::Connections(Connections { all: connections }), &sockets)?;
+                peer.send_with_descriptors(Body::Connections(Connections { all }), &sockets)?;
                 unacked += 1;
             }
         }
-        (0..unacked).try_for_each(|_| link.await_proceed())?;
+        (0..unacked).try_for_each(|_| peer.await_proceed())?;
         Ok(sessions)
     }
 
-    fn undo(&self, link: Link) {
+    fn undo(&self, peer: HandoverSocket) {
         let Gateway { router, jobs, port, store, .. } = self.gateway;
-        if self.has_lent {
-            let handle = store.handle.clone();
+        if self.has_released_store {
+            let handle = store.clone();
             // Clients do not wait for a process that cannot be ended.
             std::thread::spawn(move || {
-                link.await_end(RECOVERY);
-                handle.take_back();
+                peer.await_end(RECOVERY);
+                handle.reacquire();
             });
-            until(Instant::now() + 2 * RECOVERY, || store.handle.is_back());
+            until(Instant::now() + 2 * RECOVERY, || store.is_reacquired());
         }
-        if self.has_held {
+        if self.has_paused {
             router.give_duties(|| HandoverCommand::Resume);
             jobs.resume();
             port.resume();
@@ -181,7 +196,7 @@ impl<'a> Giver<'a> {
     }
 }
 
-/// That whatever supervises this process would go on with the other.
+/// Checks that whatever supervises this process would go on with the new one.
 fn check_succession(peer_pid: i32) -> anyhow::Result<()> {
     ensure!(std::process::id() != 1, "the gateway is its container's first process, whose end would end both");
     let group_of = |process: &str| std::fs::read(format!("/proc/{process}/cgroup")).ok();
@@ -198,7 +213,7 @@ fn carry_on(error: &anyhow::Error) -> Outcome {
     Outcome::CarriesOn
 }
 
-/// False if the deadline comes first.
+/// Polls `is_done`, and returns false if the deadline comes first.
 fn until(deadline: Instant, mut is_done: impl FnMut() -> bool) -> bool {
     while !is_done() {
         if Instant::now() >= deadline {

@@ -1,9 +1,9 @@
-//! What a change of retention needs to know of the embedded store. Each answer reads all of it.
+//! The embedded store's side of `ringgate store set-retention`. Counting and searching scan the whole store.
 
 use prost::Message as _;
 use ringgate_core::ledger::{Horizon, Retention};
 use ringgate_protocol::wire;
-use ringgate_store::{Aging, Error};
+use ringgate_store::{Error, RetentionStore};
 
 use super::Embedded;
 use super::keys::{self, Expiring};
@@ -21,7 +21,7 @@ impl Embedded {
     }
 }
 
-impl Aging for Embedded {
+impl RetentionStore for Embedded {
     fn recorded(&mut self) -> Result<(Option<Retention>, u64), Error> {
         Ok((self.meta.retention, self.meta.store_ms))
     }

@@ -1,15 +1,15 @@
 //! The store clock and the retention in MySQL.
 //!
-//! Every commit leaves its time in its gateway's row of `im_committer`, and the highest of those is the time of the store
-//! clock. Each gateway reads that once a second and never stays behind it, so a fleet has one clock.
+//! Every commit leaves its time in its gateway's row of `im_committer`, and the highest of those is the time of the
+//! store clock. Each gateway reads that once a second and never stays behind it, so a cluster has one clock.
 
 use prost::Message as _;
 use ringgate_core::clock;
 use ringgate_core::ledger::{Horizon, Periods, Retention, first_store_ms};
-use ringgate_store::{Aging, Error};
+use ringgate_store::{Error, RetentionStore};
 
-use super::link::{Cells, Link, Purpose, Server};
-use super::schema::{self, Identity};
+use super::connection::{Cells, Purpose, Server, SqlConnection};
+use super::schema::{self, StoreRow};
 use super::sql::Value;
 use super::{lease, migration};
 
@@ -18,56 +18,56 @@ use super::{lease, migration};
 const LONGEST_LAG_MS: u64 = 60_000;
 
 /// A connection for changing the retention. Gateways may be running, and follow the change within a second.
-pub struct MysqlAging(Link);
+pub struct MysqlRetention(SqlConnection);
 
-/// The recorded retention, and the time of the store clock.
-pub fn read(link: &mut Link) -> Result<(Option<Retention>, u64), Error> {
+/// Reads the recorded retention, and the time of the store clock.
+pub fn read(connection: &mut SqlConnection) -> Result<(Option<Retention>, u64), Error> {
     let select = "SELECT retention, GREATEST(clock_floor, COALESCE((SELECT MAX(store_time) FROM im_committer), 0))
                   FROM im_store WHERE id = 1";
-    let found = link.one(select, |row| Ok((row.bytes().ok(), row.parse()?)))?;
-    let (retention, store_ms) = found.ok_or_else(schema::no_identity)?;
+    let found = connection.one(select, |row| Ok((row.bytes().ok(), row.parse()?)))?;
+    let (retention, store_ms) = found.ok_or_else(schema::no_store_row)?;
     Ok((retention.map(|bytes| Retention::decode(&bytes[..])).transpose()?, store_ms))
 }
 
-/// As `read`, for a caller that has locked `im_store`. It starts the clock of a store that has none.
-pub fn read_started(link: &mut Link, store: &Identity) -> Result<(Option<Retention>, u64), Error> {
-    let (retention, mut store_ms) = read(link)?;
+/// Like `read`, but starts the clock of a store that has none. The caller must have locked `im_store`.
+pub fn read_started(connection: &mut SqlConnection, store: &StoreRow) -> Result<(Option<Retention>, u64), Error> {
+    let (retention, mut store_ms) = read(connection)?;
     if store_ms == 0 {
-        store_ms = first_store_ms(clock::unix_ms(), lease::id_ceiling_ms(link, store)?);
-        link.execute(&format!("UPDATE im_store SET clock_floor = {store_ms} WHERE id = 1"))?;
+        store_ms = first_store_ms(clock::unix_ms(), lease::id_ceiling_ms(connection, store)?);
+        connection.execute(&format!("UPDATE im_store SET clock_floor = {store_ms} WHERE id = 1"))?;
     }
     Ok((retention, store_ms))
 }
 
-/// Holds a starting gateway's settings against the store's. The caller has locked `im_store`.
-pub fn settle(link: &mut Link, store: &Identity, batches: u64, asked: Periods) -> Result<(), Error> {
-    let (recorded, store_ms) = read_started(link, store)?;
+/// Checks a starting gateway's retention against the store's, and records it. The caller must have locked `im_store`.
+pub fn settle(connection: &mut SqlConnection, store: &StoreRow, batches: u64, asked: Periods) -> Result<(), Error> {
+    let (recorded, store_ms) = read_started(connection, store)?;
     if recorded.is_none() && batches > 0 {
         asked.check_as_first()?;
     }
-    record(link, Retention::settle(recorded, asked, store_ms)?)
+    record(connection, Retention::settle(recorded, asked, store_ms)?)
 }
 
 pub fn as_value(retention: Option<Retention>) -> Value<'static> {
     retention.map_or(Value::Null, |retention| retention.encode_to_vec().into())
 }
 
-fn record(link: &mut Link, retention: Retention) -> Result<(), Error> {
-    link.execute(&format!("UPDATE im_store SET retention = {} WHERE id = 1", as_value(Some(retention))))
+fn record(connection: &mut SqlConnection, retention: Retention) -> Result<(), Error> {
+    connection.execute(&format!("UPDATE im_store SET retention = {} WHERE id = 1", as_value(Some(retention))))
 }
 
-impl MysqlAging {
-    /// `None` unless the database holds a store of this format.
+impl MysqlRetention {
+    /// Connects, and returns `None` unless the database has a store of this format.
     pub fn connect(server: &Server) -> Result<Option<Self>, Error> {
-        let mut link = server.connect(Purpose::Maintaining)?;
-        Ok(migration::is_current(&mut link)?.then_some(Self(link)))
+        let mut connection = server.connect(Purpose::Maintaining)?;
+        Ok(migration::is_current(&mut connection)?.then_some(Self(connection)))
     }
 }
 
-impl Aging for MysqlAging {
+impl RetentionStore for MysqlRetention {
     fn recorded(&mut self) -> Result<(Option<Retention>, u64), Error> {
         self.0.execute("START TRANSACTION")?;
-        let store = Identity::read(&mut self.0, "FOR UPDATE")?;
+        let store = StoreRow::read(&mut self.0, "FOR UPDATE")?;
         store.check_whole()?;
         let recorded = read_started(&mut self.0, &store)?;
         self.0.execute("COMMIT").map(|()| recorded)

@@ -12,6 +12,7 @@ use ringgate_core::ledger::Conversation;
 use ringgate_store::Error;
 
 use super::connector::Connector;
+use super::errors::store_error;
 use super::lock_waits::{LOCK_ERRORS, LockWaits};
 use super::sql::{Script, Value};
 
@@ -28,7 +29,7 @@ pub struct Server {
 /// What a connection is for.
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    /// Holds locks, and is never quiet for long.
+    /// The committer's, which takes locks and is never idle for long.
     Committing,
     Reading,
     Sweeping,
@@ -36,7 +37,7 @@ pub enum Purpose {
     Maintaining,
 }
 
-pub struct Link {
+pub struct SqlConnection {
     connection: Conn,
     pub(super) lock_waits: LockWaits,
 }
@@ -45,7 +46,7 @@ pub struct Link {
 pub struct Cells(std::vec::IntoIter<mysql::Value>);
 
 impl Server {
-    /// `timeout` is `store.timeout`.
+    /// Checks the URL's options, without connecting. `timeout` is the setting `store.timeout`.
     pub fn new(url: &MysqlUrl, timeout: Duration) -> Result<Self, Error> {
         Ok(Self { connector: Connector::new(url)?, timeout, database: url.database.clone() })
     }
@@ -55,7 +56,7 @@ impl Server {
         (self.timeout * 2).max(LEAST_IO_TIMEOUT)
     }
 
-    pub(super) fn connect(&self, purpose: Purpose) -> Result<Link, Error> {
+    pub(super) fn connect(&self, purpose: Purpose) -> Result<SqlConnection, Error> {
         // The server ends a session that is quiet for `quiet_s`, which frees the locks of a gateway that has vanished.
         let (isolation, quiet_s, io_timeout) = match purpose {
             Purpose::Committing => ("READ COMMITTED", 10, self.io_timeout()),
@@ -75,19 +76,20 @@ impl Server {
             // A batch waits a few times for a row, and all those waits fit into `store.timeout`.
             row_lock_s = (lock_s / 5).max(1);
         }
-        let mut link = Link { connection: self.connector.connect(io_timeout)?, lock_waits: LockWaits::new(io_timeout) };
-        link.execute(&format!(
+        let mut connection =
+            SqlConnection { connection: self.connector.connect(io_timeout)?, lock_waits: LockWaits::new(io_timeout) };
+        connection.execute(&format!(
             "SET SESSION TRANSACTION ISOLATION LEVEL {isolation};
              SET SESSION autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
                  sql_select_limit = 18446744073709551615, sql_safe_updates = 0,
                  wait_timeout = {quiet_s}, net_write_timeout = {quiet_s},
                  innodb_lock_wait_timeout = {row_lock_s}, lock_wait_timeout = {lock_s}"
         ))?;
-        Ok(link)
+        Ok(connection)
     }
 }
 
-impl Link {
+impl SqlConnection {
     /// Runs one or more statements, and hands over their rows as they come.
     pub fn each(&mut self, statements: &str, mut take: impl FnMut(Cells) -> Result<(), Error>) -> Result<(), Error> {
         let mut judge = |error: mysql::Error| match error {
@@ -119,7 +121,7 @@ impl Link {
         Ok(all)
     }
 
-    /// The last row, if there is any.
+    /// Runs the statements and returns the last row, if there is any.
     pub fn one<T>(
         &mut self,
         statements: &str,
@@ -132,7 +134,8 @@ impl Link {
         Ok(self.one(statements, Cells::optional)?.flatten().unwrap_or(0))
     }
 
-    /// The row of each of `keys`, which differ. `head` selects the key's columns first and ends in `IN`.
+    /// Looks up the row of each of `keys`, which must be distinct. `head` selects the key's columns first and ends in
+    /// `IN`.
     pub fn find<'a, const N: usize, T>(
         &mut self,
         head: &str,
@@ -162,7 +165,7 @@ impl Link {
         Ok(found)
     }
 
-    /// Of the last statement.
+    /// Returns how many rows the last statement changed.
     pub fn affected_rows(&self) -> u64 {
         self.connection.affected_rows()
     }
@@ -177,12 +180,12 @@ impl Cells {
         String::from_utf8(self.bytes()?).map_err(|_| unreadable("text that is not UTF-8"))
     }
 
-    /// A number or an id.
+    /// Parses the next value as a number or an id.
     pub fn parse<T: FromStr>(&mut self) -> Result<T, Error> {
         self.optional()?.ok_or_else(|| unreadable("nothing where a value is needed"))
     }
 
-    /// `None` if it is NULL or empty.
+    /// Like `parse`, but returns `None` for a value that is NULL or empty.
     pub fn optional<T: FromStr>(&mut self) -> Result<Option<T>, Error> {
         let parse = |bytes: Vec<u8>| str::from_utf8(&bytes).ok()?.parse().ok();
         let bytes = self.next().filter(|bytes| !bytes.is_empty());
@@ -200,37 +203,4 @@ impl Cells {
 
 pub fn unreadable(what: &str) -> Error {
     Error::Damaged(format!("a row holds {what}"))
-}
-
-/// The store's error for one of the MySQL client.
-pub fn store_error(error: mysql::Error) -> Error {
-    let text = match error {
-        // A row that changed since it was read, a duplicate key, a deadlock, and a commit that Group Replication has
-        // rolled back. Their texts can quote users' ids.
-        mysql::Error::MySqlError(refusal) if [1020, 1062, 1213, 3101].contains(&refusal.code) => {
-            let what = if refusal.code == 1062 { "a row is there already" } else { "another writer was in the way" };
-            return Error::Conflict(format!("{what} (MySQL error {})", refusal.code));
-        }
-        mysql::Error::MySqlError(refusal) => format!("MySQL error {}: {}", refusal.code, refusal.message),
-        mysql::Error::IoError(error) => describe(&error),
-        mysql::Error::CodecError(error) => {
-            match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref()) {
-                Some(cause) => describe(cause),
-                None => format!("MySQL: {error}"),
-            }
-        }
-        mysql::Error::DriverError(error) => format!("MySQL: {error}"),
-        other => format!("MySQL: {other}"),
-    };
-    Error::Io(io::Error::other(text))
-}
-
-fn describe(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => "MySQL did not answer in time".into(),
-        _ if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => {
-            format!("TLS with MySQL failed: {error}; check ssl-mode and ssl-ca in store.mysql")
-        }
-        _ => format!("MySQL: {error}"),
-    }
 }

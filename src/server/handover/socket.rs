@@ -1,4 +1,8 @@
-//! The connection between the two. A frame is a 4-byte length and protobuf, and descriptors travel with the length.
+//! The socket between the two processes of a hand-over. A frame is a 4-byte length and protobuf, and descriptors travel
+//! with the length.
+//!
+//! Descriptors go through `rustix`, which returns them as owned. `nix` returns raw ones, which only unsafe code can
+//! own.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -17,48 +21,48 @@ use rustix::net::{
     SendFlags, recvmsg, sendmsg,
 };
 
-use super::messages::{Frame, Word};
+use super::messages::{Body, Frame};
 
 /// The kernel's limit for one message.
 pub const MOST_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS));
 
-pub struct Link {
+pub struct HandoverSocket {
     stream: UnixStream,
-    /// "the new process" or "the running gateway".
+    /// How errors name the other process: "the new process" or "the running gateway".
     peer: &'static str,
-    /// 0 if it is in another namespace.
+    /// The other process's id, or 0 if it is in another namespace.
     pub peer_pid: i32,
 }
 
-impl Link {
+impl HandoverSocket {
     pub fn new(stream: UnixStream, peer: &'static str) -> anyhow::Result<Self> {
         let credentials = getsockopt(&stream, PeerCredentials)?;
-        let (own, other) = (rustix::process::geteuid().as_raw(), credentials.uid());
+        let (own, other) = (nix::unistd::geteuid().as_raw(), credentials.uid());
         ensure!(own == other, "{peer} runs as user {other}, and this process as {own}; they must be the same");
         stream.set_nonblocking(false)?;
         Ok(Self { stream, peer, peer_pid: credentials.pid() })
     }
 
-    /// For each further read and write.
+    /// Sets the timeout of each further read and write.
     pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
         self.stream.set_read_timeout(Some(patience))?;
         self.stream.set_write_timeout(Some(patience))
     }
 
-    pub fn say(&mut self, word: Word) -> anyhow::Result<()> {
-        self.send(word, &[])
+    pub fn send(&mut self, body: Body) -> anyhow::Result<()> {
+        self.send_with_descriptors(body, &[])
     }
 
-    pub fn send(&mut self, word: Word, descriptors: &[BorrowedFd]) -> anyhow::Result<()> {
-        let frame = Frame { word: Some(word) }.encode_to_vec();
+    pub fn send_with_descriptors(&mut self, body: Body, descriptors: &[BorrowedFd]) -> anyhow::Result<()> {
+        let frame = Frame { body: Some(body) }.encode_to_vec();
         let length = u32::try_from(frame.len())?.to_be_bytes();
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)), "a chunk fits one message");
         let sent = retry_on_intr(|| sendmsg(&self.stream, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL));
         match sent.map_err(io::Error::from).and_then(|_| self.stream.write_all(&frame)) {
-            // It may have said why it left.
+            // The other process may have said why it left, which `receive` returns as an error.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => loop {
                 self.receive()?;
             },
@@ -66,17 +70,17 @@ impl Link {
         }
     }
 
-    /// A `GiveUp` comes as an error.
-    pub fn receive(&mut self) -> anyhow::Result<(Word, Vec<OwnedFd>)> {
+    /// Receives the next message and its descriptors. A `GiveUp` is returned as an error.
+    pub fn receive(&mut self) -> anyhow::Result<(Body, Vec<OwnedFd>)> {
         let (frame, descriptors) = self.read_frame().map_err(|error| self.explain(error))?;
-        match Frame::decode(&frame[..]).ok().and_then(|frame| frame.word) {
-            Some(Word::GiveUp(reason)) => bail!("{} has given up: {reason}", self.peer),
-            word => Ok((word.with_context(|| self.unreadable())?, descriptors)),
+        match Frame::decode(&frame[..]).ok().and_then(|frame| frame.body) {
+            Some(Body::GiveUp(reason)) => bail!("{} has given up: {reason}", self.peer),
+            body => Ok((body.with_context(|| self.unreadable())?, descriptors)),
         }
     }
 
     pub fn await_proceed(&mut self) -> anyhow::Result<()> {
-        let (Word::Proceed(()), _) = self.receive()? else { bail!(self.unreadable()) };
+        let (Body::Proceed(()), _) = self.receive()? else { bail!(self.unreadable()) };
         Ok(())
     }
 
@@ -112,7 +116,7 @@ impl Link {
             return Err(io::Error::other("the open-file limit leaves no room for the descriptors"));
         }
         self.stream.read_exact(&mut length[read.bytes..])?;
-        // Memory follows the bytes that come, and not the length.
+        // The buffer grows with the bytes that arrive, so a wrong length allocates nothing.
         let (length, mut frame) = (u32::from_be_bytes(length).into(), Vec::new());
         if (&self.stream).take(length).read_to_end(&mut frame)? < length as usize {
             return Err(io::ErrorKind::UnexpectedEof.into());

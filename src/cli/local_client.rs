@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 pub const START_PATIENCE: Duration = Duration::from_secs(3);
 const TOKEN_TTL: Duration = Duration::from_hours(24);
 
-pub struct Link {
+pub struct LocalClient {
     pub client: Client,
     events: Events,
     address: SocketAddr,
@@ -30,7 +30,7 @@ pub fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Re
     crate::runtime::new()?.block_on(command)
 }
 
-/// If `conversation` is a channel, the tokens open it.
+/// Returns the options for logging in as `user`. If `conversation` is a channel, the tokens grant access to it.
 pub fn options(
     settings: &Settings,
     user: &Id,
@@ -59,20 +59,20 @@ pub fn options(
     })
 }
 
-/// A device of its own, so that commands which run together neither replace each other nor share cids.
+/// Makes a new device id, so that commands which run together neither replace each other nor share cids.
 pub fn new_device(command: &str) -> String {
     format!("{command}-{:016x}", fastrand::u64(..))
 }
 
-impl Link {
-    /// A gateway that is starting has `patience` to answer.
+impl LocalClient {
+    /// Starts connecting. A gateway that is itself starting has `patience` to answer.
     pub fn start(settings: &Settings, options: Options, patience: Duration) -> anyhow::Result<Self> {
         let (client, events) = options.start()?;
         let (address, first_answer_by) = (settings.local_address(), Some(Instant::now() + patience));
         Ok(Self { client, events, address, first_answer_by, last_failure: None })
     }
 
-    /// The next event. What trying again would not mend is an error. It is safe to cancel.
+    /// Waits for the next event, and returns an error for a failure that no retry would mend. It is safe to cancel.
     pub async fn next(&mut self) -> anyhow::Result<Event> {
         loop {
             let give_up_at = self.first_answer_by.filter(|_| self.last_failure.is_some());
@@ -90,7 +90,7 @@ impl Link {
                 }
                 // Another token from the same secret would be just as bad.
                 Event::Offline(Cause::Goodbye(problem)) if problem.code() == Code::BadToken => {
-                    return Err(said(&problem));
+                    return Err(describe_goodbye(&problem));
                 }
                 event => {
                     self.first_answer_by = None;
@@ -108,10 +108,10 @@ impl Link {
 }
 
 pub fn explain(error: Error) -> anyhow::Error {
-    if let Error::Stopped(problem) = &error { said(problem) } else { error.into() }
+    if let Error::Stopped(problem) = &error { describe_goodbye(problem) } else { error.into() }
 }
 
-fn said(problem: &Problem) -> anyhow::Error {
+fn describe_goodbye(problem: &Problem) -> anyhow::Error {
     let hint = match problem.code() {
         Code::BadToken => "; use the gateway's own --data-dir, --config or RINGGATE_AUTH__SECRET",
         Code::Replaced => "; give each listener its own --device",

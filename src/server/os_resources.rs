@@ -1,4 +1,5 @@
-//! Takes the data folder and the ports for this process alone.
+//! What only one gateway at a time can have: the lock of the data folder, the two ports and the upgrade socket. A start
+//! takes them from the operating system, and an upgrade inherits them from the old process.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -14,32 +15,34 @@ use anyhow::{Context, bail, ensure};
 use ringgate_config::Settings;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::door;
+use super::upgrade_socket;
 
 pub const LOCK_FILE: &str = "lock";
-/// A killed gateway keeps its lock and its port until the kernel has closed all its sockets.
+/// How long a start waits for the lock or a port. A killed gateway keeps both until the kernel has closed all its
+/// sockets.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 /// Beyond this, unsent bytes stay with the gateway. So a stalled reader pins little kernel memory, and a pong does
 /// not wait behind megabytes.
 const UNSENT_BYTES: u32 = 128 << 10;
 
-pub struct Claims {
+pub struct OsResources {
     pub listener: Arc<TcpListener>,
     pub admin: TcpListener,
-    pub door: UnixListener,
+    pub upgrade_socket: UnixListener,
     lock: File,
 }
 
-impl Claims {
+impl OsResources {
     pub fn take(settings: &Settings) -> anyhow::Result<Self> {
         let (folder, lock) = (&settings.data_dir, lock_folder(&settings.data_dir)?);
         let (listener, admin) = (listen("listen", settings.listen)?.into(), listen("admin", settings.admin)?);
-        let door = door::open(folder).with_context(|| format!("cannot make a socket in {}", folder.display()))?;
-        Ok(Self { listener, admin, door, lock })
+        let upgrade_socket =
+            upgrade_socket::open(folder).with_context(|| format!("cannot make a socket in {}", folder.display()))?;
+        Ok(Self { listener, admin, upgrade_socket, lock })
     }
 
-    /// From the `descriptors` of a running gateway. An address that has changed gets a new listener.
+    /// Takes over the `descriptors` of a running gateway. An address that has changed gets a new listener.
     pub fn inherit(settings: &Settings, descriptors: Vec<OwnedFd>) -> anyhow::Result<Self> {
         let mut descriptors = descriptors.into_iter();
         let mut next = || descriptors.next().context("the running gateway has not sent its listeners");
@@ -51,20 +54,20 @@ impl Claims {
         };
         let (listener, admin) =
             (keep_or_make("listen", settings.listen)?.into(), keep_or_make("admin", settings.admin)?);
-        Ok(Self { listener, admin, door: next()?.into(), lock: next()?.into() })
+        Ok(Self { listener, admin, upgrade_socket: next()?.into(), lock: next()?.into() })
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
-        [self.listener.as_fd(), self.admin.as_fd(), self.door.as_fd(), self.lock.as_fd()]
+        [self.listener.as_fd(), self.admin.as_fd(), self.upgrade_socket.as_fd(), self.lock.as_fd()]
     }
 
-    /// Names this process as the one that has the folder. That is only for people, and so may fail.
-    pub fn sign(&self) {
-        _ = sign(&self.lock);
+    /// Writes this process's id into the lock file. Only people read it, so a failure is ignored.
+    pub fn write_pid(&self) {
+        _ = write_pid(&self.lock);
     }
 }
 
-/// The folder is this process's until the file is closed.
+/// Creates and locks the data folder. The lock lasts until the returned file is closed.
 pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
     let cannot = || format!("cannot use the data folder {}", folder.display());
     ensure!(!folder.is_file(), "{}: it is a file", cannot());
@@ -80,16 +83,16 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
             fs::read_to_string(&path).unwrap_or_default().trim(),
         ),
     }
-    sign(&file).with_context(cannot)?;
+    write_pid(&file).with_context(cannot)?;
     Ok(file)
 }
 
-/// A non-blocking listener. `setting` names the address in errors.
+/// Makes a non-blocking listener. `setting` names the address in errors.
 pub fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     listen_beside(setting, address, None)
 }
 
-/// It may overlap the listener that it replaces, as 0.0.0.0 does 127.0.0.1.
+/// Like `listen`, but the address may overlap that of the `replaced` listener, as 0.0.0.0 does 127.0.0.1.
 fn listen_beside(setting: &str, address: SocketAddr, replaced: Option<&TcpListener>) -> anyhow::Result<TcpListener> {
     let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     match patiently(|| bind(address, replaced), in_use) {
@@ -100,7 +103,7 @@ fn listen_beside(setting: &str, address: SocketAddr, replaced: Option<&TcpListen
     }
 }
 
-fn sign(lock: &File) -> io::Result<()> {
+fn write_pid(lock: &File) -> io::Result<()> {
     lock.set_len(0)?;
     lock.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0)
 }

@@ -2,8 +2,8 @@
 
 use ringgate_store::Error;
 
-use super::lease::LASTS;
-use super::link::{Cells, Link};
+use super::connection::{Cells, SqlConnection};
+use super::lease::IS_LIVE;
 
 const SECRETS: [&str; 3] = ["auth.secret", "auth.api_key", "hooks.secret"];
 
@@ -16,24 +16,25 @@ pub struct ConfigFingerprint {
 }
 
 impl ConfigFingerprint {
-    /// The caller has locked `im_store`, and goes on to lease a number. `is_own` tells its own earlier holders.
-    pub(super) fn check_fits(&self, link: &mut Link, is_own: impl Fn(u64) -> bool) -> Result<(), Error> {
+    /// Fails if a running gateway has an incompatible fingerprint. The caller has locked `im_store`, and goes on to
+    /// lease a number. `is_own` recognizes this gateway's earlier processes, which do not count.
+    pub(super) fn check_fits(&self, connection: &mut SqlConnection, is_own: impl Fn(u64) -> bool) -> Result<(), Error> {
         let select = "SELECT worker, holder, has_redis, auth_secret, api_key, hooks_secret
                       FROM im_committer JOIN im_gateway USING (worker) WHERE holder <> 0";
-        let others = link.all(select, |row| Ok((row.parse::<u32>()?, row.parse()?, Self::read(row)?)))?;
+        let others = connection.all(select, |row| Ok((row.parse::<u32>()?, row.parse()?, Self::read(row)?)))?;
         for (worker, _, other) in others.into_iter().filter(|&(_, holder, _)| !is_own(holder)) {
             let Some(misfit) = self.misfit(&other) else {
                 continue;
             };
             let select = format!(
-                "SELECT IF({LASTS}, lease_until, NULL) FROM im_committer
+                "SELECT IF({IS_LIVE}, lease_until, NULL) FROM im_committer
                  WHERE worker = {worker} FOR UPDATE"
             );
-            if let Some(lease_until) = link.one(&select, Cells::optional)?.flatten() {
+            if let Some(lease_until) = connection.one(&select, Cells::optional)?.flatten() {
                 return Err(Error::Taken { reason: format!("another gateway is serving it, {misfit}"), lease_until });
             }
-            // It may only be paused. It then has to pass this check itself.
-            link.execute(&format!("UPDATE im_committer SET holder = 0 WHERE worker = {worker}"))?;
+            // The other gateway may only be paused. Without its lease, it has to pass this check itself when it wakes.
+            connection.execute(&format!("UPDATE im_committer SET holder = 0 WHERE worker = {worker}"))?;
         }
         Ok(())
     }

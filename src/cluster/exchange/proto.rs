@@ -1,0 +1,3 @@
+//! The messages that go through Redis, generated from `proto/cluster.proto`.
+
+include!(concat!(env!("OUT_DIR"), "/ringgate.cluster.rs"));

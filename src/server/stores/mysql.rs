@@ -1,0 +1,231 @@
+//! MySQL as a [`Backend`]. If `store.redis` is set too, the readers get a cache and the gateway joins a cluster.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use redis::{InfoDict, RedisResult};
+use ringgate_config::Settings;
+use ringgate_config::urls::{MysqlUrl, RedisUrl};
+use ringgate_core::ledger::{Epoch, Retention};
+use ringgate_store::backup::{self, Summary};
+use ringgate_store::{Error, FORMAT, Writer};
+use ringgate_store_embedded::Embedded;
+use ringgate_store_mysql::redis::{CacheMetrics, Connection, Finder, attach, connect};
+use ringgate_store_mysql::{
+    ConfigFingerprint, DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, SeenBatches, Server,
+};
+
+use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
+use crate::cluster::ClusterMember;
+use crate::server::finding::Finding;
+use crate::store_threads;
+
+/// How long the doctor waits for a server.
+const DOCTOR_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct MysqlBackend<'a> {
+    pub settings: &'a Settings,
+    pub url: &'a MysqlUrl,
+}
+
+struct OpenMysql {
+    store: Mysql,
+    redis: Option<Finder>,
+}
+
+struct RunningMysql(Arc<DurableState>);
+
+impl Backend for MysqlBackend<'_> {
+    fn kind(&self) -> u32 {
+        1
+    }
+
+    fn describe(&self) -> String {
+        self.location()
+    }
+
+    fn location(&self) -> String {
+        self.url.to_string()
+    }
+
+    fn cache_location(&self) -> Option<String> {
+        self.redis_url().map(ToString::to_string)
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn joins_cluster(&self) -> bool {
+        self.redis_url().is_some()
+    }
+
+    fn examine(&self) -> Vec<Finding> {
+        let mut findings = vec![examine_mysql(self.url)];
+        findings.extend(self.redis_url().map(examine_redis));
+        findings
+    }
+
+    fn open(&self, _: usize, inherited: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
+        let server = self.server()?;
+        let folder = &self.settings.data_dir;
+        if Embedded::exists(folder) {
+            let folder = folder.display();
+            tracing::warn!(
+                "store.mysql is set, so the embedded store in {folder} is not used; `ringgate store` can move it"
+            );
+        }
+        let redis = self.redis_url().map(Finder::new).transpose().context("cannot use store.redis")?;
+        let fingerprint = ConfigFingerprint { has_redis: redis.is_some(), secrets: self.settings.secret_digests()? };
+        let store = Mysql::open(server, folder, self.settings.store.retention, fingerprint, inherited)
+            .with_context(|| self.cannot_open())?;
+        tracing::info!("message ids are those of worker {}", store.worker());
+        Ok(Box::new(OpenMysql { store, redis }))
+    }
+
+    fn check_can_take_over(&self, epoch: Epoch, format: u32) -> anyhow::Result<()> {
+        let server = self.server()?;
+        let stored = Mysql::stored_epoch(&server).with_context(|| self.cannot_open())?;
+        ensure!(stored == Some(epoch), "the {} is not the store that the gateway is serving", self.describe());
+        if format < FORMAT {
+            Mysql::check_can_migrate(&server, &self.settings.data_dir).with_context(|| self.cannot_open())?;
+        }
+        Ok(())
+    }
+
+    fn format(&self) -> anyhow::Result<Option<u32>> {
+        Mysql::format(&self.server()?).with_context(|| self.cannot_open())
+    }
+
+    fn migrate(&self) -> anyhow::Result<()> {
+        Mysql::migrate(&self.server()?).with_context(|| self.cannot_open())
+    }
+
+    fn new_epoch(&self, unix_ms: u64) -> anyhow::Result<Epoch> {
+        Mysql::new_epoch(&self.server()?, &self.settings.data_dir, unix_ms).with_context(|| self.cannot_open())
+    }
+
+    fn with_retention(&self, work: RetentionWork) -> anyhow::Result<Retention> {
+        let store = MysqlRetention::connect(&self.server()?).with_context(|| self.cannot_open())?;
+        work(store.map(|store| Box::new(store) as _))
+    }
+
+    fn export(&self, file: &mut (dyn Write + Send)) -> anyhow::Result<Summary> {
+        let snapshot = MysqlSnapshot::take(&self.server()?).with_context(|| self.cannot_open())?;
+        Ok(backup::export(snapshot, file)?)
+    }
+
+    fn import(&self, file: &mut (dyn Read + Send), is_move: bool) -> anyhow::Result<Summary> {
+        let server = self.server()?;
+        Ok(backup::import(file, is_move, |metadata| MysqlImport::begin(&server, metadata))?)
+    }
+}
+
+impl MysqlBackend<'_> {
+    fn server(&self) -> anyhow::Result<Server> {
+        Server::new(self.url, self.settings.store.timeout).context("cannot use store.mysql")
+    }
+
+    fn redis_url(&self) -> Option<&RedisUrl> {
+        self.settings.store.redis.as_ref()
+    }
+}
+
+impl OpenStore for OpenMysql {
+    fn epoch(&self) -> Epoch {
+        self.store.epoch()
+    }
+
+    fn retention(&self) -> Retention {
+        self.store.retention().expect("opening a store records its retention")
+    }
+
+    fn start(self: Box<Self>, cx: StartContext) -> anyhow::Result<Started> {
+        let Self { store, redis } = *self;
+        let StartContext { router, metrics, status, wanted_events } = cx;
+        let durable = store.durable();
+        let commits = store.commits();
+        let inbox_retention = store.inbox_retention();
+        let running = Box::new(RunningMysql(durable.clone()));
+        let parts = store.into_parts(metrics.expiry_lag.clone());
+        let Some(finder) = redis else {
+            let (handle, threads) = store_threads::start(parts, router, status, wanted_events)?;
+            return Ok(Started { handle, running, threads, member: None });
+        };
+
+        // A commit's outcomes then go to the other gateways and into the cache, as well as to the shards.
+        let member = ClusterMember::new(commits, durable.clone(), finder.clone());
+        let sink = member.announcing_sink(router, metrics.clone());
+        let cache_metrics = CacheMetrics {
+            hits: metrics.cache_hits.clone(),
+            misses: metrics.cache_misses.clone(),
+            up: metrics.cache_up.clone(),
+        };
+        let cached = attach(finder, parts, sink, durable, inbox_retention, cache_metrics)?;
+        let (handle, mut threads) = store_threads::start(cached.parts, cached.sink, status, wanted_events)?;
+        threads.push(cached.thread);
+        Ok(Started { handle, running, threads, member: Some(member) })
+    }
+}
+
+impl RunningStore for RunningMysql {
+    fn progress(&self) -> Result<(Epoch, SeenBatches), Error> {
+        let (generation, seen_batches) = self.0.seen_batches().ok_or(Error::Closed)?;
+        Ok((generation.epoch, seen_batches))
+    }
+}
+
+fn examine_mysql(url: &MysqlUrl) -> Finding {
+    let finding = |found: String| Finding::new("MySQL", format!("{url}{found}"), "a server that syncs every commit");
+    match Server::new(url, DOCTOR_TIMEOUT).and_then(|server| Mysql::examine(&server)) {
+        Ok((version, risks)) => {
+            let durability = if risks.is_empty() { "durable" } else { "a crash can lose acknowledged messages" };
+            finding(format!(", version {version}; {durability}")).warn_if(!risks.is_empty(), risks.join(". And "))
+        }
+        Err(error) => finding(format!(": {error}")).fail_if(true, "mend that, or store.mysql"),
+    }
+}
+
+/// The gateway runs without Redis, so its troubles are only warnings.
+fn examine_redis(url: &RedisUrl) -> Finding {
+    let finding =
+        |found: String| Finding::new("Redis", format!("{url}{found}"), "a master with maxmemory; no persistence");
+    let ask = || {
+        let mut connection = connect(&Finder::new(url)?.find()?, DOCTOR_TIMEOUT)?;
+        anyhow::Ok((redis::cmd("INFO").query::<InfoDict>(&mut connection)?, try_rights(&mut connection)))
+    };
+    match ask() {
+        Ok((info, rights)) => {
+            let [version, role, most, policy, cluster] =
+                ["redis_version", "role", "maxmemory", "maxmemory_policy", "cluster_enabled"]
+                    .map(|name| info.get::<String>(name).unwrap_or_default());
+            let refusal = rights.err().map(|error| error.to_string());
+            finding(format!(", version {version}, a {role}; maxmemory {most}, {policy}"))
+                .warn_if(cluster == "1", "Redis Cluster is not supported; give a server with `cluster-enabled no`")
+                .warn_if(role != "master", "give the master, or its sentinels, in store.redis")
+                .warn_if(
+                    refusal.is_some(),
+                    format!(
+                        "{}; its user needs `~ringgate:* &ringgate:* +@all -@dangerous +info`",
+                        refusal.unwrap_or_default()
+                    ),
+                )
+                .warn_if(
+                    most == "0" || policy != "volatile-ttl",
+                    "in redis.conf: `maxmemory 4gb` or what it can have, and `maxmemory-policy volatile-ttl`",
+                )
+        }
+        Err(error) => finding(format!(": {error}")).warn_if(true, "mend that, or store.redis"),
+    }
+}
+
+/// Uses a transaction, a key and a channel as the gateway does, and stores nothing. Since Redis 7, a new user has no
+/// right to any channel.
+fn try_rights(connection: &mut Connection) -> RedisResult<()> {
+    let (name, mut transaction) = ("ringgate:doctor", redis::pipe());
+    transaction.atomic().cmd("TIME").cmd("HDEL").arg(name).arg("none").cmd("PUBLISH").arg(name).arg("");
+    transaction.exec(connection)?;
+    redis::cmd("SUBSCRIBE").arg(name).exec(connection)
+}
