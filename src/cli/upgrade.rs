@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
-/// Runs this very command with `--daemon` for `--detach`. It returns once that has taken over, or has failed and said why.
+/// Runs this very command with `--daemon` for `--detach`. It returns once that has taken over, or has failed and said
+/// why.
 pub fn detach() -> anyhow::Result<()> {
     let arguments =
         std::env::args_os().skip(1).map(|argument| if argument == "--detach" { "--daemon".into() } else { argument });

@@ -93,7 +93,8 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
             gateway.wind_down().await;
         };
         let second_signal = async {
-            // A stop soon after a reload signals both processes. This one still has goodbyes to say, and ends by itself.
+            // A stop soon after a reload signals both processes. This one still has goodbyes to say, and ends by
+            // itself.
             if remainder.is_some() {
                 stop_signals.next().await;
             }

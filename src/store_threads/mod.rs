@@ -1,6 +1,7 @@
 //! The threads of a store: one committer for all writes, with readers and a sweeper beside it.
 //!
-//! Shards and the API hand requests to a [`Handle`] and never wait. Outcomes come back through a [`ringgate_store::OutcomeSink`].
+//! Shards and the API hand requests to a [`Handle`] and never wait. Outcomes come back through a
+//! [`ringgate_store::OutcomeSink`].
 
 mod handle;
 mod threads;

@@ -1,7 +1,8 @@
 //! The stored values. Each is one byte with the number of the format that wrote it, and then a message of
 //! `proto/embedded.proto`. A value of format 1 needs no conversion, since the fields that it lacks are rightly 0.
 //!
-//! A message is stored as it goes to clients. From format 2 on, its time by the store clock stands before it, in 8 bytes.
+//! A message is stored as it goes to clients. From format 2 on, its time by the store clock stands before it, in 8
+//! bytes.
 
 use prost::Message;
 use ringgate_core::ledger::{self, Horizon, ReadState, Stamp, StoredMessage, StoredSend};

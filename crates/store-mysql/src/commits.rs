@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use prost::Message as _;
 use ringgate_core::ledger::{Epoch, Notices, Record};
-use ringgate_store::Error;
+use ringgate_store::{Error, SeenBatches};
 
 use super::connection::{Purpose, Server, SqlConnection};
 use super::durable::DurableState;
-use super::generation::{SeenBatches, StoreGeneration};
+use super::generation::StoreGeneration;
 use super::lease::{IS_LIVE, Lease};
 use super::read_connection::ReadConnection;
 use super::sql::{Script, row};

@@ -14,8 +14,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A NAT or a load balancer forgets a quiet connection after some minutes, and tells neither end.
 const KEEPALIVE_MS: u32 = 30_000;
 const ACCESS_DENIED: u16 = 1045;
-/// The `mysql` crate drops the last byte of the server's challenge if that is zero. An `ed25519` challenge is random, so
-/// one login in 256 is denied although the password is right.
+/// The `mysql` crate drops the last byte of the server's challenge if that is zero. An `ed25519` challenge is random,
+/// so one login in 256 is denied although the password is right.
 const LOGIN_ATTEMPTS: usize = 3;
 
 #[derive(Clone)]
@@ -39,7 +39,8 @@ impl Connector {
         if let Some(path) = &url.ca {
             let unusable = |why: String| Error::Unusable(format!("ssl-ca {}: {why}", path.display()));
             let bytes = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-            // The crate takes PEM or DER. It passes over an empty file, and would then trust the public authorities alone.
+            // The crate takes PEM or DER. It passes over an empty file, and would then trust the public authorities
+            // alone.
             let first = CertificateDer::from_pem_slice(&bytes).unwrap_or_else(|_| bytes.into());
             rustls::RootCertStore::empty().add(first).map_err(|_| unusable("it holds no certificate".into()))?;
         }

@@ -9,10 +9,10 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ringgate_core::ledger::Horizon;
-use ringgate_store::Error;
+use ringgate_store::{Error, SeenBatches};
 
 use super::connection::SqlConnection;
-use super::generation::{SeenBatches, StoreGeneration};
+use super::generation::StoreGeneration;
 use super::lease::Lease;
 
 /// What the committer has confirmed to be on disk. Only the committer opens and closes it.

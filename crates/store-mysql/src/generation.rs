@@ -1,14 +1,10 @@
-//! Which store and epoch a gateway is serving, and how far it has read the commits in that.
+//! Which store and epoch a gateway is serving.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use ringgate_core::ledger::Epoch;
 
 use super::schema::TAKES_WRITES;
-
-/// The number of the last batch that has been seen of each worker.
-pub type SeenBatches = BTreeMap<u32, u64>;
 
 /// Identifies one store in one epoch. Within a generation, a user's seq stands for the same entry for ever, so keys in
 /// Redis include it.

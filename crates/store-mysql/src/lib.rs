@@ -39,14 +39,14 @@ use std::time::{Duration, Instant};
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source};
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, Writer, random};
+use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, SeenBatches, Writer, random};
 
 pub use commits::{Commits, Round};
 pub use connection::Server;
 use connection::{Purpose, SqlConnection};
 pub use durable::{CacheScope, DurableState};
 pub use fingerprint::ConfigFingerprint;
-pub use generation::{SeenBatches, StoreGeneration};
+pub use generation::StoreGeneration;
 use lease::{Lease, RENEWED};
 use migration::OlderGateways;
 use reader::MysqlReader;

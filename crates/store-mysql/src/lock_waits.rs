@@ -1,7 +1,8 @@
 //! Keeps a row that another session has locked from holding up every write.
 //!
 //! A batch whose lock wait times out is tried again, and nothing else is committed meanwhile. So after a few such waits
-//! batches stop waiting for a while. The committer then halves them quickly, and refuses only the writes that need the row.
+//! batches stop waiting for a while. The committer then halves them quickly, and refuses only the writes that need the
+//! row.
 
 use std::time::{Duration, Instant};
 

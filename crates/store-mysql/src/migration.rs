@@ -1,8 +1,8 @@
 //! Makes the tables, or brings those of format 1 to format 2.
 //!
 //! No step rewrites a row of a large table: each renames a column or adds one, which the server does in its dictionary.
-//! The server commits every such statement by itself, so each step can tell whether it is done, and a migration that was
-//! cut short goes on from there.
+//! The server commits every such statement by itself, so each step can tell whether it is done, and a migration that
+//! was cut short goes on from there.
 
 use ringgate_core::clock;
 use ringgate_store::{Error, FORMAT, random};
@@ -126,8 +126,8 @@ fn create(connection: &mut SqlConnection) -> Result<(), Error> {
     ))
 }
 
-/// An older gateway checks its lease in every batch, and the format before it takes one. So once this has committed, none
-/// writes again, not even one that was only paused.
+/// An older gateway checks its lease in every batch, and checks the format before it takes a lease. So once this has
+/// committed, none writes again, not even one that was only paused.
 fn shut_out_older_gateways(connection: &mut SqlConnection, older: OlderGateways) -> Result<(), Error> {
     connection.execute("START TRANSACTION")?;
     StoreRow::read(connection, "FOR UPDATE")?;

@@ -35,8 +35,8 @@ impl Reader for MysqlReader {
     }
 }
 
-/// Returns the batches that the snapshot holds: of this gateway, and beside those. One that lacks any which the gateway
-/// knows of is refused. The committer is about to find the same, and to say what is wrong.
+/// Begins a snapshot, and returns how many batches it has of this gateway and of the others. A snapshot that lacks a
+/// batch which the gateway knows of is refused. The committer is about to find the same, and to report it.
 fn open_snapshot(connection: &mut SqlConnection, lease: &Lease) -> Result<[u64; 2], Error> {
     let begin = format!(
         "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY;

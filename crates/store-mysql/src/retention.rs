@@ -13,8 +13,8 @@ use super::schema::{self, StoreRow};
 use super::sql::Value;
 use super::{lease, migration};
 
-/// A running gateway's next commit is dated no further back than this from the store clock. That covers a commit which is
-/// slow, and a gateway that has yet to hear the others' time.
+/// A running gateway's next commit is dated no further back than this from the store clock. That covers a commit which
+/// is slow, and a gateway that has yet to hear the others' time.
 const LONGEST_LAG_MS: u64 = 60_000;
 
 /// A connection for changing the retention. Gateways may be running, and follow the change within a second.

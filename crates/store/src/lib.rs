@@ -1,7 +1,8 @@
-//! What every store has to provide, and all that can be written once for them: the committer, backups, and the checks that a
-//! store has not gone back in time.
+//! What every store has to provide, and all that can be written once for them: the committer, backups, and the checks
+//! that a store has not gone back in time.
 //!
-//! A store comes in [`Parts`]: a [`Writer`] for the committer, [`Reader`]s, and a [`Sweeper`]. The gateway gives each a thread.
+//! A store comes in [`Parts`]: a [`Writer`] for the committer, [`Reader`]s, and a [`Sweeper`]. The gateway gives each a
+//! thread.
 //!
 //! Invariants:
 //! - No outcome and no read shows a batch before it is synced.
@@ -16,6 +17,7 @@ mod error;
 mod retention;
 mod watermarks;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -35,6 +37,10 @@ pub const FORMAT: u32 = 2;
 /// How many kinds of reader there are: for logins and pages, for queries, and for lists of conversations and jobs,
 /// which can cost more than they return. Each kind has its own threads, so a slow kind delays no faster one.
 pub const READER_KINDS: usize = 3;
+
+/// For each worker number, the last batch that a gateway has seen of a store which several gateways write to. An
+/// upgrade passes this on, so that the new process misses no commit. It is empty for a store of one gateway.
+pub type SeenBatches = BTreeMap<u32, u64>;
 
 /// An open store, in the pieces that its threads take.
 pub struct Parts<W, R, S> {

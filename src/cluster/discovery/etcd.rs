@@ -149,7 +149,8 @@ impl Etcd {
     async fn send(&mut self, path: &str, request: Value) -> anyhow::Result<(Value, Answer)> {
         if self.session.is_some() {
             match self.post(path, &request).await {
-                // The token may have expired, or authentication been turned on. Each version has its own words for those.
+                // The token may have expired, or authentication been turned on. Each version has its own words for
+                // those.
                 Err(error) if error.is::<Refusal>() => self.session = None,
                 result => return result,
             }

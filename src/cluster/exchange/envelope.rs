@@ -77,6 +77,7 @@ impl Envelope {
 }
 
 impl Takeover {
+    /// Converts it for the shards. Returns `None` if the user's id is not valid.
     fn checked(self) -> Option<shard::Claim> {
         let Self { user, serial, run, attempt, since_unix_ms, by_incarnation, by_serial } = self;
         let (by, attempt) = (Claimant { term: by_incarnation, serial: by_serial }, Attempt { run, number: attempt });

@@ -30,6 +30,8 @@ const LEAST_REST: Duration = Duration::from_secs(5);
 const SLOW_ROUND: Duration = Duration::from_millis(500);
 const BYTES_AT_ONCE: usize = ADDRESSES_AT_ONCE * size_of::<RouteUpdate>();
 
+/// The thread that writes routes. A login's first read of the store waits here until its route is written, so that a
+/// commit on another gateway is either read or announced.
 pub struct RouteWriter {
     session: RedisSession,
     cx: Context,
@@ -89,6 +91,7 @@ impl RouteWriter {
         }
     }
 
+    /// Passes the reads that waited for their routes on to the store.
     fn start_reads(&self, reads: Vec<Read>) {
         self.cx.router.deliver(self.cx.store.read(reads));
     }
@@ -106,6 +109,7 @@ impl RouteWriter {
         }
     }
 
+    /// Asks the shards for all their routes: in a new incarnation, before the routes expire, and after evictions.
     fn resync_if_due(&mut self) {
         let Some(incarnation) = self.session.incarnation() else {
             return;
@@ -150,6 +154,7 @@ impl RouteWriter {
         router.send_cluster_events(cluster_events);
     }
 
+    /// Works out what one update leads to, given the routes that Redis had `before` it.
     fn follow_up(
         &mut self,
         incarnation: Option<&Incarnation>,

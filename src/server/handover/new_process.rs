@@ -9,8 +9,7 @@ use ringgate_config::Settings;
 use ringgate_core::ledger::Epoch;
 use ringgate_core::shard::{Packed, Shard};
 use ringgate_ring::Place;
-use ringgate_store as store;
-use ringgate_store_mysql::SeenBatches;
+use ringgate_store::{self as store, SeenBatches};
 
 use super::messages::{Body, Connections, Offer, StoreReleased, VERSION};
 use super::socket::HandoverSocket;

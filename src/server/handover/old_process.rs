@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use prost::Message as _;
 use ringgate_core::ledger::Epoch;
-use ringgate_store_mysql::SeenBatches;
+use ringgate_store::SeenBatches;
 use sd_notify::NotifyState;
 
 use super::messages::{Body, Connections, Offer, StoreReleased, VERSION};

@@ -12,9 +12,8 @@ use ringgate_config::Settings;
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::jobs::{EventKind, WantedEvents};
 use ringgate_core::ledger::{Epoch, Retention};
-use ringgate_store::RetentionStore;
 use ringgate_store::backup::Summary;
-use ringgate_store_mysql::SeenBatches;
+use ringgate_store::{RetentionStore, SeenBatches};
 
 use crate::cluster::ClusterMember;
 use crate::driver::ShardRouter;

@@ -10,9 +10,8 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use ringgate_config::Settings;
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::backup::{self, Summary};
-use ringgate_store::{Error, Writer};
+use ringgate_store::{Error, SeenBatches, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedReader};
-use ringgate_store_mysql::SeenBatches;
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
 use crate::server::os_resources;

@@ -10,11 +10,11 @@ use ringgate_config::Settings;
 use ringgate_config::urls::{MysqlUrl, RedisUrl};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::backup::{self, Summary};
-use ringgate_store::{Error, FORMAT, Writer};
+use ringgate_store::{Error, FORMAT, SeenBatches, Writer};
 use ringgate_store_embedded::Embedded;
 use ringgate_store_mysql::redis::{CacheMetrics, Connection, Finder, attach, connect};
 use ringgate_store_mysql::{
-    ConfigFingerprint, DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, SeenBatches, Server,
+    ConfigFingerprint, DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, Server,
 };
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};

@@ -1,7 +1,8 @@
 //! The memtable: it keeps in memory the batches that are not in the tables yet.
 //!
-//! They lie end to end as they came, and a hash table finds each family's pairs in them. A key then costs one lookup and
-//! an append, where a skip list would follow a dozen cold pointers. Nothing is overwritten, so a length is a snapshot.
+//! The batches lie end to end as they came, and a hash table finds each family's pairs in them. A key then costs one
+//! lookup and an append, where a skip list would follow a dozen cold pointers. Nothing is overwritten, so a length is a
+//! snapshot.
 
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;

@@ -1,6 +1,7 @@
 //! How inboxes lie in Redis: a sorted set for each user, scored by seq.
 //!
-//! A member is the seq, the time of its commit by the store clock, its mark, the content's tag, the content, and a checksum of them and the key.
+//! A member is the seq, the time of its commit by the store clock, its mark, the content's tag, the content, and a
+//! checksum of them and the key.
 
 use bytes::{Buf, Bytes};
 use ringgate_core::ledger::{Content, Entry, Mark, PageRange, up_to};
