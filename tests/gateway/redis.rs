@@ -56,7 +56,7 @@ fn replays_come_from_it_when_they_can() {
     chat.send(400);
     eventually("the newest are cached", || chat.replay(chat.sent - 128));
     assert!(chat.gateway.metric(HITS) > 2 && !chat.replay(0));
-    let keys: Vec<String> = redis.command(&["KEYS", "*:bob"]);
+    let keys: Vec<String> = redis.command(&["KEYS", "*:2:????????????????:bob"]);
     let epoch = chat.gateway.greet(hello("cy", "")).welcome().epoch;
     assert!(keys.len() == 1 && keys[0].starts_with(&format!("ringgate:{epoch}:")));
     assert!(redis.command::<u64>(&["ZCARD", &keys[0]]) <= 160 && redis.command::<i64>(&["TTL", &keys[0]]) > 0);
