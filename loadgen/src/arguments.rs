@@ -130,7 +130,7 @@ pub struct ProbeArguments {
 impl Access {
     pub fn check(&self, settings: &Settings) -> Result<(), clap::Error> {
         let transport = self.transport.unwrap_or(Transport::Tcp);
-        refuse(match (transport.has_tls(), &self.ca, &settings.tls) {
+        refuse(match (transport.has_tls(), &self.ca, &settings.tls.files()) {
             (false, ..) if self.discover.as_ref().is_some_and(|url| url.scheme() == "https") => Some(format!(
                 "--discover is https, and over {transport} the tokens would go in the clear; add --transport tls or wss"
             )),

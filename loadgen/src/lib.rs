@@ -138,7 +138,7 @@ fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
     let json = Output::create(&arguments.json)?;
     // Without TLS, nothing shows that a gateway at another address is the one that the settings describe.
     let is_ours = route.transport.has_tls() || route.target.address == settings.local_address();
-    let certificate = settings.tls.as_ref().filter(|_| is_ours).map(|files| files.cert.as_path());
+    let certificate = settings.tls.cert.as_deref().filter(|_| is_ours);
     let findings = probe::run(route, &tokens, certificate, arguments.timeout)?;
     ringgate_command::print(&findings)?;
     json.map(|json| json.write(&serde_json::to_string_pretty(&findings)?)).transpose()?;
@@ -203,9 +203,9 @@ fn find_routes(
     let target = access.target.clone().unwrap_or_else(|| settings.local_address().into());
     let needs_tls = protocol == Protocol::Ringgate
         && access.discover.is_none()
-        && settings.plain_from.needs_tls_at(target.address.ip());
+        && settings.tls.plain_from().needs_tls_at(target.address.ip());
     let transport = access.transport.unwrap_or(if needs_tls { Transport::Tls } else { Transport::Tcp });
-    let trust = match (&access.ca, &settings.tls) {
+    let trust = match (&access.ca, &settings.tls.files()) {
         (Some(path), _) => Some(Trust::in_authorities(path)?),
         (None, Some(files)) if transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
         _ => None,

@@ -51,7 +51,7 @@ pub fn options(
         std::future::ready(Ok::<_, Infallible>(tokens.sign(&claims)))
     };
     let address = settings.local_address();
-    Ok(match settings.tls.as_ref().filter(|_| settings.plain_from.needs_tls_at(address.ip())) {
+    Ok(match settings.tls.files().filter(|_| settings.tls.plain_from().needs_tls_at(address.ip())) {
         Some(files) => {
             Options::new(&format!("tls://{address}"), device, token).tls(ringgate_auth::pinning::only(&files.cert)?)
         }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use ringgate_config::{Log, Settings};
+use ringgate_config::{Log, LogFormat, Settings};
 use ringgate_core::transport::PlainFrom;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -23,7 +23,7 @@ pub fn run(settings: &Settings, start: Start, warnings: &[String]) -> anyhow::Re
 
 pub fn run_ipconfig(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
     let _flush_at_exit = start_log(&settings.log, warnings);
-    let (version, scheme) = (env!("CARGO_PKG_VERSION"), if settings.tls.is_some() { "https" } else { "http" });
+    let (version, scheme) = (env!("CARGO_PKG_VERSION"), if settings.tls.is_enabled() { "https" } else { "http" });
     server::ipconfig::serve(settings, |listen| {
         _ = super::print(format!("ringgate {version} lists the gateways at {scheme}://{listen}/v1/gateways"));
     })
@@ -39,7 +39,7 @@ pub(super) fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
     // lsm-tree logs a cancelled compaction as a failure. The committer reports the real failures.
     let levels = levels.with_target("lsm_tree::compaction", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-    let lines = if log.json {
+    let lines = if log.format == LogFormat::Json {
         lines.json().flatten_event(true).boxed()
     } else {
         lines.with_ansi(io::stderr().is_terminal()).boxed()
@@ -66,13 +66,13 @@ Try, from this folder and with the same settings:
         version = env!("CARGO_PKG_VERSION"),
         console = console_link(settings, *admin),
         plural = if *shard_count == 1 { "" } else { "s" },
-        transports = match (&settings.tls, settings.plain_from) {
+        transports = match (&settings.tls.files(), settings.tls.plain_from()) {
             (None, _) => "plain",
             (Some(_), PlainFrom::Anywhere) => "TLS or plain",
             (Some(_), PlainFrom::LoopbackAndProxies) => "TLS, or plain from loopback and proxy.trusted",
             (Some(_), PlainFrom::Nowhere) => "TLS only",
         },
-        scheme = if settings.tls.is_some() { "wss" } else { "ws" },
+        scheme = if settings.tls.is_enabled() { "wss" } else { "ws" },
         io = io.name(),
         store = backend.location(),
         cache = backend.cache_location().map(|url| format!("\n  cache     {url}")).unwrap_or_default(),

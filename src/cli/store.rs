@@ -85,7 +85,7 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
             print(format_args!("The epoch is now {epoch}. Clients will be told to start their inboxes again."))?;
         }
         Command::SetRetention { messages, inbox, yes } => {
-            let set = settings.store.retention;
+            let set = settings.store.retention_periods();
             let asked = Periods { messages: messages.or(set.messages), inbox: inbox.or(set.inbox) };
             ensure!(asked != Periods::default(), "give a duration such as 90d or forever, or set store.retention");
             let retention = stores::admin::set_retention(&*backend, asked, |change| confirm(change, yes))?;

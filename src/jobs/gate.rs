@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringgate_config::Hooks;
+use ringgate_config::{Hooks, OnFailure};
 use ringgate_core::ledger::{self, DeviceKey, Outcome, SendRequest, Write};
 use ringgate_core::scheduler::failure::{Cause, Failure};
 use ringgate_core::scheduler::suspects::Suspects;
@@ -61,7 +61,8 @@ impl BeforeSendHook {
         cx: Context,
     ) -> Self {
         let (answered_at, quiet_until_ms) = Default::default();
-        let (url, calls, &Hooks { timeout, allows_on_failure, .. }) = (url.to_string(), Semaphore::new(calls), hooks);
+        let (url, calls, timeout) = (url.to_string(), Semaphore::new(calls), hooks.timeout);
+        let allows_on_failure = hooks.on_failure == OnFailure::Allow;
         let suspects = Mutex::new(Suspects::new(timeout.as_millis() as u64 * SUSPECT_TIMEOUTS));
         Self { url, timeout, allows_on_failure, calls, webhook_client, cx, answered_at, suspects, quiet_until_ms }
     }

@@ -109,7 +109,7 @@ impl Gateway {
             shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, cx.clone()))?);
         }
 
-        let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_some())?;
+        let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_enabled())?;
         let (status, counted) = (store.status(), shared_counters.clone());
         let shard_config = config.clone();
         let listing =
@@ -143,7 +143,7 @@ impl Gateway {
         let admin_listener = tokio::net::TcpListener::from_std(resources.admin.try_clone()?)?;
         let gateway = Self {
             api: tokio::spawn(api::serve(admin_listener, port.clone(), backend)),
-            drain_duration: settings.cluster.drain,
+            drain_duration: settings.drain.duration,
             spare_files: admin_connections + callbacks,
             jobs: scheduler,
             resources,

@@ -45,7 +45,7 @@ pub struct Acquired {
 
 impl Prepared {
     pub async fn new(settings: &Settings, hang_up: Signal) -> anyhow::Result<Self> {
-        settings.cluster.advertised(settings.listen, settings.tls.is_some())?;
+        settings.cluster.advertised(settings.listen, settings.tls.is_enabled())?;
         let etcd = discovery::etcd_at(&settings.cluster.etcd)?;
         if etcd.is_some() && !stores::choose(settings).joins_cluster() {
             tracing::warn!("without store.mysql and store.redis, the gateways in cluster.etcd share no messages");

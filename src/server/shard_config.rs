@@ -44,7 +44,7 @@ pub async fn make(
         may_have_peers: stores::choose(settings).joins_cluster(),
         hooks: Hooks {
             screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
-            screens_signals: hooks.before_send.is_some() && hooks.screens_signals,
+            screens_signals: hooks.before_send.is_some() && hooks.signals,
             tells_online: hooks.wants(EventKind::Online),
             tells_offline: hooks.wants(EventKind::Offline),
         },
@@ -69,8 +69,9 @@ pub async fn make(
 
 /// Makes the client port's policy. The gauge `files_refused` is set while an earlier certificate is served.
 pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> anyhow::Result<Policy> {
-    let mut policy = Policy { plain_from: settings.plain_from, proxies: settings.proxies.clone(), ..Policy::default() };
-    if let Some(files) = &settings.tls {
+    let mut policy =
+        Policy { plain_from: settings.tls.plain_from(), proxies: settings.proxy.trusted.clone(), ..Policy::default() };
+    if let Some(files) = &settings.tls.files() {
         let watcher = CertificateWatcher::load(files)?;
         policy.tls = Some(watcher.server_config()?);
         policy.certificate = Some(watcher.served.clone());

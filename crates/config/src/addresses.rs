@@ -28,10 +28,10 @@ static METADATA_NETWORKS: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     networks.map(|network| network.parse().expect("it is a network")).into()
 });
 
-/// Looks a name up for each new connection, and judges what it finds.
+/// A DNS resolver that leaves out refused addresses. It runs for each new connection, since a name may change its address.
 pub struct Resolver;
 
-/// The error never quotes the URL, which may hold a secret.
+/// Parses a URL that the gateway is to call. The error never quotes the URL, which may hold a secret.
 pub fn check_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).map_err(|error| format!("expected an http:// or https:// URL: {error}"))?;
     let address = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok());

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::Error;
-use super::keys::{FILE_SUFFIX, Key};
-use super::values;
+use crate::error::Error;
+use crate::key::{FILE_SUFFIX, Key};
+use crate::values;
 
 /// A secret's file is read no further, in case the path names a device or a database.
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -18,7 +18,7 @@ pub struct Given {
     /// The `…_file` form of the key was used, so `text` is a path.
     pub is_file: bool,
     pub text: String,
-    /// `ringgate.toml:12`, a variable or a flag.
+    /// Where the value was given: a line such as `ringgate.toml:12`, a variable or a flag.
     pub origin: String,
 }
 
@@ -26,7 +26,7 @@ impl Given {
     /// Takes the value of a variable or a flag. Unlike TOML, those have no syntax that shows where a value ends, so a
     /// line break or quotes from an env file arrive as part of it.
     pub fn from_bare_text(key: &'static Key, is_file: bool, text: &str, origin: String) -> Result<Self, Error> {
-        let cleaned = clean(text, key.is_secret() && !is_file).map_err(|why| Error(format!("{origin}: {why}")))?;
+        let cleaned = clean(text, key.is_secret && !is_file).map_err(|why| Error(format!("{origin}: {why}")))?;
         // The folder under the cleaned name would be a new, empty store.
         if key.name == "data_dir" && cleaned != text && Path::new(text).is_dir() {
             return Err(Error(format!(
@@ -42,11 +42,11 @@ impl Given {
         format!("{}{}", self.key.name, if self.is_file { FILE_SUFFIX } else { "" })
     }
 
-    /// No error quotes a secret.
+    /// Parses the value, after reading it from its file if need be. No error quotes a secret.
     pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
         let Self { key, text, origin, .. } = self;
         // A secret may have been put where its path belongs.
-        let is_hidden = if self.is_file { !is_path(text) } else { key.is_secret() || text.contains("-----BEGIN") };
+        let is_hidden = if self.is_file { !is_path(text) } else { key.is_secret || text.contains("-----BEGIN") };
         let shown = if is_hidden { String::new() } else { format!(" {text:?}") };
         let value = self.value().and_then(|value| parse(&value));
         value.map_err(|why| Error(format!("{origin}: bad value{shown} for {}: {why}", self.name())))
@@ -56,7 +56,7 @@ impl Given {
         if self.is_file {
             return self.read_file().map(Cow::Owned);
         }
-        if self.key.is_secret() && is_path(self.text.trim()) {
+        if self.key.is_secret && is_path(self.text.trim()) {
             return Err(format!(
                 "it names a file, and would itself be taken for the secret; to read the file, set {}{FILE_SUFFIX} or {}",
                 self.key.name,
@@ -81,7 +81,7 @@ impl Given {
         match lines.collect::<Vec<_>>()[..] {
             [] => Err("the file is empty".into()),
             [line] => Ok(line.into()),
-            ref lines if self.key.is_list() => Ok(lines.join(",")),
+            ref lines if self.key.is_list => Ok(lines.join(",")),
             ref lines => Err(format!("the file has {} lines; it must hold the value alone, on one line", lines.len())),
         }
     }

@@ -6,16 +6,18 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::Error;
-use super::given::{self, Given};
-use super::keys::{FILE_SUFFIX, KEYS, Key};
+use crate::declare::Source;
+use crate::error::Error;
+use crate::given::{self, Given};
+use crate::key::{FILE_SUFFIX, Key};
+use crate::settings::KEYS;
 
-/// Names the settings file, so it is no setting itself.
+/// This variable names the settings file, and is not a setting itself.
 const FILE_VARIABLE: &str = "RINGGATE_CONFIG";
 /// A list is kept as its items with commas between them. This stands for `[]`, which unlike empty text is a value.
 const EMPTY_LIST: &str = ",";
 
-/// Later layers win.
+/// The values from the file, the environment and the flags, in that order. A later one overrides an earlier one.
 #[derive(Default)]
 pub struct Layers {
     given: Vec<Given>,
@@ -44,7 +46,7 @@ impl Layers {
         Ok(layers)
     }
 
-    /// The settings in force, as a file that gives them again. Secrets are left out.
+    /// Writes the settings in force as a TOML file that would give the same ones. Secrets are left out.
     pub fn to_toml(&self) -> String {
         let (mut toml, mut current) = (String::new(), "");
         for key in KEYS {
@@ -57,36 +59,14 @@ impl Layers {
                 (Some(Given { is_file: true, text, origin, .. }), _) => {
                     writeln!(toml, "{name}{FILE_SUFFIX} = {} # from {origin}\n", toml::Value::from(text.as_str()))
                 }
-                (Some(given), _) if key.is_secret() => writeln!(toml, "# {name} is hidden; from {}\n", given.origin),
+                (Some(given), _) if key.is_secret => writeln!(toml, "# {name} is hidden; from {}\n", given.origin),
                 (Some(given), _) => writeln!(toml, "{name} = {} # from {}\n", literal(key, &given.text), given.origin),
                 (None, Some(default)) => writeln!(toml, "{name} = {}\n", literal(key, default)),
-                (None, None) if key.is_secret() => writeln!(toml, "# {name} =\n# {name}{FILE_SUFFIX} =\n"),
+                (None, None) if key.is_secret => writeln!(toml, "# {name} =\n# {name}{FILE_SUFFIX} =\n"),
                 (None, None) => writeln!(toml, "# {name} =\n"),
             };
         }
         toml.trim_end().to_owned()
-    }
-
-    pub(super) fn get<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
-        Ok(self.optional(name, parse)?.expect("the key has a default"))
-    }
-
-    /// Every layer's value is checked, also one that a later layer overrides. A file is read only if it is in force, so that
-    /// whoever may not read it can give the secret in another way.
-    pub(super) fn optional<T>(
-        &self,
-        name: &str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Error> {
-        let key = Key::find(name).expect("the key is listed");
-        let mut value = key.default.map(|default| parse(default).expect("the default is valid"));
-        let mut layers = self.given.iter().filter(|given| given.key.name == name).peekable();
-        while let Some(given) = layers.next() {
-            if !given.is_file || layers.peek().is_none() {
-                value = Some(given.parse(&parse)?);
-            }
-        }
-        Ok(value)
     }
 
     pub(super) fn add_file(&mut self, path: &str, bytes: &[u8]) -> Result<(), Error> {
@@ -138,7 +118,7 @@ impl Layers {
     fn add_layer(&mut self, layer: Vec<Given>) -> Result<(), Error> {
         let (empty, filled): (Vec<_>, Vec<_>) = layer.into_iter().partition(|given| given.text.trim().is_empty());
         let with_key = |key: &'static Key| filled.iter().filter(move |given| given.key.name == key.name);
-        if let Some(given) = empty.iter().find(|given| given.key.refuses_empty() && with_key(given.key).count() == 0) {
+        if let Some(given) = empty.iter().find(|given| given.key.refuses_empty && with_key(given.key).count() == 0) {
             let (origin, name) = (&given.origin, given.name());
             return Err(Error(format!("{origin}: {name} is empty; give it a value, or leave it out altogether")));
         }
@@ -150,6 +130,22 @@ impl Layers {
         }
         self.given.extend(filled);
         Ok(())
+    }
+}
+
+impl Source for Layers {
+    /// Every layer's value is checked, also one that a later layer overrides. A file is read only if it is in force, so that
+    /// whoever may not read it can give the secret in another way.
+    fn optional<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Error> {
+        let key = Key::find(name).expect("the key is listed");
+        let mut value = key.default.map(|default| parse(default).expect("the default is valid"));
+        let mut layers = self.given.iter().filter(|given| given.key.name == name).peekable();
+        while let Some(given) = layers.next() {
+            if !given.is_file || layers.peek().is_none() {
+                value = Some(given.parse(&parse)?);
+            }
+        }
+        Ok(value)
     }
 }
 
@@ -179,9 +175,9 @@ fn read_table(
                 Ok(number) => number.to_string(),
                 Err(_) => number.as_str().to_owned(),
             },
-            DeValue::Boolean(is_on) if key.is_switch() => is_on.to_string(),
-            DeValue::Array(items) if key.is_list() && !is_file && items.is_empty() => EMPTY_LIST.into(),
-            DeValue::Array(items) if key.is_list() && !is_file => {
+            DeValue::Boolean(is_on) if key.is_boolean => is_on.to_string(),
+            DeValue::Array(items) if key.is_list && !is_file && items.is_empty() => EMPTY_LIST.into(),
+            DeValue::Array(items) if key.is_list && !is_file => {
                 let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
                 texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?.join(",")
             }
@@ -220,10 +216,10 @@ fn hint(prefix: &str, name: &str) -> String {
 }
 
 fn literal(key: &Key, text: &str) -> toml::Value {
-    if key.is_list() && text == EMPTY_LIST {
+    if key.is_list && text == EMPTY_LIST {
         return toml::Value::Array(Vec::new());
     }
-    if let Some(is_on) = text.parse::<bool>().ok().filter(|_| key.is_switch()) {
+    if let Some(is_on) = text.parse::<bool>().ok().filter(|_| key.is_boolean) {
         return is_on.into();
     }
     text.parse()

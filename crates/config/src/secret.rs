@@ -9,16 +9,16 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 
-use super::Error;
-use super::keys::Key;
+use crate::error::Error;
+use crate::key::variable_for;
 
 /// HS256 is no stronger than its key, and asks for one as long as its hash (RFC 7518, section 3.2).
 const MIN_BYTES: usize = 32;
-/// As the Standard Webhooks specification has them.
+/// The prefix and the least length of a signing key are those of the Standard Webhooks specification.
 const WEBHOOK_PREFIX: &str = "whsec_";
 const MIN_WEBHOOK_BYTES: usize = 24;
 
-/// Used as the bytes that were typed. It does not show in `Debug`.
+/// A secret, which is used as the bytes that were typed and is not decoded. `Debug` does not show it.
 #[derive(Clone)]
 pub struct Secret(String);
 
@@ -75,7 +75,7 @@ impl SecretFile {
                 "there is no secret at {}; start `ringgate serve` first, run this from its folder, give its \
                  --data-dir or --config, or set {}",
                 path.display(),
-                Key::find(self.setting).expect("it is a setting").variable()
+                variable_for(self.setting)
             )),
             _ => Error(format!("cannot read {}: {error}", path.display())),
         })?;
@@ -107,7 +107,7 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-/// Bytes for one `purpose`, from which `secret` cannot be learned.
+/// Derives bytes for one `purpose`, from which `secret` cannot be learned.
 pub(super) fn derive(secret: &[u8], purpose: &str) -> [u8; MIN_BYTES] {
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), purpose.as_bytes());
     tag.as_ref().try_into().expect("SHA-256 has as many")

@@ -1,4 +1,4 @@
-use super::keys::KEYS;
+use super::declare::Source;
 use super::*;
 
 fn layers(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<Layers, Error> {
@@ -102,7 +102,7 @@ fn file_of(content: impl AsRef<[u8]>) -> (tempfile::NamedTempFile, String) {
 
 #[test]
 fn every_secret_can_come_from_a_file_and_none_may_name_one() {
-    for key in KEYS.iter().filter(|key| key.is_secret()) {
+    for key in KEYS.iter().filter(|key| key.is_secret) {
         let (_file, path) = file_of("\u{feff} hunter2 \r\n\r\n");
         let by_variable = layers("", &[(&key.file_variable(), &path)]).unwrap();
         let printed = by_variable.to_toml();

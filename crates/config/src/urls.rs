@@ -18,14 +18,14 @@ const ETCD_FORM: &str = "expected http://HOST:2379 or https://USER:PASSWORD@HOST
 pub struct MysqlUrl {
     pub login: Login,
     pub host: Host,
-    /// Used in place of the host.
+    /// The path of a Unix socket, which is used in place of the host.
     pub socket: Option<String>,
     pub database: String,
     pub tls: SslMode,
     pub ca: Option<PathBuf>,
 }
 
-/// As the `mysql` client's `--ssl-mode`.
+/// How much TLS is required. The values mean what they do in the `mysql` client's `--ssl-mode`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SslMode {
     Disabled,
@@ -47,12 +47,12 @@ pub struct RedisUrl {
     pub ca: Option<PathBuf>,
 }
 
-/// One member.
+/// The URL of one member of an etcd cluster.
 #[derive(Clone)]
 pub struct EtcdUrl {
     pub login: Login,
     pub host: Host,
-    /// Begins the keys, so that fleets can share an etcd.
+    /// The prefix of all keys, so that fleets can share an etcd.
     pub fleet: String,
     pub tls: bool,
     pub ca: Option<PathBuf>,
@@ -149,7 +149,7 @@ impl RedisUrl {
 }
 
 impl EtcdUrl {
-    /// With commas between them.
+    /// Parses URLs with commas between them.
     pub fn parse_all(text: &str) -> Result<Vec<Self>, String> {
         let urls = text.split(',').filter(|url| !url.trim().is_empty()).map(Self::parse).collect::<Result<Vec<_>, _>>();
         let urls =

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ipnet::IpNet;
 use ringgate_core::ledger::Period;
+use ringgate_core::ledger::jobs::EventKind;
 
 /// `Welcome` carries durations as 32 bits of milliseconds, which is 49 days.
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
@@ -28,7 +29,7 @@ pub fn path(path: &str) -> Result<PathBuf, String> {
     text(path).map(|_| path.into())
 }
 
-/// A name that has both kinds of address means its IPv4 one.
+/// Resolves `HOST:PORT`. If the host has both IPv4 and IPv6 addresses, an IPv4 one is taken.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| "expected a known host and a port, such as 127.0.0.1:7700, 0.0.0.0:7700 or [::]:7700".into())
@@ -39,8 +40,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "expected a duration with its unit, such as 500ms, 20s or 3m, from 1ms to 30d".into())
 }
 
-pub fn moment(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text.trim()).ok().filter(|&moment| moment <= Duration::from_millis(10));
+pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    if text.trim() == "0s" { Ok(Duration::ZERO) } else { duration(text) }
+}
+
+pub fn short_duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).ok().filter(|&time| time <= Duration::from_millis(10));
     duration.ok_or_else(|| "expected a duration with its unit, such as 200us or 1ms, from 0s to 10ms".into())
 }
 
@@ -58,7 +63,13 @@ pub fn switch(text: &str) -> Result<bool, String> {
     one_of(&[("true", true), ("false", false)])(text)
 }
 
-/// With commas between them. A bare address is a network of one.
+/// Parses kinds of events with commas between them.
+pub fn event_kinds(text: &str) -> Result<Vec<EventKind>, String> {
+    let names = text.split(',').filter(|name| !name.trim().is_empty());
+    names.map(one_of(&EventKind::ALL.map(|kind| (kind.name(), kind)))).collect()
+}
+
+/// Parses networks with commas between them. A bare address stands for a network that holds only that address.
 pub fn networks(text: &str) -> Result<Vec<IpNet>, String> {
     let network = |text: &str| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let networks =
@@ -85,9 +96,12 @@ where
     }
 }
 
-pub fn power_of_two(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {
+pub fn power_of_two<N>(range: RangeInclusive<N>) -> impl Fn(&str) -> Result<N, String>
+where
+    N: FromStr + PartialOrd + Display + Copy + Into<u32>,
+{
     move |text| {
-        let number = number(range.clone())(text).ok().filter(|number| number.is_power_of_two());
+        let number = number(range.clone())(text).ok().filter(|&number| number.into().is_power_of_two());
         number.ok_or_else(|| format!("expected a power of two from {} to {}", range.start(), range.end()))
     }
 }

@@ -16,7 +16,7 @@ pub fn examine(settings: &Settings) -> impl Iterator<Item = Finding> {
             Err(error) => finding(error.to_string()).fail_if(true, "mend that, or auth.public_key"),
         }
     });
-    settings.tls.iter().map(served_certificate).chain(public_keys)
+    settings.tls.files().map(|files| served_certificate(&files)).into_iter().chain(public_keys)
 }
 
 fn served_certificate(files: &TlsFiles) -> Finding {

@@ -104,7 +104,7 @@ fn check(offer: &Offer, settings: &Settings, prepared: &Prepared) -> anyhow::Res
     );
     ensure!(store_format <= store::FORMAT, store::Error::Newer(store_format));
     if store_format < store::FORMAT {
-        settings.store.retention.check_as_first()?;
+        settings.store.retention_periods().check_as_first()?;
     }
     backend.check_can_take_over(Epoch(epoch), store_format)
 }

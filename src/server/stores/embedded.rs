@@ -49,7 +49,7 @@ impl Backend for EmbeddedBackend<'_> {
     }
 
     fn open(&self, open_files: usize, _: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
-        let store = Embedded::open(self.folder(), open_files, self.settings.store.retention);
+        let store = Embedded::open(self.folder(), open_files, self.settings.store.retention_periods());
         Ok(Box::new(store.with_context(|| self.cannot_open())?))
     }
 

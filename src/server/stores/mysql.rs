@@ -79,7 +79,7 @@ impl Backend for MysqlBackend<'_> {
         }
         let redis = self.redis_url().map(Finder::new).transpose().context("cannot use store.redis")?;
         let fingerprint = ConfigFingerprint { has_redis: redis.is_some(), secrets: self.settings.secret_digests()? };
-        let store = Mysql::open(server, folder, self.settings.store.retention, fingerprint, inherited)
+        let store = Mysql::open(server, folder, self.settings.store.retention_periods(), fingerprint, inherited)
             .with_context(|| self.cannot_open())?;
         tracing::info!("message ids are those of worker {}", store.worker());
         Ok(Box::new(OpenMysql { store, redis }))

@@ -1,0 +1,150 @@
+//! What follows from the settings: values that depend on several of them, and the secrets and keys that they point to.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use ringgate_auth::pem::PemFile;
+use ringgate_auth::{PublicKey, Tokens};
+use ringgate_core::ledger::Periods;
+use ringgate_core::ledger::jobs::EventKind;
+use ringgate_core::transport::PlainFrom;
+
+use crate::advertised::Advertised;
+use crate::error::Error;
+use crate::secret::{self, Secret, SecretFile};
+use crate::settings::{Auth, Cluster, Hooks, Settings, Store, Tls};
+use crate::urls::EtcdUrl;
+
+/// The paths of the gateway's certificate and its key.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Settings {
+    /// Reads the keys in the file `auth.public_key`, if that is set.
+    pub fn public_keys(&self) -> Result<Vec<PublicKey>, Error> {
+        let Some(path) = &self.auth.public_key else {
+            return Ok(Vec::new());
+        };
+        let file = PemFile::read("auth.public_key", path).map_err(|error| Error(format!("{error:#}")))?;
+        let keys = PublicKey::from_pem(file.text());
+        keys.map_err(|why| Error(format!("auth.public_key {}: {why}", path.display())))
+    }
+
+    /// Returns the signer and verifier of tokens. It uses the configured secret, or else the one in the data folder.
+    pub fn tokens(&self) -> Result<Tokens, Error> {
+        let Auth { issuer, audience, .. } = &self.auth;
+        Ok(Tokens::new(self.token_secret()?.as_str().as_bytes(), issuer.clone(), audience.clone()))
+    }
+
+    /// Returns the configured API key, or else the one in the data folder.
+    pub fn api_key(&self) -> Result<Secret, Error> {
+        self.auth.api_key.clone().map_or_else(|| SecretFile::API_KEY.read(&self.data_dir), Ok)
+    }
+
+    /// Returns the key that signs callbacks: the configured one, or else the one in the data folder.
+    pub fn hook_key(&self) -> Result<Vec<u8>, Error> {
+        let secret = self.hooks.secret.clone().map_or_else(|| SecretFile::HOOKS.read(&self.data_dir), Ok)?;
+        Ok(secret.webhook_key().expect("it was parsed as one"))
+    }
+
+    /// Returns digests of the token secret, the API key and the callbacks' secret, by which gateways compare theirs.
+    pub fn secret_digests(&self) -> Result<[u64; 3], Error> {
+        let secrets = [self.token_secret()?.as_str().into(), self.api_key()?.as_str().into(), self.hook_key()?];
+        let digest = |secret: Vec<u8>| secret::derive(&secret, "ringgate: compared by gateways");
+        Ok(secrets.map(|secret| u64::from_be_bytes(*digest(secret).first_chunk().expect("it is longer"))))
+    }
+
+    /// Returns the members of etcd, or an error if none is set. It is for commands that cannot work without etcd.
+    pub fn etcd(&self) -> Result<&[EtcdUrl], Error> {
+        let endpoints = Some(&self.cluster.etcd[..]).filter(|endpoints| !endpoints.is_empty());
+        endpoints.ok_or_else(|| Error("set cluster.etcd, where the gateways list themselves".into()))
+    }
+
+    /// Makes the secrets that are not configured and not yet in the data folder. The caller holds the folder's lock.
+    pub fn create_secrets(&self) -> std::io::Result<()> {
+        // On MySQL the callbacks' secret is derived from the token secret, so all gateways agree on it without being given it.
+        let shared = self.auth.secret.as_ref().filter(|_| self.store.mysql.is_some());
+        let shared = shared.map(|secret| secret::derive(secret.as_str().as_bytes(), "ringgate: signs callbacks"));
+        let files = [
+            (&self.auth.secret, SecretFile::TOKENS, None),
+            (&self.auth.api_key, SecretFile::API_KEY, None),
+            (&self.hooks.secret, SecretFile::HOOKS, shared),
+        ];
+        let mut unset = files.into_iter().filter(|(set, ..)| set.is_none());
+        unset.try_for_each(|(_, file, bytes)| file.create_if_missing(&self.data_dir, bytes))
+    }
+
+    fn token_secret(&self) -> Result<Secret, Error> {
+        self.auth.secret.clone().map_or_else(|| SecretFile::TOKENS.read(&self.data_dir), Ok)
+    }
+
+    /// Returns the address at which a client on the gateway's own machine finds the client port.
+    pub fn local_address(&self) -> SocketAddr {
+        locally(self.listen)
+    }
+
+    /// Returns the address at which a client on the gateway's own machine finds the admin port.
+    pub fn local_admin(&self) -> SocketAddr {
+        locally(self.admin)
+    }
+}
+
+impl Store {
+    /// Returns `store.retention` and `store.inbox_retention` together.
+    pub fn retention_periods(&self) -> Periods {
+        Periods { messages: self.retention, inbox: self.inbox_retention }
+    }
+}
+
+impl Tls {
+    /// Whether the client port takes TLS.
+    pub fn is_enabled(&self) -> bool {
+        self.cert.is_some()
+    }
+
+    pub fn files(&self) -> Option<TlsFiles> {
+        Some(TlsFiles { cert: self.cert.clone()?, key: self.key.clone()? })
+    }
+
+    /// Returns the peers from which connections without TLS are accepted.
+    pub fn plain_from(&self) -> PlainFrom {
+        match self.required {
+            Some(true) => PlainFrom::Nowhere,
+            None if self.is_enabled() => PlainFrom::LoopbackAndProxies,
+            Some(false) | None => PlainFrom::Anywhere,
+        }
+    }
+}
+
+impl Hooks {
+    /// Whether events of this kind are sent to the backend.
+    pub fn wants(&self, kind: EventKind) -> bool {
+        self.events.is_some() && self.event_types.as_ref().is_none_or(|kinds| kinds.contains(&kind))
+    }
+}
+
+impl Cluster {
+    /// Returns the address that clients are given, which is empty if there is none, and whether they are to use TLS.
+    pub fn advertised(&self, listen: SocketAddr, has_certificate: bool) -> Result<(String, bool), Error> {
+        match &self.advertise {
+            Some(Advertised { host, tls }) => Ok((host.to_string(), tls.unwrap_or(has_certificate))),
+            None if !listen.ip().is_unspecified() => Ok((listen.to_string(), has_certificate)),
+            None if self.etcd.is_empty() => Ok((String::new(), has_certificate)),
+            None => Err(Error(format!(
+                "no client can connect to {listen}; with cluster.etcd, set cluster.advertise to this gateway's own host and port"
+            ))),
+        }
+    }
+}
+
+/// Replaces a wildcard address with loopback.
+fn locally(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        address => address,
+    }
+}
