@@ -1,31 +1,26 @@
-//! A client's TLS, on rustls's interface without buffers: the usual one keeps 4 KiB for every connection.
+//! A client's end of TLS. It turns the failures of the shared [`TlsStream`] into advice for the user.
 
-use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
-use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic};
+use ringgate_core::transport::tls_stream::{Flow, TlsStream};
+use rustls::client::UnbufferedClientConnection;
 
-use super::Trust;
+use super::trust::Trust;
 use crate::protocol::Ending;
 use crate::target::Target;
 
-/// An alert, or a handshake message.
+/// A TLS server's answer begins with one of these record types: an alert, or a handshake message.
 const FIRST_BYTES: [u8; 2] = [0x15, 0x16];
 
 pub struct Tls {
-    connection: UnbufferedClientConnection,
-    /// The start of a record, or of a handshake message.
-    incoming: Vec<u8>,
-    outgoing: Vec<u8>,
+    stream: TlsStream<UnbufferedClientConnection>,
     is_answered: bool,
-    is_over: bool,
 }
 
 impl Tls {
+    /// Begins a handshake. Its first message is then ready in `take_outgoing`.
     pub fn open(trust: &Trust, target: &Target) -> Self {
-        let (incoming, outgoing) = Default::default();
-        let mut tls =
-            Self { connection: trust.connect(target), incoming, outgoing, is_answered: false, is_over: false };
-        tls.run(&mut Vec::new(), &mut Vec::new()).expect("nothing has come that could be wrong");
-        tls
+        let mut stream = TlsStream::new(trust.connect(target));
+        stream.decrypt(&[], &mut Vec::new()).expect("nothing has come that could be wrong");
+        Self { stream, is_answered: false }
     }
 
     /// Whether `fresh` is the start of the answer, and is not TLS.
@@ -33,15 +28,17 @@ impl Tls {
         !self.is_answered && fresh.first().is_some_and(|first| !FIRST_BYTES.contains(first))
     }
 
-    /// Adds to `plain` what `fresh` completes, also if it then fails.
+    /// Appends to `plain` what `fresh` completes, even if it then fails.
     pub fn decrypt(&mut self, fresh: &[u8], plain: &mut Vec<u8>, trust: &Trust, target: &Target) -> Result<(), Ending> {
         self.is_answered = true;
-        self.incoming.extend_from_slice(fresh);
-        match self.run(plain, &mut Vec::new()) {
-            Ok(()) if self.is_over => Err(Ending::Lost("the gateway closed the connection".into())),
-            Ok(()) => Ok(()),
+        match self.stream.decrypt(fresh, plain) {
+            Ok(Flow::Open) if !self.stream.is_over() => Ok(()),
+            Ok(_) => {
+                self.stream.abandon();
+                Err(Ending::Lost("the gateway closed the connection".into()))
+            }
             Err(rustls::Error::InvalidCertificate(error)) => Err(Ending::Mismatch(trust.explain(&error, target))),
-            Err(error) if self.connection.is_handshaking() => {
+            Err(error) if self.stream.state().is_handshaking() => {
                 Err(Ending::Mismatch(format!("the TLS handshake failed: {error}")))
             }
             Err(error) => Err(Ending::Garbled(format!("TLS: {error}"))),
@@ -49,66 +46,14 @@ impl Tls {
     }
 
     pub fn has_outgoing(&self) -> bool {
-        !self.outgoing.is_empty()
+        self.stream.outgoing_bytes() > 0
     }
 
-    /// Takes `unsent` too, once the handshake is done.
+    /// Returns the bytes for the socket. Once the handshake is done they include `unsent`, which is emptied.
     pub fn take_outgoing(&mut self, unsent: &mut Vec<u8>) -> Vec<u8> {
-        if !unsent.is_empty() && !self.connection.is_handshaking() {
-            // Every whole record has been read by now, so this reads none and cannot fail.
-            _ = self.run(&mut Vec::new(), unsent);
+        if !unsent.is_empty() && !self.stream.state().is_handshaking() && self.stream.encrypt(unsent) {
+            *unsent = Vec::new();
         }
-        std::mem::take(&mut self.outgoing)
-    }
-
-    /// Goes on until rustls waits for input.
-    fn run(&mut self, plain: &mut Vec<u8>, unsent: &mut Vec<u8>) -> Result<(), rustls::Error> {
-        let mut used = 0;
-        while !self.is_over {
-            let UnbufferedStatus { discard, state } = self.connection.process_tls_records(&mut self.incoming[used..]);
-            used += discard;
-            match state.inspect_err(|_| self.is_over = true)? {
-                ConnectionState::ReadTraffic(mut traffic) => {
-                    while let Some(record) = traffic.next_record().transpose()? {
-                        plain.extend_from_slice(record.payload);
-                        used += record.discard;
-                    }
-                }
-                ConnectionState::EncodeTlsData(mut data) => encode(&mut data, &mut self.outgoing),
-                // It is in line for the socket, ahead of all that follows.
-                ConnectionState::TransmitTlsData(data) => data.done(),
-                ConnectionState::PeerClosed => self.is_over = true,
-                ConnectionState::WriteTraffic(mut traffic) if !unsent.is_empty() => {
-                    encrypt(&mut traffic, &std::mem::take(unsent), &mut self.outgoing);
-                    break;
-                }
-                _ => break,
-            }
-        }
-        if used > 0 {
-            self.incoming = self.incoming[used..].to_vec();
-        }
-        Ok(())
-    }
-}
-
-/// Like the next, it learns the size from a first try without room.
-fn encode(data: &mut EncodeTlsData<ClientConnectionData>, out: &mut Vec<u8>) {
-    if let Err(EncodeError::InsufficientSize(needed)) = data.encode(&mut []) {
-        let start = out.len();
-        out.resize(start + needed.required_size, 0);
-        data.encode(&mut out[start..]).expect("it has the room that it asked for");
-    }
-}
-
-fn encrypt(traffic: &mut WriteTraffic<ClientConnectionData>, plain: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    loop {
-        match traffic.encrypt(plain, &mut out[start..]) {
-            Ok(written) => return out.truncate(start + written),
-            Err(EncryptError::InsufficientSize(needed)) => out.resize(start + needed.required_size, 0),
-            // Only TLS 1.2's keys can wear out. rustls has queued its close, so the client comes back with new ones.
-            Err(EncryptError::EncryptExhausted) => return out.truncate(start),
-        }
+        self.stream.take_outgoing()
     }
 }

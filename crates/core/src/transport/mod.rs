@@ -7,6 +7,8 @@
 //! - Frames that are written while a send is in flight gather into the next one.
 //! - With nothing half read and nothing to write, a wire owns no memory but its TLS keys.
 
+pub mod tls_stream;
+
 mod encoding;
 mod gateways;
 mod http;
