@@ -2,29 +2,23 @@
 
 use std::net::SocketAddr;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, StatusCode, redirect};
 use ringgate_config::secret::Secret;
 use serde::Deserialize;
-use tokio::net::TcpStream;
 
 pub const CHECK_THE_PORT: &str =
     "check that the gateway runs and that this is its admin port, or name that with --admin";
-/// Well above the list of the largest group's members.
+/// This bound on an answer is well above the list of the largest group's members.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
+/// A client of the backend's API. Its clones share one pool of connections.
 #[derive(Clone)]
 pub struct Admin {
     pub address: SocketAddr,
-    pub key: Secret,
+    key: Secret,
+    client: Client,
 }
-
-/// Kept alive from one request to the next.
-pub struct Connection(SendRequest<Full<Bytes>>);
 
 pub enum Failure {
     /// No connection was made.
@@ -42,38 +36,33 @@ struct Problem {
 }
 
 impl Admin {
-    /// Opens a connection unless it is given one, and hands it back for the next request.
-    pub async fn put(&self, connection: Option<Connection>, path: &str, json: String) -> Result<Connection, Failure> {
-        let Connection(mut sender) = match connection {
-            Some(connection) => connection,
-            None => self.connect().await?,
-        };
-        let request = Request::put(path)
-            .header(HOST, self.address.to_string())
-            .header(AUTHORIZATION, format!("Bearer {}", self.key.as_str()))
-            .header(CONTENT_TYPE, "application/json")
-            .body(Full::from(json))
-            .expect("the path and the key are plain ASCII");
-        sender.ready().await.map_err(broken)?;
-        let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-        let body = body.map_err(|error| Failure::Unavailable(error.to_string()))?.to_bytes();
-        if head.status == StatusCode::OK { Ok(Connection(sender)) } else { Err(self.explain(head.status, &body)) }
+    pub fn new(address: SocketAddr, key: Secret) -> Self {
+        // A proxy or a redirect would carry the key elsewhere. The port is plain HTTP, so no authorities are loaded.
+        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).tls_certs_only([]);
+        Self { address, key, client: builder.build().expect("these options read nothing from the host") }
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
-        let stream =
-            TcpStream::connect(self.address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        let stream = stream.map_err(|error| Failure::Unreachable(error.to_string()))?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-        // It ends when the sender is dropped, and its errors reach the sender.
-        tokio::spawn(connection);
-        Ok(Connection(sender))
+    /// Sends one `PUT`, and succeeds only if the answer is 200.
+    pub async fn put(&self, path: &str, json: String) -> Result<(), Failure> {
+        let request = self.client.put(format!("http://{}{path}", self.address)).bearer_auth(self.key.as_str());
+        let mut response = request.header(CONTENT_TYPE, "application/json").body(json).send().await?;
+        // The body is read even after a success, so that the connection can be used again.
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
+                return Err(Failure::Unavailable("length limit exceeded".into()));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        match response.status() {
+            StatusCode::OK => Ok(()),
+            status => Err(self.explain(status, &body)),
+        }
     }
 
     fn explain(&self, status: StatusCode, body: &[u8]) -> Failure {
         let answer = match serde_json::from_slice(body) {
-            // Whatever listens there may quote the request.
+            // Whatever listens on that port may quote the request, with the key in it.
             Ok(Problem { code, reason }) => {
                 format!("{code}: {reason}").replace(self.key.as_str(), "(the key)").replace(char::is_control, " ")
             }
@@ -89,10 +78,64 @@ impl Admin {
     }
 }
 
-fn broken(error: hyper::Error) -> Failure {
-    if error.is_parse() {
-        Failure::Refused(format!("the answer was not HTTP; {CHECK_THE_PORT}"))
-    } else {
-        Failure::Unavailable(error.to_string())
+impl From<reqwest::Error> for Failure {
+    /// reqwest's own message says only that a request failed, so the text is taken from its causes.
+    fn from(error: reqwest::Error) -> Self {
+        let could_not_connect = error.is_connect();
+        let error = anyhow::Error::new(error.without_url());
+        match error.chain().find_map(|cause| cause.downcast_ref::<hyper::Error>()) {
+            _ if could_not_connect => Self::Unreachable(error.root_cause().to_string()),
+            Some(http) if http.is_parse() => Self::Refused(format!("the answer was not HTTP; {CHECK_THE_PORT}")),
+            Some(http) => Self::Unavailable(http.to_string()),
+            None => Self::Unavailable(error.root_cause().to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    const KEY: &str = "0123456789abcdef0123456789abcdef";
+
+    fn put_to(address: SocketAddr) -> Result<(), Failure> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(Admin::new(address, Secret::parse(KEY).unwrap()).put("/v1/groups/g", "{}".into()))
+    }
+
+    /// Runs a request against a server that reads it, writes `answer` and closes.
+    fn put_answered_by(answer: &str) -> Result<(), Failure> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                let mut request = Vec::new();
+                while !request.ends_with(b"{}") {
+                    let mut byte = [0];
+                    stream.read_exact(&mut byte).unwrap();
+                    request.extend(byte);
+                }
+                stream.write_all(answer.as_bytes()).unwrap();
+                assert!(String::from_utf8(request).unwrap().contains(&format!("Bearer {KEY}")));
+            });
+            put_to(listener.local_addr().unwrap())
+        })
+    }
+
+    #[test]
+    fn each_failure_says_whether_to_try_again() {
+        assert!(put_answered_by("HTTP/1.1 200 OK\r\n\r\n").is_ok());
+        assert!(matches!(put_answered_by("HTTP/1.1 503 No\r\n\r\n"), Err(Failure::Unavailable(_))));
+        assert!(matches!(put_answered_by(""), Err(Failure::Unavailable(_))));
+        assert!(matches!(put_answered_by("+OK\r\n"), Err(Failure::Refused(why)) if why.contains("not HTTP")));
+
+        // The port is bound, so that nothing else takes it, but nothing listens on it.
+        let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        closed.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let outcome = put_to(closed.local_addr().unwrap().as_socket().unwrap());
+        assert!(matches!(outcome, Err(Failure::Unreachable(why)) if why.starts_with("Connection refused")));
     }
 }

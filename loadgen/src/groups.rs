@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::admin::{Admin, CHECK_THE_PORT, Connection, Failure};
+use crate::admin::{Admin, CHECK_THE_PORT, Failure};
 use crate::plan::{FIRST_CONTACT_PATIENCE, Groups, Plan};
 use crate::progress::Progress;
 
@@ -23,7 +23,7 @@ struct Maker<'a> {
     plan: &'a Plan,
     groups: Groups,
     admin: &'a Admin,
-    requests: JoinSet<(u32, Result<Connection, Failure>)>,
+    requests: JoinSet<(u32, Result<(), Failure>)>,
     asked: u32,
     made: u32,
     retries: u64,
@@ -49,7 +49,7 @@ impl Maker<'_> {
         let started = Instant::now();
         progress.show(0, self.line());
         // The first goes alone, so that a wrong key or size is refused once.
-        self.ask_next(None);
+        self.ask_next();
         while self.made < self.groups.count() {
             if let Ok(Some(answered)) = timeout(CHECK_INTERVAL, self.requests.join_next()).await {
                 let (group, result) = answered.expect("a request does not panic");
@@ -63,20 +63,19 @@ impl Maker<'_> {
         Ok(())
     }
 
-    fn handle_answer(&mut self, group: u32, result: Result<Connection, Failure>) -> anyhow::Result<()> {
+    fn handle_answer(&mut self, group: u32, result: Result<(), Failure>) -> anyhow::Result<()> {
         self.reached |= !matches!(result, Err(Failure::Unreachable(_)));
         match result {
-            Ok(connection) => {
+            Ok(()) => {
                 (self.made, self.made_at, self.failure) = (self.made + 1, Instant::now(), None);
                 let in_flight = (MEMBERS_IN_FLIGHT / self.groups.size).clamp(1, REQUESTS_IN_FLIGHT);
-                let mut connection = Some(connection);
                 while self.asked < self.groups.count().min(self.made + in_flight) {
-                    self.ask_next(connection.take());
+                    self.ask_next();
                 }
             }
             Err(Failure::Unreachable(why) | Failure::Unavailable(why)) => {
                 (self.retries, self.failure) = (self.retries + 1, Some(why));
-                self.ask(group, None, Some(RETRY_PAUSE));
+                self.ask(group, Some(RETRY_PAUSE));
             }
             Err(Failure::Refused(why)) => bail!(why),
         }
@@ -93,12 +92,12 @@ impl Maker<'_> {
         Ok(())
     }
 
-    fn ask_next(&mut self, connection: Option<Connection>) {
-        self.ask(self.asked, connection, None);
+    fn ask_next(&mut self) {
+        self.ask(self.asked, None);
         self.asked += 1;
     }
 
-    fn ask(&mut self, group: u32, connection: Option<Connection>, pause: Option<Duration>) {
+    fn ask(&mut self, group: u32, pause: Option<Duration>) {
         let members: Vec<_> = self.groups.members(group).map(|user| self.plan.names.user(user).to_string()).collect();
         let (path, body) =
             (format!("/v1/groups/{}", self.plan.names.group(group)), json!({"members": members}).to_string());
@@ -107,7 +106,7 @@ impl Maker<'_> {
             if let Some(pause) = pause {
                 sleep(pause).await;
             }
-            (group, admin.put(connection, &path, body).await)
+            (group, admin.put(&path, body).await)
         });
     }
 

@@ -219,7 +219,7 @@ fn find_routes(
 }
 
 fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {
-    Ok(admin::Admin { address: settings.local_admin(), key: settings.api_key()? })
+    Ok(admin::Admin::new(settings.local_admin(), settings.api_key()?))
 }
 
 impl Output {
