@@ -46,7 +46,10 @@ pub(super) struct Fetched {
     pub at_ms: u64,
 }
 
-/// What a JWK can say that matters here (RFC 7517 and RFC 8037).
+/// The members of a JWK that matter here (RFC 7517 and RFC 8037).
+///
+/// `jsonwebtoken::jwk` does not fit. It keeps a leading zero in `n`, takes only unpadded base64url, and forgets an `alg`
+/// that it does not know, such as `Ed25519`. Keys that providers publish would be lost, and the log could not say why.
 #[derive(Deserialize)]
 struct Jwk {
     kty: String,

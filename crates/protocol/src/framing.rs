@@ -27,8 +27,10 @@ pub fn encode(frame: &impl Message, out: &mut Vec<u8>) {
     frame.encode(out).expect("a Vec has room");
 }
 
-/// Begins a frame of `length` bytes, and makes room for it.
-#[doc(hidden)]
+/// Appends the prefix of a frame of `length` bytes to `out`, and reserves room for the frame.
+///
+/// It is for callers that encode a frame themselves, as [`scan`](crate::scan) does. They must append exactly `length`
+/// bytes next. Others call [`encode`].
 #[inline]
 pub fn write_length(length: usize, out: &mut Vec<u8>) {
     out.reserve(LENGTH_BYTES + length);

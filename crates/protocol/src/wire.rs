@@ -4,8 +4,7 @@ use std::fmt;
 
 pub use generated::*;
 
-/// The schema as an encoded `FileDescriptorSet`.
-#[doc(hidden)]
+/// `ringgate.proto` as an encoded `FileDescriptorSet`, for code that needs to look up its messages and fields at run time.
 pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
 
 #[allow(clippy::all)]
