@@ -14,11 +14,13 @@ use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
 use super::counters::Count;
+use super::inbox::Epoch;
 use super::jobs::{Destination, Job, JobCommand, JobQuery, JobState, Place, Task, Transaction, Verdict};
-use super::{
-    BackendMessage, Command, Epoch, Found, GroupChange, Holder, IdempotencyKey, Mark, Outcome, Query, Reply,
-    wrong_reply,
-};
+use super::messages::{BackendMessage, IdempotencyKey};
+use super::outcomes::{Found, Outcome, Reply, wrong_reply};
+use super::requests::{Command, GroupChange, Query};
+use super::revocations::Holder;
+use super::stamp::Mark;
 
 /// Something to ask of the store, together with the type of its reply.
 pub trait Request {

@@ -3,32 +3,36 @@
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Address, AddressError, Id, Position};
 
-/// A log of messages.
+/// A log of messages, numbered by their positions.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Conversation {
-    /// Sorted, so both users find the same one. They may be the same user.
+    /// A conversation of two users, who may be the same. The ids are sorted, so that both users find the same
+    /// conversation.
     Direct([Id; 2]),
     Group(Id),
     /// The backend's notices to one user.
     System(Id),
-    /// Its posts enter no inbox, and nobody has a read position in it.
+    /// A channel. Its posts enter no inbox, and nobody has a read position in it.
     Channel(Id),
 }
 
+/// The one record of a conversation that changes with each message.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ConversationHead {
     pub position: Position,
-    /// The id of its last message, or one drawn when the group was made. Lists are sorted by it.
+    /// The id of the last message, or an id drawn when the group was made. Conversation lists are sorted by it.
     pub last_id: u64,
-    /// How far each has read, in the order of [`Conversation::participants`]. Members keep their own.
+    /// How far each participant has read, in the order of [`Conversation::participants`]. A group keeps this in each
+    /// [`Member`] instead.
     pub read: [ReadState; 2],
-    /// Set while a group exists. A deleted group keeps its head, so its positions never start again.
+    /// The number of members, while a group exists. A deleted group keeps its head, so its positions never start again.
     pub members: Option<u32>,
 }
 
+/// One user's membership of one group.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Member {
-    /// History up to here is hidden from them.
+    /// The group's last position when the member joined. History up to there is hidden from them.
     pub joined_after: Position,
     /// An id drawn when they joined, which places the group in their list until it has a message for them.
     pub joined_id: u64,
@@ -55,7 +59,7 @@ impl Conversation {
         Self::Direct(if one <= other { [one, other] } else { [other, one] })
     }
 
-    /// Where a message goes. Without `from` it is a notice.
+    /// The conversation that a message belongs to. A message to a user without `from` is a notice from the backend.
     pub fn of_message(from: Option<&Id>, to: &Address) -> Self {
         match (from, to) {
             (Some(from), Address::User(to)) => Self::between(from.clone(), to.clone()),
@@ -65,7 +69,7 @@ impl Conversation {
         }
     }
 
-    /// The one that `user` calls `address`.
+    /// The conversation that `user` means by `address`.
     pub fn addressed_by(user: &Id, address: &str) -> Result<Self, Problem> {
         match address.parse() {
             Ok(address) => Ok(Self::of_message(Some(user), &address)),
@@ -77,6 +81,7 @@ impl Conversation {
         }
     }
 
+    /// The address under which `user` knows this conversation.
     pub fn address_for(&self, user: &Id) -> String {
         match self {
             Self::Direct(users) => format!("user:{}", users[1 - self.side_of(user)]),
@@ -86,7 +91,7 @@ impl Conversation {
         }
     }
 
-    /// What MySQL and backups call it. A tab parts two ids, since no id has one.
+    /// The conversation's key in MySQL and in backups. A tab separates two ids, since no id contains one.
     pub fn name(&self) -> String {
         match self {
             Self::Direct([one, other]) => ["direct:", one.as_str(), "\t", other.as_str()].concat(),
@@ -109,7 +114,7 @@ impl Conversation {
         }
     }
 
-    /// Each user once. A group has members instead.
+    /// The users of a direct or system conversation, each once. A group has members instead, and a channel has neither.
     pub fn participants(&self) -> &[Id] {
         match self {
             Self::Direct(users) if users[0] == users[1] => &users[..1],
@@ -127,13 +132,14 @@ impl Conversation {
         if let Self::Channel(channel) = self { Some(channel) } else { None }
     }
 
-    /// Where a participant stands in [`ConversationHead::read`].
+    /// The index of a participant in [`ConversationHead::read`].
     pub(super) fn side_of(&self, user: &Id) -> usize {
         usize::from(self.participants().first() != Some(user))
     }
 }
 
-/// Also for a group that does not exist, so that nobody can probe for groups.
+/// The refusal for a user outside a group. A group that does not exist gets the same, so that nobody can probe for
+/// groups.
 pub fn not_a_member() -> Problem {
     Problem::new(Code::Forbidden, "no such group, or this user is not in it")
 }

@@ -1,55 +1,58 @@
-//! What comes back from a store: answers for those who asked, and news for the shards.
+//! What comes back from a store: a reply for each request, and notifications of what has changed.
+//!
+//! Both travel in one queue as [`Outcome`]s, because their order matters: a sender's shard must hear of a send's answer
+//! before the inbox entry that it made. [`Outcome::addressee`] says where each goes. Code that asks one thing and waits
+//! uses [`ask`](super::ask), and need not match on these enums.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use prost::Message as _;
-use ringgate_protocol::wire::{self, Problem};
+use ringgate_protocol::wire::{self, Code, Problem};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
+use super::inbox::{Entry, Epoch};
 use super::jobs::{Claimed, Destination, Job, JobNews};
-use super::{Epoch, Holder, Mark, Revocations, SharedFrame, Ticket, unavailable};
+use super::revocations::{Holder, Revocations};
+use super::shared_frame::SharedFrame;
+use super::stamp::Mark;
 
+/// How long a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
+const UNAVAILABLE_RETRY_MS: u32 = 1000;
+
+/// The return address of a request. A store copies it into the reply, untouched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket {
+    /// A shard's index, [`Ticket::BACKEND`] or [`Ticket::SCHEDULER`].
+    pub shard: u32,
+    /// The key of the connection within its shard.
+    pub key: u32,
+    /// A number that the asker never uses twice, so a late outcome cannot reach the next connection with the same key.
+    pub serial: u64,
+}
+
+impl Ticket {
+    pub const BACKEND: u32 = u32::MAX;
+    pub const SCHEDULER: u32 = u32::MAX - 1;
+}
+
+/// A reply, which carries the ticket of its request, or a notification, which has none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    Answered {
-        ticket: Ticket,
-        answer: Answer,
-    },
-    CursorsSaved {
-        ticket: Ticket,
-        saved: bool,
-    },
-    /// A command's answer.
-    Done {
-        ticket: Ticket,
-        result: Result<Reply, Problem>,
-    },
-    /// `None` if the store could not be read, here, in `Page` and in `Posts`.
-    LoginState {
-        ticket: Ticket,
-        login_state: Option<LoginState>,
-    },
-    Page {
-        ticket: Ticket,
-        page: Option<Page>,
-    },
-    Posts {
-        ticket: Ticket,
-        channel: Id,
-        after: Position,
-        posts: Option<Vec<wire::Message>>,
-    },
-    Found {
-        ticket: Ticket,
-        result: Result<Found, Problem>,
-    },
+    /// The reply to a send.
+    Answered { ticket: Ticket, answer: Answer },
+    /// The reply to a save of cursors.
+    CursorsSaved { ticket: Ticket, saved: bool },
+    /// The reply to a command.
+    Done { ticket: Ticket, result: Result<Reply, Problem> },
+    /// The reply to a login's read. Here, in `Page` and in `Posts`, `None` means that the store could not be read.
+    LoginState { ticket: Ticket, login_state: Option<LoginState> },
+    /// The reply to a read of an inbox.
+    Page { ticket: Ticket, page: Option<Page> },
+    /// The reply to a read of a channel's posts.
+    Posts { ticket: Ticket, channel: Id, after: Position, posts: Option<Vec<wire::Message>> },
+    /// The reply to a query.
+    Found { ticket: Ticket, result: Result<Found, Problem> },
     /// The answer of `hooks.before_send` about a signal. The ticket has the serial of the signal's connection.
-    HookAnswered {
-        ticket: Ticket,
-        request: u32,
-        signal: Result<Box<wire::Signal>, Problem>,
-    },
+    HookAnswered { ticket: Ticket, request: u32, signal: Result<Box<wire::Signal>, Problem> },
     /// A change that shards must learn of. It answers no request, so it has no ticket.
     Notification(Notification),
     /// A change that the scheduler must learn of. It answers no request either.
@@ -73,10 +76,11 @@ pub enum Notification {
     NewEpoch(Epoch),
 }
 
+/// The result of a command that succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Nothing,
-    /// One for each message or task.
+    /// One result for each message or task.
     Sent(Vec<wire::Sent>),
     Job(Arc<Job>),
     Queue(Box<Destination>),
@@ -84,10 +88,11 @@ pub enum Reply {
     Number(u64),
 }
 
+/// The result of a send.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Sent(wire::Sent),
-    /// `last_cid` is 0 where the store was not asked.
+    /// The send was not stored. `last_cid` is the device's last stored cid, or 0 if the store was not asked.
     Refused {
         problem: Problem,
         last_cid: Cid,
@@ -107,33 +112,16 @@ pub struct LoginState {
     pub mark: Option<(Seq, Mark)>,
 }
 
+/// The entries of an inbox that follow `after`, none beyond `through`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Page {
     pub after: Seq,
     pub through: Seq,
-    /// In order. A seq that is passed over has expired; with no entries, all through `through` have.
+    /// The entries, in order. A seq that is passed over has expired. If there are no entries, all up to `through` have.
     pub entries: Vec<Entry>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub seq: Seq,
-    pub mark: Mark,
-    pub content: Content,
-}
-
-/// The `kind` of a [`wire::Event`], already encoded. On the wire the two are the same.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Oneof)]
-pub enum Content {
-    #[prost(bytes = "bytes", tag = "3")]
-    Message(Bytes),
-    #[prost(bytes = "bytes", tag = "4")]
-    Receipt(Bytes),
-    #[prost(bytes = "bytes", tag = "5")]
-    Membership(Bytes),
-}
-
-/// The answer to the query of the same name.
+/// The result of a query that succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     History(wire::Page),
@@ -144,7 +132,7 @@ pub enum Found {
         epoch: Epoch,
         is_reset: bool,
     },
-    /// Sorted. `None` if there is no such group.
+    /// A group's members in sorted order, or `None` if there is no such group.
     Members(Option<Vec<Id>>),
     /// Where a subscription starts.
     Channel(wire::Subscribed),
@@ -172,13 +160,14 @@ pub enum Addressee<'a> {
 }
 
 impl Outcome {
-    /// What is left of the ledger's outcome when its commit has failed.
+    /// What to give out in place of this outcome when its commit has failed: a refusal for a reply, and nothing for
+    /// most notifications.
     pub fn undone(self, reason: &str) -> Option<Self> {
         match self {
             Self::Answered { ticket, .. } => Some(Self::Answered { ticket, answer: Answer::unavailable(reason) }),
             Self::CursorsSaved { ticket, .. } => Some(Self::CursorsSaved { ticket, saved: false }),
             Self::Done { ticket, .. } => Some(Self::Done { ticket, result: Err(unavailable(reason)) }),
-            // It may have been stored. If it was not, the connections that end can log in again.
+            // The revocation may have been stored. If it was not, the connections that it ends can log in again.
             Self::Notification(Notification::Revoked { .. }) => Some(self),
             _ => None,
         }
@@ -226,41 +215,14 @@ impl Answer {
     }
 }
 
-impl Content {
-    pub fn bytes(&self) -> &Bytes {
-        let (Self::Message(bytes) | Self::Receipt(bytes) | Self::Membership(bytes)) = self;
-        bytes
-    }
-
-    pub fn decode(self) -> Result<wire::event::Kind, prost::DecodeError> {
-        use wire::event::Kind;
-        match self {
-            Self::Message(bytes) => wire::Message::decode(bytes).map(Kind::Message),
-            Self::Receipt(bytes) => wire::Receipt::decode(bytes).map(Kind::Receipt),
-            Self::Membership(bytes) => wire::Membership::decode(bytes).map(Kind::Membership),
-        }
-    }
-
-    /// The number of its field in [`wire::Event`], which is how stores tell the kinds apart.
-    pub fn tag(&self) -> u8 {
-        match self {
-            Self::Message(_) => 3,
-            Self::Receipt(_) => 4,
-            Self::Membership(_) => 5,
-        }
-    }
-
-    pub fn from_tag(tag: u8, bytes: Bytes) -> Option<Self> {
-        [Self::Message, Self::Receipt, Self::Membership]
-            .into_iter()
-            .map(|kind| kind(bytes.clone()))
-            .find(|kind| kind.tag() == tag)
-    }
-}
-
 /// The problem for a request that got a reply of another request's kind. That is a bug in the gateway, so it is logged,
 /// but it costs only this request.
 pub fn wrong_reply() -> Problem {
     tracing::error!("a request to the store got a reply of the wrong kind; this is a bug in ringgate");
     unavailable("the store gave a reply of the wrong kind")
+}
+
+/// The problem for a request that the store cannot serve now, and that is worth repeating.
+pub fn unavailable(reason: &str) -> Problem {
+    Problem::new(Code::Unavailable, reason).retry_after(UNAVAILABLE_RETRY_MS)
 }

@@ -9,9 +9,13 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::counters::Counter;
+use super::conversation::{Conversation, ConversationHead, Member};
+use super::inbox::DeviceKey;
 use super::jobs::{Destination, Job};
-use super::{Content, Conversation, ConversationHead, DeviceKey, Holder, Member, Stamp};
+use super::revocations::Holder;
+use super::stamp::Stamp;
+use super::stored::inbox_notice::Content;
+use super::stored::{Counter, IdempotencyRecord};
 
 /// All that one commit writes.
 #[derive(Debug, Default)]
@@ -23,7 +27,8 @@ pub struct Changes {
     pub records: Vec<Record>,
 }
 
-/// `is_new` says that the store had no such record when it was read, so there was nothing to lock.
+/// One thing that a commit writes. `is_new` says that the store had no such record when it was read, so there was
+/// nothing to lock.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Message(Box<StoredMessage>),
@@ -57,13 +62,13 @@ pub enum Record {
         device: DeviceKey,
         seq: Seq,
     },
-    /// A new one is also noted for each participant, so that theirs can be listed.
+    /// A conversation's head. The store also notes a new conversation for each participant, so that it can list theirs.
     Conversation {
         conversation: Conversation,
         head: ConversationHead,
         is_new: bool,
     },
-    /// `None` removes them.
+    /// A group's member. `None` removes the member.
     Member {
         group: Id,
         user: Id,
@@ -73,16 +78,17 @@ pub enum Record {
         holder: Holder,
         through_s: u64,
     },
+    /// The first reply under an idempotency key.
     Idempotency {
         key: String,
         record: IdempotencyRecord,
     },
-    /// At least one is set. A store that indexes by hand needs both.
+    /// A job before and after the commit, of which at least one is set. A store that keeps its own indexes needs both.
     Job {
         before: Option<Arc<Job>>,
         after: Option<Arc<Job>>,
     },
-    /// `None` removes it.
+    /// A destination of jobs. `None` removes the destination.
     Destination {
         name: String,
         destination: Option<Box<Destination>>,
@@ -95,17 +101,18 @@ pub enum Record {
     },
 }
 
-/// One with a cid is also what a repeat of its send is judged by.
+/// A message in its conversation. If it has a cid, the store also keeps its [`StoredSend`], by which a repeat is
+/// judged.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredMessage {
     pub conversation: Conversation,
     pub message: wire::Message,
-    /// Encoded once, for the store and for every device that gets it.
+    /// The message encoded once, for the store and for every device that gets it.
     pub encoded: Bytes,
     pub store_ms: u64,
 }
 
-/// What an inbox entry holds.
+/// What an inbox entry contains.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
     Message(Arc<Pointer>),
@@ -120,7 +127,7 @@ pub struct Pointer {
     pub position: Position,
     pub id: u64,
     pub from: String,
-    /// Encoded.
+    /// The size of the encoded message.
     pub bytes: usize,
 }
 
@@ -131,19 +138,8 @@ pub struct StoredSend {
     pub id: u64,
     pub position: Position,
     pub time_ms: u64,
-    /// Of the address and the body.
+    /// The [`digest`] of the address and the body.
     pub digest: u128,
-}
-
-/// The first answer under an idempotency key. Stores and backups hold it encoded, so no field is ever renumbered.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct IdempotencyRecord {
-    #[prost(bytes = "vec", tag = "1")]
-    pub digest: Vec<u8>,
-    #[prost(uint64, tag = "2")]
-    pub store_ms: u64,
-    #[prost(message, repeated, tag = "3")]
-    pub results: Vec<wire::Sent>,
 }
 
 impl Changes {
@@ -151,7 +147,7 @@ impl Changes {
         self.records.iter().filter(|record| matches!(record, Record::Message(_))).count()
     }
 
-    /// Those that have new posts.
+    /// The channels that get new posts.
     pub fn channels(&self) -> impl Iterator<Item = &Conversation> {
         self.records.iter().filter_map(|record| match record {
             Record::Conversation { conversation: channel @ Conversation::Channel(_), .. } => Some(channel),
@@ -166,7 +162,7 @@ impl Changes {
 }
 
 impl Item {
-    /// What it adds to a page.
+    /// How many bytes this item adds to a page.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Message(pointer) => pointer.bytes,
@@ -190,13 +186,13 @@ impl StoredMessage {
         Pointer { conversation, position: Position(position), id, from: from.clone(), bytes }
     }
 
-    /// Who sent it and under which cid, unless the backend did.
+    /// The device that sent the message and its cid, or `None` if the backend sent it.
     pub fn origin(&self) -> Option<(DeviceKey, Cid)> {
         let wire::Message { from, device, cid, .. } = &self.message;
         Some((DeviceKey { user: from.parse().ok()?, device: device.parse().ok()? }, Cid(*cid)))
     }
 
-    /// Whether it is text, and its bytes.
+    /// Whether the body is text, and its bytes.
     pub fn body(&self) -> (bool, &[u8]) {
         match &self.message.body {
             Some(Body::Text(text)) => (true, text.as_bytes()),
@@ -211,7 +207,10 @@ impl StoredMessage {
     }
 }
 
-/// It is stored, so it never changes. It need not be cryptographic: whoever crafts a collision fools only themselves.
+/// Hashes a message's address and body, to tell a repeat from another message under the same cid.
+///
+/// Digests are stored, so this function never changes. It need not be cryptographic: whoever crafts a collision fools
+/// only themselves.
 pub fn digest(to: &str, is_text: bool, body: &[u8]) -> u128 {
     let kind: &[u8] = if is_text { b"t" } else { b"d" };
     let mut bytes = SmallVec::<[u8; 64]>::new();

@@ -1,46 +1,33 @@
-//! What shards and the API ask of a store. Every request gets one outcome with its ticket.
+//! What shards, the scheduler and the API ask of a store, in the form that its queues carry.
+//!
+//! A [`Write`] goes to the committer and a [`Read`] to a reader. Each carries a [`Ticket`], and gets exactly one
+//! outcome with that ticket, even when the store is overloaded or has failed.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
+use super::conversation::Conversation;
 use super::counters::Count;
+use super::inbox::{DeviceKey, Epoch};
 use super::jobs::{JobCommand, JobQuery};
-use super::queries::LIST_BYTES;
-use super::{Answer, Conversation, Holder, Mark, Outcome};
+use super::messages::{BackendMessage, IdempotencyKey};
+use super::outcomes::{Answer, Outcome, Ticket, unavailable};
+use super::revocations::Holder;
+use super::stamp::Mark;
 
-/// What a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
-const UNAVAILABLE_RETRY_MS: u32 = 1000;
+/// How many bytes of list a frame has room for, beside its own few fields.
+pub(super) const LIST_BYTES: usize = MAX_FRAME_BYTES - 64;
 const ROWS_PER_MESSAGE: usize = 10;
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 500;
 
-/// Finds the asker again. A store hands it back untouched.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ticket {
-    /// A shard's index, [`Ticket::BACKEND`] or [`Ticket::SCHEDULER`].
-    pub shard: u32,
-    pub key: u32,
-    /// Never used twice on a shard, so a late outcome cannot reach the key's next connection.
-    pub serial: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DeviceKey {
-    pub user: Id,
-    pub device: Id,
-}
-
-/// Names one history of a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Epoch(pub u64);
-
 #[derive(Clone, Debug)]
 pub enum Write {
     Send(SendRequest),
-    /// Dropped if the store is no longer in `epoch`.
+    /// Saves how far devices have acked. The cursors are dropped if the store is no longer in `epoch`.
     SaveCursors {
         ticket: Ticket,
         epoch: Epoch,
@@ -53,6 +40,7 @@ pub enum Write {
     },
 }
 
+/// A message from a device.
 #[derive(Clone, Debug)]
 pub struct SendRequest {
     pub ticket: Ticket,
@@ -61,16 +49,17 @@ pub struct SendRequest {
     pub prev_cid: Option<Cid>,
     pub to: Address,
     pub body: Body,
-    /// Judged after the chain, so that a stored message is never answered `FORBIDDEN`.
+    /// Whether the token permits this send. It is checked after the cids, so that a repeat of a stored message is never
+    /// answered `FORBIDDEN`.
     pub may_send: bool,
-    /// What the hook has against it, which is judged last.
+    /// The refusal of `hooks.before_send`, if it refused. It is checked last.
     pub veto: Option<Box<Problem>>,
     /// The size of the group, as the sender's rate was charged for it.
     pub paid_members: u32,
     /// The size of the group as its shard last heard it, or 0.
     pub expected_members: u32,
-    /// If its commit has not begun by then, it is refused. Under overload the store then works only for clients who
-    /// are still waiting.
+    /// The send is refused if its commit has not begun by this time. Under overload the store then works only for
+    /// clients who are still waiting.
     pub stale_at_ms: u64,
 }
 
@@ -81,7 +70,7 @@ pub enum Command {
         conversation: Conversation,
         position: Position,
     },
-    /// The backend's messages, all or none.
+    /// Stores the backend's messages, all or none.
     SendMessages {
         messages: Vec<BackendMessage>,
         key: Option<IdempotencyKey>,
@@ -94,38 +83,13 @@ pub enum Command {
     Revoke(Holder),
     Job(JobCommand),
     Count(Count),
-    /// So many message ids in a row, for the id service. The answer is the first.
+    /// Takes this many message ids in a row, for the id service. The reply is the first.
     TakeIds(u64),
 }
 
 #[derive(Clone, Debug)]
-pub struct BackendMessage {
-    pub from: Option<Id>,
-    pub to: Address,
-    pub body: Body,
-    /// With it, the message becomes a task.
-    pub when: Option<When>,
-}
-
-/// In milliseconds. A [`DelayedMessage`](super::jobs::DelayedMessage) stores it.
-#[derive(Clone, Copy, PartialEq, prost::Oneof)]
-pub enum When {
-    #[prost(uint64, tag = "6")]
-    After(u64),
-    #[prost(uint64, tag = "7")]
-    At(u64),
-}
-
-#[derive(Clone, Debug)]
-pub struct IdempotencyKey {
-    pub key: String,
-    /// Of the request, which tells a repeat from another use of the key.
-    pub digest: u128,
-}
-
-#[derive(Clone, Debug)]
 pub enum GroupChange {
-    /// Makes the group if there is none.
+    /// Replaces the members, and makes the group if there is none.
     Set(BTreeSet<Id>),
     Add(Id),
     Remove(Id),
@@ -161,7 +125,7 @@ pub enum Read {
 pub enum Marked {
     None,
     At(Seq),
-    /// The one at the device's saved cursor. If it has none, the one at the head where `or_head` is set.
+    /// The entry at the device's saved cursor. If the device has none and `or_head` is set, the entry at the head.
     AtSavedCursor {
         or_head: bool,
     },
@@ -171,7 +135,7 @@ pub enum Marked {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PostCursor {
     pub position: Position,
-    /// Its id, or 0 if that is not known.
+    /// The post's id, or 0 if the subscriber does not know it.
     pub id: u64,
 }
 
@@ -182,13 +146,13 @@ pub struct PageRange {
     pub after: Seq,
     pub through: Seq,
     pub max_entries: usize,
-    /// The page ends with the entry that reaches this.
+    /// The page ends with the entry that reaches this many bytes.
     pub max_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
 pub enum Query {
-    /// Backwards from `before`, unless `after` is set.
+    /// Reads a conversation backwards from `before`, or forwards if `after` is set.
     History {
         user: Id,
         conversation: Conversation,
@@ -197,14 +161,14 @@ pub enum Query {
         limit: usize,
         max_bytes: usize,
     },
-    /// Those whose last activity has an id below `before_id`.
+    /// Lists the user's conversations whose last activity has an id below `before_id`.
     Conversations {
         user: Id,
         before_id: u64,
         limit: usize,
         max_bytes: usize,
     },
-    /// From the start, if `mark` shows that `after` belongs to another history.
+    /// Reads the user's inbox after `after`, or from its start if `mark` shows that `after` is from before a restore.
     Inbox {
         user: Id,
         after: Seq,
@@ -214,17 +178,12 @@ pub enum Query {
     Members {
         group: Id,
     },
-    /// Where a subscription from after `after`, or from the head, can start.
+    /// Finds where a subscription can start that asks for the posts after `after`, or else for new posts only.
     Channel {
         channel: Id,
         after: Option<PostCursor>,
     },
     Jobs(JobQuery),
-}
-
-impl Ticket {
-    pub const BACKEND: u32 = u32::MAX;
-    pub const SCHEDULER: u32 = u32::MAX - 1;
 }
 
 impl Command {
@@ -258,7 +217,8 @@ impl Write {
         }
     }
 
-    /// About how many records it writes, apart from a group's inboxes: only the store knows how many those are.
+    /// About how many records this write makes, apart from a group's inbox entries: only the store knows how many those
+    /// are.
     pub fn rows(&self) -> usize {
         match self {
             Self::SaveCursors { cursors, .. } => cursors.len(),
@@ -270,13 +230,13 @@ impl Write {
         }
     }
 
-    /// Whether it may reach hundreds of inboxes, as far as can be told without the store.
+    /// Whether this write may reach hundreds of inboxes, as far as can be told without the store.
     pub fn may_be_wide(&self) -> bool {
         let is_group = |to: &Address| matches!(to, Address::Group(_));
         match self {
             Self::Send(send) => is_group(&send.to) && !(1..100).contains(&send.expected_members),
             Self::Command { command: Command::SendMessages { messages, .. }, .. } => {
-                messages.iter().any(|post| is_group(&post.to))
+                messages.iter().any(|message| is_group(&message.to))
             }
             Self::Command { command: Command::ChangeGroup { change, .. }, .. } => {
                 matches!(change, GroupChange::Set(_) | GroupChange::Delete)
@@ -285,7 +245,7 @@ impl Write {
         }
     }
 
-    /// About how much memory it takes on its way through a commit.
+    /// About how much memory this write takes on its way through a commit.
     pub fn bytes(&self) -> usize {
         let bodies = match self {
             Self::Send(send) => send.body.as_bytes().len(),
@@ -334,7 +294,8 @@ impl Query {
         Ok(Self::Conversations { user, before_id, limit: page_limit(request.limit), max_bytes: LIST_BYTES })
     }
 
-    /// For an answer that will take up to `growth` times its size in protobuf, and still has to fit a frame.
+    /// Lowers the limit in bytes, for a reply that will take up to `growth` times its size in protobuf and still has to
+    /// fit a frame.
     pub fn shrunk(mut self, growth: usize) -> Self {
         if let Self::History { max_bytes, .. } | Self::Conversations { max_bytes, .. } = &mut self {
             *max_bytes /= growth;
@@ -347,16 +308,10 @@ impl Query {
     }
 }
 
-impl fmt::Display for Epoch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-pub fn unavailable(reason: &str) -> Problem {
-    Problem::new(Code::Unavailable, reason).retry_after(UNAVAILABLE_RETRY_MS)
-}
-
 pub fn page_limit(asked: u32) -> usize {
     if asked == 0 { DEFAULT_LIMIT } else { MAX_LIMIT.min(asked as usize) }
+}
+
+pub(super) fn commands(writes: &[Write]) -> impl Iterator<Item = &Command> {
+    writes.iter().filter_map(|write| if let Write::Command { command, .. } = write { Some(command) } else { None })
 }

@@ -1,4 +1,4 @@
-//! How long a store keeps what it holds.
+//! How long a store keeps messages and inbox entries.
 //!
 //! The store records this itself, so that a gateway which is started with other settings, or with none, deletes nothing by
 //! mistake. All times here are those of the [store clock](super::Stamp).
@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use prost::Message;
+use super::stored::Retention;
 
 const DAY_MS: u64 = 24 * 3_600_000;
 const DEFAULT_INBOX: Period = Period(30 * DAY_MS);
@@ -19,38 +19,19 @@ pub struct Period(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Periods {
     pub messages: Option<Period>,
-    /// For inbox entries, the records that repeats are judged by, and finished jobs.
+    /// The period for inbox entries, the records that repeats are judged by, and finished jobs.
     pub inbox: Option<Period>,
 }
 
-/// What a store has recorded. Stores and backups hold it encoded, so no field is ever renumbered.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Retention {
-    #[prost(uint64, tag = "1")]
-    messages_ms: u64,
-    #[prost(uint64, tag = "2")]
-    inbox_ms: u64,
-    /// The horizon as it stood at the last change. What has expired may be partly freed, so a longer period does not
-    /// bring it back.
-    #[prost(uint64, tag = "3")]
-    least_messages_horizon_ms: u64,
-    #[prost(uint64, tag = "4")]
-    least_inbox_horizon_ms: u64,
-    /// Until this time the inbox period expires nothing. A store of format 1 may have kept its inboxes for longer, and
-    /// its operator gets one period to say so.
-    #[prost(uint64, tag = "5")]
-    inbox_applies_from_ms: u64,
-}
-
-/// What was stored before these times has expired. The default has expired nothing.
+/// The times before which all that was stored has expired. The default value expires nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Horizon {
     pub messages_ms: u64,
-    /// It is never before the other, since an inbox entry points at its message.
+    /// This is never before `messages_ms`, since an inbox entry points at its message.
     pub inbox_ms: u64,
 }
 
-/// A gateway's setting would delete what the store keeps.
+/// The error for a gateway whose setting would delete what the store keeps.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
     "{setting} is {asked}, which is shorter than {limit}, and would delete what the store keeps. \
@@ -64,8 +45,8 @@ pub struct Shorter {
 }
 
 impl Periods {
-    /// For a store that holds data and has recorded no retention, as after format 1. Its earlier setting is not known, so
-    /// only a likely slip is refused, such as `30m` for `30d`.
+    /// Checks the periods for a store that has data but no recorded retention, as after format 1. Its earlier setting
+    /// is not known, so only a likely slip is refused, such as `30m` for `30d`.
     pub fn check_as_first(self) -> Result<(), Shorter> {
         match self.messages.filter(|asked| asked.0 < DAY_MS) {
             Some(asked) => Err(Shorter { setting: "store.retention", asked, limit: "a day".into() }),

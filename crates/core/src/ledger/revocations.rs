@@ -2,13 +2,11 @@
 
 use ringgate_protocol::Id;
 
-use super::{Batch, Notification, Outcome};
-
-/// The clocks of a fleet's gateways may differ by this much. A revocation that is dated further ahead than that was made
-/// while a clock was wrong, and repeating it replaces its date.
+/// The clocks of a cluster's gateways may differ by this much. A revocation that is dated further ahead than that was
+/// made while a clock was wrong, and repeating it replaces its date.
 pub const CLOCK_LEEWAY_S: u64 = 60;
 
-/// Whose tokens a revocation is for.
+/// The holder of the tokens that a revocation is for: a user, or some of their devices.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Holder {
     pub user: Id,
@@ -25,7 +23,7 @@ pub enum Scope {
     Unbound,
 }
 
-/// What bears on the logins of one device: for each scope, the last second in Unix time whose tokens are revoked.
+/// The revocations that apply to one device: for each scope, the last second in Unix time whose tokens are revoked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Revocations {
     pub user_s: Option<u64>,
@@ -34,19 +32,20 @@ pub struct Revocations {
 }
 
 impl Holder {
-    /// One device, or else the whole user.
+    /// The holder that is `device` if one is given, and otherwise the whole user.
     pub fn new(user: Id, device: Option<Id>) -> Self {
         Self { user, scope: device.map_or(Scope::User, Scope::Device) }
     }
 
-    /// The revocation that goes with this one, if this is of a device.
+    /// The holder that is revoked along with this one: for a device, the user's tokens that name no device.
     pub fn implied(&self) -> Option<Self> {
         matches!(self.scope, Scope::Device(_)).then(|| Self { user: self.user.clone(), scope: Scope::Unbound })
     }
 }
 
 impl Scope {
-    /// What MySQL, backups and other gateways call it. No device has either of the other two names.
+    /// The scope's name in MySQL, in backups and between gateways. No device id is empty or a tab, so the names cannot
+    /// clash.
     pub fn name(&self) -> &str {
         match self {
             Self::User => "",
@@ -63,14 +62,14 @@ impl Scope {
         }
     }
 
-    /// Whether it bears on the logins of `device`.
+    /// Whether this scope applies to the logins of `device`.
     pub fn concerns(&self, device: &Id) -> bool {
         !matches!(self, Self::Device(other) if other != device)
     }
 }
 
 impl Revocations {
-    /// The later of each.
+    /// Combines two sets of revocations by taking the later time for each scope.
     pub fn and(self, other: Self) -> Self {
         Self {
             user_s: self.user_s.max(other.user_s),
@@ -84,26 +83,6 @@ impl Revocations {
             Scope::User => &mut self.user_s,
             Scope::Device(_) => &mut self.device_s,
             Scope::Unbound => &mut self.unbound_s,
-        }
-    }
-}
-
-impl Batch<'_> {
-    pub(super) fn revoke(&mut self, holder: &Holder) {
-        let now_s = self.time_ms / 1000;
-        // Only a repeat corrects a date. Otherwise a clock that is behind would undo the revocations of other devices.
-        let corrects = self.state.revocations.get(holder).is_some_and(|stored_s| stored_s > now_s + CLOCK_LEEWAY_S);
-        if corrects {
-            tracing::warn!(
-                user = ?holder.user.as_str(),
-                "a revocation was dated ahead of this clock, and is dated anew; if this clock is behind, revoke again once it is right"
-            );
-        }
-        for holder in [holder.clone()].into_iter().chain(holder.implied()) {
-            let stored_s = self.state.revocations.get_mut(&holder);
-            let through_s = stored_s.filter(|_| !corrects).unwrap_or(0).max(now_s);
-            *stored_s = Some(through_s);
-            self.outcomes.push(Outcome::Notification(Notification::Revoked { holder, through_s }));
         }
     }
 }

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use prost::Message as _;
 use ringgate_protocol::wire::ServerFrame;
 
-/// The formats that the transport has.
+/// How many formats the transport can write a frame in.
 const FORMATS: usize = 3;
 
-/// It is encoded in a format when the first connection needs that.
+/// A frame that is encoded at most once for each format, when the first connection needs that format.
 #[derive(Debug, PartialEq)]
 pub struct SharedFrame {
     frame: ServerFrame,
@@ -24,7 +24,8 @@ impl SharedFrame {
         &self.frame
     }
 
-    /// Shards that race each encode it, so that neither waits for the other's work.
+    /// Returns the frame's bytes in `format`. Shards that get here at the same time each encode it, so that neither
+    /// waits for the other.
     pub fn encoded(&self, format: usize, encode: impl FnOnce(&ServerFrame, &mut Vec<u8>)) -> &[u8] {
         self.encoded[format].get().unwrap_or_else(|| {
             let mut bytes = Vec::new();
@@ -33,7 +34,7 @@ impl SharedFrame {
         })
     }
 
-    /// About what it takes once it is encoded in every format.
+    /// About how much memory the frame takes once it is encoded in every format.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + (1 + FORMATS) * self.frame.encoded_len()
     }

@@ -20,7 +20,8 @@ pub struct Stamp {
 pub struct Mark(pub u32);
 
 impl Stamp {
-    /// Stores keep the lag in place of the store clock's time. It is 0 in the records of format 1, which had one clock.
+    /// Rebuilds a stamp from what stores keep, which is the lag in place of the store clock's time. The lag is 0 in the
+    /// records of format 1, which had one clock.
     pub fn with_lag(unix_ms: u64, lag_ms: i64) -> Self {
         Self { unix_ms, store_ms: unix_ms.wrapping_sub(lag_ms as u64) }
     }

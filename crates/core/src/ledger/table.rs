@@ -13,7 +13,8 @@ use hashbrown::HashTable;
 
 use ringgate_protocol::Id;
 
-use super::{Member, Source};
+use super::conversation::Member;
+use super::source::Source;
 
 /// Fetched values that do not change.
 pub struct Table<K, V> {

@@ -34,7 +34,7 @@ impl ClockWatch {
 
     /// Whether a step may have shortened the wait before this attempt.
     fn may_be_early(&self, job: &Job) -> bool {
-        job.filed_ms < self.steady_since_ms
+        job.wait_started_ms < self.steady_since_ms
     }
 }
 

@@ -1,14 +1,14 @@
-//! What the backend and a gateway's agenda ask about jobs, and what the agenda is told.
+//! What the backend and a gateway's scheduler ask about jobs, and what the scheduler is told.
 
 use std::sync::Arc;
 
 use prost::Message as _;
 use ringgate_protocol::Id;
 
-use super::{Event, Job, Place, Task, Transaction};
-use crate::ledger::IdempotencyKey;
+use crate::ledger::messages::IdempotencyKey;
+use crate::ledger::stored::{Event, Job, Place, Task, Transaction};
 
-/// What a command is taken to load where only the store knows.
+/// The assumed size of a command whose real size only the store knows.
 const UNKNOWN_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
@@ -39,11 +39,12 @@ pub enum JobCommand {
         key: String,
         verdict: Verdict,
     },
+    /// Stores events for `hooks.events` that come from no message, such as a user going online.
     Announce(Vec<Event>),
     Claim(Claim),
     /// Gives up the lease of this destination.
     Release(String),
-    /// It does nothing unless the job is still waiting at `place`.
+    /// Records how an attempt went. It does nothing unless the job is still waiting at `place`.
     Settle {
         place: Place,
         ending: Ending,
@@ -62,14 +63,16 @@ pub enum Verdict {
 pub struct Claim {
     pub destination: String,
     pub unix_ms: u64,
-    /// The holder has forgotten the jobs from here on.
+    /// The scheduler has dropped the jobs from this place on, and needs them again.
     pub rewind: Option<Place>,
+    /// How many bytes of jobs the scheduler has room for.
     pub room_bytes: usize,
 }
 
+/// The reply to a claim that got the lease.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claimed {
-    /// The lease was not this gateway's, so whatever it remembers may have changed.
+    /// The lease was not this gateway's before, so the jobs that its scheduler remembers may have changed.
     pub is_new: bool,
     pub url: String,
     pub jobs: Vec<Arc<Job>>,
@@ -84,40 +87,34 @@ pub struct Claimed {
 pub enum Ending {
     /// The callback succeeded, or the work is this commit's own.
     Done,
+    /// A transaction's check gave a verdict.
     Decided(Verdict),
-    Again {
-        reason: String,
-        pause_ms: u64,
-    },
+    /// The attempt failed, and the job is to be tried again after a pause.
+    Again { reason: String, pause_ms: u64 },
     /// As `Again`, but this attempt does not count towards giving up.
-    Excused {
-        reason: String,
-        pause_ms: u64,
-    },
-    /// The last of `attempts`. A task is then dead, and a transaction rolled back.
-    GiveUp {
-        reason: String,
-        attempts: u32,
-    },
+    Excused { reason: String, pause_ms: u64 },
+    /// The attempt failed, and was the last. A task is then dead, and a transaction is rolled back.
+    GiveUp { reason: String, attempts: u32 },
 }
 
-/// What a commit tells its own gateway's agenda.
+/// What a commit tells its own gateway's scheduler.
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobNews {
-    /// It lies in what has been claimed already.
+    /// This job was stored into a range that has been claimed already, so no claim would bring it.
     Handed(Arc<Job>),
     /// This destination has something to claim.
     DueSoon(String),
+    /// This job has been cancelled, decided or rescheduled, and must not start.
     Withdrawn(Arc<Job>),
     /// All that was claimed from this destination must be claimed again.
     Void(String),
-    /// Likewise for all, after a commit whose outcome is unknown.
+    /// All that was claimed from any destination must be claimed again, after a commit whose outcome is unknown.
     AllVoid,
 }
 
 impl JobCommand {
-    /// The job that it changes, if that may exist already.
-    pub(super) fn key(&self) -> Option<&String> {
+    /// The key of the job that this command changes, if that job may exist already.
+    pub(crate) fn key(&self) -> Option<&String> {
         match self {
             Self::Cancel { key }
             | Self::Retry { key }
@@ -128,7 +125,7 @@ impl JobCommand {
         }
     }
 
-    /// About how much it makes a commit load and write.
+    /// About how many bytes this command makes a commit load and write.
     pub fn bytes(&self) -> usize {
         match self {
             Self::AddTask { task, .. } => task.message.len(),

@@ -1,23 +1,15 @@
-//! Reads of jobs and queues.
+//! The queries about jobs, and the two kinds of range that a store reads to answer them.
 
-use prost::Message as _;
 use ringgate_protocol::Id;
-use ringgate_protocol::wire::Problem;
 
-use super::queues::no_such_queue;
-use super::tasks::no_such_job;
-use super::*;
-use crate::ledger::{Found, View, up_to};
-
-const PAGE_BYTES: usize = 1 << 20;
-const UNDECIDED_PER_PAGE: usize = 500;
+use crate::ledger::stored::{JobState, Place};
 
 #[derive(Clone, Debug)]
 pub enum JobQuery {
     Job {
         key: String,
     },
-    /// In the order of their keys.
+    /// Lists the jobs that are in one of `states`, in the order of their keys.
     Jobs {
         states: Vec<JobState>,
         queue: Option<Id>,
@@ -41,7 +33,7 @@ pub enum JobQuery {
     },
 }
 
-/// Jobs of one state in the order of their keys, ending with the one that reaches either limit.
+/// A read of the jobs of one state in the order of their keys. It ends with the job that reaches either limit.
 pub struct Listing<'a> {
     pub state: JobState,
     pub queue: Option<&'a Id>,
@@ -50,67 +42,11 @@ pub struct Listing<'a> {
     pub max_bytes: usize,
 }
 
-pub fn find<V: View>(view: &mut V, query: &JobQuery) -> Result<Result<Found, Problem>, V::Error> {
-    Ok(Ok(match query {
-        JobQuery::Job { key } => match view.jobs(std::slice::from_ref(key))?.remove(0) {
-            Some(job) if job.state() != JobState::Unlisted && !job.has_expired(view.horizon()) => {
-                Found::Job(Box::new(job))
-            }
-            _ => return Ok(Err(no_such_job(key))),
-        },
-        &JobQuery::Jobs { ref states, ref queue, ref after_key, limit } => {
-            let mut jobs = Vec::new();
-            for &state in states {
-                let (queue, max_jobs, max_bytes) = (queue.as_ref(), limit + 1, PAGE_BYTES);
-                jobs.extend(view.list_jobs(&Listing { state, queue, after_key, max_jobs, max_bytes })?);
-            }
-            jobs.sort_unstable_by(|one, other| one.key.cmp(&other.key));
-            let has_more = jobs.len() > limit || jobs.iter().map(Job::encoded_len).sum::<usize>() >= PAGE_BYTES;
-            Found::Jobs { jobs: up_to(PAGE_BYTES, jobs.into_iter().take(limit), Job::encoded_len).collect(), has_more }
-        }
-        JobQuery::Queue(queue) => match view.destinations(&[Destination::of_tasks(queue.as_str())])?.remove(0) {
-            Some(found) if !found.is_closing => Found::Queue(Box::new(found)),
-            _ => return Ok(Err(no_such_queue(queue.as_str()))),
-        },
-        JobQuery::Queues { after, limit } => {
-            let as_queue = |(name, found): (String, Destination)| {
-                let queue =
-                    Destination::queue_of(&name).filter(|queue| *queue > after.as_str() && !found.is_closing)?;
-                Some((queue.to_owned(), found))
-            };
-            let mut queues = view.all_destinations()?.into_iter().filter_map(as_queue);
-            Found::Queues { queues: queues.by_ref().take(*limit).collect(), has_more: queues.next().is_some() }
-        }
-        JobQuery::IsClosing(queue) => {
-            let names = [Destination::of_confirms(queue.as_str()), Destination::of_tasks(queue.as_str())];
-            let closing =
-                view.destinations(&names)?.into_iter().map(|found| found.is_some_and(|found| found.is_closing));
-            Found::Destinations(names.into_iter().zip(closing).filter_map(|(name, is)| is.then_some(name)).collect())
-        }
-        JobQuery::Due { unix_ms } => {
-            let is_due = |(name, found): &(String, Destination)| found.is_worth_a_claim(name, *unix_ms);
-            Found::Destinations(view.all_destinations()?.into_iter().filter(is_due).map(|(name, _)| name).collect())
-        }
-        JobQuery::Undecided { after } => {
-            let jobs = undecided(view, after.clone().unwrap_or_default())?;
-            Found::Jobs { has_more: !jobs.is_empty(), jobs }
-        }
-    }))
-}
-
-/// It scans each destination from its floor, where a listing by state would pass over every decided transaction too.
-fn undecided<V: View>(view: &mut V, (last_name, last_place): (String, Place)) -> Result<Vec<Job>, V::Error> {
-    let mut destinations = view.all_destinations()?;
-    destinations.retain(|(name, _)| name.starts_with(Destination::CHECKS_PREFIX) && *name >= last_name);
-    destinations.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-    for (name, found) in destinations {
-        let floor = Place::at(found.floor_ms.min(LAST_WAKE_MS));
-        let from = if name == last_name { floor.max(last_place.clone().successor()) } else { floor };
-        let (through_ms, max_jobs, max_bytes) = (LAST_WAKE_MS, UNDECIDED_PER_PAGE, PAGE_BYTES);
-        let jobs = view.scan_jobs(&Scan { destination: &name, from, through_ms, max_jobs, max_bytes })?;
-        if !jobs.is_empty() {
-            return Ok(jobs);
-        }
-    }
-    Ok(Vec::new())
+/// A read of a destination's waiting and dead jobs in their order. It ends with the job that reaches either limit.
+pub struct Scan<'a> {
+    pub destination: &'a str,
+    pub from: Place,
+    pub through_ms: u64,
+    pub max_jobs: usize,
+    pub max_bytes: usize,
 }

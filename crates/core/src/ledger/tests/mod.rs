@@ -4,10 +4,11 @@ mod groups;
 mod jobs;
 mod not_loaded;
 mod sends;
+mod stored;
 mod unread;
 
-use ringgate_protocol::wire::{self, Code, event::Kind};
-use ringgate_protocol::{Address, Cid, Position};
+use ringgate_protocol::wire::{self, Code, Problem, event::Kind};
+use ringgate_protocol::{Address, Cid, Position, Seq};
 
 use super::memory::*;
 use super::*;

@@ -5,21 +5,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::{DecodeError, Message as _};
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
-use super::ask::{Operation, Request};
-pub use super::busy::*;
-use super::counters::Counter;
-use super::jobs::*;
-use super::*;
+use super::builders::command;
+use crate::ledger::apply::apply;
+use crate::ledger::ask::{Operation, Request};
+use crate::ledger::conversation::{Conversation, ConversationHead, Member};
+use crate::ledger::inbox::{DeviceKey, Entry, Epoch};
+use crate::ledger::jobs::{Destination, Job, Listing, Scan};
+use crate::ledger::load::{Context, State};
+use crate::ledger::outcomes::{Outcome, Ticket};
+use crate::ledger::read::answer;
+use crate::ledger::records::{Changes, Item, Record, StoredMessage, StoredSend};
+use crate::ledger::requests::{PageRange, Read, Write};
+use crate::ledger::retention::Horizon;
+use crate::ledger::revocations::Holder;
+use crate::ledger::source::{Source, Span, Tail, View, up_to};
+use crate::ledger::stamp::{Mark, Stamp};
+use crate::ledger::stored::inbox_notice::Content;
+use crate::ledger::stored::{Counter, IdempotencyRecord, Retention};
+use crate::snowflake::Snowflakes;
 
 pub const EPOCH: Epoch = Epoch(0xe);
 
 #[derive(Clone, Default)]
 pub struct Memory {
-    /// It is [`EPOCH`] unless this is set.
+    /// The store's epoch, if that is not [`EPOCH`].
     pub new_epoch: Option<Epoch>,
     pub id_ceiling_ms: u64,
     pub store_ms: u64,
-    /// It hides what has expired, and frees nothing.
+    /// The retention only hides what has expired. This store frees nothing.
     pub retention: Option<Retention>,
     pub conversations: BTreeMap<Conversation, ConversationHead>,
     pub contacts: BTreeSet<(Id, Conversation)>,
@@ -35,12 +48,12 @@ pub struct Memory {
     own: BTreeMap<(Conversation, Id, Position), u64>,
     last_cids: BTreeMap<DeviceKey, Cid>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
-    posts: BTreeMap<String, IdempotencyRecord>,
+    idempotency_records: BTreeMap<String, IdempotencyRecord>,
     revocations: BTreeMap<Holder, u64>,
 }
 
 impl Memory {
-    /// In as many batches as it takes, at a time when the two clocks agree.
+    /// Commits `writes` in as many batches as it takes, at a time when the wall clock and the store clock agree.
     pub fn commit(&mut self, writes: Vec<Write>, unix_ms: u64) -> Vec<Outcome> {
         self.commit_at(writes, Stamp::with_lag(unix_ms, 0))
     }
@@ -131,7 +144,7 @@ impl Memory {
                 }
             }
             Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
-            Record::Idempotency { key, record: post } => assert!(self.posts.insert(key, post).is_none()),
+            Record::Idempotency { key, record } => assert!(self.idempotency_records.insert(key, record).is_none()),
             Record::Job { before, after } => {
                 assert_eq!(before.as_ref().and_then(|job| self.jobs.remove(&job.key)).as_ref(), before.as_deref());
                 after.inspect(|job| assert!(self.jobs.insert(job.key.clone(), Job::clone(job)).is_none()));
@@ -170,7 +183,7 @@ impl Source for Memory {
     }
 
     fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, DecodeError> {
-        find(&self.posts, keys)
+        find(&self.idempotency_records, keys)
     }
 
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, DecodeError> {
@@ -283,68 +296,4 @@ impl View for Memory {
         let messages = places.iter().map(|place| self.kept(self.messages.get(place)?).cloned());
         Ok(up_to(max_bytes, messages, |message| message.as_ref().map_or(0, wire::Message::encoded_len)).collect())
     }
-}
-
-pub fn id(text: &str) -> Id {
-    text.parse().unwrap()
-}
-
-/// A send from `user`'s `device`, with no `prev_cid`.
-pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendRequest {
-    SendRequest {
-        ticket: Ticket::default(),
-        sender: DeviceKey { user: id(user), device: id(device) },
-        cid: Cid(cid),
-        prev_cid: None,
-        to: to.parse().unwrap(),
-        body: wire::send::Body::Text(text.into()),
-        may_send: true,
-        veto: None,
-        paid_members: 0,
-        expected_members: 0,
-        stale_at_ms: u64::MAX,
-    }
-}
-
-/// As the backend gives it.
-pub fn command(command: Command) -> Write {
-    Write::Command { ticket: Ticket { shard: Ticket::BACKEND, ..Ticket::default() }, command, stale_at_ms: u64::MAX }
-}
-
-pub fn change_group(group: &str, change: GroupChange) -> Write {
-    command(Command::ChangeGroup { group: id(group), change, max_members: 2000 })
-}
-
-pub fn set_group<S: AsRef<str>>(group: &str, members: impl IntoIterator<Item = S>) -> Write {
-    change_group(group, GroupChange::Set(members.into_iter().map(|user| id(user.as_ref())).collect()))
-}
-
-pub fn backend_message(from: Option<&str>, to: &str, text: &str) -> BackendMessage {
-    BackendMessage {
-        from: from.map(id),
-        to: to.parse().unwrap(),
-        body: wire::send::Body::Text(text.into()),
-        when: None,
-    }
-}
-
-pub fn job_command(job: JobCommand) -> Write {
-    command(Command::Job(job))
-}
-
-pub fn put_queue(queue: &str, confirm_url: Option<&str>) -> Write {
-    job_command(JobCommand::PutQueue { queue: id(queue), url: "url".into(), confirm_url: confirm_url.map(Into::into) })
-}
-
-pub fn task(queue: &str, message: &str, delay_ms: u64) -> Task {
-    Task { queue: queue.into(), message: message.into(), confirm_id: None, delay_ms }
-}
-
-pub fn prepare(name: &str, postings: &[BackendMessage], tasks: Vec<Task>, first_check_ms: u64) -> JobCommand {
-    let transaction = Transaction::new("url".into(), postings, tasks);
-    JobCommand::Prepare { key: transaction_key(&id(name)), destination: "checks".into(), transaction, first_check_ms }
-}
-
-pub fn claim(destination: &str, unix_ms: u64) -> Claim {
-    Claim { destination: destination.into(), unix_ms, rewind: None, room_bytes: usize::MAX }
 }

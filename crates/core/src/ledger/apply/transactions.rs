@@ -1,12 +1,12 @@
-//! Messages and tasks that nobody sees until their verdict, which releases them in its own commit.
+//! Transactions: messages and tasks that nobody sees until the verdict, which releases them in its own commit.
 
 use std::sync::Arc;
 
 use ringgate_protocol::wire::{Code, Problem};
 
-use super::tasks::no_such_job;
-use super::*;
-use crate::ledger::{BackendMessage, Batch};
+use super::batch::Batch;
+use crate::ledger::jobs::{DelayedMessage, Job, JobState, Transaction, Verdict, Work, no_such_job};
+use crate::ledger::messages::BackendMessage;
 
 impl Batch<'_> {
     pub(super) fn prepare(
@@ -25,14 +25,14 @@ impl Batch<'_> {
                 _ => Err(Problem::new(Code::Conflict, "this transaction was prepared with other content")),
             };
         }
-        let postings: Vec<_> = transaction.letters.iter().filter_map(DelayedMessage::backend_message).collect();
-        self.check_post(&postings, oversized)?;
+        let messages: Vec<_> = transaction.messages.iter().filter_map(DelayedMessage::backend_message).collect();
+        self.check_messages(&messages, oversized)?;
         for (index, task) in transaction.tasks.iter().enumerate() {
             let at = |problem: Problem| Problem { reason: format!("tasks[{index}]: {}", problem.reason), ..problem };
             self.queue(&task.queue).map_err(at)?;
         }
         let due_ms = self.time_ms + first_check_ms;
-        Ok(self.file(Job {
+        Ok(self.save_job(Job {
             key: key.into(),
             destination: destination.into(),
             state: JobState::Prepared.into(),
@@ -52,7 +52,7 @@ impl Batch<'_> {
         let job = self.job(key).ok_or_else(|| no_such_job(key))?;
         match (job.state(), verdict) {
             (JobState::Prepared, _) => {
-                // A check-back that cannot be stopped finds the verdict made.
+                // A check that cannot be stopped does no harm, since it will find the transaction decided.
                 self.withdraw(&job);
                 Ok(self.conclude(Job { reason: String::new(), ..Job::clone(&job) }, verdict, oversized))
             }
@@ -62,13 +62,14 @@ impl Batch<'_> {
         }
     }
 
-    /// The backend's own transaction has ended, so nothing may refuse its verdict any more.
+    /// Carries out a verdict. It cannot fail, because the backend's own transaction has ended. A message that cannot be
+    /// stored is kept as a dead job, and a task without a queue as a cancelled one.
     pub(super) fn conclude(&mut self, job: Job, verdict: Verdict, oversized: Option<usize>) -> Arc<Job> {
         let (Verdict::Commit, Some(Work::Transaction(transaction))) = (verdict, &job.work) else {
             return self.finish_job(job, JobState::RolledBack);
         };
-        for posting in transaction.letters.iter().filter_map(DelayedMessage::backend_message) {
-            self.release(posting, oversized);
+        for message in transaction.messages.iter().filter_map(DelayedMessage::backend_message) {
+            self.release(message, oversized);
         }
         for task in &transaction.tasks {
             if let Err(problem) = self.add_task(task) {
@@ -79,13 +80,13 @@ impl Batch<'_> {
         self.finish_job(job, JobState::Committed)
     }
 
-    fn release(&mut self, posting: BackendMessage, oversized: Option<usize>) {
-        // If its groups have outgrown one commit, the messages follow in several.
-        if posting.when.is_some() || oversized.is_some() {
-            self.add_letter(&posting);
-        } else if let Err(problem) = self.post(std::slice::from_ref(&posting), None) {
-            let (_, job) = self.new_letter(&posting);
-            self.bury(job, problem.reason);
+    fn release(&mut self, message: BackendMessage, oversized: Option<usize>) {
+        // If the transaction's groups have outgrown one commit, its messages become jobs and follow in several.
+        if message.when.is_some() || oversized.is_some() {
+            self.add_delayed_message(&message);
+        } else if let Err(problem) = self.send_messages(std::slice::from_ref(&message), None) {
+            let (_, job) = self.new_delayed_message(&message);
+            self.mark_dead(job, problem.reason);
         }
     }
 }

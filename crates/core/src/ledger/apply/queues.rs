@@ -3,10 +3,11 @@
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{Code, Problem};
 
-use super::*;
-use crate::ledger::{Batch, counters};
+use super::batch::Batch;
+use crate::ledger::counters;
+use crate::ledger::jobs::{Destination, JobNews, Place, no_such_queue};
 
-/// Every gateway reads them all once a second.
+/// The number of queues is limited because every gateway reads them all once a second.
 const MAX_QUEUES: u64 = 1000;
 
 impl Batch<'_> {
@@ -33,7 +34,7 @@ impl Batch<'_> {
             if let Some((destination, url)) = self.destination(name).as_mut().zip(url)
                 && std::mem::replace(&mut destination.url, url.clone()) != *url
             {
-                self.tell(JobNews::Void(name.clone()));
+                self.notify_scheduler(JobNews::Void(name.clone()));
             }
         }
         let destination = self.destination(tasks).as_mut().expect("it was made above");
@@ -41,7 +42,8 @@ impl Batch<'_> {
         Ok(Box::new(destination.clone()))
     }
 
-    /// Claims cancel its jobs from here on, a few hundred a commit. The answer is what the queue will have come to.
+    /// Marks a queue as closing. From then on claims cancel its jobs, a few hundred in each commit. The reply has the
+    /// counts that the queue will end with.
     pub(super) fn delete_queue(&mut self, queue: &Id) -> Result<Box<Destination>, Problem> {
         let last = self.queue(queue.as_str())?.clone();
         let count = self.counter(counters::QUEUES);
@@ -49,10 +51,11 @@ impl Batch<'_> {
         for name in names_of(queue) {
             self.destination(&name).take_if(|destination| destination.is_empty());
             if let Some(destination) = self.destination(&name) {
-                (destination.is_closing, destination.next) = (true, Place::default());
-                self.tell(JobNews::DueSoon(name.clone()));
+                destination.is_closing = true;
+                destination.next = Place::default();
+                self.notify_scheduler(JobNews::DueSoon(name.clone()));
             }
-            self.tell(JobNews::Void(name));
+            self.notify_scheduler(JobNews::Void(name));
         }
         Ok(Box::new(Destination { waiting: 0, dead: 0, cancelled: last.cancelled + last.waiting + last.dead, ..last }))
     }
@@ -61,10 +64,6 @@ impl Batch<'_> {
         let found = self.destination(&Destination::of_tasks(queue)).as_ref();
         found.filter(|found| !found.is_closing).ok_or_else(|| no_such_queue(queue))
     }
-}
-
-pub(super) fn no_such_queue(queue: &str) -> Problem {
-    Problem::new(Code::NotFound, format!("there is no queue {queue:?}"))
 }
 
 fn names_of(queue: &Id) -> [String; 2] {

@@ -1,16 +1,30 @@
-//! Writes and reads of every kind, for tests that hold one store to another's answers.
+//! Random writes and a fixed set of reads, for tests that compare one store's answers with another's.
 
 use ringgate_protocol::{Position, Seq, wire};
 
-use super::counters::{self, Count};
-use super::jobs::*;
-use super::memory::*;
-use super::*;
+use super::builders::{
+    backend_message, change_group, claim, command, id, job_command, prepare, put_queue, send, set_group, task,
+};
+use super::store::{EPOCH, Memory};
+use crate::ledger::conversation::Conversation;
+use crate::ledger::counters;
+use crate::ledger::counters::Count;
+use crate::ledger::inbox::DeviceKey;
+use crate::ledger::jobs::{
+    Claim, Ending, Event, EventKind, JobCommand, JobQuery, JobState, Place, Verdict, task_key, transaction_key,
+};
+use crate::ledger::messages::{BackendMessage, IdempotencyKey};
+use crate::ledger::outcomes::Ticket;
+use crate::ledger::requests::{Command, GroupChange, Marked, PageRange, PostCursor, Query, Read, SendRequest, Write};
+use crate::ledger::revocations::Holder;
+use crate::ledger::stamp::Mark;
+use crate::ledger::stored::delayed_message::When;
 
-/// Ids that a careless store would take for one another.
+/// Ids that differ only in case, padding or a four-byte character, so a store with a careless collation confuses them.
 pub const NEAR_IDS: [&str; 6] = ["aB", "Ab", "aB ", "a\u{1f600}", "a\u{1f601}", "a'\\b"];
 
-/// Writes of every kind among [`NEAR_IDS`], some of them repeats and some refused. Cids rise with `round`.
+/// Makes random writes of every kind among [`NEAR_IDS`]. Some are repeats and some will be refused. Cids rise with
+/// `round`.
 pub fn random_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<Write> {
     let mut one = || {
         let [user, other, group] = [(); 3].map(|()| rng.choice(NEAR_IDS).unwrap());
@@ -48,13 +62,14 @@ pub fn random_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<W
     (0..count).map(|_| one()).collect()
 }
 
-/// Writes about jobs and counters, of every kind, which pick on what `memory` holds.
+/// Makes random writes about jobs and counters. They name jobs and destinations that exist in `memory`, so that they
+/// take effect.
 pub fn random_job_writes(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64, count: usize) -> Vec<Write> {
     let mut one = || {
         let [queue, user] = [(); 2].map(|()| rng.choice(NEAR_IDS).unwrap());
         let (job, delay_ms) = (rng.choice(memory.jobs.values()).cloned().unwrap_or_default(), rng.u64(0..6000));
         let to = format!("{}:{user}", rng.choice(["user", "group"]).unwrap());
-        let posting =
+        let message =
             BackendMessage { when: rng.bool().then_some(When::After(delay_ms)), ..backend_message(None, &to, queue) };
         let (task, name) = (task(queue, user, delay_ms), format!("{user}{}", unix_ms / 2000));
         let verdict = rng.choice([Verdict::Commit, Verdict::RollBack]).unwrap();
@@ -62,10 +77,10 @@ pub fn random_job_writes(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64,
             0 | 1 => return put_queue(queue, rng.bool().then_some(user)),
             2 if rng.u8(0..4) == 0 => JobCommand::DeleteQueue(id(queue)),
             2..=6 => JobCommand::AddTask { task, key: None },
-            7 => return command(Command::SendMessages { messages: vec![posting], key: None }),
+            7 => return command(Command::SendMessages { messages: vec![message], key: None }),
             8 if !job.key.starts_with('/') => JobCommand::Cancel { key: job.key },
             9 if !job.key.starts_with('/') => JobCommand::Retry { key: job.key },
-            8..=11 => prepare(&name, &[posting], vec![task], delay_ms),
+            8..=11 => prepare(&name, &[message], vec![task], delay_ms),
             12 | 13 => JobCommand::Decide { key: transaction_key(&id(&name)), verdict },
             14 => JobCommand::Announce(vec![Event::of_user(EventKind::Online, &id(user), unix_ms)]),
             15 => return command(Command::Count(Count { name: counters::segment(&id(user)), step: 7, above: 0 })),
@@ -88,7 +103,7 @@ pub fn random_job_writes(rng: &mut fastrand::Rng, memory: &Memory, unix_ms: u64,
     (0..count).map(|_| one()).collect()
 }
 
-/// Reads of every kind, which between them show all that [`random_writes`] and [`random_job_writes`] store.
+/// Makes reads of every kind, which between them show all that [`random_writes`] and [`random_job_writes`] store.
 pub fn all_reads() -> Vec<Read> {
     let (ticket, mut reads) = (Ticket::default(), Vec::new());
     for user in NEAR_IDS.map(id) {

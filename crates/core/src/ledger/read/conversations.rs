@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use ringgate_protocol::{Id, Position, wire};
 
-use super::queries::fitting;
-use super::table::Table;
-use super::*;
+use super::paging::fitting;
+use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState};
+use crate::ledger::source::{Tail, View};
+use crate::ledger::table::Table;
 
 /// A conversation as one user sees it.
 struct Listed {
@@ -15,6 +16,7 @@ struct Listed {
     member: Member,
 }
 
+/// Lists the user's conversations whose last activity has an id below `before_id`, the most recent first.
 pub(super) fn list<V: View>(
     view: &mut V,
     user: &Id,
@@ -37,7 +39,7 @@ pub(super) fn list<V: View>(
     let mut listed: Vec<_> = contacts.into_iter().filter_map(as_listed).filter(|one| one.id() < before_id).collect();
     listed.sort_unstable_by_key(|one| Reverse(one.id()));
 
-    // Position 0 holds no message.
+    // A conversation with no message for this user asks for position 0, where there is never one.
     let last_of =
         |one: &Listed| (one.conversation.clone(), if one.has_message() { one.head.position } else { Position(0) });
     let places: Vec<_> = listed.iter().take(limit).map(last_of).collect();
@@ -80,7 +82,7 @@ impl Listed {
         self.head.position > self.member.joined_after
     }
 
-    /// Of its last activity.
+    /// The id of the conversation's last activity, by which the list is sorted.
     fn id(&self) -> u64 {
         if self.has_message() { self.head.last_id } else { self.member.joined_id }
     }

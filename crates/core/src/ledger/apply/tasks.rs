@@ -1,30 +1,33 @@
-//! Tasks and delayed messages. Each is answered as a `Sent` without a position: its id, and when it is due.
+//! Adds, cancels and retries tasks and delayed messages. A new one is answered with a `Sent` that has no position, only
+//! its id and when it is due.
 
 use std::sync::Arc;
 
 use ringgate_protocol::wire::{self, Code, Problem};
 
-use super::*;
-use crate::ledger::{BackendMessage, Batch, When};
+use super::batch::Batch;
+use crate::ledger::jobs::{Confirm, Destination, Job, JobState, Task, Work, no_such_job};
+use crate::ledger::messages::BackendMessage;
+use crate::ledger::stored::delayed_message::When;
 
 impl Batch<'_> {
     pub(super) fn add_task(&mut self, task: &Task) -> Result<wire::Sent, Problem> {
         let confirm_url = self.queue(&task.queue)?.confirm_url.clone();
         let (id, job) = self.new_task(task);
-        let due_ms = self.file(job).due_ms;
+        let due_ms = self.save_job(job).due_ms;
         if let Some(url) = confirm_url {
             let name = Destination::of_confirms(&task.queue);
             self.destination(&name).get_or_insert_with(|| Destination { url, ..Destination::empty() });
             let confirm = Work::Confirm(Confirm { task: id, confirm_id: task.confirm_id.clone() });
             let (_, job) = self.new_job(name, JobState::Unlisted, self.time_ms, confirm);
-            self.file(Job { queue: task.queue.clone(), ..job });
+            self.save_job(Job { queue: task.queue.clone(), ..job });
         }
         Ok(wire::Sent { id, time_ms: due_ms, ..wire::Sent::default() })
     }
 
-    pub(in crate::ledger) fn add_letter(&mut self, posting: &BackendMessage) -> wire::Sent {
-        let (id, job) = self.new_letter(posting);
-        wire::Sent { id, time_ms: self.file(job).due_ms, ..wire::Sent::default() }
+    pub(super) fn add_delayed_message(&mut self, message: &BackendMessage) -> wire::Sent {
+        let (id, job) = self.new_delayed_message(message);
+        wire::Sent { id, time_ms: self.save_job(job).due_ms, ..wire::Sent::default() }
     }
 
     pub(super) fn new_task(&mut self, task: &Task) -> (u64, Job) {
@@ -33,8 +36,8 @@ impl Batch<'_> {
         (id, Job { queue: task.queue.clone(), ..job })
     }
 
-    pub(super) fn new_letter(&mut self, posting: &BackendMessage) -> (u64, Job) {
-        let due_ms = match posting.when {
+    pub(super) fn new_delayed_message(&mut self, message: &BackendMessage) -> (u64, Job) {
+        let due_ms = match message.when {
             Some(When::After(delay_ms)) => self.time_ms + delay_ms,
             Some(When::At(unix_ms)) => unix_ms,
             None => self.time_ms,
@@ -43,17 +46,8 @@ impl Batch<'_> {
             Destination::DELAYED_MESSAGES.into(),
             JobState::Waiting,
             due_ms,
-            Work::DelayedMessage(posting.into()),
+            Work::DelayedMessage(message.into()),
         )
-    }
-
-    /// Stores the message in the commit that ends its job.
-    pub(super) fn release_letter(&mut self, job: Job, letter: &DelayedMessage, oversized: Option<usize>) -> Arc<Job> {
-        let posting = letter.backend_message().ok_or_else(|| Problem::new(Code::Invalid, "the message cannot be read"));
-        match posting.and_then(|posting| self.post(&[BackendMessage { when: None, ..posting }], oversized)) {
-            Ok(mut sent) => self.finish_job(Job { sent: sent.pop(), ..job }, JobState::Done),
-            Err(problem) => self.bury(job, problem.reason),
-        }
     }
 
     pub(super) fn cancel(&mut self, key: &str) -> Result<Arc<Job>, Problem> {
@@ -73,7 +67,7 @@ impl Batch<'_> {
             JobState::Waiting if !is_closing => Ok(job),
             JobState::Dead if !is_closing => {
                 let state = JobState::Waiting.into();
-                Ok(self.file(Job { state, wake_ms: self.time_ms, attempts: 0, excused: 0, ..Job::clone(&job) }))
+                Ok(self.save_job(Job { state, wake_ms: self.time_ms, attempts: 0, excused: 0, ..Job::clone(&job) }))
             }
             JobState::Done => Err(Problem::new(Code::Conflict, "the task is done")),
             _ => Err(Problem::new(Code::Conflict, "the task is cancelled")),
@@ -83,12 +77,4 @@ impl Batch<'_> {
     fn task(&mut self, key: &str) -> Result<Arc<Job>, Problem> {
         self.job(key).filter(|job| job.state() != JobState::Unlisted).ok_or_else(|| no_such_job(key))
     }
-}
-
-pub(super) fn no_such_job(key: &str) -> Problem {
-    let reason = match key.strip_prefix('/') {
-        Some(id) => format!("there is no transaction {id:?}"),
-        None => format!("there is no task {}", key.parse::<u64>().unwrap_or_default()),
-    };
-    Problem::new(Code::NotFound, reason)
 }

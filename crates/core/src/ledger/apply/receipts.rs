@@ -4,9 +4,14 @@ use prost::Message as _;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position};
 
-use super::*;
+use super::batch::Batch;
+use crate::ledger::conversation::{Conversation, ReadState, not_a_member};
+use crate::ledger::records::Record;
+use crate::ledger::stored::inbox_notice::Content;
 
 impl Batch<'_> {
+    /// Moves the user's read position forward, and gives a receipt to both users of a direct conversation, or to the
+    /// reader in a group.
     pub(super) fn mark_read(
         &mut self,
         user: &Id,
@@ -47,7 +52,8 @@ impl Batch<'_> {
         }
     }
 
-    /// Returns the new state. It is `None` if `change` leaves it, or the user has no place in the conversation.
+    /// Applies `change` to the user's read state, and returns the new state. Returns `None` if `change` does, or if the
+    /// user has no read state in this conversation.
     fn change_read_state(
         &mut self,
         user: &Id,

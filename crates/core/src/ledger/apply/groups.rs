@@ -4,7 +4,10 @@ use prost::Message as _;
 use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code, Problem};
 
-use super::*;
+use super::batch::Batch;
+use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState, no_such_group};
+use crate::ledger::requests::GroupChange;
+use crate::ledger::stored::inbox_notice::Content;
 
 impl Batch<'_> {
     pub(super) fn change_group(&mut self, group: &Id, change: &GroupChange, max_members: usize) -> Result<(), Problem> {

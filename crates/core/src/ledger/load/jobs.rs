@@ -1,56 +1,64 @@
-//! The jobs and destinations that a batch touches.
+//! Loads the jobs and destinations that a batch touches.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::claims::Finding;
-use super::*;
+use super::claims::ClaimPlan;
+use super::context::Context;
+use crate::ledger::counters;
+use crate::ledger::jobs::{
+    Claim, DelayedMessage, Destination, Ending, Events, Job, JobCommand, Transaction, Verdict, Work,
+};
+use crate::ledger::messages::BackendMessage;
+use crate::ledger::records::Record;
+use crate::ledger::requests::{Command, Write, commands};
+use crate::ledger::source::Source;
 use crate::ledger::table::{Table, WorkingSet};
-use crate::ledger::{BackendMessage, Command, Context, Record, Source, Write, commands, counters};
 
 pub struct Jobs {
-    pub(super) by_key: Named,
-    pub(in crate::ledger) destinations: WorkingSet<String, Option<Destination>>,
-    /// One for each claim, in their order.
-    pub(super) findings: VecDeque<Finding>,
+    pub(crate) by_key: JobsByKey,
+    pub(crate) destinations: WorkingSet<String, Option<Destination>>,
+    /// One plan for each claim of the batch, in their order.
+    pub(crate) claim_plans: VecDeque<ClaimPlan>,
     /// The batch used a job, or ran a claim, that nothing was loaded for.
-    pub(in crate::ledger) has_missed: bool,
+    pub(crate) has_missed: bool,
 }
 
-pub type Named = BTreeMap<String, Versions>;
+pub type JobsByKey = BTreeMap<String, Versions>;
 
+/// A job as it was loaded, and as the batch has left it.
 #[derive(Default)]
 pub struct Versions {
-    pub(super) loaded: Option<Arc<Job>>,
-    pub(super) now: Option<Arc<Job>>,
+    pub(crate) loaded: Option<Arc<Job>>,
+    pub(crate) now: Option<Arc<Job>>,
 }
 
-/// They come before the rest, since they say which conversations the batch touches.
-pub fn load_named<S: Source>(source: &mut S, writes: &[Write]) -> Result<Named, S::Error> {
+/// Loads the jobs that the commands name. They are loaded early, since they say which conversations the batch touches.
+pub fn load_named<S: Source>(source: &mut S, writes: &[Write]) -> Result<JobsByKey, S::Error> {
     let jobs = Table::fetch(source, job_commands(writes).filter_map(JobCommand::key).cloned(), S::jobs)?;
     Ok(jobs.into_rows().map(|(key, job)| (key, Versions::of(job.map(Arc::new)))).collect())
 }
 
 /// The messages that `command` may check or store.
-pub fn letters_of<'a>(command: &'a JobCommand, named: &'a Named) -> impl Iterator<Item = BackendMessage> {
-    let letters = match (command, work_of(command, named)) {
-        (JobCommand::Prepare { transaction, .. }, _) => &transaction.letters[..],
-        (JobCommand::Settle { .. }, Some(Work::DelayedMessage(letter))) => std::slice::from_ref(letter),
+pub fn messages_of<'a>(command: &'a JobCommand, named: &'a JobsByKey) -> impl Iterator<Item = BackendMessage> {
+    let messages = match (command, work_of(command, named)) {
+        (JobCommand::Prepare { transaction, .. }, _) => &transaction.messages[..],
+        (JobCommand::Settle { .. }, Some(Work::DelayedMessage(delayed))) => std::slice::from_ref(delayed),
         (
             JobCommand::Decide { verdict: Verdict::Commit, .. }
             | JobCommand::Settle { ending: Ending::Decided(Verdict::Commit), .. },
             Some(Work::Transaction(transaction)),
-        ) => &transaction.letters,
+        ) => &transaction.messages,
         _ => &[],
     };
-    letters.iter().filter_map(DelayedMessage::backend_message)
+    messages.iter().filter_map(DelayedMessage::backend_message)
 }
 
 impl Jobs {
     pub fn load<S: Source>(
         source: &mut S,
         writes: &[Write],
-        by_key: Named,
+        by_key: JobsByKey,
         context: Context,
         has_messages: bool,
     ) -> Result<Self, S::Error> {
@@ -58,22 +66,22 @@ impl Jobs {
             context.wanted_events.destinations().filter(|_| has_messages).map(String::from).collect();
         for command in commands(writes) {
             match command {
-                Command::SendMessages { messages, .. } if messages.iter().any(|posting| posting.when.is_some()) => {
+                Command::SendMessages { messages, .. } if messages.iter().any(|message| message.when.is_some()) => {
                     names.push(Destination::DELAYED_MESSAGES.into());
                 }
                 Command::Job(command) => add_destinations(&mut names, command, &by_key),
                 _ => {}
             }
         }
-        let (destinations, mut findings) =
+        let (destinations, mut claim_plans) =
             (WorkingSet::fetch(source, names.into_iter(), S::destinations)?, VecDeque::new());
         for command in job_commands(writes) {
             if let JobCommand::Claim(claim) = command {
                 let destination = destinations.get(&claim.destination).as_ref();
-                findings.push_back(claim.find(source, destination, context.worker)?);
+                claim_plans.push_back(claim.plan(source, destination, context.worker)?);
             }
         }
-        Ok(Self { by_key, destinations, findings, has_missed: false })
+        Ok(Self { by_key, destinations, claim_plans, has_missed: false })
     }
 
     /// The counters that `command` needs.
@@ -97,12 +105,12 @@ impl Jobs {
 }
 
 impl Versions {
-    pub(super) fn of(job: Option<Arc<Job>>) -> Self {
+    pub(crate) fn of(job: Option<Arc<Job>>) -> Self {
         Self { loaded: job.clone(), now: job }
     }
 }
 
-fn add_destinations(names: &mut Vec<String>, command: &JobCommand, named: &Named) {
+fn add_destinations(names: &mut Vec<String>, command: &JobCommand, named: &JobsByKey) {
     let of_queue = |queue: &str| [Destination::of_tasks(queue), Destination::of_confirms(queue)];
     let of_transaction = |transaction: &Transaction| -> Vec<String> {
         transaction
@@ -133,11 +141,11 @@ fn add_destinations(names: &mut Vec<String>, command: &JobCommand, named: &Named
     }
 }
 
-fn loaded<'a>(command: &JobCommand, named: &'a Named) -> Option<&'a Job> {
+fn loaded<'a>(command: &JobCommand, named: &'a JobsByKey) -> Option<&'a Job> {
     named[command.key()?].loaded.as_deref()
 }
 
-fn work_of<'a>(command: &JobCommand, named: &'a Named) -> Option<&'a Work> {
+fn work_of<'a>(command: &JobCommand, named: &'a JobsByKey) -> Option<&'a Work> {
     loaded(command, named)?.work.as_ref()
 }
 

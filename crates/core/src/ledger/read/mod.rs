@@ -1,65 +1,30 @@
-//! Reads, answered from one view of a store. What each costs does not grow with the length of a history.
+//! Answers reads from one [`View`] of a store: logins, pages of inboxes, histories, subscriptions and lists.
+//!
+//! No read costs more as a history grows. Each ends at a limit in items or bytes, and the caller asks again for the
+//! rest.
 
-use ringgate_protocol::framing::MAX_FRAME_BYTES;
+mod conversations;
+mod jobs;
+mod paging;
+
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
-use super::jobs::{Destination, Job, Listing};
+use super::conversation::{Conversation, ConversationHead, not_a_member};
+use super::inbox::{DeviceKey, Entry};
+use super::outcomes::{Found, LoginState, Outcome, Page};
+use super::requests::{LIST_BYTES, Marked, PageRange, PostCursor, Query, Read};
+use super::revocations::{Holder, Revocations, Scope};
+use super::source::{Span, Tail, View};
+use super::stamp::Mark;
 use super::table::Table;
-use super::*;
+use paging::fitting;
 
-/// What a frame has room for beside its own few fields.
-pub(super) const LIST_BYTES: usize = MAX_FRAME_BYTES - 64;
-/// The tag and the length before each item of a list.
-const ITEM_BYTES: usize = 4;
-/// What a subscriber who is behind gets at a time.
+/// How many posts a subscriber who is behind gets at a time.
 const POSTS_PER_PAGE: usize = 500;
 const POST_PAGE_BYTES: usize = 128 << 10;
 
-/// A store as it was after some synced batch, without what has expired.
-pub trait View: Source<Error: From<prost::DecodeError>> {
-    /// Those saved in this epoch.
-    fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Self::Error>;
-    fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Self::Error>;
-    /// Each key is a user and a seq. An entry that has expired may still have its mark.
-    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Self::Error>;
-    /// The conversations that the user takes part in or is a member of.
-    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Self::Error>;
-    fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Self::Error>;
-    /// In the order of `places`, ending with the message that reaches `max_bytes`.
-    fn messages(
-        &mut self,
-        places: &[(Conversation, Position)],
-        max_bytes: usize,
-    ) -> Result<Vec<Option<wire::Message>>, Self::Error>;
-    /// The position of the first message in each tail that has not expired.
-    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Self::Error>;
-    /// The count of the user's first [`Record::Own`] in each tail.
-    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Self::Error>;
-    fn horizon(&self) -> Horizon;
-    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
-    /// Sorted by name.
-    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
-}
-
-/// The part of a conversation that follows a position.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tail {
-    pub conversation: Conversation,
-    pub after: Position,
-}
-
-/// Messages from one end of `first..=last`, which is not empty. They end with the one that reaches either limit.
-pub struct Span<'a> {
-    pub conversation: &'a Conversation,
-    pub first: Position,
-    pub last: Position,
-    pub newest_first: bool,
-    pub max_messages: usize,
-    pub max_bytes: usize,
-}
-
-/// One outcome for each read. The logins among them are looked up together.
+/// Gives one outcome for each read. The logins among the reads are looked up together.
 pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::Error> {
     let logins = || {
         reads.iter().filter_map(|read| match read {
@@ -132,14 +97,14 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
                 first: hidden.max(after.unwrap_or_default()).next(),
                 last: Position(before.0 - 1),
                 newest_first: after.is_none(),
-                // One more shows whether there are more.
+                // One message beyond the limit shows whether there are more.
                 max_messages: limit + 1,
                 max_bytes,
             };
             Found::History(history(view, &span, limit)?)
         }
         Query::Conversations { ref user, before_id, limit, max_bytes } => {
-            Found::Conversations(lists::list(view, user, before_id, limit, max_bytes)?)
+            Found::Conversations(conversations::list(view, user, before_id, limit, max_bytes)?)
         }
         Query::Inbox { ref user, after, mark, limit } => inbox(view, user, after, mark, limit)?,
         Query::Channel { ref channel, after } => {
@@ -184,7 +149,7 @@ fn subscribe<V: View>(
     asked: Option<PostCursor>,
 ) -> Result<wire::Subscribed, V::Error> {
     let ConversationHead { position: head, last_id, .. } = view.conversations(std::slice::from_ref(channel))?[0];
-    // It is 0 for a post that is not there.
+    // The id is 0 for a post that is not there.
     let id_at = |view: &mut V, position: Position| -> Result<u64, V::Error> {
         if position == head {
             return Ok(last_id);
@@ -226,24 +191,4 @@ fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, mark: Option<Mark>, limit
         prev_seq = seq;
     }
     Ok(Found::Inbox { events, head, epoch: view.epoch(), is_reset })
-}
-
-/// How many of `items` fit. The first counts as fitting, or paging would never get past it.
-pub(super) fn fitting(items: &[impl prost::Message], max_bytes: usize) -> usize {
-    let mut bytes = 0;
-    let fits = |item: &&_| {
-        bytes += ITEM_BYTES + prost::Message::encoded_len(*item);
-        bytes <= max_bytes
-    };
-    items.iter().take_while(fits).count().max(1).min(items.len())
-}
-
-/// Takes items up to and including the one that reaches `max_bytes`, as every [`View`] ends its lists.
-pub fn up_to<T>(
-    max_bytes: usize,
-    items: impl Iterator<Item = T>,
-    size: impl Fn(&T) -> usize,
-) -> impl Iterator<Item = T> {
-    let (mut items, mut bytes) = (items, 0);
-    std::iter::from_fn(move || (bytes < max_bytes).then(|| items.next())?.inspect(|item| bytes += size(item)))
 }

@@ -1,74 +1,56 @@
-//! The stored state that a batch touches: which it is, and how it is loaded.
+//! Works out which stored records a batch of writes will touch, and fetches them in a few bulk calls.
+//!
+//! Loading comes first so that the rules need no I/O, and so that MySQL can lock all its rows in one order. It also
+//! decides where the batch ends, since only the store knows how many inboxes a group's message reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use ringgate_protocol::{Cid, Id, Seq};
 
-use super::counters::Counter;
-use super::jobs::{Destination, Job, JobCommand, Jobs, Scan, WantedEvents};
-use super::table::{GroupMembers, Table, WorkingSet};
-use super::*;
+use super::context::Context;
+use super::jobs::{Jobs, load_named, messages_of};
+use crate::ledger::conversation::{Conversation, ConversationHead, Member};
+use crate::ledger::counters;
+use crate::ledger::inbox::{DeviceKey, Epoch};
+use crate::ledger::jobs::{JobCommand, WantedEvents};
+use crate::ledger::messages::BackendMessage;
+use crate::ledger::records::StoredSend;
+use crate::ledger::requests::{Command, GroupChange, SendRequest, Write, commands};
+use crate::ledger::revocations::Holder;
+use crate::ledger::source::Source;
+use crate::ledger::stored::{Counter, IdempotencyRecord};
+use crate::ledger::table::{GroupMembers, Table, WorkingSet};
 
 /// A batch ends with the write that takes it to this many inbox entries.
 const BATCH_ENTRIES: usize = 10_000;
 /// A write that makes more than this by itself is refused.
 pub const MAX_ENTRIES: usize = 50_000;
 
-/// Where state is loaded from. Each call gets each key once and answers in their order; what is absent is zero.
-///
-/// A batch makes its calls in the order below, so a store that locks what it reads always locks in one order.
-/// Only `members` may be asked earlier as well.
-pub trait Source {
-    type Error;
-    /// Whether it wants its keys sorted, and its records in that order.
-    const IS_SORTED: bool = true;
-
-    fn epoch(&self) -> Epoch;
-    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
-    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
-    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
-    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Self::Error>;
-    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
-    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Self::Error>;
-    /// Each key is a group and a user.
-    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Self::Error>;
-    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Self::Error>;
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
-    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Self::Error>;
-    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Self::Error>;
-    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Self::Error>;
-}
-
-/// What a batch needs to know of the gateway that commits it.
-#[derive(Clone, Copy, Default)]
-pub struct Context {
-    pub worker: u32,
-    pub wanted_events: WantedEvents,
-}
-
+/// The stored records that one batch works on.
 pub struct State {
-    /// How many of the writes, from the first, make one batch. It was loaded for those.
+    /// How many of the writes, from the first, make one batch. The state was loaded for those only.
     pub fits: usize,
-    /// How many entries the last of them would make, if that is too many. Nothing was loaded for it then.
-    pub(super) oversized: Option<usize>,
-    pub(super) epoch: Epoch,
-    pub(super) last_cids: WorkingSet<DeviceKey, Cid>,
-    pub(super) conversations: WorkingSet<Conversation, ConversationHead>,
-    pub(super) posts: WorkingSet<String, Option<IdempotencyRecord>>,
-    pub(super) sends: HashMap<(DeviceKey, Cid), StoredSend>,
-    pub(super) members: GroupMembers,
-    pub(super) revocations: WorkingSet<Holder, Option<u64>>,
-    pub(super) heads: WorkingSet<Id, Seq>,
-    pub(super) jobs: Jobs,
-    pub(super) counters: WorkingSet<String, Counter>,
-    pub(super) wanted_events: WantedEvents,
+    /// How many inbox entries the last of those writes would make, if that is too many. Its recipients were not loaded
+    /// then, and it will be refused.
+    pub(crate) oversized: Option<usize>,
+    pub(crate) epoch: Epoch,
+    pub(crate) last_cids: WorkingSet<DeviceKey, Cid>,
+    pub(crate) conversations: WorkingSet<Conversation, ConversationHead>,
+    pub(crate) idempotency_records: WorkingSet<String, Option<IdempotencyRecord>>,
+    pub(crate) sends: HashMap<(DeviceKey, Cid), StoredSend>,
+    pub(crate) members: GroupMembers,
+    pub(crate) revocations: WorkingSet<Holder, Option<u64>>,
+    pub(crate) heads: WorkingSet<Id, Seq>,
+    pub(crate) jobs: Jobs,
+    pub(crate) counters: WorkingSet<String, Counter>,
+    pub(crate) wanted_events: WantedEvents,
 }
 
 /// A batch used a record that [`State::load`] had not fetched, so nothing of that batch may be stored or announced.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("the batch used {0} that it had not loaded, which is a bug in ringgate")]
-pub struct NotLoaded(pub(super) &'static str);
+pub struct NotLoaded(pub(crate) &'static str);
 
 /// What one write does in one conversation.
 enum Touch<'a> {
@@ -81,20 +63,20 @@ impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
         let last_cids = WorkingSet::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
         let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
-        let named = jobs::load_named(source, writes)?;
+        let named = load_named(source, writes)?;
         let mut touches = Vec::with_capacity(writes.len());
         for (index, write) in writes.iter().enumerate() {
             if !matches!(write, Write::Send(send) if is_repeat(send)) {
                 Touch::each_of(write, |touch| touches.push((index, touch)));
             }
             if let Write::Command { command: Command::Job(command), .. } = write {
-                touches.extend(jobs::letters_of(command, &named).map(|posting| (index, Touch::of_posting(&posting))));
+                touches.extend(messages_of(command, &named).map(|message| (index, Touch::of_message(&message))));
             }
         }
         let touched = touches.iter().map(|(_, touch)| touch.conversation().clone());
         let conversations = WorkingSet::fetch(source, touched, S::conversations)?;
         drop_outsiders(source, writes, &mut touches)?;
-        let (fits, oversized) = measure(&touches, &conversations).unwrap_or((writes.len(), None));
+        let (fits, oversized) = count_fitting(&touches, &conversations).unwrap_or((writes.len(), None));
         let served = fits - usize::from(oversized.is_some());
         let has_messages = !touches.is_empty();
         let touches = touches.iter().take_while(|(index, _)| *index < served).map(|(_, touch)| touch);
@@ -106,7 +88,7 @@ impl State {
             }
             _ => None,
         });
-        let posts = WorkingSet::fetch(source, keys, S::idempotency_records)?;
+        let idempotency_records = WorkingSet::fetch(source, keys, S::idempotency_records)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
@@ -128,7 +110,7 @@ impl State {
             epoch: source.epoch(),
             last_cids,
             conversations,
-            posts,
+            idempotency_records,
             sends,
             members: GroupMembers::new(members),
             revocations,
@@ -140,11 +122,11 @@ impl State {
     }
 
     /// Fails if any key has been used that `load` did not fetch.
-    pub(super) fn check_no_miss(&self) -> Result<(), NotLoaded> {
+    pub(crate) fn check_no_miss(&self) -> Result<(), NotLoaded> {
         let misses = [
             ("a device", self.last_cids.has_missed()),
             ("a conversation", self.conversations.has_missed()),
-            ("an idempotency key", self.posts.has_missed()),
+            ("an idempotency key", self.idempotency_records.has_missed()),
             ("a group's members", self.members.has_missed()),
             ("a revocation", self.revocations.has_missed()),
             ("an inbox", self.heads.has_missed()),
@@ -164,7 +146,7 @@ impl<'a> Touch<'a> {
         match write {
             Write::Send(send) => note(Self::Message(Conversation::of_message(Some(&send.sender.user), &send.to))),
             Write::Command { command: Command::SendMessages { messages, .. }, .. } => {
-                messages.iter().map(Self::of_posting).for_each(note);
+                messages.iter().map(Self::of_message).for_each(note);
             }
             Write::Command { command: Command::MarkRead { user, conversation, .. }, .. } => {
                 note(Self::Read(conversation.clone(), user));
@@ -176,8 +158,8 @@ impl<'a> Touch<'a> {
         }
     }
 
-    fn of_posting(posting: &BackendMessage) -> Self {
-        Self::Message(Conversation::of_message(posting.from.as_ref(), &posting.to))
+    fn of_message(message: &BackendMessage) -> Self {
+        Self::Message(Conversation::of_message(message.from.as_ref(), &message.to))
     }
 
     fn conversation(&self) -> &Conversation {
@@ -185,7 +167,7 @@ impl<'a> Touch<'a> {
         conversation
     }
 
-    /// The one member that it concerns, unless it concerns them all.
+    /// The one member that this concerns, or `None` if it concerns all of them.
     fn member(&self) -> Option<&'a Id> {
         match *self {
             Self::Read(_, user) | Self::Change(_, GroupChange::Add(user) | GroupChange::Remove(user)) => Some(user),
@@ -193,7 +175,7 @@ impl<'a> Touch<'a> {
         }
     }
 
-    /// The users that it names.
+    /// The users that the write names, as opposed to those that only the store knows to be members.
     fn users(&self) -> impl Iterator<Item = &Id> {
         let listed = if let Self::Change(_, GroupChange::Set(members)) = self { Some(members) } else { None };
         self.conversation().participants().iter().chain(self.member()).chain(listed.into_iter().flatten())
@@ -208,19 +190,20 @@ fn drop_outsiders<S: Source>(
 ) -> Result<(), S::Error> {
     let changes = touches.iter().filter(|(_, touch)| matches!(touch, Touch::Change(..)));
     let changing: BTreeSet<Conversation> = changes.map(|(_, touch)| touch.conversation().clone()).collect();
-    let seat = |(index, touch): &(usize, Touch)| match (&writes[*index], touch.conversation()) {
+    let membership = |(index, touch): &(usize, Touch)| match (&writes[*index], touch.conversation()) {
         (Write::Send(send), conversation @ Conversation::Group(group)) if !changing.contains(conversation) => {
             Some((group.clone(), send.sender.user.clone()))
         }
         _ => None,
     };
-    let seats = Table::fetch(source, touches.iter().filter_map(seat), S::members)?;
-    touches.retain(|touch| seat(touch).is_none_or(|key| seats.get(&key).is_some()));
+    let memberships = Table::fetch(source, touches.iter().filter_map(membership), S::members)?;
+    touches.retain(|touch| membership(touch).is_none_or(|key| memberships.get(&key).is_some()));
     Ok(())
 }
 
-/// How many writes fit, if not all; and how many entries the last would make, if that is too many.
-fn measure(
+/// Counts inbox entries until the batch is full. Returns `None` if all writes fit. Otherwise returns how many do, and
+/// the last one's entries if those alone are too many.
+fn count_fitting(
     touches: &[(usize, Touch)],
     heads: &WorkingSet<Conversation, ConversationHead>,
 ) -> Option<(usize, Option<usize>)> {
@@ -285,8 +268,4 @@ fn counter_names(writes: &[Write], jobs: &Jobs, wanted_events: WantedEvents) -> 
 
 fn sends(writes: &[Write]) -> impl Iterator<Item = &SendRequest> {
     writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None })
-}
-
-pub(super) fn commands(writes: &[Write]) -> impl Iterator<Item = &Command> {
-    writes.iter().filter_map(|write| if let Write::Command { command, .. } = write { Some(command) } else { None })
 }

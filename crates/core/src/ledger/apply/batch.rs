@@ -1,0 +1,96 @@
+//! A batch while it is being applied: the state that it changes, and the records and outcomes that it gathers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringgate_protocol::{Id, Seq};
+
+use crate::ledger::counters::Count;
+use crate::ledger::inbox::{DeviceKey, Entry};
+use crate::ledger::jobs::Event;
+use crate::ledger::load::State;
+use crate::ledger::outcomes::{Notification, Outcome};
+use crate::ledger::records::{Changes, Item, Record};
+use crate::ledger::stamp::{Mark, Stamp};
+use crate::ledger::stored::Counter;
+use crate::ledger::stored::inbox_notice::Content;
+use crate::snowflake::Snowflakes;
+
+/// The state of one call of [`apply`](super::apply). The other files of this folder add the rules to it as methods.
+pub(super) struct Batch<'a> {
+    pub state: State,
+    pub ids: &'a mut Snowflakes,
+    pub time_ms: u64,
+    pub store_ms: u64,
+    pub mark: Mark,
+    /// The records that are written once and never changed. The others are made at the end, from what has changed in
+    /// the state.
+    pub records: Vec<Record>,
+    pub outcomes: Vec<Outcome>,
+    pub cursors: BTreeMap<DeviceKey, Seq>,
+    /// The members that have changed, each as a group and a user.
+    pub changed_members: BTreeSet<(Id, Id)>,
+    /// The events for `hooks.events`.
+    pub events: Vec<Event>,
+    /// The `Undelivered` events that there will be, unless their recipients ack in time.
+    pub unless_acked: Vec<Event>,
+}
+
+impl Batch<'_> {
+    /// Takes a range from a counter, and returns the number before its first.
+    pub(super) fn count(&mut self, count: &Count) -> u64 {
+        let last = count.names().map(|name| self.state.counters.get(&name).value).fold(count.above, u64::max);
+        *self.state.counters.get_mut(&count.name) = Counter { value: last + count.step, step: count.step };
+        last
+    }
+
+    pub(super) fn counter(&mut self, name: &str) -> &mut u64 {
+        &mut self.state.counters.get_mut(&name.into()).value
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp { unix_ms: self.time_ms, store_ms: self.store_ms }
+    }
+
+    /// Adds an entry to the user's inbox, and notifies their shard.
+    pub(super) fn append(&mut self, user: &Id, item: Item, content: Content) {
+        let head = self.state.heads.get_mut(user);
+        *head = head.next();
+        let seq = *head;
+        self.records.push(Record::Entry { user: user.clone(), seq, stamp: self.stamp(), item });
+        self.outcomes.push(Outcome::Notification(Notification::Appended {
+            user: user.clone(),
+            entry: Entry { seq, mark: self.mark, content },
+        }));
+    }
+
+    pub(super) fn append_note(&mut self, user: &Id, note: Content) {
+        self.append(user, Item::Note(note.clone()), note);
+    }
+
+    /// Makes a record of everything that has changed in the state.
+    pub(super) fn finish(self) -> (Changes, Vec<Outcome>) {
+        let Self { state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, .. } = self;
+        records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
+        for (group, user) in changed_members {
+            records.push(Record::Member { member: state.members.get(&group).get(&user).copied(), group, user });
+        }
+        for (device, last_cid, is_new) in state.last_cids.into_changed() {
+            records.push(Record::Device { device, last_cid, is_new });
+        }
+        for (conversation, head, is_new) in state.conversations.into_changed() {
+            records.push(Record::Conversation { conversation, head, is_new });
+        }
+        for (key, record, _) in state.idempotency_records.into_changed() {
+            records.extend(record.map(|record| Record::Idempotency { key, record }));
+        }
+        for (holder, through_s, _) in state.revocations.into_changed() {
+            records.extend(through_s.map(|through_s| Record::Revocation { holder, through_s }));
+        }
+        records.extend(state.heads.into_changed().map(|(user, head, is_new)| Record::Inbox { user, head, is_new }));
+        records.extend(state.jobs.into_changed());
+        for (name, counter, is_new) in state.counters.into_changed() {
+            records.push(Record::Counter { name, counter, is_new });
+        }
+        (Changes { time_ms, store_ms, id_ceiling_ms: ids.ceiling_ms(), records }, outcomes)
+    }
+}

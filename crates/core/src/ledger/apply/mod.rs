@@ -1,0 +1,139 @@
+//! Applies a batch of writes to the state that was loaded for it. The result is the records to store, and the outcomes
+//! to give out once those are on disk.
+//!
+//! This file hands each write to its rule. The rules are methods of [`Batch`], one subject to a file, and each file calls
+//! only those in the rows below its own:
+//!
+//! | File | Subject |
+//! |---|---|
+//! | `settlement`, `claims` | What the scheduler asks: recording an attempt, and taking jobs under a lease |
+//! | `transactions` | Prepared messages and tasks, and their verdicts |
+//! | `messages` | Sends, and the backend's messages |
+//! | `tasks` | Tasks and delayed messages |
+//! | `groups`, `receipts`, `revocations`, `queues`, `events` | One kind of change each |
+//! | `job_records` | Saving a job, and keeping its destination true |
+//! | `batch` | The state, inbox entries, counters, and the final list of records |
+
+mod batch;
+mod claims;
+mod events;
+mod groups;
+mod job_records;
+mod messages;
+mod queues;
+mod receipts;
+mod revocations;
+mod settlement;
+mod tasks;
+mod transactions;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringgate_protocol::wire::Problem;
+
+use super::jobs::JobCommand;
+use super::load::{NotLoaded, State};
+use super::outcomes::{Outcome, Reply};
+use super::records::Changes;
+use super::requests::{Command, Write};
+use super::stamp::Stamp;
+use crate::snowflake::Snowflakes;
+use batch::Batch;
+
+/// Runs `writes` in order against `state`, which must have been loaded for them.
+///
+/// If a write uses a record that `state` lacks, the whole batch fails, and there is nothing to store or to announce.
+pub fn apply(
+    state: State,
+    writes: &[Write],
+    ids: &mut Snowflakes,
+    stamp: Stamp,
+) -> Result<(Changes, Vec<Outcome>), NotLoaded> {
+    if writes.len() != state.fits {
+        return Err(NotLoaded("a write"));
+    }
+    let mut batch = Batch {
+        state,
+        ids,
+        time_ms: stamp.unix_ms,
+        store_ms: stamp.store_ms,
+        mark: stamp.mark(),
+        records: Vec::with_capacity(writes.len() * 7),
+        outcomes: Vec::with_capacity(writes.len() * 3),
+        cursors: BTreeMap::new(),
+        changed_members: BTreeSet::new(),
+        events: Vec::new(),
+        unless_acked: Vec::new(),
+    };
+    // Claims go first, because each was planned from the store as that was before this batch.
+    let claims = writes.iter().enumerate().filter(|(_, write)| write.is_claim());
+    let others = writes.iter().enumerate().filter(|(_, write)| !write.is_claim());
+    for (index, write) in claims.chain(others) {
+        match *write {
+            Write::Send(ref send) => batch.send(send),
+            Write::SaveCursors { ticket, epoch, ref cursors } => {
+                if epoch == batch.state.epoch {
+                    cursors.iter().for_each(|(device, seq)| batch.note_ack(&device.user, *seq));
+                    batch.cursors.extend(cursors.iter().cloned());
+                }
+                batch.outcomes.push(Outcome::CursorsSaved { ticket, saved: true });
+            }
+            Write::Command { ticket, ref command, .. } => {
+                let oversized = batch.state.oversized.filter(|_| index + 1 == writes.len());
+                let result = batch.command(command, oversized);
+                batch.outcomes.push(Outcome::Done { ticket, result });
+            }
+        }
+    }
+    batch.save_events();
+    batch.state.check_no_miss()?;
+    Ok(batch.finish())
+}
+
+impl Batch<'_> {
+    /// `oversized` is the number of inbox entries that this command would make, if that is too many for one commit.
+    fn command(&mut self, command: &Command, oversized: Option<usize>) -> Result<Reply, Problem> {
+        match command {
+            Command::SendMessages { messages, key } => {
+                return self
+                    .once_per_key(key.as_ref(), |batch| batch.send_messages(messages, oversized))
+                    .map(Reply::Sent);
+            }
+            Command::Job(command) => return self.job_command(command, oversized),
+            Command::Count(count) => return Ok(Reply::Number(self.count(count))),
+            Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
+            Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
+            Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,
+            Command::Revoke(holder) => self.revoke(holder),
+        }
+        Ok(Reply::Nothing)
+    }
+
+    fn job_command(&mut self, command: &JobCommand, oversized: Option<usize>) -> Result<Reply, Problem> {
+        Ok(match command {
+            JobCommand::PutQueue { queue, url, confirm_url } => {
+                Reply::Queue(self.put_queue(queue, url, confirm_url)?)
+            }
+            JobCommand::DeleteQueue(queue) => Reply::Queue(self.delete_queue(queue)?),
+            JobCommand::AddTask { task, key } => {
+                Reply::Sent(self.once_per_key(key.as_ref(), |batch| Ok(vec![batch.add_task(task)?]))?)
+            }
+            JobCommand::Cancel { key } => Reply::Job(self.cancel(key)?),
+            JobCommand::Retry { key } => Reply::Job(self.retry(key)?),
+            JobCommand::Prepare { key, destination, transaction, first_check_ms } => {
+                Reply::Job(self.prepare(key, destination, transaction, *first_check_ms, oversized)?)
+            }
+            JobCommand::Decide { key, verdict } => Reply::Job(self.decide(key, *verdict, oversized)?),
+            JobCommand::Announce(events) => {
+                self.events.extend_from_slice(events);
+                Reply::Nothing
+            }
+            JobCommand::Claim(claim) => Reply::Claimed(self.claim(claim)),
+            JobCommand::Release(name) => {
+                self.end_lease(name);
+                Reply::Nothing
+            }
+            JobCommand::Settle { place, ending, .. } => Reply::Job(self.settle(place, ending, oversized)?),
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! A user's inbox: its entries, the devices that read it, and the epoch within which its seqs count.
+
+use std::fmt;
+
+use bytes::Bytes;
+use prost::Message as _;
+use ringgate_protocol::{Id, Seq, wire};
+
+use super::stamp::Mark;
+use super::stored::inbox_notice::Content;
+
+/// One device of one user.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceKey {
+    pub user: Id,
+    pub device: Id,
+}
+
+/// A random id that changes whenever the store goes back in time, as after a restore. Seqs from different epochs cannot
+/// be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch(pub u64);
+
+/// One event in a user's inbox.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub seq: Seq,
+    pub mark: Mark,
+    pub content: Content,
+}
+
+impl Content {
+    pub fn bytes(&self) -> &Bytes {
+        let (Self::Message(bytes) | Self::Receipt(bytes) | Self::Membership(bytes)) = self;
+        bytes
+    }
+
+    pub fn decode(self) -> Result<wire::event::Kind, prost::DecodeError> {
+        use wire::event::Kind;
+        match self {
+            Self::Message(bytes) => wire::Message::decode(bytes).map(Kind::Message),
+            Self::Receipt(bytes) => wire::Receipt::decode(bytes).map(Kind::Receipt),
+            Self::Membership(bytes) => wire::Membership::decode(bytes).map(Kind::Membership),
+        }
+    }
+
+    /// The number of this kind's field in [`wire::Event`], which is how stores tell the kinds apart.
+    pub fn tag(&self) -> u8 {
+        match self {
+            Self::Message(_) => 3,
+            Self::Receipt(_) => 4,
+            Self::Membership(_) => 5,
+        }
+    }
+
+    pub fn from_tag(tag: u8, bytes: Bytes) -> Option<Self> {
+        [Self::Message, Self::Receipt, Self::Membership]
+            .into_iter()
+            .map(|kind| kind(bytes.clone()))
+            .find(|kind| kind.tag() == tag)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

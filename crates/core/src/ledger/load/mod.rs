@@ -1,0 +1,16 @@
+//! Fetches from a store all that a batch of writes will touch. [`State::load`] is the entry point.
+//!
+//! A rule in `apply` that uses a new record needs a line here that fetches it. Without that the batch fails with
+//! [`NotLoaded`].
+
+mod claims;
+mod context;
+mod jobs;
+mod rescheduling;
+mod state;
+
+pub(super) use claims::ClaimPlan;
+pub use context::Context;
+pub(super) use jobs::Versions;
+pub(super) use rescheduling::Rescheduling;
+pub use state::{MAX_ENTRIES, NotLoaded, State};

@@ -1,0 +1,97 @@
+//! The two traits through which the ledger reads a store: [`Source`] for a batch of writes, and [`View`] for reads.
+//!
+//! A store only fetches records by their keys. What the records mean is decided here in the ledger, once for all stores.
+
+use std::collections::BTreeMap;
+
+use ringgate_protocol::{Cid, Id, Position, Seq, wire};
+
+use super::conversation::{Conversation, ConversationHead, Member};
+use super::inbox::{DeviceKey, Entry, Epoch};
+use super::jobs::{Destination, Job, Listing, Scan};
+use super::records::StoredSend;
+use super::requests::PageRange;
+use super::retention::Horizon;
+use super::revocations::Holder;
+use super::stamp::Mark;
+use super::stored::{Counter, IdempotencyRecord};
+
+/// A store, as a batch loads from it. Each call is given each key once, and answers in the order of the keys. A record
+/// that is absent is answered with its default value.
+///
+/// A batch makes its calls in the order below, so a store that locks what it reads always locks in one order.
+/// Only `members` may be asked earlier as well.
+pub trait Source {
+    type Error;
+    /// Whether the store wants its keys sorted, and the records to write in that order.
+    const IS_SORTED: bool = true;
+
+    fn epoch(&self) -> Epoch;
+    fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
+    fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
+    fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
+    fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Self::Error>;
+    fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Self::Error>;
+    fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Self::Error>;
+    /// Single members, each given as a group and a user.
+    fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Self::Error>;
+    fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Self::Error>;
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
+    fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Self::Error>;
+    fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Self::Error>;
+    fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Self::Error>;
+}
+
+/// A store as it was after some synced batch, without what has expired.
+pub trait View: Source<Error: From<prost::DecodeError>> {
+    /// The cursors that the devices have saved in this epoch.
+    fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Self::Error>;
+    fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Self::Error>;
+    /// The mark of each entry, given as a user and a seq. An entry that has expired may still have its mark.
+    fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Self::Error>;
+    /// The conversations that the user takes part in or is a member of.
+    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Self::Error>;
+    fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Self::Error>;
+    /// The messages at `places`, in that order, ending with the one that reaches `max_bytes`.
+    fn messages(
+        &mut self,
+        places: &[(Conversation, Position)],
+        max_bytes: usize,
+    ) -> Result<Vec<Option<wire::Message>>, Self::Error>;
+    /// The position of the first message in each tail that has not expired.
+    fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Self::Error>;
+    /// The count of the user's first [`Record::Own`] in each tail.
+    fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Self::Error>;
+    fn horizon(&self) -> Horizon;
+    fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
+    /// Every destination, sorted by name.
+    fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
+}
+
+/// The part of a conversation that follows a position.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tail {
+    pub conversation: Conversation,
+    pub after: Position,
+}
+
+/// A read of messages from one end of `first..=last`, which is not empty. It ends with the message that reaches either
+/// limit.
+pub struct Span<'a> {
+    pub conversation: &'a Conversation,
+    pub first: Position,
+    pub last: Position,
+    pub newest_first: bool,
+    pub max_messages: usize,
+    pub max_bytes: usize,
+}
+
+/// Takes items up to and including the one that reaches `max_bytes`, as every [`View`] ends its lists.
+pub fn up_to<T>(
+    max_bytes: usize,
+    items: impl Iterator<Item = T>,
+    size: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = T> {
+    let (mut items, mut bytes) = (items, 0);
+    std::iter::from_fn(move || (bytes < max_bytes).then(|| items.next())?.inspect(|item| bytes += size(item)))
+}
