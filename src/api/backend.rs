@@ -1,18 +1,22 @@
-//! What the routes reach the rest of the gateway through.
+//! The handles through which the routes reach the rest of the gateway.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use axum::extract::State;
 use ringgate_config::secret::Secret;
 use ringgate_core::ledger::{self, ask::ListMembers};
 use ringgate_core::shard::{Presence, SharedCounters};
 use ringgate_protocol::Id;
 
-use super::Failure;
+use super::failure::Failure;
 use crate::driver::{ClusterSender, Control, StoreClient};
 use crate::jobs::SchedulerHandle;
 use crate::metrics::Metrics;
+
+/// The extractor by which a route gets the [`Backend`].
+pub(super) type Shared = State<Arc<Backend>>;
 
 pub struct Backend {
     pub api_key: Secret,
@@ -34,7 +38,7 @@ pub struct Backend {
 #[derive(Clone, Default)]
 pub struct InFlight(Arc<AtomicUsize>);
 
-/// Counts as one until it is dropped.
+/// Counts as one request in flight until it is dropped.
 pub(super) struct Entered<'a>(&'a AtomicUsize);
 
 impl InFlight {
@@ -55,7 +59,7 @@ impl Drop for Entered<'_> {
 }
 
 impl Backend {
-    /// On all gateways, in the order of their devices.
+    /// The user's devices that are online on any gateway, sorted by device id.
     pub(super) async fn presence(&self, user: Id) -> Result<Vec<Presence>, Failure> {
         let here = self.store_client.router.presence(user.clone()).await;
         let mut online = here.ok_or_else(|| ledger::unavailable("the user's shard is too busy"))?;
@@ -64,7 +68,8 @@ impl Backend {
             let elsewhere = cluster_sender.presence(user).await.or_else(alone);
             online.extend(elsewhere.ok_or_else(|| ledger::unavailable("Redis cannot say who is on other gateways"))?);
         }
-        // A device is on two for the moment in which it is being replaced.
+        // A device is on two gateways for the moment in which its connection is being replaced. The newer login is
+        // kept.
         online.sort_by_key(|one| (one.device.clone(), std::cmp::Reverse(one.since_unix_ms)));
         online.dedup_by(|later, first| later.device == first.device);
         Ok(online)

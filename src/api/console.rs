@@ -1,6 +1,6 @@
 //! The console: a page and its files, built into the binary, and the one route that it needs beyond `/v1`.
 //!
-//! The files hold no secret and need no key. What is under `/console/` needs it, and is not public API.
+//! The files contain no secret and need no key. The routes under `/console/` need the key, and are not public API.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -18,13 +18,14 @@ use ringgate_core::transport::PlainFrom;
 use ringgate_protocol::Id;
 use serde::Serialize;
 
-use super::{Backend, Shared};
+use super::backend::{Backend, Shared};
+use crate::driver::StoreClient;
 
-/// Tokens are made for these alone, so the API key cannot be traded for a real user's login.
+/// The console gets tokens for these users alone, so the API key cannot be traded for a real user's login.
 const USERS: [&str; 2] = ["console-ana", "console-bob"];
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// Each file's route, type and text. The routes mirror `web/`, so that imports between the files hold.
+/// Lists each file's route, type and text. The routes mirror `web/`, so that imports between the files work.
 macro_rules! assets {
     ($($kind:literal: [$($path:literal),* $(,)?]),* $(,)?) => {
         &[$($((concat!("/assets/", $path), $kind, include_str!(concat!("../../web/", $path))),)*)*]
@@ -75,20 +76,14 @@ async fn page(State(backend): Shared, headers: HeaderMap) -> impl IntoResponse {
 async fn open_chat(State(backend): Shared, headers: HeaderMap) -> Json<Chat> {
     let tokens = USERS.map(|name| {
         let user: Id = name.parse().expect("it is an id");
-        (
-            name,
-            backend.store_client.config.tokens.sign(&Claims::new(
-                &user,
-                backend.store_client.clock.now().unix_ms,
-                TOKEN_LIFETIME,
-            )),
-        )
+        let StoreClient { config, clock, .. } = &backend.store_client;
+        (name, config.tokens.sign(&Claims::new(&user, clock.now().unix_ms, TOKEN_LIFETIME)))
     });
     Json(Chat { url: ClientPort::of(&backend, &headers).url(), tokens: tokens.into() })
 }
 
 fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
-    // Not cached, so that the files of two versions never meet.
+    // The files are not cached, so that a browser never mixes those of two versions.
     [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-cache"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")]
 }
 
@@ -100,8 +95,9 @@ impl ClientPort {
         Self::new(backend.listen, policy.plain_from, page_host, certified_host)
     }
 
-    /// The page's own host serves where the listener names none, and where a certificate has to match it. A page on loopback
-    /// cannot lend its host to a listener that is elsewhere, so that one is reached by the name in its certificate.
+    /// Chooses the host for the browser to connect to. That is the page's own host if the listener names none, or if a
+    /// certificate has to match it. But a page on loopback says nothing about a listener that is elsewhere, so such a
+    /// listener is reached by the name in its certificate.
     fn new(listen: SocketAddr, plain_from: PlainFrom, page_host: Option<&str>, certified_host: Option<String>) -> Self {
         let page_host = page_host.and_then(|host| host.parse::<Authority>().ok()).map(|page| page.host().to_owned());
         let is_page_on_loopback = page_host.as_deref().is_some_and(is_loopback);

@@ -7,12 +7,12 @@ use ringgate_protocol::wire::{Code, Problem};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// A reason can quote the request, which may be megabytes long.
+/// A reason is cut to this length, since it can quote a request that is megabytes long.
 const REASON_CHARS: usize = 400;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Failure {
-    #[schema(value_type = super::openapi::Code)]
+    #[schema(value_type = super::protocol_schemas::Code)]
     code: Code,
     /// For people: it names the cause.
     reason: String,
@@ -27,7 +27,7 @@ impl Failure {
         Self::new(Code::Invalid, reason)
     }
 
-    /// Says which part of the request it is about.
+    /// Prefixes the reason with the part of the request that it is about.
     pub fn at(self, place: impl std::fmt::Display) -> Self {
         Self::new(self.code, format!("{place}: {}", self.reason))
     }

@@ -5,8 +5,8 @@ use ringgate_protocol::Id as ProtocolId;
 use utoipa::openapi::{KnownFormat, ObjectBuilder, RefOr, Schema, SchemaFormat, Type};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::input::LONGEST_DELAY_MS;
-
+/// The longest delay of a task or a message: ten years, with their leap days.
+pub const LONGEST_DELAY_MS: u64 = 3653 * 86_400_000;
 /// The characters of an id: any but the control characters.
 const ID_CHARS: &str = r"[^\x00-\x1f\x7f-\x9f]+";
 

@@ -1,4 +1,4 @@
-//! Groups and their members. A change is ordered with the group's messages, and holds once it is answered.
+//! Groups and their members. A change is ordered with the group's messages, and is in force once it is answered.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,11 @@ use ringgate_protocol::Id;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::backend::{Backend, Shared};
+use super::failure::Failure;
+use super::formats;
 use super::input::{Ids, JsonBody, JsonId, Nothing, Params};
 use super::openapi::Empty;
-use super::{Backend, Failure, Shared, formats};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -7,14 +7,14 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 
-use super::{Backend, Shared};
+use super::backend::{Backend, Shared};
 use crate::metrics;
 
 /// Ready means that a message can be stored, and that clients can accept the certificate.
 pub async fn readiness(State(backend): Shared) -> (StatusCode, String) {
     match trouble(&backend) {
         Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
-        // Failing here would take a whole fleet out of service for one bad renewal, while it still serves well.
+        // Failing here would take a whole cluster out of service for one bad renewal, while it still serves well.
         None if backend.metrics.tls_files_refused.get() > 0 => (
             StatusCode::OK,
             "ready, but tls.cert and tls.key are refused, and an earlier certificate is served\n".into(),

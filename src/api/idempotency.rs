@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use ringgate_core::ledger::IdempotencyKey;
 use utoipa::IntoParams;
 
-use super::Failure;
+use super::failure::Failure;
 
 const MAX_KEY_BYTES: usize = 255;
 
@@ -30,7 +30,8 @@ impl Idempotency {
         }
     }
 
-    /// `digest` is of what the request means, however its JSON is written.
+    /// The key for the ledger, if the header was given. `digest` must hash what the request means, however its JSON is
+    /// written.
     pub fn key(self, digest: impl FnOnce() -> u128) -> Option<IdempotencyKey> {
         self.idempotency_key.map(|key| IdempotencyKey { key, digest: digest() })
     }

@@ -5,8 +5,10 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::backend::Shared;
+use super::failure::Failure;
+use super::formats;
 use super::input::{Ids, JsonBody, Nothing, Params, number};
-use super::{Failure, Shared, formats};
 use crate::ids::conversation::Target;
 
 const MAX_COUNT: u64 = 100_000;

@@ -20,19 +20,17 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use utoipa::IntoParams;
 
-use super::Failure;
-use super::failure::shorten;
+use super::failure::{Failure, shorten};
+use super::formats::LONGEST_DELAY_MS;
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const COMPRESSIONS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
-/// Of a field's path, and of what is wrong with that field. Either can quote the request.
+/// The most characters of a field's path, and of what is wrong with that field. Either can quote the request.
 const PLACE_CHARS: usize = 80;
 const CAUSE_CHARS: usize = 240;
-/// Ten years, with their leap days.
-pub const LONGEST_DELAY_MS: u64 = 3653 * 86_400_000;
-/// From 2001 on. As milliseconds they would be in the early 1970s.
+/// Unix seconds from 2001 on. As milliseconds they would be in the early 1970s, so they are surely a mistake.
 const SECONDS_OF_OUR_TIME: std::ops::Range<u64> = 1_000_000_000..100_000_000_000;
 
 /// A JSON object, whatever the `Content-Type` says. No body at all is an object without fields.
@@ -54,7 +52,7 @@ pub struct JsonId(pub Id);
 /// A whole number in JSON, or its digits.
 pub struct JsonNumber(pub u64);
 
-/// Milliseconds in JSON, likewise.
+/// Milliseconds in JSON: a whole number, or its digits.
 #[derive(Clone, Copy, Default)]
 pub struct Millis(u64);
 
@@ -228,18 +226,19 @@ impl Millis {
     }
 }
 
-/// For a list of objects. serde would also take each as a list of its fields' values.
+/// Deserializes a list whose items must be objects. By itself, serde would also take an item that is a list of the
+/// fields' values.
 pub fn objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     Ok(Vec::<Object<T>>::deserialize(deserializer)?.into_iter().filter_map(|Object(one)| one).collect())
 }
 
-/// Likewise, where `null` is as good as none.
+/// Deserializes a list as [`objects`] does, and takes `null` as an empty list.
 pub fn any_objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     let objects = Option::<Vec<Object<T>>>::deserialize(deserializer)?;
     Ok(objects.into_iter().flatten().filter_map(|Object(one)| one).collect())
 }
 
-/// Empty while it serves as its own visitor.
+/// A value that must be written as an object. It is also its own visitor, and is `None` only in that role.
 struct Object<T>(Option<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
@@ -260,18 +259,19 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
     }
 }
 
-/// For a query's numbers. An empty one is as good as none.
+/// Deserializes a number in a query. An empty value counts as absent.
 pub fn number<'de, D: Deserializer<'de>, N: FromStr>(deserializer: D) -> Result<Option<N>, D::Error> {
     let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
     text.map(|text| text.parse().map_err(|_| de::Error::custom("expected a whole number, 0 or more"))).transpose()
 }
 
-/// For a query's words, likewise.
+/// Deserializes one of an enum's words in a query. An empty value counts as absent.
 pub fn choice<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
     text.map(|text| T::deserialize(text.into_deserializer())).transpose()
 }
 
+/// Converts a query's limit to the protocol's, where 0 asks for the default.
 pub fn narrow(limit: Option<u64>) -> u32 {
     limit.unwrap_or(0).try_into().unwrap_or(u32::MAX)
 }
@@ -284,7 +284,7 @@ pub fn url(field: &str, text: &str) -> Result<reqwest::Url, Failure> {
     addresses::check_url(text).map_err(|why| Failure::invalid(why).at(field))
 }
 
-/// A failure says which item of `field` it is about.
+/// Checks each item of a list. A failure says which item of `field` it is about.
 pub fn check_each<T, U>(
     field: &str,
     items: Vec<T>,

@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::backend::{Backend, Shared};
+use super::failure::Failure;
+use super::formats;
 use super::idempotency::Idempotency;
 use super::input::{self, JsonBody, JsonId, Millis, Nothing, Params};
 use super::openapi::Empty;
 use super::tasks::Scheduled;
-use super::{Backend, Failure, Shared, formats};
 
 pub const MAX_BATCH: usize = 1000;
 
@@ -99,8 +101,8 @@ pub async fn post_message(
     headers: HeaderMap,
     JsonBody(message): JsonBody<NewMessage>,
 ) -> Result<Json<Posted>, Failure> {
-    let posting = message.check(&backend)?;
-    Ok(Json(post(&backend, Idempotency::read(&headers)?, "one", vec![posting]).await?.remove(0)))
+    let message = message.check(&backend)?;
+    Ok(Json(send_messages(&backend, Idempotency::read(&headers)?, "one", vec![message]).await?.remove(0)))
 }
 
 /// Store and deliver up to 1,000 messages, all or none
@@ -118,8 +120,8 @@ pub async fn post_batch(
             format!("{} messages are over the limit of {MAX_BATCH}", messages.len()),
         ));
     }
-    let postings = input::check_each("messages", messages, |message| message.check(&backend))?;
-    Ok(Json(BatchResults { results: post(&backend, Idempotency::read(&headers)?, "batch", postings).await? }))
+    let messages = input::check_each("messages", messages, |message| message.check(&backend))?;
+    Ok(Json(BatchResults { results: send_messages(&backend, Idempotency::read(&headers)?, "batch", messages).await? }))
 }
 
 /// Send a signal to whoever is online, without storing it
@@ -142,23 +144,23 @@ pub async fn post_signal(
         Address::Channel(channel) => Audience::Subscribers(channel),
     };
     let signal = (&signal).into();
-    let abroad = backend
+    let dropped_elsewhere = backend
         .cluster_sender
         .as_ref()
         .map_or(0, |cluster_sender| cluster_sender.relay(vec![Relay::new(audience.clone(), signal)]));
-    let here =
+    let dropped_here =
         backend.store_client.router.relay(&mut Relay::for_shards(backend.store_client.config.homes, audience, signal));
-    backend.metrics.signals_dropped.inc_by(abroad + here);
+    backend.metrics.signals_dropped.inc_by(dropped_elsewhere + dropped_here);
     Ok(Json(Empty {}))
 }
 
-async fn post(
+async fn send_messages(
     backend: &Backend,
-    once: Idempotency,
+    idempotency: Idempotency,
     route: &str,
     messages: Vec<BackendMessage>,
 ) -> Result<Vec<Posted>, Failure> {
-    let key = once.key(|| digest(route, &messages));
+    let key = idempotency.key(|| digest(route, &messages));
     let posted = |sent @ wire::Sent { id, position, time_ms, duplicate, .. }| match position {
         0 => Posted::Later(sent.into()),
         _ => {
@@ -170,7 +172,7 @@ async fn post(
     Ok(results.into_iter().map(posted).collect())
 }
 
-/// Of what a request means, however its JSON is written. It is stored, so it never changes.
+/// Hashes what a request means, however its JSON is written. Digests are stored, so this function never changes.
 fn digest(route: &str, messages: &[BackendMessage]) -> u128 {
     let mut hasher = Xxh3::new();
     hasher.update(route.as_bytes());

@@ -1,4 +1,7 @@
 //! The admin port: the backend's API, health, metrics and the console. It runs on tokio, off the shards' threads.
+//!
+//! A route checks its input, asks the store with a request from `ledger::ask`, and shapes the reply as JSON. The doc
+//! comments of routes and of their types become the OpenAPI document, so they are written for the backend's developer.
 
 mod backend;
 mod console;
@@ -12,6 +15,7 @@ mod input;
 mod messages;
 mod openapi;
 mod port;
+mod protocol_schemas;
 mod queues;
 mod tasks;
 mod transactions;
@@ -33,13 +37,12 @@ use tokio::net::TcpListener;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use backend::Shared;
 pub use backend::{Backend, InFlight};
 use failure::Failure;
 pub use port::Port;
 
-type Shared = State<Arc<Backend>>;
-
-/// Dropping the future ends all connections.
+/// Serves the admin port. Dropping the future ends all its connections.
 pub async fn serve(listener: TcpListener, port: Arc<Port>, backend: Backend) {
     let backend = Arc::new(backend);
     tokio::join!(port::serve(listener, port, router(backend.clone())), undecided::measure(&backend));

@@ -1,21 +1,16 @@
 //! The OpenAPI document. Paths and their types come from the routes, and the protocol's types from its schema.
 
-use std::sync::LazyLock;
-
-use prost::Message as _;
-use prost_types::field_descriptor_proto::{Label, Type as FieldType};
-use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet};
-use ringgate_protocol::wire;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::server::{ServerBuilder, ServerVariableBuilder};
 use utoipa::openapi::tag::TagBuilder;
-use utoipa::openapi::{Array, Content, Info, ObjectBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Schema, Type};
+use utoipa::openapi::{Content, Info, OpenApi, Ref, RefOr, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::{Failure, formats};
+use super::failure::Failure;
+use super::{formats, protocol_schemas};
 
 /// A route's tag is the first part of its path after `/v1`. Generators make a module or a class of each.
 const TAGS: [(&str, &str); 8] = [
@@ -30,32 +25,9 @@ const TAGS: [(&str, &str); 8] = [
 ];
 const KEY_SCHEME: &str = "api_key";
 
-static PROTOCOL: LazyLock<FileDescriptorProto> =
-    LazyLock::new(|| FileDescriptorSet::decode(wire::SCHEMA).expect("the build wrote it").file.remove(0));
-
 /// The answer that says only that it is done.
 #[derive(Serialize, ToSchema)]
 pub struct Empty {}
-
-/// Types that stand for the protocol's of the same names.
-macro_rules! from_protocol {
-    ($($name:ident),*) => {
-        const FROM_PROTOCOL: &[&str] = &[$(stringify!($name)),*];
-        $(
-            pub enum $name {}
-
-            impl ToSchema for $name {}
-
-            impl PartialSchema for $name {
-                fn schema() -> RefOr<Schema> {
-                    describe(stringify!($name))
-                }
-            }
-        )*
-    };
-}
-
-from_protocol!(Code, Event, Page, ConversationList);
 
 /// Adds what all routes share, and returns the JSON.
 pub fn finish(mut document: OpenApi) -> String {
@@ -69,11 +41,7 @@ pub fn finish(mut document: OpenApi) -> String {
     components.add_security_scheme(KEY_SCHEME, SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     components.schemas.insert(Failure::name().into(), Failure::schema());
     components.schemas.extend(formats::all());
-    let mut wanted = FROM_PROTOCOL.to_vec();
-    while let Some(name) = wanted.pop() {
-        components.schemas.insert(name.into(), describe(name));
-        wanted.extend(message(name).iter().flat_map(|message| &message.field).filter_map(named_type));
-    }
+    components.schemas.extend(protocol_schemas::all());
 
     for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
@@ -120,45 +88,4 @@ fn simplify_options(json: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(simplify_options),
         _ => {}
     }
-}
-
-/// A message or an enum, by protobuf's JSON mapping.
-fn describe(name: &str) -> RefOr<Schema> {
-    let Some(message) = message(name) else {
-        let values = PROTOCOL.enum_type.iter().filter(|one| one.name() == name).flat_map(|one| &one.value);
-        return ObjectBuilder::new()
-            .schema_type(Type::String)
-            .enum_values(Some(values.map(|value| value.name())))
-            .into();
-    };
-    let add = |object: ObjectBuilder, field: &FieldDescriptorProto| {
-        let (name, one) = (field.name(), describe_field(field));
-        match field.label() {
-            Label::Repeated => object.property(name, Array::new(one)).required(name),
-            _ if field.oneof_index.is_some() || field.r#type() == FieldType::Message => object.property(name, one),
-            _ => object.property(name, one).required(name),
-        }
-    };
-    message.field.iter().fold(ObjectBuilder::new(), add).into()
-}
-
-fn describe_field(field: &FieldDescriptorProto) -> RefOr<Schema> {
-    let of_type = |kind| ObjectBuilder::new().schema_type(kind);
-    match (named_type(field), field.r#type()) {
-        (Some(name), _) => Ref::from_schema_name(name).into(),
-        (_, FieldType::Bool) => of_type(Type::Boolean).into(),
-        (_, FieldType::Uint32 | FieldType::Fixed32) => of_type(Type::Integer).minimum(Some(0)).into(),
-        (_, FieldType::Uint64) => Ref::from_schema_name(formats::Digits::name()).into(),
-        (_, FieldType::Bytes) => of_type(Type::String).content_encoding("base64").into(),
-        (_, FieldType::String) => of_type(Type::String).into(),
-        (_, other) => unreachable!("the protocol has no {other:?}"),
-    }
-}
-
-fn message(name: &str) -> Option<&'static DescriptorProto> {
-    PROTOCOL.message_type.iter().find(|message| message.name() == name)
-}
-
-fn named_type(field: &FieldDescriptorProto) -> Option<&str> {
-    field.type_name.as_ref()?.rsplit('.').next()
 }

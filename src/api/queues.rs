@@ -9,8 +9,10 @@ use ringgate_core::ledger::jobs::Destination;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::backend::Shared;
+use super::failure::Failure;
+use super::formats;
 use super::input::{self, Ids, JsonBody, ListParams, Nothing, Params};
-use super::{Failure, Shared, formats};
 
 const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 

@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::backend::{Backend, Shared};
+use super::failure::Failure;
+use super::formats;
 use super::idempotency::Idempotency;
 use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice, number};
-use super::{Backend, Failure, Shared, formats};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -209,7 +211,7 @@ impl Task {
         let confirms = if let Some(Work::Confirm(of)) = &job.work { Some(of.task.to_string()) } else { None };
         let (kind, message, confirm_id, to) = match job.work {
             Some(Work::Task(task)) => ("task", (!is_finished).then_some(task.message), task.confirm_id, None),
-            Some(Work::DelayedMessage(letter)) => ("message", None, None, Some(letter.to)),
+            Some(Work::DelayedMessage(delayed)) => ("message", None, None, Some(delayed.to)),
             Some(Work::Confirm(confirm)) => ("confirm", None, confirm.confirm_id, None),
             _ => ("events", None, None, None),
         };

@@ -10,12 +10,14 @@ use ringgate_protocol::wire::Code;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::backend::{Backend, Shared};
+use super::failure::Failure;
+use super::formats;
 use super::input::{self, Ids, JsonBody, JsonId, Millis, Nothing, Params, choice, number};
 use super::messages::{MAX_BATCH, NewMessage};
 use super::tasks::NewTask;
-use super::{Backend, Failure, Shared, formats};
 
-/// It is stored as one record.
+/// The limit on a transaction's size, which is stored as one record.
 const MAX_BYTES: usize = 1 << 20;
 
 /// It has `messages`, `tasks` or both.
@@ -103,12 +105,12 @@ pub async fn prepare_transaction(
         1..=MAX_BATCH => {}
         count => return Err(too_large(format!("{count} messages and tasks are over the limit of {MAX_BATCH}"))),
     }
-    let postings = input::check_each("messages", messages, |message| message.check(&backend))?;
+    let messages = input::check_each("messages", messages, |message| message.check(&backend))?;
     let tasks = input::check_each("tasks", tasks, |PreparedTask { queue, message, delay_ms, confirm_id }| {
         NewTask { message, delay_ms: delay_ms.unwrap_or_default(), confirm_id }.check(&queue.0, &backend)
     })?;
     let destination = Destination::of_checks(&url.origin().ascii_serialization());
-    let transaction = jobs::Transaction::new(url.into(), &postings, tasks);
+    let transaction = jobs::Transaction::new(url.into(), &messages, tasks);
     if let bytes @ MAX_BYTES.. = transaction.encoded_len() {
         return Err(too_large(format!("messages and tasks of {bytes} bytes are over the limit of {MAX_BYTES}")));
     }

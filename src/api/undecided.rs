@@ -1,13 +1,14 @@
 //! Measures the age of the oldest transaction that has no verdict, for `/metrics`.
 //!
-//! The age is read from the store, since any gateway of a fleet may have prepared or decided that transaction.
+//! The age is read from the store, since any gateway of a cluster may have prepared or decided that transaction.
 
 use std::time::{Duration, Instant};
 
 use ringgate_core::clock;
 use ringgate_core::ledger::ask::ListUndecided;
 
-use super::{Backend, Failure};
+use super::backend::Backend;
+use super::failure::Failure;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// The pause is at least this many times as long as a round took, so a large backlog gets a small share of a reader.

@@ -9,9 +9,11 @@ use ringgate_protocol::{Position, Seq, wire};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::backend::Shared;
+use super::failure::Failure;
 use super::input::{Ids, JsonBody, JsonId, JsonNumber, ListParams, Nothing, Params, narrow, number};
-use super::openapi::{self, Empty};
-use super::{Failure, Shared, formats};
+use super::openapi::Empty;
+use super::{formats, protocol_schemas};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -52,7 +54,7 @@ pub struct HistoryParams {
 
 #[derive(Serialize, ToSchema)]
 pub struct Inbox {
-    #[schema(value_type = Vec<openapi::Event>)]
+    #[schema(value_type = Vec<protocol_schemas::Event>)]
     events: Vec<wire::Event>,
     /// The newest seq in the inbox.
     head: String,
@@ -114,7 +116,7 @@ pub async fn get_inbox(
 
 /// Read a conversation as the user sees it
 #[utoipa::path(get, path = "/v1/users/{user}/history", params(("user" = String, Path), HistoryParams),
-    responses((status = 200, body = openapi::Page)))]
+    responses((status = 200, body = protocol_schemas::Page)))]
 pub async fn get_history(
     State(backend): Shared,
     Ids([user]): Ids<1>,
@@ -126,7 +128,7 @@ pub async fn get_history(
 
 /// List a user's conversations, most recently active first
 #[utoipa::path(get, path = "/v1/users/{user}/conversations", params(("user" = String, Path), ListParams),
-    responses((status = 200, body = openapi::ConversationList)))]
+    responses((status = 200, body = protocol_schemas::ConversationList)))]
 pub async fn list_conversations(
     State(backend): Shared,
     Ids([user]): Ids<1>,

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 const DIGITS: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const TYPE_BITS: u32 = 4;
 const HASH_BITS: u32 = 22;
-/// From type 1 on.
+/// The names of the conversation types, which are numbered from 1.
 const TYPES: [&str; 4] = ["user", "group", "channel", "system"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub struct ConversationId(u128);
 #[derive(Clone, Copy)]
 pub struct Target(u32);
 
-/// A tick is a time and a counter, as one number.
+/// The first tick of a millisecond. A tick is a time and a counter, as one number.
 pub(super) fn first_tick(unix_ms: u64) -> u64 {
     unix_ms * PER_MS
 }

@@ -1,4 +1,8 @@
-//! The id service. Each kind hands out numbers from a range that the store has synced, so none ever repeats.
+//! The id service, which gives the backend four kinds of unique id: snowflakes, conversation ids, dense numbers for a
+//! tag, and rising numbers for a key.
+//!
+//! Each kind hands out numbers from a range that the store has synced. So no id ever repeats, even after a crash, and
+//! most requests need no commit.
 
 pub mod conversation;
 
@@ -29,7 +33,8 @@ pub struct Service<S = StoreClient> {
     snowflakes: Ticks,
     conversations: Ticks,
     segments: Segments,
-    /// `None` where gateways share the store, and so have to count there.
+    /// The sequences that are counted in memory. It is `None` where gateways share the store, since they have to count
+    /// there.
     sections: Option<Sections>,
 }
 

@@ -16,10 +16,10 @@ use tokio::time::Instant;
 
 use super::store::Store;
 
-/// A tag that is forgotten skips the rest of its segments.
+/// How many tags are kept in memory. A tag that is pushed out skips the rest of its segments.
 const TAGS: usize = 10_000;
 /// The step doubles while segments last less than this, and halves while they last over four times as long.
-const AIM: Duration = Duration::from_secs(60);
+const TARGET_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_STEP: u64 = 1_000_000;
 
 pub struct Segments {
@@ -44,7 +44,8 @@ impl Segments {
         let Ok(tag) = self.tags.get_or_insert_with(name, || Ok::<_, std::convert::Infallible>(Arc::default()));
         let mut tag = tag.lock().await;
         if tag.refill.as_ref().is_some_and(JoinHandle::is_finished) {
-            // If it failed, that was a while ago, and nobody has had to care.
+            // A failed refill is not this caller's error: it happened a while ago, and a new one starts below if it is
+            // needed.
             _ = tag.await_refill().await;
         }
         while let missing @ 1.. = count.saturating_sub(tag.left()) {
@@ -59,14 +60,14 @@ impl Segments {
         Ok(ids)
     }
 
-    /// Unless one is under way.
+    /// Starts fetching the tag's next segment in the background, unless that is under way already.
     fn start_refill(&self, store: &impl Store, name: &Id, tag: &mut Tag, at_least: u64) {
         if tag.refill.is_some() {
             return;
         }
         let step = match tag.refilled_at.take().map(|at| at.elapsed()) {
-            Some(lasted) if lasted < AIM => (tag.step * 2).min(MOST_STEP),
-            Some(lasted) if lasted > AIM * 4 => tag.step / 2,
+            Some(lasted) if lasted < TARGET_LIFETIME => (tag.step * 2).min(MOST_STEP),
+            Some(lasted) if lasted > TARGET_LIFETIME * 4 => tag.step / 2,
             _ => tag.step,
         };
         tag.step = step.max(self.least_step).max(at_least);
@@ -83,7 +84,7 @@ impl Tag {
         self.ranges.iter().map(|range| range.end - range.start).sum()
     }
 
-    /// A caller who gives up leaves the refill to the next.
+    /// Waits for the refill that is under way. If the caller gives up, the refill goes on and serves the next caller.
     async fn await_refill(&mut self) -> Result<(), Problem> {
         let result = self.refill.as_mut().expect("one is under way").await.expect("no refill panics");
         self.refill = None;

@@ -1,4 +1,4 @@
-//! A number for each key that only rises, counted in memory. The store holds one ceiling for a whole section of keys.
+//! A number for each key that only rises, counted in memory. The store keeps one ceiling for a whole section of keys.
 //!
 //! Invariant: a key that is not in memory has had no number above its section's floor.
 
@@ -10,8 +10,8 @@ use tokio::sync::Mutex;
 
 use super::store::Store;
 
-const RAISE: u64 = 10_000;
-/// A section that has more forgets them all, and they go on from the highest among them.
+const CEILING_STEP: u64 = 10_000;
+/// A section with more keys than this forgets them all, and they go on from the highest number among them.
 const KEYS_PER_SECTION: usize = 448;
 
 pub struct Sections(Vec<Mutex<Section>>);
@@ -28,7 +28,7 @@ impl Sections {
         Self(std::iter::repeat_with(Mutex::default).take(SECTIONS).collect())
     }
 
-    /// Returns the number before the first of `count`.
+    /// Takes `count` numbers for `key`, and returns the number before the first.
     pub async fn take(&self, store: &impl Store, key: &Id, count: u64) -> Result<u64, Problem> {
         let index = counters::section_of(key.as_str());
         let section = &mut *self.0[index].lock().await;
@@ -41,9 +41,9 @@ impl Sections {
                 section.last.insert(key.clone(), last + count);
                 return Ok(last);
             }
-            let (name, step) = (counters::section(index), count.next_multiple_of(RAISE));
+            let (name, step) = (counters::section(index), count.next_multiple_of(CEILING_STEP));
             let stored = store.reserve(Count { name, step, above: 0 }).await?;
-            // An earlier run, or another history, may have counted up to there.
+            // An earlier run of the gateway, or one before a restore, may have counted up to there.
             if stored > section.ceiling {
                 section.floor = stored;
                 section.last.clear();

@@ -1,12 +1,12 @@
-//! Runs what is due and calls the backend, on a thread of its own.
+//! Runs the jobs that are due and calls the backend, on a thread of its own. A slow backend thus delays no shard.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `runner` | Joins the agenda to the store and the courier |
-//! | `gate` | SchedulerHandle sends back until `hooks.before_send` has answered |
+//! | `runner` | Joins the scheduler to the store and the webhook client |
+//! | `before_send` | Keeps sends and signals back until `hooks.before_send` has answered |
 //! | `webhook_client`, `payloads` | A signed request, and what it says |
 
-mod gate;
+mod before_send;
 mod payloads;
 mod runner;
 mod webhook_client;
@@ -21,39 +21,40 @@ use ringgate_core::shard::HookRequest;
 use tokio::sync::{Notify, mpsc};
 
 use crate::driver::Context;
-use gate::BeforeSendHook;
+use before_send::BeforeSendHook;
 use runner::Runner;
 pub use runner::SchedulerHandle;
 pub use webhook_client::WebhookClient;
 
-/// Turns of shards whose sends wait for the gate. Beyond it, they are refused `UNAVAILABLE`.
-const SCREENING_BATCHES: usize = 4096;
+/// How many batches of sends, one from each turn of a shard, may wait for the hook's task. Beyond it, they are refused
+/// `UNAVAILABLE`.
+const HOOK_REQUEST_BATCHES: usize = 4096;
 
 pub struct Started {
     pub scheduler: SchedulerHandle,
-    /// Set with `hooks.before_send`.
+    /// Where shards send what `hooks.before_send` has to approve, if that hook is set.
     pub hook_requests: Option<mpsc::Sender<Vec<HookRequest>>>,
     pub stop: Arc<Notify>,
     pub thread: JoinHandle<()>,
 }
 
-/// It has up to `calls` requests under way.
+/// Starts the thread, which has up to `calls` requests to the backend under way at once.
 pub fn start(
     settings: &Settings,
     calls: usize,
     webhook_client: WebhookClient,
     cx: Context,
-    news: mpsc::Receiver<Vec<Outcome>>,
+    outcomes: mpsc::Receiver<Vec<Outcome>>,
 ) -> anyhow::Result<Started> {
     let Settings { hooks, callbacks, transactions, .. } = settings;
     let webhook_client = Arc::new(webhook_client);
-    let (screenings, for_gate) = mpsc::channel(SCREENING_BATCHES);
-    let gate = hooks
+    let (hook_requests, for_hook) = mpsc::channel(HOOK_REQUEST_BATCHES);
+    let hook = hooks
         .before_send
         .as_ref()
         .map(|url| BeforeSendHook::new(url, hooks, calls / 2, webhook_client.clone(), cx.clone()));
     let policy = Policy {
-        calls: if gate.is_some() { calls / 2 } else { calls },
+        calls: if hook.is_some() { calls / 2 } else { calls },
         calls_per_destination: callbacks.concurrency,
         attempts: callbacks.attempts,
         backoff_ms: callbacks.backoff.as_millis() as u64,
@@ -61,16 +62,18 @@ pub fn start(
         max_checks: transactions.max_checks,
         events_url: hooks.events.as_ref().map(ToString::to_string),
     };
-    let (runner, scheduler) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, news);
+    let (runner, scheduler) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, outcomes);
 
     let runtime = crate::runtime::new()?;
-    let (stop, screenings) = (Arc::<Notify>::default(), gate.is_some().then_some(screenings));
-    gate.map(|gate| runtime.spawn(gate.run(for_gate)));
+    let (stop, hook_requests) = (Arc::<Notify>::default(), hook.is_some().then_some(hook_requests));
+    if let Some(hook) = hook {
+        runtime.spawn(hook.run(for_hook));
+    }
     let stopped = stop.clone();
     let thread = thread::Builder::new().name("jobs".into()).spawn(move || {
         runtime.block_on(runner.run(&stopped));
-        // A name that is still being looked up is not waited for.
+        // A DNS look-up that is still running is not waited for.
         runtime.shutdown_background();
     })?;
-    Ok(Started { scheduler, hook_requests: screenings, stop, thread })
+    Ok(Started { scheduler, hook_requests, stop, thread })
 }

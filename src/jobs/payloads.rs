@@ -18,14 +18,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::metrics::Callback;
 
-/// The rest of an answer is not read.
+/// How much of the backend's answer is read.
 pub const ANSWER_BYTES: usize = 512 << 10;
-/// A refusal's reason goes to the client in a frame.
+/// A refusal's reason is cut to this length, since it goes to the client in a frame.
 const REASON_BYTES: usize = 1024;
 
 pub struct Payload {
     pub kind: Callback,
-    /// The same for every attempt.
+    /// The `webhook-id`, which is the same for every attempt so that the backend can recognise a repeat.
     pub id: String,
     pub body: Vec<u8>,
 }
@@ -56,13 +56,13 @@ pub fn of_jobs(jobs: &[Arc<Job>]) -> Payload {
     }
 }
 
-pub fn of_screening(screening: &HookRequest) -> Payload {
+pub fn of_hook_request(request: &HookRequest) -> Payload {
     let text_or_data = |is_text, bytes| match is_text {
         true => ("text", String::from_utf8_lossy(bytes).into_owned()),
         false => ("data", STANDARD.encode(bytes)),
     };
-    let (from, device) = (screening.sender().user.as_str(), screening.sender().device.as_str());
-    match screening {
+    let (from, device) = (request.sender().user.as_str(), request.sender().device.as_str());
+    match request {
         HookRequest::Send(SendRequest { cid, to, body, .. }) | HookRequest::Pass(SendRequest { cid, to, body, .. }) => {
             let (field, content) = text_or_data(matches!(body, send::Body::Text(_)), body.as_bytes());
             let (to, cid) = (to.to_string(), cid.0.to_string());
@@ -79,7 +79,7 @@ pub fn of_screening(screening: &HookRequest) -> Payload {
     }
 }
 
-/// Of a 2xx answer to the callback of `job`.
+/// Reads the body of a 2xx answer to the callback of `job`. Only a transaction's check has one that matters.
 pub fn read_answer(job: &Job, body: &[u8]) -> Response {
     if !matches!(job.work, Some(Work::Transaction(_))) {
         return Ok(None);
@@ -92,7 +92,7 @@ pub fn read_answer(job: &Job, body: &[u8]) -> Response {
     }
 }
 
-/// What `hooks.before_send` has against a message, if anything.
+/// Reads the answer of `hooks.before_send`, and returns its refusal if it refuses.
 ///
 /// A reason may quote the message. So one that is too long or badly cut still refuses, or a sender could make the hook
 /// seem to fail.

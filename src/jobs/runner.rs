@@ -1,4 +1,5 @@
-//! Joins the agenda to the store, the clock and the courier.
+//! The scheduler's loop: hands it the time, the store's outcomes and the backend's responses, and carries out its
+//! effects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use super::payloads;
 use super::webhook_client::WebhookClient;
 use crate::driver::Context;
 
-/// For the callbacks that are under way. One that takes longer is made again after the restart.
+/// How long a stop waits for the callbacks that are under way. One that takes longer is made again after the restart.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
 const LOG_INTERVAL_MS: u64 = 60_000;
 
@@ -24,22 +25,26 @@ pub struct Runner {
     webhook_client: Arc<WebhookClient>,
     timeout: Duration,
     cx: Context,
-    news: mpsc::Receiver<Vec<Outcome>>,
+    outcomes: mpsc::Receiver<Vec<Outcome>>,
     requests: mpsc::UnboundedReceiver<Request>,
     calls: JoinSet<(Call, Response)>,
     quiet_until_ms: u64,
 }
 
-/// Keeps tasks from starting: one while it is being cancelled, or all during a hand-over. The admin port's connections bound its queue.
+/// Lets other threads keep jobs from starting: one while it is being cancelled, or all during a hand-over. Its queue
+/// needs no bound, since the admin port limits its connections.
 #[derive(Clone)]
 pub struct SchedulerHandle(mpsc::UnboundedSender<Request>);
 
-/// Until it is dropped.
-pub struct Hold(String, SchedulerHandle);
+/// Keeps one job from starting until this is dropped.
+pub struct BlockedJob {
+    key: String,
+    scheduler: SchedulerHandle,
+}
 
 enum Request {
-    Hold(String, SchedulerHandle, oneshot::Sender<Hold>),
-    LetGo(String),
+    Block(String, SchedulerHandle, oneshot::Sender<BlockedJob>),
+    Unblock(String),
     Pause(oneshot::Sender<()>),
     Resume,
 }
@@ -50,11 +55,20 @@ impl Runner {
         webhook_client: Arc<WebhookClient>,
         timeout: Duration,
         cx: Context,
-        news: mpsc::Receiver<Vec<Outcome>>,
+        outcomes: mpsc::Receiver<Vec<Outcome>>,
     ) -> (Self, SchedulerHandle) {
         let (sender, requests) = mpsc::unbounded_channel();
         (
-            Self { scheduler, webhook_client, timeout, cx, news, requests, calls: JoinSet::new(), quiet_until_ms: 0 },
+            Self {
+                scheduler,
+                webhook_client,
+                timeout,
+                cx,
+                outcomes,
+                requests,
+                calls: JoinSet::new(),
+                quiet_until_ms: 0,
+            },
             SchedulerHandle(sender),
         )
     }
@@ -69,9 +83,9 @@ impl Runner {
             if stop_at.is_some_and(|at| self.scheduler.is_settled() || Instant::now() >= at) {
                 return;
             }
-            let (mut news, mut ended, mut request) = (Vec::new(), None, None);
+            let (mut outcomes, mut ended, mut request) = (Vec::new(), None, None);
             tokio::select! {
-                Some(outcomes) = self.news.recv() => news = outcomes,
+                Some(batch) = self.outcomes.recv() => outcomes = batch,
                 Some(call) = self.calls.join_next() => ended = Some(call),
                 Some(asked) = self.requests.recv() => request = Some(asked),
                 () = sleep(idle) => {}
@@ -80,20 +94,21 @@ impl Runner {
                     self.scheduler.stop();
                 }
             }
-            // All of it before a request: a hold may end only once its cancellation has been heard of.
-            news.extend((0..self.news.len()).flat_map(|_| self.news.try_recv().unwrap_or_default()));
+            // All outcomes are handled before any request, so that a job is unblocked only after the scheduler has
+            // heard of its cancellation.
+            outcomes.extend((0..self.outcomes.len()).flat_map(|_| self.outcomes.try_recv().unwrap_or_default()));
             let now = self.cx.clock.now();
-            news.into_iter().for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
+            outcomes.into_iter().for_each(|outcome| self.scheduler.handle_outcome(now, outcome));
             while let Some(call) = ended.take().or_else(|| self.calls.try_join_next()) {
                 let (call, response) = call.expect("no call panics");
                 self.log_outage(now.ms, &call, &response);
                 self.scheduler.handle_response(now, call, response);
             }
             match request {
-                Some(Request::Hold(key, holds, reply)) if self.scheduler.block(&key) => {
-                    _ = reply.send(Hold(key, holds))
+                Some(Request::Block(key, handle, reply)) if self.scheduler.block(&key) => {
+                    _ = reply.send(BlockedJob { key, scheduler: handle })
                 }
-                Some(Request::LetGo(key)) => self.scheduler.unblock(&key),
+                Some(Request::Unblock(key)) => self.scheduler.unblock(&key),
                 Some(Request::Pause(waiter)) => {
                     self.scheduler.stop();
                     awaits_settling = Some(waiter);
@@ -119,7 +134,7 @@ impl Runner {
         }
     }
 
-    /// Returns how long there is nothing to do.
+    /// Polls the scheduler and does what it asks. Returns how long there is nothing more to do.
     fn carry_out_effects(&mut self) -> Duration {
         let Context { clock, store, metrics, .. } = &self.cx;
         let now = clock.now();
@@ -148,7 +163,8 @@ impl Runner {
 }
 
 impl SchedulerHandle {
-    /// The answer comes when all that has started is settled.
+    /// Starts no more jobs until [`resume`](Self::resume). The receiver is answered when all jobs that have started are
+    /// settled.
     pub fn pause(&self) -> oneshot::Receiver<()> {
         let (waiter, settled) = oneshot::channel();
         _ = self.0.send(Request::Pause(waiter));
@@ -159,17 +175,17 @@ impl SchedulerHandle {
         _ = self.0.send(Request::Resume);
     }
 
-    /// `None` if the task has started.
-    pub async fn block(&self, key: String) -> Option<Hold> {
-        let (reply, hold) = oneshot::channel();
-        self.0.send(Request::Hold(key, self.clone(), reply)).ok()?;
-        hold.await.ok()
+    /// Keeps a job from starting. Returns `None` if it has started already.
+    pub async fn block(&self, key: String) -> Option<BlockedJob> {
+        let (reply, blocked) = oneshot::channel();
+        self.0.send(Request::Block(key, self.clone(), reply)).ok()?;
+        blocked.await.ok()
     }
 }
 
-impl Drop for Hold {
+impl Drop for BlockedJob {
     fn drop(&mut self) {
-        _ = self.1.0.send(Request::LetGo(std::mem::take(&mut self.0)));
+        _ = self.scheduler.0.send(Request::Unblock(std::mem::take(&mut self.key)));
     }
 }
 

@@ -20,13 +20,14 @@ use crate::metrics::Metrics;
 const DISCARD_TIMEOUT: Duration = Duration::from_millis(100);
 /// The Standard Webhooks libraries refuse a timestamp that is five minutes off.
 const CLOCK_TOLERANCE: Duration = Duration::from_mins(4);
-/// Below the 5 s after which many servers close a quiet connection.
+/// How long an idle connection is kept. It is below the 5 s after which many servers close one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct WebhookClient {
     key: hmac::Key,
     plain: Client,
-    /// Made at its first use: it loads the system's certificates, which a host may not even have.
+    /// The client for `https`. It is made at its first use, because it loads the system's certificates, which a host
+    /// may not even have.
     tls: OnceLock<Result<Client, String>>,
     metrics: Arc<Metrics>,
 }
@@ -37,7 +38,8 @@ impl WebhookClient {
         Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), plain, tls: OnceLock::new(), metrics })
     }
 
-    /// The body of a 2xx answer to a question. To any other payload the status alone is the answer, and the body is empty.
+    /// Posts a payload, and returns the body of a 2xx answer if the payload is a question. To any other payload the
+    /// status alone is the answer, and the body is empty.
     pub async fn post(&self, url: &str, payload: Payload, patience: Duration) -> Result<Vec<u8>, Failure> {
         let kind = payload.kind;
         let answer = self.exchange(url, payload, patience).await;
@@ -85,7 +87,7 @@ async fn read_body(mut response: Response) -> Result<Vec<u8>, Failure> {
     Ok(body)
 }
 
-/// `None` for a 2xx.
+/// Classifies an answer by its status and headers. Returns `None` for a 2xx.
 fn failure_of(response: &Response, now: SystemTime) -> Option<Failure> {
     let status = response.status();
     let header = |name| Some(response.headers().get(name)?.to_str().ok()?.trim());
@@ -106,7 +108,8 @@ fn failure_of(response: &Response, now: SystemTime) -> Option<Failure> {
     Some(Failure { cause, reason: format!("it answered {status}{remark}"), retry_after_ms })
 }
 
-/// The header holds seconds, or a date by the backend's clock. Some servers write the seconds with a fraction.
+/// Reads a `Retry-After`, which has seconds or a date by the backend's clock. Some servers write the seconds with a
+/// fraction.
 fn retry_after_ms(text: &str, their_now: SystemTime) -> Option<u64> {
     match text.parse::<f64>() {
         Ok(seconds) => Some((seconds * 1000.0) as u64),
@@ -131,7 +134,7 @@ fn sign(key: &hmac::Key, id: &str, unix_s: u64, body: &[u8]) -> String {
     format!("v1,{}", STANDARD.encode(signature.sign()))
 }
 
-/// By its deepest cause, which is the one that says what happened.
+/// Describes an error by its deepest cause, which is the one that says what happened.
 fn describe(error: reqwest::Error) -> String {
     anyhow::Error::new(error.without_url()).root_cause().to_string()
 }

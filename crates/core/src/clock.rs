@@ -1,13 +1,13 @@
-//! The time that rules are handed.
+//! Reads the real clocks. The rules never call this: their callers hand them the time.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use ringgate_protocol::Now;
 
-/// Longer than any deadline.
+/// How far from zero a clock with a past starts. It is longer than any deadline.
 const PAST: Duration = Duration::from_hours(31 * 24);
 
-/// Copies share an origin, so their readings can be compared across threads.
+/// A monotonic clock. Copies share an origin, so their readings can be compared across threads.
 #[derive(Clone, Copy)]
 pub struct Clock {
     origin: Instant,
@@ -19,7 +19,8 @@ impl Clock {
         Self { origin: Instant::now(), at_origin: Duration::ZERO }
     }
 
-    /// So that a time from before this process, of a connection that it takes over, is no negative number.
+    /// Starts a clock well above zero. A connection that is taken over from an earlier process has times from before
+    /// this one began, and those must not be negative.
     pub fn start_with_past() -> Self {
         Self { at_origin: PAST, ..Self::start() }
     }

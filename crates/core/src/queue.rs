@@ -17,7 +17,7 @@ pub struct Receiver<T> {
     queued_bytes: Arc<AtomicUsize>,
 }
 
-/// It is full with `most_items`, or once it has reached `most_bytes`.
+/// Makes a queue that is full when it has `most_items`, or once it has reached `most_bytes`.
 pub fn weighed<T>(most_items: usize, most_bytes: usize) -> (Sender<T>, Receiver<T>) {
     let ((sender, receiver), queued_bytes) = (bounded(most_items), Arc::<AtomicUsize>::default());
     (
@@ -27,7 +27,7 @@ pub fn weighed<T>(most_items: usize, most_bytes: usize) -> (Sender<T>, Receiver<
 }
 
 impl<T> Sender<T> {
-    /// Gives the item back if there is no room, or no receiver.
+    /// Queues an item of this many bytes. Gives the item back if there is no room, or no receiver.
     pub fn try_send(&self, item: T, bytes: usize) -> Result<(), T> {
         let sent = match self.queued_bytes.fetch_add(bytes, Relaxed) < self.most_bytes {
             true => self.items.try_send((item, bytes)).map_err(|refused| refused.into_inner().0),
@@ -58,7 +58,7 @@ impl<T> Receiver<T> {
         Ok(items)
     }
 
-    /// Only what is there now, so that a busy sender cannot keep the caller going.
+    /// Takes only the items that are there now, so that a busy sender cannot keep the caller going.
     pub fn waiting(&self) -> impl Iterator<Item = T> {
         self.items.try_iter().take(self.items.len()).map(|(item, bytes)| {
             self.queued_bytes.fetch_sub(bytes, Relaxed);

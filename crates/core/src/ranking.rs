@@ -1,19 +1,23 @@
 //! Which gateways a client should try, and in what order.
 //!
-//! A gateway's weight is its static score, the connections that it has free, times its dynamic score, which falls as
-//! its traffic rises above the fleet's. Each client gets an order of its own, drawn by weight: the reports are a second
-//! old, and a crowd that all took the best would fill it before the next.
+//! A gateway's weight is the number of connections that it has free, times `2u / (u + t)`. There `t` is its own traffic
+//! and `u` the cluster's, both for each connection of capacity. So the factor is 1 at the usual traffic, and falls as
+//! the gateway gets busier than the others.
+//!
+//! Each client gets an order of its own, drawn by weight: the reports are a second old, and a crowd that all took the
+//! best gateway would fill it before the next report.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, RwLock};
 
 use serde::{Deserialize, Serialize};
 
-/// Of the last reports, the newest first.
+/// How much each of a gateway's last reports counts, the newest first.
 const WEIGHTS: [f64; 4] = [4.0, 3.0, 2.0, 1.0];
-/// Traffic far below this many bytes a second for each place tells nothing about how busy a gateway is.
+/// This many bytes a second for each connection of capacity are added to all traffic, so that the differences in a
+/// quiet cluster count for nothing.
 const QUIET_BYTES: f64 = 100.0;
-/// A client that has tried so many is better off asking again.
+/// How many gateways a client is given. One that has tried so many is better off asking again.
 const LISTED: usize = 8;
 
 /// What a gateway says of itself every second. Other versions read it from etcd, so fields are only ever added.
@@ -24,7 +28,7 @@ pub struct Report {
     pub connections: u64,
     pub capacity: u64,
     pub bytes_per_second: u64,
-    /// False while it drains, or cannot reach its store.
+    /// This is false while the gateway drains, or cannot reach its store.
     pub ready: bool,
 }
 
@@ -36,9 +40,10 @@ pub struct Reports(VecDeque<Report>);
 #[derive(Default)]
 pub struct Ranking(RwLock<Option<Arc<[Candidate]>>>);
 
+/// A gateway as clients are told of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Listed {
-    /// Empty for a lone gateway that listens on every address, and so has none to give.
+    /// The address is empty for a lone gateway that listens on every address, and so has none to give.
     pub address: String,
     pub tls: bool,
 }
@@ -65,10 +70,11 @@ impl Reports {
 }
 
 impl Ranking {
+    /// Replaces the candidates by those of `gateways` that are ready and have room.
     pub fn update<'a>(&self, gateways: impl Iterator<Item = &'a Reports>) {
         let open: Vec<_> = gateways.filter_map(|reports| Some((reports, reports.newest_if_open()?))).collect();
         let traffic = |reports: &Reports| reports.mean(|report| report.bytes_per_second);
-        // For each place, so that a gateway of twice the size may carry twice as much.
+        // Traffic is divided by capacity, so that a gateway of twice the size may carry twice as much.
         let usual = QUIET_BYTES
             + open.iter().map(|(reports, _)| traffic(reports)).sum::<f64>()
                 / open.iter().map(|(_, newest)| newest.capacity as f64).sum::<f64>();
@@ -79,13 +85,14 @@ impl Ranking {
             Candidate { gateway, weight: free * 2.0 * usual / (usual + own) }
         });
         let candidates = Some(candidates.collect());
-        *self.0.write().expect("no holder panics") = candidates;
+        *self.0.write().expect("no thread panics with this lock") = candidates;
     }
 
-    /// Best first. Each place goes to one of those that are left, with a chance in proportion to its weight.
+    /// Draws an order of gateways for one client, the best first. Each rank goes to one of the remaining gateways, with
+    /// a chance in proportion to its weight.
     pub fn draw(&self, rng: &mut fastrand::Rng) -> Option<Vec<Listed>> {
-        let candidates = self.0.read().expect("no holder panics").clone()?;
-        // A race in which each takes an exponential time, at its weight as the rate.
+        let candidates = self.0.read().expect("no thread panics with this lock").clone()?;
+        // Sorting by an exponential random time, with the weight as its rate, gives that distribution in one pass.
         let mut race: Vec<_> = candidates.iter().map(|one| (-(1.0 - rng.f64()).ln() / one.weight, one)).collect();
         race.sort_unstable_by(|(one, _), (other, _)| one.total_cmp(other));
         Some(race.into_iter().take(LISTED).map(|(_, one)| one.gateway.clone()).collect())

@@ -12,9 +12,11 @@ pub const PER_MS: u64 = 1 << COUNTER_BITS;
 /// How far ahead the ceiling is reserved. Ids run at most this far ahead of the clock after a restart.
 const RESERVE_MS: u64 = 1000;
 
+/// One gateway's source of message ids. The worker number tells its ids from those of other gateways, and has nothing
+/// to do with shards.
 pub struct Snowflakes {
     worker: u64,
-    /// The next one. A tick is a time and a counter, as one number.
+    /// The next id's time and counter, as one number.
     tick: u64,
     ceiling_ms: u64,
 }
@@ -30,7 +32,7 @@ impl Snowflakes {
         self.worker as u32
     }
 
-    /// What to store with the ids given so far, in milliseconds since the origin.
+    /// The ceiling to store along with the ids given so far, in milliseconds since the origin.
     pub fn ceiling_ms(&self) -> u64 {
         self.ceiling_ms
     }
@@ -39,10 +41,10 @@ impl Snowflakes {
         self.take(unix_ms, 1)
     }
 
-    /// The first of `count`, which [`after`] gives the others of.
+    /// Takes `count` ids and returns the first. [`after`] gives the others.
     ///
-    /// The counter goes round whatever the time does, so ids spread evenly modulo a shard count also when there is one
-    /// a millisecond. While the clock is behind, they count on from the last time used.
+    /// The counter is not reset when the time moves on, so ids spread evenly over the partitions of a backend's
+    /// database even at one id a millisecond. While the clock is behind, ids count on from the last time used.
     pub fn take(&mut self, unix_ms: u64, count: u64) -> u64 {
         let first = self.tick.max(since_origin(unix_ms) * PER_MS + self.tick % PER_MS);
         self.tick = first + count;
@@ -83,17 +85,17 @@ pub fn ceiling_unix_ms(ceiling_ms: u64) -> u64 {
     ORIGIN_UNIX_MS.saturating_add(ceiling_ms)
 }
 
-/// Whether ids can have reached it.
+/// Whether `ms` can be a ceiling, which is so if it fits the time bits of an id.
 pub fn is_ceiling(ms: u64) -> bool {
     ms < 1 << TIME_BITS
 }
 
-/// A ceiling above every id that a store's lost history can have held.
+/// A ceiling above every id that a store can have given out before it went back in time.
 pub fn raised_ceiling_ms(known_ms: u64, unix_ms: u64) -> u64 {
     known_ms.max(since_origin(unix_ms)) + RESERVE_MS
 }
 
-/// A clock outside the years that an id can hold is wrong, and counts as behind.
+/// The milliseconds since the origin. A clock outside the years that an id can express is wrong, and counts as behind.
 fn since_origin(unix_ms: u64) -> u64 {
     unix_ms.checked_sub(ORIGIN_UNIX_MS).filter(|&ms| ms < 1 << TIME_BITS).unwrap_or(0)
 }

@@ -2,45 +2,49 @@
 
 use ringgate_protocol::Now;
 
+use super::call::Call;
+use super::destination::DestinationState;
+use super::failure::{Cause, Failure};
+use super::policy::Policy;
 use super::retries::pause_ms;
-use super::{Call, DestinationState, Policy, Scheduler};
+use super::state::Scheduler;
 use crate::ledger::jobs::*;
-use crate::scheduler::failure::{Cause, Failure};
 
-/// All events wait for the batch that failed, and one request a minute is no burden.
+/// The backoff for events is short, because all events wait for the batch that failed, and one request a minute is no
+/// burden.
 pub(super) const LONGEST_EVENTS_BACKOFF_MS: u64 = 60_000;
 
 impl Scheduler {
-    /// For how long the events that this gateway sends have been held up by a failing batch.
+    /// For how long a failing batch has delayed the events that this gateway sends.
     pub fn events_stalled_ms(&self, now_ms: u64) -> u64 {
-        let since_ms = self.tracks.get(Destination::EVENTS).and_then(|track| track.failing_since_ms);
+        let since_ms = self.destinations.get(Destination::EVENTS).and_then(|destination| destination.failing_since_ms);
         since_ms.map_or(0, |since_ms| now_ms - since_ms)
     }
 
-    /// Returns when it has more to start, if only time is in the way.
-    pub(super) fn start_events(&mut self, now: Now, track: &mut DestinationState) -> u64 {
-        if track.calls > 0 || self.calls == self.policy.calls {
+    /// Sends the next batch of events, unless one is under way. Returns when to try again, if only time is in the way.
+    pub(super) fn start_events(&mut self, now: Now, destination: &mut DestinationState) -> u64 {
+        if destination.calls > 0 || self.calls == self.policy.calls {
             return u64::MAX;
         }
-        if !track.retries.is_empty() && track.retry_at_ms > now.ms {
-            return track.retry_at_ms;
+        if !destination.retries.is_empty() && destination.retry_at_ms > now.ms {
+            return destination.retry_at_ms;
         }
-        if let Some(call) = track.retries.pop_front().or_else(|| self.next_batch(track)) {
-            self.call(track, call);
+        if let Some(call) = destination.retries.pop_front().or_else(|| self.next_batch(destination)) {
+            self.start_call(destination, call);
         }
         u64::MAX
     }
 
-    fn next_batch(&self, track: &mut DestinationState) -> Option<Call> {
+    fn next_batch(&self, destination: &mut DestinationState) -> Option<Call> {
         let (mut jobs, mut bytes) = (Vec::new(), 0);
-        let is_free = |job: &Job| !self.held.contains(&job.key);
-        while let Some(next) = track.waiting.values().find(|job| is_free(job)) {
+        let is_free = |job: &Job| !self.blocked.contains(&job.key);
+        while let Some(next) = destination.waiting.values().find(|job| is_free(job)) {
             bytes += next.events().iter().map(Event::weight).sum::<usize>();
             if bytes > EVENT_BYTES && !jobs.is_empty() {
                 break;
             }
             // Events were due when they were stored, whatever the clock says now.
-            jobs.extend(track.start(u64::MAX, is_free));
+            jobs.extend(destination.start(u64::MAX, is_free));
         }
         let url = self.policy.events_url.as_ref().filter(|_| !jobs.is_empty())?;
         Some(Call::new(url, jobs))
@@ -48,7 +52,8 @@ impl Scheduler {
 }
 
 impl DestinationState {
-    /// Puts a failed batch back at the head of the line. It is returned instead if the backend has rejected it for good.
+    /// Puts a failed batch back at the front of the queue. The batch is returned instead if the backend has rejected it
+    /// for good.
     pub(super) fn retry_events(
         &mut self,
         now_ms: u64,
@@ -69,7 +74,7 @@ impl DestinationState {
         let backoff_ms = policy.backoff_after(call.failures, LONGEST_EVENTS_BACKOFF_MS);
         call.failures += 1;
         call.rejections += u32::from(is_rejected);
-        // A user chooses a message's size, so a batch that is too large must not hold up everybody's events.
+        // A user chooses a message's size, so a batch that is too large must not delay everybody's events.
         if failure.cause == Cause::TooLarge || call.rejections >= policy.attempts {
             return Some(call);
         }

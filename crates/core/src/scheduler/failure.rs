@@ -3,9 +3,9 @@
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub cause: Cause,
-    /// For people. It never quotes the URL, which may hold a secret.
+    /// The reason, for people to read. It never quotes the URL, which may contain a secret.
     pub reason: String,
-    /// From the answer's `Retry-After`.
+    /// The pause that the answer's `Retry-After` asks for.
     pub retry_after_ms: Option<u64>,
 }
 
@@ -15,9 +15,9 @@ pub enum Cause {
     Unreachable,
     /// The backend's clock is far from the gateway's, so it may have refused the signature's timestamp.
     ClockSkew,
-    /// 429 or 503.
+    /// The backend answered 429 or 503.
     Busy,
-    /// 413.
+    /// The backend answered 413.
     TooLarge,
     /// 400, 415 or 422: the backend objects to the content.
     Rejected,

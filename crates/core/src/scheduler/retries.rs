@@ -3,28 +3,28 @@
 use ringgate_protocol::Now;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Policy;
+use super::failure::{Cause, Failure};
+use super::policy::Policy;
 use crate::ledger::jobs::{Ending, Job, Work};
-use crate::scheduler::failure::{Cause, Failure};
 
-/// Also the most that a `Retry-After` is heeded for.
+/// The longest pause before a task's retry, which is also the most that a `Retry-After` is heeded for.
 pub(super) const LONGEST_BACKOFF_MS: u64 = 3_600_000;
 /// A transaction's messages wait for its check, so the pause after an outage is kept shorter than a task's.
 pub(super) const LONGEST_CHECK_BACKOFF_MS: u64 = 300_000;
 /// A pause is lengthened by up to one part in so many, so that jobs which failed together do not come back together.
 pub(super) const JITTER_PARTS: u64 = 10;
-/// The wall clock has been stepped when it moves this far against the monotonic one.
+/// The wall clock counts as stepped when it moves this far against the monotonic clock.
 const STEP_MS: u64 = 2000;
 
 /// Notices steps of the wall clock.
 #[derive(Default)]
-pub(super) struct ClockWatch {
+pub(super) struct ClockStepDetector {
     last: Option<Now>,
     /// The wall clock has run evenly from this time on. It may have been stepped before the process began, too.
     steady_since_ms: u64,
 }
 
-impl ClockWatch {
+impl ClockStepDetector {
     pub fn observe(&mut self, now: Now) {
         let is_steady = |last: Now| (now.unix_ms + last.ms).abs_diff(last.unix_ms + now.ms) < STEP_MS;
         if !self.last.replace(now).is_some_and(is_steady) {
@@ -39,8 +39,8 @@ impl ClockWatch {
 }
 
 impl Policy {
-    /// For a task, a confirmation or a check.
-    pub(super) fn judge(&self, job: &Job, failure: Failure, clock: &ClockWatch) -> Ending {
+    /// Decides what follows a failed task, confirmation or check: a retry, a retry that does not count, or giving up.
+    pub(super) fn judge(&self, job: &Job, failure: Failure, clock: &ClockStepDetector) -> Ending {
         let (counts, limit, backoff_ms) = match (&job.work, failure.cause) {
             (Some(Work::Transaction(_)), Cause::Undecided) => {
                 (!clock.may_be_early(job), self.max_checks, self.check_interval_ms)
@@ -68,7 +68,8 @@ impl Policy {
     }
 }
 
-/// The jitter is a hash of the job and the attempt, so that the simulation can replay it.
+/// The pause before a retry: the backoff or the backend's `Retry-After`, plus jitter. The jitter is a hash of the job
+/// and the attempt, so that the simulation can replay it.
 pub(super) fn pause_ms(backoff_ms: u64, failure: &Failure, job: &Job, attempt: u32) -> u64 {
     let pause_ms = backoff_ms.max(failure.retry_after_ms.unwrap_or(0).min(LONGEST_BACKOFF_MS));
     pause_ms + xxh3_64_with_seed(job.key.as_bytes(), attempt.into()) % (pause_ms / JITTER_PARTS + 1)

@@ -9,7 +9,7 @@ use quick_cache::unsync::Cache;
 const STRIKES: u32 = 5;
 /// A hook that gives fewer answers for each new message that it fails on is having an outage, at least in part.
 const ANSWERS_PER_FAILURE: u64 = 10;
-/// A message that is pushed out starts again without strikes.
+/// How many failing messages are remembered. A message that is pushed out starts again without strikes.
 const MAX_SUSPECTS: usize = 10_000;
 
 pub struct Suspects {

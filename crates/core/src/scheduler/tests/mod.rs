@@ -11,14 +11,14 @@ mod failures;
 const UNIX_MS: u64 = 1_800_000_000_000;
 const DAY_MS: u64 = 86_400_000;
 
-/// An agenda on a store that answers at once.
+/// A scheduler on a store that answers at once.
 struct World {
     scheduler: Scheduler,
     memory: Memory,
     ms: u64,
     /// How wrong the wall clock is.
     step_ms: i64,
-    /// Unanswered, each with when it began.
+    /// The calls that have no response yet, each with when it began.
     calls: Vec<(u64, Call)>,
     is_stalled: bool,
 }
@@ -189,7 +189,7 @@ fn backlogs_that_hang_take_bounded_memory_and_leave_room_for_others() {
     world.add("healthy", "", [1000]);
     world.run_until(2000);
     assert!(world.calls.iter().any(|(ms, call)| *ms == 1003 && call.jobs[0].queue == "healthy"));
-    assert!(world.scheduler.tracks.values().all(|track| track.bytes <= 2 * DESTINATION_BYTES));
+    assert!(world.scheduler.destinations.values().all(|destination| destination.bytes <= 2 * DESTINATION_BYTES));
     let mut count = 0;
     while !world.calls.is_empty() {
         count += world.answer_all(&Ok(None)).len();
@@ -199,7 +199,7 @@ fn backlogs_that_hang_take_bounded_memory_and_leave_room_for_others() {
 }
 
 #[test]
-fn a_held_task_does_not_start_and_a_started_one_cannot_be_held() {
+fn a_blocked_task_does_not_start_and_a_started_one_cannot_be_blocked() {
     let mut world = World::with_queues(&["q"]);
     world.add("q", "", [100]);
     let key = world.memory.jobs.keys().next().unwrap().clone();

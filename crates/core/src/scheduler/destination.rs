@@ -1,4 +1,4 @@
-//! What a gateway holds of one destination.
+//! What a gateway has in memory of one destination: its claimed jobs, its calls and its lease.
 //!
 //! Invariant: a job that is forgotten is at or after `rewind`, so the next claim brings it back.
 
@@ -7,32 +7,33 @@ use std::sync::Arc;
 
 use prost::Message as _;
 
-use super::Call;
+use super::call::Call;
 use crate::ledger::jobs::{CLOCK_MARGIN_MS, Claimed, Job, Place};
 
-/// What a job takes in memory beside its encoded self.
+/// How much memory a job takes beyond its encoded size.
 const JOB_BYTES: usize = 512;
 const RENEW_MS: u64 = 250;
 
 pub struct DestinationState {
     pub url: String,
     pub waiting: BTreeMap<Place, Arc<Job>>,
-    /// From its start until it is settled, each with its weight.
-    pub busy: BTreeMap<Place, usize>,
+    /// The jobs that have started and are not settled yet, each with its weight.
+    pub started: BTreeMap<Place, usize>,
     pub bytes: usize,
     pub calls: usize,
     /// A batch of events that has failed, or its parts, in order. Nothing overtakes them.
     pub retries: VecDeque<Call>,
     pub retry_at_ms: u64,
-    /// From the failure of a batch of events until the backend takes one.
+    /// When a batch of events first failed, until the backend takes one.
     pub failing_since_ms: Option<u64>,
+    /// The earliest job that was dropped from memory, from which the next claim has to start.
     pub rewind: Option<Place>,
     /// The latest claim asked for forgotten jobs.
     pub has_claimed_rewind: bool,
-    /// `None` while nothing is due soon.
+    /// When to claim next. It is `None` while nothing is due soon.
     pub claim_at_ms: Option<u64>,
     pub is_claiming: bool,
-    /// The next claim need not wait for the renewal, if there is room.
+    /// The store has more jobs that are due soon, so the next claim need not wait for the renewal if there is room.
     pub has_more: bool,
     leased_until_ms: u64,
 }
@@ -42,7 +43,7 @@ impl DestinationState {
         Self {
             url: String::new(),
             waiting: BTreeMap::new(),
-            busy: BTreeMap::new(),
+            started: BTreeMap::new(),
             bytes: 0,
             calls: 0,
             retries: VecDeque::new(),
@@ -62,10 +63,10 @@ impl DestinationState {
     }
 
     pub fn is_needed(&self) -> bool {
-        self.claim_at_ms.is_some() || self.is_claiming || !self.busy.is_empty()
+        self.claim_at_ms.is_some() || self.is_claiming || !self.started.is_empty()
     }
 
-    /// Whether jobs that it has forgotten are still to be claimed again.
+    /// Whether jobs that were dropped from memory are still to be claimed again.
     pub fn has_gap(&self) -> bool {
         self.rewind.is_some() || self.is_claiming && self.has_claimed_rewind
     }
@@ -74,7 +75,7 @@ impl DestinationState {
         self.claim_at_ms.get_or_insert(0);
     }
 
-    /// The lease counts from `asked_ms`, however long the answer took.
+    /// Takes in the reply to a claim. The lease counts from `asked_ms`, however long the reply took.
     pub fn handle_claimed(&mut self, asked_ms: u64, claimed: Option<Claimed>) {
         if claimed.as_ref().is_none_or(|claimed| claimed.is_new) {
             self.forget();
@@ -86,7 +87,9 @@ impl DestinationState {
         else {
             return self.claim_at_ms = None;
         };
-        (self.url, self.has_more, self.leased_until_ms) = (url, has_more, asked_ms + lease_ms - CLOCK_MARGIN_MS);
+        self.url = url;
+        self.has_more = has_more;
+        self.leased_until_ms = asked_ms + lease_ms - CLOCK_MARGIN_MS;
         jobs.into_iter().for_each(|job| self.add(job));
         self.failing_since_ms.take_if(|_| is_idle);
         self.claim_at_ms = match self.rewind {
@@ -97,7 +100,7 @@ impl DestinationState {
 
     pub fn add(&mut self, job: Arc<Job>) {
         let place = job.place();
-        if !self.busy.contains_key(&place) && !self.waiting.contains_key(&place) {
+        if !self.started.contains_key(&place) && !self.waiting.contains_key(&place) {
             self.bytes += weight(&job);
             self.waiting.insert(place, job);
         }
@@ -107,7 +110,7 @@ impl DestinationState {
         self.bytes -= self.waiting.remove(place).map_or(0, |job| weight(&job));
     }
 
-    /// Forgets the latest jobs.
+    /// Drops the jobs that are due last, until the rest take no more than `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
         while self.bytes > bytes
             && let Some((place, job)) = self.waiting.pop_last()
@@ -121,14 +124,16 @@ impl DestinationState {
         self.rewind = Some(self.rewind.take().into_iter().fold(place, Place::min));
     }
 
-    /// Nothing starts until it has been claimed again.
+    /// Drops all waiting jobs and the lease, so that nothing starts until the destination has been claimed again.
     pub fn forget(&mut self) {
         self.shrink_to(0);
         std::mem::take(&mut self.retries)
             .into_iter()
             .flat_map(|call| call.jobs)
             .for_each(|job| self.finish(&job.place()));
-        (self.rewind, self.claim_at_ms, self.has_more) = (Some(Place::default()), Some(0), false);
+        self.rewind = Some(Place::default());
+        self.claim_at_ms = Some(0);
+        self.has_more = false;
         self.leased_until_ms = 0;
     }
 
@@ -136,12 +141,12 @@ impl DestinationState {
     pub fn start(&mut self, unix_ms: u64, may_start: impl Fn(&Job) -> bool) -> Option<Arc<Job>> {
         let mut due = self.waiting.values().take_while(|job| job.wake_ms <= unix_ms);
         let (place, job) = self.waiting.remove_entry(&due.find(|job| may_start(job))?.place())?;
-        self.busy.insert(place, weight(&job));
+        self.started.insert(place, weight(&job));
         Some(job)
     }
 
     pub fn finish(&mut self, place: &Place) {
-        self.bytes -= self.busy.remove(place).unwrap_or(0);
+        self.bytes -= self.started.remove(place).unwrap_or(0);
     }
 }
 

@@ -1,6 +1,7 @@
-//! SchedulerHandle sends and signals back until `hooks.before_send` has answered.
+//! Keeps sends and signals back until `hooks.before_send` has answered, and then passes them on with its verdict.
 //!
-//! Several of a device's may be with the hook at once, but they leave here in the order in which they came.
+//! Several requests of one device may be with the hook at once, but they leave here in the order in which they came,
+//! since the ledger needs a device's cids in order.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ use super::payloads;
 use super::webhook_client::WebhookClient;
 use crate::driver::Context;
 
-/// Beyond it, sends are refused `UNAVAILABLE`.
+/// How many bytes may wait for the hook. Beyond it, sends are refused `UNAVAILABLE`.
 const WAITING_BYTES: usize = 64 << 20;
 const CALLS_PER_DEVICE: usize = 8;
 const LOG_INTERVAL_MS: u64 = 10_000;
@@ -44,11 +45,11 @@ pub struct BeforeSendHook {
     quiet_until_ms: AtomicU64,
 }
 
-/// What one device has waiting.
-struct Line {
+/// The requests that one device has waiting.
+struct DeviceQueue {
     count: usize,
     calls: Arc<Semaphore>,
-    /// Ends when the newest has left.
+    /// This resolves when the device's newest request has been passed on, which the next one waits for.
     last: Option<oneshot::Receiver<()>>,
 }
 
@@ -67,51 +68,54 @@ impl BeforeSendHook {
         Self { url, timeout, allows_on_failure, calls, webhook_client, cx, answered_at, suspects, quiet_until_ms }
     }
 
-    pub async fn run(self, mut queue: mpsc::Receiver<Vec<HookRequest>>) {
-        let (gate, mut lines, mut tasks, mut bytes) = (Arc::new(self), HashMap::default(), JoinSet::new(), 0);
+    pub async fn run(self, mut incoming: mpsc::Receiver<Vec<HookRequest>>) {
+        let (hook, mut queues, mut tasks, mut bytes) = (Arc::new(self), HashMap::default(), JoinSet::new(), 0);
         loop {
             tokio::select! {
-                Some(screenings) = queue.recv() => for screening in screenings {
-                    if bytes >= WAITING_BYTES {
-                        gate.cx.router.deliver(vec![screening.refuse(ledger::unavailable(BUSY))]);
-                        continue;
-                    }
-                    bytes += screening.bytes();
-                    let line = lines.entry(screening.sender().clone()).or_insert_with(Line::new);
-                    tasks.spawn(line.join(gate.clone(), screening));
-                },
-                Some(left) = tasks.join_next() => {
-                    let (device, freed): (DeviceKey, usize) = left.expect("no call panics");
-                    let line: &mut Line = lines.get_mut(&device).expect("a line lasts until it is empty");
-                    (line.count, bytes) = (line.count - 1, bytes - freed);
-                    if line.count == 0 {
-                        lines.remove(&device);
-                    }
-                }
-                else => return,
-            }
+                            Some(requests) = incoming.recv() => for request in requests {
+                                if bytes >= WAITING_BYTES {
+                                    hook.cx.router.deliver(vec![request.refuse(ledger::unavailable(BUSY))]);
+                                    continue;
+                                }
+                                bytes += request.bytes();
+                                let queue = queues.entry(request.sender().clone()).or_insert_with(DeviceQueue::new);
+                                tasks.spawn(queue.push(hook.clone(), request));
+                            },
+                            Some(left) = tasks.join_next() => {
+                                let (device, freed): (DeviceKey, usize) = left.expect("no call panics");
+                                let queue: &mut DeviceQueue = queues.get_mut(&device).expect("a queue is kept until it is empty");
+                                queue.count -= 1;
+            bytes -= freed;
+                                if queue.count == 0 {
+                                    queues.remove(&device);
+                                }
+                            }
+                            else => return,
+                        }
         }
     }
 
-    async fn veto(&self, screening: &HookRequest, own_calls: &Semaphore) -> Option<Problem> {
+    /// Asks the hook about one request, and returns the refusal if there is one.
+    async fn veto(&self, request: &HookRequest, own_calls: &Semaphore) -> Option<Problem> {
         let (deadline, must_wait) = (Instant::now() + self.timeout, [own_calls, &self.calls].map(is_used_up));
         let turn = timeout_at(deadline, async { (own_calls.acquire().await, self.calls.acquire().await) }).await;
         let mut message_id = None;
         let answer = match turn {
             Ok(_permits) => {
-                let payload = payloads::of_screening(screening);
-                // A hook may well answer signals without the database that its messages need, so they prove nothing.
-                message_id = matches!(screening, HookRequest::Send(_)).then(|| payload.id.clone());
+                let payload = payloads::of_hook_request(request);
+                // Only messages count as evidence of the hook's health, since it may well answer signals without the
+                // database that messages need.
+                message_id = matches!(request, HookRequest::Send(_)).then(|| payload.id.clone());
                 self.webhook_client.post(&self.url, payload, deadline.saturating_duration_since(Instant::now())).await
             }
             Err(_) => Err(Failure::new(Cause::Unreachable, "no call was free in time")),
         };
-        let mut answered_at = self.answered_at.lock().expect("no holder panics");
+        let mut answered_at = self.answered_at.lock().expect("no thread panics with this lock");
         match answer.and_then(|body| payloads::read_veto(&body)) {
             Ok(veto) => {
                 *answered_at = Some(Instant::now());
                 if let Some(id) = message_id {
-                    self.suspects.lock().expect("no holder panics").note_answer(&id);
+                    self.suspects.lock().expect("no thread panics with this lock").note_answer(&id);
                 }
                 veto
             }
@@ -121,7 +125,8 @@ impl BeforeSendHook {
                 let code = if cause == Cause::TooLarge { Code::TooLarge } else { Code::Forbidden };
                 Some(Problem::new(code, format!("the backend does not take this message: {reason}")))
             }
-            // The hook works, and this one lost its time in line. A flood must not be a way past the hook.
+            // The hook works, but this request used up its time waiting for a call. It is refused, since a flood must
+            // not be a way past the hook.
             Err(_) if must_wait.contains(&true) && answered_at.is_some_and(|at| at.elapsed() < self.timeout) => {
                 Some(ledger::unavailable(BUSY))
             }
@@ -133,12 +138,13 @@ impl BeforeSendHook {
         }
     }
 
-    /// The client tries again, unless the hook has shown that it fails on this message alone.
+    /// The refusal after a failed call. It tells the client to try again, unless the hook has shown that it fails on
+    /// this message alone.
     fn refusal_after(&self, failure: &Failure, message_id: Option<String>) -> Problem {
         let may_be_the_message =
             matches!(failure.cause, Cause::Other | Cause::Undecided) && failure.retry_after_ms.is_none();
         if let Some(id) = message_id.filter(|_| may_be_the_message)
-            && self.suspects.lock().expect("no holder panics").note_failure(&id, self.cx.clock.now().ms)
+            && self.suspects.lock().expect("no thread panics with this lock").note_failure(&id, self.cx.clock.now().ms)
         {
             let what = "hooks.before_send answers others but keeps failing on one message, which is refused for good";
             tracing::error!(reason = failure.reason, webhook_id = id, "{what}");
@@ -149,8 +155,9 @@ impl BeforeSendHook {
         ledger::unavailable("the backend could not be asked for its approval").retry_after(retry_after_ms)
     }
 
-    fn pass(&self, screening: HookRequest, veto: Option<Problem>) {
-        let outcomes = match screening {
+    /// Passes a send on to the store, or a signal back to its shard, together with the hook's verdict.
+    fn forward(&self, request: HookRequest, veto: Option<Problem>) {
+        let outcomes = match request {
             HookRequest::Send(send) => {
                 self.cx.store.write(vec![Write::Send(SendRequest { veto: veto.map(Box::new), ..send })])
             }
@@ -171,27 +178,28 @@ impl BeforeSendHook {
     }
 }
 
-impl Line {
+impl DeviceQueue {
     fn new() -> Self {
         Self { count: 0, calls: Arc::new(Semaphore::new(CALLS_PER_DEVICE)), last: None }
     }
 
-    /// The future gives whose it was, and what it weighed.
-    fn join(
+    /// Adds a request. The future asks the hook, waits for the device's earlier requests and passes this one on. It
+    /// gives the device and the bytes that are freed.
+    fn push(
         &mut self,
-        gate: Arc<BeforeSendHook>,
-        screening: HookRequest,
+        hook: Arc<BeforeSendHook>,
+        request: HookRequest,
     ) -> impl Future<Output = (DeviceKey, usize)> + use<> {
         let (has_left, last) = oneshot::channel::<()>();
         let (before, calls) = (self.last.replace(last), self.calls.clone());
         self.count += 1;
         async move {
-            let veto = if let HookRequest::Pass(_) = screening { None } else { gate.veto(&screening, &calls).await };
+            let veto = if let HookRequest::Pass(_) = request { None } else { hook.veto(&request, &calls).await };
             if let Some(before) = before {
                 _ = before.await;
             }
-            let left = (screening.sender().clone(), screening.bytes());
-            gate.pass(screening, veto);
+            let left = (request.sender().clone(), request.bytes());
+            hook.forward(request, veto);
             drop(has_left);
             left
         }
