@@ -1,7 +1,10 @@
 # shellcheck shell=bash
-# Finds and installs missing tools. Sourced by tests/run and .ci/run.
+# Finds and installs missing tools, for .ci/run and the scripts in this folder. A script says what it needs with the
+# `need` functions, and then calls `install_missing`.
 
 missing_packages=()
+needs_web_packages=0
+needs_python_packages=0
 
 # need COMMAND DEBIAN_PACKAGE
 need() {
@@ -13,6 +16,17 @@ need_python_module() {
     /usr/bin/python3 -c "import $1" 2>/dev/null || missing_packages+=("$2")
 }
 
+need_web_packages() {
+    need node nodejs
+    need npm npm
+    needs_web_packages=1
+}
+
+need_python_packages() {
+    need_python_module pip python3-pip
+    needs_python_packages=1
+}
+
 need_rust() {
     if ! command -v cargo >/dev/null; then
         echo "cargo is missing: install Rust 1.95 or later with rustup, and run this again" >&2
@@ -21,6 +35,12 @@ need_rust() {
 }
 
 install_missing() {
+    install_debian_packages
+    if ((needs_web_packages)); then install_web_packages; fi
+    if ((needs_python_packages)); then install_python_packages; fi
+}
+
+install_debian_packages() {
     ((${#missing_packages[@]})) || return 0
     if ! command -v apt-get >/dev/null; then
         echo "Install your system's packages for these, and run this again: ${missing_packages[*]}" >&2
@@ -30,7 +50,7 @@ install_missing() {
     ((EUID == 0)) || as_root=(sudo)
     echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing_packages[*]}"
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    "${as_root[@]}" tests/without-services env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
     missing_packages=()
 }
@@ -41,7 +61,7 @@ install_web_packages() {
         npm --prefix web ci --ignore-scripts --no-audit --no-fund
 }
 
-# Into the checkout, and not into the system's Python.
+# The packages go into the checkout, so that the system's Python stays as it is.
 install_python_packages() {
     cmp -s tests/requirements.txt tests/.python/requirements.txt && return
     rm -rf tests/.python
