@@ -1,5 +1,8 @@
+//! The commands beside `serve`, and how all commands find their settings.
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Stdio};
 
@@ -102,9 +105,13 @@ fn send_fails_unless_the_message_is_on_disk() {
 fn send_waits_for_a_gateway_that_is_restarting() {
     let mut gateway = Gateway::new("auto").started();
     gateway.kill();
+    // The test holds the port until it has seen the command's first attempt, and resets that connection.
+    let port = TcpListener::bind(gateway.address).unwrap();
+    port.set_nonblocking(true).unwrap();
     let mut send = gateway.command(&["send", "--as", "ana", "--to", "user:bob", "hi", "--timeout", "1m"]);
     let send = send.stdout(Stdio::piped()).spawn().unwrap();
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    eventually("the command has tried to connect", || port.accept().map(|(stream, _)| Peer::on(stream)).is_ok());
+    drop(port);
     gateway.start();
     assert!(send.wait_with_output().unwrap().status.success());
 }

@@ -1,3 +1,5 @@
+//! A device's login on one gateway: replacing an older one, tokens that expire, heartbeats and limits.
+
 use std::net::Shutdown;
 use std::time::Duration;
 
@@ -81,9 +83,13 @@ fn a_token_expires_unless_it_is_refreshed(io: &str) {
     bob.say(Up::Refresh(wire::Refresh { token: hello("bob", "").token }));
     let (mut bob, mut ana) = (bob.synced(), brief("ana").synced());
     assert_eq!(bob.next(), Down::Done(wire::Done {}));
+    // This device is on the same shard, and its token outlasts bob's first. So by its goodbye, that one has expired too.
+    let later =
+        wire::Hello { token: token("bob", Duration::from_secs(5)), device: "later".into(), ..Default::default() };
+    let mut later = gateway.greet(later).synced();
     let goodbye = ana.goodbye();
     assert_eq!((goodbye.code(), goodbye.advice()), (Code::TokenExpired, wire::Advice::NewToken));
-    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!(later.goodbye().code(), Code::TokenExpired);
     bob.assert_quiet();
 }
 

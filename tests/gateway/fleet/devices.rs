@@ -93,7 +93,7 @@ fn the_late_clean_up_of_an_old_login_leaves_the_new_one_online() {
     expect_signal(&mut new, "ana", "user:bob");
 }
 
-/// They meet the gateways' first recitals, and the clocks disagree with Redis on which came first.
+/// The logins race with the gateways' first route resync, and the clocks disagree with Redis on which came first.
 #[test]
 fn of_two_logins_at_once_exactly_one_stays() {
     let gateways: [_; 2] = Gateway::fleet().1.map(Gateway::with_faults);
@@ -135,7 +135,8 @@ fn assert_one_of_each_stays<const N: usize>(gateways: &[Gateway], rivals: Vec<[P
 
 #[test]
 fn a_revocation_ends_connections_everywhere_but_no_later_login_and_a_revoked_token_replaces_nobody() {
-    let [one, other] = started(Gateway::fleet().1);
+    let redis = Redis::new("");
+    let [one, other] = pair_on(&redis.url());
     let (old_token, mut phone) = (live("ana", "phone"), other.log_in("ana", "phone"));
     one.call("POST /v1/users/ana/revoke", json!({}));
     assert_eq!(phone.goodbye().code(), Code::Revoked);
@@ -143,8 +144,13 @@ fn a_revocation_ends_connections_everywhere_but_no_later_login_and_a_revoked_tok
     eventually("a new token is good", || unix_us() / 1_000_000 > revoked_s);
     let mut phone = other.log_in("ana", "phone");
     assert_eq!(one.greet(old_token).goodbye().code(), Code::Revoked);
-    // By then the revocation has come through MySQL too.
-    std::thread::sleep(Duration::from_millis(1500));
+    // Without her routes, a message can reach ana only through MySQL. It comes behind the revocation, which has then
+    // arrived that way too.
+    for key in redis.command::<Vec<String>>(&["KEYS", "*:user:ana"]) {
+        redis.command::<()>(&["DEL", &key]);
+    }
+    one.log_in("bob", "").send(1, "user:ana", "").unwrap();
+    phone.event(1);
     phone.assert_quiet();
 }
 
@@ -182,7 +188,9 @@ fn routes_come_back_after_redis_is_emptied_filled_and_restarted() {
     assert_eq!(devices_online(&one, "bob"), None);
     // Each way round, since either may be the first to write its routes again.
     let mut older = [one.log_in("cy", ""), other.log_in("dee", "")];
-    std::thread::sleep(Duration::from_millis(5));
+    // While Redis is away, the wall clock decides which login is the newer.
+    let logged_in_us = unix_us();
+    eventually("the clock shows a later time", || unix_us() >= logged_in_us + 5000);
     let mut newer = [other.log_in("cy", ""), one.log_in("dee", "")];
     redis.start();
     assert_routes(before);
