@@ -6,9 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal::{SIGSTOP, SIGTERM};
 use ringgate_test_support::*;
 
-use crate::await_phase;
-use crate::gateway;
-use crate::print_table;
+use crate::common::{await_phase, gateway, print_table};
 use crate::size::assert_target;
 use crate::stores::tuned_mysql;
 

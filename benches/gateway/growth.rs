@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 
 use ringgate_test_support::*;
 
-use crate::MIB;
-use crate::await_quiet_host;
-use crate::gateway_for;
-use crate::print_table;
+use crate::common::{MIB, await_quiet_host, gateway_for, print_table};
 use crate::size::{assert_target, sized};
 
 /// How much worse ten times the size may be.

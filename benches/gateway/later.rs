@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use ringgate_test_support::*;
 
-use crate::MIB;
-use crate::gateway;
+use crate::common::{MIB, gateway};
 use crate::size::{assert_target, sized};
 
 const P99_US: i64 = 20_000;

@@ -6,10 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringgate_test_support::*;
 
-use crate::MIB;
-use crate::await_phase;
-use crate::gateway_for;
-use crate::print_table;
+use crate::common::{MIB, await_phase, gateway_for, print_table};
 use crate::size::{assert_target, sized};
 
 const MILLION_RESIDENT_BYTES: u64 = 1536 * MIB;

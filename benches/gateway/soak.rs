@@ -6,11 +6,8 @@ use std::time::Duration;
 
 use ringgate_test_support::*;
 
-use crate::MIB;
-use crate::await_phase;
-use crate::gateway_for;
+use crate::common::{MIB, await_phase, gateway_for, print_table};
 use crate::growth::disk_bytes;
-use crate::print_table;
 use crate::size::{assert_target, sized};
 
 const PARTS: usize = 6;

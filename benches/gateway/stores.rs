@@ -6,10 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use ringgate_test_support::*;
 
-use crate::MIB;
-use crate::await_phase;
-use crate::gateway;
-use crate::print_table;
+use crate::common::{MIB, SETTLE, await_phase, gateway, print_table};
 use crate::size::assert_target;
 
 const FIRST_RATE: u32 = 6000;
@@ -136,7 +133,7 @@ fn time_requests(store: &str, gateway: &Gateway) {
             .log_in(&format!("a{length}"), "")
             .send_many(1..=*length, &format!("user:b{length}"), |cid| format!("{cid:0128}"))
     });
-    sleep(crate::SETTLE);
+    sleep(SETTLE);
     let [short, long] = lengths.map(|length| {
         let history = |before| {
             Up::History(wire::History { conversation: format!("user:a{length}"), before, ..Default::default() })

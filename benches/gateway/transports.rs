@@ -2,12 +2,7 @@
 
 use ringgate_test_support::*;
 
-use crate::await_quiet_host;
-use crate::gateway_for;
-use crate::hold;
-use crate::idle_on;
-use crate::print_growth;
-use crate::print_table;
+use crate::common::{await_quiet_host, gateway_for, hold, idle_on, print_growth, print_table};
 use crate::size::sized;
 
 pub fn idle_ws() {

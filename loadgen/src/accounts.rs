@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::plan::CONTACTS;
-
+/// How many other users each user writes to.
+pub const CONTACTS: usize = 10;
 pub const STAMP_BYTES: usize = 21;
 /// A server that sheds signals makes holes without end. One that is not kept makes its late arrival a duplicate.
 const MAX_HOLES: usize = 1 << 20;

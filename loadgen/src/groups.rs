@@ -10,8 +10,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::admin::{Admin, CHECK_THE_PORT, Failure};
-use crate::plan::{FIRST_CONTACT_PATIENCE, Groups, Plan};
+use crate::plan::{Groups, Plan};
 use crate::progress::Progress;
+use crate::target::FIRST_CONTACT_PATIENCE;
 
 /// Requests in flight share a commit. Every member is a write to an inbox, so large groups go fewer at a time.
 const REQUESTS_IN_FLIGHT: u32 = 64;

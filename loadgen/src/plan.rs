@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringgate_auth::{Claims, Tokens};
 
+use crate::accounts::CONTACTS;
 use crate::discovery::Discovery;
 use crate::host::Layout;
 use crate::names::Names;
@@ -13,12 +14,9 @@ use crate::protocol::{JetStream, Protocol};
 use crate::transport::Route;
 use crate::usage::Process;
 
-pub const CONTACTS: usize = 10;
 pub const MAX_RATE: u64 = 100_000_000;
 /// The user who sends all posts of a broadcast, so that their order is known.
 pub const PUBLISHER: u32 = 0;
-/// With nothing but failed connections by then, the address is wrong.
-pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Added to a token's life beyond the run's own, for logging in and for the last messages.
 pub const TOKEN_MARGIN: Duration = Duration::from_hours(24);

@@ -8,8 +8,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ringgate_command::tell;
 use ringgate_protocol::framing::Unread;
 
-use crate::plan::{FIRST_CONTACT_PATIENCE, Plan};
+use crate::plan::Plan;
 use crate::protocol::{JetStream, Notice, Packet, nats};
+use crate::target::FIRST_CONTACT_PATIENCE;
 
 pub struct Stream<'a>(&'a Plan);
 

@@ -2,8 +2,12 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use ringgate_config::values;
+
+/// If every connection has failed for this long from the start, the address is taken to be wrong.
+pub const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
 use rustls::pki_types::ServerName;
 
 #[derive(Clone, PartialEq)]

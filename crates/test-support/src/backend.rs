@@ -5,9 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use serde_json::{Value, json};
 
-use super::{Gateway, PATIENCE};
-
-pub const API_KEY: &str = "a-key-for-the-tests-of-32-bytes-or-more";
+use super::{API_KEY, Gateway, PATIENCE};
 
 impl Gateway {
     /// The status and the body. `line` is a method and a path, and each of `headers` ends in CRLF.

@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::faults::{self, Switches};
-use super::{API_KEY, Mysql, eventually, own_host};
+use super::{Mysql, eventually, own_host};
 
+pub const API_KEY: &str = "a-key-for-the-tests-of-32-bytes-or-more";
 pub const SECRET: &str = "a secret for the tests, of 32 bytes or more";
 
 pub struct Gateway {

@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
-use crate::plan::FIRST_CONTACT_PATIENCE;
+use crate::target::FIRST_CONTACT_PATIENCE;
 use crate::transport::{Route, Transport, Trust};
 use directory::Directory;
 

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use ringgate_protocol::wire::{self, client_frame, server_frame::Kind};
 use tokio_uring::net::TcpStream;
 
-use crate::protocol::{Ending, Packet};
-use crate::transport::{self, Route, Wire};
+use crate::protocol::{Ending, Packet, ringgate};
+use crate::transport::{Route, Wire};
 
 const READ_BYTES: usize = 4096;
 
@@ -59,7 +59,7 @@ impl<'a> Link<'a> {
         ensure!(length? > 0, "the gateway closed the connection");
         let result = self.wire.receive(&bytes, self.route, |packet| {
             if let Packet::Frame(frame) = packet {
-                self.received.push_back(transport::decode(frame));
+                self.received.push_back(ringgate::decode(frame));
             }
         });
         self.received.extend(result.err().map(Err));

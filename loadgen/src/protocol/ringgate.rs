@@ -1,9 +1,10 @@
 //! ringgate's frames, and its signals and posts without the generated types.
 
+use prost::Message;
 use ringgate_protocol::Address;
 use ringgate_protocol::framing::{self, FrameError, MAX_FRAME_BYTES};
 use ringgate_protocol::scan::{Fields, Value};
-use ringgate_protocol::wire::{self, ClientFrame, client_frame, signal};
+use ringgate_protocol::wire::{self, ClientFrame, ServerFrame, client_frame, server_frame, signal};
 
 use super::{Ending, Packet, Template};
 use crate::names::Names;
@@ -40,6 +41,17 @@ pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Endi
         each(Packet::Frame(frame));
     }
     Ok(())
+}
+
+pub fn decode(frame: &[u8]) -> Result<ServerFrame, Ending> {
+    ServerFrame::decode(frame).map_err(|error| Ending::Garbled(FrameError::from(error).to_string()))
+}
+
+/// Reads a goodbye that is framed for TCP, whatever the transport. A gateway sends one so if it refuses a connection
+/// before it knows the transport. No other frame is accepted that way.
+pub fn early_goodbye(bytes: &[u8]) -> Option<Packet<'_>> {
+    let (frame, _) = framing::split(bytes, MAX_FRAME_BYTES).ok()??;
+    matches!(decode(frame).ok()?.kind, Some(server_frame::Kind::Goodbye(_))).then_some(Packet::Frame(frame))
 }
 
 /// `None` for any other frame.

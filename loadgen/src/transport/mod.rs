@@ -12,8 +12,8 @@ use std::fmt;
 
 use clap::ValueEnum;
 use prost::Message;
-use ringgate_protocol::framing::{self, FrameError, MAX_FRAME_BYTES, Unread};
-use ringgate_protocol::wire::{ClientFrame, ServerFrame, server_frame::Kind};
+use ringgate_protocol::framing::{self, Unread};
+use ringgate_protocol::wire::ClientFrame;
 use serde::Serialize;
 
 use crate::protocol::{Ending, Packet, Protocol, mqtt, nats, ringgate};
@@ -140,7 +140,7 @@ impl Wire {
         };
         if tls.is_answered_in_plain(fresh) {
             let why = "the answer is not TLS; check --target and --transport";
-            each(early_goodbye(fresh).ok_or_else(|| Ending::Mismatch(why.into()))?);
+            each(ringgate::early_goodbye(fresh).ok_or_else(|| Ending::Mismatch(why.into()))?);
             return Ok(());
         }
         let mut plain = Vec::new();
@@ -162,14 +162,4 @@ impl Wire {
         });
         result
     }
-}
-
-pub fn decode(frame: &[u8]) -> Result<ServerFrame, Ending> {
-    ServerFrame::decode(frame).map_err(|error| Ending::Garbled(FrameError::from(error).to_string()))
-}
-
-/// A gateway that does not know the transport yet frames its goodbye for TCP. No other frame is taken that way.
-fn early_goodbye(bytes: &[u8]) -> Option<Packet<'_>> {
-    let (frame, _) = framing::split(bytes, MAX_FRAME_BYTES).ok()??;
-    matches!(decode(frame).ok()?.kind, Some(Kind::Goodbye(_))).then_some(Packet::Frame(frame))
 }

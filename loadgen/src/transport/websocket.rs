@@ -9,7 +9,7 @@ use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use super::early_goodbye;
+use crate::protocol::ringgate::early_goodbye;
 use crate::protocol::{Ending, Packet};
 use crate::target::Target;
 

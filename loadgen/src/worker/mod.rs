@@ -30,7 +30,6 @@ use crate::protocol::ringgate::{self, Delivery};
 use crate::protocol::{Ending, Notice, Packet, Template, nats};
 use crate::sockets::Sockets;
 use crate::tally::{Counts, Measures, Shared};
-use crate::transport;
 pub use gateways::Lists;
 use judge::Judge;
 use members::Member;
@@ -153,7 +152,7 @@ impl<'a> Worker<'a> {
                 Ok(Packet::Frame(frame)) => match ringgate::delivery(frame) {
                     Some(Delivery::Signal(body)) => return judge.message(member, body),
                     Some(Delivery::Post { position, body }) => return judge.post(member, position, body),
-                    None => transport::decode(frame).map_or_else(News::Ended, News::Frame),
+                    None => ringgate::decode(frame).map_or_else(News::Ended, News::Frame),
                 },
                 Ok(Packet::Message { body, ack_to }) => {
                     judge.message(member, body);

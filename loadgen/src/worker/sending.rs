@@ -5,8 +5,8 @@ use ringgate_protocol::client::MAX_UNSETTLED;
 use ringgate_protocol::wire::send::Body;
 
 use super::Worker;
-use crate::accounts::Stamp;
-use crate::plan::{CONTACTS, Plan};
+use crate::accounts::{CONTACTS, Stamp};
+use crate::plan::Plan;
 use crate::protocol::{Protocol, Template, mqtt, nats, ringgate};
 use crate::tally::Count;
 

@@ -1,0 +1,74 @@
+//! Steps that several benchmarks share: starting a gateway, following a load, and printing what was measured.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use ringgate_test_support::*;
+
+use crate::size::{assert_target, sized};
+
+pub const MIB: u64 = 1 << 20;
+/// This pause lets the allocator give back what a burst took.
+pub const SETTLE: Duration = Duration::from_secs(5);
+
+/// The kernel closes an earlier run's sockets in the background, for seconds after its processes are gone.
+pub fn await_quiet_host() {
+    if !is_benchmarking() {
+        return;
+    }
+    let sockets = || std::fs::read_to_string("/proc/net/sockstat").unwrap().lines().next().map(str::to_owned);
+    eventually("no sockets come or go", || {
+        let before = sockets();
+        sleep(Duration::from_secs(3));
+        sockets() == before
+    });
+}
+
+/// A tiny form may share a slow disk with other work, and waits it out.
+pub fn gateway(max_connections: u64) -> Gateway {
+    let gateway = Gateway::new("auto").unset("workers").set("max_connections", max_connections);
+    if is_benchmarking() { gateway.unset("store.timeout") } else { gateway }
+}
+
+/// With a twentieth to spare.
+pub fn gateway_for(connections: u64) -> Gateway {
+    gateway(connections + connections.div_ceil(20))
+}
+
+pub fn await_phase(load: &Load, phase: &str) {
+    eventually(&format!("the load is {phase}"), || load.output().contains(&format!("s {phase}: ")));
+}
+
+pub fn print_table(load: &mut Load) -> serde_json::Value {
+    load.finish();
+    load.output().lines().skip_while(|line| !line.starts_with("connected")).for_each(|line| println!("{line}"));
+    load.succeed()
+}
+
+/// Adds idle connections up to `total`. Returns them, and the gateway's resident bytes.
+pub fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) -> (Load, u64) {
+    let load =
+        Load::start(gateway, &format!("hold --transport {transport} --connections {connections} --duration 10m"));
+    await_phase(&load, "running");
+    sleep(sized(SETTLE, Duration::ZERO));
+    gateway.await_metric("ringgate_connections", total);
+    (load, gateway.resident_bytes())
+}
+
+pub fn idle_on(transport: &str) {
+    let (first, all) = sized((20_000, 200_000), (10, 100));
+    let gateway = gateway_for(all).started();
+    let (_first, few) = hold(&gateway, transport, first, first);
+    let (_second, many) = hold(&gateway, transport, all - first, all);
+    let each = print_growth((first, few), (all, many));
+    assert_eq!(gateway.metric("ringgate_logins_total"), all);
+    assert_target(each <= 512, "at most 512 B for a connection");
+}
+
+/// Each pair is connections and resident bytes. Returns the bytes for each further connection.
+pub fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
+    let each = many.saturating_sub(few) / (all - first);
+    let (few, many) = (few / MIB, many / MIB);
+    println!("resident: {few} MiB at {first}, {many} MiB at {all}; {each} B for each further connection");
+    each
+}
