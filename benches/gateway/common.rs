@@ -11,7 +11,8 @@ pub const MIB: u64 = 1 << 20;
 /// This pause lets the allocator give back what a burst took.
 pub const SETTLE: Duration = Duration::from_secs(5);
 
-/// The kernel closes an earlier run's sockets in the background, for seconds after its processes are gone.
+/// Waits until the host's count of sockets is steady. The kernel closes an earlier run's sockets in the background, for
+/// seconds after its processes are gone.
 pub fn await_quiet_host() {
     if !is_benchmarking() {
         return;
@@ -24,13 +25,14 @@ pub fn await_quiet_host() {
     });
 }
 
-/// A tiny form may share a slow disk with other work, and waits it out.
+/// Makes a gateway with the default workers. A tiny form keeps the long store timeout, since it may share a slow disk
+/// with other work.
 pub fn gateway(max_connections: u64) -> Gateway {
     let gateway = Gateway::new("auto").unset("workers").set("max_connections", max_connections);
     if is_benchmarking() { gateway.unset("store.timeout") } else { gateway }
 }
 
-/// With a twentieth to spare.
+/// Makes a gateway that has room for `connections`, and a twentieth more.
 pub fn gateway_for(connections: u64) -> Gateway {
     gateway(connections + connections.div_ceil(20))
 }

@@ -8,9 +8,9 @@ use ringgate_test_support::*;
 use crate::common::{MIB, await_quiet_host, gateway_for, print_table};
 use crate::size::{assert_target, sized};
 
-/// How much worse ten times the size may be.
+/// The factor by which a message may cost more at ten times the size.
 const WITHIN: f64 = 1.5;
-/// On the disk, with room for compactions.
+/// The disk space that is allowed for one message, with room for compactions.
 const MESSAGE_BYTES: u64 = 2048;
 
 pub fn connections() {

@@ -65,7 +65,7 @@ pub fn ids() {
     let kinds = ["snowflake", "segment/orders", "sequence/ana", "conversation?conversation=group:g"];
     let lines: Vec<_> =
         ["GET /healthz".into()].into_iter().chain(kinds.map(|kind| format!("POST /v1/ids/{kind}"))).collect();
-    // Short laps in turn, each set against its own round's, since the host's speed drifts.
+    // The routes take turns in short laps, and each is compared within its own round, since the host's speed drifts.
     let round = |_| lines.iter().map(|line| requests_a_second(&gateway, line, 16, lap)).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..sized(51, 1)).map(round).collect();
     let median = |of: &dyn Fn(&[f64]) -> f64| {

@@ -17,7 +17,7 @@ mod transports;
 use common::{await_quiet_host, idle_on};
 use ringgate_test_support::{Selection, is_benchmarking};
 
-/// Those that have a tiny form.
+/// These benchmarks have a tiny form, which `cargo test` runs.
 const CHECKED: [(&str, fn()); 15] = [
     ("chat", basics::chat),
     ("crash", basics::crash),

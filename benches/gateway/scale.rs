@@ -46,7 +46,7 @@ pub fn reconnect() {
     assert_target(ratio <= BACK_WITHIN, "all back within 1.5× the time of their first logins");
 }
 
-/// The kernel's own record, which no sampling can miss.
+/// Returns the kernel's own record of the peak memory, which unlike sampling misses nothing.
 fn peak_resident_bytes(pid: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).expect("the gateway is running");

@@ -6,7 +6,7 @@ pub fn sized<T>(full: T, tiny: T) -> T {
     if is_benchmarking() { full } else { tiny }
 }
 
-/// For speed and memory, about which a tiny form says nothing.
+/// Asserts a target of speed or memory, but only at full size, since a tiny form says nothing about those.
 #[track_caller]
 pub fn assert_target(is_met: bool, target: &str) {
     assert!(is_met || !is_benchmarking(), "missed the target: {target}");

@@ -13,7 +13,8 @@ const FIRST_RATE: u32 = 6000;
 const LEAST_BATCH: f64 = 500.0;
 /// A rate is reached if this share of it is delivered.
 const REACHED: f64 = 0.95;
-/// Well beyond the noise between two runs, and far below what a scan or a wait would cost.
+/// Two times count as the same within this factor. It is well beyond the noise between two runs, and far below what a
+/// scan or a wait would cost.
 const SAME_WITHIN: f64 = 3.0;
 
 struct Servers {

@@ -9,7 +9,7 @@ pub fn idle_ws() {
     idle_on("ws");
 }
 
-/// With a P-256 key: signing with RSA would be most of the time to log in.
+/// Measures idle TLS connections. It uses a P-256 key, since signing with RSA would be most of the time to log in.
 pub fn idle_tls() {
     let (some, all) = sized((10_000, 100_000), (5, 50));
     let gateway = gateway_for(all);

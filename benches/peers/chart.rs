@@ -16,7 +16,7 @@ const RELAYS: RGBColor = RGBColor(0x98, 0xa1, 0xab);
 const BROKERS: RGBColor = RGBColor(0x3d, 0x8b, 0xe0);
 
 const COLUMNS: usize = 2;
-/// In pixels, as are all that follow.
+/// This and the following sizes are in pixels.
 const PANEL_WIDTH: i32 = 470;
 const LABEL_WIDTH: i32 = 186;
 const LONGEST_BAR: i32 = 170;

@@ -9,7 +9,7 @@ pub struct Figure {
     pub title: &'static str,
     pub variant: Option<&'static str>,
     pub workload: &'static Workload,
-    /// Into the load generator's JSON.
+    /// The JSON pointer to the figure in the load generator's report.
     pub pointer: &'static str,
     pub unit: Unit,
     phase: Phase,
@@ -24,7 +24,7 @@ pub enum Unit {
 
 /// One figure of one server.
 pub struct Cell {
-    /// In rising order. Empty if every run failed.
+    /// The value of each run, in rising order. It is empty if every run failed.
     values: Vec<f64>,
     /// The load generator was the bottleneck in a run, so the server may be better than this.
     pub was_held_back: bool,
@@ -84,7 +84,7 @@ impl Figure {
         self.variant.map_or_else(|| text.into(), |variant| format!("{text}, {variant}"))
     }
 
-    /// None if the server was not run.
+    /// Collects this figure from a server's runs. Returns `None` if the server was not run.
     pub fn cell(&self, server: Server, runs: &[Run]) -> Option<Cell> {
         let runs: Vec<_> =
             runs.iter().filter(|run| run.workload == self.workload.name && run.server == server).collect();
@@ -122,7 +122,7 @@ impl Cell {
         Some(self.values[last / 2].midpoint(self.values[last.div_ceil(2)]))
     }
 
-    /// None without repeats.
+    /// Returns the least and the greatest value, or `None` without repeats.
     pub fn range(&self) -> Option<(f64, f64)> {
         match self.values[..] {
             [least, .., most] => Some((least, most)),
@@ -145,7 +145,7 @@ pub fn marks(was_held_back: bool, has_faults: bool) -> String {
     marks.iter().filter(|(applies, _)| *applies).flat_map(|(_, mark)| [" ", mark]).collect()
 }
 
-/// More would be noise. Thousands are set apart by commas.
+/// Formats a value with three significant digits, since more would be noise. Thousands are set apart by commas.
 pub fn three_digits(value: f64) -> String {
     if value < 99.95 {
         return format!("{value:.*}", if value < 9.995 { 2 } else { 1 });

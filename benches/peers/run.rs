@@ -14,10 +14,10 @@ use crate::workloads::{Size, Workload};
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RUN: Duration = Duration::from_mins(3);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-/// Of its core's time. Above it, the load generator had none to spare.
+/// The load generator counts as saturated when it uses more than this share of its core's time.
 const BUSY_SHARE: f64 = 0.95;
 const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
-/// The host's other programs may open a few meanwhile.
+/// The number of sockets that the host's other programs may open during a run.
 const OTHER_SOCKETS: u64 = 100;
 
 #[derive(serde::Serialize)]
@@ -27,7 +27,7 @@ pub struct Run {
     arguments: String,
     /// What was lost or went wrong.
     pub fault: Option<String>,
-    /// The load generator's, until all were in. Its report tells only of the time after.
+    /// The load generator's CPU time until all clients were logged in. Its report tells only of the time after.
     login_cpu_s: Option<f64>,
     /// The load generator's JSON, or null.
     pub report: Value,
@@ -40,7 +40,7 @@ pub enum Phase {
     Sending,
 }
 
-/// The same one twice, on a host with only one.
+/// The CPUs of the server and of the load generator. They are the same on a host with only one.
 #[derive(Clone, Copy)]
 pub struct Cpus {
     pub server: usize,
@@ -48,7 +48,7 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    /// The two that are furthest apart, since neighbours may be threads of one core.
+    /// Chooses the two CPUs that are furthest apart, since neighbours may be threads of one core.
     pub fn choose() -> Self {
         let allowed = ringgate_ring::host::allowed_cpus().unwrap();
         Self { server: allowed[0], load: allowed[allowed.len() - 1] }
@@ -56,7 +56,8 @@ impl Cpus {
 }
 
 impl Run {
-    /// It returns whatever happens to the server, so that one's failure costs no other its figures.
+    /// Runs a workload. It returns whatever happens to the server, so that one server's failure costs no other its
+    /// figures.
     pub fn perform(workload: &Workload, server: Server, size: Size, cpus: Cpus) -> Self {
         let (arguments, sockets_before) = (workload.arguments(server, size), sockets());
         let mut run =
@@ -73,12 +74,13 @@ impl Run {
         run
     }
 
-    /// None unless all clients stayed: a server that has shed some has an easier job.
+    /// Returns a number from the report, or `None` unless all clients stayed: a server that has shed some has an easier
+    /// job.
     pub fn number(&self, pointer: &str) -> Option<f64> {
         self.report.pointer(pointer)?.as_f64().filter(|_| self.report["connected"] == self.report["connections"])
     }
 
-    /// Whether the load generator was the bottleneck then.
+    /// Whether the load generator was the bottleneck in this phase.
     pub fn was_held_back(&self, phase: Phase) -> bool {
         match phase {
             Phase::LoggingIn => {
@@ -125,7 +127,7 @@ fn describe_fault(report: &Value, output: &str) -> String {
     parts.join("; ")
 }
 
-/// How many the host has.
+/// Returns how many sockets the host has open.
 fn sockets() -> u64 {
     let text = std::fs::read_to_string("/proc/net/sockstat").unwrap();
     text.split_whitespace().skip_while(|word| *word != "used").nth(1).unwrap().parse().unwrap()

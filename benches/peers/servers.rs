@@ -24,7 +24,7 @@ pub enum Server {
     Mosquitto,
 }
 
-/// It stops when dropped.
+/// A server that has been started. It stops when dropped.
 pub enum Running {
     Gateway(Gateway),
     Other(Process),
@@ -48,7 +48,7 @@ impl Server {
         matches!(self, Self::Ringgate | Self::Epoll)
     }
 
-    /// As the load generator names it.
+    /// Returns the server's protocol, as the load generator's `--protocol` names it.
     pub fn protocol(self) -> &'static str {
         match self {
             Self::Ringgate | Self::Epoll | Self::Floor | Self::Tokio => "ringgate",
@@ -92,7 +92,7 @@ impl Running {
     }
 }
 
-/// No other server here limits a client's rate. All else is as it comes.
+/// Sets up ringgate without a rate limit, since no other server here has one.
 fn gateway(io: &str, cpu: usize) -> Gateway {
     let gateway = Gateway::new(io).set("workers", 1).set("limits.rate", 0).unset("store.timeout");
     gateway.under(&on_cpu(Some(cpu))).started()

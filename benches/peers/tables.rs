@@ -68,7 +68,7 @@ fn faults(runs: &[Run]) -> String {
     runs.iter().filter_map(line).collect()
 }
 
-/// Padded, so that it also reads well on a terminal. Empty without rows.
+/// Renders a Markdown table, or nothing if there are no rows. It is padded, so that it also reads well on a terminal.
 fn table(first_headings: &[&str], servers: &[Server], rows: Vec<Vec<String>>) -> String {
     if rows.is_empty() {
         return String::new();

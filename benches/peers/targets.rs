@@ -7,7 +7,7 @@ use crate::servers::Server::{self, Floor, Mosquitto, Nats};
 pub struct Target {
     pub figure: &'static Figure,
     yardstick: Yardstick,
-    /// Of ringgate's figure to the yardstick: the least where more is better, and otherwise the most.
+    /// The ratio of ringgate's figure to the baseline. It is a minimum where more is better, and otherwise a maximum.
     pub ratio: f64,
 }
 
@@ -18,7 +18,7 @@ enum Yardstick {
     BetterBrokerBy(&'static Figure),
 }
 
-/// A yardstick as it was measured.
+/// A baseline as it was measured.
 pub struct Mark {
     pub name: String,
     value: f64,
@@ -29,7 +29,7 @@ pub struct Mark {
 pub struct Verdict {
     pub ratio: f64,
     pub outcome: &'static str,
-    /// Those of both sides.
+    /// The footnote marks of both figures that are compared.
     pub marks: String,
 }
 
@@ -53,7 +53,7 @@ pub const ALL: [Target; 12] = {
 };
 
 impl Target {
-    /// None if it was not measured.
+    /// Returns the baseline, or `None` if it was not measured.
     pub fn mark(&self, runs: &[Run]) -> Option<Mark> {
         let (server, figure) = match self.yardstick {
             Yardstick::Fixed(value) => {
@@ -73,7 +73,7 @@ impl Target {
         Some(Mark { name, value, was_held_back: cell.was_held_back, has_faults: cell.has_faults })
     }
 
-    /// A figure that was reached with faults meets no target, and nor does one that is judged by a spoilt yardstick.
+    /// Compares a server with the baseline. No target is met if either figure was reached with faults.
     pub fn judge(&self, server: Server, mark: &Mark, runs: &[Run]) -> Option<Verdict> {
         let cell = self.figure.cell(server, runs)?;
         let ratio = cell.median()? / mark.value;

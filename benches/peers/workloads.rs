@@ -6,13 +6,13 @@ use crate::servers::Server::{self, Epoll, Nats, Ringgate};
 pub struct Workload {
     /// A letter, and a word where the letter has several.
     pub name: &'static str,
-    /// Those that can do it.
+    /// The servers that can run this workload.
     pub servers: &'static [Server],
     /// The load generator's arguments: for every size, for a measurement, and for a check that it still runs.
     common: &'static str,
     full: &'static str,
     tiny: &'static str,
-    /// What NATS needs on top.
+    /// Further arguments that only NATS needs.
     on_nats: &'static str,
 }
 
@@ -95,7 +95,7 @@ pub const STORED_WITH_CONSUMERS: Workload =
     Workload { name: "E-consumers", servers: &[Nats], on_nats: "--jetstream consumers", ..STORED };
 
 impl Workload {
-    /// By its name or its letter, in either case.
+    /// Whether `word` is the workload's name or its letter, in upper or lower case.
     pub fn is_called(&self, word: &str) -> bool {
         word.eq_ignore_ascii_case(self.name) || word.eq_ignore_ascii_case(&self.name[..1])
     }

@@ -11,7 +11,8 @@ use bytes::{Buf, BufMut, Bytes};
 /// How many other users each user writes to.
 pub const CONTACTS: usize = 10;
 pub const STAMP_BYTES: usize = 21;
-/// A server that sheds signals makes holes without end. One that is not kept makes its late arrival a duplicate.
+/// The bound on remembered gaps, since a server that sheds signals makes them without end. A message that arrives late
+/// for a forgotten gap counts as a duplicate.
 const MAX_HOLES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,14 +25,15 @@ pub struct Stamp {
     pub in_all: u32,
 }
 
-/// One client's counts. The last place is for all its own messages.
+/// The next number that one client expects from each contact. The last slot is for the client's own messages.
 #[derive(Default)]
 pub struct Account {
     sent: [u32; CONTACTS + 1],
     expected: [u32; CONTACTS + 1],
 }
 
-/// Runs of numbers that were passed over: their ends, by user, place and first. They are lost unless they turn up.
+/// The ranges of numbers that were skipped, which count as lost unless they turn up. The key is the user, the contact's
+/// place and the first number, and the value is the range's end.
 #[derive(Default)]
 pub struct Holes(BTreeMap<(u32, u8, u32), u32>);
 
@@ -49,7 +51,7 @@ impl Stamp {
         body.into()
     }
 
-    /// Fills all of `body`.
+    /// Writes the stamp at the start of `body`, and fills the rest with a byte that `read` can check.
     #[inline]
     pub fn write(self, body: &mut [u8]) {
         let (head, filling) = body.split_first_chunk_mut::<STAMP_BYTES>().expect("--size has room for a stamp");
@@ -62,7 +64,7 @@ impl Stamp {
         filling.fill(self.in_all as u8);
     }
 
-    /// `None` unless `body` is, to its last byte, one that `write` makes.
+    /// Reads the stamp of `body`. Returns `None` unless every byte is as `write` would have made it.
     #[inline]
     pub fn from_body(body: &[u8], size: usize) -> Option<Self> {
         let (head, filling) = body.split_first_chunk::<STAMP_BYTES>().filter(|_| body.len() == size)?;
@@ -96,7 +98,8 @@ impl Account {
         self.judge(stamp.sender, CONTACTS as u8, stamp.in_all, holes)
     }
 
-    /// Judges a post at the subscriber `user`. A broadcast has no other messages, so their last place is free.
+    /// Checks a post at the subscriber `user`. It uses the slot for the client's own messages, of which a broadcast has
+    /// none.
     #[inline]
     pub fn receive_post(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
         self.judge(user, CONTACTS as u8, stamp.in_all, holes)
@@ -123,7 +126,7 @@ impl Holes {
         }
     }
 
-    /// False if `number` was not missing.
+    /// Takes `number` out of its gap. Returns false if it was not missing.
     fn fill(&mut self, user: u32, place: u8, number: u32) -> bool {
         let before = self.0.range((user, place, 0)..=(user, place, number)).next_back();
         let Some((&(.., first), &end)) = before.filter(|(_, end)| number < **end) else {

@@ -159,7 +159,8 @@ impl Arguments {
         self.in_flight.map_or(Pace::Rate(self.rate.unwrap_or(scenario.default_rate())), Pace::InFlight)
     }
 
-    /// Another server stores only what is asked of it by name: its broadcasts and its idle clients need no store.
+    /// Whether the run sends messages that are not stored. On NATS and MQTT that includes broadcasts and idle clients,
+    /// since those servers store only what is asked of them.
     pub fn has_signals(&self, scenario: Scenario) -> bool {
         let needs_no_store = scenario == Scenario::Broadcast || self.pace(scenario) == Pace::Rate(0);
         self.signals || scenario == Scenario::Signal || (self.protocol != Protocol::Ringgate && needs_no_store)

@@ -2,7 +2,7 @@
 
 use crate::plan::MAX_RATE;
 
-/// The search ends once the gap is one part in so many of the rate.
+/// The search ends once the gap between a passing and a failing rate is below the rate divided by this.
 const PARTS: u64 = 25;
 
 pub struct Search {

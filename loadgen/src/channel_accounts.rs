@@ -9,9 +9,10 @@ const MAX_UNDER_WAY: usize = 1 << 20;
 
 pub struct ChannelAccount {
     subscribers: u32,
-    /// By number.
+    /// The posts that some subscriber still lacks, by their numbers.
     under_way: HashMap<u32, Post>,
-    /// One more than the highest number that all have. A lower one that some still lack was dropped.
+    /// One more than the highest number of a post that all subscribers have. A lower post that some still lack was
+    /// dropped.
     pub reached: u64,
 }
 

@@ -19,20 +19,20 @@ pub struct GroupAccount {
     first_user: u32,
     members: Box<[Member]>,
     sent: u64,
-    /// By sender and number.
+    /// The messages that some member still lacks, by sender and number.
     under_way: HashMap<(u32, u32), Message>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Member {
     joined: bool,
-    /// The highest in its inbox, and the highest number of its own messages there.
+    /// The highest position in this member's inbox, and the highest number of its own messages there.
     position: u64,
     own_number: u32,
 }
 
 struct Message {
-    /// As the first member to get it saw it.
+    /// The position that the first member to get the message saw. All others must see the same.
     position: Option<u64>,
     arrived: SmallVec<[u64; 2]>,
     missing: u32,
@@ -41,7 +41,7 @@ struct Message {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Arrival {
     pub verdict: Verdict,
-    /// With this one, every member has the message.
+    /// True if, with this arrival, every member has the message.
     pub is_last: bool,
 }
 

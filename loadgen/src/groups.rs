@@ -28,7 +28,7 @@ struct Maker<'a> {
     asked: u32,
     made: u32,
     retries: u64,
-    /// Something has taken a connection there.
+    /// True once anything has accepted a connection at the admin address.
     reached: bool,
     /// When the last group was made, and the last failure since.
     made_at: Instant,
@@ -49,7 +49,7 @@ impl Maker<'_> {
     async fn run(mut self, progress: &mut Progress) -> anyhow::Result<()> {
         let started = Instant::now();
         progress.show(0, self.line());
-        // The first goes alone, so that a wrong key or size is refused once.
+        // The first request goes alone, so that a wrong key or size is refused only once.
         self.ask_next();
         while self.made < self.groups.count() {
             if let Ok(Some(answered)) = timeout(CHECK_INTERVAL, self.requests.join_next()).await {

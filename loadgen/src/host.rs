@@ -10,26 +10,27 @@ use ringgate_ring::{Io, Options};
 use crate::transport::Route;
 
 const FIRST_LOOPBACK_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
-/// Linux's range, where the real one cannot be read.
+/// The size of Linux's default range of local ports, for when the real range cannot be read.
 const DEFAULT_PORTS: usize = 28_232;
-/// One end of an idle connection in the kernel, and one client here.
+/// The memory of one end of an idle connection in the kernel. The next constant is that of one client in this process.
 const SOCKET_BYTES: u64 = 4800;
 const CLIENT_BYTES: u64 = 1500;
-/// One end's session. A WebSocket adds nothing to speak of.
+/// The memory of one end of a TLS session. A WebSocket adds nothing to speak of.
 const TLS_BYTES: u64 = 6000;
 const OTHER_DESCRIPTORS: usize = 16;
 
 pub struct Layout {
-    /// What the sources were chosen for.
+    /// The target that the source addresses were chosen for.
     target: SocketAddr,
-    /// Empty leaves the choice to the kernel.
+    /// The local addresses to connect from. If there are none, the kernel chooses.
     pub sources: Vec<IpAddr>,
     pub threads: usize,
     pub ring: Options,
 }
 
 impl Layout {
-    /// `None` leaves it to the kernel, as for a listed gateway that the planned addresses cannot reach.
+    /// Returns the address that `user` connects from. `None` leaves it to the kernel, as for a listed gateway that the
+    /// planned addresses cannot reach.
     pub fn source(&self, user: u32, target: SocketAddr) -> Option<IpAddr> {
         let source = *self.sources.get(user as usize % self.sources.len().max(1))?;
         let fits = source.is_ipv4() == target.is_ipv4() && (!source.is_loopback() || target.ip().is_loopback());

@@ -1,4 +1,10 @@
 //! `ringgate-loadgen`: holds many real clients on a gateway, and accounts for every message.
+//!
+//! A run goes through the modules in this order. `arguments` and `host` check the request, and `plan` fixes who sends
+//! what to whom. `run` leads the phases from the main thread, while each `worker` thread drives its share of the
+//! clients over `sockets`, `transport` and `protocol`. The three `accounts` modules detect loss, duplicates and
+//! disorder. `outcome` gathers what was found, and `report` prints it. `probe` is a separate, short check of a running
+//! gateway.
 
 mod accounts;
 mod admin;
@@ -106,7 +112,7 @@ pub fn main() -> ExitCode {
     )
 }
 
-/// Like the next, true if it went without a fault.
+/// Runs one scenario and reports it. Returns true if it went without a fault.
 fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<bool> {
     let flags = [("admin", &arguments.admin), ("auth.api_key", &arguments.api_key), ("io", &arguments.io)];
     let settings = find_settings(&arguments.access, &flags)?;
@@ -148,11 +154,12 @@ fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
 fn make_plan(scenario: Scenario, arguments: &Arguments, settings: &Settings) -> anyhow::Result<Plan> {
     let Arguments { protocol, connections, threads, .. } = *arguments;
     let (routes, discovery) = find_routes(&arguments.access, protocol, settings, arguments.timeout)?;
-    // Any one gateway may come to hold every client. One on this host asks the most of it.
+    // Any one gateway may come to hold every client. The plan assumes one on this host, since that needs the most of
+    // the host.
     let route =
         routes.iter().min_by_key(|route| (!route.target.address.ip().is_loopback(), route.target.address.is_ipv6()));
     let route = route.expect("there is at least one").clone();
-    // A request's socket may be open beside an idle one.
+    // Each request for a list may have a socket open beside an idle one, so it counts twice.
     let spare_files = if discovery.is_some() { 2 * discovery::ASKS_IN_FLIGHT } else { 0 };
     Ok(Plan {
         scenario,
@@ -193,7 +200,7 @@ fn find_settings(access: &Access, flags: &[(&'static str, &Option<String>)]) -> 
     Settings::parse(&layers)
 }
 
-/// The one to the target, or those of a first list.
+/// Returns the route to the target or, with `--discover`, the routes of a first list of gateways.
 fn find_routes(
     access: &Access,
     protocol: Protocol,

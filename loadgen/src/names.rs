@@ -33,7 +33,7 @@ impl Names {
     }
 }
 
-/// Fills `digits`, with zeros in front.
+/// Writes `number` in decimal over all of `digits`, with zeros in front.
 #[inline]
 pub fn write_number(mut number: u32, digits: &mut [u8]) {
     for digit in digits.iter_mut().rev() {

@@ -9,9 +9,9 @@ use crate::plan::{Pace, Plan, Scenario};
 use crate::tally::{Count, Measures, Totals};
 use crate::timeline::Sample;
 
-/// Of the time of the load generator's cores. Above it, they had none to spare.
+/// The load generator counts as saturated when it uses more than this share of its cores' time.
 const BUSY_SHARE: f64 = 0.95;
-/// One late send in so many shows in the p99.
+/// If one send in this many is late, that shows in the p99.
 const SENDS_PER_LATE_ONE: u64 = 100;
 
 pub struct Outcome {
@@ -21,9 +21,9 @@ pub struct Outcome {
     /// With `--discover`: the clients that each gateway holds at the end.
     pub gateways: Option<BTreeMap<String, u64>>,
     pub login: Login,
-    /// In `capacity`, the best step, or the last if none passed.
+    /// The interval that the report is about. In `capacity` it is the best step, or the last if none passed.
     pub stretch: Stretch,
-    /// `None` unless all came back.
+    /// How long the clients took to come back from a storm. It is `None` unless all did.
     pub storm: Option<Duration>,
     pub steps: Vec<Step>,
     /// True once the search of `capacity` has no rate left to try. Until then its best step is only a lower bound.
@@ -39,20 +39,20 @@ pub struct Login {
     pub own_cores: f64,
 }
 
-/// A time of sending, with the wait for its last messages.
+/// One interval of sending, with the wait for its last messages.
 #[derive(Clone, Default)]
 pub struct Stretch {
-    /// Longer than planned, if the workers could not keep up.
+    /// How long the sending took. That is longer than planned if the workers could not keep up.
     pub sending: Duration,
     /// The sending and the wait for its last delivery.
     pub whole: Duration,
     /// The time that rates are taken over. It ends with the last delivery, even if the sending went on.
     pub delivering: Duration,
-    /// Like the measures, only of this stretch.
+    /// The counts of this interval alone. The same holds for `measures`.
     pub totals: Totals,
     pub measures: Measures,
     pub server_cpu: Option<Duration>,
-    /// The load generator's, while it sent.
+    /// How many cores the load generator used while it sent.
     pub own_cores: f64,
 }
 
@@ -80,7 +80,7 @@ pub enum Strain {
 }
 
 impl Outcome {
-    /// In the part of the run that gave its main figure.
+    /// Says whether the load generator was at its own limit in the part of the run that gave the main figure.
     pub fn strain(&self, plan: &Plan) -> Option<Strain> {
         // The last step to fail is the lowest, and so the one that set the capacity.
         match self.steps.iter().rfind(|step| !step.passed) {

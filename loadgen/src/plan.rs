@@ -24,19 +24,20 @@ pub const TOKEN_MARGIN: Duration = Duration::from_hours(24);
 pub struct Plan {
     pub scenario: Scenario,
     pub names: Names,
-    /// With `discovery`, to the gateway that the run was planned for. The others differ only in their target.
+    /// The route to the gateway. With `discovery` it leads to the one that the run was planned for, and the others
+    /// differ only in their target.
     pub route: Arc<Route>,
     pub discovery: Option<Discovery>,
-    /// Only ringgate asks for them.
+    /// Signs the clients' tokens. It is `None` for NATS and MQTT, which ask for none.
     pub tokens: Option<Tokens>,
     pub layout: Layout,
     pub connections: u32,
     pub contacts: Contacts,
-    /// `None` in a run of direct messages.
+    /// How users are grouped, or `None` in a run of direct messages.
     pub groups: Option<Groups>,
-    /// What it sends is neither stored nor acked.
+    /// True if the run sends signals, which are neither stored nor acked.
     pub has_signals: bool,
-    /// For stored messages on NATS.
+    /// How NATS delivers stored messages, in a run that has any.
     pub jetstream: Option<JetStream>,
     pub connect_rate: Option<u64>,
     pub pace: Pace,
@@ -65,7 +66,7 @@ pub enum Pace {
     InFlight(u64),
 }
 
-/// A time of sending. Only `capacity` has more than one.
+/// One interval of sending. Only `capacity` has more than one.
 #[derive(Clone, Copy)]
 pub struct Round {
     pub start_ns: u64,
@@ -88,7 +89,7 @@ pub struct Groups {
 }
 
 impl Plan {
-    /// Where the clients go, in words.
+    /// Describes where the clients connect, for the report.
     pub fn destination(&self) -> String {
         let fleet = |discovery: &Discovery| format!("the gateways of {}", discovery.name());
         self.discovery.as_ref().map_or_else(|| self.route.target.to_string(), fleet)
@@ -103,12 +104,12 @@ impl Plan {
         !self.has_signals && self.route.protocol == Protocol::Ringgate
     }
 
-    /// How many a message to the channel must reach.
+    /// Returns how many clients a message to the channel must reach.
     pub fn subscribers(&self) -> u32 {
         self.connections - u32::from(!self.has_echoes())
     }
 
-    /// `None` for a server that asks for none.
+    /// Signs a token for user `number`. Returns `None` for a server that asks for none.
     pub fn token(&self, number: u32, unix_ms: u64) -> Option<String> {
         let (user, channel) = (self.names.user(number), self.is_broadcast().then(|| self.names.channel().to_string()));
         let (subscribe, publish) = (channel.as_slice(), if number == PUBLISHER { channel.as_slice() } else { &[] });
@@ -143,7 +144,7 @@ impl Scenario {
 }
 
 impl Round {
-    /// How many it has to send. A closed loop owes none.
+    /// Returns how many messages the round has to send. A closed loop has no such number, and gives 0.
     pub fn messages(self) -> u64 {
         match self.pace {
             Pace::Rate(rate) => (u128::from(rate) * self.duration.as_millis() / 1000) as u64,
@@ -162,7 +163,7 @@ impl Contacts {
         Self { users, steps: std::array::from_fn(step) }
     }
 
-    /// `None` if there is no such user.
+    /// Returns the contact of `user` at `place`, or `None` if there is no such user.
     pub fn of(&self, user: u32, place: u8) -> Option<u32> {
         let contact = Some(user).filter(|&user| user < self.users)? + self.steps[usize::from(place)];
         Some(contact.checked_sub(self.users).unwrap_or(contact))

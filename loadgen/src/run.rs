@@ -20,11 +20,11 @@ use crate::usage::Meter;
 use crate::watcher::{self, Watcher, is_interrupted};
 use crate::worker::{Lists, Order, Worker};
 
-/// A duplicate of one of the last messages would come in this time.
+/// How long a run waits after its last delivery, so that a duplicate of one of the last messages is still seen.
 const AFTERMATH: Duration = Duration::from_millis(200);
 /// Nobody sends a signal again, so once none has come for this long, the rest were dropped.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(2);
-/// The longest that messages flow before a storm.
+/// The longest time that messages flow before a storm begins.
 const CALM: Duration = Duration::from_secs(1);
 const WAITING_ORDERS: usize = 4;
 
@@ -147,7 +147,7 @@ impl Run<'_> {
         Login { took, server_cpu: meter.server_cpu(), own_cores: meter.own_cores() }
     }
 
-    /// Without messages there is nothing to go on for, once all are back.
+    /// Drops every connection, and waits for all clients to return. A storm without messages ends as soon as they have.
     fn storm(&mut self) -> Stretch {
         let (plan, clock, all) = (self.plan, self.shared.clock, u64::from(self.plan.connections));
         let duration = if plan.pace == Pace::Rate(0) { Duration::ZERO } else { plan.duration };
@@ -174,7 +174,7 @@ impl Run<'_> {
         let (plan, mut search, mut best, mut last) = (self.plan, Search::from(first), None, Stretch::default());
         while let Some(rate) = search.next_rate() {
             let start = self.begin(Pace::Rate(rate), plan.duration);
-            // What has not even been sent by then is too late.
+            // The step is cut off at this limit, since a message that has not even been sent by then is too late.
             last = self.finish(&format!("trying {rate} a second"), &start, Some(plan.duration + p99));
             if is_interrupted() {
                 self.write_off_signals();
@@ -258,7 +258,8 @@ impl Run<'_> {
     fn settle(&mut self) {
         let (plan, mut most_online) = (self.plan, 0);
         let progress = |totals: &Totals| {
-            // Not every login: clients that are let in and dropped for ever would keep the run going.
+            // Only a new peak of clients online counts as progress. If every login did, clients that are let in and
+            // dropped for ever would keep the run going.
             most_online = totals.online().max(most_online);
             let counts = [Count::Acked, Count::Refused, Count::Arrivals];
             (most_online, counts.map(|count| totals.get(count)))

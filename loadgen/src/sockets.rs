@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 use crate::protocol::{Ending, Packet};
 use crate::transport::{Route, Wire};
 
-/// A connection with this much that the kernel has not been handed is full.
+/// A connection counts as full once this many bytes wait to be handed to the kernel.
 const MAX_WAITING_BYTES: usize = 256 << 10;
 
 pub struct Sockets {
@@ -42,10 +42,10 @@ impl Sockets {
         let target = route.target.address;
         let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
-        // Closing then leaves nothing in TIME_WAIT, so the next run finds its ports free.
+        // With no lingering, closing leaves nothing in TIME_WAIT, so the next run finds its ports free.
         socket.set_linger(Some(Duration::ZERO))?;
         if let Some(source) = source {
-            // The port is then picked at connect, where it need only be unique for this target.
+            // This option makes the kernel pick the port at connect, where it need only be unique for this target.
             setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
@@ -104,7 +104,7 @@ impl Sockets {
                     if let Err(ending) = wire.receive(bytes, route, |packet| each(*client, key, Ok(packet))) {
                         (key, ending)
                     } else {
-                        // A step of a handshake, or a pong.
+                        // What was read may call for an answer, such as the next step of a handshake or a pong.
                         self.unflushed.extend(wire.has_output().then_some(key));
                         continue;
                     }

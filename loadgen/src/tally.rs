@@ -12,16 +12,16 @@ use crate::channel_accounts::ChannelAccount;
 use crate::group_accounts::GroupAccount;
 use crate::plan::Plan;
 
-/// Further kinds are counted together: a reason may differ in every frame.
+/// The most distinct notes that are kept. Further ones are counted together, since a reason may differ in every frame.
 const MAX_NOTES: usize = 20;
 
 pub struct Shared {
     pub clock: Clock,
     pub wakers: Vec<Waker>,
-    /// By then, every client that is now backing off will have tried again.
+    /// The time by which every client that is now backing off will have tried again.
     pub retried_by_ms: AtomicU64,
     pub counts: Vec<Counts>,
-    /// A group's members are spread over the workers.
+    /// The account of each group. It is behind a lock, because a group's members are spread over the workers.
     pub groups: Vec<Mutex<GroupAccount>>,
     channel: Mutex<ChannelAccount>,
 }
@@ -34,7 +34,7 @@ pub enum Count {
     /// Sessions that ended.
     Drops,
     FailedAttempts,
-    /// Those that say to try again.
+    /// Goodbyes that tell the client to try again.
     Goodbyes,
     /// Clients that a goodbye told to stop, or that met the wrong transport or certificate.
     Stopped,
@@ -46,7 +46,7 @@ pub enum Count {
     /// Sends that the load generator itself began late.
     Late,
     Acked,
-    /// Refused for good.
+    /// Sends that were refused for good.
     Refused,
     /// Signals that a failed step of `capacity` dropped.
     WrittenOff,
@@ -109,7 +109,8 @@ impl Shared {
 }
 
 impl Counts {
-    /// With one writer this needs no locked instruction, which would cost more than the rest of a delivery's check.
+    /// Adds one to a count. Each has one writer, so no locked instruction is needed, which would cost more than the
+    /// rest of a delivery's check.
     pub fn add(&self, count: Count) {
         let count = &self.0[count as usize];
         count.store(count.load(Relaxed) + 1, Relaxed);
@@ -160,7 +161,7 @@ impl Totals {
         self.unanswered(plan).saturating_sub(self.missing(plan))
     }
 
-    /// Nothing more is to come.
+    /// Whether every message is accounted for, so that nothing more is to come.
     pub fn is_settled(&self, plan: &Plan) -> bool {
         self.missing(plan) + self.unanswered(plan) + self.not_joined(plan) == 0
     }
@@ -171,12 +172,12 @@ impl Totals {
         if must_join { self.get(Count::LoggedIn).saturating_sub(self.get(Count::Joined)) } else { 0 }
     }
 
-    /// Clients that sending need not wait for.
+    /// Returns how many clients have logged in or, in a broadcast, subscribed. Sending begins once that is all of them.
     pub fn ready(&self, plan: &Plan) -> u64 {
         self.get(if plan.is_broadcast() { Count::Joined } else { Count::LoggedIn })
     }
 
-    /// In a broadcast: a post counts once for each subscriber that lacks it.
+    /// Returns the missed deliveries of a broadcast, where a post counts once for each subscriber that lacks it.
     pub fn missed(&self, plan: &Plan) -> u64 {
         let posts = self.get(Count::Sent).saturating_sub(self.get(Count::Refused));
         (posts * u64::from(plan.subscribers())).saturating_sub(self.get(Count::Arrivals))

@@ -13,7 +13,7 @@ use rustls::pki_types::ServerName;
 #[derive(Clone, PartialEq)]
 pub struct Target {
     pub address: SocketAddr,
-    /// What a certificate has to name. An IPv6 address has no brackets.
+    /// The host as it was given, which a certificate has to name. An IPv6 address has no brackets.
     pub host: String,
 }
 

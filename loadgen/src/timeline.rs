@@ -1,19 +1,19 @@
 //! How a run stood, from time to time. A long run keeps no more samples than a short one: they are further apart.
 
-/// About as many as a plot has room for.
+/// This is about as many samples as a plot has room for.
 const MAX_SAMPLES: usize = 400;
 
 #[derive(Default)]
 pub struct Timeline {
     samples: Vec<Sample>,
     offered: u64,
-    /// Each one doubles the distance between samples.
+    /// How often every other sample has been dropped. Each time doubles the distance between samples.
     thinnings: u32,
-    /// It closes the timeline, whether or not it was due.
+    /// The latest sample. It ends the timeline, whether or not it was due.
     newest: Option<Sample>,
 }
 
-/// The counts are since the run's start.
+/// The state of the run at one moment. The counts are since the run's start.
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     pub at_s: f64,

@@ -10,7 +10,7 @@ use ringgate_ring::host::numbers_in;
 #[derive(Clone, Copy)]
 pub struct Process(Pid);
 
-/// Measures from when it is made.
+/// Measures a process's CPU time from the moment at which the meter is made.
 pub struct Meter {
     started: Instant,
     own_cpu: Option<Duration>,
@@ -40,9 +40,9 @@ impl Process {
         if is_there { Ok(process) } else { Err("no such process runs on this host".into()) }
     }
 
-    /// Of all its threads, in the kernel too. Like the next, `None` once it has ended.
+    /// Returns the CPU time of all the process's threads, in the kernel too, or `None` once it has ended.
     fn cpu(self) -> Option<Duration> {
-        // The counts in /proc are in ticks of 10 ms.
+        // The process's CPU clock is used, because the counts in /proc are only in ticks of 10 ms.
         clock_getcpuclockid(self.0).and_then(|clock| clock.now()).ok().map(Duration::from)
     }
 

@@ -19,19 +19,19 @@ use crate::worker::Order;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
-/// For a client's last try to succeed.
+/// How long a client's last try is given to succeed.
 const LAST_TRY_MS: u64 = 2000;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// The workers stop when it is dropped.
+/// Commands the workers and reads their counts. The workers stop when it is dropped.
 pub struct Watcher<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
     workers: Vec<Sender<Order>>,
     line: Progress,
     sampled_at: Instant,
-    /// All that `collect` has returned.
+    /// The sum of all that `collect` has returned.
     pub measures: Measures,
     pub memory: Option<Memory>,
     pub timeline: Timeline,
@@ -40,7 +40,7 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    /// Made before the first connection.
+    /// Call this before the first connection, since it records the server's memory without any clients.
     pub fn new(plan: &'a Plan, shared: &'a Shared, workers: Vec<Sender<Order>>) -> Self {
         let before = plan.server.and_then(Process::resident_bytes);
         let memory = before.map(|before| Memory { before, most: before, at_end: Some(before) });
@@ -49,7 +49,8 @@ impl<'a> Watcher<'a> {
         Self { plan, shared, workers, line, sampled_at: Instant::now(), measures, memory, timeline, written_off: 0 }
     }
 
-    /// A worker whose ring has failed takes no order. Its error comes when it is joined.
+    /// Sends a command to every worker. One whose ring has failed ignores it, and its error comes when its thread is
+    /// joined.
     pub fn order(&self, order: &Order) {
         for (worker, waker) in self.workers.iter().zip(&self.shared.wakers) {
             _ = worker.send(order.clone());
@@ -57,7 +58,7 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// What the workers have measured since the last time. By its return they have carried out every order.
+    /// Returns what the workers have measured since the last call. By then they have carried out every earlier command.
     pub fn collect(&mut self) -> Measures {
         let (sender, receiver) = crossbeam_channel::bounded(self.workers.len());
         self.order(&Order::HandIn(sender));

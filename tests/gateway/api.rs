@@ -1,3 +1,5 @@
+//! The backend's HTTP API: messages, groups, signals and revocations, and its OpenAPI description.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 

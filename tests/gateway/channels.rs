@@ -1,3 +1,5 @@
+//! Channels: posts reach the subscribers of every shard and transport, and are replayed from the store.
+
 use ringgate_test_support::*;
 use serde_json::json;
 

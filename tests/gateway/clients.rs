@@ -39,7 +39,7 @@ on_each_client!(
 
 const HOUR: Duration = Duration::from_hours(1);
 
-/// A client may report one as a string of digits.
+/// Reads a whole number, which a client may report as a string of digits.
 fn whole(number: &Value) -> u64 {
     number.as_u64().or_else(|| number.as_str()?.parse().ok()).unwrap()
 }
@@ -69,7 +69,7 @@ fn send_all(puppet: &mut Puppet, to: &str, numbers: RangeInclusive<u64>) {
     expect_sent(puppet, sends);
 }
 
-/// Each has its position as its text.
+/// Every message that is expected here has its position as its text.
 #[track_caller]
 fn expect(puppet: &mut Puppet, kind: &str, positions: RangeInclusive<u64>) {
     for position in positions {

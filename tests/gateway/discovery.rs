@@ -47,7 +47,7 @@ pub struct Refuser {
 }
 
 impl Lister {
-    /// With certificates it speaks https.
+    /// Starts the server. It speaks https if `certificates` are given.
     pub fn new(certificates: Option<&Certificates>) -> Self {
         let tls = certificates.map(|ours| {
             let chain = vec![CertificateDer::from_pem_file(ours.path("server.pem")).unwrap()];
@@ -78,7 +78,7 @@ impl Lister {
         lister
     }
 
-    /// Each with whether it has TLS.
+    /// Sets the list that is served: each gateway's address, and whether it has TLS.
     pub fn list(&self, gateways: impl IntoIterator<Item = (impl ToString, bool)>) {
         let entry = |(address, tls): (_, bool)| json!({"address": ToString::to_string(&address), "tls": tls, "new": 1});
         self.answer(200, &json!({"gateways": Vec::from_iter(gateways.into_iter().map(entry))}).to_string());
@@ -89,7 +89,7 @@ impl Lister {
             format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len());
     }
 
-    /// One for each request so far.
+    /// Returns the path of each request so far.
     pub fn paths(&self) -> Vec<String> {
         self.state.lock().unwrap().paths.clone()
     }

@@ -12,12 +12,12 @@ pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"
 const USERS: [&str; 3] = ["ana", "bob", "小明"];
 const NOTICE: &str = r#"{"to": "user:bob", "data": "AP8="}"#;
 
-/// Fixtures must not expire.
+/// Makes a gateway whose records never expire, as a fixture needs.
 pub fn gateway(store: &str) -> Gateway {
     Gateway::new(store).set("store.retention", "100y")
 }
 
-/// Records of every kind.
+/// Stores records of every kind.
 pub fn fill(gateway: &Gateway) {
     gateway.set_group("g", ["ana", "bob"]);
     let mut ana = gateway.log_in("ana", "phone");
@@ -73,7 +73,7 @@ pub fn token_of_1970(user: &str) -> String {
     ringgate_auth::Tokens::new(SECRET.as_bytes(), None, None).sign(&claims)
 }
 
-/// Stopped, with what it showed.
+/// Returns a gateway that was filled and then stopped, and what it showed of its records.
 pub fn filled(store: &str) -> (Gateway, Value) {
     let mut gateway = gateway(store).started();
     fill(&gateway);
@@ -115,7 +115,7 @@ pub fn assert_shows(gateway: &Gateway, version: &Path) {
     }
 }
 
-/// Not started yet.
+/// Makes a gateway on the store in `archive`, and does not start it.
 pub fn with_archive(archive: &Path) -> Gateway {
     let gateway = gateway("auto");
     succeed(gateway.beside("tar").args(["--no-same-owner", "-xf"]).arg(archive));

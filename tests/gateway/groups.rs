@@ -1,3 +1,5 @@
+//! Groups: changes of members, one order of messages for all, read positions and unread counts.
+
 use ringgate_test_support::*;
 use serde_json::{Value, json};
 

@@ -1,3 +1,5 @@
+//! What the gateway does with the host that it finds: io_uring or epoll, limits, CPUs and tuning.
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -157,7 +159,7 @@ fn tuning_covers_a_module_that_comes_and_goes() {
     let [module, rule] =
         ["proc/sys/net/netfilter", "etc/udev/rules.d/90-ringgate.rules"].map(|at| root.path().join(at));
     assert_eq!(["apply", "check"].map(tune), [0, 0]);
-    // So stands a host that has the settings alone.
+    // This leaves the host with the settings but without the udev rule.
     fs::remove_file(&rule).unwrap();
     assert_eq!(tune("check"), 1);
 

@@ -1,3 +1,5 @@
+//! Clients that send garbage, too much or nothing, and the goodbyes that they get.
+
 use std::io::Write;
 use std::net::Shutdown;
 

@@ -1,3 +1,5 @@
+//! Starting and stopping: signals, ports and folders in use, and stores that are damaged or have gone back in time.
+
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,8 @@
 //! The real binaries, on real sockets and a real disk.
+//!
+//! Each module tests one topic from outside, as a client, a backend or an operator would. The helpers are in the crate
+//! `ringgate-test-support`. `tests/run` has a table of the tools that each module needs, so a module that begins to use
+//! a server or a program must be added there.
 
 /// Makes each function a test on io_uring and a test on epoll.
 macro_rules! on_both {

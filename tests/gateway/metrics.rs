@@ -1,3 +1,5 @@
+//! The admin port and its metrics.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 

@@ -74,7 +74,7 @@ fn gateway() -> Gateway {
     Gateway::new("auto").set("auth.issuer", "provider").set("auth.audience", "chat")
 }
 
-/// "welcome", or the goodbye.
+/// Logs in with `token`, and returns "welcome" or the text of the goodbye.
 fn answer(gateway: &Gateway, token: String) -> String {
     match gateway.greet(wire::Hello { token, ..Default::default() }).next() {
         Down::Goodbye(problem) => problem.to_string(),

@@ -1,3 +1,5 @@
+//! Delivery to devices: the replay, live traffic, acks and slow readers.
+
 use ringgate_test_support::*;
 
 use crate::MIB;

@@ -1,3 +1,5 @@
+//! The expiry of messages and inbox entries, and how the retention is set and changed.
+
 use std::fs;
 use std::path::Path;
 

@@ -1,3 +1,5 @@
+//! The gateway's sockets under pressure: few buffers, small queues and scarce descriptors.
+
 use std::io::Read;
 use std::net::TcpStream;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Sends: an acked message is stored once and in order, through kills, failed syncs and full disks.
+
 use std::io::Write;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! TLS on the client port: versions, resumption, new certificates and bad handshakes.
+
 use std::fs;
 use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};

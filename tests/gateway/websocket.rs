@@ -1,3 +1,5 @@
+//! WebSocket on the client port, with JSON and with protobuf.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;

@@ -50,7 +50,7 @@ struct Relay {
 #[derive(Default)]
 struct Connections {
     all: Vec<Connection>,
-    /// Those that may have something to send.
+    /// The connections that may have something to send.
     due: Vec<Key>,
     /// Emptied buffers. The latest is used first, while it is in the cache.
     spare: Vec<Vec<u8>>,
@@ -124,7 +124,7 @@ impl Relay {
         for index in 0..self.connections.due.len() {
             let key = self.connections.due[index];
             let connection = &mut self.connections.all[key];
-            // Two sends on one socket could swap.
+            // A connection has one send in flight, since two on one socket could swap their order.
             if connection.sending.is_none() && connection.queued.is_some() {
                 (connection.sending, connection.sent_bytes) = (connection.queued.take(), 0);
                 self.send(key)?;

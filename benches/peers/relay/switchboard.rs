@@ -17,13 +17,13 @@ const LENGTH_BYTES: usize = 4;
 /// Names a connection. Keys are small numbers, and one is used again only after `leave`.
 pub type Key = usize;
 
-/// Inline, so that finding a user follows no pointer.
+/// A user's address. It is stored inline, so that finding a user follows no pointer.
 type Address = SmallVec<[u8; 32]>;
 
 /// Where a relay keeps what it has yet to send.
 pub trait Outboxes {
     fn push(&mut self, to: Key, frames: &[u8]);
-    /// The same frames go to many.
+    /// Queues frames that also go to many others, and so are shared and not copied.
     fn share(&mut self, to: Key, frames: &Rc<[u8]>);
 }
 
@@ -38,7 +38,7 @@ pub struct Switchboard {
 #[derive(Default)]
 struct Member {
     address: Address,
-    /// The start of a frame.
+    /// Received bytes that do not yet make a whole frame.
     partial: Vec<u8>,
 }
 

@@ -22,7 +22,8 @@ pub(super) fn check(claims: &Presented, ours: Option<&str>, is_from_provider: bo
     }
 }
 
-/// `None` for empty text or an empty list, which some libraries write when there is no audience.
+/// Returns the audiences in a claim. It is `None` for empty text or an empty list, which some libraries write when
+/// there is no audience.
 fn audiences(claim: &Value) -> Option<&[Value]> {
     let audiences = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);
     Some(audiences).filter(|audiences| audiences.iter().any(|audience| audience != ""))

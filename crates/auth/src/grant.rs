@@ -5,14 +5,15 @@ use ringgate_protocol::Id;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub user: Id,
-    /// On the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX` is never.
+    /// When the token expires. It is on the monotonic clock, so that a step of the wall clock drops nobody. `u64::MAX`
+    /// is never.
     pub expires_ms: u64,
     pub may_send: bool,
     pub channels: ChannelClaims,
     pub issue: Issue,
 }
 
-/// Channel ids, in which a final `*` matches any rest.
+/// The channels that a token opens, as patterns of channel ids in which a final `*` matches any rest.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ChannelClaims {
     pub(super) subscribe: Box<[Box<str>]>,
@@ -22,13 +23,13 @@ pub struct ChannelClaims {
 /// What decides whether a revocation covers a token.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Issue {
-    /// Its `iat`. Without one it is 0, which every revocation covers.
+    /// The token's `iat`. Without one it is 0, which every revocation covers.
     pub at_s: u64,
     pub names_device: bool,
 }
 
 impl ChannelClaims {
-    /// `subscribe` and `publish`.
+    /// Takes the patterns for subscribing and those for publishing, in that order.
     pub fn from_lists(lists: [Vec<String>; 2]) -> Self {
         let [subscribe, publish] = lists.map(|list| list.into_iter().map(Into::into).collect());
         Self { subscribe, publish }

@@ -8,16 +8,17 @@ use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, PS256, PS384, PS512, RS256, R
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::Deserialize;
 
-/// A token that a set this fresh cannot verify is called bad. With an older set its client is told to try again.
+/// If the keys were fetched this recently and none verifies a token, the token is bad. With older keys, its client is
+/// told to try again.
 pub const FRESH_MS: u64 = 5000;
-/// The moduli that are safe, and that the verifier takes.
+/// The lengths of RSA modulus that are safe, and that the verifier takes.
 const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;
 const RSA_ALGORITHMS: &[Algorithm] = &[RS256, RS384, RS512, PS256, PS384, PS512];
 const KINDS: &str = "RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519";
 /// The first byte of a point that is written as both its coordinates (SEC 1, section 2.3.3).
 const UNCOMPRESSED_POINT: u8 = 4;
 
-/// Or, for HS256, the secret.
+/// A key that verifies tokens, with the algorithms that it may be used for. For HS256 it holds the gateway's secret.
 #[derive(Clone, Debug)]
 pub struct PublicKey {
     pub(super) id: Option<String>,
@@ -42,7 +43,7 @@ pub struct KeySet {
 
 pub(super) struct Fetched {
     pub keys: Vec<PublicKey>,
-    /// On the monotonic clock.
+    /// When the keys were fetched, on the monotonic clock.
     pub at_ms: u64,
 }
 
@@ -64,14 +65,15 @@ struct Jwk {
 }
 
 impl PublicKey {
-    /// One for each public key or certificate in the text. Several let a key be changed without a gap.
+    /// Reads a key from each public key or certificate in the text. Several are allowed, so that a key can be changed
+    /// without a gap.
     pub fn from_pem(text: &str) -> Result<Vec<Self>, String> {
         if text.contains("PRIVATE KEY") {
             return Err("this is a private key; `openssl pkey -in FILE -pubout` prints its public one".into());
         }
         let keys: Option<Vec<_>> =
             text.split("-----BEGIN ").skip(1).map(|rest| Self::from_block(&format!("-----BEGIN {rest}"))).collect();
-        // A block whose first line is damaged still has its last.
+        // The END lines are counted, because a block whose BEGIN line is damaged would otherwise be skipped in silence.
         keys.filter(|keys| !keys.is_empty() && keys.len() == text.matches("-END ").count())
             .ok_or_else(|| format!("expected PEM public keys, each of them whole: {KINDS}"))
     }
@@ -179,7 +181,7 @@ fn padded(member: &str, text: &Option<String>, length: usize) -> Result<Vec<u8>,
     Ok([vec![0; missing], bytes].concat())
 }
 
-/// The provider's text, made fit for the log.
+/// Quotes a provider's text for the log: escaped, and cut to 100 bytes.
 fn shown(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(100)])
 }

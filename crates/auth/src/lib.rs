@@ -39,10 +39,10 @@ const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
 #[derive(Clone)]
 pub struct Tokens {
     signing_key: EncodingKey,
-    /// The secret, and those of `auth.public_key`.
+    /// The gateway's secret, and the keys of `auth.public_key`.
     keys: Vec<PublicKey>,
     key_set: Option<Arc<KeySet>>,
-    /// One for each algorithm that a key can have.
+    /// The library's rules for validation, one set for each algorithm that a key can have.
     validations: Vec<Validation>,
     issuer: Option<String>,
     audience: Option<String>,
@@ -72,7 +72,7 @@ struct Issued<'a> {
 
 #[derive(Deserialize)]
 struct Presented {
-    /// Raw, so that a number keeps all its digits.
+    /// The user. It is kept as raw JSON, so that a numeric id keeps all its digits.
     sub: Option<Box<RawValue>>,
     exp: Option<f64>,
     nbf: Option<f64>,
@@ -92,7 +92,7 @@ impl Tokens {
         validation.required_spec_claims.clear();
         // Times are checked in `verify`, against the clock that it is handed.
         validation.validate_exp = false;
-        // The library knows nothing of the claims that stand in for `aud`.
+        // `audience::check` does this check, because the library knows nothing of the claims that stand in for `aud`.
         validation.validate_aud = false;
         if let Some(issuer) = &issuer {
             validation.set_issuer(&[issuer]);
@@ -127,7 +127,8 @@ impl Tokens {
         if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
             return Err(bad_token("the token is not valid yet (nbf)"));
         }
-        // One from the future, as when it is given in milliseconds, would outlive every revocation.
+        // An `iat` in the future, as when it is given in milliseconds, is ignored. Otherwise the token would outlive
+        // every revocation.
         let issued_s = claims.iat.filter(|&issued_s| issued_s <= now_s + NOT_BEFORE_LEEWAY_S);
         let claimed_device = claimed_device(claims.device)?;
         let issue = Issue { at_s: issued_s.unwrap_or(0.0) as u64, names_device: claimed_device.is_some() };
@@ -146,7 +147,7 @@ impl Tokens {
         Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true), channels, issue })
     }
 
-    /// The claims, if a key that the header could mean has signed them.
+    /// Verifies the signature with the keys that the header could mean, and returns the claims.
     fn open(&self, token: &str, now: Now) -> Result<Presented, Problem> {
         let unknown_algorithm = || bad_token(format!("the token's alg is none of {ALGORITHMS:?}"));
         let Header { alg, kid, .. } = jsonwebtoken::decode_header(token).map_err(|error| match error.kind() {
@@ -218,7 +219,8 @@ fn subject(sub: Option<&RawValue>) -> Result<Id, Problem> {
     text.parse().map_err(|error| bad_token(format!("the token's sub is not a user id: {error}")))
 }
 
-/// Some providers describe the user's hardware in an object of the same name, which binds the token to nothing.
+/// Returns the device that a token is bound to. Some providers use the same claim for an object that describes the
+/// user's hardware, and that binds the token to nothing.
 fn claimed_device(claim: Option<Value>) -> Result<Option<String>, Problem> {
     match claim {
         None | Some(Value::Object(_)) => Ok(None),

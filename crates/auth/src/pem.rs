@@ -25,7 +25,7 @@ pub struct PemFile {
 pub struct Leaf {
     pub not_before: SystemTime,
     pub not_after: SystemTime,
-    /// The first name that it covers without a wildcard.
+    /// The first host name in the certificate that has no wildcard.
     pub host: Option<String>,
 }
 
@@ -82,7 +82,8 @@ impl Leaf {
         })
     }
 
-    /// The error completes a sentence that begins with the certificate.
+    /// Checks that the certificate is valid at `now`. The error completes a sentence that begins with "the
+    /// certificate".
     pub fn check_dates(&self, now: SystemTime) -> Result<(), String> {
         if now > self.not_after {
             Err(format!("expired at {}", format_rfc3339_seconds(self.not_after)))

@@ -22,7 +22,7 @@ pub fn only(file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
     let file = file.to_owned();
     let read = |file: &Path| PemFile::read("tls.cert", file)?.certificates();
     read(&file)?;
-    // Read at each handshake, so that a command outlasts a renewal.
+    // The file is read at each handshake, so that a running command outlasts a renewal.
     client_config(move |presented| {
         if read(&file).is_ok_and(|chain| chain[0] == *presented) {
             return Ok(());

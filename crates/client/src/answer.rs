@@ -22,7 +22,7 @@ pub(crate) struct Queued {
 }
 
 impl Answer<Sent> {
-    /// The send's id, for [`Client::cancel`](crate::Client::cancel). One that could not be queued has none.
+    /// Returns the send's id, for [`Client::cancel`](crate::Client::cancel). A send that could not be queued has none.
     pub fn id(&self) -> Option<u64> {
         self.queued.as_ref().ok().map(|queued| queued.tag)
     }

@@ -22,11 +22,11 @@ pub struct Client(pub(crate) Arc<Hold>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Span {
-    /// The last ones.
+    /// The latest messages.
     Newest,
-    /// The last ones below this position.
+    /// The latest messages below this position.
     Before(u64),
-    /// The first ones above this position.
+    /// The earliest messages above this position.
     After(u64),
 }
 
@@ -72,7 +72,7 @@ impl Client {
     pub fn history(&self, conversation: &str, span: Span, limit: u32) -> Answer<Page> {
         let (before, after) = match span {
             Span::Newest => (0, None),
-            // On the wire 0 means the newest. Nothing is below 1 either.
+            // On the wire 0 means the newest messages, so 1 is sent in its place. No message is below either.
             Span::Before(position) => (position.max(1), None),
             Span::After(position) => (0, Some(position)),
         };
@@ -102,7 +102,7 @@ impl Client {
         self.call(|device, _| device.subscribe_after(channel, position, id), |_| Some(()))
     }
 
-    /// No post of the channel follows, not even one that has already arrived.
+    /// Stops following a channel. No post of it is delivered afterwards, not even one that has already arrived.
     pub fn unsubscribe(&self, channel: &str) {
         self.0.0.change(|state, _| state.device.unsubscribe(channel));
     }

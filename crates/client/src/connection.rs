@@ -53,7 +53,7 @@ impl Endpoint {
         Self::new(&host, port, tls).ok_or_else(bad)
     }
 
-    /// `None` if `host` is neither a name nor an IP address.
+    /// Returns `None` if `host` is neither a name nor an IP address.
     pub fn new(host: &str, port: u16, tls: Option<Arc<ClientConfig>>) -> Option<Self> {
         let name = ServerName::try_from(host.to_owned()).ok()?;
         Some(Self { host: host.into(), port, tls: tls.map(|config| (config.into(), name)) })
@@ -99,7 +99,8 @@ impl Connection {
         .await
     }
 
-    /// Waits for the gateway's end too: to close with bytes unread would reset the connection, and lose the last ack.
+    /// Closes the connection, and waits for the gateway to close its end. To close with bytes unread would reset the
+    /// connection, and lose the last ack.
     pub async fn close(mut self) -> io::Result<()> {
         poll_fn(|context| self.poll_write(context)).await?;
         poll_fn(|context| self.stream.as_mut().poll_shutdown(context)).await?;

@@ -24,9 +24,9 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// `trust` is called only for https.
+    /// Parses a discovery URL. `trust` is called only for https.
     pub fn parse(url: &str, trust: impl FnOnce() -> Result<Arc<ClientConfig>, Error>) -> Result<Self, Error> {
-        // It is not quoted, since what is wrong with it may be a password.
+        // The error does not quote the URL, since what is wrong with it may be a password.
         let bad = || Error::Options("the discovery URL is not http[s]://HOST[:PORT][/PATH]".into());
         let uri: Uri = url.parse().map_err(|_| bad())?;
         let (scheme, authority) = uri.scheme_str().zip(uri.authority()).ok_or_else(bad)?;
@@ -49,7 +49,7 @@ impl Directory {
         Ok(Self { endpoint, request, name: format!("{scheme}://{authority}{path}") })
     }
 
-    /// At least one entry.
+    /// Fetches the list of gateways, which has at least one entry.
     pub async fn ask(self) -> io::Result<Vec<Entry>> {
         let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer came in {ASK_TIMEOUT:?}"));
         let body = tokio::time::timeout(ASK_TIMEOUT, get(self.endpoint, self.request)).await.map_err(late).flatten();
@@ -58,7 +58,8 @@ impl Directory {
     }
 }
 
-/// It follows no redirect, which could lead from https to a list that anyone on the way can write.
+/// Makes one HTTP request. It follows no redirect, which could lead from https to a list that anyone on the way can
+/// write.
 async fn get(endpoint: Endpoint, request: Request<Empty<Bytes>>) -> io::Result<Vec<u8>> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(endpoint.open().await?)).await.map_err(broken)?;
     let exchange = async {
@@ -76,7 +77,8 @@ async fn get(endpoint: Endpoint, request: Request<Empty<Bytes>>) -> io::Result<V
         }
         Ok(body)
     };
-    // Not spawned, so that the socket goes with this future. Its errors reach the exchange.
+    // The connection is polled here and not spawned, so that dropping this future closes the socket. Its errors reach
+    // the request.
     let carry = async {
         _ = connection.await;
         std::future::pending().await

@@ -36,7 +36,7 @@ pub enum Destination {
 
 enum Link {
     None,
-    /// For a list of gateways.
+    /// The client is waiting for a list of gateways.
     Asking(Pin<Box<dyn Future<Output = io::Result<Vec<Entry>>> + Send>>),
     Connecting(Pin<Box<dyn Future<Output = io::Result<Connection>> + Send>>),
     Open(Connection),
@@ -67,7 +67,7 @@ impl Driver {
         }
     }
 
-    /// Returns when the next is due.
+    /// Saves the state if need be and carries out the device's outputs. Returns when the next turn is due.
     async fn take_turn(&mut self) -> Result<Option<u64>, Error> {
         let (turn, saved, is_last) = {
             let mut state = self.shared.lock();
@@ -159,7 +159,7 @@ impl Driver {
         let (shared, mut frames) = (&self.shared, Vec::new());
         let left = due_ms.map(|due_ms| Duration::from_millis(due_ms).saturating_sub(shared.origin.elapsed()));
         tokio::select! {
-            // The link comes before the app, so that an app which never rests cannot keep it from writing.
+            // The connection is polled before the app, so that an app which never rests cannot keep it from writing.
             biased;
             token = self.tokens.answer() => match token {
                 Ok(token) => {
@@ -194,7 +194,7 @@ impl Driver {
     }
 }
 
-/// Nobody is left waiting when the runtime ends or the app's callback panics.
+/// Ends the client, so that no caller is left waiting when the runtime ends or the app's callback panics.
 impl Drop for Driver {
     fn drop(&mut self) {
         self.shared.end(Error::Closed);
@@ -202,7 +202,7 @@ impl Drop for Driver {
 }
 
 impl Link {
-    /// It is safe to cancel.
+    /// Waits for the next thing that happens on the link. It is safe to cancel.
     async fn progress(&mut self, frames: &mut Vec<ServerFrame>) -> io::Result<Progress> {
         match self {
             Self::None => pending().await,

@@ -17,7 +17,7 @@ impl Events {
     /// It fails only when the client has ended, and from then on.
     pub async fn next(&mut self) -> Result<Event, Error> {
         let shared = &self.0.0;
-        // Without this, a long feed would keep the driver from its thread.
+        // This yields now and then. Otherwise a long feed would keep the driver's task from running on this thread.
         tokio::task::coop::consume_budget().await;
         let mut woken = shared.wake_app.notified();
         shared.change(|state, now| state.device.finish_event(now));

@@ -26,7 +26,7 @@ impl Fleet {
         Ok(Self { directory, rotation: Rotation::default(), requires_tls: trust.is_some(), trust })
     }
 
-    /// `None` if a list has to be asked for first.
+    /// Begins a connection to the next gateway. Returns `None` if a list has to be fetched first.
     pub fn connect(&mut self, now: Now) -> Option<impl Future<Output = io::Result<Connection>> + use<>> {
         let entry = self.rotation.take_next(now)?.clone();
         let endpoint = self.endpoint(&entry);

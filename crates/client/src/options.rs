@@ -22,7 +22,7 @@ pub struct Options {
     device: String,
     tokens: Tokens,
     tls: Option<Arc<rustls::ClientConfig>>,
-    /// Whose the storage is, or empty.
+    /// The user that the storage belongs to. It is empty if there is no storage.
     user: String,
     storage: Option<Box<dyn Storage>>,
     cursor: Option<u64>,

@@ -16,19 +16,19 @@ pub struct Shared {
     state: Mutex<State>,
     pub origin: Instant,
     pub wake_driver: Notify,
-    /// There may be an event, or the client has ended.
+    /// Wakes the app when there may be an event, or the client has ended.
     pub wake_app: Notify,
 }
 
 pub struct State {
     pub device: Device,
-    /// Who waits for the answer to each tag.
+    /// The callers that wait for an answer, by the tag of their call.
     pub callers: HashMap<u64, oneshot::Sender<Result<Kind, Error>>>,
     pub is_closing: bool,
     pub ended: Option<Error>,
 }
 
-/// The app's hold on a client. The client closes when it is dropped.
+/// The app's handle on a client, which its `Client`s and its `Events` share. The client closes when it is dropped.
 pub struct Hold(pub Arc<Shared>);
 
 impl Shared {
@@ -53,7 +53,7 @@ impl Shared {
         result
     }
 
-    /// Only the first cause counts.
+    /// Ends the client. If it has ended already, the first cause is kept.
     pub fn end(&self, cause: Error) {
         let mut state = self.lock();
         let cause = state.ended.get_or_insert(cause).clone();

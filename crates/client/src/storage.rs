@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 ///
 /// A [`PathBuf`] is one. Both functions may block.
 pub trait Storage: Send + 'static {
-    /// The bytes that were saved last, if any ever were.
+    /// Returns the bytes that were saved last, or `None` if none ever were.
     fn load(&mut self) -> io::Result<Option<Vec<u8>>>;
 
-    /// Replaces them, wholly or not at all, and returns once they would survive a crash.
+    /// Replaces the saved bytes, wholly or not at all, and returns once they would survive a crash.
     fn save(&mut self, state: &[u8]) -> io::Result<()>;
 }
 

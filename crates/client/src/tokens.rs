@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-/// A callback that hangs would otherwise keep the client offline for ever.
+/// How long the app has to give a token. A callback that hangs would otherwise keep the client offline for ever.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Asking = Pin<Box<dyn Future<Output = Result<String, String>> + Send>>;
@@ -38,7 +38,7 @@ impl Tokens {
         self.asking.get_or_insert_with(&mut self.callback);
     }
 
-    /// Never, unless the app was asked. It is safe to cancel.
+    /// Waits for the app's token. It never resolves unless the app was asked, and is safe to cancel.
     pub async fn answer(&mut self) -> Result<String, String> {
         let Some(asking) = &mut self.asking else {
             return std::future::pending().await;

@@ -1,4 +1,7 @@
 //! What the commands `ringgate` and `ringgate-loadgen` share: their output, their exit codes and their manuals.
+//!
+//! Both commands exit with 0 on success, 1 on a failure, and 2 on bad usage or settings. Neither fails because a reader
+//! of its output has left.
 
 mod manuals;
 
@@ -15,12 +18,12 @@ pub fn exit_code(program: &str, result: anyhow::Result<ExitCode>) -> ExitCode {
     })
 }
 
-/// A line for the user, on standard error. That nobody reads it is no failure.
+/// Writes a line for the user to standard error. A failure to write is ignored.
 pub fn tell(line: impl std::fmt::Display) {
     _ = writeln!(io::stderr(), "{line}");
 }
 
-/// A line of output. A reader that has left, as `head` does, is no failure.
+/// Writes a line to standard output. It is no error if the reader has left, as `head` does.
 pub fn print(line: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })

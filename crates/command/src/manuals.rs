@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use clap_complete::Shell;
 
-/// Into `folder`, where a package has them under `/usr/share`.
+/// Writes the man pages and completions into `folder`, laid out as a package has them under `/usr/share`.
 pub fn write_manuals(mut command: clap::Command, folder: &Path) -> anyhow::Result<()> {
     let name = command.get_name().to_owned();
     let mut write = || {

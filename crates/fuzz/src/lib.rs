@@ -1,4 +1,7 @@
 //! Runs a fuzz target: briefly among the tests, and under libFuzzer in the build that `tests/fuzz` makes.
+//!
+//! A target is a unit test whose name begins with `fuzz_` and that calls [`fuzz`]. In an ordinary build it tries 2,000
+//! mutations of its seeds, so that it cannot rot. Built with `--cfg fuzzing`, the same test hands control to libFuzzer.
 
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +14,8 @@ type Target = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
 static TARGET: Mutex<Option<Target>> = Mutex::new(None);
 
-/// `target` panics at a fault, and returns whether the input was accepted, which every seed is.
+/// Fuzzes `target`, starting from `seeds`. `target` panics at a fault, and returns whether it accepted the input. It
+/// must accept every seed.
 pub fn fuzz(seeds: &[impl AsRef<[u8]>], mut target: impl FnMut(&[u8]) -> bool + Send + 'static) {
     seeds.iter().for_each(|seed| assert!(target(seed.as_ref()), "{}", seed.as_ref().escape_ascii()));
     if const { cfg!(fuzzing) } {
@@ -31,7 +35,8 @@ pub fn fuzz(seeds: &[impl AsRef<[u8]>], mut target: impl FnMut(&[u8]) -> bool + 
     assert!(outcomes.iter().all(|count| *count > MUTANTS / 100), "too one-sided to test much: {outcomes:?}");
 }
 
-/// `FUZZ_ARGUMENTS` has libFuzzer's, one on a line. The first is the corpus, or a file to replay.
+/// Runs libFuzzer with the arguments in `FUZZ_ARGUMENTS`, one on each line. The first is the corpus, or a file to
+/// replay.
 #[expect(unsafe_code)]
 fn explore(seeds: &[impl AsRef<[u8]>], target: Target) {
     type Callback = extern "C" fn(*const u8, usize) -> c_int;

@@ -66,7 +66,8 @@ pub struct Unread(Option<Box<Kept>>);
 #[derive(Debug)]
 struct Kept {
     bytes: Vec<u8>,
-    /// How many at the front are used. They are dropped once they are half, so a long queue is not copied each time.
+    /// How many bytes at the front have been consumed. They are dropped only once they are half of the buffer, so that
+    /// a long queue is not copied each time.
     used: usize,
 }
 

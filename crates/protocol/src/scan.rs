@@ -2,12 +2,14 @@
 //!
 //! The generated types allocate for every string and body. What is here borrows them, and takes only a frame's plain
 //! form: for anything else it gives `None`, and the generated decoder has the last word.
+//!
+//! The gateway and the load generator use this on their hot paths. An ordinary client has no need of it.
 
 use prost::encoding::{encode_varint, encoded_len_varint};
 
 use crate::wire::{self, signal::Body};
 
-/// The same in a client's frame and in the gateway's.
+/// The field number of a signal, which is the same in a client's frame and in the gateway's.
 const SIGNAL: u32 = 6;
 const REQUEST: u32 = 15;
 
@@ -29,7 +31,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
 }
 
-/// A [`wire::Signal`] that owns nothing.
+/// A [`wire::Signal`] that borrows its text and body from the encoded frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SignalRef<'a> {
     pub from: &'a str,
@@ -75,7 +77,8 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 impl<'a> SignalRef<'a> {
-    /// The signal and the `request` of an encoded frame, either way, that holds nothing else.
+    /// Reads the signal and the `request` number of an encoded client or server frame. Returns `None` if the frame
+    /// holds anything else.
     #[inline(always)]
     pub fn from_frame(frame: &'a [u8]) -> Option<(Self, u32)> {
         let (mut fields, mut signal, mut request) = (Fields::new(frame), None, 0);
@@ -95,7 +98,8 @@ impl<'a> SignalRef<'a> {
         field_len(self.message_len())
     }
 
-    /// Appends a frame, either way, with this signal and no `request`.
+    /// Appends a frame with this signal and no `request`. The bytes are valid both as a client's frame and as the
+    /// gateway's.
     #[inline(always)]
     pub fn write_frame(&self, out: &mut Vec<u8>) {
         write_head(SIGNAL, self.message_len(), out);
@@ -184,14 +188,14 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
         let byte = *bytes.split_off_first()?;
         number |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            // The tenth byte has room for one bit.
+            // The tenth byte of a varint may hold only the 64th bit.
             return (shift < 63 || byte <= 1).then_some(number);
         }
     }
     None
 }
 
-/// With a tag below 16, which takes one byte.
+/// Returns the encoded size of a length-delimited field. Its tag must be below 16, and so take one byte.
 #[inline]
 fn field_len(length: usize) -> usize {
     1 + encoded_len_varint(length as u64) + length

@@ -8,7 +8,7 @@ const LINE_BYTES: usize = 64;
 /// Starts to load all of `value`, and does not wait for it. It does nothing but on x86-64.
 pub fn prefetch<T>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<u8>();
-    // The last byte too, since the value need not begin where a line does.
+    // The last byte is fetched too, since the value need not begin where a cache line does.
     for offset in (0..size_of::<T>()).step_by(LINE_BYTES).chain(size_of::<T>().checked_sub(1)) {
         prefetch_line(start.wrapping_add(offset));
     }

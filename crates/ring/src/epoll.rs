@@ -31,7 +31,7 @@ pub struct Epoll {
     listener: Option<Arc<TcpListener>>,
     accepts_per_turn: usize,
     ready: Vec<EpollEvent>,
-    /// In order, so a key's `Release` comes after all else that names it.
+    /// The work that waits. It is kept in order, so a key's `Release` comes after all else that names the key.
     steps: VecDeque<Step>,
     buffer: Box<[u8]>,
 }
@@ -169,7 +169,7 @@ impl Backend for Epoll {
         let result = if !was_on {
             self.poller.add(listener, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLEXCLUSIVE, LISTENER))
         } else {
-            // It fails only where the adding did.
+            // Removing the listener fails only if adding it did, so the error is ignored.
             self.poller.delete(listener).or(Ok(()))
         };
         self.steps.extend(result.err().map(Step::AcceptFailed));
@@ -209,7 +209,7 @@ impl Backend for Epoll {
     }
 
     fn shut_down(&mut self, key: Key) {
-        // It fails only on a socket that is already broken, which reading reports.
+        // A shutdown fails only on a socket that is already broken, which reading reports.
         let _ = shutdown(self.slots[key as usize].socket().as_raw_fd(), Shutdown::Write);
     }
 
@@ -221,7 +221,7 @@ impl Backend for Epoll {
     }
 
     fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()> {
-        // epoll cannot be asked for more than one.
+        // epoll cannot wait for more than one event, so the thread sleeps for the time instead.
         if until == Until::ManyEvents {
             std::thread::sleep(timeout);
         }
@@ -239,7 +239,8 @@ impl Backend for Epoll {
                 WAKER => {}
                 LISTENER => self.steps.push_back(Step::Accept { left: self.accepts_per_turn }),
                 key => {
-                    // Reading first: a peer's last words come before the failure to write to it.
+                    // The socket is read first, so that a peer's last bytes are reported before the failure to write to
+                    // it.
                     if ready.events().intersects(EpollFlags::EPOLLIN | trouble) {
                         self.steps.push_back(Step::Read(key as Key));
                     }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 /// How often the choice is made, in windows.
 const WINDOWS_PER_PERIOD: u32 = 16;
-/// Of a period's inputs, to begin and to go on. With one in a window, waiting would only add delay.
+/// How many inputs a period needs for gathering to begin, and below, to go on. With only one in a window, waiting would
+/// just add delay.
 const INPUTS_TO_BEGIN: u32 = 2 * WINDOWS_PER_PERIOD;
 const INPUTS_TO_GO_ON: u32 = WINDOWS_PER_PERIOD * 5 / 4;
 /// A lone client that waits for each answer looks busy until it is made to wait. So after a try that did not pay, the
@@ -15,9 +16,9 @@ const INPUTS_TO_GO_ON: u32 = WINDOWS_PER_PERIOD * 5 / 4;
 const PERIODS_OF_REST: u32 = 32;
 
 pub struct Gathering {
-    /// Zero for never.
+    /// How long events gather. Zero turns gathering off.
     window: Duration,
-    /// How many periods in a row it has been chosen for.
+    /// For how many periods in a row gathering has been on.
     periods_on: u32,
     woke_at: Instant,
     period_began_at: Instant,

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 /// The kernel's cap on a ring's file table, whatever the open-file limit.
 pub const MAX_FILE_TABLE: usize = 1 << 20;
 
-/// About a tenth of an ordinary thread's weight.
+/// This niceness gives a thread about a tenth of an ordinary thread's weight.
 const NICENESS: i32 = 10;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -39,7 +39,7 @@ pub fn pin_this_thread(cpu: usize) -> io::Result<()> {
     Ok(sched_setaffinity(THIS_THREAD, &set)?)
 }
 
-/// For ring threads that outnumber the cores.
+/// Lowers this thread's priority. It is for ring threads that outnumber the cores.
 ///
 /// Once woken, this thread waits for a core instead of taking one, and so finds a batch of work where it would have
 /// interrupted another thread for each event. It also gives way to ordinary threads: a crowd of equals would starve

@@ -37,7 +37,7 @@ pub use waker::Waker;
 /// How long accepting rests after it has failed, as it does without free descriptors.
 const ACCEPT_REST: Duration = Duration::from_millis(100);
 const CAREFUL_ACCEPTS: usize = 16;
-/// The state of many more sockets would leave the cache again before its turn came.
+/// The most sockets that `look_ahead` names. The state of many more would leave the cache again before its turn came.
 const LOOK_AHEAD: usize = 128;
 
 /// The caller's name for a socket. Keys index a table, so keep them dense, as a slab does.
@@ -67,12 +67,12 @@ pub struct Options {
 /// How to take new connections. Those that are not taken wait in the listener's backlog.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Accepting {
-    /// A few may still be on their way.
+    /// Accept no connections. A few that were already accepted may still be reported.
     #[default]
     No,
-    /// A handful a turn, for when descriptors are scarce.
+    /// Accept a handful in each turn. It is for when descriptors are scarce.
     Carefully,
-    /// As many in one turn as the completion queue holds, or 64 on io_uring before Linux 6.8.
+    /// Accept as many in one turn as the completion queue holds, or 64 on io_uring before Linux 6.8.
     Freely,
 }
 
@@ -88,7 +88,7 @@ pub enum Place {
 #[derive(Debug)]
 pub enum Event<'a> {
     Accepted(OwnedFd),
-    /// Accepting resumes by itself after a rest.
+    /// Accepting has failed. It resumes by itself after a pause.
     AcceptFailed(io::Error),
     Received(Key, &'a [u8]),
     /// The kernel has taken all of the last send.
@@ -200,7 +200,7 @@ impl Ring {
         self.backend.is_still()
     }
 
-    /// A further descriptor for each socket, in the process's table wherever the first is.
+    /// Returns a second descriptor for each socket. It is in the process's table, wherever the first is.
     pub fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>> {
         self.backend.duplicate(keys)
     }
@@ -235,7 +235,8 @@ impl Ring {
             }
         }
         let result = match self.gathering.pause(now) {
-            // It does not count as asleep, so other threads are spared the system call.
+            // During this short pause the ring does not count as asleep, so other threads are spared the system call
+            // that wakes it.
             Some(pause) => self.backend.wait(timeout.min(pause), Until::ManyEvents),
             None if !timeout.is_zero() && self.waker.fall_asleep() => self.backend.wait(timeout, Until::FirstEvent),
             None => self.backend.wait(Duration::ZERO, Until::FirstEvent),

@@ -19,7 +19,7 @@ pub struct Waker(Arc<Shared>);
 
 struct Shared {
     state: AtomicU8,
-    /// Watched for edges and never read: its counter has 64 bits.
+    /// The ring watches this for edges and never reads it. Its counter has 64 bits, so it does not fill up.
     bell: EventFd,
 }
 
@@ -39,7 +39,7 @@ impl Waker {
         self.0.bell.as_fd()
     }
 
-    /// False if a wake-up came since the last wait.
+    /// Marks the ring as asleep. Returns false if a wake-up came since the last wait, and the ring must not sleep.
     pub(crate) fn fall_asleep(&self) -> bool {
         self.0.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok()
     }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::{API_KEY, Gateway, PATIENCE};
 
 impl Gateway {
-    /// The status and the body. `line` is a method and a path, and each of `headers` ends in CRLF.
+    /// Makes a request, and returns the status and the body. `line` is a method and a path, and each of `headers` ends
+    /// in CRLF.
     pub fn http(&self, line: &str, headers: &str, body: &[u8]) -> (u16, String) {
         try_http(self.admin, line, headers, body).expect("the gateway answers")
     }
@@ -17,13 +18,13 @@ impl Gateway {
         self.http(&format!("GET {path}"), "", b"")
     }
 
-    /// With the key.
+    /// Makes a request with the API key, and returns the status and the JSON.
     pub fn api(&self, line: &str, headers: &str, body: impl AsRef<[u8]>) -> (u16, Value) {
         let (status, text) = self.http(line, &format!("Authorization: Bearer {API_KEY}\r\n{headers}"), body.as_ref());
         (status, serde_json::from_str(&text).unwrap_or_else(|_| panic!("{line} gave {status} {text:?}")))
     }
 
-    /// The answer to a request that must succeed. A null body is none.
+    /// Makes a request that must succeed, and returns its JSON. A null `body` sends none.
     #[track_caller]
     pub fn call(&self, line: &str, body: Value) -> Value {
         let (status, answer) = self.api(line, "", if body.is_null() { String::new() } else { body.to_string() });
@@ -47,7 +48,7 @@ impl Gateway {
         self.call(&format!("PUT /v1/queues/{queue}"), json!({"message_callback_url": url.as_ref()}));
     }
 
-    /// Returns its id.
+    /// Adds a task, and returns its id.
     #[track_caller]
     pub fn add_task(&self, queue: &str, message: &str, delay_ms: u64) -> String {
         let answer =
@@ -55,7 +56,7 @@ impl Gateway {
         answer["task"].as_str().unwrap().into()
     }
 
-    /// With messages of 128 bytes, a thousand to a transaction.
+    /// Adds a task for each delay. Each has a message of 128 bytes, and a thousand go in one transaction.
     pub fn add_tasks(&self, queue: &str, delays_ms: impl IntoIterator<Item = u64>) {
         let task = |delay_ms| json!({"queue": queue, "message": format!("{delay_ms:0128}"), "delay_ms": delay_ms});
         let mut tasks = delays_ms.into_iter().map(task).peekable();
@@ -112,7 +113,7 @@ pub fn try_http(admin: SocketAddr, line: &str, headers: &str, body: &[u8]) -> Op
     Some((response.get(9..12)?.parse().unwrap(), response.split_once("\r\n\r\n")?.1.into()))
 }
 
-/// Where `tests/run` has put those of `tests/requirements.txt`.
+/// Returns the folder into which `tests/run` installs the packages of `tests/requirements.txt`.
 pub fn python_packages() -> &'static str {
     concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/.python")
 }
@@ -134,7 +135,7 @@ impl Gateway {
         self.fetch(&format!("/v1/tasks/{task}"))
     }
 
-    /// Through all pages.
+    /// Returns the tasks that `query` lists, through all pages.
     pub fn listed_tasks(&self, query: &str) -> Vec<String> {
         let (mut tasks, mut next) = (Vec::new(), String::new());
         loop {

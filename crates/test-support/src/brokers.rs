@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use super::{Process, on_cpu};
 
-/// It stops when dropped.
+/// A running NATS or Mosquitto server. It stops when dropped.
 pub struct Broker {
     pub address: SocketAddr,
     pub process: Process,
@@ -40,7 +40,7 @@ log_type error
 ";
 
 impl Broker {
-    /// With JetStream on, and its files in a temporary folder.
+    /// Starts NATS with JetStream on, and its files in a temporary folder.
     pub fn nats() -> Self {
         Self::nats_on(None)
     }
@@ -49,7 +49,7 @@ impl Broker {
         Self::mosquitto_on(None)
     }
 
-    /// With `cpu`, all its threads run there.
+    /// Starts NATS. If `cpu` is given, all its threads run on that CPU.
     pub fn nats_on(cpu: Option<usize>) -> Self {
         Self::run("nats-server", NATS, cpu)
     }

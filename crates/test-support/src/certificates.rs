@@ -4,11 +4,11 @@ use tempfile::TempDir;
 
 use super::{program, succeed};
 
-/// `ca.pem`, and `server.pem` with `server.key`.
+/// A temporary folder with the authority in `ca.pem`, and a certificate in `server.pem` with `server.key`.
 pub struct Certificates(TempDir);
 
 impl Certificates {
-    /// For `names` such as `IP:127.0.0.1`.
+    /// Makes an authority, and a server certificate for `names` such as `IP:127.0.0.1`.
     pub fn new(names: &str) -> Self {
         let certificates = Self(tempfile::tempdir().unwrap());
         certificates.request("-subj /CN=authority -keyout ca.key -out ca.pem");

@@ -22,7 +22,7 @@ struct State {
     connections: usize,
     /// The connections that are numbered below this lose their replies.
     deaf_below: usize,
-    /// Likewise, but they lose all, both ways.
+    /// The connections that are numbered below this lose all bytes, both ways.
     silent_below: usize,
     reply_delay: Duration,
 }
@@ -46,12 +46,12 @@ impl Cutter {
         cutter
     }
 
-    /// For new connections. The old ones stay open.
+    /// Sends new connections to `server`. The old ones stay open.
     pub fn point_at(&self, server: SocketAddr) {
         self.state.lock().unwrap().server = Some(server);
     }
 
-    /// Each count begins at the cut before.
+    /// Plans cuts, each after so many bytes in one direction. Each count begins at the cut before.
     pub fn cut_after(&self, plan: impl IntoIterator<Item = (Lose, usize)>) {
         self.state.lock().unwrap().plan.extend(plan);
     }
@@ -65,7 +65,7 @@ impl Cutter {
         self.state.lock().unwrap().silent_below = usize::MAX;
     }
 
-    /// For new connections. The old ones stay silent.
+    /// Lets new connections through again. The old ones stay silent.
     pub fn mend(&self) {
         let mut state = self.state.lock().unwrap();
         state.silent_below = state.connections;

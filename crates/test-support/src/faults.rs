@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// In the order of `struct switches`.
+/// A fault that a test can turn on. The variants are in the order of `struct switches` in `faults.c`.
 #[derive(Clone, Copy)]
 pub enum Switch {
     FailSyncs,
@@ -21,7 +21,7 @@ pub struct Switches(File);
 
 pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = crate::scratch_folder().join("faults.so");
-    // Built aside and renamed, since another test process may be loading it.
+    // The library is built under another name and then renamed, since another test process may be loading it.
     let draft = library.with_extension(std::process::id().to_string());
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/faults.c");
     let flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-nonnull-compare"];

@@ -32,7 +32,7 @@ impl Etcd {
         Self::with("http", &[], &[])
     }
 
-    /// `options` are the server's, and `access` those of `etcdctl`.
+    /// Starts etcd with `options`. `access` has the options that `etcdctl` needs to reach it.
     pub fn with(scheme: &str, options: &[String], access: &[String]) -> Self {
         let mut process = Process::new();
         let (clients, peers) = (format!("{scheme}://{}", process.address), format!("http://{}", free_address()));
@@ -59,7 +59,7 @@ impl Etcd {
         format!("http://{}", self.process.address)
     }
 
-    /// `words` are split at spaces.
+    /// Runs `etcdctl` with `words`, which are split at spaces, and returns its output.
     pub fn control(&self, words: &str) -> String {
         let mut command = program("etcdctl");
         String::from_utf8(succeed(command.args(&self.access).arg("--command-timeout=1m").args(words.split(' '))))
@@ -74,7 +74,7 @@ impl Etcd {
 }
 
 impl Ipconfig {
-    /// `variables` are as `env` takes them.
+    /// Starts `ringgate ipconfig`. Each of `variables` is written `NAME=VALUE`.
     pub fn new(etcd_urls: &str, variables: &[String]) -> Self {
         let mut process = Process::new();
         let command = [crate::gateway_binary(), "ipconfig".into(), format!("--listen={}", process.address)];
@@ -108,7 +108,7 @@ impl Replicated {
         Self { master, replica, sentinel }
     }
 
-    /// It names a sentinel that is dead first.
+    /// Returns the URL for `store.redis`. Its first sentinel is dead, so that a gateway has to try the next.
     pub fn url(&self) -> String {
         let (alive, password) = (self.sentinel.process.address, escaped(PASSWORD));
         format!("redis+sentinel://:{PASSWORD}@{}:1,{alive}/main?sentinel_password={password}", alive.ip())
@@ -131,12 +131,12 @@ impl Replicated {
 }
 
 impl Gateway {
-    /// With the shared Redis, so that others can join it.
+    /// Makes a gateway on this database and the shared Redis, so that others can join it.
     pub fn sharing(mysql_url: String) -> Self {
         Self::on(mysql_url).set("store.redis", Redis::shared().url())
     }
 
-    /// On a new database of the shared server. They are not started.
+    /// Makes a new database on the shared server, and `N` gateways on it that are not started yet.
     pub fn fleet<const N: usize>() -> (String, [Self; N]) {
         let database = Mysql::shared().database();
         let gateways = [(); N].map(|()| Self::sharing(Mysql::shared().url(&database)));
@@ -154,7 +154,7 @@ pub fn ask_port(address: SocketAddr, line: &str, host: &str) -> (String, String)
     answer.split_once("\r\n\r\n").map(|(head, body)| (head.into(), body.into())).unwrap()
 }
 
-/// The addresses, best first. There are none if it refuses.
+/// Returns the gateways that `address` lists, best first. There are none if it refuses.
 pub fn listed_at(address: SocketAddr) -> Vec<SocketAddr> {
     let list: Value = serde_json::from_str(&ask_port(address, "GET /v1/gateways", "fleet").1).unwrap();
     pluck(list["gateways"].as_array().into_iter().flatten(), "/address")

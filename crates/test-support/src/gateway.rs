@@ -39,7 +39,7 @@ impl Gateway {
             return Self::sharing(Mysql::shared().url(&Mysql::shared().database()));
         }
         ringgate_ring::host::raise_open_file_limit().unwrap();
-        // On a real disk, and not in a temporary file system, so that syncs are real.
+        // The folder is on a real disk, and not in a temporary file system, so that syncs are real.
         let folder = tempfile::tempdir_in(crate::scratch_folder()).unwrap();
         let address = SocketAddr::new(own_host(), 0);
         let switches = Switches::create(&folder.path().join("switches"));
@@ -97,7 +97,7 @@ impl Gateway {
         assert!(self.try_start(), "the gateway did not start");
     }
 
-    /// False if it exits instead.
+    /// Starts the gateway, and returns true once it is ready, or false if it exits instead.
     pub fn try_start(&mut self) -> bool {
         assert!(self.child.is_none());
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
@@ -117,7 +117,7 @@ impl Gateway {
         true
     }
 
-    /// Returns the process that it had.
+    /// Makes `child` the gateway's process, and returns the process that it had before.
     pub(super) fn adopt(&mut self, child: Child) -> Child {
         self.child.replace(child).unwrap()
     }
@@ -178,7 +178,8 @@ impl Gateway {
         assert_eq!(self.wait().code(), Some(0));
     }
 
-    /// As a supervisor would: the new process may find its port still held.
+    /// Kills the gateway and starts it again at once, as a supervisor would. The new process may find its port still
+    /// held.
     pub fn crash_and_restart(&mut self) {
         self.signal(Signal::SIGKILL);
         self.wait();
@@ -199,7 +200,7 @@ impl Gateway {
         fs::read_to_string(self.path("banner")).unwrap()
     }
 
-    /// A thread of its own writes it, so it lags until the gateway has exited.
+    /// Returns the log so far. The gateway writes it from a thread of its own, so it lags until the gateway has exited.
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }

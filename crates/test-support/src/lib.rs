@@ -1,4 +1,9 @@
 //! Runs the real binaries on loopback, for the tests and the benchmarks.
+//!
+//! A test makes a [`Gateway`], which is a `ringgate` process with a folder and an address of its own. It talks to that
+//! as a client through a [`Peer`], or as the product's backend through [`Gateway::call`]. [`Mysql`], [`Redis`] and
+//! [`Etcd`] start real servers, and [`Cutter`], [`Proxy`] and [`Switches`] inject faults. A test waits for a fact with
+//! [`eventually`], and does not sleep and then assume it.
 
 #![expect(clippy::new_without_default, reason = "a `new` here starts a server, which `Default` should not")]
 #![expect(clippy::should_implement_trait, reason = "a client's `next` waits for a frame, and is no iterator")]

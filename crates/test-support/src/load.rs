@@ -16,16 +16,17 @@ pub struct Load {
 }
 
 impl Load {
-    /// `arguments` are split at spaces. It finds the addresses, the secrets and `io` as the gateway does.
+    /// Starts a load on `gateway`, with the gateway's addresses, secrets and `io`. `arguments` are split at spaces.
     pub fn start(gateway: &Gateway, arguments: &str) -> Self {
-        // Under the same limits as the gateway.
+        // The load runs under the gateway's launcher, and so under the same limits.
         let mut words = gateway.launcher.clone();
         *words.last_mut().unwrap() = crate::loadgen_binary();
         let mut command = gateway.beside(&words[0]);
         Self::spawn(command.args(&words[1..]), &gateway.path(""), arguments)
     }
 
-    /// At any server, from one CPU, and with none of a gateway's settings but the secret. Its files go in `folder`.
+    /// Starts a load on any server, pinned to one CPU, with none of a gateway's settings but the secret. Its files go
+    /// in `folder`.
     pub fn aim(target: SocketAddr, folder: &Path, cpu: usize, arguments: &str) -> Self {
         let words = on_cpu(Some(cpu));
         let mut command = Command::new(&words[0]);
@@ -34,12 +35,12 @@ impl Load {
         Self::spawn(&mut command, folder, &format!("{arguments} --target {target}"))
     }
 
-    /// Its progress and its table so far.
+    /// Returns what the load has printed so far: its progress and its table.
     pub fn output(&self) -> String {
         fs::read_to_string(self.stem.with_extension("txt")).unwrap()
     }
 
-    /// What it has used so far.
+    /// Returns the CPU time that the load has used so far.
     pub fn cpu(&self) -> Option<Duration> {
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.child.id() as i32));
         clock.and_then(|clock| clock.now()).ok().map(Duration::from)
@@ -49,7 +50,7 @@ impl Load {
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), nix::sys::signal::SIGINT).unwrap();
     }
 
-    /// The exit code and the JSON, or null if there is none.
+    /// Waits for the load to end. Returns its exit code and its JSON, which is null if it wrote none.
     pub fn finish(&mut self) -> (i32, Value) {
         let code = self.child.wait().unwrap().code().unwrap();
         let json = fs::read(self.stem.with_extension("json")).unwrap_or_default();

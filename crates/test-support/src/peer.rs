@@ -34,12 +34,13 @@ impl Gateway {
         peer
     }
 
-    /// Logged in and synced, with no backlog.
+    /// Returns a client that is logged in and synced, and has skipped its backlog.
     pub fn log_in(&self, user: &str, device: &str) -> Peer {
         self.greet(live(user, device)).synced()
     }
 
-    /// Users `{prefix}0`, `{prefix}1` and so on. They go in groups that no listen backlog is too short for.
+    /// Logs in the users `{prefix}0`, `{prefix}1` and so on. They connect a hundred at a time, which fits any listen
+    /// backlog.
     pub fn log_in_many(&self, prefix: &str, count: usize) -> Vec<Peer> {
         let greet = |number| self.greet(live(&format!("{prefix}{number}"), ""));
         let group = |first: usize| (first..count.min(first + 100)).map(greet).collect::<Vec<_>>();
@@ -80,7 +81,7 @@ impl Peer {
         self.stream.write_all(&encode(kinds)).unwrap();
     }
 
-    /// `None` once the connection has ended.
+    /// Waits for the next frame. Returns `None` once the connection has ended.
     pub fn try_next(&mut self) -> Option<Down> {
         while self.frames.is_empty() {
             let mut buffer = [0; 16 << 10];
@@ -112,7 +113,7 @@ impl Peer {
         }
     }
 
-    /// Past `Welcome` and `Synced`, with nothing between them.
+    /// Reads `Welcome` and `Synced`, and asserts that nothing comes between them.
     #[track_caller]
     pub fn synced(mut self) -> Self {
         self.welcome();
@@ -133,7 +134,7 @@ impl Peer {
         }
     }
 
-    /// As `note`, for a message.
+    /// Returns the next event, which must be a message at `seq`. It is not acked.
     #[track_caller]
     pub fn event(&mut self, seq: u64) -> wire::Message {
         match self.note(seq) {
@@ -157,7 +158,7 @@ impl Peer {
         }
     }
 
-    /// As `event`, and acks now and then.
+    /// Returns the next message as `event` does, and acks every eighth.
     #[track_caller]
     pub fn take_event(&mut self, seq: u64) -> wire::Message {
         let message = self.event(seq);
@@ -198,7 +199,7 @@ impl Peer {
         }
     }
 
-    /// The connection is alive, and nothing but `Synced` was on its way.
+    /// Asserts that the connection is alive, and that nothing but `Synced` was on its way.
     #[track_caller]
     pub fn assert_quiet(&mut self) {
         self.say(ping());

@@ -19,7 +19,7 @@ pub enum Lose {
 #[derive(Default)]
 struct State {
     trap: Option<(&'static str, Lose)>,
-    /// Both ends of the connection that sprang it.
+    /// Both ends of the connection that sent the awaited words.
     caught: Vec<TcpStream>,
 }
 
@@ -41,7 +41,7 @@ impl Proxy {
         self.state.lock().unwrap().trap = Some((words, what));
     }
 
-    /// Waits for that, and ends the connection.
+    /// Waits until a connection has sent the words given to `lose`, and ends that connection.
     pub fn cut(&self) {
         super::eventually("the words were sent", || !self.state.lock().unwrap().caught.is_empty());
         self.state.lock().unwrap().caught.drain(..).for_each(|end| _ = end.shutdown(Shutdown::Both));

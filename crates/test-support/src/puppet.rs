@@ -26,7 +26,7 @@ pub enum Language {
     JavaScript,
 }
 
-/// Dropping it is a crash of the app.
+/// A running app. Dropping it is a crash of the app.
 pub struct Puppet {
     commands: UnboundedSender<Value>,
     reports: Receiver<Value>,
@@ -96,7 +96,7 @@ impl Puppet {
         Self { commands, reports, unclaimed: VecDeque::new(), tokens, last_id: 0, body: Some(body) }
     }
 
-    /// One that may subscribe and publish to `channels`.
+    /// Returns a token that may subscribe and publish to `channels`.
     pub fn token(user: &str, ttl: Duration, channels: &str) -> String {
         let (user, channels) = (user.parse().unwrap(), [channels.to_owned()]);
         let claims = Claims {
@@ -111,7 +111,7 @@ impl Puppet {
         *self.tokens.lock().unwrap() = Box::new(tokens);
     }
 
-    /// Returns the command's id, without waiting.
+    /// Sends a command, and returns its id without waiting for the answer.
     pub fn begin(&mut self, mut command: Value) -> u64 {
         self.last_id += 1;
         command["id"] = self.last_id.into();
@@ -123,7 +123,7 @@ impl Puppet {
         self.begin(json!({"do": "send", "to": to, "text": text}))
     }
 
-    /// The command's `ok`, or the code of its error.
+    /// Runs a command, and returns its `ok`, or the code of its error.
     #[track_caller]
     pub fn answer(&mut self, id: u64) -> Result<Value, String> {
         let mut answer = self.claim(&format!("answer {id}"), |report| report["is"] == "answer" && report["id"] == id);

@@ -19,7 +19,7 @@ pub struct Receiver {
 #[derive(Clone, Debug)]
 pub struct Callback {
     pub path: String,
-    /// By their names in lower case.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub text: String,
     pub unix_us: u64,
@@ -37,7 +37,8 @@ struct Shared {
 }
 
 impl Receiver {
-    /// `/hang` hangs, a path that is a status answers with it, and any other answers 200.
+    /// Starts a server on which `/hang` hangs, a path that is a status answers with that status, and any other answers
+    /// 200.
     pub fn new() -> Self {
         Self::answering(|call| (call.path != "/hang").then(|| (call.path[1..].parse().unwrap_or(200), String::new())))
     }
@@ -73,7 +74,7 @@ impl Receiver {
         self.shared.calls.lock().unwrap().iter().filter(|call| call.path == path).count()
     }
 
-    /// All of them, once there are at least `count`.
+    /// Waits until there are at least `count` calls, and returns them all.
     #[track_caller]
     pub fn await_calls(&self, path: &str, count: usize) -> Vec<Callback> {
         eventually(&format!("{path} has had {count} calls"), || self.count(path) >= count);
@@ -93,13 +94,13 @@ impl Callback {
         serde_json::from_str(&self.text).unwrap()
     }
 
-    /// Negative if the task is early.
+    /// Returns how late the task's callback came. It is negative if the callback was early.
     pub fn lateness_us(&self) -> i64 {
         self.unix_us as i64 - 1000 * digits(&self.json()["due_ms"]) as i64
     }
 }
 
-/// Each of `headers` ends in CRLF.
+/// Formats an HTTP answer. Each of `headers` ends in CRLF.
 pub fn http_answer(status: u16, headers: &str, body: &str) -> String {
     format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }

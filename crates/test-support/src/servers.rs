@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use super::addresses::free_address;
 
-/// It has characters that mean something in a URL.
+/// The servers' password. It has characters that mean something in a URL, to test their handling.
 pub const PASSWORD: &str = "hunter2@:/?#";
 
 /// A server's process. It can be killed and started again on the same address and files.
@@ -40,7 +40,7 @@ pub struct Redis {
 
 impl Process {
     pub fn new() -> Self {
-        // Not in the target folder: the path of a socket has to be short.
+        // The folder is not in the target folder, because the path of a Unix socket has to be short.
         Self { address: free_address(), folder: tempfile::tempdir().unwrap(), command: Vec::new(), child: None }
     }
 
@@ -83,7 +83,8 @@ impl Process {
         }
     }
 
-    /// For a server in a static, which is never dropped: the end of this process closes the watcher's input.
+    /// Kills the server when the test process ends, since one in a static is never dropped. A shell waits for its input
+    /// to close, which that end does.
     fn end_with_the_tests(&self) {
         let (pid, script) = (self.pid().to_string(), r#"read -r _; kill -9 "$0"; rm -rf "$1""#);
         let mut watcher = Command::new("sh");
@@ -99,7 +100,7 @@ impl Drop for Process {
 }
 
 impl Mysql {
-    /// For tests that do nothing to the server but use a database.
+    /// Returns the server that tests share. They may use a database on it, and do nothing else to it.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Mysql> = LazyLock::new(|| {
             let server = Mysql::new(&[]);
@@ -140,7 +141,7 @@ impl Mysql {
         self.process.start(|process| connect_as_root(process).is_ok());
     }
 
-    /// A new, empty one. The user has the rights that the manual asks for, and no more.
+    /// Makes an empty database, and returns its name. The user gets the rights that the manual asks for, and no more.
     pub fn database(&self) -> String {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let name = format!("chat{}", COUNT.fetch_add(1, Relaxed));
@@ -190,12 +191,12 @@ impl Redis {
         &SHARED
     }
 
-    /// `settings` are lines of its file.
+    /// Starts a server. `settings` are further lines of its configuration file.
     pub fn new(settings: &str) -> Self {
         Self::run(&[], &format!("save \"\"\nmasterauth \"{PASSWORD}\"\nrepl-diskless-sync-delay 0\n{settings}"))
     }
 
-    /// Watches `master` under the name "main".
+    /// Starts a sentinel that watches `master` under the name "main".
     pub fn sentinel(master: &Self) -> Self {
         let (host, port) = (master.process.address.ip(), master.process.address.port());
         let watch = format!("sentinel monitor main {host} {port} 1\nsentinel auth-pass main \"{PASSWORD}\"");
@@ -238,7 +239,8 @@ pub fn url_at(address: SocketAddr, database: &str) -> String {
     format!("mysql://app:{PASSWORD}@{address}/{database}")
 }
 
-/// Debian keeps servers in /usr/sbin, which an ordinary user's path lacks.
+/// Makes a command that also finds programs in /usr/sbin. Debian keeps servers there, and an ordinary user's path lacks
+/// it.
 pub fn program(name: impl AsRef<Path>) -> Command {
     let mut command = Command::new(name.as_ref());
     command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())).stdin(Stdio::null());
@@ -250,7 +252,7 @@ pub fn on_cpu(cpu: Option<usize>) -> Vec<String> {
     cpu.map_or_else(Vec::new, |cpu| vec!["taskset".into(), "--cpu-list".into(), cpu.to_string()])
 }
 
-/// Returns its output.
+/// Runs a command that must succeed, and returns its standard output.
 pub fn succeed(command: &mut Command) -> Vec<u8> {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; tests/run installs it"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));

@@ -16,7 +16,7 @@ pub struct Successor {
 }
 
 impl Gateway {
-    /// `change` may add to its command.
+    /// Starts `ringgate upgrade`, and does not wait for it. `change` may add to its command.
     pub fn begin_upgrade(&self, change: impl FnOnce(&mut Command)) -> Successor {
         let (mut command, banner) = (self.command(&["upgrade"]), self.path("next-banner"));
         let log = File::options().append(true).open(self.path("log")).unwrap();
@@ -24,12 +24,12 @@ impl Gateway {
         Successor { child: Some(command.spawn().unwrap()), banner }
     }
 
-    /// With the settings as they are now. It returns the old process, which may still be running.
+    /// Upgrades the gateway with the settings as they are now. Returns the old process, which may still be running.
     pub fn hand_over(&mut self) -> Child {
         self.succeed_by(self.begin_upgrade(|_| {}))
     }
 
-    /// Likewise, with one that has begun.
+    /// Waits for an upgrade that has begun to take over. Returns the old process, which may still be running.
     pub fn succeed_by(&mut self, mut successor: Successor) -> Child {
         assert_eq!(successor.await_outcome(), None, "the upgrade has failed");
         fs::rename(&successor.banner, self.path("banner")).unwrap();
@@ -48,7 +48,7 @@ impl Successor {
         kill(Pid::from_raw(self.child.as_ref().unwrap().id() as i32), signal).unwrap();
     }
 
-    /// Its exit code, or `None` once it is ready. That of a killed one is -1.
+    /// Waits for the new process. Returns `None` once it is ready, or else its exit code, which is -1 if it was killed.
     pub fn await_outcome(&mut self) -> Option<i32> {
         let (child, mut status) = (self.child.as_mut().unwrap(), None);
         eventually("the new process is ready or gone", || {

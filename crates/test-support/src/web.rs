@@ -22,7 +22,7 @@ impl Gateway {
         self.set("tls.cert", certificates.path("server.pem")).set("tls.key", certificates.path("server.key"))
     }
 
-    /// The handshake runs with the first read or write.
+    /// Opens a TLS connection. The handshake runs with the first read or write.
     pub fn connect_tls(&self, config: &Arc<ClientConfig>) -> TlsStream {
         StreamOwned::new(
             ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap(),
@@ -55,7 +55,7 @@ impl<S: Read + Write> Tab<S> {
         Self(open_websocket(stream, None))
     }
 
-    /// Past `welcome` and `synced`.
+    /// Opens a WebSocket, logs in, and reads past `welcome` and `synced`.
     pub fn log_in(stream: S, user: &str) -> Self {
         let mut tab = Self::open(stream);
         tab.say(json!({"hello": {"token": hello(user, "").token, "device": "tab", "skip_backlog": true}}));
@@ -67,7 +67,7 @@ impl<S: Read + Write> Tab<S> {
         self.0.send(Message::text(frame.to_string())).unwrap();
     }
 
-    /// Protocol pings are answered and passed over.
+    /// Returns the next frame. WebSocket pings are answered and skipped.
     #[track_caller]
     pub fn next(&mut self) -> Value {
         match self.0.read().unwrap() {

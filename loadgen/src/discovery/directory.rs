@@ -102,7 +102,7 @@ impl Directory {
     }
 }
 
-/// By its deepest cause, which is the one that says what happened.
+/// Describes a failed request by its deepest cause, which is the one that says what happened.
 fn broken(error: reqwest::Error) -> Failure {
     lasting(anyhow::Error::new(error.without_url()).root_cause().to_string())
 }

@@ -20,7 +20,7 @@ use crate::target::FIRST_CONTACT_PATIENCE;
 use crate::transport::{Route, Transport, Trust};
 use directory::Directory;
 
-/// A worker's requests that are under way at once.
+/// The most requests for lists that one worker has under way at once.
 pub const ASKS_IN_FLIGHT: usize = 32;
 const FIRST_LIST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -28,20 +28,20 @@ const FIRST_LIST_PAUSE: Duration = Duration::from_millis(250);
 pub struct Discovery {
     pub url: Url,
     pub transport: Transport,
-    /// For the gateways, and for an https URL.
+    /// The certificates to trust, both at the gateways and at an https URL.
     pub trust: Option<Trust>,
 }
 
 pub struct Ask {
     pub worker: usize,
-    /// It has room for all of that worker's asks.
+    /// Where the answer goes. The channel has room for all of the worker's requests, so sending never blocks.
     pub reply: Sender<Answer>,
 }
 
 pub type Answer = Result<Gateways, Failure>;
 
 pub struct Gateways {
-    /// Best first, and at least one.
+    /// The usable gateways, best first. There is at least one.
     pub routes: Vec<Arc<Route>>,
     /// Why each of the other entries cannot be used.
     pub passed_over: Vec<String>,
@@ -49,18 +49,19 @@ pub struct Gateways {
 
 pub struct Failure {
     pub why: String,
-    /// The server is there, and has no gateway to offer for now.
+    /// True if the server answered but has no gateway to offer for now, so that waiting may help.
     pub may_pass: bool,
 }
 
-/// The thread's half.
+/// The part of discovery that runs on its own thread and makes the HTTP requests.
 pub struct Service {
     runtime: Runtime,
     directory: Arc<Directory>,
 }
 
 impl Discovery {
-    /// The list that a run is planned from. An outage may take up to `timeout`, and a wrong URL far less.
+    /// Fetches the list that a run is planned from. It waits up to `timeout` through an outage, and gives up far sooner
+    /// on a wrong URL.
     pub fn first_list(&self, timeout: Duration) -> anyhow::Result<Vec<Arc<Route>>> {
         let (Service { runtime, directory }, started) = (self.service()?, Instant::now());
         loop {
@@ -87,7 +88,7 @@ impl Discovery {
 }
 
 impl Service {
-    /// Returns once no worker is left.
+    /// Answers the workers' requests, and returns once no worker is left.
     pub fn run(self, mut asks: Receiver<Ask>, wakers: &[Waker]) {
         self.runtime.block_on(async {
             let mut asking = JoinSet::new();

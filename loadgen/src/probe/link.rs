@@ -15,7 +15,7 @@ pub struct Link<'a> {
     route: &'a Route,
     stream: TcpStream,
     wire: Wire,
-    /// What one read brought. An ending waits behind the goodbye that explains it.
+    /// The frames that the last read brought. The connection's end is queued behind the goodbye that explains it.
     received: VecDeque<Result<wire::ServerFrame, Ending>>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Link<'a> {
     }
 
     async fn read(&mut self) -> anyhow::Result<()> {
-        // A step of a handshake, or a pong.
+        // What was read may call for an answer, such as the next step of a handshake or a pong.
         self.flush().await?;
         let (length, bytes) = self.stream.read(Vec::with_capacity(READ_BYTES)).await;
         ensure!(length? > 0, "the gateway closed the connection");

@@ -19,7 +19,7 @@ pub struct Findings {
     scenario: &'static str,
     transport: Transport,
     pub ok: bool,
-    /// They end with the first that failed.
+    /// The steps that were run. If one failed, it is the last.
     steps: Vec<Step>,
 }
 

@@ -14,7 +14,7 @@ use crate::names::Names;
 use crate::plan::TOKEN_MARGIN;
 use crate::transport::Route;
 
-/// Stored while their recipient is away.
+/// These messages are sent while their recipient is offline, and must be replayed afterwards.
 const MISSED: [&str; 3] = ["are you there?", "no matter", "see you later"];
 
 struct User<'a> {
@@ -24,7 +24,7 @@ struct User<'a> {
     last_cid: u64,
 }
 
-/// `None` once a step has failed.
+/// Runs the steps in order. Returns `None` as soon as one fails.
 pub async fn play(route: &Route, tokens: &Tokens, steps: &mut Steps) -> Option<()> {
     let names = Names::new(2);
     let log_in = async |number| {
@@ -67,7 +67,7 @@ impl<'a> User<'a> {
         Ok(Self { id, link, hello, last_cid: welcome.last_cid })
     }
 
-    /// The replay must be exactly these.
+    /// Reads the replay after a login, which must hold exactly `texts`.
     async fn catch_up(&mut self, texts: &[&str]) -> anyhow::Result<()> {
         for text in texts {
             self.receive(text).await?;
@@ -84,7 +84,7 @@ impl<'a> User<'a> {
         self.link.expect(|kind| matches!(kind, Down::Sent(sent) if sent.cid == cid).then_some(())).await
     }
 
-    /// It must be the next event.
+    /// Waits for the next event, which must be a message with `text`.
     async fn receive(&mut self, text: &str) -> anyhow::Result<()> {
         let event = self.link.expect(|kind| if let Down::Event(event) = kind { Some(event) } else { None }).await?;
         let (seq, body) = (event.seq, Some(message::Body::Text(text.into())));

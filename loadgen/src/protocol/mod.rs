@@ -36,9 +36,9 @@ pub enum JetStream {
 /// One whole unit from a server.
 #[derive(Debug, PartialEq)]
 pub enum Packet<'a> {
-    /// Of ringgate, still encoded.
+    /// A frame from ringgate, still encoded.
     Frame(&'a [u8]),
-    /// Of another server, like the next. `ack_to` is empty unless it wants an ack.
+    /// A message from NATS or MQTT. `ack_to` is empty unless the server wants an ack.
     Message {
         body: &'a [u8],
         ack_to: &'a [u8],
@@ -51,7 +51,7 @@ pub enum Notice {
     /// The server has dealt with all that came before: a login's last step.
     Confirmed,
     Ping,
-    /// JetStream's, to a message or to the request for a consumer. The error is its reason.
+    /// JetStream's answer to a message, or to the request for a consumer. An error holds its reason.
     Answer(Result<(), String>),
 }
 

@@ -7,11 +7,11 @@ use super::{Ending, Notice, Packet, Template};
 use crate::names::Names;
 
 pub const PING: &[u8] = &[0xc0, 0];
-/// As ringgate's heartbeat is by default.
+/// This matches ringgate's default heartbeat, so that both servers carry the same idle load.
 pub const PING_INTERVAL_MS: u64 = 180_000;
 const KEEP_ALIVE_S: u16 = 300;
 
-/// First bytes: section 2.2.
+/// The first bytes of the packet types, from section 2.2.
 const CONNECT: u8 = 0x10;
 const CONNACK: u8 = 0x20;
 const PUBLISH: u8 = 0x30;
@@ -23,7 +23,7 @@ const LEVEL: u8 = 4;
 const CLEAN_SESSION: u8 = 2;
 const SERVER_UNAVAILABLE: u8 = 3;
 
-/// Section 3.1.4: a client need not wait for `CONNACK`.
+/// Returns all packets of a login at once, since a client need not wait for `CONNACK` (section 3.1.4).
 pub fn login(user: &Id, channel: Option<&Id>) -> Vec<u8> {
     let connect =
         [string("MQTT"), vec![LEVEL, CLEAN_SESSION], KEEP_ALIVE_S.to_be_bytes().into(), string(user.as_str())];
@@ -40,7 +40,7 @@ pub fn signal(names: &Names, to: &Id, size: usize) -> Template {
     Template::new(names, &[head(PUBLISH, topic.len() + size), topic].concat(), size, &[])
 }
 
-/// Leaves in `bytes` what is not whole yet.
+/// Hands each whole packet in `bytes` to `each`, and leaves the incomplete rest in `bytes`.
 pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
     while let Some(packet) = take_packet(bytes)? {
         match packet {
@@ -62,7 +62,8 @@ pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Endi
     Ok(())
 }
 
-/// Its first byte, and what follows its length. `None` until it is whole.
+/// Takes one packet off `bytes`, and returns its first byte and what follows its length. Returns `None` until the
+/// packet is whole.
 #[inline]
 fn take_packet<'a>(bytes: &mut &'a [u8]) -> Result<Option<(u8, &'a [u8])>, Ending> {
     let (kind, mut rest) = match *bytes {
@@ -83,7 +84,7 @@ fn take_packet<'a>(bytes: &mut &'a [u8]) -> Result<Option<(u8, &'a [u8])>, Endin
     Err(Ending::Garbled(format!("a packet is over the limit of {MAX_FRAME_BYTES} bytes")))
 }
 
-/// Section 2.2.3: the length is written as protobuf writes a number.
+/// Returns a packet's fixed header. Its length is a varint as in protobuf (section 2.2.3).
 fn head(kind: u8, length: usize) -> Vec<u8> {
     let mut head = vec![kind];
     prost::encoding::encode_varint(length as u64, &mut head);

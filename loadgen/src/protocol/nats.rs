@@ -17,10 +17,10 @@ const CONNECT: &str = "CONNECT {\"verbose\":false,\"pedantic\":false,\"echo\":tr
 const PING: &str = "PING\r\n";
 /// The id of the subscription to answers.
 const ANSWERS: &str = "0";
-/// `INFO` lists a cluster's addresses.
+/// The bound on a line is generous, because an `INFO` line lists all addresses of a cluster.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
-/// The server takes all of it without waiting for its `INFO` to be read.
+/// Returns all commands of a login at once. The server accepts them before its `INFO` has been read.
 pub fn login(names: &Names, user: &Id, channel: Option<&Id>, jetstream: Option<JetStream>) -> Vec<u8> {
     let channel = channel.map(|channel| format!("SUB to.{channel} 2\r\n")).unwrap_or_default();
     let (answers, stream) = (format!("re.{user}"), &names.run);
@@ -41,7 +41,7 @@ pub fn login(names: &Names, user: &Id, channel: Option<&Id>, jetstream: Option<J
     format!("{CONNECT}SUB to.{user} 1\r\n{channel}{last_step}").into()
 }
 
-/// For a connection of its own, like the next.
+/// Returns the commands that create the run's stream. They are sent on a connection of their own.
 pub fn make_stream(names: &Names, delivery: JetStream) -> Vec<u8> {
     let (stream, subjects) = (&names.run, format!("{}.>", names.run));
     let mut config = json!({"name": stream, "subjects": [subjects], "storage": "file"});
@@ -59,7 +59,8 @@ pub fn signal(names: &Names, to: &Id, size: usize) -> Template {
     Template::new(names, format!("PUB to.{to} {size}\r\n").as_bytes(), size, b"\r\n")
 }
 
-/// A client's answers come in order, so one subject does for all of them. A new one each time would cost the server.
+/// Returns the template of a stored message. A client's answers come in order, so all share one reply subject; a new
+/// one each time would slow the server.
 pub fn stored_message(names: &Names, size: usize) -> Template {
     let (stream, user) = (&names.run, names.user(0));
     Template::new(names, format!("PUB {stream}.{user} re.{user} {size}\r\n").as_bytes(), size, b"\r\n")
@@ -69,7 +70,7 @@ pub fn ack(subject: &[u8]) -> Vec<u8> {
     [b"PUB ", subject, b" 0\r\n\r\n"].concat()
 }
 
-/// Leaves in `bytes` what is not whole yet.
+/// Hands each whole packet in `bytes` to `each`, and leaves the incomplete rest in `bytes`.
 pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
     let mut rest = *bytes;
     while let Some(line) = take_line(&mut rest)? {
@@ -98,7 +99,7 @@ fn lone_request(names: &Names, call: &str, body: &str) -> Vec<u8> {
     [CONNECT, &request(&format!("{call}.{stream}"), &format!("re.{stream}"), body)].concat().into()
 }
 
-/// Without its end. `None` until it is whole.
+/// Finds the next line, without its line ending. Returns `None` until the line is whole.
 #[inline]
 fn take_line<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Ending> {
     if !matches!(bytes.first(), None | Some(b'M' | b'P' | b'I' | b'+' | b'-')) {
@@ -114,7 +115,7 @@ fn take_line<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Ending> {
 /// The subscription, the subject to answer to and the size, from `SUBJECT SID [REPLY-TO] SIZE`.
 #[inline]
 fn split_words(words: &[u8]) -> Option<(&[u8], &[u8], usize)> {
-    // From the back, so that the subject, which is the longest, is not read.
+    // The words are read from the back, so that the subject, which is the longest, is never scanned.
     let mut words = words.rsplit(|&byte| byte == b' ');
     let size = words.next()?.iter().try_fold(0, |size: usize, digit| {
         Some(size * 10 + char::from(*digit).to_digit(10)? as usize).filter(|&size| size <= MAX_FRAME_BYTES)
@@ -132,7 +133,8 @@ fn read_control(line: &[u8]) -> Result<Option<Notice>, Ending> {
         _ if line.starts_with(b"INFO ") || line == b"+OK" => Ok(None),
         _ if line.starts_with(b"-ERR ") => {
             let why = format!("NATS said {}", String::from_utf8_lossy(line));
-            // Those of authorization, permissions and the largest payload.
+            // NATS says "Violation" in errors of authorization, permissions and payload size, which another try would
+            // not mend.
             Err(if why.contains("Violation") { Ending::Mismatch(why) } else { Ending::Lost(why) })
         }
         _ => Err(not_nats()),

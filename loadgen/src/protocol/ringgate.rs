@@ -9,14 +9,14 @@ use ringgate_protocol::wire::{self, ClientFrame, ServerFrame, client_frame, serv
 use super::{Ending, Packet, Template};
 use crate::names::Names;
 
-/// Tags in `ringgate.proto`.
+/// These are the field numbers in `ringgate.proto`.
 const SIGNAL: u32 = 6;
 const SIGNAL_DATA: u32 = 4;
 const POST: u32 = 14;
 const POST_POSITION: u32 = 4;
 const POST_DATA: u32 = 9;
 
-/// A body that is not `data` is given as empty.
+/// A signal or a post, read in place. A body that is not `data` is given as empty.
 pub enum Delivery<'a> {
     Signal(&'a [u8]),
     Post { position: u64, body: &'a [u8] },
@@ -31,7 +31,7 @@ pub fn signal(names: &Names, to: &Address, size: usize) -> Template {
     Template::new(names, &bytes[..bytes.len() - size], size, &[])
 }
 
-/// Leaves in `bytes` what is not whole yet.
+/// Hands each whole frame in `bytes` to `each`, and leaves the incomplete rest in `bytes`.
 pub fn read(bytes: &mut &[u8], each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
     let garbled = |bytes: &[u8], error: FrameError| {
         Ending::Garbled(if bytes.starts_with(b"HTTP") { FrameError::Http } else { error }.to_string())
@@ -54,7 +54,7 @@ pub fn early_goodbye(bytes: &[u8]) -> Option<Packet<'_>> {
     matches!(decode(frame).ok()?.kind, Some(server_frame::Kind::Goodbye(_))).then_some(Packet::Frame(frame))
 }
 
-/// `None` for any other frame.
+/// Reads a signal or a post without allocating. Returns `None` for any other frame.
 #[inline]
 pub fn delivery(frame: &[u8]) -> Option<Delivery<'_>> {
     let (kind @ (SIGNAL | POST), Value::Bytes(message)) = Fields::new(frame).next()? else {

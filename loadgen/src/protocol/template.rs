@@ -14,7 +14,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// Where `head` names user 0, that stands first for the recipient and then for the sender.
+    /// Makes a template with a body of `size` bytes between `head` and `tail`. The first mention of user 0 in `head`
+    /// stands for the recipient, and the second for the sender.
     pub fn new(names: &Names, head: &[u8], size: usize, tail: &[u8]) -> Self {
         let user = names.user(0);
         let user = user.as_str().as_bytes();

@@ -74,7 +74,7 @@ struct Step {
     p99_us: u64,
 }
 
-/// What could not be read, because the process had ended, is `None`.
+/// What the server's process used. A figure is `None` if the process ended before it could be read.
 #[derive(Serialize)]
 struct Server {
     cpu_s: Option<f64>,

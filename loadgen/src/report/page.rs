@@ -95,7 +95,7 @@ fn figure_of(Plot { title, names, svg }: &Plot) -> String {
     format!("<figure><figcaption><b>{}</b>{keys}</figcaption>\n{svg}</figure>\n", escape(title))
 }
 
-/// Empty without rows.
+/// Renders a table of four columns, or nothing if there are no rows.
 fn columns(title: &str, corner: &str, heads: [&str; 4], rows: &[Row]) -> String {
     if rows.is_empty() {
         return String::new();
@@ -119,7 +119,7 @@ fn thousands(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", thousands(number / 1000), number % 1000) }
 }
 
-/// For text between tags. None is put into an attribute.
+/// Escapes text that goes between tags. It is not enough for an attribute, and no text is put into one.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

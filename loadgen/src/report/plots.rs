@@ -8,7 +8,7 @@ use crate::outcome::Outcome;
 use crate::tally::Count;
 use crate::timeline::Sample;
 
-/// Told apart by those who confuse red and green too.
+/// These colours can be told apart with red-green colour blindness too.
 pub const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
@@ -20,7 +20,7 @@ const NINES: u32 = 4;
 const POINTS_PER_NINE: u32 = 25;
 /// A rate over fewer messages would show only whether one fell into that moment.
 const MESSAGES_PER_POINT: u64 = 20;
-/// With more, the steps of a rate run together.
+/// The most rates that a plot shows. With more, their steps would run together.
 const MAX_RATES: usize = 80;
 const MIB: f64 = (1 << 20) as f64;
 
@@ -40,7 +40,7 @@ struct Axes {
     x_title: &'static str,
     x_label: fn(&f64) -> String,
     x_labels: usize,
-    /// For latencies, which span several powers of ten.
+    /// Whether the vertical axis is logarithmic. It is for latencies, which span several powers of ten.
     is_logarithmic: bool,
     /// The radius of a dot at each point of the first line. Without dots, a line of one point would not show.
     dot_size: u32,
@@ -48,7 +48,7 @@ struct Axes {
 
 const OVER_TIME: Axes = Axes { x_title: "seconds", x_label: short, x_labels: 10, is_logarithmic: false, dot_size: 0 };
 
-/// One with nothing to show is left out.
+/// Returns the run's plots, leaving out any that has nothing to show.
 pub fn all(outcome: &Outcome, p99_limit_us: Option<u64>) -> Vec<Plot> {
     let samples = &outcome.samples;
     let over_time = |name, value: fn(&Sample) -> Option<f64>| {
@@ -149,7 +149,7 @@ where
         .y_labels(8)
         .y_label_formatter(&short)
         .draw()?;
-    // Backwards, so that the first lies on top.
+    // The lines are drawn in reverse, so that the first lies on top.
     for (index, (line, colour)) in lines.iter().zip(COLOURS).enumerate().rev() {
         let series = LineSeries::new(line.points.iter().copied(), colour.filled().stroke_width(2));
         chart.draw_series(series.point_size(if index == 0 { axes.dot_size } else { 0 }))?;
@@ -157,7 +157,7 @@ where
     Ok(area.present()?)
 }
 
-/// Never 0, which a logarithmic axis does not have.
+/// Converts to milliseconds, and never returns 0, which a logarithmic axis does not have.
 fn milliseconds(us: u64) -> f64 {
     us.max(1) as f64 / 1000.0
 }

@@ -15,7 +15,7 @@ pub const STEP_COLUMNS: [&str; 4] = ["sent", "delivered", "p99, ms", "result"];
 pub type Row = (String, [String; 4]);
 
 impl Report {
-    /// Each with its label.
+    /// Returns the lines of the summary, each with its label.
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
         let Self { connected, connections, transport, login_s, logins_per_s, reconnects, .. } = self;
         let Self { sent, duration_s, acked, delivered, delivered_per_s, lost, duplicated, reordered, errors, .. } =
@@ -84,7 +84,7 @@ impl Report {
         }
     }
 
-    /// In milliseconds.
+    /// Returns the rows of the latency table, in milliseconds.
     pub(super) fn latency_rows(&self) -> Vec<Row> {
         let rows = [("login", &self.login_latency_us), ("ack", &self.ack_latency_us), ("delivery", &self.latency_us)];
         let rows = rows.into_iter().chain(self.single_latency_us.iter().map(|row| ("single", row)));
@@ -148,7 +148,7 @@ fn write_columns(f: &mut fmt::Formatter<'_>, title: &str, [a, b, c, d]: [&str; 4
     rows.iter().try_for_each(|(name, [a, b, c, d])| writeln!(f, "  {name:<10}{a:>10}{b:>10}{c:>10}{d:>10}"))
 }
 
-/// A time that the user gave, so it is not rounded.
+/// Formats a time that the user gave, without rounding it.
 pub fn limit(us: u64) -> String {
     format!("{} ms", us as f64 / 1000.0)
 }

@@ -40,16 +40,16 @@ pub struct Route {
     pub target: Target,
     pub protocol: Protocol,
     pub transport: Transport,
-    /// For the transports with TLS.
+    /// The certificates to trust. It is `None` for the transports without TLS.
     pub trust: Option<Trust>,
 }
 
 pub struct Wire {
     tls: Option<Box<Tls>>,
     websocket: Option<WebSocket>,
-    /// Decrypted: part of a frame, or of the answer to an upgrade.
+    /// Decrypted bytes that do not yet make a whole frame, or a whole answer to the WebSocket upgrade.
     unread: Unread,
-    /// Not yet encrypted.
+    /// Bytes that wait to be sent, not yet encrypted.
     output: Vec<u8>,
     /// The size of the last output. The next starts with as much room, so that a long one is not copied as it grows.
     usual_bytes: u32,
@@ -63,7 +63,7 @@ impl Route {
     }
 }
 
-/// A run's routes differ in nothing else.
+/// Routes are compared by their target, since those of one run differ in nothing else.
 impl PartialEq for Route {
     fn eq(&self, other: &Self) -> bool {
         self.target == other.target
@@ -101,14 +101,14 @@ impl Wire {
         }
     }
 
-    /// Takes a packet as it goes over TCP.
+    /// Queues a packet that is already encoded as it would go over TCP.
     #[inline]
     pub fn write_encoded(&mut self, packet: &[u8]) {
         if self.output.capacity() == 0 {
             self.output.reserve(self.usual_bytes as usize);
         }
         match &mut self.websocket {
-            // A WebSocket's message has a length of its own.
+            // A WebSocket message has a length of its own, so the packet's length prefix is left out.
             Some(websocket) => websocket.write(&packet[size_of::<u32>()..], &mut self.output),
             None => self.output.extend_from_slice(packet),
         }

@@ -22,7 +22,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// The first certificate in the gateway's `tls.cert`.
+    /// Trusts only the first certificate in the gateway's `tls.cert`.
     pub fn in_certificate(path: &Path) -> anyhow::Result<Self> {
         let certificate = PemFile::read("tls.cert", path)?.certificates()?.remove(0);
         let verifier = pinned(move |presented| {
@@ -49,7 +49,8 @@ impl Trust {
         Self::new(verifier, complaint, true)
     }
 
-    /// For asking for lists. That is not what a run measures, so it may resume sessions.
+    /// Returns the config for requests for lists of gateways. Those are not what a run measures, so they may resume
+    /// sessions.
     pub fn for_https(&self) -> ClientConfig {
         let mut config = ClientConfig::clone(&self.config);
         config.resumption = Resumption::default();
@@ -73,7 +74,8 @@ impl Trust {
         let versions =
             ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
         let mut config = versions.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
-        // The clients would resume each other's sessions, and spare the gateway what a real crowd costs it.
+        // With resumption the clients would share sessions, and spare the gateway the handshakes that a real crowd
+        // costs it.
         config.resumption = Resumption::disabled();
         Ok(Self { config: Arc::new(config), complaint, checks_name })
     }

@@ -18,14 +18,14 @@ const MAX_HEADERS: usize = 64;
 
 pub struct WebSocket {
     upgrade: Option<Box<Upgrade>>,
-    /// Of a message that has begun. The gateway sends none, but a proxy may.
+    /// The fragments of a message that is not whole yet. The gateway does not fragment messages, but a proxy may.
     fragments: Vec<u8>,
 }
 
 /// A request that has not been answered yet.
 struct Upgrade {
     accept_key: String,
-    /// Section 4.1: frames wait for the answer.
+    /// Frames that were written before the answer came. They must wait for it (section 4.1).
     held: Vec<u8>,
 }
 
@@ -46,7 +46,8 @@ impl WebSocket {
         write_masked(OpCode::Data(Data::Binary), frame, out);
     }
 
-    /// Leaves in `bytes` what is not whole yet, and adds to `out` what the rest calls for.
+    /// Hands each whole message in `bytes` to `each`, leaves the incomplete rest in `bytes`, and appends any replies to
+    /// `out`.
     pub fn read(&mut self, bytes: &mut &[u8], out: &mut Vec<u8>, each: &mut impl FnMut(Packet)) -> Result<(), Ending> {
         if let Some(upgrade) = &self.upgrade {
             if let Some(goodbye) = early_goodbye(bytes) {
@@ -79,7 +80,7 @@ impl WebSocket {
 }
 
 impl Upgrade {
-    /// Takes the answer off `bytes`. False until it is whole.
+    /// Takes the answer to the upgrade off `bytes`. Returns false until it is whole.
     fn read_answer(&self, bytes: &mut &[u8]) -> Result<bool, Ending> {
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut response = Response::new(&mut headers);
@@ -113,19 +114,19 @@ fn refusal(status: u16, body: &[u8]) -> Ending {
     let reason = body["reason"].as_str().unwrap_or("no reason was given");
     let why = format!("the WebSocket was refused with HTTP {status}: {reason}");
     match status {
-        // A proxy answers so for a gateway that is away.
+        // A proxy gives these statuses while the gateway is away, so another try may succeed.
         408 | 429 | 500.. => Ending::Lost(why),
         _ => Ending::Mismatch(format!("{why}; check --target and --transport")),
     }
 }
 
-/// `None` until it is whole.
+/// Takes one WebSocket frame off `bytes`. Returns `None` until it is whole.
 fn take_frame<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<(FrameHeader, &'a [u8])>, Ending> {
     let mut cursor = Cursor::new(*bytes);
     let Some((header, length)) = FrameHeader::parse(&mut cursor).map_err(|_| broken("an opcode is reserved"))? else {
         return Ok(None);
     };
-    // Sections 5.1 and 5.2.
+    // A server must not mask a frame, nor set reserved bits without an extension (sections 5.1 and 5.2).
     if header.mask.is_some() || header.rsv1 || header.rsv2 || header.rsv3 {
         return Err(broken("a frame is masked or has a reserved bit set"));
     }

@@ -9,7 +9,8 @@ use ringgate_protocol::wire::{self, Advice, Problem, ServerFrame};
 use super::Worker;
 use crate::tally::Count;
 
-/// A client's longest backoff. It does not tell when it will repeat a refused send.
+/// A client's longest backoff. It is assumed after a refused send, since the client does not tell when it will repeat
+/// that.
 const LONGEST_BACKOFF_MS: u64 = 20_000;
 
 impl Worker<'_> {

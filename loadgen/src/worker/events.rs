@@ -11,7 +11,7 @@ use crate::plan::Groups;
 use crate::tally::Count;
 
 impl Worker<'_> {
-    /// The client mends repeats and holes in silence, so they are looked for before it sees the frame.
+    /// Looks for repeats and gaps in a frame before the client sees it, since the client would mend them in silence.
     pub(super) fn inspect(&mut self, member: usize, frame: &ServerFrame) {
         let Some(server_frame::Kind::Event(event)) = &frame.kind else {
             return;
@@ -19,7 +19,7 @@ impl Worker<'_> {
         let last_seq = &mut self.members[member].last_seq;
         match event.prev_seq.cmp(last_seq) {
             Ordering::Equal => *last_seq = event.seq,
-            // The protocol allows it, when acks are late.
+            // The protocol allows an event to come again when acks are late, so this is noted and is no fault.
             Ordering::Less => self.judge.measures.note("an event came again, and the client dropped it".into(), 1),
             Ordering::Greater => {
                 self.judge.note(Count::Faults, "an event came after a hole, and the client pulled".into())
@@ -39,7 +39,7 @@ impl Worker<'_> {
         }
     }
 
-    /// Like the next, `None` for an event that does not belong in this inbox.
+    /// Checks a group's message. Returns `None` if it does not belong in this inbox.
     fn judge_in_group(&mut self, member: usize, groups: Groups, message: &wire::Message) -> Option<()> {
         let user = self.user(member);
         let group = groups.of(user);

@@ -13,7 +13,7 @@ use crate::discovery::{ASKS_IN_FLIGHT, Answer, Ask, Gateways};
 use crate::tally::Count;
 use crate::transport::Route;
 
-/// A request for each would cost as much as the logins that are being measured.
+/// This many clients share one list. A request for each would cost as much as the logins that are being measured.
 const CLIENTS_PER_ANSWER: usize = 8;
 /// How long an answer is kept for clients that have yet to ask.
 const SHARED_FOR_MS: u64 = 100;
@@ -50,7 +50,7 @@ impl Lists {
 }
 
 impl Worker<'_> {
-    /// `None` if it now waits for a list.
+    /// Returns the gateway that the member tries next, or `None` if it now waits for a list.
     pub(super) fn choose_gateway(&mut self, member: usize) -> Option<Arc<Route>> {
         let Some(lists) = &mut self.lists else {
             return Some(self.plan.route.clone());
@@ -66,16 +66,17 @@ impl Worker<'_> {
         route
     }
 
-    /// Its login has run out of time.
+    /// Takes a member off the waiting list, because its login has run out of time.
     pub(super) fn stop_awaiting_list(&mut self, member: usize) {
         self.members[member].awaits_list = false;
         self.judge.note(Count::FailedAttempts, "discovery failed: a client's turn did not come in time".into());
-        // It has waited longest, so the search is short.
+        // This member has waited longest, so the search from the front is short.
         let waiting = &mut self.lists.as_mut().expect("it has asked").waiting;
         waiting.remove(waiting.iter().position(|&other| other == member).expect("it waits"));
     }
 
-    /// Returns when it has more to do. An answer wakes the ring.
+    /// Gives the lists that have come to the waiting members, and returns when it next has work. An answer wakes the
+    /// ring by itself.
     pub(super) fn hand_out_lists(&mut self) -> u64 {
         for _ in 0..STARTS_PER_TURN {
             let Some(lists) = &mut self.lists else {
@@ -95,7 +96,8 @@ impl Worker<'_> {
                         (lists.latest, lists.uses_left) = (routes, CLIENTS_PER_ANSWER);
                         (lists.until_ms, lists.failure.1) = (self.now.ms + SHARED_FOR_MS, 0);
                     }
-                    // It counts for all who wait: eight at a time, a crowd would never get past a server that hangs.
+                    // The failure counts for all who wait. If it counted for eight at a time, a crowd would never get
+                    // past a server that hangs.
                     Err(failure) => lists.failure = (format!("discovery failed: {}", failure.why), lists.waiting.len()),
                 }
             } else if lists.failure.1 > 0
@@ -107,7 +109,7 @@ impl Worker<'_> {
             } else {
                 lists.failure.1 = 0;
                 lists.ask_for_the_waiting();
-                // Those who were just served have set timers.
+                // The members that were just served have set timers, so the next one is looked up again.
                 return self.timers.first().map_or(u64::MAX, |(due_ms, _)| due_ms * 1_000_000);
             }
         }

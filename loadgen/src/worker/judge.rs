@@ -1,4 +1,4 @@
-//! Judges what reaches a worker's clients, and counts it. It works on borrowed bytes, and is the same for all servers.
+//! Checks what reaches a worker's clients, and counts it. It works on borrowed bytes, and is the same for all servers.
 
 use foldhash::HashMap;
 
@@ -11,7 +11,8 @@ pub struct Judge<'a> {
     shared: &'a Shared,
     counts: &'a Counts,
     worker: usize,
-    /// By member. They are kept apart from the sessions, so that a fan-out's fit the cache.
+    /// What each member has received. This is kept apart from the sessions, so that all that a fan-out touches fits the
+    /// cache.
     seats: Vec<Seat>,
     holes: Holes,
     /// This turn's first arrivals at subscribers, by the number and the time of their post.
@@ -25,7 +26,7 @@ pub struct Judge<'a> {
 #[derive(Default)]
 struct Seat {
     account: Account,
-    /// The highest of the channel that it holds.
+    /// The highest position of the channel that the member has received.
     position: u64,
 }
 
@@ -54,7 +55,7 @@ impl<'a> Judge<'a> {
         self.seats[member].account.stamp(intended_ns, user, place)
     }
 
-    /// A signal, or whatever another server delivers.
+    /// Checks a signal from ringgate, or any message from another server.
     #[inline]
     pub fn message(&mut self, member: usize, body: &[u8]) {
         let judged =
@@ -72,7 +73,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// `None` for a message that does not belong to this member.
+    /// Checks a direct message. Returns `None` if it does not belong to this member.
     pub fn direct(&mut self, member: usize, body: &[u8]) -> Option<()> {
         let (user, stamp) = (self.user(member), Stamp::from_body(body, self.plan.size)?);
         let is_echo = stamp.sender == user && self.plan.has_echoes();
@@ -109,12 +110,12 @@ impl<'a> Judge<'a> {
         }
         self.measures.last_delivery_ns = self.now_ns;
         if channel.reached > reached && self.user(0) != PUBLISHER {
-            // In a closed loop, the publisher waits for this.
+            // In a closed loop, the publisher sends its next post only when this one has reached everybody.
             self.shared.wakers[PUBLISHER as usize].wake();
         }
     }
 
-    /// True for a first arrival.
+    /// Counts a verdict, and returns true if it is a first arrival.
     pub fn count(&self, verdict: Verdict) -> bool {
         if verdict == Verdict::Reordered {
             self.counts.add(Count::Reordered);
@@ -138,7 +139,7 @@ impl<'a> Judge<'a> {
         self.now_ns.saturating_sub(then_ns) / 1000
     }
 
-    /// A signal has no position.
+    /// Checks a message from the channel. `position` is `None` for a signal.
     fn broadcast(&mut self, member: usize, body: &[u8], position: Option<u64>) -> Option<()> {
         let user = self.user(member);
         let is_for_it = user != PUBLISHER || self.plan.has_echoes();

@@ -24,17 +24,17 @@ pub struct Member {
     pub session: Session,
     pub subscription: Subscription,
     pub key: Option<Key>,
-    /// Empty without `--discover`.
+    /// The gateways that this member has yet to try. It is empty without `--discover`.
     pub gateways: Rotation<Arc<Route>>,
     pub awaits_list: bool,
     timer_ms: Option<u64>,
-    /// When it was meant to connect, until its first login.
+    /// When the member was meant to connect. It is cleared at its first login.
     started_ns: Option<u64>,
     pub online: bool,
-    /// A storm has dropped it, and it has not caught up yet.
+    /// True from when a storm drops the member until it has caught up.
     pub is_away: bool,
     pub unsettled: u32,
-    /// Of the events that have followed on.
+    /// The seq of the last event that arrived in order.
     pub last_seq: u64,
 }
 
@@ -45,7 +45,7 @@ pub enum Session {
 }
 
 impl Worker<'_> {
-    /// Like the next two, returns when it has more to do.
+    /// Starts the members that are due to connect, and returns when it next has work.
     pub(super) fn start_members(&mut self) -> u64 {
         for _ in 0..STARTS_PER_TURN {
             let user = self.user(self.members.len());
@@ -154,7 +154,7 @@ impl Worker<'_> {
         }
     }
 
-    /// `None` if it failed at once.
+    /// Opens a connection for the member. Returns `None` if that failed at once.
     pub(super) fn connect(&mut self, member: usize, route: Arc<Route>) -> Option<Key> {
         let source = self.plan.layout.source(self.user(member), route.target.address);
         let key = self.sockets.connect(member, route, source);
@@ -168,7 +168,7 @@ impl Worker<'_> {
         self.counts.add(if std::mem::take(online) { Count::Drops } else { Count::FailedAttempts });
     }
 
-    /// True for its first.
+    /// Counts a login, and returns true if it is the member's first.
     pub(super) fn count_login(&mut self, member: usize) -> bool {
         self.members[member].online = true;
         self.counts.add(Count::Welcomes);

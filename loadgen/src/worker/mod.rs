@@ -35,7 +35,8 @@ use judge::Judge;
 use members::Member;
 use pacing::Pacing;
 
-/// Of connections opened and of stored messages sent, so that a worker that is behind still reads.
+/// The most connections opened, and the most stored messages sent, in one turn. So a worker that is behind still gets
+/// to read.
 const STARTS_PER_TURN: usize = 256;
 const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 
@@ -58,7 +59,7 @@ pub struct Worker<'a> {
     shared: &'a Shared,
     counts: &'a Counts,
     sockets: Sockets,
-    /// With `--discover`.
+    /// The lists of gateways. It is `None` without `--discover`.
     lists: Option<Lists>,
     judge: Judge<'a>,
     members: Vec<Member>,
@@ -70,16 +71,17 @@ pub struct Worker<'a> {
     /// Clients that are to subscribe again, and when.
     refused_subscribers: BTreeSet<(u64, usize)>,
     pacing: Option<Pacing>,
-    /// `None` where ringgate's client makes the frames.
+    /// The bytes of the message that is sent. It is `None` where ringgate's client makes the frames.
     template: Option<Template>,
-    /// Empty, and kept for its room.
+    /// An empty buffer that is kept, so that each call of a client need not allocate one.
     spare_actions: Vec<Action>,
     random: fastrand::Rng,
     now: Now,
     now_ns: u64,
 }
 
-/// What a session has to hear of. It waits until the ring has no more events, since it may call for orders to it.
+/// Something that a session has to handle. It is queued until the ring has no more events, because handling it may need
+/// the ring, which is borrowed until then.
 enum News {
     Frame(ServerFrame),
     Notice(Notice),
@@ -112,7 +114,7 @@ impl<'a> Worker<'a> {
 
     pub fn run(mut self, orders: Receiver<Order>) -> io::Result<()> {
         if self.plan.layout.threads > host::usable_cores() {
-            // Without it the run is only slower.
+            // A failure to change the scheduling policy only makes the run slower.
             _ = host::share_cores_politely();
         }
         let (mut news, mut timeout) = (Vec::new(), Duration::ZERO);
@@ -120,7 +122,7 @@ impl<'a> Worker<'a> {
             self.sockets.exchange(timeout)?;
             self.read_clock();
             self.receive(&mut news);
-            // What is sent now was not waiting while the rest was read.
+            // The clock is read again, so that the time spent reading is not charged to what is sent now.
             self.read_clock();
             let due_ns = self.start_members().min(self.bring_back()).min(self.send_messages());
             let due_ns = due_ns.min(self.run_timers()).min(self.subscribe_again()).min(self.hand_out_lists());

@@ -6,7 +6,8 @@ use super::{STARTS_PER_TURN, Worker};
 use crate::plan::{self, PUBLISHER, Pace, Round};
 use crate::tally::{Count, Totals};
 
-/// They cost little each, and only many to a connection make a large write.
+/// The most signals sent in one turn. It is high because each costs little, and only many to a connection make a large
+/// write.
 const SIGNALS_PER_TURN: usize = 4096;
 const FULL_PAUSE_NS: u64 = 10_000_000;
 /// A send that begins this long after it was due, with nothing in its way, is late by the load generator's fault.
@@ -54,7 +55,8 @@ impl Worker<'_> {
         }
     }
 
-    /// Like the next four, returns when it has more to do.
+    /// Sends what the round's pace calls for, and returns when it next has work. So do the functions for each pace
+    /// below.
     pub(super) fn send_messages(&mut self) -> u64 {
         let Some(mut pacing) = self.pacing.take() else {
             return u64::MAX;
@@ -87,7 +89,7 @@ impl Worker<'_> {
             } else {
                 (self.random.usize(..self.members.len()), plan.layout.threads)
             };
-            // The message then waits here, and its latency still counts.
+            // A full sender holds the message up here, and that wait counts towards its latency.
             if self.is_full(member) {
                 pacing.held_ns = self.now_ns + FULL_PAUSE_NS;
                 return pacing.held_ns;

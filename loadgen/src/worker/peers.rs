@@ -10,7 +10,7 @@ use crate::plan::PUBLISHER;
 use crate::protocol::{Ending, Notice, Protocol, mqtt, nats};
 use crate::tally::Count;
 
-/// As for ringgate's client.
+/// This matches the login timeout of ringgate's client.
 const LOGIN_TIMEOUT_MS: u64 = 20_000;
 const RETRY_PAUSE_MS: RangeInclusive<u64> = 250..=1000;
 
@@ -77,7 +77,7 @@ impl Worker<'_> {
         self.set_timer(member, Some(self.now.ms + LOGIN_TIMEOUT_MS));
     }
 
-    /// On NATS it is the server that pings.
+    /// Sets the member's timer for its next ping. Only MQTT needs one, since on NATS the server pings.
     fn await_next_ping(&mut self, member: usize) {
         let pings = self.plan.route.protocol == Protocol::Mqtt;
         self.set_timer(member, pings.then_some(self.now.ms + mqtt::PING_INTERVAL_MS));

@@ -11,7 +11,8 @@ use crate::protocol::{Protocol, Template, mqtt, nats, ringgate};
 use crate::tally::Count;
 
 impl Worker<'_> {
-    /// A long outage fills an outbox, and a server that does not read fills a socket.
+    /// Whether the member can take no more messages. A long outage fills its outbox, and a server that does not read
+    /// fills its socket.
     #[inline]
     pub(super) fn is_full(&self, member: usize) -> bool {
         let member = &self.members[member];
@@ -19,7 +20,7 @@ impl Worker<'_> {
             || (self.template.is_some() && member.key.is_some_and(|key| self.sockets.is_full(key)))
     }
 
-    /// Only ringgate's client keeps a message until it is online.
+    /// Whether the member can be given a message now. Only ringgate's client keeps one until it is online.
     pub(super) fn can_send(&self, member: usize) -> bool {
         self.template.is_none() || self.members[member].online
     }
@@ -43,7 +44,7 @@ impl Worker<'_> {
         }
     }
 
-    /// `answer` is when the message was due, or why it was refused for good.
+    /// Counts the answer to a send. `answer` is when the message was due, or why it was refused for good.
     pub(super) fn settle(&mut self, member: usize, answer: Result<u64, String>) {
         self.members[member].unsettled -= 1;
         match answer {
@@ -74,7 +75,7 @@ impl Worker<'_> {
     }
 }
 
-/// `None` for stored messages on ringgate.
+/// Returns the template of the run's messages, or `None` for stored messages on ringgate, which the client encodes.
 pub fn template(plan: &Plan) -> Option<Template> {
     let Plan { names, size, .. } = plan;
     let to = if plan.is_broadcast() { names.channel() } else { names.user(0) };

@@ -14,15 +14,16 @@ const RETRY_PAUSE_MS: RangeInclusive<u64> = 250..=2000;
 
 #[derive(Default)]
 pub struct Subscription {
-    /// The position that it last asked to follow on from.
+    /// The position after which the member last asked for posts.
     after: u64,
-    /// It is asked for or in force, if the client is online.
+    /// True if the subscription has been asked for or is in force. It means nothing while the client is offline.
     is_asked: bool,
     has_begun: bool,
 }
 
 impl Worker<'_> {
-    /// The channel is new, so the first time too it asks for everything after what it holds.
+    /// Subscribes from the last position that the member holds. The channel is new, so that is right the first time
+    /// too.
     pub(super) fn subscribe(&mut self, member: usize) {
         let key = self.members[member].key.expect("it is connected");
         let subscription = &mut self.members[member].subscription;
@@ -32,7 +33,7 @@ impl Worker<'_> {
         self.sockets.write(key, &client_frame::Kind::Subscribe(subscribe).into());
     }
 
-    /// Returns when it has more to do.
+    /// Repeats the refused subscriptions that are due, and returns when it next has work.
     pub(super) fn subscribe_again(&mut self) -> u64 {
         for _ in 0..STARTS_PER_TURN {
             match self.refused_subscribers.first() {
@@ -49,7 +50,8 @@ impl Worker<'_> {
         0
     }
 
-    /// False for a frame that is not about the channel. `Subscribe` is the only request that a client makes.
+    /// Handles a frame about the channel, and returns false for any other. `Subscribe` is the only request that a
+    /// client makes, so every answer is to that.
     pub(super) fn handle_channel_frame(&mut self, member: usize, frame: &wire::ServerFrame) -> bool {
         match &frame.kind {
             Some(Kind::Subscribed(subscribed)) => self.handle_subscribed(member, subscribed),

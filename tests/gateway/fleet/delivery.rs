@@ -11,7 +11,7 @@ const SENT: &str = "ringgate_notices_sent_total";
 fn redis_carries_everything_to_the_gateways_that_need_it_and_to_no_other() {
     let (database, gateways) = Gateway::fleet();
     let [one, other, bystander] = started(gateways);
-    // The commits' rows then tell nothing.
+    // The trigger empties the notices in MySQL, so that only Redis can carry them.
     Mysql::shared().sql(&format!(
         "CREATE TRIGGER {database}.mute BEFORE INSERT ON {database}.im_commit FOR EACH ROW SET NEW.notices = ''"
     ));

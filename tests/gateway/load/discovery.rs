@@ -1,3 +1,5 @@
+//! The load generator's `--discover`.
+
 use std::net::TcpListener;
 
 use ringgate_test_support::*;
@@ -37,7 +39,7 @@ fn clients_spill_over_from_a_full_gateway_and_share_answers() {
     let report = Load::start(&small, &arguments).succeed();
     let held = [&small, &large].map(|gateway| report["gateways"][gateway.address.to_string()].as_u64().unwrap());
     assert!(held[0] <= 30 && held[0] + held[1] == 80, "{report}");
-    // One is for the plan.
+    // One of the requests fetched the list that the run was planned from.
     assert!((11..=81).contains(&lister.paths().len()) && lister.paths()[0] == "/v1/gateways");
 }
 

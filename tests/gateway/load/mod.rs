@@ -1,3 +1,5 @@
+//! The load generator, against gateways that work, that fail, and that lie to it.
+
 mod broadcast;
 mod discovery;
 mod pacing;
@@ -102,7 +104,7 @@ fn groups_are_made_through_a_restart_with_one_more_for_the_remainder() {
     assert!(output.contains("making groups: 101 of 101") && !output.contains("101 of 101, 0 retries"), "{output}");
 }
 
-/// Also one that waits to be accepted.
+/// Whether there is a connection to `address`, even one that still waits to be accepted.
 fn has_a_connection(address: SocketAddr) -> bool {
     let SocketAddr::V4(address) = address else { panic!("{address} is not IPv4") };
     let local = format!("{:08X}:{:04X}", u32::from_ne_bytes(address.ip().octets()), address.port());

@@ -1,3 +1,5 @@
+//! How the load generator paces its sends: rates, closed loops, storms and the search for capacity.
+
 use ringgate_test_support::*;
 
 use super::{passes, refuses};

@@ -1,3 +1,5 @@
+//! The load generator against NATS and Mosquitto.
+
 use ringgate_test_support::*;
 
 use super::{passes, refuses};

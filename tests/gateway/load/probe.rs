@@ -1,3 +1,5 @@
+//! `ringgate-loadgen probe`.
+
 use std::net::TcpListener;
 
 use nix::libc::EPERM;

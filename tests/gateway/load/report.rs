@@ -1,3 +1,5 @@
+//! The load generator's reports: the table, the JSON and the HTML page.
+
 use std::fs;
 use std::net::TcpListener;
 use std::time::Instant;

@@ -1,3 +1,5 @@
+//! The load generator's signals.
+
 use std::net::{TcpListener, TcpStream};
 
 use ringgate_test_support::*;

@@ -1,3 +1,5 @@
+//! The load generator on WebSocket and TLS.
+
 use ringgate_test_support::*;
 use tungstenite::Message;
 use tungstenite::handshake::server::{Request, Response};

@@ -20,7 +20,7 @@ impl Backoff {
         wait_ms
     }
 
-    /// As short as the first, and the range does not grow.
+    /// Returns a wait as short as the first one, and does not widen the range.
     pub fn short_ms(&mut self) -> u64 {
         self.rng.u64(FIRST_MS / 8..=FIRST_MS)
     }

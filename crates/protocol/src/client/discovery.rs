@@ -11,13 +11,14 @@ use serde::Deserialize;
 
 use crate::Now;
 
-/// What a discovery URL without a path means.
+/// The path that is used when a discovery URL has none.
 pub const DEFAULT_PATH: &str = "/v1/gateways";
-/// For the whole request. It leaves most of a login's time to the gateway.
+/// The timeout of a whole request for a list. It leaves most of a login's time to the gateway.
 pub const ASK_TIMEOUT: Duration = Duration::from_secs(5);
-/// Far above any true list, which leaves room for new fields.
+/// The largest answer that is read. It is far above any real list, which leaves room for new fields.
 pub const MAX_LIST_BYTES: usize = 64 << 10;
-/// No true list is longer. With more, a round would put off the backoff and the next list for too long.
+/// The most entries of a list that are tried. With more, a round would put off the backoff and the next list for too
+/// long.
 const MAX_ENTRIES: usize = 8;
 const FRESH_MS: u64 = 10_000;
 
@@ -36,7 +37,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostPort {
-    /// An IPv6 address has no brackets.
+    /// A name or an IP address. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
 }
@@ -46,12 +47,13 @@ pub struct Rotation<G> {
     list: Vec<G>,
     tried: usize,
     listed_ms: u64,
-    /// Only then does the list age. Otherwise a gateway that hangs would outlast every list, and lead the next again.
+    /// Whether the client has been online with this list. Only then does the list age; otherwise a gateway that hangs
+    /// would outlast every list, and come first in the next again.
     was_online: bool,
 }
 
 impl List {
-    /// Best first, and at least one.
+    /// Returns the entries, best first, or an error if there are none.
     pub fn into_entries(mut self) -> Result<Vec<Entry>, &'static str> {
         self.gateways.truncate(MAX_ENTRIES);
         if self.gateways.is_empty() {
@@ -104,7 +106,7 @@ impl<G: PartialEq> Rotation<G> {
         self.current()
     }
 
-    /// The one that was taken last.
+    /// Returns the gateway that `take_next` gave last.
     pub fn current(&self) -> Option<&G> {
         self.list[..self.tried].last()
     }
@@ -121,7 +123,7 @@ impl<G: PartialEq> Rotation<G> {
         *self = Self { list, tried: 0, listed_ms: now.ms, was_online: false };
     }
 
-    /// The last list serves for another round, from where it had got to.
+    /// Reports that no list came. The last list then serves for another round, from where it had got to.
     pub fn handle_no_list(&mut self) {
         self.list.rotate_left(std::mem::take(&mut self.tried));
         self.was_online = false;

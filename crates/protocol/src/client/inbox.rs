@@ -6,7 +6,8 @@ use super::Action;
 use crate::wire::{self, client_frame::Kind};
 use crate::{Now, Seq};
 
-/// Half of the second that the protocol allows. Events that come meanwhile share the ack.
+/// How long an ack waits, so that events which come meanwhile share it. It is half of the second that the protocol
+/// allows.
 const ACK_DELAY_MS: u64 = 500;
 
 /// How far a device is in its inbox, and in which history of the store.
@@ -19,7 +20,7 @@ pub struct Place {
 }
 
 pub struct Inbox {
-    /// `None` until the app or the first `Welcome` gives one.
+    /// The seq of the last event that was handed over. It is `None` until the app or the first `Welcome` gives one.
     cursor: Option<Seq>,
     /// The last seq that may be acked. It trails the cursor only if the inbox `waits_for_app`.
     finished: Seq,
@@ -65,7 +66,8 @@ impl Inbox {
         }
     }
 
-    /// It is not past unfinished events, since each login from there would let in another window of them.
+    /// Returns the place to log in from. It is never past an unfinished event, since each login from there would let in
+    /// another window of them.
     pub fn place(&self) -> Place {
         Place {
             cursor: self.cursor.map(|_| self.finished),
@@ -151,7 +153,7 @@ impl Inbox {
         actions.push(Action::Transmit(Kind::Ack(wire::Ack { seq: self.acked.0 }).into()));
     }
 
-    /// The app is done with everything through `seq`. True if that is news.
+    /// Records that the app is done with everything through `seq`. Returns true if that was not known yet.
     pub fn finish(&mut self, now: Now, seq: Seq) -> bool {
         let moves = seq > self.finished;
         if moves {

@@ -242,7 +242,8 @@ impl Client {
             (Link::Online(pings), Down::Pong(_)) => pings.handle_pong(now),
             (Link::Online(_), Down::Event(event)) => self.inbox.handle_event(now, event, actions),
             (Link::Online(_), Down::Synced(synced)) => {
-                // Not at `Welcome`: a gateway that welcomes and then fails would be retried at full speed.
+                // The backoff is reset here and not at `Welcome`, or a gateway that welcomes and then fails would be
+                // retried at full speed.
                 self.backoff.reset();
                 self.inbox.handle_synced(now, synced, actions);
             }
@@ -316,7 +317,7 @@ impl Client {
     fn leave(&mut self, now: Now, problem: Problem, actions: &mut Vec<Action>) {
         let advice = problem.advice();
         let wait_ms = match (advice, problem.code()) {
-            // The wait that these ask for concerns only the gateway that said them.
+            // The wait that these codes ask for concerns only the gateway that sent them, so another is tried at once.
             (Advice::Retry, Code::Full | Code::Draining) if self.has_alternative => self.next_wait_ms(),
             (Advice::Retry, _) => u64::from(problem.retry_after_ms) + self.next_wait_ms(),
             // Another gateway would judge the token no differently.

@@ -49,7 +49,7 @@ pub struct Outbox {
     window: usize,
     /// The newest cid known to be stored.
     stored: Cid,
-    /// What the next send of this round follows.
+    /// The cid that the next send of this round names as its `prev_cid`.
     link: Cid,
     /// The newest cid given out.
     newest: Cid,
@@ -61,19 +61,19 @@ pub struct Outbox {
 
 struct Outgoing {
     tag: u64,
-    /// Chosen when it first goes out: only then is the device's `last_cid` known.
+    /// The cid is chosen when the send first goes out, because only then is the device's `last_cid` known.
     cid: Option<Cid>,
     to: String,
     body: Body,
     problem: Option<Box<Problem>>,
-    /// A try has ended with no clear answer.
+    /// True once a try has ended with no clear answer.
     may_be_stored: bool,
-    /// It is in flight, and its answer ends it.
+    /// True if the send was cancelled while in flight. It then ends with its answer.
     is_cancelled: bool,
 }
 
 impl Outgoing {
-    /// Only an earlier run's has a cid already, and that run may have got it stored.
+    /// Only a send from an earlier run has a cid already, and that run may have got it stored.
     fn new(tag: u64, cid: Option<Cid>, to: String, body: Body) -> Self {
         Self { tag, cid, to, body, problem: None, may_be_stored: cid.is_some(), is_cancelled: false }
     }
@@ -112,7 +112,7 @@ impl Outbox {
         self.unsettled.push_back(Outgoing::new(tag, (cid != Cid(0)).then_some(cid), to, body));
     }
 
-    /// Oldest first. One that has never gone out has cid 0.
+    /// Returns the unsettled sends as frames, oldest first. One that has never gone out has cid 0.
     pub fn unsettled(&self) -> impl Iterator<Item = wire::Send> {
         self.wanted().map(|outgoing| wire::Send {
             cid: outgoing.cid.unwrap_or_default().0,
@@ -122,7 +122,7 @@ impl Outbox {
         })
     }
 
-    /// Oldest first.
+    /// Describes the unsettled sends for the app, oldest first.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
         self.wanted().map(|outgoing| Pending {
             id: outgoing.tag,
@@ -139,7 +139,7 @@ impl Outbox {
             return false;
         };
         self.unsettled[index].is_cancelled = true;
-        // The sends behind it need not sit out the wait that it has earned.
+        // The sends behind it need not wait out the backoff that its refusal caused.
         if self.unsettled[index].problem.is_some() {
             self.backoff.reset();
             self.halted_until_ms = self.halted_until_ms.map(|_| now.ms);

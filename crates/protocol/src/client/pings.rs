@@ -12,7 +12,7 @@ pub struct Pings {
     unanswered: u32,
 }
 
-/// In the order of urgency.
+/// What the heartbeat calls for. The variants are in rising order of urgency, so two can be compared.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Due {
     Nothing,

@@ -16,7 +16,8 @@ pub struct Probe {
     quiet_since_ms: Option<u64>,
     gives_up_at_ms: Option<u64>,
     owes_pong: bool,
-    /// It doubles with each connection given up. Otherwise a large frame could never cross a very slow link.
+    /// How long silence is borne. It doubles with each connection given up, or a large frame could never cross a very
+    /// slow link.
     patience_ms: u64,
 }
 
@@ -29,7 +30,7 @@ impl Probe {
         self.gives_up_at_ms.or(self.quiet_since_ms.map(|since_ms| since_ms + QUIET_MS))
     }
 
-    /// The gateway owes an answer.
+    /// Records that the gateway now owes an answer.
     pub fn expect(&mut self, now: Now) {
         self.quiet_since_ms.get_or_insert(now.ms);
     }
@@ -54,7 +55,7 @@ impl Probe {
         if was_prompt && matches!(kind, Down::Pong(_) | Down::Sent(_)) {
             self.patience_ms = PATIENCE_MS;
         }
-        // Any other frame may have waited in a buffer since before the link died.
+        // Only a pong proves that the link lives. Any other frame may have waited in a buffer since before it died.
         self.owes_pong &= !matches!(kind, Down::Pong(_));
         self.quiet_since_ms = self.owes_pong.then_some(now.ms);
         self.gives_up_at_ms = None;

@@ -17,7 +17,7 @@ pub const GROUP: u16 = 0;
 const BUFFER_BYTES: usize = 4096;
 /// The kernel wants the entries page-aligned. This is the largest page that Linux uses.
 const ALIGNMENT: usize = 64 << 10;
-/// They are put in order once this part of them has been used.
+/// The buffers are put back in order once their number divided by this has been used.
 const REWIND_SHARE: usize = 32;
 const TRIM_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -26,7 +26,7 @@ pub struct Buffers {
     memory: NonNull<u8>,
     count: u16,
     tail: u16,
-    /// Since they were last put in order.
+    /// How many buffers have been used since they were last put in order.
     used: usize,
     /// How many from the first have been filled: since the last trim, and since their pages were given up.
     reached: usize,
@@ -80,7 +80,8 @@ impl Buffers {
         self.offer(id);
     }
 
-    /// Every buffer that the kernel has picked must have been given back, and read.
+    /// Puts the buffers back in order, if enough have been used. Every buffer that the kernel has picked must have been
+    /// read and given back.
     pub fn rewind(&mut self, now: Instant) {
         if self.used > self.count() / REWIND_SHARE {
             (self.used, self.tail) = (0, self.tail.wrapping_sub(self.count));
@@ -105,7 +106,8 @@ impl Buffers {
         self.resident = resident;
         let [start, end] =
             [kept, resident].map(|id| (entries_bytes(self.count) + id * BUFFER_BYTES).next_multiple_of(ALIGNMENT));
-        // A load that only wavers would pay for the same pages again and again.
+        // Pages are given up only after a large drop. Otherwise a load that only wavers would fault in the same pages
+        // again and again.
         if resident > 2 * kept
             && let end = end.min(layout(self.count).size() / ALIGNMENT * ALIGNMENT)
             && start < end

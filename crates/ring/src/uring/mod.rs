@@ -139,7 +139,7 @@ impl Uring {
         }
         self.arm_accepts();
         self.check_for_resets();
-        // More sockets than buffers would only come back starved.
+        // No more recvs are armed than there are buffers, since the rest would only fail for want of one.
         for _ in 0..self.buffers.count() {
             let Some(key) = self.starved.pop_front().or_else(|| self.unarmed.pop_front()) else {
                 break;
@@ -156,7 +156,8 @@ impl Uring {
         }
     }
 
-    /// An empty send posts nothing unless it fails. A real one in flight finds out by itself.
+    /// Tests the sockets that are due with an empty send, which posts a completion only if it fails. A socket with a
+    /// real send in flight needs no test.
     fn check_for_resets(&mut self) {
         while let Some(key) = self.doubts.pop_due(self.now) {
             let slot = &mut self.slots[key as usize];
@@ -168,7 +169,8 @@ impl Uring {
         }
     }
 
-    /// A multishot accept empties the backlog in one go, so care takes single ones.
+    /// Arms the accept requests. `Accepting::Carefully` uses single ones, since a multishot accept empties the backlog
+    /// in one go.
     fn arm_accepts(&mut self) {
         let Some(listener) = self.listener.as_ref().map(|listener| types::Fd(listener.as_raw_fd())) else {
             return;
@@ -199,7 +201,8 @@ impl Uring {
         self.push(Op::Send, key, send);
     }
 
-    /// Closing cancels nothing, so a slot waits for its last completion.
+    /// Frees a closed or detached slot once its last completion has come. Closing a socket cancels none of its
+    /// requests.
     fn release_if_done(&mut self, key: Key) {
         let slot = &self.slots[key as usize];
         let busy = slot.sending.is_some() || slot.shutting_down || !matches!(slot.recv, Recv::Idle | Recv::Over);
@@ -241,7 +244,7 @@ impl Uring {
                 self.waker_armed = more;
                 None
             }
-            // Armed anew, the recv reports what is left and then the end.
+            // The check has found a reset. The recv is armed anew, and then reports the remaining bytes and the end.
             Op::Check => {
                 self.cancel(Op::Recv, key);
                 None
@@ -273,7 +276,8 @@ impl Uring {
         buffer: Option<u16>,
     ) -> Option<Found> {
         if let Some(buffer) = buffer {
-            // Given back before it is read, which is safe because the kernel fills it only in the next wait.
+            // The buffer is given back before it is read. That is safe, because the kernel fills it only in the next
+            // wait.
             self.buffers.give_back(buffer);
         }
         let slot = &mut self.slots[key as usize];

@@ -23,7 +23,8 @@ impl Queues {
         let ring = IoUring::builder()
             .setup_cqsize(entries * 8)
             .setup_submit_all()
-            // The kernel then does this ring's work only inside `enter`, in batches, and never interrupts the thread.
+            // With these flags the kernel does this ring's work only inside `enter`, in batches, and never interrupts
+            // the thread.
             .setup_single_issuer()
             .setup_defer_taskrun()
             .setup_taskrun_flag()
@@ -91,7 +92,7 @@ impl Queues {
         self.completed.pop_front_if(|completion| is_it(completion))
     }
 
-    /// Those whose tags are `wanted`. The others keep their order.
+    /// Takes the completions whose tags are `wanted`. The others keep their order.
     pub fn take_completions(&mut self, wanted: impl Fn(u64) -> bool) -> VecDeque<cqueue::Entry> {
         let taken;
         (taken, self.completed) = self.completed.drain(..).partition(|completion| wanted(completion.user_data()));

@@ -10,22 +10,22 @@ use std::time::{Duration, Instant};
 use crate::Key;
 
 const SILENCE: Duration = Duration::from_millis(500);
-/// An idle ring wakes this much later, and so once for many sockets.
+/// An idle ring wakes this much later than a check is due, so that one wake-up serves many sockets.
 const SLACK: Duration = Duration::from_millis(100);
 
-/// Each socket once, with when to look at it.
+/// The sockets that may need a check, each listed once with the time at which it is due.
 #[derive(Default)]
 pub struct Doubts(VecDeque<(Key, Instant)>);
 
-/// One socket's. In all but `None` it is among the [`Doubts`].
+/// Whether one socket needs a check. In every state but `None`, the socket is in [`Doubts`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Doubt {
     #[default]
     None,
     Open,
-    /// It has been read dry again since.
+    /// The socket has been read dry again since it was listed, so its silence begins anew.
     Renewed,
-    /// A send has gone out since.
+    /// A send has gone out since the socket was listed, and would have found a reset.
     Settled,
 }
 
@@ -41,7 +41,7 @@ impl Doubts {
         self.0.pop_front_if(|(_, due)| *due <= now).map(|(key, _)| key)
     }
 
-    /// For a socket that has come due.
+    /// Decides whether a socket that has come due is checked now. One that was read again is listed anew.
     pub fn needs_check(&mut self, key: Key, doubt: &mut Doubt, now: Instant) -> bool {
         let was = std::mem::take(doubt);
         if was == Doubt::Renewed {

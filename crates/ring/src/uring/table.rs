@@ -29,7 +29,7 @@ pub(super) use request;
 
 pub struct FileTable {
     size: u32,
-    /// Indexes from here up have never been used.
+    /// The lowest index of the table that has never been used.
     fresh: u32,
     freed: Vec<u32>,
 }

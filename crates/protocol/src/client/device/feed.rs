@@ -72,7 +72,7 @@ pub enum Mark {
 pub struct Feed {
     queue: VecDeque<Event>,
     in_hand: Option<Mark>,
-    /// The events with a mark, in the queue or in hand.
+    /// How many events of the inbox the app has not finished with, whether queued or handed over.
     unfinished: usize,
 }
 
@@ -104,7 +104,7 @@ impl Feed {
         self.queue.push_back(event);
     }
 
-    /// The one before must be finished.
+    /// Takes the next event. The app must have finished with the one before.
     pub fn take(&mut self) -> Option<Event> {
         assert!(self.in_hand.is_none());
         self.queue.pop_front().inspect(|event| self.in_hand = event.mark())

@@ -94,7 +94,8 @@ struct Outputs {
 }
 
 impl Device {
-    /// `saved` is from an earlier run, or else names only the device and perhaps a cursor.
+    /// Makes a device from the state that an earlier run saved. On a first run, `saved` names only the device and
+    /// perhaps a cursor.
     pub fn new(saved: Saved, skip_backlog: bool, seed: u64) -> Self {
         let Saved { user, device, epoch, cursor, unsettled, mark } = saved;
         let cursor = cursor.map(Seq);
@@ -159,7 +160,7 @@ impl Device {
         }
     }
 
-    /// Offline, it is dropped.
+    /// Sends a signal. While the device is offline, the signal is dropped.
     pub fn signal(&mut self, to: &str, body: Body) -> Result<(), Problem> {
         let to = address(to)?.to_string();
         if !self.client.is_online() || self.outputs.list.len() >= MAX_OUTPUTS {
@@ -176,7 +177,7 @@ impl Device {
         Ok(())
     }
 
-    /// For `History`, `ListConversations` and `Read`.
+    /// Queues a `History`, `ListConversations` or `Read`, and returns the tag of its answer.
     pub fn request(&mut self, kind: Up) -> Result<u64, Problem> {
         // No true request comes near this, and one that did not fit a frame would stop the device.
         if kind.encoded_len() > MAX_FIRST_FRAME_BYTES {
@@ -190,7 +191,7 @@ impl Device {
         self.start_subscription(channel, after, 0)
     }
 
-    /// `id` is that of the post at `position`, or 0 if it is not known.
+    /// Subscribes from after `position`. `id` is that of the post there, or 0 if it is not known.
     pub fn subscribe_after(&mut self, channel: &str, position: u64, id: u64) -> Result<u64, Problem> {
         self.start_subscription(channel, Some(position), id)
     }
@@ -347,7 +348,8 @@ impl Device {
         self.renewal.handle_welcome(now, welcome.time_ms);
     }
 
-    /// One user's unsent messages must not go out in another's name.
+    /// Stops the device when a token names another user, since one user's unsent messages must not go out in another's
+    /// name.
     fn stop_for_other_user(&mut self, other: &str) {
         let reason = format!("the token is for {other:?}, and this client's state is that of {:?}", self.user);
         self.client.link = Link::Stopped;
@@ -439,7 +441,7 @@ impl Outputs {
         self.list.push(output);
     }
 
-    /// Transmits it under a new `request`, which is never 0.
+    /// Transmits a request under a new `request` number, which is never 0, and returns that number.
     fn ask(&mut self, kind: Up) -> u32 {
         self.last_request = self.last_request.checked_add(1).unwrap_or(1);
         self.push(Output::Transmit(ClientFrame { kind: Some(kind), request: self.last_request }));

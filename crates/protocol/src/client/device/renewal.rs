@@ -5,7 +5,8 @@
 use crate::Now;
 use crate::client::backoff::Backoff;
 
-/// An app that gives the same token again is asked ever sooner, down to this.
+/// The shortest wait between two requests for a token. An app that gives the same token again is asked ever sooner,
+/// down to this.
 const SOONEST_MS: u64 = 500;
 
 pub struct Renewal {
@@ -56,7 +57,8 @@ impl Renewal {
         self.due_ms = Some(now.ms + u64::from(retry_after_ms) + self.backoff.next_ms());
     }
 
-    /// After two thirds of the time that is left. A token that has none left is for the gateway to refuse.
+    /// Plans the next request for when two thirds of the token's remaining time have passed. A token with no time left
+    /// is for the gateway to refuse.
     fn plan(&mut self, now: Now) {
         self.due_ms = self.expires_unix_ms.zip(self.welcomed).and_then(|(expires_unix_ms, welcomed)| {
             let left_ms = expires_unix_ms.checked_sub(welcomed.unix_ms.saturating_add(now.ms - welcomed.ms))?;

@@ -13,7 +13,7 @@ pub const MAX_REQUESTS: usize = 1024;
 
 pub struct Requests {
     waiting: VecDeque<(u64, Up)>,
-    /// The `request` under which the first went out.
+    /// The `request` number under which the first queued request went out.
     in_flight: Option<u32>,
     pub pause: Pause,
 }

@@ -11,7 +11,7 @@ use super::{Down, Event, Output, Outputs, Up};
 use crate::Now;
 use crate::wire::{self, Advice, Code, Problem};
 
-/// The gateway's limit, past which it would answer `FULL` for ever.
+/// This matches the gateway's limit. A subscription past it would be answered with `FULL` for ever.
 pub const MAX_SUBSCRIPTIONS: usize = 256;
 
 pub struct Subscriptions {
@@ -52,7 +52,7 @@ impl Subscriptions {
         Self { channels: BTreeMap::new(), pause: Pause::new(seed) }
     }
 
-    /// The channel must have been unsubscribed.
+    /// Adds a subscription. The caller must first have unsubscribed from the channel.
     pub fn subscribe(&mut self, tag: u64, channel: &str, after: Option<u64>, after_id: u64) -> Result<(), Problem> {
         let wanted = self.channels.values().filter(|subscription| subscription.wish != Wish::End).count();
         if wanted >= MAX_SUBSCRIPTIONS || self.channels.len() >= 2 * MAX_SUBSCRIPTIONS {
