@@ -6,12 +6,12 @@ use crate::servers::Server::{self, Floor, Mosquitto, Nats};
 
 pub struct Target {
     pub figure: &'static Figure,
-    yardstick: Yardstick,
+    baseline: Baseline,
     /// The ratio of ringgate's figure to the baseline. It is a minimum where more is better, and otherwise a maximum.
     pub ratio: f64,
 }
 
-enum Yardstick {
+enum Baseline {
     Fixed(f64),
     Of(Server, &'static Figure),
     /// The same figure, of whichever of NATS and Mosquitto does better in this one.
@@ -19,7 +19,7 @@ enum Yardstick {
 }
 
 /// A baseline as it was measured.
-pub struct Mark {
+pub struct MeasuredBaseline {
     pub name: String,
     value: f64,
     was_held_back: bool,
@@ -34,47 +34,47 @@ pub struct Verdict {
 }
 
 pub const ALL: [Target; 12] = {
-    use Yardstick::{BetterBrokerBy, Fixed, Of};
+    use Baseline::{BetterBrokerBy, Fixed, Of};
     use figures::*;
     [
-        Target { figure: &MEMORY, yardstick: Fixed(512.0), ratio: 1.0 },
-        Target { figure: &MEMORY_WS, yardstick: Fixed(512.0), ratio: 1.0 },
-        Target { figure: &LOGINS, yardstick: Of(Nats, &LOGINS), ratio: 2.0 },
-        Target { figure: &CPU, yardstick: BetterBrokerBy(&CPU), ratio: 0.5 },
-        Target { figure: &CPU, yardstick: Of(Floor, &CPU), ratio: 1.25 },
-        Target { figure: &P99, yardstick: BetterBrokerBy(&CPU), ratio: 1.0 },
-        Target { figure: &HIGHEST, yardstick: BetterBrokerBy(&HIGHEST), ratio: 2.0 },
-        Target { figure: &PIPELINED, yardstick: Of(Nats, &PIPELINED), ratio: 3.0 },
-        Target { figure: &FAN_OUT, yardstick: Of(Nats, &FAN_OUT), ratio: 4.0 },
-        Target { figure: &FAN_OUT_STORED, yardstick: Of(Nats, &FAN_OUT), ratio: 4.0 },
-        Target { figure: &STORED, yardstick: Of(Nats, &STORED), ratio: 1.5 },
-        Target { figure: &STORED, yardstick: Of(Nats, &STORED_WITH_CONSUMERS), ratio: 15.0 },
+        Target { figure: &MEMORY, baseline: Fixed(512.0), ratio: 1.0 },
+        Target { figure: &MEMORY_WS, baseline: Fixed(512.0), ratio: 1.0 },
+        Target { figure: &LOGINS, baseline: Of(Nats, &LOGINS), ratio: 2.0 },
+        Target { figure: &CPU, baseline: BetterBrokerBy(&CPU), ratio: 0.5 },
+        Target { figure: &CPU, baseline: Of(Floor, &CPU), ratio: 1.25 },
+        Target { figure: &P99, baseline: BetterBrokerBy(&CPU), ratio: 1.0 },
+        Target { figure: &HIGHEST, baseline: BetterBrokerBy(&HIGHEST), ratio: 2.0 },
+        Target { figure: &PIPELINED, baseline: Of(Nats, &PIPELINED), ratio: 3.0 },
+        Target { figure: &FAN_OUT, baseline: Of(Nats, &FAN_OUT), ratio: 4.0 },
+        Target { figure: &FAN_OUT_STORED, baseline: Of(Nats, &FAN_OUT), ratio: 4.0 },
+        Target { figure: &STORED, baseline: Of(Nats, &STORED), ratio: 1.5 },
+        Target { figure: &STORED, baseline: Of(Nats, &STORED_WITH_CONSUMERS), ratio: 15.0 },
     ]
 };
 
 impl Target {
     /// Returns the baseline, or `None` if it was not measured.
-    pub fn mark(&self, runs: &[Run]) -> Option<Mark> {
-        let (server, figure) = match self.yardstick {
-            Yardstick::Fixed(value) => {
-                return Some(Mark {
+    pub fn mark(&self, runs: &[Run]) -> Option<MeasuredBaseline> {
+        let (server, figure) = match self.baseline {
+            Baseline::Fixed(value) => {
+                return Some(MeasuredBaseline {
                     name: self.figure.unit.show(value),
                     value,
                     was_held_back: false,
                     has_faults: false,
                 });
             }
-            Yardstick::Of(server, figure) => (server, figure),
-            Yardstick::BetterBrokerBy(figure) => (better_broker(figure, runs)?, self.figure),
+            Baseline::Of(server, figure) => (server, figure),
+            Baseline::BetterBrokerBy(figure) => (better_broker(figure, runs)?, self.figure),
         };
         let cell = figure.cell(server, runs)?;
         let value = cell.median().filter(|&value| value > 0.0)?;
         let name = format!("{}: {}", figure.qualify(server.label()), figure.unit.show(value));
-        Some(Mark { name, value, was_held_back: cell.was_held_back, has_faults: cell.has_faults })
+        Some(MeasuredBaseline { name, value, was_held_back: cell.was_held_back, has_faults: cell.has_faults })
     }
 
     /// Compares a server with the baseline. No target is met if either figure was reached with faults.
-    pub fn judge(&self, server: Server, mark: &Mark, runs: &[Run]) -> Option<Verdict> {
+    pub fn judge(&self, server: Server, mark: &MeasuredBaseline, runs: &[Run]) -> Option<Verdict> {
         let cell = self.figure.cell(server, runs)?;
         let ratio = cell.median()? / mark.value;
         let is_reached = if self.figure.unit.more_is_better() { ratio >= self.ratio } else { ratio <= self.ratio };

@@ -25,7 +25,7 @@ pub struct Stamp {
     pub in_all: u32,
 }
 
-/// The next number that one client expects from each contact. The last slot is for the client's own messages.
+/// How many messages one client has sent and received, for each contact. The last slot is for all its own messages.
 #[derive(Default)]
 pub struct Account {
     sent: [u32; CONTACTS + 1],
@@ -51,7 +51,7 @@ impl Stamp {
         body.into()
     }
 
-    /// Writes the stamp at the start of `body`, and fills the rest with a byte that `read` can check.
+    /// Writes the stamp at the start of `body`, and fills the rest with a byte that `from_body` can check.
     #[inline]
     pub fn write(self, body: &mut [u8]) {
         let (head, filling) = body.split_first_chunk_mut::<STAMP_BYTES>().expect("--size has room for a stamp");
@@ -90,23 +90,23 @@ impl Account {
     /// Judges a message in the inbox of its recipient, `user`.
     #[inline]
     pub fn receive(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
-        self.judge(user, stamp.place, stamp.in_pair, holes)
+        self.check(user, stamp.place, stamp.in_pair, holes)
     }
 
     /// Judges a message in its sender's own inbox.
     pub fn receive_own(&mut self, stamp: Stamp, holes: &mut Holes) -> Verdict {
-        self.judge(stamp.sender, CONTACTS as u8, stamp.in_all, holes)
+        self.check(stamp.sender, CONTACTS as u8, stamp.in_all, holes)
     }
 
     /// Checks a post at the subscriber `user`. It uses the slot for the client's own messages, of which a broadcast has
     /// none.
     #[inline]
     pub fn receive_post(&mut self, user: u32, stamp: Stamp, holes: &mut Holes) -> Verdict {
-        self.judge(user, CONTACTS as u8, stamp.in_all, holes)
+        self.check(user, CONTACTS as u8, stamp.in_all, holes)
     }
 
     #[inline]
-    fn judge(&mut self, user: u32, place: u8, number: u32, holes: &mut Holes) -> Verdict {
+    fn check(&mut self, user: u32, place: u8, number: u32, holes: &mut Holes) -> Verdict {
         let expected = &mut self.expected[usize::from(place)];
         if number < *expected {
             return if holes.fill(user, place, number) { Verdict::Reordered } else { Verdict::Duplicate };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ringgate_ring::host::usable_cores;
 
+use crate::counters::{Count, Measures, Totals};
 use crate::plan::{Pace, Plan, Scenario};
-use crate::tally::{Count, Measures, Totals};
 use crate::timeline::Sample;
 
 /// The load generator counts as saturated when it uses more than this share of its cores' time.
@@ -22,7 +22,7 @@ pub struct Outcome {
     pub gateways: Option<BTreeMap<String, u64>>,
     pub login: Login,
     /// The interval that the report is about. In `capacity` it is the best step, or the last if none passed.
-    pub stretch: Stretch,
+    pub interval: Interval,
     /// How long the clients took to come back from a storm. It is `None` unless all did.
     pub storm: Option<Duration>,
     pub steps: Vec<Step>,
@@ -41,7 +41,7 @@ pub struct Login {
 
 /// One interval of sending, with the wait for its last messages.
 #[derive(Clone, Default)]
-pub struct Stretch {
+pub struct Interval {
     /// How long the sending took. That is longer than planned if the workers could not keep up.
     pub sending: Duration,
     /// The sending and the wait for its last delivery.
@@ -61,7 +61,7 @@ pub struct Step {
     pub passed: bool,
     pub p99_us: u64,
     pub totals: Totals,
-    pub held_back: Option<Strain>,
+    pub held_back: Option<Saturation>,
 }
 
 /// The server's resident bytes. `at_end` is `None` if it had ended.
@@ -74,38 +74,38 @@ pub struct Memory {
 
 /// How the load generator showed that it was at its own limit.
 #[derive(Clone, Copy)]
-pub enum Strain {
+pub enum Saturation {
     Busy { cores: f64 },
     Late,
 }
 
 impl Outcome {
     /// Says whether the load generator was at its own limit in the part of the run that gave the main figure.
-    pub fn strain(&self, plan: &Plan) -> Option<Strain> {
+    pub fn strain(&self, plan: &Plan) -> Option<Saturation> {
         // The last step to fail is the lowest, and so the one that set the capacity.
         match self.steps.iter().rfind(|step| !step.passed) {
             Some(step) => step.held_back,
             None if plan.scenario == Scenario::Hold && plan.pace == Pace::Rate(0) => {
-                Strain::busy(self.login.own_cores, plan)
+                Saturation::busy(self.login.own_cores, plan)
             }
-            None => self.stretch.strain(plan),
+            None => self.interval.strain(plan),
         }
     }
 }
 
-impl Stretch {
+impl Interval {
     pub fn per_s(&self, count: Count) -> u64 {
         let seconds = self.delivering.as_secs_f64();
         if seconds == 0.0 { 0 } else { (self.totals.get(count) as f64 / seconds).round() as u64 }
     }
 
-    pub fn strain(&self, plan: &Plan) -> Option<Strain> {
+    pub fn strain(&self, plan: &Plan) -> Option<Saturation> {
         let is_late = self.totals.get(Count::Late) * SENDS_PER_LATE_ONE > self.totals.get(Count::Sent);
-        Strain::busy(self.own_cores, plan).or(is_late.then_some(Strain::Late))
+        Saturation::busy(self.own_cores, plan).or(is_late.then_some(Saturation::Late))
     }
 }
 
-impl Strain {
+impl Saturation {
     fn busy(cores: f64, plan: &Plan) -> Option<Self> {
         (cores >= BUSY_SHARE * plan.layout.threads.min(usable_cores()) as f64).then_some(Self::Busy { cores })
     }

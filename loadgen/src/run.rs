@@ -11,21 +11,21 @@ use ringgate_command::tell;
 use ringgate_ring::Ring;
 
 use crate::capacity::Search;
+use crate::counters::{Count, Measures, Shared, Totals};
 use crate::discovery::{ASKS_IN_FLIGHT, Discovery};
-use crate::outcome::{Login, Outcome, Step, Stretch};
+use crate::outcome::{Interval, Login, Outcome, Step};
 use crate::plan::{Pace, Plan, Round, Scenario, due_ns};
-use crate::tally::{Count, Measures, Shared, Totals};
 use crate::target::FIRST_CONTACT_PATIENCE;
 use crate::usage::Meter;
 use crate::watcher::{self, Watcher, is_interrupted};
-use crate::worker::{Lists, Order, Worker};
+use crate::worker::{Lists, Worker, WorkerCommand};
 
 /// How long a run waits after its last delivery, so that a duplicate of one of the last messages is still seen.
-const AFTERMATH: Duration = Duration::from_millis(200);
+const DUPLICATE_WAIT: Duration = Duration::from_millis(200);
 /// Nobody sends a signal again, so once none has come for this long, the rest were dropped.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(2);
 /// The longest time that messages flow before a storm begins.
-const CALM: Duration = Duration::from_secs(1);
+const BEFORE_STORM: Duration = Duration::from_secs(1);
 const WAITING_ORDERS: usize = 4;
 
 struct Run<'a> {
@@ -60,7 +60,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
         layout.ring.io.name()
     ));
     let shared = &Shared::new(plan, rings.iter().map(Ring::waker).collect());
-    let (senders, orders): (_, Vec<_>) = rings.iter().map(|_| crossbeam_channel::bounded(WAITING_ORDERS)).unzip();
+    let (senders, commands): (_, Vec<_>) = rings.iter().map(|_| crossbeam_channel::bounded(WAITING_ORDERS)).unzip();
     let service = plan.discovery.as_ref().map(Discovery::service).transpose()?;
 
     thread::scope(|scope| {
@@ -71,11 +71,11 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
             scope.spawn(move || service.run(asked, &shared.wakers));
             asks
         });
-        let spawn = |(index, (ring, orders))| {
+        let spawn = |(index, (ring, commands))| {
             let lists = asks.clone().map(|asks| Lists::new(index, asks));
-            scope.spawn(move || Worker::new(plan, shared, index, ring, lists).run(orders))
+            scope.spawn(move || Worker::new(plan, shared, index, ring, lists).run(commands))
         };
-        let workers: Vec<_> = rings.into_iter().zip(orders).enumerate().map(spawn).collect();
+        let workers: Vec<_> = rings.into_iter().zip(commands).enumerate().map(spawn).collect();
         let run =
             Run { plan, shared, watcher, connected: 0, storm: None, steps: Vec::new(), is_search_complete: false };
         let outcome = run.run(&meter);
@@ -88,9 +88,9 @@ pub fn run(plan: &Plan) -> anyhow::Result<Outcome> {
 
 impl Run<'_> {
     fn run(mut self, meter: &Meter) -> Outcome {
-        let (login, mut stretch) = (self.log_in(meter), Stretch::default());
+        let (login, mut interval) = (self.log_in(meter), Interval::default());
         if self.watcher.totals().ready(self.plan) == u64::from(self.plan.connections) {
-            stretch = match (self.plan.scenario, self.plan.pace) {
+            interval = match (self.plan.scenario, self.plan.pace) {
                 (Scenario::Capacity { p99 }, Pace::Rate(first)) => self.find_capacity(first, p99),
                 (Scenario::Storm, _) => self.storm(),
                 (_, pace) => {
@@ -99,7 +99,7 @@ impl Run<'_> {
                 }
             };
             self.watcher.sample();
-            thread::sleep(AFTERMATH);
+            thread::sleep(DUPLICATE_WAIT);
         }
         self.watcher.sample();
         self.watcher.collect();
@@ -114,7 +114,7 @@ impl Run<'_> {
             connected,
             gateways,
             login,
-            stretch,
+            interval,
             storm,
             steps,
             is_search_complete,
@@ -148,30 +148,30 @@ impl Run<'_> {
     }
 
     /// Drops every connection, and waits for all clients to return. A storm without messages ends as soon as they have.
-    fn storm(&mut self) -> Stretch {
+    fn storm(&mut self) -> Interval {
         let (plan, clock, all) = (self.plan, self.shared.clock, u64::from(self.plan.connections));
         let duration = if plan.pace == Pace::Rate(0) { Duration::ZERO } else { plan.duration };
         let start = self.begin(plan.pace, duration);
-        let drop_at_ns = start.round.start_ns + CALM.min(duration / 2).as_nanos() as u64;
+        let drop_at_ns = start.round.start_ns + BEFORE_STORM.min(duration / 2).as_nanos() as u64;
         self.watcher.watch("running", |_| Instant::now(), |_| clock.elapsed_ns() >= drop_at_ns || is_interrupted());
 
         let dropped_ns = clock.elapsed_ns();
-        self.watcher.order(&Order::Reconnect);
+        self.watcher.command(&WorkerCommand::Reconnect);
         // An interruption does not end this wait, or the clients that are still on their way would count as faults.
         self.watcher.watch(
             "coming back",
             |totals| totals.get(Count::Back),
             |totals| totals.get(Count::Back) + totals.get(Count::Stopped) >= all,
         );
-        let stretch = self.finish("running", &start, None);
-        let took = Duration::from_nanos(stretch.measures.last_ready_ns.saturating_sub(dropped_ns));
-        self.storm = (stretch.totals.get(Count::Back) == all).then_some(took);
-        stretch
+        let interval = self.finish("running", &start, None);
+        let took = Duration::from_nanos(interval.measures.last_ready_ns.saturating_sub(dropped_ns));
+        self.storm = (interval.totals.get(Count::Back) == all).then_some(took);
+        interval
     }
 
     /// Returns the best step, or the last if none passed.
-    fn find_capacity(&mut self, first: u64, p99: Duration) -> Stretch {
-        let (plan, mut search, mut best, mut last) = (self.plan, Search::from(first), None, Stretch::default());
+    fn find_capacity(&mut self, first: u64, p99: Duration) -> Interval {
+        let (plan, mut search, mut best, mut last) = (self.plan, Search::from(first), None, Interval::default());
         while let Some(rate) = search.next_rate() {
             let start = self.begin(Pace::Rate(rate), plan.duration);
             // The step is cut off at this limit, since a message that has not even been sent by then is too late.
@@ -201,7 +201,7 @@ impl Run<'_> {
     /// A step may ask for more than the server can carry, so the signals that it dropped are no fault.
     fn write_off_signals(&mut self) {
         if self.plan.has_signals {
-            self.watcher.order(&Order::WriteOff);
+            self.watcher.command(&WorkerCommand::WriteOff);
             self.watcher.collect();
             self.watcher.written_off += self.watcher.totals().missing(self.plan);
         }
@@ -210,12 +210,12 @@ impl Run<'_> {
     fn begin(&mut self, pace: Pace, duration: Duration) -> Start {
         let (totals, meter) = (self.watcher.totals(), Meter::start(self.plan.server));
         let round = Round { start_ns: self.shared.clock.elapsed_ns(), duration, pace };
-        self.watcher.order(&Order::Send(round));
+        self.watcher.command(&WorkerCommand::Send(round));
         Start { round, totals, meter }
     }
 
     /// Waits for the round's sends, at most until `limit` from its start, and then for their deliveries.
-    fn finish(&mut self, phase: &str, start: &Start, limit: Option<Duration>) -> Stretch {
+    fn finish(&mut self, phase: &str, start: &Start, limit: Option<Duration>) -> Interval {
         let (round, clock) = (start.round, self.shared.clock);
         let since_start = |ns: u64| Duration::from_nanos(ns.saturating_sub(round.start_ns));
         let elapsed = || since_start(clock.elapsed_ns());
@@ -230,7 +230,7 @@ impl Run<'_> {
             },
         );
         let (took, own_cores) = (elapsed(), start.meter.own_cores());
-        self.watcher.order(&Order::Pause);
+        self.watcher.command(&WorkerCommand::Pause);
         let mut measures = self.watcher.collect();
 
         self.settle();
@@ -244,7 +244,7 @@ impl Run<'_> {
             Pace::Rate(rate @ 1..) => due_ns(totals.get(Count::Delivered), rate),
             _ => 0,
         };
-        Stretch {
+        Interval {
             sending,
             delivering: since_start(measures.last_delivery_ns).max(Duration::from_nanos(scheduled_ns)),
             whole: sending.max(since_start(measures.last_delivery_ns.max(measures.last_ready_ns))),

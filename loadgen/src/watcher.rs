@@ -1,4 +1,4 @@
-//! The main thread's view of the workers: it gives them orders, and follows their counts.
+//! The main thread's view of the workers: it sends them commands, and follows their counts.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,13 +9,13 @@ use crossbeam_channel::Sender;
 use nix::sys::signal::{SigSet, Signal};
 use ringgate_command::tell;
 
+use crate::counters::{Count, Measures, Shared, Totals};
 use crate::outcome::Memory;
 use crate::plan::Plan;
 use crate::progress::Progress;
-use crate::tally::{Count, Measures, Shared, Totals};
 use crate::timeline::{Sample, Timeline};
 use crate::usage::Process;
-use crate::worker::Order;
+use crate::worker::WorkerCommand;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
@@ -28,7 +28,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub struct Watcher<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
-    workers: Vec<Sender<Order>>,
+    workers: Vec<Sender<WorkerCommand>>,
     line: Progress,
     sampled_at: Instant,
     /// The sum of all that `collect` has returned.
@@ -41,7 +41,7 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     /// Call this before the first connection, since it records the server's memory without any clients.
-    pub fn new(plan: &'a Plan, shared: &'a Shared, workers: Vec<Sender<Order>>) -> Self {
+    pub fn new(plan: &'a Plan, shared: &'a Shared, workers: Vec<Sender<WorkerCommand>>) -> Self {
         let before = plan.server.and_then(Process::resident_bytes);
         let memory = before.map(|before| Memory { before, most: before, at_end: Some(before) });
         let (line, measures, mut timeline) = (Progress::new(), Measures::default(), Timeline::default());
@@ -51,9 +51,9 @@ impl<'a> Watcher<'a> {
 
     /// Sends a command to every worker. One whose ring has failed ignores it, and its error comes when its thread is
     /// joined.
-    pub fn order(&self, order: &Order) {
+    pub fn command(&self, command: &WorkerCommand) {
         for (worker, waker) in self.workers.iter().zip(&self.shared.wakers) {
-            _ = worker.send(order.clone());
+            _ = worker.send(command.clone());
             waker.wake();
         }
     }
@@ -61,16 +61,16 @@ impl<'a> Watcher<'a> {
     /// Returns what the workers have measured since the last call. By then they have carried out every earlier command.
     pub fn collect(&mut self) -> Measures {
         let (sender, receiver) = crossbeam_channel::bounded(self.workers.len());
-        self.order(&Order::HandIn(sender));
+        self.command(&WorkerCommand::TakeMeasures(sender));
         let mut measures = Measures::default();
-        receiver.iter().take(self.workers.len()).for_each(|handed_in| measures.merge(&handed_in));
+        receiver.iter().take(self.workers.len()).for_each(|taken| measures.merge(&taken));
         self.measures.merge(&measures);
         measures
     }
 
     pub fn count_by_gateway(&self) -> BTreeMap<String, u64> {
         let (sender, receiver) = crossbeam_channel::bounded(self.workers.len());
-        self.order(&Order::CountByGateway(sender));
+        self.command(&WorkerCommand::CountByGateway(sender));
         let mut counts = BTreeMap::new();
         for (address, count) in receiver.iter().take(self.workers.len()).flatten() {
             *counts.entry(address).or_default() += count;
@@ -144,7 +144,7 @@ impl<'a> Watcher<'a> {
 
 impl Drop for Watcher<'_> {
     fn drop(&mut self) {
-        self.order(&Order::Stop);
+        self.command(&WorkerCommand::Stop);
         self.line.clear();
     }
 }

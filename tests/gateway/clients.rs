@@ -97,7 +97,7 @@ fn messages_arrive_once_and_in_order_through_a_small_window(language: Language) 
 
 fn connections_cut_inside_frames_lose_and_repeat_nothing(language: Language) {
     let gateway = Gateway::new("auto").set("delivery.window", 32).started();
-    let [sending, receiving] = [(); 2].map(|()| Cutter::to(gateway.address));
+    let [sending, receiving] = [(); 2].map(|()| FaultyLink::to(gateway.address));
     sending.cut_after([(Lose::Request, 1001), (Lose::Reply, 1502), (Lose::Request, 2003), (Lose::Reply, 1004)]);
     receiving.cut_after([(Lose::Reply, 3), (Lose::Reply, 2001), (Lose::Reply, 3002)]);
     let mut ana = Puppet::start(language, sending.address, "ana");
@@ -171,7 +171,7 @@ fn a_restarted_app_stores_its_unsent_messages_once(language: Language) {
     let gateway = Gateway::new("auto").set("delivery.window", 8).started();
     let options = json!({"user": "ana", "state_file": gateway.path("state")});
     let start = |address| Puppet::with(language, address, options.clone(), || token("ana", HOUR));
-    let cutter = Cutter::to(gateway.address);
+    let cutter = FaultyLink::to(gateway.address);
     let mut ana = start(cutter.address);
     send_all(&mut ana, "user:bob", 1..=2);
     cutter.lose_replies();
@@ -216,7 +216,7 @@ fn a_restarted_app_gets_again_what_it_had_not_finished_with(language: Language) 
 fn a_subscription_outlasts_cuts_and_a_restart(language: Language) {
     let mut gateway = Gateway::new("auto").started();
     post(&gateway, "channel:news", 1..=200);
-    let cutter = Cutter::to(gateway.address);
+    let cutter = FaultyLink::to(gateway.address);
     cutter.cut_after([(Lose::Reply, 2001), (Lose::Reply, 2002)]);
     let mut ana = Puppet::start(language, cutter.address, "ana");
     subscribe(&mut ana, "channel:news", 5).unwrap();
@@ -306,7 +306,7 @@ fn a_replaced_device_stops(language: Language) {
 fn a_silent_connection_is_given_up(language: Language) {
     let gateway = Gateway::new("auto").set("heartbeat.interval", "200ms").set("heartbeat.retry_interval", "200ms");
     let gateway = gateway.set("heartbeat.retries", 2).started();
-    let cutter = Cutter::to(gateway.address);
+    let cutter = FaultyLink::to(gateway.address);
     let mut ana = Puppet::start(language, cutter.address, "ana");
     ana.next("synced");
     cutter.lose_replies();
@@ -317,7 +317,7 @@ fn a_silent_connection_is_given_up(language: Language) {
 /// The heartbeat would take five minutes, which is past the tests' patience. The clients' own tests have the figures.
 fn a_send_a_request_and_connect_each_find_a_dead_link_long_before_the_heartbeat(language: Language) {
     let gateway = Gateway::new("auto").started();
-    let cutter = Cutter::to(gateway.address);
+    let cutter = FaultyLink::to(gateway.address);
     let mut puppets = ["ana", "bob", "cy"].map(|user| Puppet::start(language, cutter.address, user));
     puppets.iter_mut().for_each(|puppet| _ = (puppet.next("online"), puppet.next("synced")));
     cutter.go_silent();

@@ -92,7 +92,7 @@ fn the_tables_survive_a_cut_after_any_statement_and_end_up_like_new_ones() {
     let (mut cuts, mut bytes) = (0, 1000);
     loop {
         let version_before = version();
-        let cutter = Cutter::to(server.process.address);
+        let cutter = FaultyLink::to(server.process.address);
         cutter.cut_after([(Lose::Request, bytes)]);
         let (code, _, log) = Gateway::on(url_at(cutter.address, &database)).run(&["store", "migrate"]);
         cuts += usize::from(code != 0 && log.contains("step"));

@@ -13,7 +13,7 @@ fn every_connection_follows_to_the_new_primary() {
         "CHANGE MASTER TO MASTER_HOST = '{host}', MASTER_PORT = {port}, MASTER_USER = 'app',
          MASTER_PASSWORD = '{PASSWORD}'; START SLAVE"
     ));
-    let (database, proxy) = (old.database(), Cutter::to(old.process.address));
+    let (database, proxy) = (old.database(), FaultyLink::to(old.process.address));
     let [sending, receiving] = [(); 2].map(|()| Gateway::sharing(url_at(proxy.address, &database)).started());
     let (mut ana, mut bob, revoked) = (sending.log_in("ana", ""), receiving.log_in("bob", ""), hello("eve", ""));
     // Each of the receiving gateway's readers then has a connection to the old server.

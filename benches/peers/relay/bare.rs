@@ -19,7 +19,7 @@ use io_uring::types::{BufRingEntry, Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use nix::libc;
 
-use super::switchboard::{Key, Outboxes, Switchboard};
+use super::router::{Key, Outboxes, Router};
 
 /// Under load a turn waits this long for so many arrivals, since waking for each costs more than handling it.
 const PATIENCE: Timespec = Timespec::new().nsec(200_000);
@@ -43,7 +43,7 @@ struct Relay {
     ring: IoUring,
     listener: TcpListener,
     buffers: Buffers,
-    switchboard: Switchboard,
+    router: Router,
     connections: Connections,
 }
 
@@ -80,8 +80,8 @@ pub fn serve(listener: TcpListener) -> io::Result<()> {
     let mut builder = IoUring::builder();
     builder.setup_cqsize(COMPLETIONS).setup_submit_all().setup_single_issuer().setup_defer_taskrun();
     let ring = builder.build(ENTRIES)?;
-    let (buffers, switchboard, connections) = (Buffers::register(&ring)?, Default::default(), Default::default());
-    Box::leak(Box::new(Relay { ring, listener, buffers, switchboard, connections })).run()
+    let (buffers, router, connections) = (Buffers::register(&ring)?, Default::default(), Default::default());
+    Box::leak(Box::new(Relay { ring, listener, buffers, router, connections })).run()
 }
 
 impl Relay {
@@ -89,7 +89,7 @@ impl Relay {
         let (mut completions, mut is_busy) = (Vec::new(), false);
         self.accept()?;
         loop {
-            self.switchboard.flush(&mut self.connections);
+            self.router.flush(&mut self.connections);
             self.start_sends()?;
             self.wait(is_busy)?;
             completions.extend(self.ring.completion());
@@ -140,7 +140,7 @@ impl Relay {
         all.resize_with(all.len().max(key + 1), Connection::default);
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         all[key].socket = Some(unsafe { TcpStream::from_raw_fd(completion.result()) });
-        self.switchboard.join(key);
+        self.router.join(key);
         self.recv(key)?;
         if cqueue::more(completion.flags()) { Ok(()) } else { self.accept() }
     }
@@ -150,7 +150,7 @@ impl Relay {
         if let Some(id) = cqueue::buffer_select(completion.flags()) {
             // SAFETY: the kernel filled this much of the buffer, and leaves it alone until it is given back.
             let bytes = unsafe { std::slice::from_raw_parts(self.buffers.start_of(id), result.max(0) as usize) };
-            if let Err(error) = self.switchboard.handle_bytes(key, bytes, &mut self.connections) {
+            if let Err(error) = self.router.handle_bytes(key, bytes, &mut self.connections) {
                 eprintln!("{error}");
                 // That ends the recv, and so the connection.
                 _ = self.connections.all[key].socket.as_ref().map(|socket| socket.shutdown(Shutdown::Both));
@@ -163,7 +163,7 @@ impl Relay {
         if result > 0 || result == -libc::ENOBUFS {
             return self.recv(key);
         }
-        self.switchboard.leave(key);
+        self.router.leave(key);
         self.connections.all[key].has_ended = true;
         self.connections.close_if_done(key);
         Ok(())

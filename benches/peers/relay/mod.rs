@@ -1,7 +1,7 @@
 //! Two servers that only pass signals on. They share the protocol, and differ in how they use io_uring.
 
 mod bare;
-mod switchboard;
+mod router;
 mod tasks;
 
 use std::io;

@@ -10,7 +10,7 @@ use slab::Slab;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_uring::net::{TcpListener, TcpStream};
 
-use super::switchboard::{Key, Outboxes, Switchboard};
+use super::router::{Key, Outboxes, Router};
 
 const ENTRIES: u32 = 1024;
 /// Room for a completion from every connection at once.
@@ -21,7 +21,7 @@ const MOST_READ_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Hub {
-    switchboard: Switchboard,
+    router: Router,
     queues: Queues,
 }
 
@@ -71,18 +71,18 @@ async fn write_out(stream: Rc<TcpStream>, mut queue: UnboundedReceiver<Rc<[u8]>>
 impl Hub {
     fn join(&mut self, queue: UnboundedSender<Rc<[u8]>>) -> Key {
         let key = self.queues.0.insert(queue);
-        self.switchboard.join(key);
+        self.router.join(key);
         key
     }
 
     fn leave(&mut self, key: Key) {
-        self.switchboard.leave(key);
+        self.router.leave(key);
         self.queues.0.remove(key);
     }
 
     fn handle_bytes(&mut self, key: Key, bytes: &[u8]) -> anyhow::Result<()> {
-        let result = self.switchboard.handle_bytes(key, bytes, &mut self.queues);
-        self.switchboard.flush(&mut self.queues);
+        let result = self.router.handle_bytes(key, bytes, &mut self.queues);
+        self.router.flush(&mut self.queues);
         result
     }
 }

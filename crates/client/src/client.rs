@@ -8,7 +8,7 @@ use ringgate_protocol::wire::{self, client_frame::Kind as Up, server_frame::Kind
 use tokio::sync::oneshot;
 
 use crate::answer::Queued;
-use crate::shared::Hold;
+use crate::shared::Handle;
 use crate::{Answer, Body, ConversationList, Error, Page, Pending, Problem, Sent};
 
 /// One device's link to the gateway. Its clones are the same client.
@@ -16,7 +16,7 @@ use crate::{Answer, Body, ConversationList, Error, Page, Pending, Problem, Sent}
 /// A call is queued when it is made, online or not, so calls keep their order however their answers are awaited.
 /// The client closes once its clones and its events are all dropped.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Hold>);
+pub struct Client(pub(crate) Arc<Handle>);
 
 /// Which messages of a conversation to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::shared::Hold;
+use crate::shared::Handle;
 use crate::{Error, Event};
 
 /// What arrives for the app, in order.
 ///
 /// An event is acked, and the saved cursor passes it, only once the app has finished with it. The app says so by
 /// asking for the next one, or with [`finish`](Self::finish).
-pub struct Events(pub(crate) Arc<Hold>);
+pub struct Events(pub(crate) Arc<Handle>);
 
 impl Events {
     /// Finishes with the event before, and waits for the next. No event is lost if the future is dropped.

@@ -10,7 +10,7 @@ use ringgate_protocol::client::device::{Device, Saved};
 use crate::connection::Endpoint;
 use crate::driver::{Destination, Driver};
 use crate::fleet::Fleet;
-use crate::shared::{Hold, Shared};
+use crate::shared::{Handle, Shared};
 use crate::tokens::Tokens;
 use crate::{Client, Error, Events, Storage};
 
@@ -109,8 +109,8 @@ impl Options {
         };
         let shared = Arc::new(Shared::new(Device::new(saved, self.skip_backlog, fastrand::u64(..))));
         tokio::spawn(Driver::new(shared.clone(), destination, self.tokens, self.storage).run());
-        let hold = Arc::new(Hold(shared));
-        Ok((Client(hold.clone()), Events(hold)))
+        let handle = Arc::new(Handle(shared));
+        Ok((Client(handle.clone()), Events(handle)))
     }
 
     fn load(&mut self) -> io::Result<Saved> {

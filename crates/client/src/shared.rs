@@ -29,7 +29,7 @@ pub struct State {
 }
 
 /// The app's handle on a client, which its `Client`s and its `Events` share. The client closes when it is dropped.
-pub struct Hold(pub Arc<Shared>);
+pub struct Handle(pub Arc<Shared>);
 
 impl Shared {
     pub fn new(device: Device) -> Self {
@@ -68,7 +68,7 @@ impl State {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Handle {
     fn drop(&mut self) {
         self.0.change(|state, _| state.is_closing = true);
     }

@@ -15,8 +15,8 @@ use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
 use socket2::SockRef;
 
 use crate::{
-    Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker, prefetch,
-    slot_for,
+    Accepting, Backend, CAREFUL_ACCEPTS, Disposal, Event, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker,
+    prefetch, slot_for,
 };
 
 const LISTENER: u64 = u64::MAX;
@@ -40,7 +40,7 @@ pub struct Epoll {
 struct Slot {
     socket: Option<OwnedFd>,
     sending: Option<Box<Sending>>,
-    fate: Option<Fate>,
+    disposal: Option<Disposal>,
     reading: bool,
     ended: bool,
     /// What the poller has been told: readable, writable.
@@ -60,7 +60,7 @@ enum Step {
 impl Epoll {
     pub fn new(options: Options, waker: &Waker) -> io::Result<Self> {
         let poller = epoll::Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        poller.add(waker.bell(), EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKER))?;
+        poller.add(waker.eventfd(), EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKER))?;
         Ok(Self {
             poller,
             slots: Vec::with_capacity(options.sockets),
@@ -75,7 +75,7 @@ impl Epoll {
     /// Brings the poller in line with what the socket waits for.
     fn watch(&mut self, key: Key) {
         let slot = &mut self.slots[key as usize];
-        let open = slot.fate.is_none();
+        let open = slot.disposal.is_none();
         let wanted = (open && slot.reading && !slot.ended, open && slot.sending.is_some());
         let mut flags = EpollFlags::empty();
         flags.set(EpollFlags::EPOLLIN, wanted.0);
@@ -147,7 +147,7 @@ impl Epoll {
 
     fn is_open(&self, key: Key) -> bool {
         let slot = &self.slots[key as usize];
-        slot.socket.is_some() && slot.fate.is_none()
+        slot.socket.is_some() && slot.disposal.is_none()
     }
 }
 
@@ -188,7 +188,7 @@ impl Backend for Epoll {
 
     fn send(&mut self, key: Key, bytes: Vec<u8>) {
         let slot = &mut self.slots[key as usize];
-        assert!(slot.sending.is_none() && slot.fate.is_none());
+        assert!(slot.sending.is_none() && slot.disposal.is_none());
         slot.sending = Some(Sending::new(bytes));
         self.write(key);
     }
@@ -213,9 +213,9 @@ impl Backend for Epoll {
         let _ = shutdown(self.slots[key as usize].socket().as_raw_fd(), Shutdown::Write);
     }
 
-    fn release(&mut self, key: Key, fate: Fate) {
+    fn release(&mut self, key: Key, disposal: Disposal) {
         assert!(self.is_open(key), "key {key} is not open");
-        self.slots[key as usize].fate = Some(fate);
+        self.slots[key as usize].disposal = Some(disposal);
         self.watch(key);
         self.steps.push_back(Step::Release(key));
     }
@@ -287,7 +287,7 @@ impl Backend for Epoll {
                 Step::Broken(key, errno) => Event::Broken(key, errno.into()),
                 Step::Release(key) => {
                     let slot = std::mem::take(&mut self.slots[key as usize]);
-                    Event::Released(key, slot.socket.filter(|_| slot.fate == Some(Fate::Detach)))
+                    Event::Released(key, slot.socket.filter(|_| slot.disposal == Some(Disposal::Detach)))
                 }
             });
         }

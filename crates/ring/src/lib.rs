@@ -121,14 +121,14 @@ trait Backend {
     fn is_still(&self) -> bool;
     fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>>;
     fn shut_down(&mut self, key: Key);
-    fn release(&mut self, key: Key, fate: Fate);
+    fn release(&mut self, key: Key, disposal: Disposal);
     fn wait(&mut self, timeout: Duration, until: Until) -> io::Result<()>;
     fn look_ahead(&self, each: &mut dyn FnMut(Key));
     fn next_event(&mut self) -> Option<Event<'_>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fate {
+enum Disposal {
     Close,
     Detach,
 }
@@ -212,14 +212,14 @@ impl Ring {
 
     /// Closes the socket. A send in flight gets one try. Only [`Event::Released`] follows.
     pub fn close(&mut self, key: Key) {
-        self.backend.release(key, Fate::Close);
+        self.backend.release(key, Disposal::Close);
     }
 
     /// Gives back a socket that is in [`Place::Process`] and has no send in flight.
     ///
     /// Bytes that were already taken from it are reported before [`Event::Released`].
     pub fn detach(&mut self, key: Key) {
-        self.backend.release(key, Fate::Detach);
+        self.backend.release(key, Disposal::Detach);
     }
 
     /// Submits the orders and waits for an event, a [`Waker`] or the timeout. Take every event before waiting again.

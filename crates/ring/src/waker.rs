@@ -20,23 +20,23 @@ pub struct Waker(Arc<Shared>);
 struct Shared {
     state: AtomicU8,
     /// The ring watches this for edges and never reads it. Its counter has 64 bits, so it does not fill up.
-    bell: EventFd,
+    eventfd: EventFd,
 }
 
 impl Waker {
     pub(crate) fn new() -> io::Result<Self> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self(Arc::new(Shared { state: AtomicU8::new(AWAKE), bell })))
+        let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self(Arc::new(Shared { state: AtomicU8::new(AWAKE), eventfd })))
     }
 
     pub fn wake(&self) {
         if self.0.state.swap(NOTIFIED, SeqCst) == ASLEEP {
-            self.0.bell.write(1).expect("an eventfd takes a write until its counter is full");
+            self.0.eventfd.write(1).expect("an eventfd takes a write until its counter is full");
         }
     }
 
-    pub(crate) fn bell(&self) -> BorrowedFd<'_> {
-        self.0.bell.as_fd()
+    pub(crate) fn eventfd(&self) -> BorrowedFd<'_> {
+        self.0.eventfd.as_fd()
     }
 
     /// Marks the ring as asleep. Returns false if a wake-up came since the last wait, and the ring must not sleep.

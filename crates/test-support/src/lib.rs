@@ -2,7 +2,7 @@
 //!
 //! A test makes a [`Gateway`], which is a `ringgate` process with a folder and an address of its own. It talks to that
 //! as a client through a [`Peer`], or as the product's backend through [`Gateway::call`]. [`Mysql`], [`Redis`] and
-//! [`Etcd`] start real servers, and [`Cutter`], [`Proxy`] and [`Switches`] inject faults. A test waits for a fact with
+//! [`Etcd`] start real servers, and [`FaultyLink`], [`Proxy`] and [`Switches`] inject faults. A test waits for a fact with
 //! [`eventually`], and does not sleep and then assume it.
 
 #![expect(clippy::new_without_default, reason = "a `new` here starts a server, which `Default` should not")]
@@ -12,8 +12,8 @@ mod addresses;
 mod backend;
 mod brokers;
 mod certificates;
-mod cutter;
 mod faults;
+mod faulty_link;
 mod fleet;
 mod gateway;
 mod load;
@@ -34,8 +34,8 @@ pub use addresses::*;
 pub use backend::*;
 pub use brokers::Broker;
 pub use certificates::Certificates;
-pub use cutter::Cutter;
 pub use faults::{LIBRARY, Switch, Switches};
+pub use faulty_link::FaultyLink;
 pub use fleet::*;
 pub use gateway::*;
 pub use load::Load;

@@ -123,7 +123,7 @@ impl Puppet {
         self.begin(json!({"do": "send", "to": to, "text": text}))
     }
 
-    /// Runs a command, and returns its `ok`, or the code of its error.
+    /// Waits for the answer to command `id`, and returns its `ok`, or the code of its error.
     #[track_caller]
     pub fn answer(&mut self, id: u64) -> Result<Value, String> {
         let mut answer = self.claim(&format!("answer {id}"), |report| report["is"] == "answer" && report["id"] == id);

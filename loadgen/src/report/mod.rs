@@ -10,10 +10,10 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use crate::outcome::{self, Memory, Outcome, Strain};
+use crate::counters::Count;
+use crate::outcome::{self, Memory, Outcome, Saturation};
 use crate::plan::{Plan, Scenario};
 use crate::protocol::Protocol;
-use crate::tally::Count;
 use crate::transport::Transport;
 
 #[derive(Serialize)]
@@ -93,7 +93,7 @@ struct Generator {
     login_cores: f64,
     was_bottleneck: bool,
     #[serde(skip)]
-    strain: Option<Strain>,
+    strain: Option<Saturation>,
 }
 
 /// The one word that the table ends with and the page begins with.
@@ -107,7 +107,7 @@ enum Conclusion {
 
 impl Report {
     pub fn new(plan: &Plan, outcome: &Outcome) -> Self {
-        let Outcome { totals, measures, login, stretch, steps, .. } = outcome;
+        let Outcome { totals, measures, login, interval, steps, .. } = outcome;
         let (connections, lost) = (plan.connections.into(), totals.missing(plan));
         let (duplicated, reordered) = (totals.get(Count::Duplicated), totals.get(Count::Reordered));
         let errors = [Count::Refused, Count::Stopped, Count::Faults].map(|count| totals.get(count)).iter().sum::<u64>()
@@ -133,9 +133,9 @@ impl Report {
             login_s: seconds(login.took),
             logins_per_s: (totals.ready(plan) as f64 / login.took.as_secs_f64()).round() as u64,
             storm_s: outcome.storm.map(seconds),
-            duration_s: seconds(stretch.sending),
-            delivered_per_s: stretch.per_s(Count::Delivered),
-            deliveries_per_s: plan.is_broadcast().then(|| stretch.per_s(Count::Arrivals)),
+            duration_s: seconds(interval.sending),
+            delivered_per_s: interval.per_s(Count::Delivered),
+            deliveries_per_s: plan.is_broadcast().then(|| interval.per_s(Count::Arrivals)),
             capacity_per_s,
             capacity_at_least_per_s: is_capacity.then_some(best_rate),
             p99_limit_us: match plan.scenario {
@@ -150,14 +150,14 @@ impl Report {
             duplicated,
             reordered,
             errors,
-            latency_us: Percentiles::of(&stretch.measures.delivery),
-            single_latency_us: plan.is_broadcast().then(|| Percentiles::of(&stretch.measures.single_delivery)),
-            ack_latency_us: Percentiles::of(&stretch.measures.ack),
+            latency_us: Percentiles::of(&interval.measures.delivery),
+            single_latency_us: plan.is_broadcast().then(|| Percentiles::of(&interval.measures.single_delivery)),
+            ack_latency_us: Percentiles::of(&interval.measures.ack),
             login_latency_us: Percentiles::of(&measures.login),
             steps: is_capacity.then(|| steps.iter().map(Step::of).collect()),
             server: outcome.memory.map(|memory| Server::of(memory, outcome, connections)),
             generator: Generator {
-                cores: rounded(stretch.own_cores),
+                cores: rounded(interval.own_cores),
                 login_cores: rounded(login.own_cores),
                 was_bottleneck: strain.is_some(),
                 strain,
@@ -206,12 +206,12 @@ impl Step {
 }
 
 impl Server {
-    fn of(memory: Memory, Outcome { login, stretch, .. }: &Outcome, connections: u64) -> Self {
-        let cpu_over = |whole: f64| stretch.server_cpu.filter(|_| whole > 0.0).map(|cpu| cpu.as_secs_f64() / whole);
+    fn of(memory: Memory, Outcome { login, interval, .. }: &Outcome, connections: u64) -> Self {
+        let cpu_over = |whole: f64| interval.server_cpu.filter(|_| whole > 0.0).map(|cpu| cpu.as_secs_f64() / whole);
         Self {
-            cpu_s: stretch.server_cpu.map(seconds),
-            cpu_us_each: cpu_over(stretch.totals.get(Count::Delivered) as f64).map(|each_s| rounded(each_s * 1e6)),
-            cores: cpu_over(stretch.whole.as_secs_f64()).map(rounded),
+            cpu_s: interval.server_cpu.map(seconds),
+            cpu_us_each: cpu_over(interval.totals.get(Count::Delivered) as f64).map(|each_s| rounded(each_s * 1e6)),
+            cores: cpu_over(interval.whole.as_secs_f64()).map(rounded),
             login_cpu_s: login.server_cpu.map(seconds),
             resident_before_bytes: memory.before,
             resident_bytes: memory.at_end,

@@ -4,8 +4,8 @@ use hdrhistogram::Histogram;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
+use crate::counters::Count;
 use crate::outcome::Outcome;
-use crate::tally::Count;
 use crate::timeline::Sample;
 
 /// These colours can be told apart with red-green colour blindness too.
@@ -79,7 +79,7 @@ fn latencies(outcome: &Outcome) -> Vec<Line> {
         let point = |nines: f64| (nines, milliseconds(times.value_at_quantile(1.0 - 0.1_f64.powf(nines))));
         Line { name, points: nines.filter(|_| !times.is_empty()).map(point).collect() }
     };
-    let (sending, login) = (&outcome.stretch.measures, &outcome.measures.login);
+    let (sending, login) = (&outcome.interval.measures, &outcome.measures.login);
     [("delivery", &sending.delivery), ("ack", &sending.ack), ("single", &sending.single_delivery), ("login", login)]
         .map(line)
         .into()

@@ -5,7 +5,7 @@ use std::fmt;
 use bytesize::ByteSize;
 
 use super::{Percentiles, Report, Server, Step};
-use crate::outcome::Strain;
+use crate::outcome::Saturation;
 use crate::protocol::Protocol;
 
 pub const LATENCY_COLUMNS: [&str; 4] = ["p50", "p99", "p99.9", "max"];
@@ -135,10 +135,10 @@ impl Server {
     }
 }
 
-fn bottleneck(strain: Strain) -> String {
+fn bottleneck(strain: Saturation) -> String {
     let sign = match strain {
-        Strain::Busy { cores } => format!("its threads were nearly always busy ({cores:.2} cores)"),
-        Strain::Late => "over 1% of its sends began late".into(),
+        Saturation::Busy { cores } => format!("its threads were nearly always busy ({cores:.2} cores)"),
+        Saturation::Late => "over 1% of its sends began late".into(),
     };
     format!("the load generator itself: {sign}, so the server may do better")
 }

@@ -7,7 +7,7 @@ use ringgate_protocol::client::{Action, Client};
 use ringgate_protocol::wire::{self, Advice, Problem, ServerFrame};
 
 use super::Worker;
-use crate::tally::Count;
+use crate::counters::Count;
 
 /// A client's longest backoff. It is assumed after a refused send, since the client does not tell when it will repeat
 /// that.
@@ -52,17 +52,17 @@ impl Worker<'_> {
             Action::Event(event) => self.handle_event(member, event),
             Action::Synced if std::mem::take(&mut self.members[member].is_away) => {
                 self.counts.add(Count::Back);
-                self.judge.measures.last_ready_ns = self.now_ns;
+                self.verifier.measures.last_ready_ns = self.now_ns;
             }
             Action::Sent { tag: intended_ns, .. } => self.settle(member, Ok(intended_ns)),
             Action::Failed { problem, .. } => self.settle(member, Err(format!("refused {problem}"))),
             Action::Retrying(problem) => self.handle_retrying(&problem),
             Action::Goodbye(problem) if problem.advice() == Advice::Retry => {
-                self.judge.note(Count::Goodbyes, format!("goodbye {problem}"));
+                self.verifier.note(Count::Goodbyes, format!("goodbye {problem}"));
             }
             // A token outlasts the run, so a new one would do no better.
-            Action::Goodbye(problem) => self.judge.note(Count::Stopped, format!("goodbye {problem}")),
-            Action::Expired { .. } => self.judge.note(Count::Faults, "events were passed over".into()),
+            Action::Goodbye(problem) => self.verifier.note(Count::Stopped, format!("goodbye {problem}")),
+            Action::Expired { .. } => self.verifier.note(Count::Faults, "events were passed over".into()),
             Action::NeedToken | Action::Synced | Action::Signal(_) | Action::Reply(_) => {}
         }
     }
@@ -72,7 +72,7 @@ impl Worker<'_> {
         self.members[member].gateways.handle_welcome();
         self.count_login(member);
         if welcome.reset {
-            self.judge.note(Count::Faults, "the gateway reset a cursor".into());
+            self.verifier.note(Count::Faults, "the gateway reset a cursor".into());
         }
         if self.plan.is_broadcast() {
             self.subscribe(member);
@@ -82,6 +82,6 @@ impl Worker<'_> {
     fn handle_retrying(&mut self, problem: &Problem) {
         let by_ms = self.now.ms + u64::from(problem.retry_after_ms) + LONGEST_BACKOFF_MS;
         self.shared.retried_by_ms.fetch_max(by_ms, SeqCst);
-        self.judge.measures.note(format!("retried after {problem}"), 1);
+        self.verifier.measures.note(format!("retried after {problem}"), 1);
     }
 }

@@ -7,8 +7,8 @@ use ringgate_protocol::wire::{self, ServerFrame, event, message, server_frame};
 
 use super::Worker;
 use crate::accounts::Stamp;
+use crate::counters::Count;
 use crate::plan::Groups;
-use crate::tally::Count;
 
 impl Worker<'_> {
     /// Looks for repeats and gaps in a frame before the client sees it, since the client would mend them in silence.
@@ -20,37 +20,37 @@ impl Worker<'_> {
         match event.prev_seq.cmp(last_seq) {
             Ordering::Equal => *last_seq = event.seq,
             // The protocol allows an event to come again when acks are late, so this is noted and is no fault.
-            Ordering::Less => self.judge.measures.note("an event came again, and the client dropped it".into(), 1),
+            Ordering::Less => self.verifier.measures.note("an event came again, and the client dropped it".into(), 1),
             Ordering::Greater => {
-                self.judge.note(Count::Faults, "an event came after a hole, and the client pulled".into())
+                self.verifier.note(Count::Faults, "an event came after a hole, and the client pulled".into())
             }
         }
     }
 
     pub(super) fn handle_event(&mut self, member: usize, event: wire::Event) {
         let judged = match (event.kind, self.plan.groups) {
-            (Some(event::Kind::Message(message)), None) => self.judge.direct(member, body_of(&message)),
-            (Some(event::Kind::Message(message)), Some(groups)) => self.judge_in_group(member, groups, &message),
+            (Some(event::Kind::Message(message)), None) => self.verifier.direct(member, body_of(&message)),
+            (Some(event::Kind::Message(message)), Some(groups)) => self.check_in_group(member, groups, &message),
             (Some(event::Kind::Membership(joining)), Some(groups)) => self.judge_joining(member, groups, &joining),
             _ => None,
         };
         if judged.is_none() {
-            self.judge.note(Count::Faults, "an event was not one that this run sent to its user".into());
+            self.verifier.note(Count::Faults, "an event was not one that this run sent to its user".into());
         }
     }
 
     /// Checks a group's message. Returns `None` if it does not belong in this inbox.
-    fn judge_in_group(&mut self, member: usize, groups: Groups, message: &wire::Message) -> Option<()> {
+    fn check_in_group(&mut self, member: usize, groups: Groups, message: &wire::Message) -> Option<()> {
         let user = self.user(member);
         let group = groups.of(user);
         let stamp = Stamp::from_body(body_of(message), self.plan.size);
         let stamp = stamp.filter(|stamp| groups.members(group).contains(&stamp.sender))?;
         let arrival = self.shared.group(group).receive(user, stamp, message.position);
-        if self.judge.count(arrival.verdict) && stamp.sender == user {
+        if self.verifier.count(arrival.verdict) && stamp.sender == user {
             self.counts.add(Count::Echoed);
         }
         if arrival.is_last {
-            self.judge.count_delivery(stamp);
+            self.verifier.count_delivery(stamp);
         }
         Some(())
     }
@@ -62,7 +62,7 @@ impl Worker<'_> {
             return None;
         }
         let verdict = self.shared.group(group).join(user);
-        if self.judge.count(verdict) {
+        if self.verifier.count(verdict) {
             self.counts.add(Count::Joined);
         }
         Some(())

@@ -9,8 +9,8 @@ use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::mpsc;
 
 use super::{STARTS_PER_TURN, Worker};
+use crate::counters::Count;
 use crate::discovery::{ASKS_IN_FLIGHT, Answer, Ask, Gateways};
-use crate::tally::Count;
 use crate::transport::Route;
 
 /// This many clients share one list. A request for each would cost as much as the logins that are being measured.
@@ -69,7 +69,7 @@ impl Worker<'_> {
     /// Takes a member off the waiting list, because its login has run out of time.
     pub(super) fn stop_awaiting_list(&mut self, member: usize) {
         self.members[member].awaits_list = false;
-        self.judge.note(Count::FailedAttempts, "discovery failed: a client's turn did not come in time".into());
+        self.verifier.note(Count::FailedAttempts, "discovery failed: a client's turn did not come in time".into());
         // This member has waited longest, so the search from the front is short.
         let waiting = &mut self.lists.as_mut().expect("it has asked").waiting;
         waiting.remove(waiting.iter().position(|&other| other == member).expect("it waits"));
@@ -92,7 +92,7 @@ impl Worker<'_> {
                 lists.in_flight -= 1;
                 match answer {
                     Ok(Gateways { routes, passed_over }) => {
-                        passed_over.into_iter().for_each(|why| self.judge.measures.note(why, 1));
+                        passed_over.into_iter().for_each(|why| self.verifier.measures.note(why, 1));
                         (lists.latest, lists.uses_left) = (routes, CLIENTS_PER_ANSWER);
                         (lists.until_ms, lists.failure.1) = (self.now.ms + SHARED_FOR_MS, 0);
                     }
@@ -104,7 +104,7 @@ impl Worker<'_> {
                 && let Some(member) = lists.waiting.pop_front()
             {
                 lists.failure.1 -= 1;
-                self.judge.note(Count::FailedAttempts, lists.failure.0.clone());
+                self.verifier.note(Count::FailedAttempts, lists.failure.0.clone());
                 self.fall_back(member);
             } else {
                 lists.failure.1 = 0;

@@ -12,9 +12,9 @@ use ringgate_ring::Key;
 use super::peers::Peer;
 use super::subscriptions::Subscription;
 use super::{STARTS_PER_TURN, Worker};
+use crate::counters::Count;
 use crate::plan;
 use crate::protocol::Ending;
-use crate::tally::Count;
 use crate::transport::Route;
 
 /// First logins under way at once, over all workers. It is below the usual listen backlog, so no SYN is dropped.
@@ -76,7 +76,7 @@ impl Worker<'_> {
                 unsettled: 0,
                 last_seq: 0,
             });
-            self.judge.add_member();
+            self.verifier.add_member();
             self.logging_in += 1;
             self.handle_timeout(self.members.len() - 1);
         }
@@ -125,9 +125,9 @@ impl Worker<'_> {
     pub(super) fn handle_ending(&mut self, member: usize, ending: Ending) {
         let is_final = matches!(ending, Ending::Mismatch(_));
         match ending {
-            Ending::Lost(why) => self.judge.measures.note(why, 1),
-            Ending::Garbled(why) => self.judge.note(Count::Faults, why),
-            Ending::Mismatch(why) => self.judge.note(Count::Stopped, why),
+            Ending::Lost(why) => self.verifier.measures.note(why, 1),
+            Ending::Garbled(why) => self.verifier.note(Count::Faults, why),
+            Ending::Mismatch(why) => self.verifier.note(Count::Stopped, why),
         }
         self.hang_up(member);
         if let Session::Peer(_) = self.members[member].session {
@@ -158,7 +158,8 @@ impl Worker<'_> {
     pub(super) fn connect(&mut self, member: usize, route: Arc<Route>) -> Option<Key> {
         let source = self.plan.layout.source(self.user(member), route.target.address);
         let key = self.sockets.connect(member, route, source);
-        self.members[member].key = key.map_err(|error| self.judge.note(Count::FailedAttempts, error.to_string())).ok();
+        self.members[member].key =
+            key.map_err(|error| self.verifier.note(Count::FailedAttempts, error.to_string())).ok();
         self.members[member].key
     }
 
@@ -177,8 +178,8 @@ impl Worker<'_> {
         };
         self.logging_in -= 1;
         self.counts.add(Count::LoggedIn);
-        self.judge.measures.login += self.judge.since_us(started_ns);
-        self.judge.measures.last_ready_ns = self.now_ns;
+        self.verifier.measures.login += self.verifier.since_us(started_ns);
+        self.verifier.measures.last_ready_ns = self.now_ns;
         true
     }
 

@@ -7,12 +7,12 @@
 mod clients;
 mod events;
 mod gateways;
-mod judge;
 mod members;
 mod pacing;
 mod peers;
 mod sending;
 mod subscriptions;
+mod verifier;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -25,15 +25,15 @@ use ringgate_protocol::client::Action;
 use ringgate_protocol::wire::ServerFrame;
 use ringgate_ring::{Key, Ring, host};
 
+use crate::counters::{Counts, Measures, Shared};
 use crate::plan::{Plan, Round};
 use crate::protocol::ringgate::{self, Delivery};
 use crate::protocol::{Ending, Notice, Packet, Template, nats};
 use crate::sockets::Sockets;
-use crate::tally::{Counts, Measures, Shared};
 pub use gateways::Lists;
-use judge::Judge;
 use members::Member;
 use pacing::Pacing;
+use verifier::Verifier;
 
 /// The most connections opened, and the most stored messages sent, in one turn. So a worker that is behind still gets
 /// to read.
@@ -41,14 +41,14 @@ const STARTS_PER_TURN: usize = 256;
 const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 
 #[derive(Clone)]
-pub enum Order {
+pub enum WorkerCommand {
     Send(Round),
     Pause,
     /// Drop every connection, and come back without a backoff.
     Reconnect,
     /// Stop counting the signals that are still under way.
     WriteOff,
-    HandIn(Sender<Measures>),
+    TakeMeasures(Sender<Measures>),
     /// Tell how many clients each gateway holds.
     CountByGateway(Sender<BTreeMap<String, u64>>),
     Stop,
@@ -61,7 +61,7 @@ pub struct Worker<'a> {
     sockets: Sockets,
     /// The lists of gateways. It is `None` without `--discover`.
     lists: Option<Lists>,
-    judge: Judge<'a>,
+    verifier: Verifier<'a>,
     members: Vec<Member>,
     logging_in: usize,
     /// Members that a storm has dropped, and that have not begun to connect again.
@@ -82,7 +82,7 @@ pub struct Worker<'a> {
 
 /// Something that a session has to handle. It is queued until the ring has no more events, because handling it may need
 /// the ring, which is borrowed until then.
-enum News {
+enum SessionEvent {
     Frame(ServerFrame),
     Notice(Notice),
     Owes(Vec<u8>),
@@ -97,7 +97,7 @@ impl<'a> Worker<'a> {
             counts: &shared.counts[index],
             sockets: Sockets::new(ring),
             lists,
-            judge: Judge::new(plan, shared, index),
+            verifier: Verifier::new(plan, shared, index),
             members: Vec::with_capacity(plan.layout.ring.sockets),
             logging_in: 0,
             dropped: 0..0,
@@ -112,7 +112,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub fn run(mut self, orders: Receiver<Order>) -> io::Result<()> {
+    pub fn run(mut self, commands: Receiver<WorkerCommand>) -> io::Result<()> {
         if self.plan.layout.threads > host::usable_cores() {
             // A failure to change the scheduling policy only makes the run slower.
             _ = host::share_cores_politely();
@@ -127,16 +127,16 @@ impl<'a> Worker<'a> {
             let due_ns = self.start_members().min(self.bring_back()).min(self.send_messages());
             let due_ns = due_ns.min(self.run_timers()).min(self.subscribe_again()).min(self.hand_out_lists());
             timeout = Duration::from_nanos(due_ns.saturating_sub(self.shared.clock.elapsed_ns()).min(LONGEST_WAIT_NS));
-            for order in orders.try_iter() {
+            for command in commands.try_iter() {
                 timeout = Duration::ZERO;
-                match order {
-                    Order::Send(round) => self.begin(round),
-                    Order::Pause => self.pacing = None,
-                    Order::Reconnect => self.drop_all(),
-                    Order::WriteOff => self.judge.counts_from_ns = self.now_ns,
-                    Order::HandIn(to) => _ = to.send(std::mem::take(&mut self.judge.measures)),
-                    Order::CountByGateway(to) => _ = to.send(self.count_by_gateway()),
-                    Order::Stop => return Ok(()),
+                match command {
+                    WorkerCommand::Send(round) => self.begin(round),
+                    WorkerCommand::Pause => self.pacing = None,
+                    WorkerCommand::Reconnect => self.drop_all(),
+                    WorkerCommand::WriteOff => self.verifier.counts_from_ns = self.now_ns,
+                    WorkerCommand::TakeMeasures(to) => _ = to.send(std::mem::take(&mut self.verifier.measures)),
+                    WorkerCommand::CountByGateway(to) => _ = to.send(self.count_by_gateway()),
+                    WorkerCommand::Stop => return Ok(()),
                 }
             }
         }
@@ -144,46 +144,46 @@ impl<'a> Worker<'a> {
 
     fn read_clock(&mut self) {
         (self.now, self.now_ns) = (self.shared.clock.now(), self.shared.clock.elapsed_ns());
-        self.judge.now_ns = self.now_ns;
+        self.verifier.now_ns = self.now_ns;
     }
 
-    fn receive(&mut self, news: &mut Vec<(usize, Key, News)>) {
-        let judge = &mut self.judge;
+    fn receive(&mut self, news: &mut Vec<(usize, Key, SessionEvent)>) {
+        let verifier = &mut self.verifier;
         self.sockets.receive(|member, key, packet| {
             let item = match packet {
                 Ok(Packet::Frame(frame)) => match ringgate::delivery(frame) {
-                    Some(Delivery::Signal(body)) => return judge.message(member, body),
-                    Some(Delivery::Post { position, body }) => return judge.post(member, position, body),
-                    None => ringgate::decode(frame).map_or_else(News::Ended, News::Frame),
+                    Some(Delivery::Signal(body)) => return verifier.message(member, body),
+                    Some(Delivery::Post { position, body }) => return verifier.post(member, position, body),
+                    None => ringgate::decode(frame).map_or_else(SessionEvent::Ended, SessionEvent::Frame),
                 },
                 Ok(Packet::Message { body, ack_to }) => {
-                    judge.message(member, body);
+                    verifier.message(member, body);
                     if ack_to.is_empty() {
                         return;
                     }
-                    News::Owes(nats::ack(ack_to))
+                    SessionEvent::Owes(nats::ack(ack_to))
                 }
-                Ok(Packet::Notice(notice)) => News::Notice(notice),
-                Err(ending) => News::Ended(ending),
+                Ok(Packet::Notice(notice)) => SessionEvent::Notice(notice),
+                Err(ending) => SessionEvent::Ended(ending),
             };
             news.push((member, key, item));
         });
-        self.judge.end_turn();
+        self.verifier.end_turn();
         for (member, key, item) in news.drain(..) {
             // What follows a goodbye belongs to a connection that the client has left.
             if self.members[member].key != Some(key) {
                 continue;
             }
             match item {
-                News::Frame(frame) => self.handle_frame(member, frame),
-                News::Notice(notice) => self.handle_notice(member, notice),
-                News::Owes(ack) => self.sockets.write_encoded(key, &ack),
-                News::Ended(ending) => self.handle_ending(member, ending),
+                SessionEvent::Frame(frame) => self.handle_frame(member, frame),
+                SessionEvent::Notice(notice) => self.handle_notice(member, notice),
+                SessionEvent::Owes(ack) => self.sockets.write_encoded(key, &ack),
+                SessionEvent::Ended(ending) => self.handle_ending(member, ending),
             }
         }
     }
 
     fn user(&self, member: usize) -> u32 {
-        self.judge.user(member)
+        self.verifier.user(member)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::{STARTS_PER_TURN, Worker};
+use crate::counters::{Count, Totals};
 use crate::plan::{self, PUBLISHER, Pace, Round};
-use crate::tally::{Count, Totals};
 
 /// The most signals sent in one turn. It is high because each costs little, and only many to a connection make a large
 /// write.

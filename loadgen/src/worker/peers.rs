@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use super::Worker;
+use crate::counters::Count;
 use crate::plan::PUBLISHER;
 use crate::protocol::{Ending, Notice, Protocol, mqtt, nats};
-use crate::tally::Count;
 
 /// This matches the login timeout of ringgate's client.
 const LOGIN_TIMEOUT_MS: u64 = 20_000;
@@ -50,7 +50,7 @@ impl Worker<'_> {
             (Notice::Answer(answer), true) if let Some(due_ns) = self.members[member].peer().unanswered.pop_front() => {
                 self.settle(member, answer.map(|()| due_ns).map_err(|why| format!("JetStream refused: {why}")));
             }
-            (_, true) => self.judge.measures.note("an answer came that nothing waited for".into(), 1),
+            (_, true) => self.verifier.measures.note("an answer came that nothing waited for".into(), 1),
         }
     }
 

@@ -6,9 +6,9 @@ use ringgate_protocol::wire::send::Body;
 
 use super::Worker;
 use crate::accounts::{CONTACTS, Stamp};
+use crate::counters::Count;
 use crate::plan::Plan;
 use crate::protocol::{Protocol, Template, mqtt, nats, ringgate};
-use crate::tally::Count;
 
 impl Worker<'_> {
     /// Whether the member can take no more messages. A long outage fills its outbox, and a server that does not read
@@ -26,16 +26,16 @@ impl Worker<'_> {
     }
 
     pub(super) fn send(&mut self, member: usize, intended_ns: u64) {
-        let stamp = self.judge.stamp(member, intended_ns, self.random.u8(..CONTACTS as u8));
+        let stamp = self.verifier.stamp(member, intended_ns, self.random.u8(..CONTACTS as u8));
         let recipient = self.plan.contacts.of(stamp.sender, stamp.place).expect("the sender is a user");
         self.counts.add(Count::Sent);
-        self.judge.measures.last_send_ns = self.now_ns;
+        self.verifier.measures.last_send_ns = self.now_ns;
         let Some(template) = &mut self.template else {
             return self.hand_to_client(member, stamp, recipient);
         };
         let sender = &mut self.members[member];
         let Some(key) = sender.key.filter(|_| sender.online) else {
-            return self.judge.measures.note("a message was due while its sender was offline".into(), 1);
+            return self.verifier.measures.note("a message was due while its sender was offline".into(), 1);
         };
         self.sockets.write_encoded(key, template.fill(stamp, recipient));
         if !self.plan.has_signals {
@@ -50,9 +50,9 @@ impl Worker<'_> {
         match answer {
             Ok(intended_ns) => {
                 self.counts.add(Count::Acked);
-                self.judge.measures.ack += self.judge.since_us(intended_ns);
+                self.verifier.measures.ack += self.verifier.since_us(intended_ns);
             }
-            Err(why) => self.judge.note(Count::Refused, why),
+            Err(why) => self.verifier.note(Count::Refused, why),
         }
         self.make_room(member);
     }
@@ -70,7 +70,7 @@ impl Worker<'_> {
         let body = Body::Data(stamp.to_body(self.plan.size));
         match self.drive(member, |client, now, actions| client.send(now, stamp.intended_ns, &to, body, actions)) {
             Ok(()) => self.members[member].unsettled += 1,
-            Err(error) => self.judge.note(Count::Refused, error.to_string()),
+            Err(error) => self.verifier.note(Count::Refused, error.to_string()),
         }
     }
 }

@@ -7,7 +7,7 @@ use ringgate_protocol::Address;
 use ringgate_protocol::wire::{self, Advice, Problem, client_frame, server_frame::Kind};
 
 use super::{STARTS_PER_TURN, Worker};
-use crate::tally::Count;
+use crate::counters::Count;
 
 /// Added to what the gateway asks for, so that a crowd which was refused together does not return together.
 const RETRY_PAUSE_MS: RangeInclusive<u64> = 250..=2000;
@@ -27,7 +27,7 @@ impl Worker<'_> {
     pub(super) fn subscribe(&mut self, member: usize) {
         let key = self.members[member].key.expect("it is connected");
         let subscription = &mut self.members[member].subscription;
-        (subscription.after, subscription.is_asked) = (self.judge.position(member), true);
+        (subscription.after, subscription.is_asked) = (self.verifier.position(member), true);
         let conversation = Address::Channel(self.plan.names.channel()).to_string();
         let subscribe = wire::Subscribe { conversation, after: Some(subscription.after), after_id: 0 };
         self.sockets.write(key, &client_frame::Kind::Subscribe(subscribe).into());
@@ -67,21 +67,21 @@ impl Worker<'_> {
         let subscription = &mut self.members[member].subscription;
         if !std::mem::replace(&mut subscription.has_begun, true) {
             self.counts.add(Count::Joined);
-            self.judge.measures.last_ready_ns = self.now_ns;
+            self.verifier.measures.last_ready_ns = self.now_ns;
         }
         if subscribed.after != subscription.after {
-            self.judge.note(Count::Faults, "a subscription did not begin where it was asked to".into());
+            self.verifier.note(Count::Faults, "a subscription did not begin where it was asked to".into());
         }
     }
 
     fn handle_unsubscribed(&mut self, member: usize, problem: &Problem) {
         self.members[member].subscription.is_asked = false;
         if problem.advice() != Advice::Retry {
-            return self.judge.note(Count::Stopped, format!("unsubscribed by {problem}"));
+            return self.verifier.note(Count::Stopped, format!("unsubscribed by {problem}"));
         }
         let due_ms = self.now.ms + u64::from(problem.retry_after_ms) + fastrand::u64(RETRY_PAUSE_MS);
         self.refused_subscribers.insert((due_ms, member));
         self.shared.retried_by_ms.fetch_max(due_ms, SeqCst);
-        self.judge.measures.note(format!("subscribed again after {problem}"), 1);
+        self.verifier.measures.note(format!("subscribed again after {problem}"), 1);
     }
 }

@@ -64,7 +64,7 @@ fn logins_that_race_or_are_refused_hide_no_coming_and_no_going() {
 #[test]
 fn a_slow_redis_is_named_and_no_longer_waited_for() {
     let redis = Redis::new("");
-    let link = Cutter::to(redis.process.address);
+    let link = FaultyLink::to(redis.process.address);
     let [one, other] = pair_on(&redis.url().replace(&redis.process.address.to_string(), &link.address.to_string()));
     link.delay_replies(Duration::from_millis(600));
     eventually("it says so", || {

@@ -39,7 +39,7 @@ fn killed_and_draining_gateways_leave_every_list_and_another_fleet_is_in_none() 
 #[test]
 fn cut_off_for_three_leases_and_compacted_it_costs_no_list_and_no_gateway() {
     let etcd = Etcd::new();
-    let link = Cutter::to(etcd.process.address);
+    let link = FaultyLink::to(etcd.process.address);
     let url = format!("http://{}", link.address);
     let member = || Gateway::new("auto").set("cluster.etcd", &url);
     let (gateways, ipconfig) = (started([member(), member()]), Ipconfig::new(&url, &[]));
@@ -115,7 +115,7 @@ fn tls_a_client_certificate_and_a_password_are_used_and_checked() {
 #[test]
 fn a_gateway_leaves_by_another_endpoint_when_its_own_is_gone() {
     let etcd = Etcd::new();
-    let link = Cutter::to(etcd.process.address);
+    let link = FaultyLink::to(etcd.process.address);
     let gateway = Gateway::new("auto").set("cluster.etcd", format!("http://{},{}", link.address, etcd.url()));
     let mut gateway = gateway.set("drain.duration", "1h").started();
     let _clients = gateway.log_in_many("u", 120);

@@ -317,7 +317,7 @@ impl Client {
     fn leave(&mut self, now: Now, problem: Problem, actions: &mut Vec<Action>) {
         let advice = problem.advice();
         let wait_ms = match (advice, problem.code()) {
-            // The wait that these codes ask for concerns only the gateway that sent them, so another is tried at once.
+            // The wait that these codes ask for concerns only the gateway that sent them, so another is tried soon.
             (Advice::Retry, Code::Full | Code::Draining) if self.has_alternative => self.next_wait_ms(),
             (Advice::Retry, _) => u64::from(problem.retry_after_ms) + self.next_wait_ms(),
             // Another gateway would judge the token no differently.

@@ -24,12 +24,12 @@ use nix::libc;
 
 use crate::probe::multishot_accept_is_safe;
 use crate::{
-    Accepting, Backend, CAREFUL_ACCEPTS, Event, Fate, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker, prefetch,
-    slot_for,
+    Accepting, Backend, CAREFUL_ACCEPTS, Disposal, Event, Key, LOOK_AHEAD, Options, Place, Sending, Until, Waker,
+    prefetch, slot_for,
 };
 use buffers::Buffers;
 use queues::Queues;
-use resets::{Doubt, Doubts};
+use resets::{ResetCheck, ResetChecks};
 use table::{Descriptor, FileTable, request};
 
 /// How many single accepts stand in for a multishot one, on kernels where that is not safe.
@@ -43,7 +43,7 @@ pub struct Uring {
     /// Sockets whose recv is to be armed. Those that found no buffer last time go before those that got some bytes.
     starved: VecDeque<Key>,
     unarmed: VecDeque<Key>,
-    doubts: Doubts,
+    reset_checks: ResetChecks,
     now: Instant,
     released: VecDeque<Key>,
     listener: Option<Arc<TcpListener>>,
@@ -58,9 +58,9 @@ pub struct Uring {
 struct Slot {
     descriptor: Option<Descriptor>,
     sending: Option<Box<Sending>>,
-    fate: Option<Fate>,
+    disposal: Option<Disposal>,
     recv: Recv,
-    doubt: Doubt,
+    reset_check: ResetCheck,
     reading: bool,
     shutting_down: bool,
     recalling: bool,
@@ -108,7 +108,7 @@ impl Uring {
             slots: Vec::with_capacity(options.sockets),
             starved: VecDeque::new(),
             unarmed: VecDeque::new(),
-            doubts: Doubts::default(),
+            reset_checks: ResetChecks::default(),
             now: Instant::now(),
             released: VecDeque::new(),
             listener: None,
@@ -134,8 +134,8 @@ impl Uring {
 
     fn arm(&mut self) {
         if !std::mem::replace(&mut self.waker_armed, true) {
-            let bell = types::Fd(self.waker.bell().as_raw_fd());
-            self.push(Op::Wake, 0, opcode::PollAdd::new(bell, libc::POLLIN as u32).multi(true).build());
+            let eventfd = types::Fd(self.waker.eventfd().as_raw_fd());
+            self.push(Op::Wake, 0, opcode::PollAdd::new(eventfd, libc::POLLIN as u32).multi(true).build());
         }
         self.arm_accepts();
         self.check_for_resets();
@@ -159,9 +159,12 @@ impl Uring {
     /// Tests the sockets that are due with an empty send, which posts a completion only if it fails. A socket with a
     /// real send in flight needs no test.
     fn check_for_resets(&mut self) {
-        while let Some(key) = self.doubts.pop_due(self.now) {
+        while let Some(key) = self.reset_checks.pop_due(self.now) {
             let slot = &mut self.slots[key as usize];
-            if self.doubts.needs_check(key, &mut slot.doubt, self.now) && slot.reading && slot.sending.is_none() {
+            if self.reset_checks.needs_check(key, &mut slot.reset_check, self.now)
+                && slot.reading
+                && slot.sending.is_none()
+            {
                 let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
                 let check = request!(slot.descriptor(), |socket| opcode::Send::new(socket, null(), 0).flags(flags));
                 self.push(Op::Check, key, check.flags(squeue::Flags::SKIP_SUCCESS));
@@ -206,7 +209,7 @@ impl Uring {
     fn release_if_done(&mut self, key: Key) {
         let slot = &self.slots[key as usize];
         let busy = slot.sending.is_some() || slot.shutting_down || !matches!(slot.recv, Recv::Idle | Recv::Over);
-        if slot.fate.is_some() && !busy {
+        if slot.disposal.is_some() && !busy {
             self.released.push_back(key);
         }
     }
@@ -214,7 +217,9 @@ impl Uring {
     fn vacate(&mut self, key: Key) -> Event<'static> {
         let slot = std::mem::take(&mut self.slots[key as usize]);
         match slot.descriptor.expect("the key is attached") {
-            Descriptor::Process(socket) => Event::Released(key, (slot.fate == Some(Fate::Detach)).then_some(socket)),
+            Descriptor::Process(socket) => {
+                Event::Released(key, (slot.disposal == Some(Disposal::Detach)).then_some(socket))
+            }
             Descriptor::Table(index) => {
                 self.table.close(self.queues.ring(), index);
                 Event::Released(key, None)
@@ -229,7 +234,7 @@ impl Uring {
         match op {
             Op::Recv => {
                 if more && !cqueue::sock_nonempty(completion.flags()) {
-                    self.doubts.note_read_dry(key, &mut self.slots[key as usize].doubt, self.now);
+                    self.reset_checks.note_read_dry(key, &mut self.slots[key as usize].reset_check, self.now);
                 }
                 self.complete_recv(key, result, more, cqueue::buffer_select(completion.flags()))
             }
@@ -289,7 +294,7 @@ impl Uring {
             (Err(errno), _) => (Some(Found::Event(Event::Broken(key, errno.into()))), true),
         };
         // A detached socket's next owner reads its end for itself.
-        let wanted = slot.fate.is_none() || (slot.fate == Some(Fate::Detach) && !over);
+        let wanted = slot.disposal.is_none() || (slot.disposal == Some(Disposal::Detach) && !over);
         if more {
             slot.recv = Recv::Armed { fed: true };
         } else if slot.reading && !over {
@@ -307,7 +312,7 @@ impl Uring {
         let slot = &mut self.slots[key as usize];
         let mut sending = slot.sending.take().expect("a send is in flight");
         let is_recalled = std::mem::take(&mut slot.recalling);
-        if slot.fate.is_some() {
+        if slot.disposal.is_some() {
             self.release_if_done(key);
             return None;
         }
@@ -369,7 +374,7 @@ impl Backend for Uring {
 
     fn set_reading(&mut self, key: Key, reading: bool) {
         let slot = &mut self.slots[key as usize];
-        assert!(slot.fate.is_none());
+        assert!(slot.disposal.is_none());
         match (std::mem::replace(&mut slot.reading, reading), reading, slot.recv) {
             (false, true, Recv::Idle) => {
                 slot.recv = Recv::Queued;
@@ -382,9 +387,9 @@ impl Backend for Uring {
 
     fn send(&mut self, key: Key, bytes: Vec<u8>) {
         let slot = &mut self.slots[key as usize];
-        assert!(slot.sending.is_none() && slot.fate.is_none());
+        assert!(slot.sending.is_none() && slot.disposal.is_none());
         slot.sending = Some(Sending::new(bytes));
-        slot.doubt.note_send();
+        slot.reset_check.note_send();
         self.push_send(key);
     }
 
@@ -429,17 +434,17 @@ impl Backend for Uring {
 
     fn shut_down(&mut self, key: Key) {
         let slot = &mut self.slots[key as usize];
-        assert!(slot.sending.is_none() && slot.fate.is_none() && !slot.shutting_down);
+        assert!(slot.sending.is_none() && slot.disposal.is_none() && !slot.shutting_down);
         slot.shutting_down = true;
         let shutdown = request!(slot.descriptor(), |socket| opcode::Shutdown::new(socket, libc::SHUT_WR));
         self.push(Op::Shutdown, key, shutdown);
     }
 
-    fn release(&mut self, key: Key, fate: Fate) {
+    fn release(&mut self, key: Key, disposal: Disposal) {
         self.set_reading(key, false);
         let slot = &mut self.slots[key as usize];
-        assert!(fate == Fate::Close || matches!(slot.descriptor(), Descriptor::Process(_)));
-        slot.fate = Some(fate);
+        assert!(disposal == Disposal::Close || matches!(slot.descriptor(), Descriptor::Process(_)));
+        slot.disposal = Some(disposal);
         if slot.sending.is_some() {
             self.cancel(Op::Send, key);
         }
@@ -452,7 +457,7 @@ impl Backend for Uring {
             self.buffers.rewind(self.now);
         }
         self.arm();
-        let timeout = timeout.min(self.doubts.time_left(self.now));
+        let timeout = timeout.min(self.reset_checks.time_left(self.now));
         let idle = self.starved.is_empty() && self.unarmed.is_empty() && self.released.is_empty();
         let result = self.queues.enter(if idle { timeout } else { Duration::ZERO }, until);
         self.now = Instant::now();

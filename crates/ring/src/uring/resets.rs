@@ -15,11 +15,11 @@ const SLACK: Duration = Duration::from_millis(100);
 
 /// The sockets that may need a check, each listed once with the time at which it is due.
 #[derive(Default)]
-pub struct Doubts(VecDeque<(Key, Instant)>);
+pub struct ResetChecks(VecDeque<(Key, Instant)>);
 
-/// Whether one socket needs a check. In every state but `None`, the socket is in [`Doubts`].
+/// Whether one socket needs a check. In every state but `None`, the socket is in [`ResetChecks`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Doubt {
+pub enum ResetCheck {
     #[default]
     None,
     Open,
@@ -29,12 +29,12 @@ pub enum Doubt {
     Settled,
 }
 
-impl Doubts {
-    pub fn note_read_dry(&mut self, key: Key, doubt: &mut Doubt, now: Instant) {
-        if *doubt == Doubt::None {
+impl ResetChecks {
+    pub fn note_read_dry(&mut self, key: Key, reset_check: &mut ResetCheck, now: Instant) {
+        if *reset_check == ResetCheck::None {
             self.0.push_back((key, now + SILENCE));
         }
-        *doubt = if *doubt == Doubt::None { Doubt::Open } else { Doubt::Renewed };
+        *reset_check = if *reset_check == ResetCheck::None { ResetCheck::Open } else { ResetCheck::Renewed };
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<Key> {
@@ -42,12 +42,12 @@ impl Doubts {
     }
 
     /// Decides whether a socket that has come due is checked now. One that was read again is listed anew.
-    pub fn needs_check(&mut self, key: Key, doubt: &mut Doubt, now: Instant) -> bool {
-        let was = std::mem::take(doubt);
-        if was == Doubt::Renewed {
-            self.note_read_dry(key, doubt, now);
+    pub fn needs_check(&mut self, key: Key, reset_check: &mut ResetCheck, now: Instant) -> bool {
+        let was = std::mem::take(reset_check);
+        if was == ResetCheck::Renewed {
+            self.note_read_dry(key, reset_check, now);
         }
-        was == Doubt::Open
+        was == ResetCheck::Open
     }
 
     pub fn time_left(&self, now: Instant) -> Duration {
@@ -55,7 +55,7 @@ impl Doubts {
     }
 }
 
-impl Doubt {
+impl ResetCheck {
     pub fn note_send(&mut self) {
         if *self != Self::None {
             *self = Self::Settled;

@@ -3,17 +3,17 @@
 use foldhash::HashMap;
 
 use crate::accounts::{Account, Holes, Stamp, Verdict};
+use crate::counters::{Count, Counts, Measures, Shared};
 use crate::plan::{PUBLISHER, Plan};
-use crate::tally::{Count, Counts, Measures, Shared};
 
-pub struct Judge<'a> {
+pub struct Verifier<'a> {
     plan: &'a Plan,
     shared: &'a Shared,
     counts: &'a Counts,
     worker: usize,
     /// What each member has received. This is kept apart from the sessions, so that all that a fan-out touches fits the
     /// cache.
-    seats: Vec<Seat>,
+    received: Vec<Received>,
     holes: Holes,
     /// This turn's first arrivals at subscribers, by the number and the time of their post.
     posts: HashMap<(u32, u64), u32>,
@@ -24,21 +24,21 @@ pub struct Judge<'a> {
 }
 
 #[derive(Default)]
-struct Seat {
+struct Received {
     account: Account,
     /// The highest position of the channel that the member has received.
     position: u64,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Verifier<'a> {
     pub fn new(plan: &'a Plan, shared: &'a Shared, worker: usize) -> Self {
-        let (counts, seats) = (&shared.counts[worker], Vec::with_capacity(plan.layout.ring.sockets));
+        let (counts, received) = (&shared.counts[worker], Vec::with_capacity(plan.layout.ring.sockets));
         let (holes, posts, measures) = Default::default();
-        Self { plan, shared, counts, worker, seats, holes, posts, measures, now_ns: 0, counts_from_ns: 0 }
+        Self { plan, shared, counts, worker, received, holes, posts, measures, now_ns: 0, counts_from_ns: 0 }
     }
 
     pub fn add_member(&mut self) {
-        self.seats.push(Seat::default());
+        self.received.push(Received::default());
     }
 
     pub fn user(&self, member: usize) -> u32 {
@@ -46,13 +46,13 @@ impl<'a> Judge<'a> {
     }
 
     pub fn position(&self, member: usize) -> u64 {
-        self.seats[member].position
+        self.received[member].position
     }
 
     #[inline]
     pub fn stamp(&mut self, member: usize, intended_ns: u64, place: u8) -> Stamp {
         let user = self.user(member);
-        self.seats[member].account.stamp(intended_ns, user, place)
+        self.received[member].account.stamp(intended_ns, user, place)
     }
 
     /// Checks a signal from ringgate, or any message from another server.
@@ -66,7 +66,7 @@ impl<'a> Judge<'a> {
     }
 
     pub fn post(&mut self, member: usize, position: u64, body: &[u8]) {
-        let held = &mut self.seats[member].position;
+        let held = &mut self.received[member].position;
         *held = position.max(*held);
         if self.broadcast(member, body, Some(position)).is_none() {
             self.note(Count::Faults, "a post was not one that this run published".into());
@@ -78,7 +78,7 @@ impl<'a> Judge<'a> {
         let (user, stamp) = (self.user(member), Stamp::from_body(body, self.plan.size)?);
         let is_echo = stamp.sender == user && self.plan.has_echoes();
         if is_echo {
-            let verdict = self.seats[member].account.receive_own(stamp, &mut self.holes);
+            let verdict = self.received[member].account.receive_own(stamp, &mut self.holes);
             if self.count(verdict) {
                 self.counts.add(Count::Echoed);
             }
@@ -86,7 +86,7 @@ impl<'a> Judge<'a> {
         if self.plan.contacts.of(stamp.sender, stamp.place) != Some(user) {
             return is_echo.then_some(());
         }
-        let verdict = self.seats[member].account.receive(user, stamp, &mut self.holes);
+        let verdict = self.received[member].account.receive(user, stamp, &mut self.holes);
         if self.count(verdict) && stamp.intended_ns >= self.counts_from_ns {
             self.count_delivery(stamp);
         }
@@ -144,7 +144,7 @@ impl<'a> Judge<'a> {
         let user = self.user(member);
         let is_for_it = user != PUBLISHER || self.plan.has_echoes();
         let stamp = Stamp::from_body(body, self.plan.size).filter(|stamp| stamp.sender == PUBLISHER && is_for_it)?;
-        let verdict = self.seats[member].account.receive_post(user, stamp, &mut self.holes);
+        let verdict = self.received[member].account.receive_post(user, stamp, &mut self.holes);
         if !self.count(verdict) {
             return Some(());
         }

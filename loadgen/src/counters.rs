@@ -70,7 +70,7 @@ pub struct Counts([AtomicU64; Count::Faults as usize + 1]);
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Totals([u64; Count::Faults as usize + 1]);
 
-/// What a worker hands in when it is asked. The histograms are in microseconds.
+/// What a worker has measured since it was last asked. The histograms are in microseconds.
 #[derive(Clone)]
 pub struct Measures {
     pub login: Histogram<u64>,

@@ -28,7 +28,7 @@ pub trait Outboxes {
 }
 
 #[derive(Default)]
-pub struct Switchboard {
+pub struct Router {
     members: Vec<Member>,
     users: HashMap<Address, Key>,
     channels: HashMap<String, Vec<Key>>,
@@ -55,7 +55,7 @@ struct Claims {
     sub: String,
 }
 
-impl Switchboard {
+impl Router {
     pub fn join(&mut self, key: Key) {
         self.members.resize_with(self.members.len().max(key + 1), Member::default);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Lose;
 
-pub struct Cutter {
+pub struct FaultyLink {
     pub address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
@@ -27,12 +27,12 @@ struct State {
     reply_delay: Duration,
 }
 
-impl Cutter {
+impl FaultyLink {
     pub fn to(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cutter = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
-        cutter.point_at(server);
-        let state = cutter.state.clone();
+        let faulty_link = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        faulty_link.point_at(server);
+        let state = faulty_link.state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = state.lock().unwrap().server.unwrap();
@@ -43,7 +43,7 @@ impl Cutter {
                 }
             }
         });
-        cutter
+        faulty_link
     }
 
     /// Sends new connections to `server`. The old ones stay open.
