@@ -18,7 +18,7 @@ const NOW: Now = Now { ms: 0, unix_ms: UNIX_MS };
 const EPOCH: Epoch = Epoch(1);
 const SUBSCRIBERS: usize = 10_000;
 
-/// One client sends 256 at a time, to 99 others.
+/// One client sends 256 signals at a time, to 99 others.
 #[divan::bench]
 fn pipelined_signals(bencher: Bencher) {
     let (mut shard, keys) = logged_in(100);
@@ -49,7 +49,7 @@ fn framed(kind: Kind) -> Vec<u8> {
     bytes
 }
 
-/// All are subscribed to `channel:news`.
+/// A shard with `count` sessions, and their keys. All are subscribed to `channel:news`.
 fn logged_in(count: usize) -> (Shard, Vec<u32>) {
     let (tokens, news) = (Tokens::new(&BODY, None, None), ["news".to_owned()]);
     let config = ShardConfig {
@@ -58,7 +58,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
         transport: Default::default(),
         hooks: Default::default(),
         may_have_peers: false,
-        room: Capacity {
+        capacity: Capacity {
             sessions: count,
             sessions_per_shard: count,
             lobby: 9,
@@ -101,7 +101,7 @@ fn settle(shard: &mut Shard) -> usize {
         let effects = shard.end_turn();
         let (orders, reads) = (std::mem::take(&mut effects.orders), std::mem::take(&mut effects.reads));
         if orders.is_empty() && reads.is_empty() {
-            let signals = std::mem::take(&mut effects.tally.signals_sent);
+            let signals = std::mem::take(&mut effects.metrics.signals_sent);
             shard.begin_turn(NOW);
             return signals as usize;
         }

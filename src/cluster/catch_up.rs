@@ -17,7 +17,7 @@ pub fn run(mut commits: Commits, router: &ShardRouter, metrics: &Metrics, done: 
     let (mut due, mut has_warned) = (Instant::now(), false);
     while done.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
         due = Instant::now() + INTERVAL;
-        match commits.follow(|epoch, notices| router.hear(epoch, notices.into_outcomes())) {
+        match commits.follow(|epoch, notices| router.deliver_remote_commit(epoch, notices.into_outcomes())) {
             Ok(Round { peers, has_missed }) => {
                 has_warned = false;
                 metrics.peers.in_mysql.set(peers as i64);

@@ -56,7 +56,7 @@ impl ClusterMember {
     /// Starts the cluster's threads, after one try to reach Redis. They end after the shards, and the heartbeat then
     /// withdraws this gateway's routes.
     pub fn start(self, cx: &Context) -> io::Result<Vec<JoinHandle<()>>> {
-        let ClusterReceiver { moves: updates, lag, parcels: messages } = self.cluster_receiver;
+        let ClusterReceiver { route_updates: updates, lag, messages } = self.cluster_receiver;
         let (router, metrics) = (cx.router.clone(), cx.metrics.clone());
         let (at_work, all_done) = crossbeam_channel::bounded::<()>(0);
         let heartbeat = Heartbeat::start(self.finder, self.durable, router.clone(), metrics.clone());

@@ -78,9 +78,9 @@ impl Gateway {
             prepared;
         let Acquired { resources, store, shards } = acquired;
         let (listen, admin) = (resources.listener.local_addr()?, resources.admin.local_addr()?);
-        let (shard_count, max_connections, epoch) = (rings.len(), config.room.sessions, store.epoch());
+        let (shard_count, max_connections, epoch) = (rings.len(), config.capacity.sessions, store.epoch());
         let retention = store.retention();
-        let (router, mailboxes, news) =
+        let (router, receivers, news) =
             ShardRouter::new(config.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
         let store_backend = stores::choose(settings);
         let stores::Started { handle: store, running: running_store, threads: mut other_threads, member } =
@@ -93,20 +93,20 @@ impl Gateway {
             store: store.clone(),
             control: control.clone(),
             metrics: metrics.clone(),
-            gate: None,
+            before_send: None,
             cluster_sender: cluster_sender.clone(),
         };
         let jobs::Started { scheduler, hook_requests, stop: stop_jobs, thread } =
             jobs::start(settings, callbacks, prepared.webhook_client, cx.clone(), news)?;
-        cx.gate = hook_requests;
+        cx.before_send = hook_requests;
         other_threads.push(thread);
         other_threads.extend(member.map(|member| member.start(&cx)).transpose()?.unwrap_or_default());
         let mut shard_threads = Vec::new();
-        for (((mut shard, mut ring), mailbox), cpu) in shards.into_iter().zip(rings).zip(mailboxes).zip(cpus) {
+        for (((mut shard, mut ring), receiver), cpu) in shards.into_iter().zip(rings).zip(receivers).zip(cpus) {
             shard.set_repeat_window(retention.inbox());
             ring.listen(resources.listener.clone());
             let (index, is_crowded) = (shard.index(), shard_count > host::usable_cores());
-            shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, mailbox, cx.clone()))?);
+            shard_threads.push(spawn_shard(index, cpu, is_crowded, Driver::new(shard, ring, receiver, cx.clone()))?);
         }
 
         let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_enabled())?;

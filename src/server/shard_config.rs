@@ -22,7 +22,7 @@ use crate::metrics::Metrics;
 pub async fn make(
     settings: &Settings,
     shards: usize,
-    room: Capacity,
+    capacity: Capacity,
     hang_up: Signal,
     clock: Clock,
     metrics: &Arc<Metrics>,
@@ -40,13 +40,13 @@ pub async fn make(
         homes: Homes::new(home_key, shards as u32),
         transport: transport(settings, hang_up, metrics.tls_files_refused.clone())?,
         tokens: tokens(settings, clock, metrics).await?,
-        room,
+        capacity,
         may_have_peers: stores::choose(settings).joins_cluster(),
         hooks: Hooks {
-            screening_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
-            screens_signals: hooks.before_send.is_some() && hooks.signals,
-            tells_online: hooks.wants(EventKind::Online),
-            tells_offline: hooks.wants(EventKind::Offline),
+            before_send_ms: hooks.before_send.as_ref().map(|_| ms(hooks.timeout).into()),
+            checks_signals: hooks.before_send.is_some() && hooks.signals,
+            reports_online: hooks.wants(EventKind::Online),
+            reports_offline: hooks.wants(EventKind::Offline),
         },
         heartbeat: Heartbeat {
             interval_ms: ms(heartbeat.interval),

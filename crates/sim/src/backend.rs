@@ -1,4 +1,5 @@
-//! The product's backend. It changes groups, posts and revokes, and asks again until it has an answer wherever that is safe.
+//! The product's backend. It changes groups, sends messages and revokes, and asks again until it has an answer
+//! wherever that is safe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -30,11 +31,11 @@ pub struct Backend {
 #[derive(Clone)]
 struct Request {
     command: Command,
-    /// Of the messages that it posts.
+    /// The tags of the messages that it sends.
     tags: Vec<Tag>,
     first_asked_ms: u64,
     attempts: u32,
-    /// Of the last attempt. An answer to an earlier one finds nobody.
+    /// The serial of the last attempt. An answer to an earlier one is ignored.
     serial: Option<u64>,
     /// When to ask, or to ask again.
     due_ms: u64,
@@ -51,7 +52,7 @@ impl Backend {
 
     pub fn tick(&mut self, checker: &mut Checker) {
         match self.scene.draw(0..=19) {
-            0 | 1 => self.post(checker),
+            0 | 1 => self.send_messages(checker),
             2 => {
                 let user = self.scene.choose(&self.scene.users);
                 let change = match self.scene.draw(0..=9) {
@@ -72,7 +73,7 @@ impl Backend {
         }
     }
 
-    /// This puts right those that were dated by a clock that was ahead.
+    /// Asks for the revocations again, which corrects those that were dated by a clock that was ahead.
     pub fn repeat_revocations(&mut self, checker: &Checker) {
         for holder in checker.revocations.asked() {
             self.ask(Command::Revoke(holder.clone()), Vec::new());
@@ -133,7 +134,7 @@ impl Backend {
         }
     }
 
-    fn post(&mut self, checker: &mut Checker) {
+    fn send_messages(&mut self, checker: &mut Checker) {
         let (mut tags, mut messages) = (Vec::new(), Vec::new());
         for _ in 0..self.scene.choose(&[1, 1, 3]) {
             let (from, to) = (self.scene.one_in(2).then(|| self.scene.choose(&self.scene.users)), self.scene.address());
@@ -141,11 +142,11 @@ impl Backend {
             tags.push(tag);
             messages.push(BackendMessage { from, to, body, when: None });
         }
-        let key = IdempotencyKey { key: format!("post-{}", tags[0]), digest: tags[0].into() };
+        let key = IdempotencyKey { key: format!("messages-{}", tags[0]), digest: tags[0].into() };
         self.ask(Command::SendMessages { messages, key: (!self.scene.one_in(3)).then_some(key) }, tags);
     }
 
-    /// One change of a group at a time, so that it knows what the members must be.
+    /// Changes a group. A group has one change under way at a time, so that the backend knows what the members must be.
     fn change_group(&mut self, group: Id, change: GroupChange) {
         let changes_it = |request: &Request| match &request.command {
             Command::ChangeGroup { group: other, .. } => *other == group,
@@ -173,7 +174,7 @@ impl Backend {
     }
 
     fn handle_posted(&self, tags: &[Tag], results: Vec<wire::Sent>, attempts: u32, checker: &mut Checker) {
-        assert_eq!(results.len(), tags.len(), "promise 2: the post of {tags:?} is answered in part");
+        assert_eq!(results.len(), tags.len(), "promise 2: the sending of {tags:?} is answered in part");
         for (&tag, sent) in tags.iter().zip(results) {
             assert!(attempts > 1 || !sent.duplicate, "promise 2: message {tag} is taken for a repeat");
             checker.sent(tag, sent);

@@ -9,10 +9,10 @@ use ringgate_protocol::wire::{self, Code, event::Kind, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
 use super::disk::Disk;
-use super::gateway::BODY_BYTES;
 use super::history::{self, Handed, History, Stored, Tag};
 use super::revocations::Revocations;
 use super::scene::Scene;
+use super::settings::BODY_BYTES;
 
 /// The store clock gains a millisecond each time that the store is opened.
 const CLOCK_GAIN_MS: u64 = 100;
@@ -38,7 +38,7 @@ impl Checker {
         self.history.messages.len() as Tag
     }
 
-    /// Notes a message that is about to be sent or posted, and makes its body.
+    /// Notes a message that is about to be sent by a device or the backend, and makes its body.
     pub fn hand_over(&mut self, from: Option<Id>, device: Option<Id>, to: Address, bytes: usize) -> (Tag, Body) {
         let (tag, after_batch) = (self.next_tag(), self.history.batches);
         let body = history::body(tag, bytes);
@@ -55,7 +55,7 @@ impl Checker {
         Seq(self.history.inbox(user).len() as u64)
     }
 
-    /// Returns where the message went.
+    /// Judges the answer `Sent`, and returns where the message went.
     pub fn sent(&mut self, tag: Tag, sent: wire::Sent) -> &Address {
         self.settle(tag, Ok(sent));
         self.check_durable(tag, sent);
@@ -70,7 +70,7 @@ impl Checker {
             (Code::Forbidden, Address::Group(group)) => {
                 self.history.members_since(group, *after_batch).all(|member| Some(member) != from.as_ref())
             }
-            // What a run left behind can be stored after the next one's `Welcome`, and take a cid that it then picks.
+            // A send of the app's last run can be stored after this run's `Welcome`, under a cid that this run picks.
             (Code::CidReused, _) => cid <= last_left_cid,
             _ => false,
         };
@@ -86,7 +86,7 @@ impl Checker {
             _ => false,
         };
         let is_right = code == Code::NotFound && tags.iter().any(may_have_no_group);
-        assert!(is_right, "promise 2: the post of {tags:?} is refused {code:?} for no reason");
+        assert!(is_right, "promise 2: the sending of {tags:?} is refused {code:?} for no reason");
         tags.iter().for_each(|&tag| self.refused(tag, code));
     }
 

@@ -20,17 +20,17 @@ impl<T> Delayed<T> {
         self.0.front().map_or(NEVER, |&(due_ms, _)| due_ms)
     }
 
-    /// When all that is in it now will be out.
+    /// When all the items that are queued now will be out.
     pub fn last_ms(&self) -> u64 {
         self.0.back().map_or(0, |&(due_ms, _)| due_ms)
     }
 
-    /// It waits for those before it.
+    /// Adds an item that waits for those before it.
     pub fn push_in_order(&mut self, due_ms: u64, item: T) {
         self.0.push_back((due_ms.max(self.last_ms()), item));
     }
 
-    /// It overtakes those that are due later.
+    /// Adds an item that overtakes those that are due later.
     pub fn push(&mut self, due_ms: u64, item: T) {
         self.0.insert(self.0.partition_point(|&(other_ms, _)| other_ms <= due_ms), (due_ms, item));
     }

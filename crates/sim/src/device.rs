@@ -16,13 +16,14 @@ use ringgate_protocol::{Address, Cid, Now, Seq};
 use super::checker::Checker;
 use super::delayed::NEVER;
 use super::faults::{Fault, Sight};
-use super::gateway::{self, BODY_BYTES, Gateway};
+use super::gateway::Gateway;
 use super::history::{self, Tag};
 use super::network::Link;
 use super::scene::{Scene, WallClock};
+use super::settings::{self, BODY_BYTES};
 
 pub const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
-/// Only a step of the gateway's clock outlasts it.
+/// A token lives so long that it expires only by a step of the gateway's clock.
 const TOKEN_LIFE: Duration = Duration::from_hours(2);
 const LONGEST_RESTART_MS: u64 = 10_000;
 
@@ -40,7 +41,7 @@ pub struct Device {
     run: Run,
 }
 
-/// What a restart loses.
+/// One run of the app, which is the state that a restart loses.
 struct Run {
     client: Client,
     starts_ms: u64,
@@ -49,13 +50,13 @@ struct Run {
     link: Option<(Rc<Link>, Unread)>,
     connected_ms: u64,
     actions: Vec<Action>,
-    /// Each with its cid, once it has gone out.
+    /// The sends that have no answer yet, each with its cid once it has gone out.
     unsettled: BTreeMap<Tag, Cid>,
     cursor: Option<Seq>,
     is_synced: bool,
 }
 
-/// What a device reaches beyond itself.
+/// The parts of the world that a device acts on.
 pub struct Context<'a> {
     pub gateway: Option<&'a mut Gateway>,
     /// The gateway's wall clock, which is also that of whoever issues tokens.
@@ -124,7 +125,7 @@ impl Device {
         self.shared = Some(self.shared.map_or(head, |shared| shared.min(head)));
     }
 
-    /// What it is still waiting for, if anything.
+    /// What the device is still waiting for, if anything.
     pub fn owed(&self, checker: &Checker) -> Option<String> {
         let (Run { client, link, unsettled, cursor, is_synced, .. }, head) = (&self.run, checker.head(&self.key.user));
         if let Some((tag, _)) = unsettled.first_key_value() {
@@ -147,7 +148,7 @@ impl Device {
         Seq(self.marks.len() as u64)
     }
 
-    /// The app may have kept its cursor, an older one, or none.
+    /// Restarts the app, which may have kept its cursor, an older one, or none.
     fn restart(&mut self, cx: &mut Context) {
         self.run.link.iter().for_each(|(link, _)| link.sever(&self.scene));
         self.hang_up();
@@ -166,7 +167,7 @@ impl Device {
         self.run.client.send(now, tag, &to, body, &mut self.run.actions).expect("the client has room");
     }
 
-    /// The client makes no such frames itself, so an app writes them beside it.
+    /// Writes a frame of a kind that the client does not make itself, as an app would.
     fn ask(&mut self) {
         let to = self.scene.address().to_string();
         let kind = match self.scene.one_in(2) {
@@ -363,5 +364,5 @@ impl fmt::Display for Device {
 
 fn token(scene: &Scene, key: &DeviceKey, cx: &mut Context) -> String {
     cx.checker.revocations.issue(key, scene.now_ms());
-    gateway::tokens().sign(&Claims::new(&key.user, cx.unix_ms, TOKEN_LIFE))
+    settings::tokens().sign(&Claims::new(&key.user, cx.unix_ms, TOKEN_LIFE))
 }

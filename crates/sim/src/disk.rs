@@ -1,7 +1,7 @@
 //! What outlives a crash, and the committer's way to it.
 //!
 //! A real `commit` blocks until its sync is done. This one returns at once and notes when it would have, and the
-//! committer's thread is held until then. So the rest of the world moves, and can crash, while a batch is unsynced.
+//! committer's thread is blocked until then. So the rest of the world moves, and can crash, while a batch is unsynced.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -20,13 +20,13 @@ use ringgate_store::{Error, Writer};
 
 use super::delayed::NEVER;
 use super::faults::{Fault, Sabotage, Sight};
-use super::gateway::LONGEST_STORE_TIMEOUT_MS;
 use super::scene::{START_UNIX_MS, Scene};
+use super::settings::LONGEST_STORE_TIMEOUT_MS;
 
 const LONGEST_SYNC_MS: u64 = 40;
 
 pub struct Disk {
-    /// All that readers see.
+    /// The synced state, which is all that readers see.
     pub synced: Memory,
     /// The batches that were synced since the checker last looked.
     pub journal: Vec<Changes>,
@@ -42,7 +42,7 @@ pub struct Disk {
 pub struct DiskWriter {
     scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
-    /// From an error until it is reopened.
+    /// Set from an error until the store is reopened.
     closed: bool,
     conflicts_left: u64,
 }

@@ -1,11 +1,15 @@
-//! One shard's loop, with its ring and its mailbox.
+//! Plays one shard's ring and queues. The turn that runs against them is the gateway's own, [`Shard::run_turn`].
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::rc::Rc;
 
-use ringgate_core::ledger::Outcome;
-use ringgate_core::shard::{Key, Login, Order, Relay, Shard};
-use ringgate_protocol::Now;
+use ringgate_core::ledger::{Outcome, Read, Write};
+use ringgate_core::shard::{
+    ClusterEvent, DrainRequest, HookRequest, Key, Login, Order, Presence, Relay, RouteUpdate, Shard, ShardIo,
+    TurnMetrics,
+};
+use ringgate_protocol::{Id, Now};
 
 use super::delayed::{Delayed, NEVER};
 use super::faults::{Fault, Sight};
@@ -17,20 +21,38 @@ const LONGEST_DELAY_MS: u64 = 5000;
 
 pub struct Driver {
     scene: Rc<Scene>,
-    index: u32,
     shard: Shard,
-    sockets: BTreeMap<Key, Socket>,
-    outcomes: Delayed<Vec<Outcome>>,
-    mail: Delayed<Mail>,
+    inputs: Inputs,
     /// When the shard has asked to be woken.
     wake_ms: u64,
     stalled_until_ms: u64,
 }
 
-pub enum Mail {
-    Accepted(Rc<Link>),
+/// What one shard sends another.
+pub enum ShardMessage {
     Arrival(Box<Login>, Rc<Link>),
     Relay(Relay),
+}
+
+/// A shard's sockets, and what is on its way to it.
+struct Inputs {
+    sockets: BTreeMap<Key, Socket>,
+    accepted: Delayed<Rc<Link>>,
+    outcomes: Delayed<Vec<Outcome>>,
+    relays: Delayed<Relay>,
+    arrivals: Delayed<(Login, Rc<Link>)>,
+}
+
+/// The world around a shard, for one turn.
+struct SimulatedIo<'a> {
+    scene: &'a Scene,
+    index: u32,
+    inputs: &'a mut Inputs,
+    store: &'a mut Store,
+    /// The connections that have been released for their way home.
+    departures: Vec<(Login, Rc<Link>)>,
+    /// What this turn sends to shards, each with its shard.
+    outgoing: Vec<(u32, ShardMessage)>,
 }
 
 struct Socket {
@@ -44,110 +66,195 @@ struct Socket {
 }
 
 impl Driver {
-    pub fn new(scene: Rc<Scene>, index: u32, shard: Shard) -> Self {
-        let (sockets, outcomes, mail) = (BTreeMap::new(), Delayed::new(), Delayed::new());
-        Self { scene, index, shard, sockets, outcomes, mail, wake_ms: 0, stalled_until_ms: 0 }
+    pub fn new(scene: Rc<Scene>, shard: Shard) -> Self {
+        let inputs = Inputs {
+            sockets: BTreeMap::new(),
+            accepted: Delayed::new(),
+            outcomes: Delayed::new(),
+            relays: Delayed::new(),
+            arrivals: Delayed::new(),
+        };
+        Self { scene, shard, inputs, wake_ms: 0, stalled_until_ms: 0 }
     }
 
-    pub fn post_outcomes(&mut self, outcomes: Vec<Outcome>) {
-        self.outcomes.push_in_order(self.scene.now_unless(Fault::DelayedMail, LONGEST_DELAY_MS), outcomes);
+    pub fn accept(&mut self, link: Rc<Link>) {
+        self.inputs.accepted.push(self.delivery_ms(), link);
     }
 
-    pub fn post(&mut self, mail: Mail) {
-        self.mail.push(self.scene.now_unless(Fault::DelayedMail, LONGEST_DELAY_MS), mail);
+    pub fn queue_outcomes(&mut self, outcomes: Vec<Outcome>) {
+        self.inputs.outcomes.push_in_order(self.delivery_ms(), outcomes);
+    }
+
+    pub fn queue(&mut self, message: ShardMessage) {
+        match message {
+            ShardMessage::Arrival(login, link) => self.inputs.arrivals.push(self.delivery_ms(), (*login, link)),
+            ShardMessage::Relay(relay) => self.inputs.relays.push(self.delivery_ms(), relay),
+        }
     }
 
     pub fn tick(&mut self) {
         self.stalled_until_ms = self.stalled_until_ms.max(self.scene.now_unless(Fault::ShardStall, LONGEST_DELAY_MS));
     }
 
-    pub fn has_mail(&self) -> bool {
-        !self.outcomes.is_empty() || !self.mail.is_empty()
+    pub fn has_queued(&self) -> bool {
+        let Inputs { accepted, outcomes, relays, arrivals, .. } = &self.inputs;
+        !(accepted.is_empty() && outcomes.is_empty() && relays.is_empty() && arrivals.is_empty())
     }
 
     pub fn socket_count(&self) -> usize {
-        self.sockets.len()
+        self.inputs.sockets.len()
     }
 
     pub fn due_ms(&self) -> u64 {
-        let own_ms = self.wake_ms.min(self.outcomes.due_ms()).min(self.mail.due_ms());
-        self.sockets.values().map(Socket::due_ms).fold(own_ms, u64::min).max(self.stalled_until_ms)
+        let Inputs { sockets, accepted, outcomes, relays, arrivals } = &self.inputs;
+        let queues_ms = [accepted.due_ms(), outcomes.due_ms(), relays.due_ms(), arrivals.due_ms()];
+        sockets.values().map(Socket::due_ms).chain(queues_ms).fold(self.wake_ms, u64::min).max(self.stalled_until_ms)
     }
 
-    /// Returns the mail that it sends, each with its shard.
-    pub fn turn(&mut self, now: Now, store: &mut Store) -> Vec<(u32, Mail)> {
-        self.shard.begin_turn(now);
-        let mut outgoing = self.take_events();
-        self.take_mail();
-
-        let effects = self.shard.end_turn();
-        for (key, order) in effects.orders.drain(..) {
-            self.sockets.get_mut(&key).expect("an order is for a socket").carry_out(&self.scene, order);
-        }
-        outgoing.extend(effects.relays.drain(..).map(|(home, relay)| (home, Mail::Relay(relay))));
-        let tally = std::mem::take(&mut effects.tally);
-        tally.refusals.into_iter().for_each(|code| self.scene.saw(Sight::Refused(code)));
-        store.read(std::mem::take(&mut effects.reads));
-        let refusals = store.write(std::mem::take(&mut effects.writes));
-        refusals.into_iter().for_each(|outcome| self.shard.handle_outcome(outcome));
+    /// Runs a turn, and returns what it sends to shards, each with its shard.
+    pub fn turn(&mut self, now: Now, store: &mut Store) -> Vec<(u32, ShardMessage)> {
+        let mut io = SimulatedIo {
+            scene: &self.scene,
+            index: self.shard.index(),
+            inputs: &mut self.inputs,
+            store,
+            departures: Vec::new(),
+            outgoing: Vec::new(),
+        };
+        self.shard.run_turn(now, &mut io);
         self.wake_ms = now.ms + self.shard.idle_ms();
-        outgoing
+        io.outgoing
     }
 
-    /// Breaks its connections, and those on their way to it.
+    /// Breaks the shard's connections, and those on their way to it.
     pub fn crash(mut self) {
-        self.sockets.values().for_each(|socket| socket.link.sever(&self.scene));
-        while let Some(mail) = self.mail.pop(NEVER) {
-            if let Mail::Accepted(link) | Mail::Arrival(_, link) = mail {
-                link.sever(&self.scene);
-            }
+        self.inputs.sockets.values().for_each(|socket| socket.link.sever(&self.scene));
+        while let Some(link) = self.inputs.accepted.pop(NEVER) {
+            link.sever(&self.scene);
+        }
+        while let Some((_, link)) = self.inputs.arrivals.pop(NEVER) {
+            link.sever(&self.scene);
         }
     }
 
-    /// Returns the connections that leave for home.
-    fn take_events(&mut self) -> Vec<(u32, Mail)> {
-        let mut departures = Vec::new();
-        self.sockets.retain(|&key, socket| {
-            let is_released = socket.released_ms.is_some_and(|released_ms| released_ms <= self.scene.now_ms());
+    /// When something that is queued now reaches the shard.
+    fn delivery_ms(&self) -> u64 {
+        self.scene.now_unless(Fault::DelayedQueue, LONGEST_DELAY_MS)
+    }
+}
+
+/// The simulation has no presence requests, cluster, drain or `before_send`, and never runs out of descriptors.
+impl ShardIo for SimulatedIo<'_> {
+    type Socket = Rc<Link>;
+    type PresenceReply = Infallible;
+
+    fn report_socket_events(&mut self, shard: &mut Shard) {
+        let now_ms = self.scene.now_ms();
+        self.inputs.sockets.retain(|&key, socket| {
+            let is_released = socket.released_ms.is_some_and(|released_ms| released_ms <= now_ms);
             if socket.released_ms.is_none() {
-                socket.report(&self.scene, key, &mut self.shard);
-            } else if is_released && let Some(login) = self.shard.handle_released(key) {
-                if login.home != self.index {
-                    self.scene.saw(Sight::MoveHome);
-                }
-                departures.push((login.home, Mail::Arrival(Box::new(login), socket.link.clone())));
+                socket.report(self.scene, key, shard);
+            } else if is_released && let Some(login) = shard.handle_released(key) {
+                self.departures.push((login, socket.link.clone()));
             }
             !is_released
         });
-        departures
+        while let Some(link) = self.inputs.accepted.pop(now_ms) {
+            self.attach(shard.handle_accepted([127, 0, 0, 1].into()), link);
+        }
     }
 
-    fn take_mail(&mut self) {
-        let now_ms = self.scene.now_ms();
-        for outcome in std::iter::from_fn(|| self.outcomes.pop(now_ms)).flatten() {
-            self.scene.note(format_args!("shard {} gets {outcome:?}", self.index));
+    fn take_presence_requests(&mut self) -> Vec<(Id, Infallible)> {
+        Vec::new()
+    }
+
+    fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome> {
+        let (scene, index) = (self.scene, self.index);
+        std::iter::from_fn(|| self.inputs.outcomes.pop(self.scene.now_ms())).flatten().inspect(move |outcome| {
+            scene.note(format_args!("shard {index} gets {outcome:?}"));
             if matches!(outcome, Outcome::Page { page: Some(_), .. }) {
-                self.scene.saw(Sight::Page);
+                scene.saw(Sight::Page);
             }
-            self.shard.handle_outcome(outcome);
+        })
+    }
+
+    fn take_cluster_events(&mut self) -> impl Iterator<Item = ClusterEvent> {
+        std::iter::empty()
+    }
+
+    fn answer_presence(&mut self, _: Infallible, _: Vec<Presence>) {}
+
+    fn take_relays(&mut self) -> impl Iterator<Item = Relay> {
+        std::iter::from_fn(|| self.inputs.relays.pop(self.scene.now_ms())).inspect(|_| self.scene.saw(Sight::Relay))
+    }
+
+    fn take_arrivals(&mut self, most: usize) -> Vec<(Login, Rc<Link>)> {
+        let now_ms = self.scene.now_ms();
+        let arrivals: Vec<_> = std::iter::from_fn(|| self.inputs.arrivals.pop(now_ms)).take(most).collect();
+        for (_, link) in &arrivals {
+            link.came_home_open_ms.set((!self.has_ended(link)).then_some(now_ms));
         }
-        while let Some(mail) = self.mail.pop(now_ms) {
-            let (key, link) = match mail {
-                Mail::Accepted(link) => (self.shard.handle_accepted([127, 0, 0, 1].into()), link),
-                Mail::Arrival(login, link) => {
-                    let has_ended = link.up.end(&self.scene).is_some();
-                    link.came_home_open_ms.set((!has_ended).then_some(now_ms));
-                    (self.shard.handle_arrival(*login, || has_ended), link)
-                }
-                Mail::Relay(relay) => {
-                    self.scene.saw(Sight::Relay);
-                    self.shard.handle_relay(relay);
-                    continue;
-                }
-            };
-            let socket = Socket { link, reading: false, end_reported: false, flushed_ms: None, released_ms: None };
-            assert!(self.sockets.insert(key, socket).is_none(), "a key is used again before it is released");
+        arrivals
+    }
+
+    fn has_ended(&self, link: &Rc<Link>) -> bool {
+        link.up.end(self.scene).is_some()
+    }
+
+    fn attach(&mut self, key: Key, link: Rc<Link>) {
+        let socket = Socket { link, reading: false, end_reported: false, flushed_ms: None, released_ms: None };
+        assert!(self.inputs.sockets.insert(key, socket).is_none(), "a key is used again before it is released");
+    }
+
+    fn drain_request(&self) -> DrainRequest {
+        DrainRequest::default()
+    }
+
+    fn set_accept_room(&mut self, _: usize) {}
+
+    fn carry_out(&mut self, orders: impl Iterator<Item = (Key, Order)>) {
+        for (key, order) in orders {
+            self.inputs.sockets.get_mut(&key).expect("an order is for a socket").carry_out(self.scene, order);
         }
+    }
+
+    fn send_departures(&mut self) {
+        for (login, link) in self.departures.drain(..) {
+            if login.home != self.index {
+                self.scene.saw(Sight::MoveHome);
+            }
+            self.outgoing.push((login.home, ShardMessage::Arrival(Box::new(login), link)));
+        }
+    }
+
+    fn send_relays(&mut self, relays: &mut Vec<(u32, Relay)>) -> u64 {
+        self.outgoing.extend(relays.drain(..).map(|(home, relay)| (home, ShardMessage::Relay(relay))));
+        0
+    }
+
+    fn send_cluster_signals(&mut self, _: Vec<Relay>) -> u64 {
+        0
+    }
+
+    fn send_route_updates(&mut self, _: u32, _: Vec<RouteUpdate>, _: &mut Vec<Read>) {}
+
+    fn record_metrics(&mut self, metrics: &mut TurnMetrics) {
+        for code in std::mem::take(metrics).refusals {
+            self.scene.saw(Sight::Refused(code));
+        }
+    }
+
+    fn submit_writes(&mut self, writes: Vec<Write>) -> Vec<Outcome> {
+        self.store.write(writes)
+    }
+
+    fn submit_reads(&mut self, reads: Vec<Read>) -> Vec<Outcome> {
+        self.store.read(reads);
+        Vec::new()
+    }
+
+    fn submit_hook_requests(&mut self, _: Vec<HookRequest>) -> Vec<Outcome> {
+        Vec::new()
     }
 }
 

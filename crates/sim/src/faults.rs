@@ -18,23 +18,23 @@ pub enum Fault {
     Crash,
     CrashDuringSync,
     ShardStall,
-    /// Of outcomes, relays and connections on their way to a shard.
-    DelayedMail,
+    /// An outcome, a relay or a connection is delayed on its way to a shard.
+    DelayedQueue,
     ClockForward,
     ClockBack,
     LoadFails,
-    /// Nothing is written.
+    /// A commit fails, and nothing is written.
     CommitFails,
     /// The batch is written, and only a reopen or a crash decides whether it stays.
     SyncFails,
     /// The batch is synced, and the committer hears an error.
     CommitUnconfirmed,
     Conflict,
-    /// More in a row than the committer puts up with.
+    /// More conflicts come in a row than the committer puts up with.
     LastingConflict,
     RollBackFails,
     ReopenFails,
-    /// For longer than the store's timeout.
+    /// The store stalls for longer than the store's timeout.
     StoreStall,
     ReadFails,
     DelayedRead,
@@ -43,7 +43,7 @@ pub enum Fault {
     CallbackSlow,
 }
 
-/// How often in 10,000 chances each strikes at the least. A chance is a write, a commit and so on, or else a tick.
+/// How often in 10,000 chances each fault strikes at the least. A chance is a write, a commit or the like, or a tick.
 pub const ODDS: [(Fault, u32); 28] = [
     (Fault::SplitWrite, 1000),
     (Fault::CutWrite, 25),
@@ -56,7 +56,7 @@ pub const ODDS: [(Fault, u32); 28] = [
     (Fault::Crash, 15),
     (Fault::CrashDuringSync, 10),
     (Fault::ShardStall, 20),
-    (Fault::DelayedMail, 60),
+    (Fault::DelayedQueue, 60),
     (Fault::ClockForward, 20),
     (Fault::ClockBack, 20),
     (Fault::LoadFails, 10),
@@ -84,7 +84,7 @@ pub enum Sabotage {
     /// The store clock follows the wall clock when that leaps ahead.
     AgesByWallClock,
     ForgetsRevocations,
-    /// It loses the records that keep a user's own messages out of their unread count.
+    /// The store loses the records that keep a user's own messages out of their unread count.
     ForgetsOwnMessages,
 }
 
@@ -127,12 +127,12 @@ pub enum Sight {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Coverage {
     pub faults: BTreeMap<Fault, u64>,
     pub sights: BTreeMap<Sight, u64>,
 }
 
-impl Tally {
+impl Coverage {
     pub fn add(&mut self, other: Self) {
         other.faults.into_iter().for_each(|(fault, count)| *self.faults.entry(fault).or_default() += count);
         other.sights.into_iter().for_each(|(sight, count)| *self.sights.entry(sight).or_default() += count);

@@ -4,24 +4,19 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringgate_auth::Tokens;
 use ringgate_core::ledger::{Addressee, Command, Outcome, Source, Ticket, Write};
-use ringgate_core::scheduler::{Call, Effects, Policy, Response, Scheduler};
-use ringgate_core::shard::{Capacity, Homes, Shard, ShardConfig, SharedCounters};
+use ringgate_core::scheduler::{Call, Effects, Response, Scheduler};
+use ringgate_core::shard::{Shard, ShardConfig, SharedCounters};
 use ringgate_protocol::Now;
-use ringgate_protocol::wire::Heartbeat;
 
 use super::delayed::Delayed;
 use super::disk::Disk;
-use super::driver::{Driver, Mail};
+use super::driver::Driver;
 use super::faults::Fault;
-use super::later::Later;
 use super::network::Link;
 use super::scene::Scene;
+use super::settings::{draw_policy, draw_shard_config};
 use super::store::Store;
-
-pub const BODY_BYTES: usize = 500;
-pub const LONGEST_STORE_TIMEOUT_MS: u64 = 3000;
 
 pub struct Gateway {
     scene: Rc<Scene>,
@@ -37,10 +32,10 @@ pub struct Gateway {
 impl Gateway {
     /// Each start has other settings, and gives the users other homes.
     pub fn start(scene: &Rc<Scene>, disk: &Rc<RefCell<Disk>>, now: Now) -> Self {
-        let (config, shared_counters) = (Arc::new(draw_rules(scene)), Arc::<SharedCounters>::default());
+        let (config, shared_counters) = (Arc::new(draw_shard_config(scene)), Arc::<SharedCounters>::default());
         let epoch = disk.borrow().synced.epoch();
         let shard = |index| Shard::new(index, config.clone(), shared_counters.clone(), epoch, now);
-        let drivers = (0..config.homes.count() as u32).map(|index| Driver::new(scene.clone(), index, shard(index)));
+        let drivers = (0..config.homes.count() as u32).map(|index| Driver::new(scene.clone(), shard(index)));
         let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
         scene.note(format_args!(
             "gateway starts: window {}, rate {}, burst {}",
@@ -65,7 +60,7 @@ impl Gateway {
 
     pub fn connect(&mut self) -> Rc<Link> {
         let (link, shard) = (Rc::new(Link::new()), self.scene.index(self.drivers.len()));
-        self.drivers[shard].post(Mail::Accepted(link.clone()));
+        self.drivers[shard].accept(link.clone());
         link
     }
 
@@ -77,7 +72,7 @@ impl Gateway {
         if refusals.is_empty() { timeout_ms } else { 0 }
     }
 
-    /// It gets a turn afterwards.
+    /// Lends the scheduler, and makes it due so that it acts on what it is told.
     pub fn scheduler(&mut self) -> &mut Scheduler {
         self.scheduler_due_ms = 0;
         &mut self.scheduler
@@ -95,7 +90,7 @@ impl Gateway {
     pub fn is_quiet(&self, devices: usize) -> bool {
         let sockets = self.drivers.iter().map(Driver::socket_count).sum();
         self.store.is_idle()
-            && !self.drivers.iter().any(Driver::has_mail)
+            && !self.drivers.iter().any(Driver::has_queued)
             && [sockets, self.shared_counters.sessions.get(), self.shared_counters.lobby.get()] == [devices, devices, 0]
     }
 
@@ -107,20 +102,21 @@ impl Gateway {
             .fold(self.store.due_ms(), u64::min)
     }
 
-    /// Returns the outcomes that are for the backend.
-    pub fn run(&mut self, now: Now, backend: &mut Later) -> Vec<Outcome> {
-        self.run_scheduler(now, backend);
+    /// Runs all that is due, and returns the outcomes that are for the backend.
+    pub fn run(&mut self, now: Now, call_backend: impl FnMut(&Call) -> Response) -> Vec<Outcome> {
+        self.run_scheduler(now, call_backend);
         for index in 0..self.drivers.len() {
             if self.drivers[index].due_ms() <= now.ms {
-                let mail = self.drivers[index].turn(now, &mut self.store);
-                mail.into_iter().for_each(|(shard, mail)| self.drivers[shard as usize].post(mail));
+                for (shard, message) in self.drivers[index].turn(now, &mut self.store) {
+                    self.drivers[shard as usize].queue(message);
+                }
             }
         }
         let outcomes = self.store.run(now);
         if outcomes.is_empty() { outcomes } else { self.deliver(now, outcomes) }
     }
 
-    fn run_scheduler(&mut self, now: Now, backend: &mut Later) {
+    fn run_scheduler(&mut self, now: Now, mut call_backend: impl FnMut(&Call) -> Response) {
         while let Some((call, response)) = self.responses.pop(now.ms) {
             self.scheduler().handle_response(now, call, response);
         }
@@ -131,8 +127,7 @@ impl Gateway {
         let Effects { writes, reads, calls, .. } = std::mem::take(effects);
         self.scheduler_due_ms = now.ms + idle_ms;
         for call in calls {
-            let (response, slow_ms) =
-                (backend.handle_call(&call, now.unix_ms), self.scene.now_unless(Fault::CallbackSlow, 12_000));
+            let (response, slow_ms) = (call_backend(&call), self.scene.now_unless(Fault::CallbackSlow, 12_000));
             self.responses.push(slow_ms.max(self.scene.after_latency()), (call, response));
         }
         self.store.read(reads);
@@ -151,52 +146,7 @@ impl Gateway {
             }
         }
         let batches = self.drivers.iter_mut().zip(for_shards).filter(|(_, batch)| !batch.is_empty());
-        batches.for_each(|(driver, batch)| driver.post_outcomes(batch));
+        batches.for_each(|(driver, batch)| driver.queue_outcomes(batch));
         for_backend
-    }
-}
-
-pub fn tokens() -> Tokens {
-    Tokens::new(b"0123456789abcdef0123456789abcdef", None, None)
-}
-
-fn draw_policy(scene: &Scene) -> Policy {
-    Policy {
-        calls: scene.choose(&[1, 4, 100]),
-        calls_per_destination: scene.choose(&[1, 64]),
-        attempts: scene.choose(&[1, 3, 6]),
-        backoff_ms: scene.choose(&[1, 500]),
-        check_interval_ms: scene.choose(&[100, 2000]),
-        max_checks: scene.choose(&[2, 15]),
-        events_url: Some("url".into()),
-    }
-}
-
-/// Tight, so that a short run meets the limits, and yet such that a healthy gateway serves everyone.
-fn draw_rules(scene: &Scene) -> ShardConfig {
-    let interval_ms = scene.draw(2000..=15_000) as u32;
-    ShardConfig {
-        transport: Default::default(),
-        hooks: Default::default(),
-        may_have_peers: false,
-        websocket_ping_ms: 25_000,
-        homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
-        tokens: tokens(),
-        room: Capacity { sessions: 100, sessions_per_shard: 100, lobby: 100, descriptors: 300, file_tables: false },
-        heartbeat: Heartbeat {
-            interval_ms,
-            timeout_ms: 2 * interval_ms,
-            retry_interval_ms: 1000,
-            retries: scene.choose(&[0, 2, 5]),
-        },
-        hello_timeout_ms: scene.choose(&[1000, 10_000]),
-        resend_after_ms: scene.choose(&[700, 2000, 30_000]),
-        store_timeout_ms: scene.draw(300..=LONGEST_STORE_TIMEOUT_MS),
-        window: scene.choose(&[1, 2, 3, 5, 16, 256]),
-        body_bytes: BODY_BYTES,
-        rate: scene.choose(&[0, 5, 20, 1000]),
-        burst: scene.choose(&[1, 3, 10, 5000]),
-        devices: 32,
-        buffered_bytes: 1 << 20,
     }
 }

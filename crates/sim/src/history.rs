@@ -16,10 +16,10 @@ pub type Tag = u64;
 
 #[derive(Clone, Default)]
 pub struct History {
-    /// By tag.
+    /// The messages, indexed by their tags.
     pub messages: Vec<Handed>,
     pub inboxes: BTreeMap<Id, Vec<Kind>>,
-    /// How many were synced.
+    /// How many batches were synced.
     pub batches: u64,
     pub unread: Unread,
     /// Each group's members, and the batch in which each joined.
@@ -35,7 +35,7 @@ pub struct History {
 #[derive(Clone)]
 pub struct Handed {
     pub from: Option<Id>,
-    /// `None` for the backend's.
+    /// `None` for a message of the backend.
     pub device: Option<Id>,
     pub to: Address,
     pub body: Body,
@@ -57,7 +57,7 @@ impl History {
         self.inboxes.get(user).map_or(&[], Vec::as_slice)
     }
 
-    /// Those who have been in the group without a break since that batch.
+    /// The users who have been in the group without a break since that batch.
     pub fn members_since(&self, group: &Id, batch: u64) -> impl Iterator<Item = &Id> {
         self.members.get(group).into_iter().flatten().filter(move |(_, joined)| **joined <= batch).map(|(user, _)| user)
     }
@@ -92,7 +92,7 @@ impl History {
         let StoredMessage { conversation, message, .. } = stored;
         let tag = tag_of(stored.body().1);
         self.check_handed(tag, message);
-        // One worker's ids rise. An id that falls back repeats another only by bad luck, which few runs would have.
+        // One gateway's ids rise. An id that falls back repeats another only by bad luck, which few runs would have.
         assert!(message.id > self.last_id, "ids can repeat: that of message {tag} is not above the one before");
         self.last_id = message.id;
 

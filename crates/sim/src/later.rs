@@ -24,7 +24,7 @@ use super::gateway::Gateway;
 use super::history::Tag;
 use super::scene::Scene;
 
-/// Its tickets' serials lie above, and those of the other backend below.
+/// The serials of this file's tickets start here, and those of `backend.rs` stay below.
 pub const FIRST_SERIAL: u64 = 1 << 32;
 const QUEUE: &str = "q";
 const LONGEST_PAUSE_MS: u64 = 2000;
@@ -34,7 +34,7 @@ const LONGEST_DELAY_MS: u64 = 12_000;
 pub struct Later {
     scene: Rc<Scene>,
     has_queue: bool,
-    /// A task's text and a transaction's id are its place here.
+    /// A task's text and a transaction's id are its index here.
     items: Vec<Item>,
     last_serial: u64,
     announced: BTreeSet<u64>,
@@ -42,11 +42,11 @@ pub struct Later {
 
 #[derive(Clone, Default)]
 struct Item {
-    /// What it asks until it has an answer, when next, and under which serial last.
+    /// The command that is repeated until it is answered, with its next time and its last serial.
     command: Option<Command>,
     due_ms: u64,
     serial: u64,
-    /// The job's, once the gateway has confirmed it.
+    /// The job's key, once the gateway has confirmed it.
     key: Option<String>,
     is_holding: bool,
     tag: Option<Tag>,
@@ -176,14 +176,14 @@ impl Later {
         answer
     }
 
-    /// Why it is not at rest.
+    /// Why the jobs are not at rest, if they are not.
     pub fn unrest(&self, disk: &Memory) -> Option<String> {
         let waiting = disk.jobs.values().find(|job| job.state().is_waiting());
         (waiting.map(|job| format!("jobs: this never runs: {job:?}")))
             .or_else(|| (self.due_ms() != NEVER).then(|| "jobs: the backend never gets its answer".into()))
     }
 
-    /// At rest.
+    /// Checks what is promised of jobs, once all is at rest.
     pub fn audit(&self, disk: &Memory, checker: &Checker) {
         for (name, item) in self.items.iter().enumerate().skip(1) {
             let stored_ms = item.tag.and_then(|tag| checker.stored_ms(tag));
@@ -229,7 +229,7 @@ impl Later {
 impl Item {
     fn let_go(&mut self, gateway: &mut Gateway) {
         if std::mem::take(&mut self.is_holding) {
-            gateway.scheduler().unblock(self.key.as_ref().expect("it holds that"));
+            gateway.scheduler().unblock(self.key.as_ref().expect("a confirmed job has a key"));
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The whole gateway and its clients, in memory, on a virtual clock, under faults that are drawn from a seed.
 //!
-//! The shards, the committer, the ledger, the agenda and the client are the real ones. What is played here is what does their I/O:
+//! The shards and the order of their turns, the committer, the ledger, the scheduler and the client are the real ones.
+//! What is played here is what does their I/O:
 //!
 //! | File | Plays |
 //! |---|---|
 //! | `network` | TCP |
-//! | `driver`, `gateway` | a shard's loop and its ring; the process and its queues |
+//! | `driver`, `gateway`, `settings` | a shard's ring and queues; the process; its settings |
 //! | `disk`, `store` | what is synced and what is not; the store's threads |
 //! | `device`, `backend` | an app around the client; the product's backend |
 //! | `later` | the backend's tasks, delayed messages and transactions, and its callbacks |
@@ -46,6 +47,7 @@ mod later;
 mod network;
 mod revocations;
 mod scene;
+mod settings;
 mod store;
 mod tests;
 mod unread;

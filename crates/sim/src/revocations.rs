@@ -13,13 +13,14 @@ use super::history::Tag;
 #[derive(Default)]
 pub struct Revocations {
     tokens: BTreeMap<DeviceKey, Token>,
-    /// All that the backend has ever asked for, confirmed or not.
+    /// Every revocation that the backend has ever asked for, confirmed or not.
     asked: BTreeSet<Holder>,
 }
 
 struct Token {
     issued_ms: u64,
-    /// When the backend heard that it no longer logs in. No token here names a device, so revoking any device does that.
+    /// When the backend heard that the token no longer logs in. No token here names a device, so revoking any device
+    /// does that.
     barred_ms: Option<u64>,
     /// The first message that was handed over after the backend heard that this very device is revoked.
     first_withheld: Option<Tag>,

@@ -1,4 +1,4 @@
-//! What all parts of a run share: its time, its chance, its tally and its trace.
+//! What all parts of a run share: its time, its chance, its counts of faults and sights, and its trace.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,27 +11,27 @@ use ringgate_core::ledger::{Period, Periods};
 use ringgate_protocol::{Address, Id, Now};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::faults::{Fault, ODDS, Sight, Tally};
+use super::faults::{Coverage, Fault, ODDS, Sight};
 
 pub const START_UNIX_MS: u64 = 1_800_000_000_000;
 const DAY_MS: u64 = 86_400_000;
 const USERS: [&str; 5] = ["ana", "bob@example.com", "auth0|7", "小明", "Ana"];
-/// One has a user's id, which must not matter.
+/// One group has a user's id, which must not matter.
 const GROUPS: [&str; 2] = ["team", "ana"];
 
 pub struct Scene {
     pub users: Vec<Id>,
     pub groups: Vec<Id>,
     pub has_events_hook: bool,
-    /// In a third of the runs they are so short that things expire.
+    /// The periods of retention. In a third of the runs they are so short that things expire.
     pub periods: Periods,
     now_ms: Cell<u64>,
     rng: RefCell<Rng>,
     /// The most that a healthy network takes.
     latency_ms: u64,
-    /// Empty between storms.
+    /// The odds of each fault in this storm. It is empty between storms.
     odds: RefCell<BTreeMap<Fault, u32>>,
-    tally: RefCell<Tally>,
+    coverage: RefCell<Coverage>,
     trace: Trace,
     digest: Cell<u64>,
 }
@@ -61,7 +61,7 @@ impl Scene {
             latency_ms: rng.u64(1..=60),
             rng: RefCell::new(rng),
             odds: RefCell::default(),
-            tally: RefCell::default(),
+            coverage: RefCell::default(),
             trace,
             digest: Cell::new(0),
         }
@@ -95,7 +95,7 @@ impl Scene {
         if self.one_in(3) { Address::Group(self.choose(&self.groups)) } else { Address::User(self.choose(&self.users)) }
     }
 
-    /// Mostly small, so that every order of magnitude up to `most` comes up.
+    /// Draws a number that is mostly small, so that every order of magnitude up to `most` comes up.
     pub fn up_to(&self, most: u64) -> u64 {
         self.draw(0..=most) >> self.draw(0..=u64::from(most.max(1).ilog2() / 2))
     }
@@ -119,7 +119,7 @@ impl Scene {
     pub fn strikes(&self, fault: Fault) -> bool {
         let strikes = self.odds.borrow().get(&fault).is_some_and(|&odds| self.rng.borrow_mut().u32(..10_000) < odds);
         if strikes {
-            *self.tally.borrow_mut().faults.entry(fault).or_default() += 1;
+            *self.coverage.borrow_mut().faults.entry(fault).or_default() += 1;
             self.note(format_args!("fault {fault:?}"));
         }
         strikes
@@ -137,7 +137,7 @@ impl Scene {
     }
 
     pub fn saw(&self, sight: Sight) {
-        *self.tally.borrow_mut().sights.entry(sight).or_default() += 1;
+        *self.coverage.borrow_mut().sights.entry(sight).or_default() += 1;
     }
 
     pub fn note(&self, what: fmt::Arguments) {
@@ -154,8 +154,8 @@ impl Scene {
         self.digest.get()
     }
 
-    pub fn take_tally(&self) -> Tally {
-        self.tally.take()
+    pub fn take_coverage(&self) -> Coverage {
+        self.coverage.take()
     }
 }
 
@@ -164,7 +164,7 @@ impl WallClock {
         Self { origin_ms: START_UNIX_MS }
     }
 
-    /// Puts it right, and returns whether that is a step.
+    /// Sets the clock right, and returns whether that is a step.
     pub fn heal(&mut self) -> bool {
         std::mem::replace(&mut self.origin_ms, START_UNIX_MS) != START_UNIX_MS
     }
@@ -173,7 +173,7 @@ impl WallClock {
         Now { ms: scene.now_ms(), unix_ms: self.origin_ms + scene.now_ms() }
     }
 
-    /// Returns whether it has made a step.
+    /// Gives the clock a chance to go wrong, and returns whether it has made a step.
     pub fn tick(&mut self, scene: &Scene) -> bool {
         // Short steps back are those that make a clock show the same millisecond twice.
         let step_ms = || scene.draw(0..=scene.choose(&[50, 5000, DAY_MS, 90 * DAY_MS]));

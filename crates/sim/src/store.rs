@@ -11,8 +11,8 @@ use ringgate_store::Committer;
 use super::delayed::{Delayed, NEVER};
 use super::disk::{Disk, DiskWriter};
 use super::faults::Fault;
-use super::gateway::LONGEST_STORE_TIMEOUT_MS;
 use super::scene::Scene;
+use super::settings::LONGEST_STORE_TIMEOUT_MS;
 
 const LONGEST_REOPEN_PAUSE_MS: u64 = 2000;
 
@@ -21,7 +21,7 @@ pub struct Store {
     disk: Rc<RefCell<Disk>>,
     committer: Committer<DiskWriter>,
     /// The outcomes of a call to the committer that has not returned yet.
-    held: Option<Vec<Outcome>>,
+    pending_outcomes: Option<Vec<Outcome>>,
     /// Set from the return of a call that failed, as the handle's flag is.
     reopen_ms: Option<u64>,
     reads: Delayed<Vec<Read>>,
@@ -33,7 +33,15 @@ impl Store {
     pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, now: Now) -> Self {
         let wanted_events = WantedEvents { stored: scene.has_events_hook, undelivered_after_ms: None };
         let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), wanted_events, now);
-        Self { scene, disk, committer, held: None, reopen_ms: None, reads: Delayed::new(), answers: Delayed::new() }
+        Self {
+            scene,
+            disk,
+            committer,
+            pending_outcomes: None,
+            reopen_ms: None,
+            reads: Delayed::new(),
+            answers: Delayed::new(),
+        }
     }
 
     /// Queues the writes. If it cannot, it returns their refusals.
@@ -81,7 +89,7 @@ impl Store {
 
     fn committer_due_ms(&self) -> u64 {
         let disk = self.disk.borrow();
-        if self.held.is_some() {
+        if self.pending_outcomes.is_some() {
             return disk.returns_ms;
         }
         let work_ms = if self.committer.is_idle() { self.reopen_ms.unwrap_or(NEVER) } else { 0 };
@@ -89,13 +97,13 @@ impl Store {
     }
 
     fn run_committer(&mut self, now: Now) -> Vec<Outcome> {
-        if let Some(outcomes) = self.held.take() {
+        if let Some(outcomes) = self.pending_outcomes.take() {
             self.reopen_ms = self.committer.has_failed().then(|| self.scene.within(LONGEST_REOPEN_PAUSE_MS));
             return outcomes;
         }
         let step = if self.committer.is_idle() { self.committer.reopen(now) } else { self.committer.step(now) };
         self.scene.note(format_args!("committer stores {:?}, error {:?}", step.stored, step.error));
-        self.held = Some(step.outcomes);
+        self.pending_outcomes = Some(step.outcomes);
         Vec::new()
     }
 

@@ -7,7 +7,7 @@ use std::panic;
 
 use ringgate_protocol::wire::Code;
 
-use super::faults::{ODDS, Sabotage, Sight, Tally};
+use super::faults::{Coverage, ODDS, Sabotage, Sight};
 use super::scene::Trace;
 use super::world::{Report, World};
 
@@ -64,25 +64,25 @@ const SIGHTS: [Sight; 41] = [
 fn the_promises_hold() {
     let seeds = chosen_seeds();
     let trace = if seeds.end - seeds.start == 1 { Trace::Print } else { Trace::Off };
-    let (mut tally, mut failures) = (Tally::default(), Vec::new());
+    let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     for seed in seeds.clone() {
         match run(seed, trace, None) {
-            Ok(report) => tally.add(report.tally),
+            Ok(report) => coverage.add(report.coverage),
             Err(failure) => failures.push(failure),
         }
     }
     let shown = failures[..failures.len().min(FAILURES_SHOWN)].join("\n");
     assert!(failures.is_empty(), "{} of the seeds {seeds:?} fail:\n{shown}", failures.len());
 
-    println!("the seeds {seeds:?} pass, with {tally:?}");
+    println!("the seeds {seeds:?} pass, with {coverage:?}");
     if seeds.start > DEFAULT_SEEDS.start || seeds.end < DEFAULT_SEEDS.end {
         return println!("they lack some of the default seeds, so not everything need have happened");
     }
     for (fault, _) in ODDS {
-        assert!(tally.faults.get(&fault) >= Some(&AT_LEAST), "{fault:?} hardly ever strikes");
+        assert!(coverage.faults.get(&fault) >= Some(&AT_LEAST), "{fault:?} hardly ever strikes");
     }
     for sight in SIGHTS {
-        assert!(tally.sights.get(&sight) >= Some(&AT_LEAST), "{sight:?} is hardly ever seen");
+        assert!(coverage.sights.get(&sight) >= Some(&AT_LEAST), "{sight:?} is hardly ever seen");
     }
 }
 

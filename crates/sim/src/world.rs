@@ -11,7 +11,7 @@ use super::backend::Backend;
 use super::checker::Checker;
 use super::device::{Context, DEVICES, Device};
 use super::disk::Disk;
-use super::faults::{Fault, Sabotage, Tally};
+use super::faults::{Coverage, Fault, Sabotage};
 use super::gateway::Gateway;
 use super::history::History;
 use super::later::{FIRST_SERIAL, Later};
@@ -21,9 +21,9 @@ const STORMS: usize = 3;
 /// The longest time between two ticks. At each, apps may act and faults may strike.
 const TICK_MS: u64 = 200;
 const LONGEST_DOWNTIME_MS: u64 = 5000;
-/// Long enough for all that a dead gateway has sent to arrive.
+/// A restore takes long enough for all that a dead gateway has sent to arrive.
 const RESTORE_MS: u64 = 30_000;
-/// Far beyond every timeout and backoff.
+/// How long a run waits for quiet, which is far beyond every timeout and backoff.
 const PATIENCE_MS: u64 = 30 * 60_000;
 const MAX_STEPS_AN_INSTANT: u32 = 10_000;
 
@@ -50,9 +50,9 @@ struct Backup {
 
 #[derive(Debug, PartialEq)]
 pub struct Report {
-    /// Of the trace.
+    /// A hash of the trace.
     pub digest: u64,
-    pub tally: Tally,
+    pub coverage: Coverage,
 }
 
 impl World {
@@ -82,10 +82,11 @@ impl World {
             }
             self.come_to_rest();
         }
-        Report { digest: self.scene.digest(), tally: self.scene.take_tally() }
+        Report { digest: self.scene.digest(), coverage: self.scene.take_coverage() }
     }
 
-    /// Some end as soon as the store fails, since the next message would make up for news that the failure lost.
+    /// Runs traffic under faults. Some storms end as soon as the store fails, since the next message would make up for
+    /// a notification that the failure lost.
     fn storm(&mut self) {
         self.scene.begin_storm();
         let (until_ms, ends_at_failure) = (self.scene.now_ms() + self.scene.draw(1000..=25_000), self.scene.one_in(2));
@@ -102,7 +103,7 @@ impl World {
         Backup { store, history, backend: self.backend.clone(), later: self.later.clone() }
     }
 
-    /// The devices keep what they have, and their unsettled sends.
+    /// Restores the store from a copy. The devices keep what they have, and their unsettled sends.
     fn restore(&mut self, Backup { store, history, backend, later }: Backup) {
         self.scene.heal();
         if self.gateway.is_some() {
@@ -166,7 +167,11 @@ impl World {
         if self.gateway.is_none() && now.ms >= self.restart_ms {
             self.gateway = Some(Gateway::start(&self.scene, &self.disk, now));
         }
-        let outcomes = self.gateway.as_mut().map(|gateway| gateway.run(now, &mut self.later)).unwrap_or_default();
+        let outcomes = self
+            .gateway
+            .as_mut()
+            .map(|gateway| gateway.run(now, |call| self.later.handle_call(call, now.unix_ms)))
+            .unwrap_or_default();
         self.checker.catch_up();
         for outcome in outcomes {
             match (outcome.addressee(), &mut self.gateway) {

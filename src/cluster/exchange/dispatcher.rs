@@ -55,7 +55,7 @@ impl Dispatcher {
             match message {
                 ClusterMessage::Outcomes(_, outcomes) => notices += outcomes.len() as u64,
                 ClusterMessage::Signals(relays) => signals += relays.iter().map(Relay::count).sum::<u64>(),
-                ClusterMessage::Inquiry(..) => {}
+                ClusterMessage::PresenceRequest(..) => {}
             }
         }
         let sent = self.session.incarnation().and_then(|incarnation| {
@@ -122,7 +122,7 @@ impl Routes {
                         }
                     }
                 }
-                ClusterMessage::Inquiry(user, reply) => {
+                ClusterMessage::PresenceRequest(user, reply) => {
                     let routes = self.0.get(&Address::User(user)).into_iter().flatten();
                     _ = reply.send(routes.filter_map(RemoteRoute::presence).collect());
                 }
@@ -166,6 +166,6 @@ fn addresses_of(message: &ClusterMessage) -> Vec<Address> {
     match message {
         ClusterMessage::Outcomes(_, outcomes) => outcomes.iter().filter_map(address_of).collect(),
         ClusterMessage::Signals(relays) => relays.iter().flat_map(addresses_of_signal).collect(),
-        ClusterMessage::Inquiry(user, _) => vec![Address::User(user.clone())],
+        ClusterMessage::PresenceRequest(user, _) => vec![Address::User(user.clone())],
     }
 }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use prost::Message;
 use redis::RedisResult;
 use ringgate_core::ledger::{Epoch, Notices};
-use ringgate_core::shard::{self, Attempt, Audience, Claimant, ClusterEvent, Relay};
+use ringgate_core::shard::{self, Attempt, Audience, ClusterEvent, LoginId, Relay};
 use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
 use ringgate_store_mysql::redis::Connection;
@@ -45,7 +45,7 @@ impl Envelope {
         self.signals.push(Signal { users, channel, frame: frame.into() });
     }
 
-    pub fn add_takeover(&mut self, shard::Claim { user, serial, by, attempt, since_unix_ms }: shard::Claim) {
+    pub fn add_takeover(&mut self, shard::Takeover { user, serial, by, attempt, since_unix_ms }: shard::Takeover) {
         let (user, Attempt { run, number }) = (user.to_string(), attempt);
         self.takeovers.push(Takeover {
             user,
@@ -53,7 +53,7 @@ impl Envelope {
             run,
             attempt: number,
             since_unix_ms,
-            by_incarnation: by.term,
+            by_incarnation: by.incarnation,
             by_serial: by.serial,
         });
     }
@@ -62,9 +62,9 @@ impl Envelope {
     pub fn deliver(self, epoch: Epoch, router: &ShardRouter) -> u64 {
         let takeovers = self.takeovers.into_iter().filter_map(Takeover::checked);
         router.send_cluster_events(
-            takeovers.map(|takeover| (router.homes().of(&takeover.user), ClusterEvent::Claim(takeover))),
+            takeovers.map(|takeover| (router.homes().of(&takeover.user), ClusterEvent::Takeover(takeover))),
         );
-        router.hear(epoch, self.notices.into_outcomes());
+        router.deliver_remote_commit(epoch, self.notices.into_outcomes());
         let relays = self.signals.iter().filter_map(|Signal { users, channel, frame }| {
             let audience = match channel {
                 Some(channel) => Audience::Subscribers(channel.parse().ok()?),
@@ -78,10 +78,11 @@ impl Envelope {
 
 impl Takeover {
     /// Converts it for the shards. Returns `None` if the user's id is not valid.
-    fn checked(self) -> Option<shard::Claim> {
+    fn checked(self) -> Option<shard::Takeover> {
         let Self { user, serial, run, attempt, since_unix_ms, by_incarnation, by_serial } = self;
-        let (by, attempt) = (Claimant { term: by_incarnation, serial: by_serial }, Attempt { run, number: attempt });
-        Some(shard::Claim { user: user.parse().ok()?, serial, by, attempt, since_unix_ms })
+        let (by, attempt) =
+            (LoginId { incarnation: by_incarnation, serial: by_serial }, Attempt { run, number: attempt });
+        Some(shard::Takeover { user: user.parse().ok()?, serial, by, attempt, since_unix_ms })
     }
 }
 

@@ -12,14 +12,14 @@ use foldhash::HashMap;
 use ringgate_core::ledger::Read;
 use ringgate_core::ledger::jobs::Event;
 use ringgate_core::queue;
-use ringgate_core::shard::{self, Claim, Claimant, ClusterEvent, Route, RouteResync, RouteUpdate};
+use ringgate_core::shard::{self, ClusterEvent, LoginId, Route, RouteResync, RouteUpdate, Takeover};
 use ringgate_protocol::{Address, Id};
 use ringgate_store::OutcomeSink;
 
 use super::envelope::Outbox;
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
 use super::routes::{ADDRESSES_AT_ONCE, Found, LIFE, RemoteRoute, Transaction};
-use crate::driver::{Context, Lag, Moves};
+use crate::driver::{Context, RouteBatch, RouteLag};
 
 /// Routes are written again long before they expire.
 const RESYNC_EVERY: Duration = Duration::from_secs(LIFE.as_secs() / 3);
@@ -35,11 +35,11 @@ const BYTES_AT_ONCE: usize = ADDRESSES_AT_ONCE * size_of::<RouteUpdate>();
 pub struct RouteWriter {
     session: RedisSession,
     cx: Context,
-    lag: Arc<Lag>,
+    lag: Arc<RouteLag>,
     last_resync: Option<LastResync>,
     /// The takeovers of logins that are not welcomed yet, by shard and serial. They are sent with the welcome, so that
     /// only a live session ends another.
-    pending_takeovers: HashMap<(u32, u64), Vec<(IncarnationId, Claim)>>,
+    pending_takeovers: HashMap<(u32, u64), Vec<(IncarnationId, Takeover)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,12 +60,12 @@ struct FollowUps {
 }
 
 impl RouteWriter {
-    pub fn new(session: RedisSession, cx: Context, lag: Arc<Lag>) -> Self {
+    pub fn new(session: RedisSession, cx: Context, lag: Arc<RouteLag>) -> Self {
         Self { session, cx, lag, last_resync: None, pending_takeovers: HashMap::default() }
     }
 
     /// Writes routes until the shards have stopped. Dropping `_at_work` then tells the heartbeat to end.
-    pub fn run(mut self, queue: &queue::Receiver<Moves>, _at_work: Sender<()>) {
+    pub fn run(mut self, queue: &queue::Receiver<RouteBatch>, _at_work: Sender<()>) {
         loop {
             let batches = queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE).unwrap_or_default();
             if batches.is_empty() && self.cx.control.stopped.load(SeqCst) {
@@ -74,7 +74,7 @@ impl RouteWriter {
             self.resync_if_due();
             let (mut updates, mut reads) = (Vec::new(), Vec::new());
             for batch in batches {
-                updates.extend(batch.moves.into_iter().map(|update| (batch.shard, update)));
+                updates.extend(batch.updates.into_iter().map(|update| (batch.shard, update)));
                 reads.extend(batch.reads);
             }
             if self.lag.is_slow.load(SeqCst) {
@@ -114,7 +114,7 @@ impl RouteWriter {
         let Some(incarnation) = self.session.incarnation() else {
             return;
         };
-        if self.lag.has_lost_moves.swap(false, SeqCst) {
+        if self.lag.has_lost_updates.swap(false, SeqCst) {
             return incarnation.end("it has fallen too far behind the logins");
         }
         let is_due = |last: LastResync| {
@@ -129,7 +129,7 @@ impl RouteWriter {
             self.last_resync =
                 Some(LastResync { incarnation: incarnation.id, number, began: Instant::now(), took: Duration::ZERO });
             let router = &self.cx.router;
-            router.send_cluster_events(router.for_all(ClusterEvent::Recite(RouteResync { number, from: 0 })));
+            router.send_cluster_events(router.for_all(ClusterEvent::Resync(RouteResync { number, from: 0 })));
         }
     }
 
@@ -150,7 +150,7 @@ impl RouteWriter {
             self.session.run(&incarnation, |connection| outbox.send(&incarnation, connection));
         }
         // Nobody waits for the answers to these events, so refusals are ignored.
-        _ = store.write(events.into_iter().map(|(shard, events)| shard::announcement(shard, events)).collect());
+        _ = store.write(events.into_iter().map(|(shard, events)| shard::presence_write(shard, events)).collect());
         router.send_cluster_events(cluster_events);
     }
 
@@ -175,7 +175,7 @@ impl RouteWriter {
             }
         };
         match update {
-            RouteUpdate::Arrived(route) | RouteUpdate::Recited(route) | RouteUpdate::Contested(route, _)
+            RouteUpdate::Arrived(route) | RouteUpdate::Resynced(route) | RouteUpdate::Contested(route, _)
                 if !takeovers.is_empty() =>
             {
                 match route.is_welcomed {
@@ -193,10 +193,10 @@ impl RouteWriter {
                 self.pending_takeovers.remove(&(shard, serial));
                 tell(event);
             }
-            RouteUpdate::RecitedUpTo(resync) => {
+            RouteUpdate::ResyncedUpTo(resync) => {
                 if let Some(last) = self.last_resync.as_mut().filter(|last| last.number == resync.number) {
                     last.took = last.began.elapsed();
-                    cluster_events.push((shard, ClusterEvent::Recite(resync)));
+                    cluster_events.push((shard, ClusterEvent::Resync(resync)));
                 }
             }
             _ => {}
@@ -229,7 +229,7 @@ fn transaction_of<'a>(incarnation: &'a Incarnation, updates: &[(u32, RouteUpdate
 
 fn route_to_write(update: &RouteUpdate) -> Option<&Route> {
     match update {
-        RouteUpdate::Arrived(route) | RouteUpdate::Recited(route) | RouteUpdate::Contested(route, _) => Some(route),
+        RouteUpdate::Arrived(route) | RouteUpdate::Resynced(route) | RouteUpdate::Contested(route, _) => Some(route),
         RouteUpdate::Welcomed { route, .. } => route.as_deref(),
         _ => None,
     }
@@ -244,15 +244,15 @@ fn login_to_look_up(update: &RouteUpdate) -> Option<(&Id, u64)> {
 }
 
 /// Returns a takeover for each login of the same device on another gateway that `update` is to end.
-fn takeovers_of(incarnation: IncarnationId, update: &RouteUpdate, before: &Found) -> Vec<(IncarnationId, Claim)> {
+fn takeovers_of(incarnation: IncarnationId, update: &RouteUpdate, before: &Found) -> Vec<(IncarnationId, Takeover)> {
     let Some(Route { user, serial, presence, attempt, .. }) = route_to_write(update) else {
         return Vec::new();
     };
     // Where Redis has put two logins in order, only the later takes over. Going by the clocks as well could end both.
     let is_rival = |other: &&RemoteRoute| match update {
         RouteUpdate::Arrived(_) => true,
-        RouteUpdate::Contested(_, claimant)
-            if (other.incarnation.0, other.number) == (claimant.term, claimant.serial) =>
+        RouteUpdate::Contested(_, contender)
+            if (other.incarnation.0, other.number) == (contender.incarnation, contender.serial) =>
         {
             true
         }
@@ -261,8 +261,8 @@ fn takeovers_of(incarnation: IncarnationId, update: &RouteUpdate, before: &Found
     };
     let has_device = |other: &&RemoteRoute| other.presence().is_some_and(|theirs| theirs.device == presence.device);
     let since_unix_ms = (!matches!(update, RouteUpdate::Arrived(_))).then_some(presence.since_unix_ms);
-    let by = Claimant { term: incarnation.0, serial: *serial };
-    let takeover = |serial| Claim { user: user.clone(), serial, by, attempt: *attempt, since_unix_ms };
+    let by = LoginId { incarnation: incarnation.0, serial: *serial };
+    let takeover = |serial| Takeover { user: user.clone(), serial, by, attempt: *attempt, since_unix_ms };
     before
         .others
         .iter()
@@ -292,14 +292,14 @@ mod tests {
     }
 
     fn contested(incarnation: u64) -> RouteUpdate {
-        RouteUpdate::Contested(route(1, "phone"), Claimant { term: incarnation, serial: 3 })
+        RouteUpdate::Contested(route(1, "phone"), LoginId { incarnation, serial: 3 })
     }
 
     #[test]
     fn whichever_update_writes_a_route_first_takes_its_device_over() {
         let own = || route(1, "phone");
         let welcomed = RouteUpdate::Welcomed { serial: 1, route: Some(Box::new(own())), event: None };
-        for update in [RouteUpdate::Arrived(own()), RouteUpdate::Recited(own()), welcomed, contested(19)] {
+        for update in [RouteUpdate::Arrived(own()), RouteUpdate::Resynced(own()), welcomed, contested(19)] {
             assert_eq!(taken_over(&update, false), [2, 3], "{update:?}");
         }
     }
@@ -308,6 +308,6 @@ mod tests {
     fn a_route_that_redis_has_takes_over_only_from_its_challenger() {
         assert_eq!(taken_over(&contested(20), true), [3]);
         assert!(taken_over(&contested(19), true).is_empty());
-        assert!(taken_over(&RouteUpdate::Recited(route(1, "phone")), true).is_empty());
+        assert!(taken_over(&RouteUpdate::Resynced(route(1, "phone")), true).is_empty());
     }
 }

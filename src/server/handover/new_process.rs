@@ -92,7 +92,7 @@ fn check(offer: &Offer, settings: &Settings, prepared: &Prepared) -> anyhow::Res
         (1..=VERSION).contains(&version),
         "the running gateway hands over in version {version}, and this ringgate reads up to {VERSION}; restart it instead"
     );
-    let room = prepared.config.room.sessions;
+    let room = prepared.config.capacity.sessions;
     ensure!(
         sessions <= room as u64,
         "the running gateway has {sessions} connections, and this process has room for {room}; see its max_connections and its open-file limit"

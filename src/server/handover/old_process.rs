@@ -88,7 +88,7 @@ impl<'a> OldProcess<'a> {
         if epoch_after_flush != epoch {
             bail!("the store has started a new epoch");
         }
-        router.give_duties(|| HandoverCommand::StandStill);
+        router.broadcast_handover_command(|| HandoverCommand::StandStill);
         peer.send(Body::StoreReleased(StoreReleased { seen_batches }))?;
         let sessions = self.send_connections(peer)?;
         peer.send(Body::End(()))?;
@@ -103,7 +103,7 @@ impl<'a> OldProcess<'a> {
         let remainder = shared_counters.sessions.get().saturating_sub(sessions) as u64;
         let duration = Duration::from_millis(remainder * 1000 / REMAINDER_RATE).min(self.gateway.drain_duration);
         let until_ms = clock.now().ms + duration.as_millis() as u64;
-        router.give_duties(|| HandoverCommand::Leave { until_ms });
+        router.broadcast_handover_command(|| HandoverCommand::Leave { until_ms });
         tracing::info!(
             connections = sessions,
             on_tls = remainder,
@@ -136,10 +136,10 @@ impl<'a> OldProcess<'a> {
         self.await_within_timeout("the backend's requests do not end", || port.is_empty())?;
 
         let paused_at = Instant::now();
-        router.give_duties(|| HandoverCommand::Hold);
+        router.broadcast_handover_command(|| HandoverCommand::Freeze);
         let is_settled = || {
             let (is_settled, answers) = crossbeam_channel::bounded(router.homes().count());
-            router.give_duties(move || HandoverCommand::Check {
+            router.broadcast_handover_command(move || HandoverCommand::Check {
                 is_late: paused_at.elapsed() > GRACE,
                 is_settled: is_settled.clone(),
             });
@@ -155,7 +155,10 @@ impl<'a> OldProcess<'a> {
         let (router, mut sessions, mut unacked) = (&self.gateway.router, 0, 0);
         for shard in 0..router.homes().count() as u32 {
             let (sender, chunks) = crossbeam_channel::bounded(0);
-            router.give_duty(shard, HandoverCommand::Pack(MOST_DESCRIPTORS.min(self.gateway.spare_files / 2), sender));
+            router.send_handover_command(
+                shard,
+                HandoverCommand::Pack(MOST_DESCRIPTORS.min(self.gateway.spare_files / 2), sender),
+            );
             for chunk in chunks {
                 let Chunk { connections, sockets } = chunk.context("cannot copy the descriptors")?;
                 sessions += connections.iter().filter(|connection| connection.is_session()).count();
@@ -185,7 +188,7 @@ impl<'a> OldProcess<'a> {
             until(Instant::now() + 2 * RECOVERY, || store.is_reacquired());
         }
         if self.has_paused {
-            router.give_duties(|| HandoverCommand::Resume);
+            router.broadcast_handover_command(|| HandoverCommand::Resume);
             jobs.resume();
             port.resume();
         }

@@ -3,17 +3,18 @@
 use ringgate_auth::Tokens;
 use ringgate_protocol::wire::Heartbeat;
 
-use super::{Homes, Hooks};
+use super::homes::Homes;
+use super::hooks::Hooks;
 use crate::transport::Policy;
 
-/// More than this is not reserved ahead, however high the limits are.
+/// No more connections than this are reserved for, however high the limits are.
 const MOST_EXPECTED: usize = 1 << 20;
 
 pub struct ShardConfig {
     pub homes: Homes,
     pub tokens: Tokens,
     pub transport: Policy,
-    pub room: Capacity,
+    pub capacity: Capacity,
     pub hooks: Hooks,
     /// Other gateways may share the store, and have to be told who is here.
     pub may_have_peers: bool,
@@ -24,7 +25,7 @@ pub struct ShardConfig {
     pub store_timeout_ms: u64,
     pub window: u32,
     pub body_bytes: usize,
-    /// A second, for each user; 0 is no limit.
+    /// How many frames each user may send a second. 0 is no limit.
     pub rate: u32,
     pub burst: u32,
     pub devices: usize,
@@ -47,7 +48,7 @@ pub struct Capacity {
 impl ShardConfig {
     /// How long a send waits for its answer.
     pub fn send_timeout_ms(&self) -> u64 {
-        self.hooks.screening_ms.unwrap_or(0) + self.store_timeout_ms
+        self.hooks.before_send_ms.unwrap_or(0) + self.store_timeout_ms
     }
 
     /// When a write that is given up at `deadline_ms` is no longer worth starting: a commit needs some time too.

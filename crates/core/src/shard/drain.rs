@@ -1,18 +1,19 @@
-//! A drain: first the sessions, evenly over a time, and then all that is left at once.
+//! A drain ends a shard's connections: first the sessions, evenly over a time, and then all that is left at once.
 //!
 //! A connection that is being drained gets its outstanding answers, and then `DRAINING`.
 
+use ringgate_protocol::Now;
 use ringgate_protocol::wire::{Code, Problem};
 
-use super::{Key, Shard};
+use super::Key;
+use super::state::Connections;
 
 const STEP_MS: u64 = 20;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub enum Drain {
-    #[default]
     No,
-    /// Logins are refused. The sessions below `next` are being drained, and the others are served as ever.
+    /// Logins are refused. The sessions with keys below `next` are being drained, and the others are served as ever.
     Shedding {
         from_ms: u64,
         until_ms: u64,
@@ -23,54 +24,61 @@ pub enum Drain {
     All,
 }
 
-impl Shard {
-    /// Nothing happens if it has begun already, here and in `drain`.
-    pub fn shed_until(&mut self, until_ms: u64) {
-        if let Drain::No = self.drain {
-            let (from_ms, sessions) = (self.now.ms.min(until_ms), self.sessions as u64);
-            self.drain = Drain::Shedding { from_ms, until_ms, sessions, shed: 0, next: 0 };
+impl Drain {
+    pub fn start_shedding(&mut self, now: Now, until_ms: u64, sessions: usize) {
+        if let Self::No = self {
+            let from_ms = now.ms.min(until_ms);
+            *self = Self::Shedding { from_ms, until_ms, sessions: sessions as u64, shed: 0, next: 0 };
         }
     }
 
-    pub fn drain(&mut self) {
-        if !matches!(std::mem::replace(&mut self.drain, Drain::All), Drain::All) {
-            self.keys().into_iter().for_each(|key| _ = self.touch(key));
+    pub fn start_draining_all(&mut self, connections: &mut Connections) {
+        if !self.covers_all() {
+            *self = Self::All;
+            for key in connections.keys() {
+                connections.touch(key);
+            }
         }
     }
 
-    pub fn is_drained(&self) -> bool {
-        matches!(self.drain, Drain::All) && self.connections.is_empty() && self.saves.is_empty()
+    pub fn has_begun(&self) -> bool {
+        !matches!(self, Self::No)
     }
 
-    pub(super) fn is_being_drained(&self, key: Key) -> bool {
-        match self.drain {
-            Drain::No => false,
-            Drain::Shedding { next, .. } => key < next && self.connections[key as usize].session().is_some(),
-            Drain::All => true,
+    pub fn covers_all(&self) -> bool {
+        matches!(self, Self::All)
+    }
+
+    /// Whether the session at `key` is being drained.
+    pub fn covers_session(&self, key: Key) -> bool {
+        match *self {
+            Self::No => false,
+            Self::Shedding { next, .. } => key < next,
+            Self::All => true,
         }
     }
 
-    pub(super) fn shed_due(&mut self) {
-        let Drain::Shedding { from_ms, until_ms, sessions, mut shed, mut next } = self.drain else {
+    /// Extends the shedding to the sessions that are due by now.
+    pub fn advance(&mut self, connections: &mut Connections, now: Now) {
+        let Self::Shedding { from_ms, until_ms, sessions, shed, next } = self else {
             return;
         };
-        let due = (sessions * (self.now.ms - from_ms + 1)).div_ceil(until_ms - from_ms + 1);
-        while shed < due && next < self.keys_used {
-            if self.connections.get(next as usize).is_some_and(|connection| connection.session().is_some()) {
-                self.touch(next);
-                shed += 1;
+        let due = (*sessions * (now.ms - *from_ms + 1)).div_ceil(*until_ms - *from_ms + 1);
+        while *shed < due && *next < connections.key_limit() {
+            if let Some(mut session) = connections.session(*next) {
+                session.touch();
+                *shed += 1;
             }
-            next += 1;
+            *next += 1;
         }
-        self.drain = Drain::Shedding { from_ms, until_ms, sessions, shed, next };
     }
 
     /// How soon more sessions may be due.
-    pub(super) fn shed_check_ms(&self) -> u64 {
-        if let Drain::Shedding { .. } = self.drain { STEP_MS } else { u64::MAX }
+    pub fn next_check_ms(&self) -> u64 {
+        if let Self::Shedding { .. } = self { STEP_MS } else { u64::MAX }
     }
 }
 
-pub(super) fn draining() -> Problem {
+pub fn draining() -> Problem {
     Problem::new(Code::Draining, "the gateway is stopping")
 }

@@ -2,7 +2,10 @@
 
 use ringgate_protocol::wire::Code;
 
-use super::{HookRequest, Key, Relay, RouteUpdate};
+use super::Key;
+use super::cluster::RouteUpdate;
+use super::hooks::HookRequest;
+use super::relay::Relay;
 use crate::ledger::{Read, Write};
 use crate::transport::Handshake;
 
@@ -11,27 +14,27 @@ pub struct Effects {
     pub orders: Vec<(Key, Order)>,
     pub writes: Vec<Write>,
     pub reads: Vec<Read>,
-    pub screenings: Vec<HookRequest>,
+    pub hook_requests: Vec<HookRequest>,
     /// Signals for users of other shards, each with its shard.
     pub relays: Vec<(u32, Relay)>,
-    /// For the rest of the fleet, if there may be one.
-    pub moves: Vec<RouteUpdate>,
-    pub signals_abroad: Vec<Relay>,
+    /// These two are for other gateways, and stay empty if there can be none.
+    pub route_updates: Vec<RouteUpdate>,
+    pub cluster_signals: Vec<Relay>,
     /// How many more sockets there are descriptors for, or 0 while no new ones are wanted.
     pub accept_room: usize,
-    pub tally: TurnMetrics,
+    pub metrics: TurnMetrics,
 }
 
 /// What to do with a socket.
 #[derive(Debug, PartialEq)]
 pub enum Order {
     Read(bool),
-    /// Answered by `handle_flushed`.
+    /// The driver answers it with `handle_flushed`.
     Send(Vec<u8>),
-    /// Answered by `handle_recalled`, unless the send ends first.
+    /// The driver answers it with `handle_recalled`, unless the send ends first.
     Recall,
     ShutDown,
-    /// Answered by `handle_released`, as `Detach` is.
+    /// The driver answers it with `handle_released`, as `Detach` is.
     Close,
     Detach,
 }

@@ -1,12 +1,13 @@
-//! Reads a connection's bytes as frames, and hands each to its rule.
+//! Takes frames off a session's bytes, as far as its window, its share of the turn and its backlog allow.
 
 use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::client_frame::Kind;
-use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, server_frame};
+use ringgate_protocol::wire::{ClientFrame, Code, Problem};
 
-use super::connection::Pause;
-use super::{Key, Phase, Shard};
-use crate::transport::{Decoded, Received};
+use super::Key;
+use super::context::Context;
+use super::state::{Connection, Pause, SessionMut};
+use crate::transport::{Decoded, Wire};
 
 /// Events and signals stop well short of this, so only a client that asks without reading gets here.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
@@ -14,118 +15,88 @@ const MAX_BACKLOG_BYTES: usize = 4 << 20;
 /// every turn as long as the receive buffers are large.
 const FRAMES_PER_TURN: u16 = 512;
 
-impl Shard {
-    /// With no `fresh` bytes, takes up the frames that had to wait.
-    pub fn handle_received(&mut self, key: Key, fresh: &[u8]) {
-        let must_wait = self.must_wait_in_lobby(key);
-        self.touch(key);
-        let connection = &mut self.connections[key as usize];
-        let is_greeted = match connection.phase {
-            Phase::Closing | Phase::Closed => return,
-            Phase::Greeting { .. } if !must_wait && !self.hold.is_on() => false,
-            // A fault in them could not be answered from here.
-            Phase::Greeting { .. } | Phase::Moving(_) => return connection.wire.put_off(fresh),
-            Phase::Session(_) => true,
-        };
-        let Received { frames, heard, client, shook_hands, handshake, fault } =
-            connection.wire.receive(fresh, &self.config.transport, is_greeted);
-        connection.client = client.map_or(connection.client, |client| client.to_canonical());
-        connection.ended |= connection.wire.has_ended();
-        if heard && connection.welcomed().is_some() {
-            connection.note_heard(self.now);
-        }
-        if shook_hands {
-            self.lobby.note_handshake();
-        }
-        self.effects.tally.handshakes.extend(handshake);
+#[derive(Default)]
+pub struct FrameReader {
+    /// The sessions whose frames wait for the next turn, with their serials.
+    deferred: Vec<(Key, u64)>,
+}
 
-        let mut unread = std::mem::take(&mut connection.wire.unread);
-        unread.feed(&frames, |bytes| self.consume(key, bytes));
-        let connection = &mut self.connections[key as usize];
-        connection.wire.unread = unread;
-        match fault {
-            _ if matches!(connection.phase, Phase::Closing | Phase::Closed) => {}
-            Some(fault) => self.goodbye(key, fault),
-            // A layer's own answers, such as pongs, count too.
-            None if heard && connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => self.goodbye(key, unread_answers()),
-            None => {}
+impl FrameReader {
+    /// The frame at the start of `bytes` and its length. `None` if it is not whole or has to wait. An error ends the
+    /// session.
+    #[inline(always)]
+    pub fn next_frame<'a>(
+        &mut self,
+        session: &mut SessionMut,
+        bytes: &'a [u8],
+        cx: &Context,
+    ) -> Result<Option<(Decoded<'a>, usize)>, Problem> {
+        if cx.handover.is_frozen() || !session.state.takes_frames() {
+            return Ok(None);
         }
-    }
-
-    /// Takes up the connections that had more frames than their share of the last turn.
-    pub(super) fn resume_next_turn(&mut self) {
-        for (key, serial) in std::mem::take(&mut self.next_turn) {
-            if self.is_session(key, serial) {
-                self.session(key).paused = None;
-                self.handle_received(key, &[]);
+        let decoded = session.wire.format().decode(bytes, MAX_FRAME_BYTES);
+        match &decoded {
+            Ok(None) | Err(_) => {}
+            Ok(Some((Decoded::Frame(ClientFrame { kind: Some(Kind::Send(_)), .. }), _)))
+                if session.state.answers.len() >= cx.config.window as usize =>
+            {
+                session.state.paused = Some(Pause::Window);
+                return Ok(None);
+            }
+            Ok(Some(_)) if session.info.frames_read >= FRAMES_PER_TURN => {
+                session.state.paused = Some(Pause::Turn);
+                self.defer(session);
+                return Ok(None);
+            }
+            Ok(Some(_)) if is_backlog_full(session.wire) => return Err(slow_reader()),
+            Ok(Some(_)) => {
+                session.info.frames_read += 1;
+                session.info.note_activity(cx.now);
             }
         }
+        decoded
     }
 
-    /// Returns how many of `bytes` it used.
-    fn consume(&mut self, key: Key, bytes: &[u8]) -> usize {
-        let mut used = 0;
-        loop {
-            let connection = &mut self.connections[key as usize];
-            let session = match &mut connection.phase {
-                Phase::Closing | Phase::Closed => return bytes.len(),
-                _ if self.hold.is_on() => return used,
-                Phase::Greeting { queued: false } => return self.greet(key, bytes),
-                Phase::Session(session) if session.joining.is_none() && session.paused.is_none() => session,
-                Phase::Greeting { .. } | Phase::Moving(_) | Phase::Session(_) => return used,
-            };
-            match connection.wire.format().decode(&bytes[used..], MAX_FRAME_BYTES) {
-                Ok(None) => return used,
-                Ok(Some((Decoded::Frame(ClientFrame { kind: Some(Kind::Send(_)), .. }), _)))
-                    if session.answers.len() >= self.config.window as usize =>
-                {
-                    session.paused = Some(Pause::Window);
-                }
-                Ok(Some(_)) if connection.frames_read >= FRAMES_PER_TURN => {
-                    session.paused = Some(Pause::Turn);
-                    self.next_turn.push((key, connection.serial));
-                }
-                Ok(Some(_)) if connection.wire.backlog_bytes() > MAX_BACKLOG_BYTES => {
-                    self.goodbye(key, unread_answers());
-                }
-                Ok(Some((decoded, length))) => {
-                    used += length;
-                    connection.frames_read += 1;
-                    connection.note_heard(self.now);
-                    match decoded {
-                        Decoded::Signal(signal, request) => self.handle_signal(key, request, signal),
-                        Decoded::Frame(frame) => self.handle_frame(key, frame),
-                    }
-                }
-                Err(problem) => self.goodbye(key, problem),
-            }
-        }
+    /// Has the session's unread frames taken up at the start of the next turn.
+    pub fn defer(&mut self, session: &SessionMut) {
+        self.deferred.push((session.key, session.info.serial));
     }
 
-    fn handle_frame(&mut self, key: Key, ClientFrame { kind, request }: ClientFrame) {
-        match kind {
-            Some(Kind::Ping(_)) => self.reply(key, request, server_frame::Kind::Pong(wire::Pong {})),
-            Some(Kind::Send(send)) => self.handle_send(key, request, send),
-            Some(Kind::Ack(ack)) => self.handle_ack(key, ack),
-            Some(Kind::Pull(pull)) => self.handle_pull(key, pull),
-            Some(Kind::Signal(signal)) => self.handle_signal(key, request, (&signal).into()),
-            Some(Kind::Refresh(refresh)) => self.handle_refresh(key, request, &refresh),
-            Some(Kind::Hello(_)) => self.goodbye(key, Problem::new(Code::BadFrame, "Hello comes only once")),
-            Some(Kind::Read(read)) => self.handle_read(key, request, &read),
-            Some(Kind::History(history)) => self.handle_history(key, request, &history),
-            Some(Kind::ListConversations(list)) => self.handle_list(key, request, &list),
-            Some(Kind::Subscribe(subscribe)) => self.handle_subscribe(key, request, &subscribe),
-            Some(Kind::Unsubscribe(unsubscribe)) => self.handle_unsubscribe(key, request, &unsubscribe),
-            None if request == 0 => {}
-            None => {
-                let unsupported = || Problem::new(Code::Unsupported, "this gateway does not know this kind of frame");
-                let problem = self.charge(key, 0, 0).err().unwrap_or_else(unsupported);
-                self.fail(key, request, problem);
-            }
-        }
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    pub fn take_deferred(&mut self) -> Vec<(Key, u64)> {
+        std::mem::take(&mut self.deferred)
     }
 }
 
-fn unread_answers() -> Problem {
+/// Lifts a pause for a full window once a send has been answered. Returns whether it did.
+pub fn unpause_if_window_has_room(connection: &mut Connection, cx: &Context) -> bool {
+    if let Some(session) = connection.session_mut()
+        && session.paused == Some(Pause::Window)
+        && session.answers.len() < cx.config.window as usize
+    {
+        session.paused = None;
+        return true;
+    }
+    false
+}
+
+/// Refuses a frame of a kind that this version does not know. One that asks for no answer is ignored.
+pub fn refuse_unknown(session: &mut SessionMut, request: u32, cx: &mut Context) {
+    if request != 0 {
+        let unsupported = || Problem::new(Code::Unsupported, "this gateway does not know this kind of frame");
+        let problem = cx.charge(session, 0, 0).err().unwrap_or_else(unsupported);
+        cx.fail(session, request, problem);
+    }
+}
+
+#[inline]
+pub fn is_backlog_full(wire: &Wire) -> bool {
+    wire.backlog_bytes() > MAX_BACKLOG_BYTES
+}
+
+pub fn slow_reader() -> Problem {
     Problem::new(Code::SlowReader, "the client does not read its answers")
 }

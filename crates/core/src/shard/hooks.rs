@@ -1,28 +1,29 @@
-//! A shard's part in the backend's hooks: what has to be approved first, and who comes and goes.
+//! What a shard hands to the backend's hooks: sends and signals to approve, and who comes and goes.
 
 use ringgate_protocol::wire::{self, Problem};
 
-use super::{Key, Shard};
-use crate::ledger::jobs::{Event, EventKind, JobCommand};
-use crate::ledger::{self, Answer, Command, DeviceKey, Outcome, SendRequest, Ticket, Write};
+use super::Key;
+use crate::ledger::jobs::{Event, JobCommand};
+use crate::ledger::{Answer, Command, DeviceKey, Outcome, SendRequest, Ticket, Write};
 
-/// What a send takes while it waits, beside its body.
-const SCREENING_BYTES: usize = 2048;
+/// How much memory a request takes while it waits, beside its body.
+const REQUEST_OVERHEAD_BYTES: usize = 2048;
 
 /// Which hooks are set.
 #[derive(Clone, Copy, Default)]
 pub struct Hooks {
-    /// How long `hooks.before_send` may take.
-    pub screening_ms: Option<u64>,
-    pub screens_signals: bool,
-    pub tells_online: bool,
-    pub tells_offline: bool,
+    /// How long `hooks.before_send` may take, if it is set.
+    pub before_send_ms: Option<u64>,
+    /// Whether signals go through `hooks.before_send` too.
+    pub checks_signals: bool,
+    pub reports_online: bool,
+    pub reports_offline: bool,
 }
 
-/// On its way through `hooks.before_send`.
+/// A send or a signal on its way through `hooks.before_send`.
 pub enum HookRequest {
     Send(SendRequest),
-    /// The hook need not be asked. It goes the same way so that it keeps its place.
+    /// A send that the hook need not see. It goes the same way so that it keeps its place among its device's sends.
     Pass(SendRequest),
     Signal {
         ticket: Ticket,
@@ -45,7 +46,7 @@ impl HookRequest {
             Self::Send(send) | Self::Pass(send) => send.body.as_bytes().len(),
             Self::Signal { signal, .. } => signal.body.as_ref().map_or(0, |body| body.as_bytes().len()),
         };
-        SCREENING_BYTES + body_bytes
+        REQUEST_OVERHEAD_BYTES + body_bytes
     }
 
     pub fn refuse(self, problem: Problem) -> Outcome {
@@ -58,51 +59,9 @@ impl HookRequest {
     }
 }
 
-impl Shard {
-    pub(super) fn submit_send(&mut self, send: SendRequest) {
-        if self.config.hooks.screening_ms.is_none() {
-            return self.effects.writes.push(Write::Send(send));
-        }
-        let screening = if send.may_send && send.cid > self.session(send.ticket.key).last_cid {
-            HookRequest::Send(send)
-        } else {
-            // The ledger answers it before it comes to this.
-            HookRequest::Pass(SendRequest {
-                veto: Some(ledger::unavailable("it has not been approved").into()),
-                ..send
-            })
-        };
-        self.effects.screenings.push(screening);
-    }
-
-    pub(super) fn screen_signal(&mut self, key: Key, request: u32, signal: wire::Signal) {
-        let (ticket, sender) = (self.ticket(key, self.connections[key as usize].serial), self.device_key(key));
-        self.effects.screenings.push(HookRequest::Signal { ticket, request, sender, signal });
-    }
-
-    /// For a session that is about to be welcomed, or to end. It counts unless the user has another that is online.
-    /// The event is returned where that may be on another gateway.
-    pub(super) fn note_presence(&mut self, key: Key, kind: EventKind) -> Option<Box<Event>> {
-        let Hooks { tells_online, tells_offline, .. } = self.config.hooks;
-        let is_wanted = if kind == EventKind::Online { tells_online } else { tells_offline };
-        let event = (is_wanted && self.is_only_one_online(key))
-            .then(|| Event::of_user(kind, self.user_of(key), self.now.unix_ms))?;
-        if self.config.may_have_peers {
-            return Some(event.into());
-        }
-        self.comings_and_goings.push(event);
-        None
-    }
-
-    pub(super) fn announce_presence(&mut self) {
-        if !self.comings_and_goings.is_empty() {
-            self.effects.writes.push(announcement(self.index, std::mem::take(&mut self.comings_and_goings)));
-        }
-    }
-}
-
-/// Under one ticket for each shard, which keeps its events in order, and whose answer finds nobody.
-pub fn announcement(shard: u32, events: Vec<Event>) -> Write {
+/// The write that stores a shard's online and offline events. All use one ticket per shard, so they stay in order; the
+/// reply is ignored.
+pub fn presence_write(shard: u32, events: Vec<Event>) -> Write {
     let (ticket, command) = (Ticket { shard, key: Key::MAX, serial: 0 }, Command::Job(JobCommand::Announce(events)));
     Write::Command { ticket, command, stale_at_ms: u64::MAX }
 }

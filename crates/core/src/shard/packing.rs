@@ -9,10 +9,11 @@ use prost::Message;
 use ringgate_auth::ChannelClaims;
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
-use super::cursor::{Cursor, PackedCursor};
-use super::rate::Bucket;
-use super::subscriptions::Listener;
-use super::{Attempt, Homes, Key, Phase, Session, Shard};
+use super::Key;
+use super::cluster::Attempt;
+use super::homes::Homes;
+use super::state::{Bucket, ChannelState, Cursor, PackedCursor, Phase, Session};
+use super::turn::Shard;
 use crate::ledger::Revocations;
 use crate::transport::PackedWire;
 
@@ -20,7 +21,7 @@ use crate::transport::PackedWire;
 pub struct Packed {
     #[prost(message, required, tag = "1")]
     wire: PackedWire,
-    /// Of 4 or 16 bytes.
+    /// The client's address, in 4 or 16 bytes.
     #[prost(bytes = "vec", tag = "2")]
     client: Vec<u8>,
     #[prost(uint64, tag = "3")]
@@ -93,33 +94,34 @@ impl Packed {
         self.session.is_some()
     }
 
-    /// `None` if any shard will do.
+    /// The shard that the connection belongs on, or `None` if any will do.
     pub fn home(&self, homes: Homes) -> Option<u32> {
         Some(homes.of(&self.session.as_ref()?.user.parse().ok()?))
     }
 }
 
 impl Shard {
-    /// It stands still, and is left as it is.
+    /// Describes each connection that can be handed over. The shard must stand still, and is left as it is.
     pub fn pack(&self) -> impl Iterator<Item = (Key, Packed)> {
-        let held_ms = self.hold.since_ms().expect("it stands still");
+        let frozen_since_ms = self.cx.handover.frozen_since_ms().expect("only a frozen shard is packed");
         let packable = self.connections.iter().filter(|(_, connection)| connection.can_be_packed());
         packable.map(move |(key, connection)| {
             let packed = Packed {
                 wire: connection.wire.pack(),
-                client: match connection.client {
+                client: match connection.info.client {
                     IpAddr::V4(address) => address.octets().into(),
                     IpAddr::V6(address) => address.octets().into(),
                 },
-                silent_ms: held_ms.saturating_sub(connection.since_ms),
-                pings: connection.pings.into(),
-                session: connection.session().map(|session| self.pack_session(session, held_ms)),
+                silent_ms: frozen_since_ms.saturating_sub(connection.info.since_ms),
+                pings: connection.info.pings.into(),
+                session: connection.session().map(|session| self.pack_session(session, frozen_since_ms)),
             };
-            (key as Key, packed)
+            (key, packed)
         })
     }
 
-    /// Nothing is read or sent until the first turn. After an error the shard is of no more use.
+    /// Takes a connection over. Nothing is read or sent until the first turn.
+    /// After an error the shard is of no more use.
     pub fn unpack(&mut self, Packed { wire, client, silent_ms, pings, session }: Packed) -> Result<Key, UnpackError> {
         let client = <[u8; 4]>::try_from(client)
             .map(IpAddr::from)
@@ -130,18 +132,19 @@ impl Shard {
             Some(session) => self.unpack_session(key, session)?,
             None => self.set_phase(key, Phase::Greeting { queued: false }),
         }
-        let connection = &mut self.connections[key as usize];
-        connection.since_ms = self.now.ms.saturating_sub(silent_ms);
-        connection.pings = pings.try_into().unwrap_or(u16::MAX);
-        self.take_up(key);
+        let connection = &mut self.connections[key];
+        connection.info.since_ms = self.cx.now.ms.saturating_sub(silent_ms);
+        connection.info.pings = pings.try_into().unwrap_or(u16::MAX);
+        self.resume_connection(key);
         Ok(key)
     }
 
-    fn pack_session(&self, session: &Session, held_ms: u64) -> PackedSession {
-        let (user, now, listener) = (&self.users[session.user], self.now, session.listener.as_deref());
+    fn pack_session(&self, session: &Session, frozen_since_ms: u64) -> PackedSession {
+        let (user, now) = (&self.connections.users[session.user], self.cx.now);
         let revocations = session.revocations.as_deref().copied().unwrap_or_default();
-        let [may_subscribe, may_publish] = listener.map(|listener| listener.claims.to_lists()).unwrap_or_default();
-        let subscriptions = listener.iter().flat_map(|listener| &listener.subscriptions).filter_map(|subscription| {
+        let [may_subscribe, may_publish] =
+            session.channels.as_ref().map(|state| state.claims.to_lists()).unwrap_or_default();
+        let subscriptions = session.subscriptions().iter().filter_map(|subscription| {
             let head = self.channels.get(&subscription.channel)?.head?;
             Some(PackedSubscription {
                 channel: subscription.channel.to_string(),
@@ -163,7 +166,7 @@ impl Shard {
             since_unix_ms: session.since_unix_ms,
             last_cid: session.last_cid.0,
             head: user.head.0,
-            cursor: session.cursor.pack(held_ms),
+            cursor: session.cursor.pack(frozen_since_ms),
             rate_debt_ns: user.bucket.debt_ns(now),
             may_subscribe,
             may_publish,
@@ -173,16 +176,15 @@ impl Shard {
 
     fn unpack_session(&mut self, key: Key, packed: PackedSession) -> Result<(), UnpackError> {
         let id = |text: &str| text.parse::<Id>().map_err(|_| UnpackError::Unreadable);
-        let (now, room, head) = (self.now, self.config.room, Seq(packed.head));
+        let (now, head) = (self.cx.now, Seq(packed.head));
         let cursor = Cursor::unpack(packed.cursor, now.ms, head).ok_or(UnpackError::Unreadable)?;
         let (user, device) = (id(&packed.user)?, id(&packed.device)?);
-        if self.sessions >= room.sessions_per_shard || !self.shared_counters.sessions.add_one_below(room.sessions) {
+        if !self.sessions.try_count_one(&self.cx) {
             return Err(UnpackError::Full);
         }
-        self.sessions += 1;
-        let user = self.users.find_or_add(user);
-        self.users[user].head = head.max(self.users[user].head);
-        self.users[user].bucket = Bucket::owing(now, &self.config, packed.rate_debt_ns);
+        let user = self.connections.users.find_or_add(user);
+        self.connections.users[user].head = head.max(self.connections.users[user].head);
+        self.connections.users[user].bucket = Bucket::owing(now, &self.cx.config, packed.rate_debt_ns);
         let revocations = Revocations {
             user_s: packed.user_revoked_s,
             device_s: packed.device_revoked_s,
@@ -191,7 +193,7 @@ impl Shard {
         let left_ms = packed.expires_unix_ms.map_or(u64::MAX, |unix_ms| unix_ms.saturating_sub(now.unix_ms));
         let session = Session {
             user,
-            sibling: self.users[user].first.replace(key),
+            sibling: self.connections.users[user].newest_session.replace(key),
             device,
             attempt: Attempt { run: packed.run, number: packed.attempt },
             expires_ms: now.ms.saturating_add(left_ms),
@@ -203,17 +205,18 @@ impl Shard {
             last_cid: Cid(packed.last_cid),
             answers: Default::default(),
             requests: Default::default(),
-            listener: Listener::with(ChannelClaims::from_lists([packed.may_subscribe, packed.may_publish])),
+            channels: ChannelState::with(ChannelClaims::from_lists([packed.may_subscribe, packed.may_publish])),
             cursor,
         };
         self.set_phase(key, Phase::Session(session));
         for PackedSubscription { channel, sent, head } in packed.subscriptions {
             let channel = id(&channel)?;
-            if sent > head || self.listener(key).is_none_or(|listener| listener.find(&channel).is_some()) {
+            let session = &mut self.connections.session(key).ok_or(UnpackError::Unreadable)?;
+            if sent > head || session.state.channels.as_mut().is_none_or(|state| state.find(&channel).is_some()) {
                 return Err(UnpackError::Unreadable);
             }
-            self.join(key, &channel, Some(Position(sent)));
-            self.channels.advance(&channel, Position(head), None);
+            self.channels.join(session, &channel, Some(Position(sent)), &mut self.cx);
+            self.channels.handle_head(&channel, Position(head), None);
         }
         Ok(())
     }

@@ -1,72 +1,70 @@
-//! Rations a shard's reads. Logins have a lane of their own, so a crowd of them delays no delivery.
+//! Limits how many reads a shard has with the store. Logins have their own lane, so a crowd of them delays no delivery.
 
 use std::collections::VecDeque;
 
-use super::{Key, Shard};
-use crate::ledger::{Read, Ticket};
+use super::Key;
+use super::state::{Connections, SessionMut};
 
-/// That one lane has with the store. Further sessions wait their turn.
+/// How many reads one lane may have with the store. Further sessions wait their turn.
 const MAX_READS: usize = 128;
 
 /// What a session waits to have read.
 #[derive(Clone, Copy)]
-pub enum Wanted {
+pub enum ReadKind {
     LoginState,
     Page,
     Posts,
 }
 
 #[derive(Default)]
-pub struct Lane {
-    waiting: VecDeque<(Key, u64, Wanted)>,
-    pub in_flight: usize,
+pub struct ReadQueue {
+    /// The lane of pages and posts, and the lane of logins.
+    lanes: [Lane; 2],
 }
 
-impl Shard {
-    pub(super) fn queue_read(&mut self, key: Key, wanted: Wanted) {
-        let mut waiting = std::mem::take(&mut self.lane(wanted).waiting);
-        // Sessions that end while the store is stalled leave their places behind.
-        if waiting.len() > 3 * self.sessions + MAX_READS {
-            waiting.retain(|&(key, serial, _)| self.is_session(key, serial));
-        }
-        waiting.push_back((key, self.connections[key as usize].serial, wanted));
-        self.lane(wanted).waiting = waiting;
+#[derive(Default)]
+struct Lane {
+    /// The sessions that wait, with their serials.
+    waiting: VecDeque<(Key, u64, ReadKind)>,
+    in_flight: usize,
+}
+
+impl ReadQueue {
+    pub const LANES: [usize; 2] = [0, 1];
+
+    pub fn push(&mut self, session: &SessionMut, kind: ReadKind) {
+        self.lane_of(kind).waiting.push_back((session.key, session.info.serial, kind));
     }
 
-    pub(super) fn issue_reads(&mut self) {
-        for lane in 0..self.lanes.len() {
-            while self.lanes[lane].in_flight < MAX_READS
-                && let Some((key, serial, wanted)) = self.lanes[lane].waiting.pop_front()
-            {
-                if self.is_session(key, serial)
-                    && let Some(read) = self.read_for(self.ticket(key, serial), wanted)
-                {
-                    self.lanes[lane].in_flight += 1;
-                    self.effects.reads.push(read);
-                }
-            }
-        }
+    /// Takes the lane's next waiting session, unless the lane has its fill of reads with the store.
+    pub fn pop(&mut self, lane: usize) -> Option<(Key, u64, ReadKind)> {
+        let lane = &mut self.lanes[lane];
+        if lane.in_flight < MAX_READS { lane.waiting.pop_front() } else { None }
     }
 
-    /// True if the session that asked is still there.
-    pub(super) fn finish_read(&mut self, ticket: Ticket, wanted: Wanted) -> bool {
-        self.lane(wanted).in_flight -= 1;
-        self.is_session(ticket.key, ticket.serial)
+    pub fn note_issued(&mut self, kind: ReadKind) {
+        self.lane_of(kind).in_flight += 1;
     }
 
-    /// Made only when its turn comes, so it asks for what the session needs by then.
-    fn read_for(&mut self, ticket: Ticket, wanted: Wanted) -> Option<Read> {
-        match wanted {
-            Wanted::LoginState => {
-                let marked = self.session(ticket.key).joining.as_ref()?.marked();
-                Some(Read::LoginState { ticket, device: self.device_key(ticket.key), marked })
-            }
-            Wanted::Page => self.read_for_page(ticket),
-            Wanted::Posts => self.read_for_posts(ticket),
+    pub fn note_finished(&mut self, kind: ReadKind) {
+        self.lane_of(kind).in_flight -= 1;
+    }
+
+    /// Drops the entries of ended sessions once they are many. They pile up while the store is stalled.
+    pub fn prune(&mut self, session_count: usize, connections: &Connections) {
+        for lane in self.lanes.iter_mut().filter(|lane| lane.waiting.len() > 3 * session_count + MAX_READS) {
+            lane.waiting.retain(|&(key, serial, _)| {
+                connections.session_ref(key).is_some_and(|session| session.info.serial == serial)
+            });
         }
     }
 
-    fn lane(&mut self, wanted: Wanted) -> &mut Lane {
-        &mut self.lanes[usize::from(matches!(wanted, Wanted::LoginState))]
+    #[cfg(test)]
+    pub fn in_flight(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.in_flight).sum()
+    }
+
+    fn lane_of(&mut self, kind: ReadKind) -> &mut Lane {
+        &mut self.lanes[usize::from(matches!(kind, ReadKind::LoginState))]
     }
 }

@@ -4,14 +4,14 @@ use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
 use smallvec::SmallVec;
 
-use super::Homes;
+use super::homes::Homes;
 
-/// Nearly always one, which then needs no allocation.
+/// There is nearly always one recipient, which then needs no allocation.
 type Recipients = SmallVec<[Id; 1]>;
 
 pub struct Relay {
     pub audience: Audience,
-    /// Encoded, which takes one allocation and not three.
+    /// The signal is kept encoded, which takes one allocation and not three.
     pub frame: Vec<u8>,
     bytes: usize,
 }
@@ -31,7 +31,7 @@ impl Relay {
         relay
     }
 
-    /// One for each shard that is home to any of the users, or for every shard.
+    /// Makes one relay for each shard that is home to any of the users, or for every shard if they are subscribers.
     pub fn for_shards(homes: Homes, audience: Audience, signal: SignalRef) -> Vec<(u32, Self)> {
         let Audience::Users(users) = audience else {
             return (0..homes.count() as u32).map(|shard| (shard, Self::new(audience.clone(), signal))).collect();
@@ -42,16 +42,16 @@ impl Relay {
         homes.map(|(home, users)| (home, Self::new(Audience::Users(users), signal))).collect()
     }
 
-    /// About what they take in a queue.
+    /// About how many bytes the relays take in a queue.
     pub fn weigh(relays: &[Self]) -> usize {
         relays.iter().map(|relay| relay.bytes).sum()
     }
 
     pub(super) fn signal(&self) -> SignalRef<'_> {
-        SignalRef::from_frame(&self.frame).expect("it was written as one").0
+        SignalRef::from_frame(&self.frame).expect("the frame was written from a signal").0
     }
 
-    /// What it counts as if it is dropped.
+    /// How many dropped signals the relay counts as, if it is dropped.
     pub fn count(&self) -> u64 {
         if let Audience::Users(users) = &self.audience { users.len() as u64 } else { 1 }
     }

@@ -11,7 +11,7 @@ pub struct SharedCounters {
     pub subscriptions: Count,
 }
 
-/// On a cache line of its own.
+/// A counter on a cache line of its own, so that changing one does not slow the readers of another.
 #[derive(Default)]
 #[repr(align(64))]
 pub struct Count(AtomicUsize);

@@ -12,7 +12,7 @@ use crate::ledger::{Content, Entry, Mark};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Tcp,
-    /// On WebSocket, as is `Json`.
+    /// Protobuf on WebSocket. `Json` is on WebSocket too.
     Protobuf,
     Json,
 }
@@ -20,7 +20,7 @@ pub enum Format {
 /// A client's frame.
 #[derive(Debug)]
 pub enum Decoded<'a> {
-    /// With its `request`. A signal is only passed on, so it is left where it lies.
+    /// A signal and its request number. A signal is only passed on, so it is borrowed from the bytes and not copied.
     Signal(SignalRef<'a>, u32),
     Frame(ClientFrame),
 }

@@ -6,7 +6,7 @@ use httparse::Request;
 use ringgate_protocol::wire::Code;
 use tungstenite::http::uri::Authority;
 
-use super::Fault;
+use super::fault::Fault;
 use crate::ranking::{Listed, Ranking};
 
 pub const PATH: &str = "/v1/gateways";
@@ -37,7 +37,7 @@ pub fn answer(request: &Request, ranking: &Ranking, is_tls: bool, out: &mut Vec<
     Ok(())
 }
 
-/// This gateway, the way that this client has reached it.
+/// Lists this gateway under the address by which the client has reached it.
 fn as_asked(request: &Request, is_tls: bool) -> Option<Listed> {
     let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"))?;
     let host = Authority::try_from(host.value).ok()?;

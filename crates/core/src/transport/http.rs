@@ -10,7 +10,9 @@ use ringgate_protocol::wire::{Code, Problem};
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::http::StatusCode;
 
-use super::{Fault, Format, gateways, proxy};
+use super::encoding::Format;
+use super::fault::Fault;
+use super::{gateways, proxy};
 use crate::ranking::Ranking;
 
 const PATH: &str = "/ws";
@@ -20,7 +22,7 @@ const SUBPROTOCOLS: [(&str, Format); 2] = [("ringgate.v1.proto", Format::Protobu
 pub enum Answered {
     Upgraded(Format),
     /// The connection has served its purpose.
-    Finally,
+    Finished,
 }
 
 /// Takes a whole head off `bytes` and answers it. `None` until it is whole.
@@ -44,7 +46,7 @@ pub fn answer(
     // The query is passed over, and never quoted: people put tokens there.
     let answered = match request.path.and_then(|path| path.split('?').next()) {
         Some(PATH) => Answered::Upgraded(upgrade(&request, out)?),
-        Some(gateways::PATH) => gateways::answer(&request, ranking, is_tls, out).map(|()| Answered::Finally)?,
+        Some(gateways::PATH) => gateways::answer(&request, ranking, is_tls, out).map(|()| Answered::Finished)?,
         _ => {
             let reason =
                 format!("this port serves a WebSocket at {PATH}, and {}; the API is on the admin port", gateways::PATH);
@@ -91,7 +93,7 @@ pub fn write_refusal(status: Option<u16>, problem: &Problem, out: &mut Vec<u8>) 
 
 type Subprotocol = (&'static str, Format);
 
-/// The key, and the first of the client's subprotocols that is ours.
+/// Returns the request's WebSocket key, and the first of the client's subprotocols that is ours.
 fn check<'a>(request: &Request<'_, 'a>) -> Result<(&'a [u8], Option<Subprotocol>), Fault> {
     let values = |name: &'static str| {
         let named = request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));

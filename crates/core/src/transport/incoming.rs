@@ -1,50 +1,36 @@
 //! Takes what a client sends out of its layers.
 
-use std::borrow::Cow;
-use std::net::IpAddr;
-
 use ringgate_protocol::framing::{MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
 use ringgate_protocol::wire::{Code, Problem};
 
+use super::encoding::Format;
+use super::fault::Fault;
 use super::http::Answered;
-use super::tls::{self, Handshake, Tls};
+use super::policy::{PlainFrom, Policy};
+use super::received::Received;
+use super::tls::{self, Tls};
 use super::websocket::{self, Assembly, Piece};
-use super::{Fault, Format, PlainFrom, Policy, Stage, Wire, http, proxy};
+use super::{Stage, Wire, http, proxy};
 
 /// What is half read, in any layer.
 #[derive(Default)]
 pub(super) struct Partial {
-    /// As it came: part of a PROXY header, or what was put off.
+    /// Bytes as they came: part of a PROXY header, or what was deferred.
     pub outer: Vec<u8>,
-    /// Decrypted: part of an HTTP head or of a WebSocket frame.
+    /// Decrypted bytes: part of an HTTP head or of a WebSocket frame.
     pub inner: Unread,
     pub message: Assembly,
 }
 
-/// What some bytes came to.
-#[derive(Default)]
-pub struct Received<'a> {
-    /// To go behind [`Wire::unread`]. They came before any fault.
-    pub frames: Cow<'a, [u8]>,
-    /// A WebSocket ping or pong was among them.
-    pub heard: bool,
-    /// As a PROXY header names it.
-    pub client: Option<IpAddr>,
-    /// A step of a TLS handshake was taken, which costs far more than any frame.
-    pub shook_hands: bool,
-    pub handshake: Option<Handshake>,
-    pub fault: Option<Fault>,
-}
-
 impl Wire {
     /// Keeps the bytes for the next `receive`, without any work on them.
-    pub fn put_off(&mut self, fresh: &[u8]) {
+    pub fn defer(&mut self, fresh: &[u8]) {
         if !fresh.is_empty() {
             self.partial.get_or_insert_default().outer.extend_from_slice(fresh);
         }
     }
 
-    /// `is_greeted` once its first frame has been taken, which has a lower limit.
+    /// Takes `fresh` bytes out of their layers. `is_greeted` lifts the lower size limit of a connection's first frame.
     pub fn receive<'a>(&mut self, fresh: &'a [u8], policy: &Policy, is_greeted: bool) -> Received<'a> {
         let mut received = Received::default();
         if self.stage == Stage::Framed(Format::Tcp) && self.tls.is_none() && self.partial.is_none() {
@@ -100,7 +86,7 @@ impl Wire {
         Ok(())
     }
 
-    /// Leaves in `bytes` what is not whole yet.
+    /// Takes the HTTP head or the WebSocket frames off decrypted `bytes`, and leaves what is not whole yet.
     fn unframe(
         &mut self,
         bytes: &mut &[u8],
@@ -114,7 +100,7 @@ impl Wire {
                 Stage::MaybeProxied | Stage::Unknown => self.recognize(first, policy)?,
                 Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), &mut self.output)? {
                     Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
-                    Some(Answered::Finally) => self.has_ended = true,
+                    Some(Answered::Finished) => self.has_ended = true,
                     None => break,
                 },
                 Stage::Framed(Format::Tcp) => received.frames.to_mut().extend_from_slice(std::mem::take(bytes)),
@@ -124,9 +110,9 @@ impl Wire {
                     match message.read(bytes, format == Format::Json, limit, received.frames.to_mut())? {
                         None => break,
                         Some(Piece::Data) => {}
-                        Some(Piece::Pong) => received.heard = true,
+                        Some(Piece::Pong) => received.had_ping_or_pong = true,
                         Some(Piece::Ping(payload)) => {
-                            received.heard = true;
+                            received.had_ping_or_pong = true;
                             websocket::write_pong(&payload, &mut self.output);
                         }
                         Some(Piece::Close(code)) => (self.has_ended, self.close_code) = (true, code),
@@ -162,8 +148,8 @@ impl Wire {
 }
 
 impl Partial {
-    pub(super) fn held_bytes(&self) -> usize {
-        self.outer.capacity() + self.inner.held_bytes() + self.message.held_bytes()
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.outer.capacity() + self.inner.held_bytes() + self.message.buffered_bytes()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -9,14 +9,17 @@
 
 pub mod tls_stream;
 
+mod certificate;
 mod encoding;
+mod fault;
 mod gateways;
 mod http;
 mod incoming;
 mod json;
 mod packing;
+mod policy;
 mod proxy;
-mod served;
+mod received;
 mod tls;
 mod websocket;
 
@@ -24,64 +27,35 @@ mod websocket;
 mod tests;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::Unread;
 use ringgate_protocol::scan::SignalRef;
-use ringgate_protocol::wire::{Problem, ServerFrame, server_frame::Kind};
+use ringgate_protocol::wire::{ServerFrame, server_frame::Kind};
 
 use crate::ledger::{Entry, SharedFrame};
-use crate::ranking::Ranking;
+pub use certificate::{KeyPair, ServedCertificate};
 pub use encoding::{Decoded, Format};
+pub use fault::Fault;
 use incoming::Partial;
-pub use incoming::Received;
 pub use packing::PackedWire;
-pub use served::{KeyPair, ServedCertificate};
-pub use tls::Handshake;
+pub use policy::{PlainFrom, Policy};
+pub use received::{Handshake, Received};
 use tls::Tls;
 
 /// Output of this size grows eightfold when it is nearly full.
 const RUN_BYTES: std::ops::RangeInclusive<usize> = 512..=8192;
 
-/// From where the client port takes connections without TLS.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum PlainFrom {
-    #[default]
-    Anywhere,
-    /// The proxies are those of `proxy.trusted`.
-    LoopbackAndProxies,
-    Nowhere,
-}
-
-impl PlainFrom {
-    /// Whether a client that connects to `address` needs TLS. Only by a loopback address does it come from one.
-    pub fn needs_tls_at(self, address: IpAddr) -> bool {
-        self == Self::Nowhere || (self == Self::LoopbackAndProxies && !address.to_canonical().is_loopback())
-    }
-}
-
-/// What the client port accepts.
-#[derive(Default)]
-pub struct Policy {
-    pub tls: Option<Arc<rustls::ServerConfig>>,
-    /// The certificate that `tls` serves.
-    pub certificate: Option<Arc<ServedCertificate>>,
-    pub plain_from: PlainFrom,
-    /// Connections from these may begin with a PROXY header.
-    pub proxies: Vec<ipnet::IpNet>,
-    pub ranking: Arc<Ranking>,
-}
-
+/// One connection's transport: its layers, what is half read in them, and what waits to be sent.
 #[derive(Default)]
 pub struct Wire {
     /// Frames that are out of their layers, and not yet taken.
     pub unread: Unread,
     partial: Option<Box<Partial>>,
     tls: Option<Box<Tls>>,
-    /// Not yet encrypted.
+    /// The frames that wait to be sent. They are encrypted only when they are taken.
     output: Vec<u8>,
-    /// The size of the buffer that the ring holds.
+    /// The size of the buffer that the ring is sending.
     in_flight_bytes: u32,
     stage: Stage,
     /// The socket's peer is neither loopback nor a trusted proxy.
@@ -104,30 +78,14 @@ enum Stage {
     Framed(Format),
 }
 
-/// Why a connection ends, and how its transport says so.
-#[derive(Debug)]
-pub struct Fault {
-    pub problem: Problem,
-    /// An HTTP status or a WebSocket close code, where the problem's own code is not exact enough.
-    status: Option<u16>,
-}
-
-impl Policy {
-    /// Why clients would refuse the certificate that is served, if they would.
-    pub fn certificate_trouble(&self, now: std::time::SystemTime) -> Option<String> {
-        let lapse = self.certificate.as_ref()?.leaf().check_dates(now).err()?;
-        Some(format!("the certificate from tls.cert {lapse}"))
-    }
-}
-
 impl Wire {
-    pub fn accepted_from(peer: std::net::IpAddr, policy: &Policy) -> Self {
+    pub fn accepted_from(peer: IpAddr, policy: &Policy) -> Self {
         let is_proxy = policy.proxies.iter().any(|network| network.contains(&peer.to_canonical()));
         let is_remote = !is_proxy && !peer.to_canonical().is_loopback();
         Self { stage: if is_proxy { Stage::MaybeProxied } else { Stage::Unknown }, is_remote, ..Self::default() }
     }
 
-    /// TCP's, while it is unknown.
+    /// How frames are encoded on this wire. Until that is known, it is taken to be TCP's format.
     pub fn format(&self) -> Format {
         if let Stage::Framed(format) = self.stage { format } else { Format::Tcp }
     }
@@ -138,7 +96,7 @@ impl Wire {
 
     #[inline(always)]
     pub fn write_signal(&mut self, signal: SignalRef) {
-        // A run of them would otherwise be copied at every doubling.
+        // A long run of signals would otherwise be copied at every doubling.
         if RUN_BYTES.contains(&self.output.len()) && self.output.capacity() - self.output.len() < *RUN_BYTES.start() {
             self.output.reserve_exact(self.output.len() * 7);
         }
@@ -149,7 +107,7 @@ impl Wire {
     pub fn write_shared<'a>(&mut self, frames: impl Iterator<Item = &'a SharedFrame> + Clone, limit: usize) -> usize {
         let (format, room) = (self.format(), limit.saturating_sub(self.backlog_bytes()));
         let frames = frames.map(|shared| shared.encoded(format as usize, |frame, bytes| format.encode(frame, bytes)));
-        // Measured first, so that the buffer is made once.
+        // The frames are measured first, so that the buffer is made once.
         let (mut count, mut bytes, mut measured) = (0, 0, frames.clone());
         while bytes < room
             && let Some(frame) = measured.next()
@@ -169,7 +127,7 @@ impl Wire {
         websocket::write_ping(&mut self.output);
     }
 
-    /// Its last words. Nothing is written afterwards.
+    /// Writes why the connection ends, as a `Goodbye` or an HTTP refusal. Nothing is written afterwards.
     pub fn write_goodbye(&mut self, Fault { problem, status }: Fault) {
         if self.stage == Stage::Http {
             http::write_refusal(status, &problem, &mut self.output);
@@ -227,6 +185,11 @@ impl Wire {
         self.in_flight_bytes > 0
     }
 
+    /// Whether a send is in flight, or anything waits behind one.
+    pub fn has_unsent_output(&self) -> bool {
+        self.is_sending() || self.backlog_bytes() > 0
+    }
+
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -235,26 +198,17 @@ impl Wire {
         self.unread.is_empty() && self.partial.is_none()
     }
 
-    /// What waits behind the send in flight.
+    /// How many bytes wait behind the send in flight.
     pub fn backlog_bytes(&self) -> usize {
         self.output.len() + self.tls.as_ref().map_or(0, |tls| tls.outgoing_bytes())
     }
 
-    pub fn held_bytes(&self) -> usize {
-        let layers =
-            self.partial.iter().map(|partial| partial.held_bytes()).chain(self.tls.iter().map(|tls| tls.held_bytes()));
+    pub fn buffered_bytes(&self) -> usize {
+        let layers = self
+            .partial
+            .iter()
+            .map(|partial| partial.buffered_bytes())
+            .chain(self.tls.iter().map(|tls| tls.buffered_bytes()));
         self.unread.held_bytes() + self.output.capacity() + self.in_flight_bytes as usize + layers.sum::<usize>()
-    }
-}
-
-impl Fault {
-    fn new(status: u16, code: ringgate_protocol::wire::Code, reason: impl Into<String>) -> Self {
-        Self { problem: Problem::new(code, reason), status: Some(status) }
-    }
-}
-
-impl From<Problem> for Fault {
-    fn from(problem: Problem) -> Self {
-        Self { problem, status: None }
     }
 }

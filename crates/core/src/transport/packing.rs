@@ -7,7 +7,7 @@ use super::incoming::Partial;
 use super::websocket::Assembly;
 use super::{Format, Stage, Wire};
 
-/// By the numbers that they travel as.
+/// A stage's index here is its number in a `PackedWire`.
 const STAGES: [Stage; 6] = [
     Stage::Framed(Format::Tcp),
     Stage::Framed(Format::Protobuf),
@@ -71,7 +71,7 @@ impl Wire {
 }
 
 impl PackedWire {
-    /// `None` if it is not understood.
+    /// Rebuilds the wire, or returns `None` if its state is not understood.
     pub fn unpack(self) -> Option<Wire> {
         let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code, is_remote } = self;
         let partial = Partial { outer, inner: Unread::keep(&inner), message: Assembly(fragments) };

@@ -11,7 +11,7 @@ pub const FIRST_BYTE_OF_VERSION_2: u8 = b'\r';
 pub const UNTRUSTED: &str = "this looks like a PROXY header, which is taken only first, and only from proxy.trusted";
 
 const MAX_VERSION_1_BYTES: usize = 107;
-/// Its last two are the length of the rest.
+/// The last two bytes of this fixed part are the length of the rest.
 const FIXED_VERSION_2_BYTES: usize = 16;
 
 /// The header's length, and the client unless it names none, as a health check does. `None` until it is whole.

@@ -67,7 +67,7 @@ fn a_proxy_header_an_upgrade_and_fragments_are_the_same_wherever_they_are_split(
         assert!(
             matches!(&whole.frames[..], [ClientFrame { kind: Some(client_frame::Kind::Send(send)), .. }] if send.to == "user:小明")
         );
-        assert_eq!((whole.client, wire.held_bytes()), ("203.0.113.7".parse().ok(), 0));
+        assert_eq!((whole.client, wire.buffered_bytes()), ("203.0.113.7".parse().ok(), 0));
         // The key and its answer are the RFC's example.
         assert!(whole.output.ends_with(b"Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n\x8a\x0dare you there"));
         assert_eq!(receive(bytes.chunks(1)).0, whole);
@@ -164,7 +164,7 @@ fn a_close_is_echoed_and_nothing_after_it_is_read() {
     }
 }
 
-/// True if they hold a frame. A fault's words may differ with how much had come when it was found.
+/// Returns whether the bytes contain a frame. A fault's words may differ with how much had come when it was found.
 fn is_read_alike_in_pieces(bytes: &[u8]) -> bool {
     let whole = receive([bytes]).0;
     for size in [bytes.len() / 2 + 1, bytes.len() / 50 + 1] {

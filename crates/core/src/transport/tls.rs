@@ -7,7 +7,7 @@ use ringgate_protocol::wire::{Code, Problem};
 use rustls::server::UnbufferedServerConnection;
 use rustls::{HandshakeKind, ServerConfig};
 
-use super::Received;
+use super::received::{Handshake, Received};
 pub use super::tls_stream::Flow;
 use super::tls_stream::TlsStream;
 
@@ -15,14 +15,6 @@ use super::tls_stream::TlsStream;
 pub const FIRST_BYTE: u8 = 0x16;
 
 pub struct Tls(TlsStream<UnbufferedServerConnection>);
-
-/// How a handshake ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Handshake {
-    Full,
-    Resumed,
-    Failed,
-}
 
 impl Tls {
     pub fn new(config: Arc<ServerConfig>) -> Self {
@@ -43,7 +35,7 @@ impl Tls {
                 format!("a TLS handshake message has over {MAX_FIRST_FRAME_BYTES} bytes"),
             ));
         }
-        received.shook_hands = was_handshaking && stream.outgoing_bytes() > had_outgoing;
+        received.took_handshake_step = was_handshaking && stream.outgoing_bytes() > had_outgoing;
         received.handshake = match (was_handshaking, is_handshaking, stream.state().handshake_kind()) {
             (true, false, Some(HandshakeKind::Resumed)) => Some(Handshake::Resumed),
             (true, false, _) => Some(Handshake::Full),
@@ -72,7 +64,7 @@ impl Tls {
         self.0.outgoing_bytes()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub fn buffered_bytes(&self) -> usize {
         self.0.buffer_capacity()
     }
 }

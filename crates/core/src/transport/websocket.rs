@@ -6,7 +6,7 @@ use ringgate_protocol::wire::Code;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use super::Fault;
+use super::fault::Fault;
 
 const GOING_AWAY: u16 = 1001;
 const PROTOCOL_ERROR: u16 = 1002;
@@ -28,7 +28,7 @@ pub enum Piece {
     Data,
     Ping(Vec<u8>),
     Pong,
-    /// With the code to answer it with.
+    /// A close frame, with the code to answer it with.
     Close(u16),
 }
 
@@ -37,7 +37,7 @@ impl Assembly {
         self.0.is_none()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub fn buffered_bytes(&self) -> usize {
         self.0.as_ref().map_or(0, Vec::capacity)
     }
 
@@ -77,7 +77,7 @@ impl Assembly {
         messages.extend(((earlier.len() + masked.len()) as u32).to_be_bytes());
         messages.extend(earlier);
         unmask(masked, mask, messages);
-        // Section 8.1.
+        // Section 8.1 requires a text message to be UTF-8.
         if is_text && let Err(error) = str::from_utf8(&messages[start + 4..]) {
             messages.truncate(start);
             return Err(Fault::new(
@@ -89,7 +89,7 @@ impl Assembly {
         Ok(Some(Piece::Data))
     }
 
-    /// Sections 5.1 to 5.5. Returns the mask.
+    /// Checks a frame's header by sections 5.1 to 5.5, and returns the mask.
     fn check(&self, header: &FrameHeader, length: u64, is_text: bool, limit: usize) -> Result<[u8; 4], Fault> {
         let mask = header.mask.ok_or_else(|| broken("a client's frame must be masked"))?;
         if header.rsv1 || header.rsv2 || header.rsv3 {
@@ -177,7 +177,7 @@ fn unmask(masked: &[u8], mask: [u8; 4], out: &mut Vec<u8>) {
     tail.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
 }
 
-/// Sections 5.5.1 and 7.4.
+/// Checks a close frame's payload by sections 5.5.1 and 7.4.
 fn read_close(payload: &[u8]) -> Result<u16, Fault> {
     match payload.split_first_chunk().map(|(code, reason)| (u16::from_be_bytes(*code), reason)) {
         None if payload.is_empty() => Ok(NO_CODE),

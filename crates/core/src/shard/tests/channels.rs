@@ -79,10 +79,10 @@ fn a_replay_runs_into_live_posts_and_starts_above_what_has_expired() {
     publish(&mut world, 700, "");
     expire(&mut world, 10);
     let ana = log_in(&mut world, "ana");
-    world.hold_reads = true;
+    world.stall_reads = true;
     world.say(ana, subscribe("news", Some(3)));
     publish(&mut world, 2, "");
-    world.hold_reads = false;
+    world.stall_reads = false;
     publish(&mut world, 1, "");
     assert_eq!(world.heard(ana), [vec!["subscribed after 10 of 703".into()], posts(11..=703)].concat());
     world.say(ana, subscribe("news", Some(9000)));
@@ -96,24 +96,24 @@ fn a_replay_runs_into_live_posts_and_starts_above_what_has_expired() {
 fn a_post_between_the_read_of_the_head_and_its_answer_is_not_missed() {
     let mut world = World::new();
     let ana = log_in(&mut world, "ana");
-    world.hold_reads = true;
+    world.stall_reads = true;
     world.say(ana, subscribe("news", None));
     let found = world.memory.read(world.reads.remove(0));
     publish(&mut world, 1, "");
-    world.mail.push(found);
+    world.outcomes.push(found);
     world.run();
     assert_eq!(world.heard(ana), ["subscribed after 0 of 0", "post 1"]);
 }
 
 #[test]
 fn a_crowd_needs_one_read_and_is_served_over_several_turns() {
-    let mut world = World::with(|config| (config.room.sessions, config.room.sessions_per_shard) = (2500, 2500));
+    let mut world = World::with(|config| (config.capacity.sessions, config.capacity.sessions_per_shard) = (2500, 2500));
     let first = subscriber(&mut world, "first");
     let crowd: Vec<_> = (0..2400).map(|number| log_in(&mut world, &format!("u{number}"))).collect();
-    world.hold_reads = true;
+    world.stall_reads = true;
     crowd.iter().for_each(|&peer| world.write(peer, &encode([subscribe("news", Some(0))])));
     world.run();
-    world.mail = world.memory.commit(
+    world.outcomes = world.memory.commit(
         vec![command(Command::SendMessages {
             messages: vec![backend_message(None, "channel:news", ""); 3],
             key: None,
@@ -134,14 +134,14 @@ fn a_slow_subscriber_costs_nothing_and_is_fed_from_the_store() {
     let (slow, quick) = (subscriber(&mut world, "slow"), subscriber(&mut world, "quick"));
     world.stall(slow, true);
     (0..30).for_each(|_| publish(&mut world, 10, &"x".repeat(60_000)));
-    assert!(world.heard(quick) == posts(1..=300) && world.shard.shared_counters.buffered_bytes.get() < 1 << 20);
+    assert!(world.heard(quick) == posts(1..=300) && world.shard.cx.counters.buffered_bytes.get() < 1 << 20);
 
     world.fail_reads = true;
     world.stall(slow, false);
-    (world.fail_reads, world.hold_reads) = (false, true);
+    (world.fail_reads, world.stall_reads) = (false, true);
     world.advance(SECOND);
     assert!(matches!(world.reads[..], [Read::Posts { .. }]));
-    world.hold_reads = false;
+    world.stall_reads = false;
     world.run();
     assert_eq!(world.heard(slow), posts(1..=300));
     world.assert_clean_exit();
@@ -159,7 +159,11 @@ fn posts_that_expire_before_a_subscriber_gets_them_end_its_subscription() {
         0,
     );
     expire(&mut world, 1);
-    world.mail.push(Outcome::Notification(Notification::Posted { channel: id("news"), head: Position(2), post: None }));
+    world.outcomes.push(Outcome::Notification(Notification::Posted {
+        channel: id("news"),
+        head: Position(2),
+        post: None,
+    }));
     world.run();
     world.say(ana, subscribe("news", Some(0)));
     assert_eq!(world.heard(ana), ["unsubscribed GAP", "subscribed after 1 of 2", "post 2"]);
@@ -189,7 +193,7 @@ fn a_signal_reaches_the_other_subscribers() {
 
 fn roomy() -> World {
     World::with(|config| {
-        config.room = Capacity { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..config.room }
+        config.capacity = Capacity { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..config.capacity }
     })
 }
 
@@ -246,10 +250,10 @@ fn a_post_that_all_have_missed_is_read_by_few() {
     // Another gateway's commit, of which nothing has been heard.
     let post = Command::SendMessages { messages: vec![backend_message(None, "channel:news", "")], key: None };
     world.memory.commit(vec![command(post)], world.now.unix_ms);
-    world.hold_reads = true;
+    world.stall_reads = true;
     publish(&mut world, 1, "");
     let first_reads = std::mem::take(&mut world.reads);
-    world.mail.extend(crate::ledger::answer(&mut world.memory, &first_reads).unwrap());
+    world.outcomes.extend(crate::ledger::answer(&mut world.memory, &first_reads).unwrap());
     world.run();
     assert!(first_reads.len() < 200 && world.reads.is_empty());
     crowd.into_iter().for_each(|peer| assert_eq!(world.heard(peer), posts(1..=2)));
@@ -264,7 +268,7 @@ fn a_subscriber_from_another_history_is_reset_to_where_the_two_part() {
         publish(&mut world, 3, "lost");
         let (ana, eve) = (log_in(&mut world, "ana"), log_in(&mut world, "eve"));
         world.say(ana, subscribe("news", None));
-        let Some(Down::Subscribed(held)) = world.frames(ana).remove(0).kind else { panic!() };
+        let Some(Down::Subscribed(earlier)) = world.frames(ana).remove(0).kind else { panic!() };
         world.hang_up(ana);
 
         world.memory = snapshot;
@@ -273,11 +277,11 @@ fn a_subscriber_from_another_history_is_reset_to_where_the_two_part() {
         // With this one the shard has the channel's head, and could answer without the store.
         world.say(eve, subscribe("news", Some(2)));
         let ana = log_in(&mut world, "ana");
-        let (conversation, after) = ("channel:news".into(), Some(held.after));
-        world.say(ana, Up::Subscribe(wire::Subscribe { conversation, after, after_id: held.after_id }));
+        let (conversation, after) = ("channel:news".into(), Some(earlier.after));
+        world.say(ana, Up::Subscribe(wire::Subscribe { conversation, after, after_id: earlier.after_id }));
         let frames = world.frames(ana);
         assert!(matches!(frames[0].kind, Some(Down::Subscribed(wire::Subscribed { after: 2, reset: true, .. }))));
-        assert_eq!((frames.len(), world.shard.effects.tally.history_resets), (1 + new_posts, 1));
+        assert_eq!((frames.len(), world.shard.cx.effects.metrics.history_resets), (1 + new_posts, 1));
     }
 }
 
@@ -287,10 +291,10 @@ fn a_crowd_that_comes_back_with_the_right_id_costs_the_store_one_query() {
     publish(&mut world, 3, "");
     let first = log_in(&mut world, "first");
     world.say(first, subscribe("news", None));
-    let Some(Down::Subscribed(held)) = world.frames(first).remove(0).kind else { panic!() };
+    let Some(Down::Subscribed(earlier)) = world.frames(first).remove(0).kind else { panic!() };
     let second = log_in(&mut world, "second");
-    world.hold_reads = true;
+    world.stall_reads = true;
     let (conversation, after) = ("channel:news".into(), Some(3));
-    world.say(second, Up::Subscribe(wire::Subscribe { conversation, after, after_id: held.after_id }));
-    assert_eq!(world.frames(second).remove(0).kind, Some(Down::Subscribed(held)));
+    world.say(second, Up::Subscribe(wire::Subscribe { conversation, after, after_id: earlier.after_id }));
+    assert_eq!(world.frames(second).remove(0).kind, Some(Down::Subscribed(earlier)));
 }

@@ -25,12 +25,12 @@ fn sessions_are_sent_away_evenly_and_served_until_then() {
 fn a_session_whose_turn_comes_gets_its_answers_first() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.say(ana, send(1, None, "user:bob", ""));
     world.shard.shed_until(world.now.ms + SECOND);
     world.advance(SECOND);
     assert!(world.heard(ana).is_empty());
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     let heard = world.heard(ana);
     assert!(heard.iter().any(|frame| frame.starts_with("sent")) && heard.last().unwrap() == "goodbye DRAINING");

@@ -41,7 +41,7 @@ fn fuzz_framing() {
         assert_eq!(ours, framing::decode::<ClientFrame>(input, MAX_FRAME_BYTES).ok().flatten());
         let mut world = World::new();
         let (ana, bob) = (log_in_with_channels(&mut world), world.log_in("bob", ""));
-        world.post("ana", 2);
+        world.deliver("ana", 2);
         for piece in input.chunks(input.len() / 2 + 1) {
             world.write(ana, piece);
             world.run();
@@ -59,8 +59,8 @@ fn fuzz_handover() {
     let (ana, bob, _) = (log_in_with_channels(&mut old), old.log_in("bob", "phone"), old.accept());
     old.say(ana, subscribe());
     old.write(bob, &encode([send(1, None, "user:ana", "half")])[..9]);
-    old.post("ana", 3);
-    old.shard.hold();
+    old.deliver("ana", 3);
+    old.shard.freeze();
     let mut seeds = Vec::from_iter(old.shard.pack().map(|(_, packed)| packed.encode_length_delimited_to_vec()));
     seeds.push(seeds.concat());
     fuzz(&seeds, |mut input| {
@@ -71,7 +71,7 @@ fn fuzz_handover() {
             }
         }
         new.run();
-        new.post("ana", 2);
+        new.deliver("ana", 2);
         let poster = log_in_with_channels(&mut new);
         new.say(poster, send(1, None, "channel:news", ""));
         // A session whose head is beyond the store's waits for its page until it is ended as idle.

@@ -2,15 +2,15 @@ use super::*;
 use crate::shard::packing::UnpackError;
 
 #[test]
-fn a_hold_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobody() {
+fn a_freeze_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobody() {
     let mut world = World::new();
     let (ana, bob) = (world.log_in("ana", ""), world.log_in("bob", ""));
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.say(ana, send(1, None, "user:bob", ""));
-    world.shard.hold();
+    world.shard.freeze();
     world.say(ana, send(2, Some(1), "user:bob", ""));
     assert!(!world.shard.is_settled(true) && !world.is_read(ana));
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.advance(10 * MINUTE);
     assert!(world.shard.is_settled(false));
     assert_eq!((world.heard(ana).len(), world.heard(bob)), (2, events(1..=1)));
@@ -22,9 +22,9 @@ fn a_hold_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobo
 
 #[test]
 fn a_session_that_does_not_fit_is_refused() {
-    let (mut old, mut full) = (World::new(), World::with(|config| config.room.sessions = 0));
+    let (mut old, mut full) = (World::new(), World::with(|config| config.capacity.sessions = 0));
     old.log_in("ana", "");
-    old.shard.hold();
+    old.shard.freeze();
     assert_eq!(full.adopt(old.shard.pack().next().unwrap().1).err(), Some(UnpackError::Full));
 }
 
@@ -32,9 +32,9 @@ fn a_session_that_does_not_fit_is_refused() {
 fn the_old_process_never_sends_what_it_has_handed_over() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
-    world.shard.hold();
+    world.shard.freeze();
     world.shard.stand_still();
-    world.shard.handle_recalled(world.shard.keys()[0], encode([ping()]));
+    world.shard.handle_recalled(world.shard.connections.keys()[0], encode([ping()]));
     world.shard.leave_to_successor(0);
     let orders = &world.shard.end_turn().orders;
     assert!(orders.iter().all(|(_, order)| !matches!(order, Order::Send(_) | Order::ShutDown)), "{orders:?}");
@@ -46,7 +46,7 @@ fn a_debt_under_the_old_rate_limit_is_no_greater_than_the_new_one_allows() {
     let mut old = World::with(|config| (config.rate, config.burst) = (1, 100));
     let ana = old.log_in("ana", "");
     (0..100).for_each(|_| old.say(ana, signal("user:bob", "")));
-    old.shard.hold();
+    old.shard.freeze();
     for (rate, answer) in [(1, "refused 1 RATE_LIMITED, last 0"), (0, "sent 1")] {
         let mut new = World::with(|config| (config.rate, config.burst) = (rate, 100));
         let ana = new.adopt(old.shard.pack().next().unwrap().1).unwrap();

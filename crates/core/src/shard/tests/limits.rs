@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn a_full_gateway_or_user_still_lets_a_device_replace_itself() {
-    let mut world = World::with(|config| (config.room.sessions, config.devices) = (3, 2));
+    let mut world = World::with(|config| (config.capacity.sessions, config.devices) = (3, 2));
     let [_, _, bob] = [("ana", "1"), ("ana", "2"), ("bob", "1")].map(|(user, device)| world.log_in(user, device));
     let cy = world.greet(hello("cy", "1"));
     world.log_in("ana", "2");
@@ -15,19 +15,19 @@ fn a_full_gateway_or_user_still_lets_a_device_replace_itself() {
 
 #[test]
 fn a_crowded_lobby_stops_accepting_and_then_turns_out_its_oldest() {
-    let mut world = World::with(|config| config.room.lobby = 3);
+    let mut world = World::with(|config| config.capacity.lobby = 3);
     let peers = [(); 5].map(|()| world.accept());
     world.advance(200);
-    assert!(world.shard.effects.accept_room == 0 && peers.iter().all(|&peer| !world.is_closed(peer)));
+    assert!(world.shard.cx.effects.accept_room == 0 && peers.iter().all(|&peer| !world.is_closed(peer)));
     world.advance(200);
     assert_eq!(peers.map(|peer| world.heard(peer).concat()), ["goodbye FULL", "goodbye FULL", "", "", ""]);
-    assert!(world.shard.effects.accept_room > 0 && world.is_closed(peers[1]));
+    assert!(world.shard.cx.effects.accept_room > 0 && world.is_closed(peers[1]));
     world.assert_clean_exit();
 }
 
 #[test]
 fn the_lobby_gets_no_grace_where_it_would_take_the_stores_descriptors() {
-    let mut world = World::with(|config| (config.room.lobby, config.room.descriptors) = (10, 5));
+    let mut world = World::with(|config| (config.capacity.lobby, config.capacity.descriptors) = (10, 5));
     world.log_in("ana", "");
     let peers = [(); 6].map(|()| world.accept());
     world.run();
@@ -45,7 +45,7 @@ fn logins_are_rationed_so_that_a_crowd_does_not_hold_up_a_turn() {
     }
     world.write(ana, &encode([ping()]));
     world.turn();
-    assert!(world.shard.shared_counters.sessions.get() == 1 + 64 && world.shard.effects.accept_room == 0);
+    assert!(world.shard.cx.counters.sessions.get() == 1 + 64 && world.shard.cx.effects.accept_room == 0);
     world.turn();
     assert_eq!(world.heard(ana), ["pong"]);
     world.run();
@@ -55,7 +55,7 @@ fn logins_are_rationed_so_that_a_crowd_does_not_hold_up_a_turn() {
 
 #[test]
 fn a_crowd_that_has_said_hello_is_not_turned_out_while_it_waits_for_the_shard() {
-    let mut world = World::with(|config| config.room.lobby = 100);
+    let mut world = World::with(|config| config.capacity.lobby = 100);
     let crowd: Vec<_> = (0..640).map(|_| world.accept()).collect();
     world.run();
     for (number, &peer) in crowd.iter().enumerate() {
@@ -75,7 +75,7 @@ fn past_the_buffer_limit_those_holding_most_are_ended() {
         world.run();
     }
     assert_eq!(peers.map(|peer| world.heard(peer).concat()), ["", "goodbye FULL", "", ""]);
-    assert!(world.shard.shared_counters.buffered_bytes.get() < 710 << 10);
+    assert!(world.shard.cx.counters.buffered_bytes.get() < 710 << 10);
     world.assert_clean_exit();
 }
 
@@ -86,13 +86,13 @@ fn an_evicted_reader_gets_its_goodbye_unless_it_is_stuck() {
     world.commit_for("ana", 1, &"x".repeat(65_536));
     world.run();
     let told = devices.iter().filter(|&&peer| world.heard(peer) == ["event 1", "goodbye FULL"]).count();
-    assert!(told > 10 && told == world.shard.effects.tally.goodbyes.len());
+    assert!(told > 10 && told == world.shard.cx.effects.metrics.goodbyes.len());
 
     let stuck: Vec<_> = (0..30).map(|device| world.log_in("bob", &device.to_string())).collect();
     stuck.iter().for_each(|&peer| world.stall(peer, true));
     world.commit_for("bob", 1, &"x".repeat(65_536));
     world.advance(SECOND);
-    assert!(world.shard.shared_counters.buffered_bytes.get() <= 1 << 20);
+    assert!(world.shard.cx.counters.buffered_bytes.get() <= 1 << 20);
     world.assert_clean_exit();
 }
 
@@ -118,7 +118,7 @@ fn a_client_that_asks_and_never_reads_is_cut_off() {
         world.write(ana, &pings);
         world.run();
     }
-    assert_eq!(world.shard.effects.tally.goodbyes, [Code::SlowReader]);
+    assert_eq!(world.shard.cx.effects.metrics.goodbyes, [Code::SlowReader]);
     world.advance(3 * SECOND);
     assert!(world.is_closed(ana));
     world.assert_clean_exit();
@@ -139,7 +139,7 @@ fn random_clients_never_break_the_shard() {
     for seed in 0..150 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut world = World::with(|config| {
-            (config.window, config.devices, config.room.sessions, config.room.lobby) = (3, 2, 5, 3);
+            (config.window, config.devices, config.capacity.sessions, config.capacity.lobby) = (3, 2, 5, 3);
             (config.resend_after_ms, config.buffered_bytes, config.burst) = (700, 4096, 20);
         });
         let mut peers = vec![world.accept()];
@@ -162,7 +162,7 @@ fn random_clients_never_break_the_shard() {
                 15 => world.hang_up(peer),
                 16 => world.stall(peer, rng.bool()),
                 17 => {
-                    (world.hold_writes, world.hold_reads, world.fail_reads) =
+                    (world.stall_writes, world.stall_reads, world.fail_reads) =
                         (rng.bool(), rng.bool(), rng.u8(0..4) == 0)
                 }
                 18 => world.advance(rng.u64(0..3000)),

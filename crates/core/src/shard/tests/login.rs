@@ -25,7 +25,7 @@ fn frames_may_follow_hello_at_once_and_be_split_anywhere() {
 #[test]
 fn welcome_tells_the_client_its_place_and_the_rules() {
     let mut world = World::new();
-    world.post("ana", 3);
+    world.deliver("ana", 3);
     let first = world.log_in("ana", "");
     world.say(first, send(7, None, "user:bob", "hi"));
     let ana = world.greet(wire::Hello { version: 9, cursor: Some(2), ..hello("ana", "") });
@@ -33,14 +33,14 @@ fn welcome_tells_the_client_its_place_and_the_rules() {
     assert_eq!((welcome.version, welcome.user.as_str(), welcome.device.as_str()), (1, "ana", "default"));
     assert_eq!((welcome.cursor, welcome.head, welcome.last_cid, welcome.reset), (2, 4, 7, false));
     assert_eq!((welcome.window, welcome.max_body_bytes, welcome.time_ms), (256, 65_536, world.now.unix_ms));
-    assert_eq!(welcome.heartbeat, Some(world.shard.config.heartbeat));
+    assert_eq!(welcome.heartbeat, Some(world.shard.cx.config.heartbeat));
     assert_eq!(world.heard(ana), ["event 3", "event 4", "synced 4"]);
 }
 
 #[test]
 fn a_cursor_from_another_history_is_reset() {
     let mut world = World::new();
-    world.post("ana", 2);
+    world.deliver("ana", 2);
     let epoch = crate::ledger::memory::EPOCH.to_string();
     let cases =
         [(Some(2), epoch.as_str(), false), (Some(3), "", true), (Some(1), "other", true), (None, "other", true)];
@@ -109,7 +109,7 @@ fn a_second_login_replaces_only_its_own_device() {
     let mut world = World::new();
     let [tablet, old, laptop, new] = ["tablet", "phone", "laptop", "phone"].map(|device| world.log_in("ana", device));
     world.hang_up(old);
-    world.post("ana", 1);
+    world.deliver("ana", 1);
     assert_eq!(world.heard(old), ["goodbye REPLACED"]);
     assert_eq!([tablet, laptop, new].map(|peer| world.heard(peer)), [["event 1"]; 3]);
     world.assert_clean_exit();
@@ -122,7 +122,7 @@ fn a_login_that_was_given_up_does_not_replace_its_successor() {
     let live = world.log_in("ana", "phone");
     world.write(abandoned, &encode([Up::Hello(hello("ana", "phone"))]));
     world.hang_up(abandoned);
-    world.post("ana", 1);
+    world.deliver("ana", 1);
     assert_eq!([abandoned, live].map(|peer| world.heard(peer)), [["goodbye REPLACED"], ["event 1"]]);
     world.assert_clean_exit();
 }
@@ -132,7 +132,7 @@ fn a_login_that_the_store_does_not_answer_is_unavailable() {
     let mut world = World::new();
     world.fail_reads = true;
     let failed = world.greet(hello("ana", "1"));
-    (world.fail_reads, world.hold_reads) = (false, true);
+    (world.fail_reads, world.stall_reads) = (false, true);
     let stalled = world.greet(hello("ana", "2"));
     world.advance(5 * SECOND + 100);
     assert_eq!([failed, stalled].map(|peer| world.heard(peer)), [["goodbye UNAVAILABLE"]; 2]);
@@ -140,7 +140,7 @@ fn a_login_that_the_store_does_not_answer_is_unavailable() {
     // The late answer finds its key in other hands.
     world.advance(3 * SECOND);
     let later = ["bob", "cy"].map(|user| world.greet(hello(user, "")));
-    world.hold_reads = false;
+    world.stall_reads = false;
     world.run();
     assert_eq!(later.map(|peer| world.heard(peer)), [["welcome", "synced 0"]; 2]);
     world.assert_clean_exit();

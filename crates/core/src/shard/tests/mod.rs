@@ -1,8 +1,8 @@
 //! The shard's rules on a virtual clock, against the real ledger and a store in memory.
 
 mod channels;
+mod cluster;
 mod drain;
-mod fleet;
 mod fuzz;
 mod groups;
 mod handover;
@@ -15,12 +15,16 @@ mod sending;
 mod signals;
 mod world;
 
+use std::sync::Arc;
+
+use ringgate_protocol::Now;
 use ringgate_protocol::wire::client_frame::Kind as Up;
 use ringgate_protocol::wire::server_frame::Kind as Down;
-use ringgate_protocol::wire::{self, Code};
+use ringgate_protocol::wire::{self, Code, Problem, ServerFrame};
 use serde_json::json;
 
 use super::*;
+use crate::ledger::{Epoch, Outcome};
 use world::*;
 
 const SECOND: u64 = 1000;

@@ -15,13 +15,13 @@ fn list() -> Up {
 #[test]
 fn a_list_that_follows_a_read_sees_it() {
     let mut world = World::new();
-    world.post("ana", 5);
+    world.deliver("ana", 5);
     let ana = world.log_in("ana", "phone");
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.write(ana, &encode([list(), read(1), read(2), list(), read(9), list()]));
     world.run();
     assert_eq!((world.heard(ana), world.writes.len()), (vec!["unread [5]".to_owned()], 2));
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     assert_eq!(world.heard(ana), ["event 6", "done", "event 7", "done", "unread [3]", "event 8", "done", "unread [0]"]);
     world.assert_clean_exit();
@@ -44,7 +44,7 @@ fn a_bad_request_fails_at_once_and_the_connection_stays() {
 fn a_stalled_store_fails_requests_in_time_and_holds_up_no_ping() {
     let mut world = World::with(|config| config.window = 3);
     let peers = (0..50).map(|number| world.log_in(&format!("u{number}"), "")).collect::<Vec<_>>();
-    (world.hold_reads, world.hold_writes) = (true, true);
+    (world.stall_reads, world.stall_writes) = (true, true);
     for &peer in &peers {
         world.write(peer, &encode([list(), read(1), list(), list(), ping()]));
     }
@@ -53,7 +53,7 @@ fn a_stalled_store_fails_requests_in_time_and_holds_up_no_ping() {
     peers.iter().for_each(|&peer| assert_eq!(world.heard(peer), ["failed RATE_LIMITED", "pong"]));
     world.advance(SECOND);
     peers.iter().for_each(|&peer| assert_eq!(world.heard(peer), ["failed UNAVAILABLE"; 3]));
-    (world.hold_reads, world.hold_writes) = (false, false);
+    (world.stall_reads, world.stall_writes) = (false, false);
     world.run();
     assert_eq!(world.heard(peers[0]), NOTHING);
     world.assert_clean_exit();
@@ -68,7 +68,7 @@ fn pages_are_not_read_for_a_client_that_does_not_take_them() {
     world.stall(ana, true);
     world.write(ana, &encode(vec![history("user:poster"); 100]));
     world.run();
-    assert!(world.shard.shared_counters.buffered_bytes.get() < 5 << 20);
+    assert!(world.shard.cx.counters.buffered_bytes.get() < 5 << 20);
     world.stall(ana, false);
     assert_eq!(world.heard(ana), ["page of 17"; 100]);
     world.assert_clean_exit();
@@ -78,11 +78,11 @@ fn pages_are_not_read_for_a_client_that_does_not_take_them() {
 fn a_drain_waits_for_requests_and_takes_no_more() {
     let mut world = World::new();
     let ana = world.log_in("ana", "phone");
-    world.hold_reads = true;
+    world.stall_reads = true;
     world.ask(ana, 1, list());
     world.shard.drain();
     world.ask(ana, 2, list());
-    world.hold_reads = false;
+    world.stall_reads = false;
     world.run();
     assert_eq!(world.heard(ana), ["#2 failed DRAINING", "#1 unread []", "goodbye DRAINING"]);
 }
@@ -92,10 +92,10 @@ fn a_user_has_one_list_with_the_store_however_many_devices_ask() {
     let mut world = World::new();
     let peers =
         [("bot", "1"), ("bot", "2"), ("bot", "3"), ("ana", "")].map(|(user, device)| world.log_in(user, device));
-    world.hold_reads = true;
+    world.stall_reads = true;
     peers.into_iter().for_each(|peer| world.say(peer, list()));
     assert_eq!(world.reads.len(), 2);
-    world.hold_reads = false;
+    world.stall_reads = false;
     world.run();
     peers.into_iter().for_each(|peer| assert_eq!(world.heard(peer), ["unread []"]));
 }

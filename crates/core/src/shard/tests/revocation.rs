@@ -75,11 +75,11 @@ fn a_revoked_token_neither_replaces_a_session_nor_refreshes_one() {
 #[test]
 fn a_revocation_between_a_logins_read_and_its_welcome_is_not_missed() {
     let mut world = World::new();
-    world.hold_reads = true;
+    world.stall_reads = true;
     let phone = world.greet(hello("ana", "phone"));
     let login_state = world.memory.read(world.reads.remove(0));
     revoke(&mut world, None);
-    world.mail.push(login_state);
+    world.outcomes.push(login_state);
     world.run();
     assert_eq!(world.heard(phone), ["goodbye REVOKED"]);
     world.assert_clean_exit();
@@ -89,13 +89,13 @@ fn a_revocation_between_a_logins_read_and_its_welcome_is_not_missed() {
 fn a_new_epoch_ends_every_session_and_saves_none_of_their_cursors() {
     let mut world = World::new();
     let phone = world.log_in("ana", "phone");
-    world.post("ana", 1);
+    world.deliver("ana", 1);
     world.say(phone, ack(1));
-    world.mail.push(Outcome::Notification(Notification::NewEpoch(Epoch(2))));
+    world.outcomes.push(Outcome::Notification(Notification::NewEpoch(Epoch(2))));
     world.advance(2 * SECOND);
     assert_eq!(world.heard(phone), ["event 1", "goodbye UNAVAILABLE"]);
     assert!(world.memory.cursors.is_empty());
     let late = world.greet(hello("ana", "phone"));
-    assert_eq!(world.heard(late), ["goodbye UNAVAILABLE"], "this standing is of the old epoch");
+    assert_eq!(world.heard(late), ["goodbye UNAVAILABLE"], "this login state is of the old epoch");
     world.assert_clean_exit();
 }

@@ -12,11 +12,11 @@ fn answers(world: &mut World, peer: Peer) -> Vec<String> {
 fn sent_waits_for_the_commit() {
     let mut world = World::new();
     let [ana, bob] = ["ana", "bob"].map(|user| world.log_in(user, ""));
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.ask(ana, 9, send(1, None, "user:bob", ""));
     world.advance(SECOND);
     assert_eq!([ana, bob].map(|peer| world.heard(peer)), [NOTHING; 2]);
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     assert_eq!(world.heard(ana), ["#9 sent 1", "event 1"]);
     assert_eq!(world.heard(bob), ["event 1"]);
@@ -60,7 +60,7 @@ fn answers_keep_the_order_of_their_sends_wherever_they_were_decided() {
 fn a_store_that_is_silent_gives_unavailable_and_holds_up_no_ping() {
     let mut world = World::new();
     let ana = world.log_in("ana", "");
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.say(ana, send(1, None, "user:bob", "hi"));
     world.say(ana, ping());
     world.advance(5 * SECOND - 1);
@@ -70,7 +70,7 @@ fn a_store_that_is_silent_gives_unavailable_and_holds_up_no_ping() {
 
     // The first try is stored after all, and its late answer must not be taken for the second's.
     world.say(ana, send(1, None, "user:bob", "hi"));
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     assert_eq!(world.heard(ana), ["event 1", "sent 1 again"]);
 }
@@ -79,7 +79,7 @@ fn a_store_that_is_silent_gives_unavailable_and_holds_up_no_ping() {
 fn only_a_send_beyond_the_window_pauses_reading() {
     let mut world = World::with(|config| config.window = 4);
     let ana = world.log_in("ana", "");
-    world.hold_writes = true;
+    world.stall_writes = true;
     world.write(ana, &chain(1..=4));
     world.say(ana, ping());
     assert!(world.heard(ana) == ["pong"] && world.is_read(ana));
@@ -87,7 +87,7 @@ fn only_a_send_beyond_the_window_pauses_reading() {
     world.write(ana, &chain(5..=20));
     world.say(ana, ping());
     assert!(world.heard(ana) == NOTHING && !world.is_read(ana) && world.writes.len() == 4);
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     let sent: Vec<_> = answers(&mut world, ana).into_iter().filter(|frame| frame != "pong").collect();
     assert_eq!(sent, (1..=20).map(|cid| format!("sent {cid}")).collect::<Vec<_>>());
@@ -148,8 +148,8 @@ fn a_client_that_has_finished_writing_still_gets_its_answers() {
 fn draining_finishes_what_is_in_flight_and_saves_the_cursors() {
     let mut world = World::new();
     let ([ana, idle], stranger) = (["ana", "cy"].map(|user| world.log_in(user, "")), world.accept());
-    world.post("cy", 1);
-    world.hold_writes = true;
+    world.deliver("cy", 1);
+    world.stall_writes = true;
     world.say(idle, ack(1));
     world.say(ana, send(1, None, "user:bob", "hi"));
     world.shard.drain();
@@ -158,7 +158,7 @@ fn draining_finishes_what_is_in_flight_and_saves_the_cursors() {
     assert_eq!(world.heard(stranger), ["goodbye DRAINING"]);
     assert_eq!(world.heard(ana), NOTHING);
 
-    world.hold_writes = false;
+    world.stall_writes = false;
     world.run();
     assert_eq!(answers(&mut world, ana), ["sent 1", "refused 2 DRAINING, last 1", "goodbye DRAINING"]);
     assert!(!world.shard.is_drained());

@@ -13,7 +13,7 @@ fn a_signal_reaches_online_devices_but_never_its_own_connection() {
     assert_eq!(world.heard(bob), NOTHING);
     let cy = world.greet(hello("cy", ""));
     assert_eq!(world.heard(cy), ["welcome", "synced 0"]);
-    assert_eq!((world.shard.effects.tally.signals_sent, world.shard.effects.tally.signals_offline), (3, 1));
+    assert_eq!((world.shard.cx.effects.metrics.signals_sent, world.shard.cx.effects.metrics.signals_offline), (3, 1));
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_refused_signal_is_answered_only_if_it_has_a_request() {
     let mute = world.greet(wire::Hello { token: token(json!({"sub": "bob", "send": false})), ..Default::default() });
     world.ask(mute, 1, signal("user:ana", ""));
     assert_eq!(world.heard(mute)[2..], ["#1 failed FORBIDDEN"]);
-    assert_eq!(world.shard.effects.tally.signals_dropped, 6);
+    assert_eq!(world.shard.cx.effects.metrics.signals_dropped, 6);
 }
 
 #[test]
@@ -52,6 +52,6 @@ fn signals_to_a_stalled_reader_are_dropped_and_counted() {
     world.stall(bob, true);
     (0..100).for_each(|_| world.say(ana, signal("user:bob", &"x".repeat(60_000))));
     world.stall(bob, false);
-    let (heard, dropped) = (world.heard(bob).len() as u64, world.shard.effects.tally.signals_dropped);
+    let (heard, dropped) = (world.heard(bob).len() as u64, world.shard.cx.effects.metrics.signals_dropped);
     assert!(heard < 25 && heard + dropped == 100);
 }

@@ -21,13 +21,13 @@ pub struct World {
     pub now: Now,
     pub memory: Memory,
     /// While set, requests stay with the store.
-    pub hold_writes: bool,
-    pub hold_reads: bool,
+    pub stall_writes: bool,
+    pub stall_reads: bool,
     pub fail_reads: bool,
     pub writes: Vec<Write>,
     pub reads: Vec<Read>,
     /// Outcomes that are on their way to the shard.
-    pub mail: Vec<Outcome>,
+    pub outcomes: Vec<Outcome>,
     pub turns: usize,
     sockets: Vec<Socket>,
     by_key: HashMap<Key, Peer>,
@@ -66,7 +66,7 @@ impl World {
             hooks: Default::default(),
             may_have_peers: false,
             websocket_ping_ms: 25 * SECOND,
-            room: Capacity {
+            capacity: Capacity {
                 sessions: 1000,
                 sessions_per_shard: 1000,
                 lobby: 1000,
@@ -95,12 +95,12 @@ impl World {
             shard: Shard::new(0, Arc::new(config), Arc::default(), memory::EPOCH, now),
             now,
             memory: Memory::default(),
-            hold_writes: false,
-            hold_reads: false,
+            stall_writes: false,
+            stall_reads: false,
             fail_reads: false,
             writes: Vec::new(),
             reads: Vec::new(),
-            mail: Vec::new(),
+            outcomes: Vec::new(),
             turns: 0,
             sockets: Vec::new(),
             by_key: HashMap::new(),
@@ -166,18 +166,18 @@ impl World {
     pub fn commit_for(&mut self, user: &str, count: u64, text: &str) {
         let cids = self.posted + 1..=self.posted + count;
         let writes = cids.map(|cid| Write::Send(memory::send("poster", "d", cid, &format!("user:{user}"), text)));
-        self.mail.extend(self.memory.commit(writes.collect(), self.now.unix_ms));
+        self.outcomes.extend(self.memory.commit(writes.collect(), self.now.unix_ms));
         self.posted += count;
     }
 
     /// Commits what the backend asks, and lets the shard hear of it.
     pub fn backend(&mut self, write: Write) {
         let outcomes = self.memory.commit(vec![write], self.now.unix_ms);
-        self.mail.extend(outcomes.into_iter().filter(|outcome| !matches!(outcome, Outcome::Done { .. })));
+        self.outcomes.extend(outcomes.into_iter().filter(|outcome| !matches!(outcome, Outcome::Done { .. })));
         self.run();
     }
 
-    pub fn post(&mut self, user: &str, count: u64) {
+    pub fn deliver(&mut self, user: &str, count: u64) {
         self.commit_for(user, count, "hi");
         self.run();
     }
@@ -219,19 +219,19 @@ impl World {
 
     /// Hangs up on everyone, and checks that nothing of them is left.
     pub fn assert_clean_exit(mut self) {
-        (self.hold_writes, self.hold_reads, self.fail_reads) = (false, false, false);
+        (self.stall_writes, self.stall_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
-        let Shard { connections, users, shared_counters, saves, sessions, lanes, queries_in_flight, .. } = &self.shard;
-        assert!(connections.is_empty() && users.is_empty() && saves.is_empty());
-        assert!(self.shard.waiting_queries.is_empty() && *queries_in_flight == 0);
-        assert!(self.shard.channels.is_empty() && shared_counters.subscriptions.get() == 0);
+        let Shard { connections, sessions, inbox, requests, channels, cx, .. } = &self.shard;
+        assert!(connections.is_empty() && connections.users.is_empty() && inbox.is_all_saved());
+        assert!(requests.is_idle());
+        assert!(channels.is_empty() && cx.counters.subscriptions.get() == 0);
         let counts = [
-            shared_counters.sessions.get(),
-            shared_counters.lobby.get(),
-            shared_counters.buffered_bytes.get(),
-            *sessions,
-            lanes[0].in_flight + lanes[1].in_flight,
+            cx.counters.sessions.get(),
+            cx.counters.lobby.get(),
+            cx.counters.buffered_bytes.get(),
+            sessions.count(),
+            cx.reads.in_flight(),
         ];
         assert_eq!(counts, [0; 5]);
     }
@@ -252,7 +252,7 @@ impl World {
         for socket in &mut self.sockets {
             socket.report_to(&mut self.shard);
         }
-        std::mem::take(&mut self.mail).into_iter().for_each(|outcome| self.shard.handle_outcome(outcome));
+        std::mem::take(&mut self.outcomes).into_iter().for_each(|outcome| self.shard.handle_outcome(outcome));
 
         let effects = self.shard.end_turn();
         self.writes.append(&mut effects.writes);
@@ -261,14 +261,14 @@ impl World {
         let ordered = !orders.is_empty();
         orders.into_iter().for_each(|(key, order)| self.carry_out(key, order));
 
-        if !self.hold_writes {
-            self.mail.extend(self.memory.commit(std::mem::take(&mut self.writes), self.now.unix_ms));
+        if !self.stall_writes {
+            self.outcomes.extend(self.memory.commit(std::mem::take(&mut self.writes), self.now.unix_ms));
         }
-        if !self.hold_reads {
+        if !self.stall_reads {
             let answer = |read: Read| if self.fail_reads { read.unavailable() } else { self.memory.read(read) };
-            self.mail.extend(self.reads.drain(..).map(answer));
+            self.outcomes.extend(self.reads.drain(..).map(answer));
         }
-        ordered || !self.mail.is_empty()
+        ordered || !self.outcomes.is_empty()
     }
 
     fn carry_out(&mut self, key: Key, order: Order) {

@@ -1,0 +1,168 @@
+//! Channels: keeps each subscription from `Subscribe` to its end, and brings posts to the subscribers.
+//!
+//! A subscription joins its channel before the head is read. So a post is either below that head or is announced.
+
+mod posts;
+mod registry;
+
+use std::collections::VecDeque;
+
+use ringgate_auth::ChannelClaims;
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
+use ringgate_protocol::{Address, AddressError, Id, Position};
+
+use super::Key;
+use super::closing::full;
+use super::cluster::RouteUpdate;
+use super::context::Context;
+use super::state::{ChannelState, EndedSession, SessionMut, Subscription, may_not_subscribe};
+use crate::ledger::{PostCursor, Query};
+use registry::Registry;
+pub use registry::{Channel, Subscriber};
+
+const MAX_SUBSCRIPTIONS: usize = 256;
+/// Posts wait, and a channel's signals are lost, while this much of a subscriber's output is unsent.
+pub const SUBSCRIBER_BACKLOG_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Channels {
+    registry: Registry,
+    /// The sessions that are to be offered the posts of all their channels, with their serials.
+    catch_up_queue: VecDeque<(Key, u64)>,
+}
+
+impl Channels {
+    /// `None` if nobody on this shard subscribes to the channel.
+    pub fn get(&self, channel: &Id) -> Option<&Channel> {
+        self.registry.get(channel)
+    }
+
+    /// Subscribes, and answers at once if this shard knows enough. Otherwise it returns what to ask the store.
+    pub fn subscribe(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        channel: Id,
+        after: Option<PostCursor>,
+        cx: &mut Context,
+    ) -> Result<Option<Query>, Problem> {
+        session.state.check_may_subscribe(&channel)?;
+        self.unsubscribe(session, &channel, cx);
+        if session.state.subscriptions().len() >= MAX_SUBSCRIPTIONS {
+            return Err(full(format!("this connection has {MAX_SUBSCRIPTIONS} subscriptions, which is the most")));
+        }
+        self.join(session, &channel, None, cx);
+        let Some(subscribed) = self.registry.get(&channel).and_then(|known| known.start_after(after)) else {
+            return Ok(Some(Query::Channel { channel, after }));
+        };
+        self.confirm_subscription(session, request, &channel, subscribed, cx);
+        Ok(None)
+    }
+
+    /// Adds the session to the channel's subscribers. The caller has checked that it may join, and has not yet.
+    pub fn join(&mut self, session: &mut SessionMut, channel: &Id, sent: Option<Position>, cx: &mut Context) {
+        if self.registry.get(channel).is_none() {
+            cx.update_routes(|| RouteUpdate::Subscribed(channel.clone()));
+        }
+        let slot = self.registry.join(channel, Subscriber { key: session.key, since: cx.last_serial() });
+        let subscriptions = &mut session.state.channels.get_or_insert_default().subscriptions;
+        // Most sessions have one subscription, and a vector would begin with room for four.
+        subscriptions.reserve_exact(usize::from(subscriptions.is_empty()));
+        subscriptions.push(Subscription { slot, channel: channel.clone(), sent });
+        cx.counters.subscriptions.add(1);
+    }
+
+    /// Answers a `Subscribe`, and starts the posts. It fails if a `Refresh` has ended the subscription meanwhile.
+    pub fn confirm_subscription(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        channel: &Id,
+        subscribed: wire::Subscribed,
+        cx: &mut Context,
+    ) {
+        let Some(subscription) = session.state.channels.as_mut().and_then(|state| state.find(channel)) else {
+            return cx.fail(session, request, may_not_subscribe());
+        };
+        let after = Position(subscribed.after);
+        subscription.sent = Some(after);
+        self.registry.advance(channel, Position(subscribed.head), None);
+        if let Some(known) = self.registry.get_mut(channel) {
+            known.last_start = Some(PostCursor { position: after, id: subscribed.after_id });
+        }
+        if subscribed.reset {
+            cx.note_lost_history(session, &format!("channel:{channel}"));
+        }
+        session.reply(request, Kind::Subscribed(subscribed));
+        self.queue_catch_up(session);
+    }
+
+    /// Ends the session's subscription to `channel`, if it has one.
+    pub fn unsubscribe(&mut self, session: &mut SessionMut, channel: &Id, cx: &mut Context) {
+        self.end_subscriptions(session, None, cx, |_, subscribed| subscribed == channel);
+    }
+
+    pub fn unsubscribe_all(&mut self, session: &mut SessionMut, cx: &mut Context) {
+        self.end_subscriptions(session, None, cx, |_, _| true);
+    }
+
+    /// Takes the claims of a refreshed token, and ends the subscriptions that they do not cover.
+    pub fn set_claims(&mut self, session: &mut SessionMut, claims: ChannelClaims, cx: &mut Context) {
+        match &mut session.state.channels {
+            Some(state) => state.claims = claims,
+            none => *none = ChannelState::with(claims),
+        }
+        self.end_subscriptions(session, Some(may_not_subscribe()), cx, |claims, channel| {
+            !claims.may_subscribe(channel)
+        });
+    }
+
+    pub fn handle_session_ended(&mut self, ended: &EndedSession, cx: &mut Context) {
+        for subscription in ended.state.subscriptions() {
+            self.leave(subscription, cx);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.registry.is_empty()
+    }
+
+    /// Ends the subscriptions that `should_end` picks. With a `problem`, the client is told of each confirmed one.
+    fn end_subscriptions(
+        &mut self,
+        session: &mut SessionMut,
+        problem: Option<Problem>,
+        cx: &mut Context,
+        should_end: impl Fn(&ChannelClaims, &Id) -> bool,
+    ) {
+        let Some(ChannelState { claims, subscriptions, .. }) = session.state.channels.as_deref_mut() else {
+            return;
+        };
+        let ended: Vec<_> = subscriptions.extract_if(.., |one| should_end(claims, &one.channel)).collect();
+        for subscription in ended {
+            self.leave(&subscription, cx);
+            if problem.is_some() && subscription.sent.is_some() {
+                let conversation = format!("channel:{}", subscription.channel);
+                session.reply(0, Kind::Unsubscribed(wire::Unsubscribed { conversation, problem: problem.clone() }));
+            }
+        }
+    }
+
+    fn leave(&mut self, Subscription { channel, slot, .. }: &Subscription, cx: &mut Context) {
+        self.registry.leave(channel, *slot);
+        cx.counters.subscriptions.subtract(1);
+        if self.registry.get(channel).is_none() {
+            cx.update_routes(|| RouteUpdate::Unsubscribed(channel.clone()));
+        }
+    }
+}
+
+/// The channel that the `conversation` of a `Subscribe` or an `Unsubscribe` names.
+pub fn parse_channel(conversation: &str) -> Result<Id, Problem> {
+    match conversation.parse() {
+        Ok(Address::Channel(channel)) => Ok(channel),
+        Err(AddressError::Id(error)) => Err(Problem::new(Code::Invalid, format!("conversation: {error}"))),
+        _ => Err(Problem::new(Code::Invalid, "conversation: write channel:ID; all else comes through the inbox")),
+    }
+}

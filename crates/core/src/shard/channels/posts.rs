@@ -1,0 +1,168 @@
+//! Brings a channel's posts to its subscribers.
+//!
+//! A subscription is a cursor too. A turn visits only so many subscribers and writes only so much, so a post to a
+//! hundred thousand delays nobody else, and posts that come in a burst go out together. A subscriber who is behind the
+//! posts that the shard keeps is fed from the store.
+
+use std::sync::Arc;
+
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
+use ringgate_protocol::{Id, Position};
+
+use super::{Channels, SUBSCRIBER_BACKLOG_BYTES};
+use crate::ledger::{Read, SharedFrame, Ticket};
+use crate::shard::context::Context;
+use crate::shard::reads::ReadKind;
+use crate::shard::state::{CatchUpState, Connections, PageState, SessionMut};
+
+impl Channels {
+    /// Notes that the channel now reaches `head`. `post` is the post there, if it is at hand.
+    pub fn handle_head(&mut self, channel: &Id, head: Position, post: Option<Arc<SharedFrame>>) {
+        self.registry.advance(channel, head, post);
+    }
+
+    pub fn has_posts_to_offer(&self) -> bool {
+        !self.registry.walking.is_empty() || !self.catch_up_queue.is_empty()
+    }
+
+    /// Offers new posts to one subscriber of one channel, and returns how many bytes it wrote.
+    #[inline]
+    pub fn visit_next_subscriber(&mut self, connections: &mut Connections, cx: &mut Context) -> usize {
+        let Some(id) = self.registry.walking.pop_front() else {
+            return 0;
+        };
+        let Some(subscriber) = self.registry.get_mut(&id).and_then(|channel| channel.walk()) else {
+            return 0;
+        };
+        let session = subscriber.and_then(|key| connections.session(key));
+        let written = session.map_or(0, |mut session| self.offer_posts(&mut session, Some(&id), cx));
+        self.registry.walking.push_back(id);
+        written
+    }
+
+    /// Offers the next queued session the posts of all its channels, and returns how many bytes it wrote.
+    #[inline]
+    pub fn catch_up_next_session(&mut self, connections: &mut Connections, cx: &mut Context) -> usize {
+        if let Some((key, serial)) = self.catch_up_queue.pop_front()
+            && let Some(session) = &mut connections.session_with_serial(key, serial)
+            && let Some(state) = &mut session.state.channels
+        {
+            state.catch_up = CatchUpState::None;
+            return self.offer_posts(session, None, cx);
+        }
+        0
+    }
+
+    /// Queues the session to be offered the posts of all its channels, unless it is queued already.
+    pub fn queue_catch_up(&mut self, session: &mut SessionMut) {
+        if let Some(state) = &mut session.state.channels
+            && state.catch_up != CatchUpState::Queued
+        {
+            state.catch_up = CatchUpState::Queued;
+            self.catch_up_queue.push_back((session.key, session.info.serial));
+        }
+    }
+
+    #[inline]
+    pub fn handle_flushed(&mut self, session: &mut SessionMut) {
+        if session.state.channels.as_ref().is_some_and(|state| state.catch_up == CatchUpState::UntilFlushed) {
+            self.queue_catch_up(session);
+        }
+    }
+
+    pub fn retry_failed_read(&mut self, session: &mut SessionMut) {
+        if let Some(state) = session.state.channels.as_mut().filter(|state| state.page == PageState::Failed) {
+            state.page = PageState::None;
+            self.queue_catch_up(session);
+        }
+    }
+
+    /// The read for the first subscription that needs the store. That one then goes last, so that the others get theirs.
+    pub fn posts_read(&mut self, session: &mut SessionMut, ticket: Ticket) -> Option<Read> {
+        let state = session.state.channels.as_mut()?;
+        let needed = state.subscriptions.iter().enumerate().find_map(|(index, subscription)| {
+            let (after, channel) = (subscription.sent?, self.registry.get(&subscription.channel)?);
+            if channel.reaches(after) {
+                return None;
+            }
+            Some((index, Read::Posts { ticket, channel: subscription.channel.clone(), after, through: channel.head? }))
+        });
+        let Some((index, read)) = needed else {
+            state.page = PageState::None;
+            // Another subscriber's read may have brought what this one needs.
+            self.queue_catch_up(session);
+            return None;
+        };
+        state.subscriptions.rotate_left(index + 1);
+        Some(read)
+    }
+
+    /// Writes the posts that the store has found after `after`. `posts` is `None` if the read failed.
+    pub fn handle_posts(
+        &mut self,
+        session: &mut SessionMut,
+        channel: &Id,
+        after: Position,
+        posts: Option<Vec<wire::Message>>,
+        cx: &mut Context,
+    ) {
+        session.touch();
+        self.registry.share(channel, posts.as_deref().unwrap_or_default());
+        let Some(state) = &mut session.state.channels else {
+            return;
+        };
+        let Some(posts) = posts else {
+            state.page = PageState::Failed;
+            return;
+        };
+        state.page = PageState::None;
+        // The posts are of no use if the subscription has moved since they were asked for.
+        if let Some(sent) = state.find(channel).and_then(|found| found.sent.as_mut()).filter(|sent| **sent == after) {
+            for (post, _) in posts.into_iter().zip(after.0 + 1..).take_while(|(post, next)| post.position == *next) {
+                *sent = sent.next();
+                session.wire.write(&Kind::Post(post).into());
+                cx.effects.metrics.posts_sent += 1;
+            }
+            if *sent == after {
+                let problem = Problem::new(Code::Gap, "the next posts have expired; subscribe again");
+                self.end_subscriptions(session, Some(problem), cx, |_, subscribed| subscribed == channel);
+            }
+        }
+        self.queue_catch_up(session);
+    }
+
+    /// Writes the posts that follow on, of the channel `only` or else of all the session's. Returns the bytes written.
+    fn offer_posts(&self, session: &mut SessionMut, only: Option<&Id>, cx: &mut Context) -> usize {
+        let Some(state) = &mut session.state.channels else {
+            return 0;
+        };
+        let wire = &mut *session.wire;
+        let had_bytes = wire.backlog_bytes();
+        // Behind a send that may never end, new posts would only take memory.
+        let mut must_wait = only.is_some() && wire.is_sending();
+        let mut needs_store = false;
+        for subscription in state.subscriptions.iter_mut().filter(|one| only.is_none_or(|only| one.channel == *only)) {
+            let channel = self.registry.get(&subscription.channel).expect("a subscription has its channel");
+            if let Some(sent) = subscription.sent.as_mut().filter(|sent| !must_wait && Some(**sent) < channel.head) {
+                let count = wire.write_shared(channel.posts_from(sent.next()), SUBSCRIBER_BACKLOG_BYTES) as u64;
+                sent.0 += count;
+                cx.effects.metrics.posts_sent += count;
+                let is_behind = Some(*sent) < channel.head;
+                must_wait = is_behind && wire.backlog_bytes() >= SUBSCRIBER_BACKLOG_BYTES;
+                needs_store |= is_behind && !must_wait;
+            }
+        }
+        let written = wire.backlog_bytes() - had_bytes;
+        if must_wait && state.catch_up == CatchUpState::None {
+            state.catch_up = CatchUpState::UntilFlushed;
+            // Another channel goes first next time, so that a busy one cannot always take all the room.
+            state.subscriptions.rotate_left(1);
+        }
+        if needs_store && state.page == PageState::None {
+            state.page = PageState::Asked;
+            cx.reads.push(session, ReadKind::Posts);
+        }
+        session.touch();
+        written
+    }
+}

@@ -1,0 +1,187 @@
+//! The channels that this shard's sessions subscribe to, with their newest posts.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ringgate_protocol::wire::{self, server_frame::Kind};
+use ringgate_protocol::{Id, Position};
+use slab::Slab;
+
+use crate::ledger::{PostCursor, SharedFrame};
+use crate::shard::Key;
+
+/// How many bytes of posts a shard keeps. A subscriber who needs an older one is fed from the store.
+const RECENT_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct Registry {
+    by_id: HashMap<Id, Channel>,
+    /// Every post that is kept, oldest first, with its weight.
+    kept: VecDeque<(Id, Position, usize)>,
+    kept_bytes: usize,
+    /// The channels with subscribers who have not been offered the newest post.
+    pub walking: VecDeque<Id>,
+}
+
+#[derive(Default)]
+pub struct Channel {
+    /// The newest position that this shard has heard of, once it has heard of any.
+    pub head: Option<Position>,
+    /// The posts that are kept. They end at the head, and have no hole.
+    recent: VecDeque<Arc<SharedFrame>>,
+    /// Where the last subscription began. A crowd that comes back asks for the same post, whose id is then known.
+    pub last_start: Option<PostCursor>,
+    subscribers: Slab<Subscriber>,
+    /// A bound above every slot that a subscriber has had.
+    slots: usize,
+    /// Where the walk over the subscribers stands, and how many slots it has left.
+    next_slot: usize,
+    slots_left: usize,
+    is_walking: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Subscriber {
+    pub key: Key,
+    /// The shard's last serial when the subscriber joined. It gets only the signals with later ones.
+    pub since: u64,
+}
+
+impl Registry {
+    pub fn get(&self, id: &Id) -> Option<&Channel> {
+        self.by_id.get(id)
+    }
+
+    pub fn get_mut(&mut self, id: &Id) -> Option<&mut Channel> {
+        self.by_id.get_mut(id)
+    }
+
+    /// Returns the subscriber's slot.
+    pub fn join(&mut self, id: &Id, subscriber: Subscriber) -> usize {
+        let channel = self.by_id.entry(id.clone()).or_default();
+        let slot = channel.subscribers.insert(subscriber);
+        channel.slots = channel.slots.max(slot + 1);
+        slot
+    }
+
+    pub fn leave(&mut self, id: &Id, slot: usize) {
+        let channel = self.by_id.get_mut(id).expect("a subscription has its channel");
+        channel.subscribers.remove(slot);
+        if channel.subscribers.is_empty() {
+            self.by_id.remove(id);
+        }
+    }
+
+    /// Notes that the channel now reaches `position`. `post` is the post there, if it is at hand.
+    pub fn advance(&mut self, id: &Id, position: Position, post: Option<Arc<SharedFrame>>) {
+        // A post can come behind its head: a subscription's read overtakes it, or that of another gateway.
+        let is_new = |channel: &&mut Channel| {
+            channel.head < Some(position) || post.is_some() && channel.newest_missing() == position
+        };
+        let Some(channel) = self.by_id.get_mut(id).filter(is_new) else {
+            return;
+        };
+        let is_newest = channel.head < Some(position);
+        if is_newest && (post.is_none() || channel.head.map(Position::next) != Some(position)) {
+            channel.recent.clear();
+        }
+        channel.head = channel.head.max(Some(position));
+        // A walk that is under way goes once more round from where it is.
+        channel.slots_left = channel.slots;
+        if !std::mem::replace(&mut channel.is_walking, true) {
+            self.walking.push_back(id.clone());
+        }
+        if let Some(post) = post {
+            self.kept_bytes += post.weight();
+            self.kept.push_back((id.clone(), position, post.weight()));
+            if is_newest { channel.recent.push_back(post) } else { channel.recent.push_front(post) }
+        }
+        while self.kept_bytes > RECENT_BYTES
+            && let Some((id, position, weight)) = self.kept.pop_front()
+        {
+            self.kept_bytes -= weight;
+            if let Some(channel) = self.by_id.get_mut(&id)
+                && let Some(index) = channel.index_of(position)
+            {
+                channel.recent.drain(..=index);
+            }
+        }
+    }
+
+    /// Keeps those of one subscriber's posts from the store that lead up to the recent ones. In a cluster all
+    /// subscribers can lack the same posts, and this spares the rest their reads.
+    pub fn share(&mut self, id: &Id, posts: &[wire::Message]) {
+        for post in posts.iter().rev() {
+            let position = Position(post.position);
+            if self.get(id).is_some_and(|channel| channel.slots > 1 && channel.newest_missing() == position) {
+                self.advance(id, position, Some(Arc::new(SharedFrame::new(Kind::Post(post.clone()).into()))));
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty() && self.walking.is_empty()
+    }
+}
+
+impl Channel {
+    /// The posts from `position` up to the head, or none if the first is not kept.
+    pub fn posts_from(&self, position: Position) -> impl Iterator<Item = &SharedFrame> + Clone {
+        self.recent.range(self.index_of(position).unwrap_or(self.recent.len())..).map(|post| &**post)
+    }
+
+    /// Whether a subscriber who has been sent `after` can be brought up to the head without the store.
+    pub fn reaches(&self, after: Position) -> bool {
+        self.head == Some(after) || self.has_post(after.next())
+    }
+
+    /// The answer to a `Subscribe`, unless only the store can give it.
+    pub fn start_after(&self, asked: Option<PostCursor>) -> Option<wire::Subscribed> {
+        let head = self.head?;
+        let after = Some(asked.map_or(head, |asked| asked.position)).filter(|&after| self.reaches(after))?;
+        let after_id = match (self.id_at(after), asked.map(|asked| asked.id)) {
+            (known, Some(0)) => known.unwrap_or(0),
+            (known, asked_id) => known.filter(|&known| asked_id.is_none_or(|id| id == known))?,
+        };
+        Some(wire::Subscribed { after: after.0, head: head.0, after_id, reset: false })
+    }
+
+    /// Steps to the walk's next slot, and returns the subscriber in it, if any. The outer `None` ends the walk.
+    pub fn walk(&mut self) -> Option<Option<Key>> {
+        self.is_walking = self.slots_left > 0;
+        self.slots_left = self.slots_left.checked_sub(1)?;
+        self.next_slot = (self.next_slot + 1) % self.slots;
+        Some(self.subscriber(self.next_slot).map(|subscriber| subscriber.key))
+    }
+
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    pub fn subscriber(&self, slot: usize) -> Option<Subscriber> {
+        self.subscribers.get(slot).copied()
+    }
+
+    /// The newest post that is not kept.
+    fn newest_missing(&self) -> Position {
+        Position(self.head.map_or(0, |head| head.0) - self.recent.len() as u64)
+    }
+
+    fn id_at(&self, position: Position) -> Option<u64> {
+        match self.index_of(position).map(|index| &self.recent[index].frame().kind) {
+            Some(Some(Kind::Post(post))) => Some(post.id),
+            _ => self.last_start.filter(|start| start.position == position).map(|start| start.id),
+        }
+    }
+
+    fn has_post(&self, position: Position) -> bool {
+        self.index_of(position).is_some()
+    }
+
+    fn index_of(&self, position: Position) -> Option<usize> {
+        let newer = self.head?.0.checked_sub(position.0)?.try_into().ok()?;
+        self.recent.len().checked_sub(1)?.checked_sub(newer)
+    }
+}

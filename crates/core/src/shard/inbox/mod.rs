@@ -1,0 +1,174 @@
+//! Inbox: feeds each session its user's events, and saves how far each device has acked.
+//!
+//! An event that follows on from the cursor is written at once. In every other case (a login, a gap, a full window, a
+//! slow reader, a resend) the next page is read from the store.
+
+mod saves;
+
+use ringgate_protocol::wire::{self, server_frame::Kind};
+use ringgate_protocol::{Id, Seq};
+
+use super::context::Context;
+use super::reads::ReadKind;
+use super::state::{Connections, EndedSession, PageState, SessionMut};
+use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket};
+use crate::transport::Wire;
+use saves::CursorSaves;
+
+/// Events wait in the store while this much is unsent, so a pong never queues behind more.
+const EVENT_BACKLOG_BYTES: usize = 128 << 10;
+const PAGE_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Inbox {
+    saves: CursorSaves,
+}
+
+/// Delivering events.
+impl Inbox {
+    /// Notes that the user's inbox now reaches `head`. `entry` is the entry there, if it is at hand.
+    pub fn handle_head(
+        &self,
+        connections: &mut Connections,
+        user: &Id,
+        head: Seq,
+        entry: Option<&Entry>,
+        cx: &mut Context,
+    ) {
+        let Some(user) = connections.users.find(user) else {
+            return;
+        };
+        let user = &mut connections.users[user];
+        user.head = user.head.max(head);
+        let mut next = user.newest_session;
+        while let Some(key) = next
+            && let Some(mut session) = connections.session(key)
+        {
+            next = session.state.sibling;
+            if let Some(entry) = entry
+                && session.state.is_welcomed()
+                && session.state.cursor.page == PageState::None
+                && session.state.cursor.sent().next() == entry.seq
+                && session.state.cursor.room(cx.config.window) > 0
+                && session.wire.backlog_bytes() < EVENT_BACKLOG_BYTES
+            {
+                session.wire.write_event(entry.clone(), session.state.cursor.advance(cx.now, entry.seq));
+                cx.effects.metrics.events_sent += 1;
+            }
+            session.touch();
+        }
+    }
+
+    pub fn handle_ack(&mut self, session: &mut SessionMut, ack: wire::Ack, cx: &Context) {
+        if session.state.cursor.ack(cx.now, Seq(ack.seq)) {
+            self.saves.note_ack(cx.now, session.device_key(), Seq(ack.seq));
+        }
+    }
+
+    pub fn handle_pull(&self, session: &mut SessionMut, pull: wire::Pull, cx: &mut Context) {
+        let after = Seq(pull.after).min(session.user().head);
+        session.state.cursor.restart(cx.now, after);
+        self.catch_up(session, cx);
+    }
+
+    /// Ends a replay that has reached the head, or asks for the next page if the session is ready for one.
+    #[inline]
+    pub fn catch_up(&self, session: &mut SessionMut, cx: &mut Context) {
+        if !session.state.is_welcomed() {
+            return;
+        }
+        let head = session.user().head;
+        let cursor = &mut session.state.cursor;
+        if cursor.sent() == head {
+            if std::mem::take(&mut cursor.replaying) {
+                write_synced(session.wire, head, head);
+            }
+        } else if cursor.page == PageState::None && cursor.room(cx.config.window) > 0 && !session.wire.is_sending() {
+            cursor.page = PageState::Asked;
+            cx.reads.push(session, ReadKind::Page);
+        }
+    }
+
+    /// The read for the page that the session needs now, if it still needs one.
+    pub fn page_read(&self, session: &mut SessionMut, ticket: Ticket, cx: &Context) -> Option<Read> {
+        let cursor = &session.state.cursor;
+        let (after, max_entries) = (cursor.sent(), cursor.room(cx.config.window));
+        let user = session.user();
+        if after == user.head || max_entries == 0 {
+            session.state.cursor.page = PageState::None;
+            return None;
+        }
+        let range = PageRange { user: user.id.clone(), after, through: user.head, max_entries, max_bytes: PAGE_BYTES };
+        Some(Read::Page { ticket, range })
+    }
+
+    /// Writes a page's events. `page` is `None` if the read failed.
+    pub fn handle_page(&self, session: &mut SessionMut, page: Option<Page>, cx: &mut Context) {
+        let head = session.user().head;
+        let cursor = &mut session.state.cursor;
+        cursor.page = if page.is_some() { PageState::None } else { PageState::Failed };
+        // A page is of no use if the cursor has moved since it was asked for.
+        if let Some(Page { through, entries, .. }) = page.filter(|page| page.after == cursor.sent()) {
+            if entries.is_empty() {
+                write_synced(session.wire, through, cursor.skip_to(cx.now, through));
+                cursor.replaying &= through < head;
+            }
+            for entry in entries.into_iter().take(cursor.room(cx.config.window)) {
+                let prev_seq = cursor.advance(cx.now, entry.seq);
+                session.wire.write_event(entry, prev_seq);
+                cx.effects.metrics.events_sent += 1;
+            }
+        }
+        session.touch();
+        self.catch_up(session, cx);
+    }
+
+    /// Lets the next `catch_up` ask again for a page whose read failed.
+    pub fn retry_failed_read(&self, session: &mut SessionMut) {
+        if session.state.cursor.page == PageState::Failed {
+            session.state.cursor.page = PageState::None;
+        }
+    }
+}
+
+/// Saving cursors.
+impl Inbox {
+    /// The device's newest ack, if the store may not have it yet.
+    pub fn unsaved_cursor(&self, device: &DeviceKey) -> Option<Seq> {
+        self.saves.unsaved(device)
+    }
+
+    pub fn is_all_saved(&self) -> bool {
+        self.saves.is_empty()
+    }
+
+    pub fn save_due_ms(&self) -> u64 {
+        self.saves.due_ms()
+    }
+
+    pub fn save_due_cursors(&mut self, cx: &mut Context) {
+        self.saves.poll(cx.now, cx.ticket(0, 0), cx.epoch, &mut cx.effects.writes);
+    }
+
+    pub fn handle_cursors_saved(&mut self, saved: bool, cx: &Context) {
+        self.saves.handle_saved(cx.now, saved);
+    }
+
+    /// Saves the device's last ack without delay, since its next login may be on another gateway.
+    pub fn handle_session_ended(&mut self, ended: &EndedSession) {
+        self.saves.hurry(&ended.device);
+    }
+
+    pub fn save_all_now(&mut self) {
+        self.saves.hurry_all();
+    }
+
+    /// Drops the unsaved acks, which a new epoch has made void.
+    pub fn forget_unsaved(&mut self) {
+        self.saves.clear();
+    }
+}
+
+fn write_synced(wire: &mut Wire, seq: Seq, prev_seq: Seq) {
+    wire.write(&Kind::Synced(wire::Synced { seq: seq.0, prev_seq: prev_seq.0 }).into());
+}

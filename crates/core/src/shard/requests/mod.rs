@@ -1,0 +1,353 @@
+//! Requests: what a session asks that may need the store. [`sends`] has the sends. This file has the commands, the
+//! queries, the changes of subscriptions, and the signals to groups, which need the members.
+//!
+//! A session's requests take effect in the order in which they came. Commands go to the store together, since it keeps
+//! a user's order. A query waits for all that is before it, and for its client to read the answers so far, because a
+//! few bytes can ask for a megabyte.
+
+pub mod sends;
+
+use std::collections::BTreeMap;
+
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
+use ringgate_protocol::{Id, Position};
+
+use super::Key;
+use super::channels::{Channels, parse_channel};
+use super::context::Context;
+use super::drain::draining;
+use super::state::{Connections, EndedSession, Pending, Purpose, SessionMut, Stage};
+use crate::ledger::{self, Command, Conversation, Found, PostCursor, Query, Read, Write};
+
+/// A query waits while this much of its connection's output is unsent.
+const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
+/// How many queries one shard has with the store. Further ones wait their turn.
+const MAX_QUERIES: usize = 32;
+const OVERFLOW_RETRY_MS: u32 = 100;
+
+#[derive(Default)]
+pub struct Requests {
+    /// The sessions whose first request is a query that waits for the store, by the query's serial.
+    waiting_queries: BTreeMap<u64, Key>,
+    queries_in_flight: usize,
+    /// The queries in flight that list conversations, by serial, with the user of each.
+    lists_in_flight: Vec<(u64, Id)>,
+}
+
+/// Frames of clients.
+impl Requests {
+    pub fn handle_read(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        read: &wire::Read,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        self.accept(session, request, channels, cx, |session| {
+            let user = session.user().id.clone();
+            Command::mark_read(user, &read.conversation, Position(read.position)).map(Stage::Command)
+        });
+    }
+
+    pub fn handle_history(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        history: &wire::History,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        self.accept(session, request, channels, cx, |session| {
+            let query = Query::history(session.user().id.clone(), history)?;
+            if let Query::History { conversation: Conversation::Channel(channel), .. } = &query {
+                session.state.check_may_subscribe(channel)?;
+            }
+            Ok(Stage::Query(query))
+        });
+    }
+
+    pub fn handle_list(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        list: &wire::ListConversations,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        self.accept(session, request, channels, cx, |session| {
+            Query::conversations(session.user().id.clone(), list).map(Stage::Query)
+        });
+    }
+
+    pub fn handle_subscribe(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        subscribe: &wire::Subscribe,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        let after = subscribe.after.map(|after| PostCursor { position: Position(after), id: subscribe.after_id });
+        self.accept(session, request, channels, cx, |_| {
+            parse_channel(&subscribe.conversation).map(|channel| Stage::Subscribe(channel, after))
+        });
+    }
+
+    pub fn handle_unsubscribe(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        unsubscribe: &wire::Unsubscribe,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        self.accept(session, request, channels, cx, |_| {
+            parse_channel(&unsubscribe.conversation).map(Stage::Unsubscribe)
+        });
+    }
+
+    /// Keeps a signal to a group until the store has named the members. `handle_found` then returns it.
+    pub fn ask_for_members(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        group: Id,
+        signal: wire::Signal,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        match enqueue(session, request, Stage::Query(Query::Members { group }), Purpose::Signal(signal), cx) {
+            Ok(()) => self.advance(session, channels, cx),
+            Err(problem) => cx.refuse_signal(session, request, problem),
+        }
+    }
+
+    /// Charges for a request, and queues what `parse` makes of it.
+    fn accept(
+        &mut self,
+        session: &mut SessionMut,
+        request: u32,
+        channels: &mut Channels,
+        cx: &mut Context,
+        parse: impl FnOnce(&SessionMut) -> Result<Stage, Problem>,
+    ) {
+        let stage = cx.charge(session, 0, 0).and_then(|()| parse(session));
+        match stage.and_then(|stage| enqueue(session, request, stage, Purpose::Answer, cx)) {
+            // It starts at once, so that a command keeps its place among the sends around it.
+            Ok(()) => self.advance(session, channels, cx),
+            Err(problem) => cx.fail(session, request, problem),
+        }
+    }
+}
+
+/// The way to the store.
+impl Requests {
+    /// Starts those of the session's requests that no longer have to wait.
+    #[inline]
+    pub fn advance(&mut self, session: &mut SessionMut, channels: &mut Channels, cx: &mut Context) {
+        if session.state.requests.is_empty() {
+            return;
+        }
+        change_subscriptions(session, channels, cx);
+        for (index, pending) in session.state.requests.iter_mut().enumerate() {
+            let is_next = index == 0
+                && (!matches!(pending.purpose, Purpose::Answer) || session.wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
+            pending.stage = match std::mem::replace(&mut pending.stage, Stage::Committing) {
+                Stage::Command(command) => {
+                    let ticket = cx.ticket(session.key, pending.serial);
+                    let stale_at_ms = cx.config.stale_at_ms(pending.deadline_ms);
+                    cx.effects.writes.push(Write::Command { ticket, command, stale_at_ms });
+                    Stage::Committing
+                }
+                Stage::Query(query) if is_next => {
+                    self.waiting_queries.insert(pending.serial, session.key);
+                    Stage::Queued(query)
+                }
+                stage => stage,
+            };
+            if !matches!(pending.stage, Stage::Committing) {
+                return;
+            }
+        }
+    }
+
+    /// Sends waiting queries to the store, oldest first. A user has one list of conversations there at a time, since
+    /// its cost grows with their contacts.
+    pub fn issue_queries(&mut self, connections: &mut Connections, cx: &mut Context) {
+        let mut from = 0;
+        while self.queries_in_flight < MAX_QUERIES
+            && let Some((&serial, &key)) = self.waiting_queries.range(from..).next()
+        {
+            from = serial + 1;
+            let session = connections.session(key).expect("a session's query leaves the queue when the session ends");
+            let first = session.state.requests.iter_mut().next().expect("a queued query is pending");
+            if let Stage::Queued(Query::Conversations { user, .. }) = &first.stage {
+                if self.lists_in_flight.iter().any(|(_, other)| other == user) {
+                    continue;
+                }
+                self.lists_in_flight.push((serial, user.clone()));
+            }
+            let Stage::Queued(query) = std::mem::replace(&mut first.stage, Stage::Reading) else {
+                unreachable!("only a session's first request is queued");
+            };
+            self.waiting_queries.remove(&serial);
+            self.queries_in_flight += 1;
+            let (ticket, query) = (cx.ticket(key, serial), query.shrunk(session.wire.format().growth()));
+            cx.effects.reads.push(Read::Query { ticket, query });
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.waiting_queries.is_empty() && self.queries_in_flight == 0
+    }
+}
+
+/// How requests end.
+impl Requests {
+    /// Takes the store's answer to the command with this `serial`.
+    pub fn handle_done(
+        &mut self,
+        session: &mut SessionMut,
+        serial: u64,
+        result: Result<(), Problem>,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        match (take_pending(session, serial), result) {
+            (Some(pending), Ok(())) => session.reply(pending.request, Kind::Done(wire::Done {})),
+            (Some(pending), Err(problem)) => self.fail(session, &pending, problem, channels, cx),
+            (None, _) => {}
+        }
+    }
+
+    /// Makes room for another query, whether or not the session that asked this one is still there.
+    pub fn note_query_finished(&mut self, serial: u64) {
+        self.queries_in_flight -= 1;
+        self.lists_in_flight.retain(|(other, _)| *other != serial);
+    }
+
+    /// Takes the store's answer to the query with this `serial`. For a signal to a group, it returns the request
+    /// number, the signal and the members.
+    pub fn handle_found(
+        &mut self,
+        session: &mut SessionMut,
+        serial: u64,
+        result: Result<Found, Problem>,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) -> Option<(u32, wire::Signal, Vec<Id>)> {
+        let pending = take_pending(session, serial)?;
+        let request = pending.request;
+        match (result, pending.purpose) {
+            (Ok(Found::History(page)), _) => session.reply(request, Kind::Page(page)),
+            (Ok(Found::Conversations(list)), _) => session.reply(request, Kind::Conversations(list)),
+            (Ok(Found::Members(members)), Purpose::Signal(signal)) => {
+                return Some((request, signal, members.unwrap_or_default()));
+            }
+            (Ok(Found::Channel(subscribed)), Purpose::Subscribe(channel)) => {
+                channels.confirm_subscription(session, request, &channel, subscribed, cx);
+            }
+            (Ok(_), purpose) => {
+                self.fail(session, &Pending { purpose, ..pending }, ledger::wrong_reply(), channels, cx)
+            }
+            (Err(problem), purpose) => self.fail(session, &Pending { purpose, ..pending }, problem, channels, cx),
+        }
+        None
+    }
+
+    pub fn fail_overdue(&mut self, session: &mut SessionMut, channels: &mut Channels, cx: &mut Context) {
+        if !session.state.requests.is_empty() {
+            let problem = ledger::unavailable("the store did not answer in time");
+            self.fail_due_by(session, cx.now.ms, &problem, channels, cx);
+        }
+    }
+
+    /// Fails the session's requests whose time runs out by `deadline_ms`.
+    pub fn fail_due_by(
+        &mut self,
+        session: &mut SessionMut,
+        deadline_ms: u64,
+        problem: &Problem,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        while let Some(pending) = session.state.requests.take(|pending| pending.deadline_ms <= deadline_ms) {
+            self.fail(session, &pending, problem.clone(), channels, cx);
+        }
+    }
+
+    pub fn handle_session_ended(&mut self, ended: &EndedSession, cx: &mut Context) {
+        cx.effects.metrics.signals_dropped += ended.state.requests.signal_count() as u64;
+        if let Some(first) = ended.state.requests.first() {
+            self.waiting_queries.remove(&first.serial);
+        }
+    }
+
+    fn fail(
+        &mut self,
+        session: &mut SessionMut,
+        pending: &Pending,
+        problem: Problem,
+        channels: &mut Channels,
+        cx: &mut Context,
+    ) {
+        self.waiting_queries.remove(&pending.serial);
+        match &pending.purpose {
+            Purpose::Signal(_) => return cx.refuse_signal(session, pending.request, problem),
+            Purpose::Subscribe(channel) => channels.unsubscribe(session, channel, cx),
+            Purpose::Answer => {}
+        }
+        cx.fail(session, pending.request, problem);
+    }
+}
+
+fn enqueue(
+    session: &mut SessionMut,
+    request: u32,
+    stage: Stage,
+    purpose: Purpose,
+    cx: &mut Context,
+) -> Result<(), Problem> {
+    let window = cx.config.window;
+    if cx.drain.covers_session(session.key) {
+        return Err(draining());
+    }
+    if session.state.requests.len() >= window as usize {
+        let reason = format!("{window} requests and group signals of this connection are waiting, which is the most");
+        return Err(Problem::new(Code::RateLimited, reason).retry_after(OVERFLOW_RETRY_MS));
+    }
+    let (serial, deadline_ms) = (cx.next_serial(), cx.now.ms + cx.config.store_timeout_ms);
+    session.state.requests.insert(Pending { serial, request, deadline_ms, stage, purpose });
+    Ok(())
+}
+
+/// `None` if the request has run out of time, or belonged to an earlier connection with the same key.
+fn take_pending(session: &mut SessionMut, serial: u64) -> Option<Pending> {
+    let pending = session.state.requests.take(|pending| pending.serial == serial)?;
+    session.touch();
+    Some(pending)
+}
+
+/// Carries out the requests to subscribe or unsubscribe that are at the front of the session's queue.
+fn change_subscriptions(session: &mut SessionMut, channels: &mut Channels, cx: &mut Context) {
+    let is_change = |pending: &Pending| matches!(pending.stage, Stage::Subscribe(..) | Stage::Unsubscribe(_));
+    while session.state.requests.first().is_some_and(is_change)
+        && let Some(pending) = session.state.requests.take(is_change)
+    {
+        if let Stage::Subscribe(channel, after) = pending.stage {
+            match channels.subscribe(session, pending.request, channel.clone(), after, cx) {
+                Ok(None) => {}
+                Ok(Some(query)) => {
+                    let (stage, purpose) = (Stage::Query(query), Purpose::Subscribe(channel));
+                    session.state.requests.insert(Pending { stage, purpose, ..pending });
+                }
+                Err(problem) => cx.fail(session, pending.request, problem),
+            }
+        } else if let Stage::Unsubscribe(channel) = pending.stage {
+            channels.unsubscribe(session, &channel, cx);
+            session.reply(pending.request, Kind::Done(wire::Done {}));
+        }
+    }
+}

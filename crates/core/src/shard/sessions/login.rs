@@ -1,0 +1,117 @@
+//! Takes an admitted session to its `Welcome`, and renews its token on `Refresh`.
+
+use ringgate_auth::ChannelClaims;
+use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
+use ringgate_protocol::{Seq, VERSION};
+
+use super::revocation::check_not_revoked;
+use super::routes::route_of;
+use crate::ledger::{self, LoginState, Period, Read, Revocations, Ticket};
+use crate::shard::cluster::RouteUpdate;
+use crate::shard::context::Context;
+use crate::shard::reads::ReadKind;
+use crate::shard::state::{SessionMut, Start};
+
+/// A login against which the store has nothing.
+pub struct ApprovedLogin {
+    start: Box<Start>,
+    login_state: LoginState,
+}
+
+/// Publishes a new session's route, and queues the read of its login state.
+pub fn begin_login(session: &SessionMut, cx: &mut Context) {
+    cx.update_routes(|| RouteUpdate::Arrived(route_of(session.to_ref())));
+    cx.reads.push(session, ReadKind::LoginState);
+}
+
+pub fn login_state_read(session: &SessionMut, ticket: Ticket) -> Option<Read> {
+    let marked = session.state.joining.as_ref()?.marked();
+    Some(Read::LoginState { ticket, device: session.device_key(), marked })
+}
+
+/// Judges a login by what the store has said, which is `None` if the read failed. If it passes, the session counts as
+/// welcomed from here on.
+pub fn approve_login(
+    session: &mut SessionMut,
+    login_state: Option<LoginState>,
+    cx: &Context,
+) -> Result<ApprovedLogin, Problem> {
+    let mut login_state = login_state.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
+    if login_state.epoch != cx.epoch {
+        return Err(new_epoch());
+    }
+    // Another gateway may have told of a revocation since the store was read.
+    let told_since = session.state.revocations.as_deref().copied().unwrap_or_default();
+    login_state.revocations = login_state.revocations.and(told_since);
+    let start = session.state.joining.take().expect("a session's login state is read once");
+    if let Err(problem) = check_not_revoked(start.issue, &login_state.revocations) {
+        // The session ends as one that was never online.
+        session.state.joining = Some(start);
+        return Err(problem);
+    }
+    Ok(ApprovedLogin { start, login_state })
+}
+
+/// Sets the session's cursor and answers its `Hello`. `unsaved` is an ack of its device that the store may lack.
+pub fn write_welcome(
+    session: &mut SessionMut,
+    ApprovedLogin { mut start, login_state }: ApprovedLogin,
+    unsaved: Option<Seq>,
+    repeat_window: Period,
+    cx: &mut Context,
+) {
+    start.unsaved = unsaved.or(start.unsaved);
+    let epoch = login_state.epoch.to_string();
+    let is_other_epoch = !start.epoch.is_empty() && start.epoch != epoch;
+    let has_lost_events = !is_other_epoch && start.has_lost_events(&login_state);
+    if has_lost_events {
+        cx.note_lost_history(session, "inbox");
+    }
+    let head = session.user().head.max(login_state.head);
+    let cursor = Some(start.replay_after(head, login_state.cursor))
+        .filter(|&cursor| !is_other_epoch && !has_lost_events && cursor <= head);
+
+    session.user_mut().head = head;
+    session.info.since_ms = cx.now.ms;
+    session.state.revocations =
+        (login_state.revocations != Revocations::default()).then(|| Box::new(login_state.revocations));
+    session.state.cursor.restart(cx.now, cursor.unwrap_or_default());
+    session.state.last_cid = login_state.last_cid;
+    let welcome = wire::Welcome {
+        version: VERSION,
+        user: session.user().id.to_string(),
+        device: session.state.device.to_string(),
+        epoch,
+        cursor: cursor.unwrap_or_default().0,
+        head: head.0,
+        last_cid: login_state.last_cid.0,
+        reset: cursor.is_none(),
+        heartbeat: Some(cx.config.heartbeat),
+        max_body_bytes: cx.config.body_bytes as u32,
+        window: cx.config.window,
+        repeat_window_ms: repeat_window.0,
+        time_ms: cx.now.unix_ms,
+        mark: login_state.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
+    };
+    cx.effects.metrics.logins += 1;
+    session.reply(start.request, Kind::Welcome(welcome));
+}
+
+/// Puts the session under a new token, and returns what that token allows of channels.
+pub fn refresh(session: &mut SessionMut, token: &str, cx: &Context) -> Result<ChannelClaims, Problem> {
+    cx.charge(session, 0, 0)?;
+    let grant = cx.config.tokens.verify(token, &session.state.device, cx.now)?;
+    if grant.user != session.user().id {
+        return Err(Problem::new(Code::BadToken, "the token is for another user"));
+    }
+    if let Some(revocations) = &session.state.revocations {
+        check_not_revoked(grant.issue, revocations)?;
+    }
+    session.state.expires_ms = grant.expires_ms;
+    session.state.may_send = grant.may_send;
+    Ok(grant.channels)
+}
+
+pub fn new_epoch() -> Problem {
+    ledger::unavailable("the store has started a new epoch")
+}

@@ -1,0 +1,59 @@
+//! Applies revocations to the sessions that are online, and to the tokens that they present.
+
+use ringgate_auth::{self as auth, Issue};
+use ringgate_protocol::wire::{Code, Problem};
+
+use crate::ledger::{Holder, Revocations, Scope};
+use crate::shard::Key;
+use crate::shard::state::Connections;
+
+/// How a shard learns of a revocation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RevocationSource {
+    OwnCommit,
+    /// Such a revocation comes twice, and up to seconds late. So it spares those who have since logged in anew.
+    OtherGateway,
+}
+
+/// Notes a revocation in the sessions that it concerns, and returns those that it ends. A session of another device
+/// goes on, and meets the revocation at its next `Refresh`.
+pub fn record_revocation(
+    connections: &mut Connections,
+    Holder { user, scope }: &Holder,
+    through_s: u64,
+    source: RevocationSource,
+) -> Vec<Key> {
+    let mut revoked = Vec::new();
+    let mut next = connections.users.find(user).and_then(|user| connections.users[user].newest_session);
+    while let Some(key) = next
+        && let Some(session) = connections.session(key)
+    {
+        next = session.state.sibling;
+        if !scope.concerns(&session.state.device) {
+            continue;
+        }
+        let known_s = session.state.revocations.get_or_insert_default().of_scope(scope);
+        let is_new = source == RevocationSource::OwnCommit || *known_s < Some(through_s);
+        if is_new {
+            *known_s = Some(through_s);
+        }
+        // A session that is still logging in is judged by another gateway's revocation when its login state comes.
+        let is_judged_later = source == RevocationSource::OtherGateway && !session.state.is_welcomed();
+        if is_new && !is_judged_later && *scope != Scope::Unbound {
+            revoked.push(key);
+        }
+    }
+    revoked
+}
+
+pub fn check_not_revoked(issue: Issue, revocations: &Revocations) -> Result<(), Problem> {
+    let is_covered = |through_s: Option<u64>| through_s.is_some_and(|through_s| issue.at_s <= through_s);
+    if is_covered(revocations.user_s) || is_covered(revocations.device_s) {
+        Err(auth::revoked())
+    } else if !issue.names_device && is_covered(revocations.unbound_s) {
+        // This device is not the one that was revoked, so the advice is to get a new token and go on.
+        Err(Problem::new(Code::BadToken, "the token names no device, and one of the user's has been revoked since"))
+    } else {
+        Ok(())
+    }
+}

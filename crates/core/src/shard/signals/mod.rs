@@ -1,0 +1,237 @@
+//! Signals: checks them and passes them to whoever is online now, on this shard, on others and on other gateways. They
+//! are never stored.
+
+mod broadcasts;
+
+use ringgate_protocol::scan::{BodyRef, SignalRef};
+use ringgate_protocol::wire::{self, Problem};
+use ringgate_protocol::{Address, Id};
+
+use super::Key;
+use super::channels::Channels;
+use super::context::Context;
+use super::group_sizes::GroupSizes;
+use super::hooks::HookRequest;
+use super::relay::{Audience, Relay};
+use super::state::{Connections, SessionMut, UserKey};
+use crate::ledger;
+use broadcasts::Broadcasts;
+
+/// A connection with this much unsent loses further signals.
+const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Signals {
+    broadcasts: Broadcasts,
+}
+
+/// The two ends of a signal that has passed its checks.
+pub struct CheckedSignal {
+    pub sender: Id,
+    pub recipient: Recipient,
+}
+
+pub enum Recipient {
+    /// A user who has a session on this shard.
+    Local(UserKey),
+    Address(Address),
+}
+
+impl CheckedSignal {
+    pub fn approved_by_hook(session: &SessionMut, signal: &wire::Signal) -> Self {
+        let to = signal.to.parse().expect("the address was checked before the hook was asked");
+        Self { sender: session.user().id.clone(), recipient: Recipient::Address(to) }
+    }
+}
+
+impl Signals {
+    /// Sends a signal of the session at `origin` to an audience that may be on any shard or gateway.
+    pub fn spread(
+        &mut self,
+        connections: &mut Connections,
+        origin: Key,
+        audience: Audience,
+        signal: SignalRef,
+        channels: &Channels,
+        cx: &mut Context,
+    ) {
+        send_to_cluster(|| audience.clone(), signal, cx);
+        for (home, relay) in Relay::for_shards(cx.config.homes, audience, signal) {
+            if home == cx.shard {
+                self.deliver_relay(connections, &relay, Some(origin), channels, cx);
+            } else {
+                cx.effects.relays.push((home, relay));
+            }
+        }
+    }
+
+    /// Delivers a signal to those of its audience who are on this shard, except the session at `origin`.
+    pub fn deliver_relay(
+        &mut self,
+        connections: &mut Connections,
+        relay: &Relay,
+        origin: Option<Key>,
+        channels: &Channels,
+        cx: &mut Context,
+    ) {
+        let signal = relay.signal();
+        match &relay.audience {
+            Audience::Users(users) => {
+                for user in users {
+                    let user = connections.users.find(user);
+                    deliver(connections, user, signal, origin, cx);
+                }
+            }
+            Audience::Subscribers(channel) if channels.get(channel).is_some() => {
+                self.broadcasts.push(channel, signal, origin.map(|key| connections[key].info.serial), cx);
+            }
+            Audience::Subscribers(_) => {}
+        }
+    }
+
+    pub fn has_broadcasts(&self) -> bool {
+        !self.broadcasts.is_empty()
+    }
+
+    /// Writes the waiting signals to one subscriber of one channel, and returns how many bytes it wrote.
+    #[inline]
+    pub fn visit_next_subscriber(
+        &mut self,
+        connections: &mut Connections,
+        channels: &Channels,
+        cx: &mut Context,
+    ) -> usize {
+        self.broadcasts.visit_next(connections, channels, cx)
+    }
+}
+
+/// Charges for a session's signal and checks it. `None` if it has been refused, or has gone to `hooks.before_send`.
+#[inline(always)]
+pub fn check(
+    session: &mut SessionMut,
+    request: u32,
+    signal: SignalRef,
+    groups: &GroupSizes,
+    cx: &mut Context,
+) -> Option<CheckedSignal> {
+    let body_bytes = signal.body.map(|body| body.as_bytes().len());
+    let members = groups.known_size(session, signal.to).charged;
+    if let Err(problem) = cx.charge(session, body_bytes.unwrap_or(0), members) {
+        cx.refuse_signal(session, request, problem);
+        return None;
+    }
+    let recipient = match find_local_recipient(session, signal.to, body_bytes, cx) {
+        Some(user) => Recipient::Local(user),
+        None => Recipient::Address(check_in_full(session, request, signal, cx)?),
+    };
+    Some(CheckedSignal { sender: session.user().id.clone(), recipient })
+}
+
+/// Whether the sender of a signal to a group is among its `members`, which are sorted. A member is charged for the
+/// group's true size, and anybody else is refused.
+pub fn check_membership(
+    session: &mut SessionMut,
+    request: u32,
+    signal: &wire::Signal,
+    members: &[Id],
+    groups: &mut GroupSizes,
+    cx: &mut Context,
+) -> bool {
+    let sender = session.user().id.clone();
+    if members.binary_search(&sender).is_err() {
+        cx.refuse_signal(session, request, ledger::not_a_member());
+        return false;
+    }
+    if let Ok(Address::Group(group)) = signal.to.parse() {
+        let paid_members = groups.known_size(session, &signal.to).charged;
+        groups.record(session.users, &sender, group, members.len() as u32, paid_members, cx);
+    }
+    true
+}
+
+#[inline(always)]
+pub fn send_to_local_user(
+    connections: &mut Connections,
+    origin: Key,
+    user: UserKey,
+    signal: SignalRef,
+    cx: &mut Context,
+) {
+    send_to_cluster(|| Audience::Users([connections.users[user].id.clone()].into()), signal, cx);
+    deliver(connections, Some(user), signal, Some(origin), cx);
+}
+
+pub fn send_to_user(connections: &mut Connections, origin: Key, user: Id, signal: SignalRef, cx: &mut Context) {
+    send_to_cluster(|| Audience::Users([user.clone()].into()), signal, cx);
+    let home = cx.config.homes.of(&user);
+    if home == cx.shard {
+        let user = connections.users.find(&user);
+        deliver(connections, user, signal, Some(origin), cx);
+    } else {
+        cx.effects.relays.push((home, Relay::new(Audience::Users([user].into()), signal)));
+    }
+}
+
+/// The fast path: finds the recipient on this shard, for a signal that no check would stop. Finding them proves the
+/// address good and their home to be here, which spares parsing and hashing it.
+#[inline(always)]
+fn find_local_recipient(session: &SessionMut, to: &str, body_bytes: Option<usize>, cx: &Context) -> Option<UserKey> {
+    let passes = body_bytes? <= cx.config.body_bytes && session.state.may_send && !cx.config.hooks.checks_signals;
+    session.users.find_by_text(to.strip_prefix("user:").filter(|_| passes)?)
+}
+
+/// The slow path of [`check`].
+fn check_in_full(session: &mut SessionMut, request: u32, signal: SignalRef, cx: &mut Context) -> Option<Address> {
+    match check_address(session, signal, cx) {
+        Ok(_) if cx.config.hooks.checks_signals => {
+            let (ticket, sender) = (cx.ticket(session.key, session.info.serial), session.device_key());
+            cx.effects.hook_requests.push(HookRequest::Signal { ticket, request, sender, signal: signal.into() });
+        }
+        Ok(to) => return Some(to),
+        Err(problem) => cx.refuse_signal(session, request, problem),
+    }
+    None
+}
+
+fn check_address(session: &SessionMut, signal: SignalRef, cx: &Context) -> Result<Address, Problem> {
+    let to = ledger::check_message(signal.to, signal.body.map(BodyRef::as_bytes), cx.config.body_bytes)?;
+    if session.state.may_send_to(&to) { Ok(to) } else { Err(ledger::may_not_send(&to)) }
+}
+
+#[inline(always)]
+fn send_to_cluster(audience: impl FnOnce() -> Audience, signal: SignalRef, cx: &mut Context) {
+    if cx.config.may_have_peers {
+        cx.effects.cluster_signals.push(Relay::new(audience(), signal));
+    }
+}
+
+/// Writes a signal to each of the user's welcomed sessions but the one at `origin`.
+#[inline(always)]
+fn deliver(
+    connections: &mut Connections,
+    user: Option<UserKey>,
+    signal: SignalRef,
+    origin: Option<Key>,
+    cx: &mut Context,
+) {
+    let metrics = &mut cx.effects.metrics;
+    let mut next = user.and_then(|user| connections.users[user].newest_session);
+    let mut is_online = false;
+    while let Some(key) = next
+        && let Some(mut session) = connections.session(key)
+    {
+        next = session.state.sibling;
+        if !session.state.is_welcomed() || Some(key) == origin {
+            continue;
+        }
+        is_online = true;
+        if session.wire.backlog_bytes() < SIGNAL_BACKLOG_BYTES {
+            session.touch();
+            session.wire.write_signal(signal);
+            metrics.signals_sent += 1;
+        } else {
+            metrics.signals_dropped += 1;
+        }
+    }
+    metrics.signals_offline += u64::from(!is_online);
+}

@@ -1,0 +1,58 @@
+//! A connection's unanswered sends. Their answers go out in the order of the sends, whenever each is known.
+
+use std::collections::VecDeque;
+
+use ringgate_protocol::Cid;
+
+use crate::ledger::Answer;
+
+/// The queue is boxed so that it costs one pointer while it is empty, which is nearly always.
+#[derive(Default)]
+#[expect(clippy::box_collection)]
+pub struct Answers(Option<Box<VecDeque<Unanswered>>>);
+
+pub struct Unanswered {
+    /// The serial of its ticket. Serials rise along the queue.
+    pub serial: u64,
+    pub cid: Cid,
+    pub request: u32,
+    pub deadline_ms: u64,
+    pub answer: Option<Answer>,
+}
+
+impl Answers {
+    pub fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |queue| queue.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn push(&mut self, send: Unanswered) {
+        self.0.get_or_insert_with(|| Box::new(VecDeque::with_capacity(1))).push_back(send);
+    }
+
+    /// Gives a send its answer. Returns false if that send is not waiting here, as after its deadline.
+    pub fn fill(&mut self, serial: u64, answer: Answer) -> bool {
+        let send = self.0.as_mut().and_then(|queue| {
+            let index = queue.binary_search_by_key(&serial, |send| send.serial).ok()?;
+            queue.get_mut(index)
+        });
+        send.map(|send| send.answer = Some(answer)).is_some()
+    }
+
+    /// The oldest send, if it has its answer or has run out of time.
+    pub fn pop_ready(&mut self, now_ms: u64) -> Option<Unanswered> {
+        let queue = self.0.as_mut()?;
+        let send = queue.pop_front_if(|send| send.answer.is_some() || send.deadline_ms <= now_ms)?;
+        if queue.is_empty() {
+            self.0 = None;
+        }
+        Some(send)
+    }
+
+    pub fn deadline_ms(&self) -> Option<u64> {
+        Some(self.0.as_ref()?.front()?.deadline_ms)
+    }
+}

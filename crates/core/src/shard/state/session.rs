@@ -1,0 +1,81 @@
+//! The state of a connection that is logged in.
+
+use ringgate_protocol::wire::Problem;
+use ringgate_protocol::{Address, Cid, Id};
+
+use super::answers::Answers;
+use super::cursor::Cursor;
+use super::login::Start;
+use super::pending::PendingRequests;
+use super::subscriptions::{ChannelState, Subscription, may_not_subscribe};
+use super::users::UserKey;
+use crate::ledger::Revocations;
+use crate::shard::Key;
+use crate::shard::cluster::Attempt;
+
+pub struct Session {
+    pub user: UserKey,
+    /// The same user's next older session.
+    pub sibling: Option<Key>,
+    pub device: Id,
+    pub attempt: Attempt,
+    pub expires_ms: u64,
+    pub may_send: bool,
+    /// The revocations that bear on its device, if any. They are kept up to date, so `Refresh` needs no read.
+    pub revocations: Option<Box<Revocations>>,
+    pub since_unix_ms: u64,
+    /// Set until `Welcome`, while the login state is read.
+    pub joining: Option<Box<Start>>,
+    /// While this is set, the socket is not read, and further frames wait in the unread bytes.
+    pub paused: Option<Pause>,
+    pub last_cid: Cid,
+    pub answers: Answers,
+    pub requests: PendingRequests,
+    /// `None` if its token names no channels.
+    pub channels: Option<Box<ChannelState>>,
+    pub cursor: Cursor,
+}
+
+/// Why a session's frames have to wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    /// The next frame is a send beyond the window.
+    Window,
+    /// The session has had its share of this turn.
+    Turn,
+}
+
+impl Session {
+    pub fn is_welcomed(&self) -> bool {
+        self.joining.is_none()
+    }
+
+    pub fn takes_frames(&self) -> bool {
+        self.is_welcomed() && self.paused.is_none()
+    }
+
+    /// Whether any of its sends or requests is still unanswered.
+    pub fn awaits_answers(&self) -> bool {
+        !self.answers.is_empty() || !self.requests.is_empty()
+    }
+
+    pub fn subscriptions(&self) -> &[Subscription] {
+        self.channels.as_ref().map_or(&[], |channels| &channels.subscriptions)
+    }
+
+    /// Whether the token lets the session send and signal to `to`. The store judges the rest.
+    pub fn may_send_to(&self, to: &Address) -> bool {
+        self.may_send
+            && match to {
+                Address::Channel(id) => self.channels.as_ref().is_some_and(|channels| channels.claims.may_publish(id)),
+                Address::User(_) | Address::Group(_) => true,
+            }
+    }
+
+    pub fn check_may_subscribe(&self, channel: &Id) -> Result<(), Problem> {
+        match &self.channels {
+            Some(channels) if channels.claims.may_subscribe(channel) => Ok(()),
+            _ => Err(may_not_subscribe()),
+        }
+    }
+}

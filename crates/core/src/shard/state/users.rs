@@ -1,0 +1,98 @@
+//! The users who have a session on this shard.
+
+use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
+
+use foldhash::HashMap;
+use hashbrown::HashTable;
+use ringgate_protocol::{Id, Now, Seq};
+use slab::Slab;
+
+use super::bucket::Bucket;
+use crate::shard::Key;
+
+const SWEEP_INTERVAL_MS: u64 = 1000;
+
+#[derive(Clone, Copy)]
+pub struct UserKey(u32);
+
+pub struct User {
+    pub id: Id,
+    /// The newest seq that this shard has heard of.
+    pub head: Seq,
+    pub bucket: Bucket,
+    /// The user's other sessions are linked from this one through their `sibling`.
+    pub newest_session: Option<Key>,
+}
+
+pub struct Users {
+    users: Slab<User>,
+    /// The index costs four bytes a user, because the ids themselves are in the slab.
+    by_id: HashTable<UserKey>,
+    hasher: foldhash::fast::RandomState,
+    /// The buckets of users who left before theirs had refilled, so that reconnecting buys no burst.
+    debts: HashMap<Id, Bucket>,
+    sweep_at_ms: u64,
+}
+
+impl Users {
+    pub fn with_capacity(capacity: usize) -> Self {
+        let (by_id, hasher, debts) = Default::default();
+        Self { users: Slab::with_capacity(capacity), by_id, hasher, debts, sweep_at_ms: 0 }
+    }
+
+    pub fn find(&self, id: &Id) -> Option<UserKey> {
+        self.find_by_text(id.as_str())
+    }
+
+    /// Finds a user without parsing `id` first. Text that is no valid id finds nobody.
+    #[inline]
+    pub fn find_by_text(&self, id: &str) -> Option<UserKey> {
+        self.by_id.find(self.hasher.hash_one(id), |&key| self[key].id.as_str() == id).copied()
+    }
+
+    pub fn find_or_add(&mut self, id: Id) -> UserKey {
+        self.find(&id).unwrap_or_else(|| {
+            let (hash, bucket) = (self.hasher.hash_one(id.as_str()), self.debts.remove(&id).unwrap_or_default());
+            let key = UserKey(self.users.insert(User { id, head: Seq(0), bucket, newest_session: None }) as u32);
+            self.by_id.insert_unique(hash, key, |key| self.hasher.hash_one(self.users[key.0 as usize].id.as_str()));
+            key
+        })
+    }
+
+    pub fn remove(&mut self, key: UserKey, now: Now) {
+        let user = self.users.remove(key.0 as usize);
+        let entry = self.by_id.find_entry(self.hasher.hash_one(user.id.as_str()), |other| other.0 == key.0);
+        entry.ok().expect("every user is indexed").remove();
+        if !user.bucket.is_full(now) {
+            self.debts.insert(user.id, user.bucket);
+        }
+    }
+
+    pub fn forget_repaid_debts(&mut self, now: Now) {
+        if now.ms >= self.sweep_at_ms {
+            self.sweep_at_ms = now.ms + SWEEP_INTERVAL_MS;
+            self.debts.retain(|_, bucket| !bucket.is_full(now));
+            self.debts.shrink_to_fit();
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.users.is_empty() && self.by_id.is_empty() && self.debts.is_empty()
+    }
+}
+
+impl Index<UserKey> for Users {
+    type Output = User;
+
+    fn index(&self, key: UserKey) -> &User {
+        &self.users[key.0 as usize]
+    }
+}
+
+impl IndexMut<UserKey> for Users {
+    fn index_mut(&mut self, key: UserKey) -> &mut User {
+        &mut self.users[key.0 as usize]
+    }
+}
