@@ -133,6 +133,7 @@ fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<boo
     Ok(report.ok)
 }
 
+/// Probes one gateway, the first if there is a list, and reports the findings. Returns true if the probe passed.
 fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
     let settings = find_settings(&arguments.access, &[])?;
     arguments.access.check(&settings).unwrap_or_else(|error| error.exit());

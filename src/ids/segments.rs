@@ -22,6 +22,8 @@ const TAGS: usize = 10_000;
 const TARGET_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_STEP: u64 = 1_000_000;
 
+/// The numbers that this gateway has reserved for each tag. A segment is a range that one commit reserves in the store,
+/// and a tag's step is the size of its next segment.
 pub struct Segments {
     least_step: u64,
     tags: Cache<Id, Arc<Mutex<Tag>>>,
@@ -36,6 +38,7 @@ struct Tag {
 }
 
 impl Segments {
+    /// Starts with nothing reserved. `least_step` is the setting `ids.step`, below which no tag's step shrinks.
     pub fn new(least_step: u64) -> Self {
         Self { least_step, tags: Cache::new(TAGS) }
     }

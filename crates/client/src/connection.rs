@@ -59,10 +59,12 @@ impl Endpoint {
         Some(Self { host: host.into(), port, tls: tls.map(|config| (config.into(), name)) })
     }
 
+    /// Opens a connection that carries frames. It has not logged in yet.
     pub async fn connect(self) -> io::Result<Connection> {
         Ok(Connection { stream: self.open().await?, unread: Unread::default(), unwritten: Vec::new(), written: 0 })
     }
 
+    /// Opens a plain byte stream, with the TLS handshake done if there is one. The gateway list is fetched over this.
     pub async fn open(self) -> io::Result<Pin<Box<dyn Stream>>> {
         let socket = TcpStream::connect((self.host, self.port)).await?;
         socket.set_nodelay(true)?;

@@ -111,6 +111,8 @@ pub struct Ring {
     accept_rests_until: Option<Instant>,
 }
 
+/// The part of a [`Ring`] that differs between io_uring and epoll. A method has the contract of the ring's method with
+/// its name, and `release` serves both `close` and `detach`.
 trait Backend {
     fn listen(&mut self, listener: Arc<TcpListener>);
     fn set_accepting(&mut self, accepting: Accepting);
@@ -174,7 +176,9 @@ impl Ring {
         }
     }
 
-    /// Takes a non-blocking socket, which may still be connecting. It is not read until `set_reading`.
+    /// Takes over a non-blocking socket, which may still be connecting, and reports its events under `key`. The socket
+    /// is not read until `set_reading`. `place` says which table keeps its descriptor, and so whether it can be
+    /// detached.
     pub fn attach(&mut self, key: Key, socket: OwnedFd, place: Place) {
         self.backend.attach(key, socket, place);
     }

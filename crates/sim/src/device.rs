@@ -125,7 +125,9 @@ impl Device {
         self.shared = Some(self.shared.map_or(head, |shared| shared.min(head)));
     }
 
-    /// What the device is still waiting for, if anything.
+    /// Says why this device is not at rest yet: a send is unsettled, its login is revoked but not ended, its cursor is
+    /// not at the head, or it is not online and synced. The text is worded as a failure, since it becomes one if the
+    /// run never comes to rest.
     pub fn owed(&self, checker: &Checker) -> Option<String> {
         let (Run { client, link, unsettled, cursor, is_synced, .. }, head) = (&self.run, checker.head(&self.key.user));
         if let Some((tag, _)) = unsettled.first_key_value() {

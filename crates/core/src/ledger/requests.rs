@@ -286,6 +286,8 @@ impl Query {
         })
     }
 
+    /// Makes the query for one page of the user's conversations. It fails if `page` is neither empty nor a number,
+    /// since the `next` of a list is the id before which the following page starts.
     pub fn conversations(user: Id, request: &wire::ListConversations) -> Result<Self, Problem> {
         let before_id = match request.page.as_str() {
             "" => u64::MAX,

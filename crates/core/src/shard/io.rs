@@ -46,7 +46,8 @@ pub trait ShardIo {
     fn attach(&mut self, key: Key, socket: Self::Socket);
     fn drain_request(&self) -> DrainRequest;
 
-    /// Takes [`Effects::accept_room`](super::Effects::accept_room).
+    /// Tells the listener how many more sockets there are descriptors for, so that it can slow down before they run
+    /// out. At 0 it stops accepting. The number is the turn's [`Effects::accept_room`](super::Effects::accept_room).
     fn set_accept_room(&mut self, room: usize);
     fn carry_out(&mut self, orders: impl Iterator<Item = (Key, Order)>);
     /// Sends the connections that have been released for their home shards on their way.

@@ -101,7 +101,8 @@ impl Batch<'_> {
     }
 
     /// Takes a job out of the memory of the scheduler that has claimed it. Returns false if that is another gateway's
-    /// scheduler, which cannot be told in time.
+    /// scheduler, which cannot be told in time. If that gateway's lease has run out, the lease is dropped instead, and
+    /// the result is true, as it is for a job that nobody has claimed.
     pub(super) fn withdraw(&mut self, job: &Arc<Job>) -> bool {
         let (worker, time_ms) = (self.ids.worker(), self.time_ms);
         let Some(destination) = self.destination(&job.destination) else {
