@@ -1,16 +1,17 @@
-//! Generates the stored types from their schema, without `protoc`.
+//! Generates the stored types and the packed state of a connection from `proto/`, without `protoc`.
 
 use protox::prost_reflect::prost_types::field_descriptor_proto::Label;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let mut schema = protox::compile(["stored.proto"], ["proto"])?;
+    let mut schema = protox::compile(["stored.proto", "packed.proto"], ["proto"])?;
 
-    // `Destination.next` is always written, even when it is empty. Proto3 has no word for that, so it is set here.
-    let mut messages = schema.file.iter_mut().flat_map(|file| &mut file.message_type);
-    let destination = messages.find(|message| message.name() == "Destination").ok_or("there is no Destination")?;
-    let next = destination.field.iter_mut().find(|field| field.name() == "next").ok_or("Destination has no next")?;
-    next.set_label(Label::Required);
+    // These fields are always written, even when they are empty. Proto3 has no word for that, so it is set here.
+    for (message, field) in [("Destination", "next"), ("Packed", "wire"), ("PackedSession", "cursor")] {
+        let messages = schema.file.iter_mut().flat_map(|file| &mut file.message_type);
+        let mut fields = messages.filter(|one| one.name() == message).flat_map(|one| &mut one.field);
+        fields.find(|one| one.name() == field).ok_or("a required field is missing")?.set_label(Label::Required);
+    }
 
     prost_build::Config::new()
         .extern_path(".wire", "::ringgate_protocol::wire")

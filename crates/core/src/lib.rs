@@ -20,3 +20,5 @@ pub mod scheduler;
 pub mod shard;
 pub mod snowflake;
 pub mod transport;
+
+mod packed;

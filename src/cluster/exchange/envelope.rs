@@ -14,7 +14,7 @@ use super::incarnation::{Incarnation, IncarnationId};
 use super::proto::{self, Signal, Takeover};
 use crate::driver::ShardRouter;
 
-/// A [`proto::Envelope`] whose notices are decoded, so that they can be added to and read.
+/// A [`proto::Envelope`] whose notices are always there, so that they can be added to and read.
 #[derive(Default)]
 pub struct Envelope {
     pub notices: Notices,
@@ -29,12 +29,12 @@ pub struct Outbox(HashMap<IncarnationId, Envelope>);
 impl Envelope {
     pub fn decode(bytes: &[u8]) -> Result<Self, prost::DecodeError> {
         let proto::Envelope { notices, signals, takeovers } = proto::Envelope::decode(bytes)?;
-        Ok(Self { notices: Notices::decode(notices.as_deref().unwrap_or_default())?, signals, takeovers })
+        Ok(Self { notices: notices.unwrap_or_default(), signals, takeovers })
     }
 
     fn encode(self) -> Vec<u8> {
         let Self { notices, signals, takeovers } = self;
-        proto::Envelope { notices: Some(notices.encode_to_vec()), signals, takeovers }.encode_to_vec()
+        proto::Envelope { notices: Some(notices), signals, takeovers }.encode_to_vec()
     }
 
     pub fn add_signal(&mut self, audience: &Audience, frame: &[u8]) {

@@ -4,10 +4,9 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use prost::Message as _;
 use ringgate_config::Settings;
 use ringgate_core::ledger::Epoch;
-use ringgate_core::shard::{Packed, Shard};
+use ringgate_core::shard::Shard;
 use ringgate_ring::Place;
 use ringgate_store::{self as store, SeenBatches};
 
@@ -112,13 +111,11 @@ fn check(offer: &Offer, settings: &Settings, prepared: &Prepared) -> anyhow::Res
 fn receive_connections(peer: &mut HandoverSocket, shards: &mut [Shard], prepared: &mut Prepared) -> anyhow::Result<()> {
     let mut in_turn = (0..shards.len()).cycle();
     loop {
-        let (encoded, sockets): (_, Vec<OwnedFd>) = match peer.receive()? {
+        let (connections, sockets): (_, Vec<OwnedFd>) = match peer.receive()? {
             (Body::Connections(Connections { all }), sockets) if all.len() == sockets.len() => (all, sockets),
             (Body::End(()), _) => return Ok(()),
             _ => bail!(peer.unreadable()),
         };
-        let connections: Result<Vec<_>, _> = encoded.iter().map(|bytes| Packed::decode(&bytes[..])).collect();
-        let Ok(connections) = connections else { bail!(peer.unreadable()) };
         peer.send(Body::Proceed(()))?;
         for (connection, socket) in connections.into_iter().zip(sockets) {
             let (index, place) = match connection.home(prepared.config.homes) {

@@ -7,7 +7,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use prost::Message as _;
 use ringgate_core::ledger::Epoch;
 use ringgate_store::SeenBatches;
 use sd_notify::NotifyState;
@@ -166,9 +165,8 @@ impl<'a> OldProcess<'a> {
                     peer.await_proceed()?;
                     unacked -= 1;
                 }
-                let all = connections.iter().map(|connection| connection.encode_to_vec()).collect();
                 let sockets: Vec<BorrowedFd> = sockets.iter().map(AsFd::as_fd).collect();
-                peer.send_with_descriptors(Body::Connections(Connections { all }), &sockets)?;
+                peer.send_with_descriptors(Body::Connections(Connections { all: connections }), &sockets)?;
                 unacked += 1;
             }
         }

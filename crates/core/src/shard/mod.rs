@@ -55,13 +55,13 @@ mod wheel;
 #[cfg(test)]
 mod tests;
 
+pub use crate::packed::Packed;
 pub use cluster::{Attempt, ClusterEvent, LoginId, Presence, Route, RouteResync, RouteUpdate, Takeover};
 pub use config::{Capacity, ShardConfig};
 pub use effects::{Effects, Order, TurnMetrics};
 pub use homes::Homes;
 pub use hooks::{HookRequest, Hooks, presence_write};
 pub use io::{DrainRequest, ShardIo};
-pub use packing::Packed;
 pub use relay::{Audience, Relay};
 pub use shared_counters::SharedCounters;
 pub use state::Login;

@@ -1,85 +1,17 @@
-//! A connection's state, for the process that takes its socket over.
-//!
-//! Other versions read it, so no field is ever renumbered. Times are lengths, since the two have no clock in common but
-//! the wall clock, by which a token's expiry goes.
+//! Packs a connection for the process that takes its socket over, and unpacks it there. `proto/packed.proto` has the format.
 
 use std::net::IpAddr;
 
-use prost::Message;
 use ringgate_auth::ChannelClaims;
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::Key;
 use super::cluster::Attempt;
 use super::homes::Homes;
-use super::state::{Bucket, ChannelState, Cursor, PackedCursor, Phase, Session};
+use super::state::{Bucket, ChannelState, Cursor, Phase, Session};
 use super::turn::Shard;
 use crate::ledger::Revocations;
-use crate::transport::PackedWire;
-
-#[derive(Message)]
-pub struct Packed {
-    #[prost(message, required, tag = "1")]
-    wire: PackedWire,
-    /// The client's address, in 4 or 16 bytes.
-    #[prost(bytes = "vec", tag = "2")]
-    client: Vec<u8>,
-    #[prost(uint64, tag = "3")]
-    silent_ms: u64,
-    #[prost(uint32, tag = "4")]
-    pings: u32,
-    /// `None` before its `Hello`.
-    #[prost(message, optional, tag = "5")]
-    session: Option<PackedSession>,
-}
-
-#[derive(Message)]
-struct PackedSession {
-    #[prost(string, tag = "1")]
-    user: String,
-    #[prost(string, tag = "2")]
-    device: String,
-    #[prost(uint32, tag = "3")]
-    run: u32,
-    #[prost(uint32, tag = "4")]
-    attempt: u32,
-    #[prost(uint64, optional, tag = "5")]
-    expires_unix_ms: Option<u64>,
-    #[prost(bool, tag = "6")]
-    may_send: bool,
-    #[prost(uint64, optional, tag = "7")]
-    user_revoked_s: Option<u64>,
-    #[prost(uint64, optional, tag = "8")]
-    device_revoked_s: Option<u64>,
-    #[prost(uint64, tag = "9")]
-    since_unix_ms: u64,
-    #[prost(uint64, tag = "10")]
-    last_cid: u64,
-    #[prost(uint64, tag = "11")]
-    head: u64,
-    #[prost(message, required, tag = "12")]
-    cursor: PackedCursor,
-    #[prost(uint64, tag = "13")]
-    rate_debt_ns: u64,
-    #[prost(string, repeated, tag = "14")]
-    may_subscribe: Vec<String>,
-    #[prost(string, repeated, tag = "15")]
-    may_publish: Vec<String>,
-    #[prost(message, repeated, tag = "16")]
-    subscriptions: Vec<PackedSubscription>,
-    #[prost(uint64, optional, tag = "17")]
-    unbound_revoked_s: Option<u64>,
-}
-
-#[derive(Message)]
-struct PackedSubscription {
-    #[prost(string, tag = "1")]
-    channel: String,
-    #[prost(uint64, tag = "2")]
-    sent: u64,
-    #[prost(uint64, tag = "3")]
-    head: u64,
-}
+use crate::packed::{Packed, PackedSession, PackedSubscription};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UnpackError {

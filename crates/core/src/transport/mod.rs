@@ -38,7 +38,6 @@ pub use certificate::{KeyPair, ServedCertificate};
 pub use encoding::{Decoded, Format};
 pub use fault::Fault;
 use incoming::Partial;
-pub use packing::PackedWire;
 pub use policy::{PlainFrom, Policy};
 pub use received::{Handshake, Received};
 use tls::Tls;

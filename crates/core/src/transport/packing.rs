@@ -1,11 +1,11 @@
 //! A wire's state, for the process that takes its socket over. The keys of TLS cannot be taken out of rustls.
 
-use prost::Message;
 use ringgate_protocol::framing::Unread;
 
 use super::incoming::Partial;
 use super::websocket::Assembly;
 use super::{Format, Stage, Wire};
+use crate::packed::PackedWire;
 
 /// A stage's index here is its number in a `PackedWire`.
 const STAGES: [Stage; 6] = [
@@ -16,30 +16,6 @@ const STAGES: [Stage; 6] = [
     Stage::Unknown,
     Stage::Http,
 ];
-
-/// Other versions read it, so no field is ever renumbered.
-#[derive(Message)]
-pub struct PackedWire {
-    #[prost(uint32, tag = "1")]
-    stage: u32,
-    #[prost(bytes = "vec", tag = "2")]
-    unread: Vec<u8>,
-    #[prost(bytes = "vec", tag = "3")]
-    outer: Vec<u8>,
-    #[prost(bytes = "vec", tag = "4")]
-    inner: Vec<u8>,
-    #[prost(bytes = "vec", optional, tag = "5")]
-    fragments: Option<Vec<u8>>,
-    /// It may begin in the middle of a frame.
-    #[prost(bytes = "vec", tag = "6")]
-    output: Vec<u8>,
-    #[prost(bool, tag = "7")]
-    has_ended: bool,
-    #[prost(uint32, tag = "8")]
-    close_code: u32,
-    #[prost(bool, tag = "9")]
-    is_remote: bool,
-}
 
 impl Wire {
     pub fn can_be_packed(&self) -> bool {

@@ -4,6 +4,8 @@
 
 use ringgate_protocol::{Now, Seq};
 
+use crate::packed::PackedCursor;
+
 const MAX_RESENDS: u8 = 3;
 
 #[derive(Default)]
@@ -27,23 +29,6 @@ pub enum PageState {
     Asked,
     /// The read failed, and is tried again when the connection next comes due.
     Failed,
-}
-
-/// A cursor on its way to another process. Other versions read it, so no field is ever renumbered.
-#[derive(Clone, Copy, prost::Message)]
-pub struct PackedCursor {
-    #[prost(uint64, tag = "1")]
-    acked: u64,
-    #[prost(uint64, tag = "2")]
-    sent: u64,
-    #[prost(uint64, tag = "3")]
-    furthest: u64,
-    #[prost(uint64, tag = "4")]
-    stalled_ms: u64,
-    #[prost(uint32, tag = "5")]
-    resends: u32,
-    #[prost(bool, tag = "6")]
-    replaying: bool,
 }
 
 impl Cursor {

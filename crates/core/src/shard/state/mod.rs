@@ -17,7 +17,7 @@ mod users;
 pub use answers::Unanswered;
 pub use bucket::Bucket;
 pub use connection::{Connection, HandoverStage, Phase};
-pub use cursor::{Cursor, PackedCursor, PageState};
+pub use cursor::{Cursor, PageState};
 pub use login::{Login, Start};
 pub use pending::{Pending, Purpose, Stage};
 pub use session::{Pause, Session};
