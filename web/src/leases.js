@@ -11,16 +11,26 @@ const TABLE = "leases";
 /** A hidden tab's timers may run only once a minute. */
 const LEASE_MS = 150_000;
 const RENEW_MS = 10_000;
+const NOTE_PREFIX = "ringgate:lease-ended:";
 
 /** @type {Promise<IDBDatabase> | undefined} */
 let opening;
+/** @type {Promise<unknown> | undefined} Set when the page is left. It resolves if the page comes back. */
+let comingBack;
+
+globalThis.addEventListener?.("pagehide", () => {
+  comingBack = new Promise((resolve) => globalThis.addEventListener("pageshow", resolve, { once: true }));
+});
 
 /**
  * Resolves with the function that ends the lease, or with `undefined` if another client has it.
  * @param {string} name
  * @param {() => void} onLost Called if the lease has run out and another client has taken it.
+ * @returns {Promise<(() => void) | undefined>}
  */
 export async function tryLease(name, onLost) {
+  // A page still runs for a moment after it has been left, and nothing would end a lease that it took then.
+  await comingBack;
   const holder = randomName();
   const listening = new AbortController();
   const options = { signal: listening.signal };
@@ -31,6 +41,10 @@ export async function tryLease(name, onLost) {
   };
   globalThis.addEventListener("pagehide", end, options);
   if (!(await take(name, holder, () => isWanted))) return void listening.abort();
+  if (!isWanted) {
+    listening.abort();
+    return tryLease(name, onLost);
+  }
 
   const renew = async () => {
     isWanted = true;
@@ -58,11 +72,9 @@ async function take(name, holder, isWanted) {
     /** @type {Lease[]} */
     const leases = await resultOf(table.getAll());
     if (!isWanted()) return true;
+    forgetNotes(holder);
     const ended = leases.filter(hasEnded);
-    for (const lease of ended) {
-      table.delete(lease.name);
-      globalThis.localStorage.removeItem(noteKey(lease.holder));
-    }
+    for (const lease of ended) table.delete(lease.name);
     if (leases.some((lease) => lease.name === name && lease.holder !== holder && !ended.includes(lease))) return false;
     await resultOf(table.put({ name, holder, renewedMs: Date.now() }));
   } catch {
@@ -80,15 +92,28 @@ function hasEnded({ holder, renewedMs }) {
 /** @param {string} holder */
 function noteEnd(holder) {
   try {
-    globalThis.localStorage.setItem(noteKey(holder), "");
+    globalThis.localStorage.setItem(noteKey(holder), String(Date.now()));
   } catch {
     // The storage is full, so the lease has to run out.
   }
 }
 
+/**
+ * Removes the notes of leases that have run out anyway, and that of `holder`, whose page has come back. A note does not
+ * go with its lease, since the transaction that deletes the lease is lost if its page is left.
+ * @param {string} holder
+ */
+function forgetNotes(holder) {
+  const { localStorage } = globalThis;
+  for (const key of Object.keys(localStorage ?? {}).filter((key) => key.startsWith(NOTE_PREFIX))) {
+    const isOld = Math.abs(Date.now() - Number(localStorage.getItem(key))) > LEASE_MS;
+    if (isOld || key === noteKey(holder)) localStorage.removeItem(key);
+  }
+}
+
 /** @param {string} holder */
 function noteKey(holder) {
-  return `ringgate:lease-ended:${holder}`;
+  return NOTE_PREFIX + holder;
 }
 
 function open() {

@@ -116,7 +116,7 @@ const scenarios = {
   },
 
   async sentByAPageThatIsLeftAtOnce({ name, open, expectStored }) {
-    const [tab, texts] = [await open(""), ["0", "1", "2", "3"]];
+    const [tab, texts] = [await open(""), ["0", "1", "2", "3", "4", "5", "6", "7"]];
     for (const leaveAfterSending of texts) {
       const query = new URLSearchParams({ storage: "localStorage", storageKey: name, leaveAfterSending });
       await tab.goto(`${origin}/?${query}`, { waitUntil: "commit" });
