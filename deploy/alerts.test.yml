@@ -23,6 +23,23 @@ tests:
           - exp_labels: { instance: a, severity: page }
             exp_annotations:
               summary: Messages cannot be stored. /readyz says why.
+  # The disk of a is filling, that of b is not, and c is on MySQL.
+  - interval: 5m
+    input_series:
+      - { series: 'ringgate_store_free_bytes{instance="a"}', values: 5000x100 5000-10x100 }
+      - { series: 'ringgate_store_min_free_bytes{instance="a"}', values: 300x201 }
+      - { series: 'ringgate_store_free_bytes{instance="b"}', values: 5000x201 }
+      - { series: 'ringgate_store_min_free_bytes{instance="b"}', values: 300x201 }
+      - { series: 'ringgate_store_free_bytes{instance="c"}', values: 0x201 }
+      - { series: 'ringgate_store_min_free_bytes{instance="c"}', values: 0x201 }
+    alert_rule_test:
+      - { alertname: RinggateDiskFilling, eval_time: 8h }
+      - alertname: RinggateDiskFilling
+        eval_time: 16h
+        exp_alerts:
+          - exp_labels: { instance: a, severity: ticket }
+            exp_annotations:
+              summary: At this pace the embedded store will refuse sends within three days, for lack of disk space.
   - interval: 1m
     input_series:
       - { series: 'ringgate_refusals_total{instance="a",code="UNAVAILABLE"}', values: 0x4 600+600x20 }

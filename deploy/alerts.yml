@@ -14,6 +14,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: Messages cannot be stored. /readyz says why.
+      - alert: RinggateDiskFilling
+        expr: predict_linear(ringgate_store_free_bytes[6h], 3 * 24 * 3600) < ringgate_store_min_free_bytes
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: At this pace the embedded store will refuse sends within three days, for lack of disk space.
       - alert: RinggateSendsRefused
         expr: rate(ringgate_refusals_total{code="UNAVAILABLE"}[5m]) > 1
         for: 5m

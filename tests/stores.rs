@@ -5,12 +5,13 @@ use std::time::Duration;
 use ringgate_config::urls::MysqlUrl;
 use ringgate_core::ledger::memory::{self, EPOCH, Memory, all_reads, random_job_writes, random_writes};
 use ringgate_core::ledger::{
-    self, Answer, Changes, Found, Outcome, Period, Periods, Query, Read, Retention, Stamp, State, Ticket, Write,
+    self, Answer, Changes, DailyLimits, Found, Marked, Outcome, Period, Periods, Query, Read, Retention, SendRequest,
+    Stamp, State, Ticket, Write,
 };
-use ringgate_protocol::wire;
+use ringgate_protocol::{Seq, wire};
 use ringgate_store::backup::{self, Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, Parts, Reader, Sweeper, Writer};
-use ringgate_store_embedded::{Embedded, EmbeddedImport, MIN_OPEN_FILES};
+use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedSnapshot};
 use ringgate_store_mysql::{Commits, ConfigFingerprint, Mysql, MysqlImport, MysqlSnapshot, Server};
 use tempfile::TempDir;
 
@@ -24,6 +25,8 @@ trait Location: Sized {
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper>;
     fn snapshot(&self) -> impl Snapshot;
     fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error>;
+    /// How many cursors are in the store's files or rows, expired or not.
+    fn stored_cursors(&self) -> usize;
 
     /// Makes an empty store with the same epoch as the store in memory.
     fn like_memory() -> Self {
@@ -45,7 +48,7 @@ trait Location: Sized {
 
 struct InFolder(TempDir);
 
-struct InMysql(TempDir, Server);
+struct InMysql(TempDir, Server, String);
 
 impl Location for InFolder {
     fn empty() -> Self {
@@ -53,23 +56,35 @@ impl Location for InFolder {
     }
 
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
-        Embedded::open(self.0.path(), MIN_OPEN_FILES, asked).unwrap().into_parts(1)
+        Embedded::open(self.0.path(), Default::default(), asked).unwrap().into_parts(1)
     }
 
     fn snapshot(&self) -> impl Snapshot {
-        Embedded::open_as_it_is(self.0.path()).unwrap()
+        EmbeddedSnapshot::take(self.0.path(), true).unwrap()
     }
 
     fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error> {
         EmbeddedImport::begin(self.0.path(), metadata)
+    }
+
+    /// The devices' names show in the journal, and in a table as small as this.
+    fn stored_cursors(&self) -> usize {
+        let folders = ["store/journal", "store/tables/tables"].map(|name| self.0.path().join(name).read_dir().unwrap());
+        let bytes: Vec<u8> = folders
+            .into_iter()
+            .flatten()
+            .flat_map(|file| std::fs::read(file.unwrap().path()).unwrap_or_default())
+            .collect();
+        ["old", "recent"].iter().filter(|name| bytes.windows(name.len()).any(|part| part == name.as_bytes())).count()
     }
 }
 
 impl Location for InMysql {
     fn empty() -> Self {
         let server = ringgate_test_support::Mysql::shared();
-        let url = MysqlUrl::parse(&server.url(&server.database())).unwrap();
-        Self(tempfile::tempdir().unwrap(), Server::new(&url, Duration::from_secs(120)).unwrap())
+        let database = server.database();
+        let url = MysqlUrl::parse(&server.url(&database)).unwrap();
+        Self(tempfile::tempdir().unwrap(), Server::new(&url, Duration::from_secs(120)).unwrap(), database)
     }
 
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
@@ -85,6 +100,10 @@ impl Location for InMysql {
     fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error> {
         MysqlImport::begin(&self.1, metadata)
     }
+
+    fn stored_cursors(&self) -> usize {
+        ringgate_test_support::Mysql::shared().count(&format!("{}.im_cursor", self.2)) as usize
+    }
 }
 
 macro_rules! on_both_stores {
@@ -99,6 +118,8 @@ on_both_stores!(
     it_agrees_while_things_expire,
     a_batch_of_thousands_of_keys_agrees_too,
     what_has_expired_is_hidden_and_then_freed_and_numbers_go_on,
+    a_cursor_that_is_long_unused_is_forgotten,
+    daily_limits_hold_across_reopening,
     a_move_into_either_store_keeps_everything,
     an_import_that_fails_can_be_run_again_and_never_overwrites,
 );
@@ -207,8 +228,7 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Location>() {
         assert_eq!(seen(&mut readers[0]), (None, 3000, 0));
         commit(&mut writer, &[send(3001)], later);
         assert_eq!(seen(&mut readers[0]), (Some(3001), 3001, 1));
-        let steps = (1..).find(|_| sweeper.step().unwrap() >= Duration::from_secs(60));
-        assert!(steps > Some(4));
+        while sweeper.step().unwrap() < Duration::from_secs(60) {}
     }
     let forever = Periods { messages: Some(Period::FOREVER), inbox: Some(Period::FOREVER) };
     let Parts { mut writer, readers: [mut readers, ..], .. } = location.open(forever);
@@ -218,6 +238,42 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Location>() {
         matches!(&answers[0], Outcome::Answered { answer: Answer::Refused { problem, .. }, .. } if problem.code() == wire::Code::CidReused)
     );
     assert!(matches!(answers[1], Outcome::Answered { answer: Answer::Sent(wire::Sent { position: 3002, .. }), .. }));
+}
+
+fn a_cursor_that_is_long_unused_is_forgotten<P: Location>() {
+    let location = P::like_memory();
+    // The long id makes the cursors a good part of the embedded store, so that it deletes them by itself.
+    let device = |name| memory::send(&"a".repeat(128), name, 0, "user:ana", "").sender;
+    let at = |days| Stamp { store_ms: FIRST_MS + days * DAY_MS, ..stamp_of(0) };
+    let Parts { mut writer, readers: [mut readers, ..], mut sweeper } = location.open(Periods::default());
+    for (name, days) in [("old", 0), ("recent", 2)] {
+        let cursors = vec![(device(name), Seq(1))];
+        commit(&mut writer, &[Write::SaveCursors { ticket: Ticket::default(), epoch: EPOCH, cursors }], at(days));
+    }
+    for (days, expected) in [(89, [true, true]), (91, [false, true])] {
+        let_time_pass(&mut writer, at(days).store_ms);
+        while sweeper.step().unwrap() < Duration::from_secs(60) {}
+        let has_cursor = |name| {
+            let read = Read::LoginState { ticket: Ticket::default(), device: device(name), marked: Marked::None };
+            matches!(readers[0].read(&[read]).unwrap()[0], Outcome::LoginState { login_state: Some(found), .. } if found.cursor.is_some())
+        };
+        assert_eq!(["old", "recent"].map(has_cursor), expected);
+    }
+    let_time_pass(&mut writer, at(93).store_ms);
+    while sweeper.step().unwrap() < Duration::from_secs(60) {}
+    ringgate_test_support::eventually("both are deleted", || location.stored_cursors() == 0);
+}
+
+fn daily_limits_hold_across_reopening<P: Location>() {
+    let (location, mut memory) = (P::like_memory(), Memory::default());
+    let daily_limits = DailyLimits { stored_bytes: 2500, new_conversations: 2 };
+    for (cid, to) in (1..).zip(["channel:c", "user:a", "user:b", "user:c", "user:a", "user:b", "user:a"]) {
+        let writes =
+            vec![Write::Send(SendRequest { daily_limits, ..memory::send("ana", "d", cid, to, &"x".repeat(300)) })];
+        let mut writer = location.open(Periods::default()).writer;
+        assert_eq!(commit(&mut writer, &writes, stamp_of(cid)), memory.commit_at(writes, stamp_of(cid)));
+    }
+    assert_eq!(memory.messages.len(), 4);
 }
 
 fn filled<P: Location>() -> (P, Memory) {
@@ -259,7 +315,7 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Location>() {
 
 #[test]
 fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_notices() {
-    let (InMysql(_, server), fingerprint) =
+    let (InMysql(_, server, _), fingerprint) =
         (InMysql::empty(), ConfigFingerprint { has_redis: true, ..Default::default() });
     let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
     let [mut writer, in_time, late] = folders

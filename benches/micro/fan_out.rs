@@ -74,6 +74,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
         body_bytes: 64 << 10,
         rate: 0,
         burst: 5000,
+        daily_limits: Default::default(),
         devices: 1,
         buffered_bytes: 512 << 20,
     };

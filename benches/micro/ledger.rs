@@ -10,7 +10,7 @@ use ringgate_core::ledger::jobs::{Destination, Job, Scan};
 use ringgate_core::ledger::*;
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::wire::send::Body;
-use ringgate_protocol::{Address, Cid, Id, Seq};
+use ringgate_protocol::{Address, Cid, Id};
 
 use crate::BODY;
 use crate::UNIX_MS;
@@ -31,6 +31,7 @@ fn apply_batch(bencher: Bencher, messages: usize) {
         veto: None,
         paid_members: 0,
         expected_members: 0,
+        daily_limits: Default::default(),
         stale_at_ms: u64::MAX,
     };
     let mut writes: Vec<_> = (0..messages).map(|number| Write::Send(send(number))).collect();
@@ -81,7 +82,7 @@ impl Source for Empty {
         nothing(holders)
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Infallible> {
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Infallible> {
         nothing(users)
     }
 

@@ -8,7 +8,7 @@ fn use_content_as(name: &str) -> String {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let schema = protox::compile(["embedded.proto"], ["proto"])?;
+    let schema = protox::compile(["embedded.proto", "tables.proto"], ["proto"])?;
     prost_build::Config::new()
         .extern_path(".ringgate.embedded.Retention", "::ringgate_core::ledger::Retention")
         .enum_attribute(".ringgate.embedded.InboxEntry.note", use_content_as("Note"))

@@ -89,6 +89,9 @@ struct TokenArguments {
     /// Add a channel to the token's publish claim
     #[arg(long, value_name = "ID")]
     publish: Vec<String>,
+    /// Lift the limits on users for this token, as for a bot
+    #[arg(long)]
+    unlimited: bool,
 }
 
 /// The top-level settings. They stay text here, to be checked like those of the other layers.
@@ -160,9 +163,13 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
         Command::Listen(arguments) => local_client::block_on(listen::run(&settings, arguments)),
         Command::Chat(arguments) => local_client::block_on(chat::run(&settings, arguments)),
         Command::Config => Ok(print(layers.to_toml())?),
-        Command::Token(TokenArguments { user, ttl, subscribe, publish }) => {
-            let claims =
-                Claims { subscribe: &subscribe, publish: &publish, ..Claims::new(&user, clock::unix_ms(), ttl) };
+        Command::Token(TokenArguments { user, ttl, subscribe, publish, unlimited }) => {
+            let claims = Claims {
+                subscribe: &subscribe,
+                publish: &publish,
+                unlimited,
+                ..Claims::new(&user, clock::unix_ms(), ttl)
+            };
             Ok(print(settings.tokens()?.sign(&claims))?)
         }
         Command::ApiKey => Ok(print(settings.api_key()?.as_str())?),

@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use ringgate_config::{Settings, values};
 use ringgate_core::clock;
 use ringgate_core::ledger::{Period, Periods};
-use ringgate_store::backup::Summary;
+use ringgate_store::backup::{self, Summary};
 use ringgate_store::{FORMAT, RetentionChange};
 
 use super::{print, tell};
@@ -26,9 +26,14 @@ const NEEDS_MIGRATION: u8 = 3;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write a backup; on the embedded store the gateway must be stopped
+    /// Write a backup of the store as it is now; the gateway may be running
     Export {
         /// A file, or - for standard output
+        file: PathBuf,
+    },
+    /// Check that a backup is whole, and say what it holds; it needs no store
+    Verify {
+        /// A file, or - for standard input
         file: PathBuf,
     },
     /// Fill an empty store from a backup of either kind of store, and start a new epoch
@@ -72,8 +77,14 @@ pub fn run(settings: &Settings, command: Command) -> anyhow::Result<ExitCode> {
                 tell("A gateway was running, so this is a backup to restore, and not for import --move.");
             }
         }
+        Command::Verify { file } => {
+            let summary = read(&file, |file| Ok(backup::verify(file)?));
+            let summary = summary.with_context(|| format!("{} is not a good backup", file.display()))?;
+            let taken = if summary.settled { "from a store at rest" } else { "beside a running gateway" };
+            print(format_args!("The backup is whole: {} taken {taken}.", count(&summary)))?;
+        }
         Command::Import { file, is_move } => {
-            let summary = import(&*backend, &file, is_move);
+            let summary = read(&file, |file| backend.import(file, is_move));
             let summary = summary.with_context(|| format!("cannot import {} into the {store}", file.display()))?;
             let clients = if is_move { "go on where they were" } else { "be told to start their inboxes again" };
             tell(format_args!("Imported {} into the {store}. Clients will {clients}.", count(&summary)));
@@ -165,13 +176,16 @@ fn remove_if_interrupted(draft: PathBuf) -> nix::Result<()> {
     Ok(())
 }
 
-fn import(backend: &dyn Backend, path: &Path, is_move: bool) -> anyhow::Result<Summary> {
+fn read(
+    path: &Path,
+    work: impl FnOnce(&mut (dyn io::Read + Send)) -> anyhow::Result<Summary>,
+) -> anyhow::Result<Summary> {
     if path == Path::new("-") {
-        return backend.import(&mut Progress::new(io::stdin(), None), is_move);
+        return work(&mut Progress::new(io::stdin(), None));
     }
     let file = File::open(path)?;
     let total = Some(file.metadata()?.len()).filter(|&bytes| bytes > 0);
-    backend.import(&mut Progress::new(file, total), is_move)
+    work(&mut Progress::new(file, total))
 }
 
 fn count(Summary { epoch, records, messages, .. }: &Summary) -> String {

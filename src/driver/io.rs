@@ -12,6 +12,7 @@ use ringgate_core::shard::{
     ClusterEvent, DrainRequest, HookRequest, Key, Login, Order, Presence, Relay, RouteUpdate, Shard, ShardIo,
     TurnMetrics,
 };
+use ringgate_core::transport::Piece;
 use ringgate_protocol::Id;
 use ringgate_ring::{Accepting, Event, Place, Ring};
 use tokio::sync::oneshot;
@@ -138,7 +139,10 @@ impl ShardIo for RingIo {
                 Order::Read(reading) => self.ring.set_reading(key, reading),
                 Order::Send(bytes) => {
                     sent_bytes += bytes.len() as u64;
-                    self.ring.send(key, bytes);
+                    match bytes {
+                        Piece::Own(bytes) => self.ring.send(key, bytes),
+                        Piece::Shared(bytes) => self.ring.send_shared(key, bytes),
+                    }
                 }
                 Order::Recall => self.ring.recall(key),
                 Order::ShutDown => self.ring.shut_down(key),

@@ -7,6 +7,7 @@ mod histogram;
 mod process;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -66,6 +67,10 @@ pub struct Metrics {
     pub jwks_failures: Counter,
     pub store_failures: Counter,
     pub commit_retries: Counter,
+    pub store_bytes: Gauge,
+    pub store_free_bytes: Gauge,
+    pub store_min_free_bytes: Gauge,
+    pub store_throttled: Counter<f64, AtomicU64>,
     pub expiry_lag: Gauge,
     pub cache_hits: Counter,
     pub cache_misses: Counter,
@@ -137,6 +142,10 @@ impl Metrics {
             jwks_failures: add(ours, "jwks_failures", "Fetches of auth.jwks_url that failed"),
             store_failures: add(ours, "store_failures", "Commits and reads that failed"),
             commit_retries: add(ours, "commit_retries", "Batches run again after a deadlock or another writer's row"),
+            store_bytes: add(ours, "store_bytes", "The size of the embedded store's files"),
+            store_free_bytes: add(ours, "store_free_bytes", "Free space on the embedded store's disk"),
+            store_min_free_bytes: add(ours, "store_min_free_bytes", "The free space below which sends are refused"),
+            store_throttled: add(ours, "store_throttled_seconds", "Time that commits were held back for compaction"),
             expiry_lag: add(ours, "expiry_lag_seconds", "How long the latest round of deleting expired rows has taken"),
             cache_hits: add(ours, "cache_hits", "Inbox pages that came from Redis"),
             cache_misses: add(ours, "cache_misses", "Inbox pages that Redis lacked, and that came from MySQL"),

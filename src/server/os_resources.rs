@@ -83,8 +83,22 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
             fs::read_to_string(&path).unwrap_or_default().trim(),
         ),
     }
-    write_pid(&file).with_context(cannot)?;
+    // Only people read the id, and a gateway must be able to start on a full disk.
+    _ = write_pid(&file);
     Ok(file)
+}
+
+/// Locks an existing data folder if nobody else has. It does not wait.
+pub fn try_lock_folder(folder: &Path) -> anyhow::Result<Option<File>> {
+    let cannot = || format!("cannot use the data folder {}", folder.display());
+    let file =
+        File::options().write(true).create(true).truncate(false).open(folder.join(LOCK_FILE)).with_context(cannot)?;
+    match file.try_lock() {
+        Ok(()) => _ = write_pid(&file),
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+    }
+    Ok(Some(file))
 }
 
 /// Makes a non-blocking listener. `setting` names the address in errors.

@@ -7,6 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use ringgate_auth::Tokens;
 use ringgate_config::Settings;
 use ringgate_core::clock::Clock;
+use ringgate_core::ledger::DailyLimits;
 use ringgate_core::ledger::jobs::EventKind;
 use ringgate_core::shard::{Capacity, Homes, Hooks, ShardConfig};
 use ringgate_core::transport::Policy;
@@ -62,6 +63,10 @@ pub async fn make(
         body_bytes: limits.body,
         rate: limits.rate,
         burst: limits.burst,
+        daily_limits: DailyLimits {
+            stored_bytes: limits.stored_per_day as u64,
+            new_conversations: limits.new_conversations_per_day,
+        },
         devices: limits.devices,
         buffered_bytes: limits.buffered,
     })

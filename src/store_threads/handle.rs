@@ -8,13 +8,15 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::jobs::JobQuery;
 use ringgate_core::ledger::{Outcome, Query, Read, Write};
-use ringgate_store::{READER_KINDS, Weight};
+use ringgate_store::{NO_SPACE, READER_KINDS, Weight};
 
 use crate::metrics::Metrics;
 
 /// The most bytes of writes that wait for the committer, by [`Write::bytes`]. Beyond it, sends are refused
 /// `UNAVAILABLE`.
 const QUEUE_BYTES: usize = 128 << 20;
+/// The backend's bulk writes are refused from this on, which leaves the rest of the queue to users.
+const BULK_QUEUE_BYTES: usize = 96 << 20;
 /// Each queue's length in batches, one a shard a turn. Beyond it, requests are `UNAVAILABLE` too.
 const QUEUE_BATCHES: usize = 16_384;
 
@@ -50,6 +52,7 @@ pub struct Status {
     pub(super) failed: AtomicBool,
     /// Whether the store has gone back in time, which only the operator can mend.
     pub(super) is_behind: AtomicBool,
+    pub(super) lacks_space: AtomicBool,
     /// An upgrade has asked for the store to be closed; `is_released` says that it has been.
     pub(super) is_release_requested: AtomicBool,
     pub(super) is_released: AtomicBool,
@@ -103,7 +106,8 @@ impl Handle {
             return refuse(writes, failure);
         }
         let weight = writes.iter().map(Weight::of).sum();
-        let refused = match self.status.enqueued(weight) < QUEUE_BYTES {
+        let limit = if writes.iter().all(Write::is_bulk) { BULK_QUEUE_BYTES } else { QUEUE_BYTES };
+        let refused = match self.status.enqueued(weight) < limit {
             true => self.writes.try_send(writes).err().map(|error| error.into_inner()),
             false => Some(writes),
         };
@@ -146,7 +150,7 @@ impl Handle {
 impl Status {
     /// Makes the status of a working store. `timeout` is the setting `store.timeout`.
     pub fn new(clock: Clock, metrics: Arc<Metrics>, timeout: Duration) -> Self {
-        let (queued_bytes, failed, is_behind, is_release_requested, is_released) = Default::default();
+        let (queued_bytes, failed, is_behind, lacks_space, is_release_requested, is_released) = Default::default();
         let (timeout_ms, busy_since_ms) = (timeout.as_millis() as u64, u64::MAX.into());
         Self {
             clock,
@@ -154,6 +158,7 @@ impl Status {
             timeout_ms,
             failed,
             is_behind,
+            lacks_space,
             is_release_requested,
             is_released,
             busy_since_ms,
@@ -164,7 +169,10 @@ impl Status {
     /// Why a message could not be stored in time now, if it could not.
     pub fn trouble(&self) -> Option<&'static str> {
         let busy_ms = self.clock.now().ms.saturating_sub(self.busy_since_ms.load(Relaxed));
-        self.failure().or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
+        let lacking = self.lacks_space.load(Relaxed).then_some(NO_SPACE);
+        self.failure()
+            .or(lacking)
+            .or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
     }
 
     pub(super) fn dequeued(&self, weight: Weight) {

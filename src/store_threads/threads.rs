@@ -7,9 +7,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use indicatif::HumanBytes;
 use ringgate_core::ledger::jobs::WantedEvents;
 use ringgate_core::ledger::{Outcome, Read, Write};
-use ringgate_store::{Committer, Error, OutcomeSink, Parts, Reader, Step, Sweeper, Writer};
+use ringgate_store::{Committer, Error, NO_SPACE, OutcomeSink, Parts, Reader, Space, Step, Sweeper, Writer};
 
 use super::handle::{Handle, Reads, Status};
 
@@ -17,7 +18,8 @@ const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
 /// A store that fails again within this time has not really recovered, so the pauses go on growing.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// An idle committer looks at the free space and gives back memory this often.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// A reader joins waiting batches until it has this many reads.
 const READS_AT_ONCE: usize = 256;
 /// Failed reads are tried again by every connection that waits, so their log is thinned out.
@@ -66,7 +68,8 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
     /// Commits until the last handle is gone. No timer gathers writes: they gather while the last commit syncs, so
     /// batches grow with the load.
     fn run(mut self) {
-        let mut keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
+        let mut kept_alive_at = Instant::now();
+        self.check_space();
         let (mut reopened_at, mut pause) = (Instant::now(), FIRST_REOPEN_PAUSE);
         loop {
             if self.status.is_release_requested.load(SeqCst) && self.has_nothing_to_do() {
@@ -86,17 +89,44 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
             }
             // The empty commit is due also under load, since batches of nothing but refusals and repeats commit
             // nothing.
+            let keep_alive_at = kept_alive_at + self.committer.keep_alive_interval();
             if Instant::now() >= keep_alive_at {
                 self.work(Committer::keep_alive);
-                keep_alive_at = Instant::now() + self.committer.keep_alive_interval();
+                kept_alive_at = Instant::now();
                 continue;
             }
-            match self.gather(keep_alive_at.min(Instant::now() + IDLE_AFTER)) {
+            let gathered = self.gather(keep_alive_at.min(Instant::now() + IDLE_AFTER));
+            self.check_space();
+            match gathered {
                 Ok(()) => self.work(Committer::step),
                 // Other threads free what this one allocates, and only this one can give that memory back.
                 Err(RecvTimeoutError::Timeout) => mimalloc::collect(true),
                 Err(RecvTimeoutError::Disconnected) => return,
             }
+        }
+    }
+
+    /// Has the committer measure the disk, and publishes the result.
+    fn check_space(&mut self) {
+        let Some(Space { store_bytes, free_bytes, reserve_bytes, throttled }) = self.committer.check_space() else {
+            return;
+        };
+        let metrics = &self.status.metrics;
+        metrics.store_bytes.set(store_bytes as i64);
+        metrics.store_free_bytes.set(free_bytes as i64);
+        metrics.store_min_free_bytes.set(reserve_bytes as i64);
+        metrics.store_throttled.inc_by(throttled.as_secs_f64());
+        self.publish_lack_of_space();
+    }
+
+    fn publish_lack_of_space(&self) {
+        let (Status { lacks_space, metrics, .. }, lacks_now) = (&*self.status, self.committer.lacks_space());
+        let [free, min_free] =
+            [&metrics.store_free_bytes, &metrics.store_min_free_bytes].map(|bytes| HumanBytes(bytes.get() as u64));
+        match (lacks_space.swap(lacks_now, Relaxed), lacks_now) {
+            (false, true) => tracing::error!(%free, %min_free, "{NO_SPACE}; sends are refused until space is freed"),
+            (true, false) => tracing::info!(%free, "the store's disk has room again"),
+            _ => {}
         }
     }
 
@@ -141,6 +171,7 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
             (true, None) if !self.committer.has_failed() => tracing::info!("the store is working again"),
             (_, None) => {}
         }
+        self.publish_lack_of_space();
         self.sink.deliver(outcomes);
     }
 

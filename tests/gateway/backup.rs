@@ -55,13 +55,8 @@ fn a_restore_starts_a_new_epoch_and_a_damaged_file_starts_nothing(kind: &str) {
     assert!(store(&source, "import", &file).unwrap_err().contains("already holds data"));
 
     source.start();
-    match store(&source, "export", &file) {
-        Ok(said) => {
-            assert!(kind == "mysql" && said.contains("not for import --move"));
-            assert!(store(&target, "import --move", &file).unwrap_err().contains("stop every gateway"));
-        }
-        Err(said) => assert!(kind != "mysql" && said.contains("in use")),
-    }
+    assert!(store(&source, "export", &file).unwrap().contains("not for import --move"));
+    assert!(store(&target, "import --move", &file).unwrap_err().contains("stop every gateway"));
     store(&target, "import", &file).unwrap();
     target.start();
     let epoch = seen["users"][1]["welcome"][0].as_str().unwrap().into();
@@ -125,4 +120,36 @@ fn the_commands_leave_the_data_folder_to_its_owner() {
     }
     let strangers = succeed(program("find").arg(scratch.path()).args(["-not", "-uid", &owner.to_string()]));
     assert_eq!(String::from_utf8(strangers).unwrap(), "");
+}
+
+#[test]
+fn an_export_beside_a_busy_gateway_is_one_snapshot_that_verify_accepts() {
+    let source = Gateway::new("auto").set("limits.rate", 0).set("delivery.resend_after", "1h").started();
+    let file = source.path("export");
+    let mut ana = source.log_in("ana", "");
+    ana.send_many(1..=1000, "user:bob", |_| "x".repeat(60_000));
+    std::thread::scope(|scope| {
+        let export = scope.spawn(|| store(&source, "export", &file).unwrap());
+        for cid in (1001..).take_while(|_| !export.is_finished()) {
+            ana.send(cid, "user:bob", &"x".repeat(60_000)).unwrap();
+        }
+        assert!(export.join().unwrap().contains("not for import --move"));
+    });
+    let (code, said, _) = source.run(&["store", "verify", "export"]);
+    assert!(code == 0 && said.contains("The backup is whole") && said.contains("beside a running gateway"), "{said}");
+
+    let mut target = Gateway::new("auto");
+    store(&target, "import", &file).unwrap();
+    target.start();
+    let welcome = target.greet(live("ana", "")).welcome();
+    let last = target.fetch("/v1/users/bob/conversations")["conversations"][0]["last"]["position"].to_string();
+    assert!(
+        welcome.head >= 1000 && welcome.last_cid == welcome.head && last.trim_matches('"') == welcome.head.to_string()
+    );
+
+    let mut damaged = fs::read(&file).unwrap();
+    damaged[30_000_000] ^= 1;
+    fs::write(&file, damaged).unwrap();
+    let (code, _, said) = source.run(&["store", "verify", "export"]);
+    assert!(code == 1 && said.contains("a checksum does not match"), "{said}");
 }

@@ -88,10 +88,14 @@ fn the_embedded_store_survives_a_kill_in_its_migration() {
 #[test]
 fn the_tables_survive_a_cut_after_any_statement_and_end_up_like_new_ones() {
     let (server, database, fresh) = (Mysql::shared(), database_of(&format_1()), Mysql::shared().database());
-    let version = || server.sql(&format!("SELECT schema_version FROM {database}.im_store"));
+    let stage = || {
+        server.sql(&format!(
+            "SELECT schema_version FROM {database}.im_store; SHOW TABLES FROM {database} LIKE 'im_contact'"
+        ))
+    };
     let (mut cuts, mut bytes) = (0, 1000);
     loop {
-        let version_before = version();
+        let stage_before = stage();
         let cutter = FaultyLink::to(server.process.address);
         cutter.cut_after([(Lose::Request, bytes)]);
         let (code, _, log) = Gateway::on(url_at(cutter.address, &database)).run(&["store", "migrate"]);
@@ -99,8 +103,8 @@ fn the_tables_survive_a_cut_after_any_statement_and_end_up_like_new_ones() {
         if code == 0 {
             break;
         }
-        // The statements before the change of version are not sent again, so the cuts start anew.
-        bytes = if version() == version_before { bytes + 100 } else { 1000 };
+        // The statements before the change of version, or the drop of im_contact, are not sent again, so the cuts start anew.
+        bytes = if stage() == stage_before { bytes + 100 } else { 1000 };
     }
     assert!(cuts >= 5, "only {cuts} cuts fell among the steps");
     assert_shows(&on_database(&database).started(), &format_1());

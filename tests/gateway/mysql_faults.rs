@@ -213,7 +213,8 @@ fn a_batch_that_loses_a_deadlock_is_run_again_whole() {
     // The server undoes the transaction that has done less.
     let mut rival = Mysql::shared().root();
     let ballast: Vec<_> = (0..100).map(|number| format!("('ballast{number}', 1)")).collect();
-    let begin = format!("USE {database}; START TRANSACTION; INSERT INTO im_inbox VALUES {}", ballast.join(","));
+    let begin =
+        format!("USE {database}; START TRANSACTION; INSERT INTO im_inbox (user_id, head) VALUES {}", ballast.join(","));
     rival.query_drop(format!("{begin}; SELECT * FROM im_inbox WHERE user_id = 'bob' FOR UPDATE")).unwrap();
     ana.say(send(2, Some(1), "user:bob", "2"));
     let waiting = format!(

@@ -70,7 +70,7 @@ fn survives(io: &str, fault: Switch) {
         assert_eq!(ana.send(2, "user:bob", "2"), Err(Code::Unavailable));
     }
     assert_eq!((gateway.get("/readyz").0, gateway.get("/healthz").0), (503, 200));
-    gateway.await_log("cannot be reopened yet");
+    gateway.await_log(if matches!(fault, Switch::DiskFull) { "disk is full" } else { "cannot be reopened yet" });
     bob.assert_quiet();
 
     gateway.switches.set(fault, 0);

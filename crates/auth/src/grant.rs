@@ -9,6 +9,8 @@ pub struct Grant {
     /// is never.
     pub expires_ms: u64,
     pub may_send: bool,
+    /// Whether the limits on users are lifted, as for a bot.
+    pub is_unlimited: bool,
     pub channels: ChannelClaims,
     pub issue: Issue,
 }

@@ -58,6 +58,8 @@ pub struct Claims<'a> {
     pub subscribe: &'a [String],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub publish: &'a [String],
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unlimited: bool,
 }
 
 #[derive(Serialize)]
@@ -82,6 +84,7 @@ struct Presented {
     azp: Option<Value>,
     device: Option<Value>,
     send: Option<bool>,
+    unlimited: Option<bool>,
     subscribe: Option<Box<[Box<str>]>>,
     publish: Option<Box<[Box<str>]>>,
 }
@@ -144,7 +147,8 @@ impl Tokens {
             subscribe: claims.subscribe.unwrap_or_default(),
             publish: claims.publish.unwrap_or_default(),
         };
-        Ok(Grant { user, expires_ms, may_send: claims.send.unwrap_or(true), channels, issue })
+        let (may_send, is_unlimited) = (claims.send.unwrap_or(true), claims.unlimited.unwrap_or(false));
+        Ok(Grant { user, expires_ms, may_send, is_unlimited, channels, issue })
     }
 
     /// Verifies the signature with the keys that the header could mean, and returns the claims.
@@ -236,8 +240,8 @@ fn describe(error: &ErrorKind) -> String {
         ErrorKind::MissingRequiredClaim(claim) => format!("the token has no {claim} claim"),
         ErrorKind::InvalidClaimFormat(claim) => format!("the token's {claim} claim has the wrong type"),
         ErrorKind::Json(error) if error.is_data() => {
-            "the token has a claim of the wrong type: exp, nbf and iat are numbers, send is true or false, subscribe \
-             and publish are lists of text"
+            "the token has a claim of the wrong type: exp, nbf and iat are numbers, send and unlimited are true or \
+             false, subscribe and publish are lists of text"
                 .into()
         }
         _ => "the token is not a JWT".into(),
@@ -274,6 +278,7 @@ mod tests {
                 user: "小明".parse().unwrap(),
                 expires_ms: u64::MAX,
                 may_send: true,
+                is_unlimited: false,
                 channels: ChannelClaims::default(),
                 issue: Issue::default()
             }

@@ -89,10 +89,14 @@ declare_settings! {
         hello_timeout: Duration = "10s", duration;
         /// The largest body of a message or a signal.
         body: usize = "64KiB", size(1..=MAX_BODY_BYTES);
-        /// Sends, signals and requests of one user, a second. 0 is no limit.
+        /// One user's work a second, where a short send is 1. 0 lifts this and the daily limits.
         rate: u32 = "1000", number(0..=1_000_000_000);
-        /// How many of those may come at once.
+        /// How much of that may come at once.
         burst: u32 = "5000", number(1..=1_000_000_000);
+        /// What one user may store in a day, with its inbox entries. 0 is no limit.
+        stored_per_day: usize = "256MiB", size(0..=1 << 50);
+        /// How many direct conversations one user may begin in a day. 0 is no limit.
+        new_conversations_per_day: u32 = "1000", number(0..=1_000_000_000);
         /// Devices of one user that may be online.
         devices: usize = "32", number(1..=10_000);
         /// Members of one group.
@@ -110,6 +114,8 @@ declare_settings! {
         retention: Option<Period>, retention;
         /// How long inbox entries and finished jobs are kept. Unset: likewise, at first 30d.
         inbox_retention: Option<Period>, retention;
+        /// With less free disk, the embedded store refuses sends. Unset: 256MiB and 1% of the store.
+        min_free: Option<usize>, size(0..=1 << 60);
         /// A send, login or request that the store has not answered by then gets UNAVAILABLE.
         timeout: Duration = "5s", duration;
     }

@@ -186,10 +186,10 @@ impl Backend for Epoll {
         self.watch(key);
     }
 
-    fn send(&mut self, key: Key, bytes: Vec<u8>) {
+    fn send(&mut self, key: Key, sending: Box<Sending>) {
         let slot = &mut self.slots[key as usize];
         assert!(slot.sending.is_none() && slot.disposal.is_none());
-        slot.sending = Some(Sending::new(bytes));
+        slot.sending = Some(sending);
         self.write(key);
     }
 

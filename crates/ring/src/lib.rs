@@ -27,6 +27,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use cache::prefetch;
@@ -118,7 +120,7 @@ trait Backend {
     fn set_accepting(&mut self, accepting: Accepting);
     fn attach(&mut self, key: Key, socket: OwnedFd, place: Place);
     fn set_reading(&mut self, key: Key, reading: bool);
-    fn send(&mut self, key: Key, bytes: Vec<u8>);
+    fn send(&mut self, key: Key, sending: Box<Sending>);
     fn recall(&mut self, key: Key);
     fn is_still(&self) -> bool;
     fn duplicate(&mut self, keys: &[Key]) -> io::Result<Vec<OwnedFd>>;
@@ -144,8 +146,13 @@ enum Until {
 
 /// A send in flight.
 struct Sending {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     taken: usize,
+}
+
+enum Buffer {
+    Own(Vec<u8>),
+    Shared(Bytes),
 }
 
 impl Ring {
@@ -191,7 +198,13 @@ impl Ring {
     /// Sends all of `bytes`. The next send on this socket must wait for [`Event::Flushed`].
     pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
         assert!(!bytes.is_empty());
-        self.backend.send(key, bytes);
+        self.backend.send(key, Sending::new(Buffer::Own(bytes)));
+    }
+
+    /// Like [`send`](Self::send), for a buffer that other sockets send too.
+    pub fn send_shared(&mut self, key: Key, bytes: Bytes) {
+        assert!(!bytes.is_empty());
+        self.backend.send(key, Sending::new(Buffer::Shared(bytes)));
     }
 
     /// Ends the send in flight, with [`Event::Recalled`] unless it is flushed or fails first.
@@ -283,16 +296,19 @@ impl Options {
 }
 
 impl Sending {
-    fn new(bytes: Vec<u8>) -> Box<Self> {
+    fn new(bytes: Buffer) -> Box<Self> {
         Box::new(Self { bytes, taken: 0 })
     }
 
     fn rest(&self) -> &[u8] {
-        &self.bytes[self.taken..]
+        match &self.bytes {
+            Buffer::Own(bytes) => &bytes[self.taken..],
+            Buffer::Shared(bytes) => &bytes[self.taken..],
+        }
     }
 
-    fn into_rest(mut self) -> Vec<u8> {
-        self.bytes.split_off(self.taken)
+    fn into_rest(self) -> Vec<u8> {
+        self.rest().to_vec()
     }
 }
 

@@ -149,7 +149,11 @@ impl Checker {
             let entries = disk.inboxes.range((user.clone(), Seq(0))..=(user.clone(), Seq(u64::MAX)));
             let is_whole = entries.map(|(_, (_, content))| history::decode(content)).eq(inbox.iter().cloned());
             assert!(is_whole, "promise 5: the inbox of {user} is not what was synced");
-            assert_eq!(disk.heads.get(user), Some(&self.head(user)), "promise 5: the head of {user} is wrong");
+            assert_eq!(
+                disk.heads.get(user).map(|head| head.seq),
+                Some(self.head(user)),
+                "promise 5: the head of {user} is wrong"
+            );
         }
     }
 

@@ -15,7 +15,7 @@ use ringgate_core::ledger::jobs::{Destination, Job, Scan};
 use ringgate_core::ledger::memory::Memory;
 use ringgate_core::ledger::*;
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_protocol::{Cid, Id, Seq};
+use ringgate_protocol::{Cid, Id};
 use ringgate_store::{Error, Writer};
 
 use super::delayed::NEVER;
@@ -237,7 +237,7 @@ impl Source for Loader<'_> {
         self.0.load(|memory| memory.revocations(holders))
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
         self.0.load(|memory| memory.heads(users))
     }
 

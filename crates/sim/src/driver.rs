@@ -289,7 +289,7 @@ impl Socket {
         match order {
             Order::Read(reading) => self.reading = reading,
             Order::Send(bytes) => {
-                self.link.write_down(scene, bytes);
+                self.link.write_down(scene, bytes.to_vec());
                 // With the kernel's buffer full, a send takes as long as its bytes do.
                 let is_slow = scene.strikes(Fault::SlowFlush);
                 self.flushed_ms = Some(if is_slow { self.link.down.drained_ms() } else { scene.now_ms() });

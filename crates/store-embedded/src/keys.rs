@@ -10,7 +10,7 @@
 use std::ops::RangeInclusive;
 
 use ringgate_core::ledger::jobs::{JobState, Place};
-use ringgate_core::ledger::{Conversation, DeviceKey, Holder, Scope};
+use ringgate_core::ledger::{Conversation, DeviceKey, Holder, Rank, Scope};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 use ringgate_store::Error;
 use smallvec::SmallVec;
@@ -28,12 +28,21 @@ pub const LAST: u8 = 0xff;
 pub enum ParsedKey {
     Message(Conversation),
     ConversationHead(Conversation),
-    Member { group: Id, user: Id },
-    Own { conversation: Conversation, user: Id, position: Position },
+    Member {
+        group: Id,
+        user: Id,
+    },
+    Own {
+        conversation: Conversation,
+        user: Id,
+        position: Position,
+    },
     Idempotency(String),
     Entry(Id, Seq),
     InboxHead(Id),
-    Contact(Conversation),
+    Contact(Rank, Conversation),
+    /// An entry of the unordered index of format 1.
+    Format1Contact(Id, Conversation),
     Revocation(Holder),
     Send,
     LastCid(DeviceKey),
@@ -54,6 +63,7 @@ pub enum Expiring {
     Idempotency,
     /// A job expires only after it has finished.
     Job,
+    Cursor,
 }
 
 pub fn meta() -> Key {
@@ -141,13 +151,20 @@ pub fn revocation(Holder { user, scope }: &Holder) -> Key {
     }
 }
 
-pub fn contacts(user: &Id) -> RangeInclusive<Key> {
-    whole(KeyBuilder::of_user(user).kind(b'p'))
+/// The keys of the index of a user's conversations, up to a rank.
+pub fn contacts(user: &Id, highest: Rank) -> RangeInclusive<Key> {
+    let family = KeyBuilder::of_user(user).kind(b'l');
+    family.clone()..=family.with(&highest.0.to_be_bytes()).with(&[LAST])
 }
 
-/// The key that records that `user` takes part in `conversation`.
-pub fn contact(user: &Id, conversation: &Conversation) -> Key {
-    KeyBuilder::of_user(user).kind(b'p').with(&KeyBuilder::default().conversation(conversation).0)
+pub fn contact(user: &Id, rank: Rank, conversation: &Conversation) -> Key {
+    let family = KeyBuilder::of_user(user).kind(b'l');
+    family.with(&rank.0.to_be_bytes()).with(&KeyBuilder::default().conversation(conversation).0)
+}
+
+/// Returns the start of a user's key that all keys of that user share.
+pub fn user_part(key: &[u8]) -> &[u8] {
+    key.get(4).and_then(|&length| key.get(..5 + usize::from(length))).unwrap_or(key)
 }
 
 /// Checks the message key that an inbox entry stores, and turns it back into a [`Key`].
@@ -173,6 +190,7 @@ pub fn expiring(key: &[u8]) -> Option<Expiring> {
     match (key.get(kind_at)?, expiring) {
         (b'e', expiring) => Some(expiring),
         (b'o', Expiring::Message) => Some(Expiring::Own),
+        (b'k', Expiring::Send) => Some(Expiring::Cursor),
         _ => None,
     }
 }
@@ -301,7 +319,8 @@ impl KeyParser<'_> {
                 (device, b'r') => ParsedKey::Revocation(Holder { user, scope: Scope::Device(device) }),
                 _ => return None,
             },
-            b'p' => ParsedKey::Contact(self.conversation()?),
+            b'l' => ParsedKey::Contact(Rank(KeyParser(self.0.split_off(..8)?).number()?), self.conversation()?),
+            b'p' => ParsedKey::Format1Contact(user, self.conversation()?),
             b'r' => ParsedKey::Revocation(Holder { user, scope: Scope::User }),
             b'u' => ParsedKey::Revocation(Holder { user, scope: Scope::Unbound }),
             _ => return None,

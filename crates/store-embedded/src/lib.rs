@@ -29,12 +29,13 @@ use ringgate_core::ledger::{self, Changes, Epoch, Outcome, Periods, Read, Record
 use ringgate_core::snowflake;
 use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, Reader, Writer, random};
 
-use engine::{Engine, EngineConfig, Expiry};
+pub use engine::FreeSpace;
+use engine::{Engine, EngineConfig, Expiry, Snapshot};
 use expiry::EmbeddedSweeper;
 use recent::RecentWrites;
 use records::Meta;
 use shared_engine::SharedEngine;
-pub use transfer::EmbeddedImport;
+pub use transfer::{EmbeddedImport, EmbeddedSnapshot};
 use view::View;
 
 const STORE_FOLDER: &str = "store";
@@ -51,6 +52,17 @@ pub struct Embedded {
     /// The store's metadata as of the last batch known to be committed.
     meta: Meta,
     recent: RecentWrites,
+    /// How long commits have been held back since that was last reported.
+    throttled: Duration,
+}
+
+/// What a store may take of its host.
+#[derive(Clone, Copy)]
+pub struct Resources {
+    /// How many table files it may keep open.
+    pub open_files: usize,
+    /// The setting `store.min_free`.
+    pub min_free: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -61,24 +73,29 @@ pub struct EmbeddedReader {
 }
 
 impl Embedded {
-    /// Opens the store in `data_dir` for a gateway, and makes or migrates it if need be. It keeps up to `open_files`
-    /// table files open.
-    pub fn open(data_dir: &Path, open_files: usize, asked: Periods) -> Result<Self, Error> {
-        let mut store = Self::open_checked(data_dir, open_files)?;
+    /// Opens the store in `data_dir` for a gateway, and makes or migrates it if need be.
+    pub fn open(data_dir: &Path, resources: Resources, asked: Periods) -> Result<Self, Error> {
+        let mut store = Self::open_checked(data_dir, resources)?;
         if store.meta.retention.is_none() && store.meta.batch > 0 {
             asked.check_as_first()?;
         }
         if !store.is_current() {
             store.bring_up_to_date()?;
         }
-        store.meta.retention = Some(Retention::settle(store.meta.retention, asked, store.meta.store_ms)?);
-        store.write_meta(store.meta.id_ceiling_ms, Vec::new())?;
-        Ok(store)
+        let recorded = store.meta.retention;
+        let settled = Retention::settle(recorded, asked, store.meta.store_ms)?;
+        let periods = |retention: Retention| (retention.messages(), retention.inbox());
+        store.meta.retention = Some(settled);
+        match store.write_meta(store.meta.id_ceiling_ms, Vec::new()) {
+            // A gateway must be able to start on a full disk, since only a running one frees what has expired.
+            Err(Error::DiskFull) if recorded.map(periods) == Some(periods(settled)) => Ok(store),
+            result => result.map(|()| store),
+        }
     }
 
     /// Opens the store for a command, without migrating it.
     pub fn open_as_it_is(data_dir: &Path) -> Result<Self, Error> {
-        Self::open_checked(data_dir, MIN_OPEN_FILES)
+        Self::open_checked(data_dir, Resources::default())
     }
 
     pub fn migrate(data_dir: &Path) -> Result<(), Error> {
@@ -87,13 +104,12 @@ impl Embedded {
 
     /// Starts a new epoch from what the store in `data_dir` now contains.
     pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, last_commit) = Self::open_unchecked(data_dir, MIN_OPEN_FILES)?;
+        let (mut store, last_commit) = Self::open_unchecked(data_dir, Resources::default())?;
         let known_ms = store.meta.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms);
-        let mut records = store.start_clock()?;
+        store.start_clock()?;
         store.meta.epoch = random()?;
         let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
-        records.push(counters::raised_floor(id_ceiling_ms));
-        store.write_meta(id_ceiling_ms, records)?;
+        store.write_meta(id_ceiling_ms, vec![counters::raised_floor(id_ceiling_ms)])?;
         Ok(store.epoch())
     }
 
@@ -117,6 +133,17 @@ impl Embedded {
         [STORE_FOLDER, COMMIT_MARKER_FILE].iter().any(|name| data_dir.join(name).exists())
     }
 
+    /// Adds up the sizes of the store's files in `data_dir`. A gateway may have the store open.
+    pub fn size(data_dir: &Path) -> u64 {
+        fn size_of(path: &Path) -> u64 {
+            match path.read_dir() {
+                Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
+                Err(_) => path.metadata().map_or(0, |file| file.len()),
+            }
+        }
+        size_of(&data_dir.join(STORE_FOLDER))
+    }
+
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
         let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
         let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.config.expiry.clone(), self.inbox_retention());
@@ -135,8 +162,8 @@ impl Embedded {
         self.meta.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
     }
 
-    fn open_checked(data_dir: &Path, open_files: usize) -> Result<Self, Error> {
-        let (mut store, last_commit) = Self::open_unchecked(data_dir, open_files)?;
+    fn open_checked(data_dir: &Path, resources: Resources) -> Result<Self, Error> {
+        let (mut store, last_commit) = Self::open_unchecked(data_dir, resources)?;
         if let Some(last_commit) = last_commit {
             check_not_behind(store.meta, last_commit)?;
         }
@@ -150,31 +177,27 @@ impl Embedded {
 
     /// Makes a new store one of this format, and migrates an older one.
     fn bring_up_to_date(&mut self) -> Result<(), Error> {
-        let (was_format_1, records) = (self.meta.epoch != 0 && !self.is_current(), self.start_clock()?);
+        self.start_clock()?;
         if self.meta.epoch == 0 {
             self.meta.epoch = random()?;
         }
-        self.write_meta(self.meta.id_ceiling_ms, records)?;
-        if was_format_1 {
-            tracing::info!("the store is now in format {FORMAT}");
-        }
-        Ok(())
+        self.write_meta(self.meta.id_ceiling_ms, Vec::new())
     }
 
-    /// Gives the store a clock if it has none. Returns the records that must be committed with it.
-    fn start_clock(&mut self) -> Result<Vec<Record>, Error> {
+    /// Gives the store a clock if it has none, which migrates one of format 1.
+    fn start_clock(&mut self) -> Result<(), Error> {
         if self.is_current() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         self.meta.store_ms = ledger::first_store_ms(clock::unix_ms(), self.meta.id_ceiling_ms);
-        if self.meta.epoch == 0 { Ok(Vec::new()) } else { self.engine.with(migration::missing_records) }
+        if self.meta.epoch == 0 { Ok(()) } else { self.engine.with(|engine| migration::migrate(engine, &self.meta)) }
     }
 
-    fn open_unchecked(data_dir: &Path, open_files: usize) -> Result<(Self, Option<Meta>), Error> {
+    fn open_unchecked(data_dir: &Path, resources: Resources) -> Result<(Self, Option<Meta>), Error> {
         let (commit_marker, last_commit) = CommitMarker::open(&data_dir.join(COMMIT_MARKER_FILE))?;
-        let config = engine_config(data_dir.join(STORE_FOLDER), open_files);
+        let config = engine_config(data_dir.join(STORE_FOLDER), resources);
         let engine = config.open()?;
-        let meta = stored_meta(&engine)?;
+        let meta = stored_meta(&engine.snapshot())?;
         let engine = SharedEngine::new(engine);
         Ok((
             Self {
@@ -184,6 +207,7 @@ impl Embedded {
                 watermarks: EpochWatermarks::open(data_dir)?,
                 meta,
                 recent: RecentWrites::new(),
+                throttled: Duration::ZERO,
             },
             last_commit,
         ))
@@ -208,12 +232,18 @@ impl Reader for EmbeddedReader {
     }
 }
 
-fn engine_config(path: PathBuf, open_files: usize) -> EngineConfig {
-    EngineConfig { path, open_files, expiry: Expiry::new(expiry::has_expired) }
+impl Default for Resources {
+    fn default() -> Self {
+        Self { open_files: MIN_OPEN_FILES, min_free: None }
+    }
 }
 
-fn stored_meta(engine: &Engine) -> Result<Meta, Error> {
-    engine.snapshot().get(&keys::meta())?.map_or_else(|| Ok(Meta::default()), |value| records::decode(&value))
+fn engine_config(path: PathBuf, Resources { open_files, min_free }: Resources) -> EngineConfig {
+    EngineConfig { path, open_files, min_free, expiry: Expiry::new(expiry::age_of) }
+}
+
+fn stored_meta(snapshot: &Snapshot) -> Result<Meta, Error> {
+    snapshot.get(&keys::meta())?.map_or_else(|| Ok(Meta::default()), |value| records::decode(&value))
 }
 
 fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {

@@ -1,39 +1,94 @@
 //! Brings a store of format 1 to format 2.
 //!
-//! Its records stay as they are. The migration adds the revocations that those of devices imply, and starts the store
-//! clock. Both are one commit, so a kill leaves the store whole in one format or the other.
+//! Nearly all records stay as they are. The migration puts each user's conversations in order, adds the revocations
+//! that those of devices imply, and starts the store clock. All that becomes one run of tables, so a kill leaves the
+//! store whole in one format or the other.
 
+use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
-use ringgate_core::ledger::Record;
+use lsm_tree::{KvPair, Slice};
+use ringgate_core::ledger::{Changes, Conversation, Epoch, Horizon, Rank, Record};
+use ringgate_protocol::Id;
 use ringgate_store::backup::ImpliedRevocations;
 use ringgate_store::{Error, FORMAT};
 
-use super::engine::Engine;
+use super::engine::{Engine, Pair, Version};
 use super::keys::{self, ParsedKey};
-use super::records::{Number, decode};
+use super::records::{self, Meta, Number, decode};
+use super::view::View;
+use super::writer::{encode, encode_records};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
-/// The time is checked once for this many keys.
-const KEYS_PER_LOOK: usize = 4096;
 
-/// Returns the records that format 2 needs and the store lacks. It reads the keys of all users, and adds none.
-pub fn missing_records(engine: &Engine) -> Result<Vec<Record>, Error> {
+/// Migrates the store, and gives it `meta` as its own record. It reads the keys of all users.
+pub fn migrate(engine: &Engine, meta: &Meta) -> Result<(), Error> {
     tracing::info!("migrating the store to format {FORMAT}");
     engine.flush()?;
-    let (snapshot, mut implied) = (engine.snapshot(), ImpliedRevocations::default());
+    let view = View::new(engine, Epoch(meta.epoch), Horizon::default());
+    let mut stored = view.snapshot.flushed_after(Some(keys::USERS.into())).peekable();
     let mut report_at = Instant::now() + PROGRESS_INTERVAL;
-    for (count, found) in snapshot.flushed_after(Some(keys::USERS.into())).enumerate() {
-        let (key, value) = found?;
-        if keys::expiring(&key).is_none()
-            && let ParsedKey::Revocation(holder) = keys::parse(&key)?
+    let users = std::iter::from_fn(|| {
+        if let Ok((key, _)) = stored.peek()?
+            && Instant::now() >= report_at
         {
-            implied.add(&holder, decode::<Number>(&value)?.number);
-        }
-        if count % KEYS_PER_LOOK == 0 && Instant::now() >= report_at {
-            tracing::info!("migrating the store: {}% done", keys::percent_of_users_before(&key));
+            tracing::info!("migrating the store: {}% done", keys::percent_of_users_before(key));
             report_at = Instant::now() + PROGRESS_INTERVAL;
         }
+        Some(match migrate_next_user(&view, &mut stored, meta) {
+            Ok(versions) => versions.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
+    });
+    let last = versions_in(encode(&Changes::default(), meta).bytes());
+    engine.write_sorted(users.flatten().chain(last.into_iter().map(Ok)))?;
+    tracing::info!("the store is now in format {FORMAT}");
+    Ok(())
+}
+
+/// Takes all keys of the next user from `stored`, and returns what changes for that user, sorted.
+fn migrate_next_user(
+    view: &View,
+    stored: &mut Peekable<impl Iterator<Item = Result<KvPair, Error>>>,
+    meta: &Meta,
+) -> Result<Vec<Version>, Error> {
+    let (mut records, mut removed, mut implied) = (Vec::new(), Vec::new(), ImpliedRevocations::default());
+    let mut owner = None::<Slice>;
+    while let Some(found) = stored.next_if(|found| match (found, &owner) {
+        (Ok((key, _)), Some(owner)) => key.starts_with(owner),
+        _ => true,
+    }) {
+        let (key, value) = found?;
+        owner.get_or_insert_with(|| keys::user_part(&key).into());
+        if keys::expiring(&key).is_some() {
+            continue;
+        }
+        match keys::parse(&key)? {
+            ParsedKey::Revocation(holder) => implied.add(&holder, decode::<Number>(&value)?.number),
+            ParsedKey::Format1Contact(user, conversation) => {
+                let after = rank(view, &user, &conversation)?;
+                records.push(Record::Contact { user, conversation, before: None, after });
+                removed.push((Slice::new(&key), None));
+            }
+            _ => {}
+        }
     }
-    Ok(implied.into_records())
+    records.extend(implied.into_records());
+    let mut versions = versions_in(encode_records(&Changes { records, ..Changes::default() }, meta).bytes());
+    versions.append(&mut removed);
+    versions.sort_unstable();
+    Ok(versions)
+}
+
+fn rank(view: &View, user: &Id, conversation: &Conversation) -> Result<Option<Rank>, Error> {
+    let head = view.conversation(conversation)?;
+    let Some(group) = conversation.group() else {
+        return Ok(Some(Rank::new(0, head.last_id)));
+    };
+    let member = view.get::<records::Member>(&keys::member(group, user))?;
+    Ok(member.map(|member| Rank::of_member(&head, &member.into())))
+}
+
+fn versions_in(batch: &[u8]) -> Vec<Version> {
+    Pair::all(batch).map(|(_, pair)| (Slice::new(pair.key), pair.value.map(Slice::new))).collect()
 }

@@ -2,16 +2,16 @@
 //! since only the committer writes.
 
 use quick_cache::unsync::Cache;
-use ringgate_core::ledger::{Conversation, ConversationHead, DeviceKey, Record};
-use ringgate_protocol::{Cid, Id, Seq};
+use ringgate_core::ledger::{Conversation, ConversationHead, DeviceKey, InboxHead, Record};
+use ringgate_protocol::{Cid, Id};
 
-/// How many inbox heads, and how many cids, are cached. They take about 70 and 100 bytes each.
-const REMEMBERED: usize = 500_000;
-/// How many conversations are cached, at about 140 bytes each.
+/// How many inbox heads, and how many cids, are cached. They take about 90 and 100 bytes each.
+const REMEMBERED: usize = 400_000;
+/// How many conversations are cached, at about 160 bytes each.
 const CONVERSATIONS: usize = 100_000;
 
 pub struct RecentWrites {
-    pub heads: Cache<Id, Seq>,
+    pub heads: Cache<Id, InboxHead>,
     pub last_cids: Cache<DeviceKey, Cid>,
     pub conversations: Cache<Conversation, ConversationHead>,
 }

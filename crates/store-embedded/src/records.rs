@@ -5,8 +5,8 @@
 //! bytes.
 
 use prost::Message;
-use ringgate_core::ledger::{self, Horizon, ReadState, Stamp, StoredMessage, StoredSend};
-use ringgate_protocol::Position;
+use ringgate_core::ledger::{self, Horizon, ReadState, Stamp, StoredMessage, StoredSend, Usage};
+use ringgate_protocol::{Position, Seq};
 use ringgate_store::{self as store, Error};
 
 use super::engine::{Batch, Key};
@@ -88,8 +88,13 @@ impl InboxEntry {
 }
 
 impl Finished {
+    /// When the job finished, by the store clock, if it has.
+    pub fn store_ms(&self) -> Option<u64> {
+        Some(Stamp::with_lag(self.finished_ms?, self.lag_ms).store_ms)
+    }
+
     pub fn has_expired(&self, horizon: Horizon) -> bool {
-        self.finished_ms.is_some_and(|unix_ms| Stamp::with_lag(unix_ms, self.lag_ms).store_ms < horizon.inbox_ms)
+        self.store_ms().is_some_and(|store_ms| store_ms < horizon.inbox_ms)
     }
 }
 
@@ -113,28 +118,44 @@ impl From<SendByCid> for StoredSend {
 }
 
 impl From<ledger::ConversationHead> for ConversationHead {
-    fn from(ledger::ConversationHead { position, last_id, read, members }: ledger::ConversationHead) -> Self {
+    fn from(ledger::ConversationHead { position, last_id, read, blocks, members }: ledger::ConversationHead) -> Self {
         let [first_read, second_read] = read.map(|read| read.position.0);
         let [first_own, second_own] = read.map(|read| read.own);
-        Self { position: position.0, first_read, second_read, last_id, members, first_own, second_own }
+        let (position, [first_block, second_block]) = (position.0, blocks);
+        Self { position, first_read, second_read, last_id, members, first_own, second_own, first_block, second_block }
     }
 }
 
 impl From<ConversationHead> for ledger::ConversationHead {
     fn from(head: ConversationHead) -> Self {
         let read = [ReadState::new(head.first_read, head.first_own), ReadState::new(head.second_read, head.second_own)];
-        Self { position: Position(head.position), last_id: head.last_id, read, members: head.members }
+        let blocks = [head.first_block, head.second_block];
+        Self { position: Position(head.position), last_id: head.last_id, read, blocks, members: head.members }
     }
 }
 
 impl From<ledger::Member> for Member {
-    fn from(ledger::Member { joined_after, joined_id, read }: ledger::Member) -> Self {
-        Self { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own }
+    fn from(ledger::Member { joined_after, joined_id, read, block }: ledger::Member) -> Self {
+        Self { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own, block }
     }
 }
 
 impl From<Member> for ledger::Member {
-    fn from(Member { joined_after, joined_id, read, own }: Member) -> Self {
-        Self { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own) }
+    fn from(Member { joined_after, joined_id, read, own, block }: Member) -> Self {
+        Self { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own), block }
+    }
+}
+
+impl From<ledger::InboxHead> for InboxHead {
+    fn from(
+        ledger::InboxHead { seq, usage: Usage { stored_until_us, conversations_until_us } }: ledger::InboxHead,
+    ) -> Self {
+        Self { seq: seq.0, stored_until_us, conversations_until_us }
+    }
+}
+
+impl From<InboxHead> for ledger::InboxHead {
+    fn from(InboxHead { seq, stored_until_us, conversations_until_us }: InboxHead) -> Self {
+        Self { seq: Seq(seq), usage: Usage { stored_until_us, conversations_until_us } }
     }
 }

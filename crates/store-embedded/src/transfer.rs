@@ -7,18 +7,17 @@ use std::sync::Arc;
 
 use prost::Message as _;
 use ringgate_core::ledger::counters::{self, Counter};
-use ringgate_core::ledger::{Changes, Conversation, Item, Record, StoredMessage};
+use ringgate_core::ledger::{self, Changes, Conversation, Epoch, Horizon, Item, Record, StoredMessage};
 use ringgate_protocol::{Cid, Seq, wire};
-use ringgate_store::CommitMarker;
 use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
-use ringgate_store::{Error, FORMAT, Writer};
+use ringgate_store::{CommitMarker, Error, FORMAT, Watermarks};
 
 use super::engine::{Durability, Engine};
 use super::keys::{self, ParsedKey};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::encode;
-use super::{COMMIT_MARKER_FILE, Embedded, MIN_OPEN_FILES, STORE_FOLDER, engine_config};
+use super::{COMMIT_MARKER_FILE, Resources, STORE_FOLDER, check_not_behind, engine_config, stored_meta};
 
 const DRAFT_FOLDER: &str = "store.import";
 
@@ -31,30 +30,55 @@ pub struct EmbeddedImport {
     sections: BTreeMap<usize, u64>,
 }
 
-impl Snapshot for Embedded {
+/// The store as it was at one moment, read from its files. A gateway may go on writing meanwhile.
+pub struct EmbeddedSnapshot {
+    view: View<'static>,
+    meta: Meta,
+    is_settled: bool,
+}
+
+impl EmbeddedSnapshot {
+    /// `is_settled` says that the caller has locked the folder, so that no gateway runs. The snapshot keeps a file
+    /// open for each of the store's tables.
+    pub fn take(data_dir: &Path, is_settled: bool) -> Result<Self, Error> {
+        // These are read first, since a running gateway moves them on.
+        let last_commit = CommitMarker::peek::<Meta>(&data_dir.join(COMMIT_MARKER_FILE));
+        let watermarks = Watermarks::peek(data_dir);
+        let snapshot = engine_config(data_dir.join(STORE_FOLDER), Resources::default()).peek()?;
+        let mut meta = stored_meta(&snapshot)?;
+        if let Some(last_commit) = last_commit {
+            check_not_behind(meta, last_commit)?;
+            meta.id_ceiling_ms = meta.id_ceiling_ms.max(last_commit.id_ceiling_ms);
+        }
+        if let Some(loss) = watermarks.loss(Epoch(meta.epoch), meta.batch) {
+            return Err(Error::Behind(loss));
+        }
+        let view = View { snapshot, epoch: Epoch(meta.epoch), horizon: meta.horizon(), recent: None };
+        Ok(Self { view, meta, is_settled })
+    }
+}
+
+impl Snapshot for EmbeddedSnapshot {
     fn metadata(&self) -> StoreMetadata {
         let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
-        StoreMetadata { epoch: self.epoch(), id_ceiling_ms, batches, store_ms, retention }
+        StoreMetadata { epoch: self.view.epoch, id_ceiling_ms, batches, store_ms, retention }
     }
 
     fn format(&self) -> u32 {
-        if self.is_current() { FORMAT } else { 1 }
+        if self.meta.store_ms > 0 { FORMAT } else { 1 }
     }
 
     fn export(self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
-        self.engine.with(|engine| {
-            let view = self.view(engine);
-            for found in view.snapshot.all() {
-                let (key, value) = found?;
-                view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
-            }
-            Ok(true)
-        })
+        for found in self.view.snapshot.all() {
+            let (key, value) = found?;
+            self.view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
+        }
+        Ok(self.is_settled)
     }
 }
 
 impl View<'_> {
-    /// Converts a stored value for an export. Returns `None` for a cursor of an earlier epoch, an entry whose message
+    /// Converts a stored value for an export. Returns `None` for a cursor that is void, an entry whose message
     /// is gone, and the indexes that an import rebuilds.
     pub(super) fn record(&self, parsed: ParsedKey, value: &[u8]) -> Result<Option<Record>, Error> {
         Ok(match parsed {
@@ -70,7 +94,7 @@ impl View<'_> {
             }
             ParsedKey::Idempotency(key) => Some(Record::Idempotency { key, record: decode(value)? }),
             ParsedKey::Cursor(device) => Some(decode::<records::Cursor>(value)?)
-                .filter(|saved| saved.epoch == self.epoch.0)
+                .filter(|saved| self.is_current(saved))
                 .map(|saved| Record::Cursor { device, seq: Seq(saved.seq) }),
             ParsedKey::ConversationHead(conversation) => {
                 let head = decode::<records::ConversationHead>(value)?.into();
@@ -80,7 +104,7 @@ impl View<'_> {
                 Some(Record::Member { group, user, member: Some(decode::<records::Member>(value)?.into()) })
             }
             ParsedKey::InboxHead(user) => {
-                Some(Record::Inbox { user, head: Seq(decode::<Number>(value)?.number), is_new: true })
+                Some(Record::Inbox { user, head: decode::<records::InboxHead>(value)?.into(), is_new: true })
             }
             ParsedKey::LastCid(device) => {
                 Some(Record::Device { device, last_cid: Cid(decode::<records::LastCid>(value)?.cid), is_new: true })
@@ -93,7 +117,8 @@ impl View<'_> {
                 Some(Record::Destination { name, destination: Some(decode(value)?), is_new: true })
             }
             ParsedKey::Counter(name) => Some(Record::Counter { name, counter: decode(value)?, is_new: true }),
-            ParsedKey::Contact(_) | ParsedKey::JobIndex(_) | ParsedKey::Send | ParsedKey::Meta => None,
+            ParsedKey::Contact(..) | ParsedKey::Format1Contact(..) => None,
+            ParsedKey::JobIndex(_) | ParsedKey::Send | ParsedKey::Meta => None,
         })
     }
 
@@ -114,7 +139,7 @@ impl EmbeddedImport {
     /// Begins an import. An existing store is replaced only if it has never contained anything.
     pub fn begin(data_dir: &Path, metadata: StoreMetadata) -> Result<Self, Error> {
         let [store, draft] =
-            [STORE_FOLDER, DRAFT_FOLDER].map(|name| engine_config(data_dir.join(name), MIN_OPEN_FILES));
+            [STORE_FOLDER, DRAFT_FOLDER].map(|name| engine_config(data_dir.join(name), Resources::default()));
         if store.path.try_exists()? && !store.open().and_then(|engine| is_blank(&engine)).unwrap_or(false) {
             let path = store.path.display();
             return Err(Error::Unusable(format!("{path} already holds data; move it away, or set another data_dir")));
@@ -127,9 +152,11 @@ impl EmbeddedImport {
         Ok(Self { engine: draft.open()?, meta, data_dir: data_dir.into(), sections: BTreeMap::new() })
     }
 
-    fn put(&self, records: Vec<Record>) -> Result<(), Error> {
+    /// Writes the records, and gives them back.
+    fn put(&self, records: Vec<Record>) -> Result<Vec<Record>, Error> {
         let changes = Changes { time_ms: ringgate_core::clock::unix_ms(), records, ..Changes::default() };
-        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)
+        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)?;
+        Ok(changes.records)
     }
 }
 
@@ -142,7 +169,9 @@ impl Import for EmbeddedImport {
             let ceiling = counters::section_under(name).map(|section| self.sections.entry(section).or_default());
             ceiling.map(|ceiling| *ceiling = counter.value.max(*ceiling)).is_none()
         });
-        self.put(records)
+        let records = self.put(records)?;
+        let mut view = View::new(&self.engine, Epoch(self.meta.epoch), Horizon::default());
+        self.put(ledger::contacts_of(&mut view, &records)?).map(drop)
     }
 
     fn finish(self) -> Result<(), Error> {

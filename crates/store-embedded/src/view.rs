@@ -36,10 +36,15 @@ impl View<'_> {
         self.snapshot.get(key)?.map(|value| records::decode(&value)).transpose()
     }
 
-    fn head(&self, user: &Id) -> Result<Seq, Error> {
+    /// Whether a cursor is of this epoch, and has not expired.
+    pub fn is_current(&self, cursor: &records::Cursor) -> bool {
+        cursor.epoch == self.epoch.0 && cursor.store_ms >= self.horizon.cursors_ms
+    }
+
+    fn head(&self, user: &Id) -> Result<InboxHead, Error> {
         match self.recent.and_then(|recent| recent.heads.get(user)) {
             Some(&head) => Ok(head),
-            None => Ok(Seq(self.get::<Number>(&keys::inbox_head(user))?.unwrap_or_default().number)),
+            None => Ok(self.get::<records::InboxHead>(&keys::inbox_head(user))?.unwrap_or_default().into()),
         }
     }
 
@@ -50,7 +55,7 @@ impl View<'_> {
         }
     }
 
-    fn conversation(&self, conversation: &Conversation) -> Result<ConversationHead, Error> {
+    pub fn conversation(&self, conversation: &Conversation) -> Result<ConversationHead, Error> {
         match self.recent.and_then(|recent| recent.conversations.get(conversation)) {
             Some(&head) => Ok(head),
             None => Ok(self
@@ -171,7 +176,7 @@ impl Source for View<'_> {
         self.each(holders, keys::revocation, |through_s: Option<Number>| Some(through_s?.number))
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
         users.iter().map(|user| self.head(user)).collect()
     }
 
@@ -229,7 +234,7 @@ impl ledger::View for View<'_> {
 
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
         self.each(devices, keys::cursor, |saved: Option<records::Cursor>| {
-            saved.filter(|saved| saved.epoch == self.epoch.0).map(|saved| Seq(saved.seq))
+            saved.filter(|saved| self.is_current(saved)).map(|saved| Seq(saved.seq))
         })
     }
 
@@ -248,12 +253,12 @@ impl ledger::View for View<'_> {
         up_to(range.max_bytes, entries.take(range.max_entries), size).collect()
     }
 
-    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Error> {
+    fn contacts(&mut self, user: &Id, highest: Rank, most: usize) -> Result<Vec<Contact>, Error> {
         let contact = |found| match read(found)? {
-            (ParsedKey::Contact(conversation), ()) => Ok(conversation),
+            (ParsedKey::Contact(rank, conversation), ()) => Ok((rank, conversation)),
             _ => Err(misplaced()),
         };
-        self.snapshot.range(keys::contacts(user), Order::Rising).map(contact).collect()
+        self.snapshot.range(keys::contacts(user, highest), Order::Falling).take(most).map(contact).collect()
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {

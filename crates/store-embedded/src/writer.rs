@@ -5,9 +5,9 @@ use std::time::Duration;
 use ringgate_core::ledger::*;
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::Position;
-use ringgate_store::{Error, Writer};
+use ringgate_store::{Error, Space, Writer};
 
-use super::engine::{Batch, Durability};
+use super::engine::{Batch, Durability, Engine, FreeSpace};
 use super::recent::RecentWrites;
 use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
 use super::view::View;
@@ -46,7 +46,15 @@ impl Writer for Embedded {
         let batch = self.meta.batch + u64::from(!changes.records.is_empty());
         let store_ms = self.meta.store_ms.max(changes.store_ms);
         let meta = Meta { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms, ..self.meta };
-        self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced))?;
+        match self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced)) {
+            Ok(pause) => self.throttled += pause,
+            Err(Error::DiskFull) => {
+                // Records must go on expiring, since that is what frees the disk.
+                self.config.expiry.set_horizon(Meta { store_ms, ..self.meta }.horizon());
+                return Err(Error::DiskFull);
+            }
+            Err(error) => return Err(error),
+        }
         self.meta = meta;
         self.config.expiry.set_horizon(meta.horizon());
         changes.records.iter().for_each(|record| self.recent.note(record));
@@ -54,8 +62,13 @@ impl Writer for Embedded {
         Ok(self.commit_marker.note(&meta)?)
     }
 
+    fn space(&mut self) -> Option<Space> {
+        let (store_bytes, FreeSpace { free_bytes, reserve_bytes }) = self.engine.with(Engine::space).ok()?;
+        Some(Space { store_bytes, free_bytes, reserve_bytes, throttled: std::mem::take(&mut self.throttled) })
+    }
+
     fn close(&mut self) {
-        // A running compaction would otherwise keep the engine open until it ends.
+        // The sweeper may be waiting for a flush, and would keep the engine open until that ends.
         _ = self.engine.with(|engine| {
             engine.close();
             Ok(())
@@ -67,16 +80,22 @@ impl Writer for Embedded {
         self.close();
         self.recent = RecentWrites::new();
         let engine = self.config.open()?;
-        let stored = stored_meta(&engine)?;
+        let stored = stored_meta(&engine.snapshot())?;
         check_not_behind(stored, self.meta)?;
-        engine.flush_if_full()?;
         self.meta = stored;
         self.engine.replace(Some(engine));
         Ok(())
     }
 }
 
+/// Encodes a commit: its records, and the store's own record.
 pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
+    let mut batch = encode_records(changes, meta);
+    put(&mut batch, &keys::meta(), meta);
+    batch
+}
+
+pub(super) fn encode_records(changes: &Changes, meta: &Meta) -> Batch {
     let (mut batch, time_ms) = (Batch::with_capacity(changes.records.len() * RECORD_BYTES), changes.time_ms);
     let (out, mut entry) = (&mut batch, InboxEntry::default());
     for record in &changes.records {
@@ -103,30 +122,28 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
             Record::Own { ref conversation, ref user, position, count, store_ms } => {
                 put(out, &keys::own(conversation, user, position), &records::Own { count, store_ms });
             }
-            Record::Inbox { ref user, head, .. } => put(out, &keys::inbox_head(user), &Number { number: head.0 }),
+            Record::Inbox { ref user, head, .. } => put(out, &keys::inbox_head(user), &records::InboxHead::from(head)),
             Record::Device { ref device, last_cid, .. } => {
                 put(out, &keys::last_cid(device), &records::LastCid { cid: last_cid.0, time_ms });
             }
             Record::Cursor { ref device, seq } => {
-                put(out, &keys::cursor(device), &records::Cursor { epoch: meta.epoch, seq: seq.0, time_ms });
+                put(
+                    out,
+                    &keys::cursor(device),
+                    &records::Cursor { epoch: meta.epoch, seq: seq.0, store_ms: meta.store_ms },
+                );
             }
-            Record::Conversation { ref conversation, head, is_new } => {
-                for user in conversation.participants().iter().filter(|_| is_new) {
-                    put(out, &keys::contact(user, conversation), &());
-                }
+            Record::Conversation { ref conversation, head, .. } => {
                 put(out, &keys::conversation_head(conversation), &records::ConversationHead::from(head));
             }
-            Record::Member { ref group, ref user, member } => {
-                let (contact, key) =
-                    (keys::contact(user, &Conversation::Group(group.clone())), keys::member(group, user));
-                match member {
-                    Some(member) => {
-                        put(out, &contact, &());
-                        put(out, &key, &records::Member::from(member));
-                    }
-                    None => [contact, key].iter().for_each(|key| out.remove(key)),
-                }
+            Record::Contact { ref user, ref conversation, before, after } => {
+                before.inspect(|&rank| out.remove(&keys::contact(user, rank, conversation)));
+                after.inspect(|&rank| put(out, &keys::contact(user, rank, conversation), &()));
             }
+            Record::Member { ref group, ref user, member } => match member {
+                Some(member) => put(out, &keys::member(group, user), &records::Member::from(member)),
+                None => out.remove(&keys::member(group, user)),
+            },
             Record::Revocation { ref holder, through_s } => {
                 put(out, &keys::revocation(holder), &Number { number: through_s })
             }
@@ -139,6 +156,5 @@ pub(super) fn encode(changes: &Changes, meta: &Meta) -> Batch {
             Record::Counter { ref name, ref counter, .. } => put(out, &keys::counter(name), counter),
         }
     }
-    put(out, &keys::meta(), meta);
     batch
 }

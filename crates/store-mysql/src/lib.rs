@@ -37,7 +37,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
-use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source};
+use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source, Stamp};
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, SeenBatches, Writer, random};
 
@@ -296,7 +296,12 @@ impl Writer for Mysql {
         if self.connection.as_ref().is_some_and(|connection| !connection.lock_waits.is_waiting()) {
             rows::lock_without_waiting(&mut script, &changes.records);
         }
-        rows::write(&mut script, &changes.records, self.epoch(), changes.time_ms);
+        rows::write(
+            &mut script,
+            &changes.records,
+            self.epoch(),
+            Stamp { unix_ms: changes.time_ms, store_ms: changes.store_ms },
+        );
         if self.fingerprint.has_redis && !changes.records.is_empty() {
             commits::write(&mut script, &lease, &changes.records);
         }

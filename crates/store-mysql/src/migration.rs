@@ -1,15 +1,16 @@
 //! Makes the tables, or brings those of format 1 to format 2.
 //!
 //! No step rewrites a row of a large table: each renames a column or adds one, which the server does in its dictionary.
-//! The server commits every such statement by itself, so each step can tell whether it is done, and a migration that
+//! Only the index of users' conversations is copied, to put it in order. The server commits every such statement by itself, so each step can tell whether it is done, and a migration that
 //! was cut short goes on from there.
 
 use ringgate_core::clock;
 use ringgate_store::{Error, FORMAT, random};
 
-use super::connection::{Server, SqlConnection};
+use super::connection::{Cells, Server, SqlConnection};
 use super::lease::{self, END_ALL};
 use super::schema::{self, StoreRow};
+use super::sql::Value;
 
 const TABLES: &str = include_str!("schema.sql");
 const LOCK_PATIENCE_S: u32 = 600;
@@ -20,9 +21,26 @@ const ADD_TIME: &str = "ADD send_time BIGINT UNSIGNED AS (store_time + clock_lag
 const IMPLY_REVOCATIONS: &str = "
     REPLACE INTO im_revocation (user_id, device, through_s)
     SELECT user_id, x'09', MAX(through_s) FROM im_revocation WHERE device <> '' GROUP BY user_id";
+/// The two sources of `im_list`: a table, the first column of its key, and the rows that it gives, with `s` for it.
+const LIST_SOURCES: [(&str, &str, &str); 2] = [
+    (
+        "im_contact",
+        "user_id",
+        "s.user_id, c.last_id, s.conversation
+         FROM im_contact s STRAIGHT_JOIN im_conversation c ON c.conversation = s.conversation",
+    ),
+    (
+        "im_member",
+        "group_id",
+        "s.user_id, IF(c.position > s.joined_after, c.last_id, s.joined_id), c.conversation
+         FROM im_member s STRAIGHT_JOIN im_conversation c ON c.conversation = CONCAT('group:', s.group_id)",
+    ),
+];
+/// About how many rows of `im_list` one statement fills.
+const LIST_ROWS_PER_STEP: usize = 20_000;
 
 /// The migration's steps: a table, the column that shows the step to be done, and the change that adds that column.
-const STEPS: [(&str, &str, &str); 11] = [
+const STEPS: [(&str, &str, &str); 12] = [
     ("im_message_send", "store_time", RENAME_TIME),
     ("im_message_send", "clock_lag", ADD_LAG),
     ("im_message_send", "send_time", ADD_TIME),
@@ -33,9 +51,19 @@ const STEPS: [(&str, &str, &str); 11] = [
     (
         "im_conversation",
         "first_own",
-        "ADD first_own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD second_own BIGINT UNSIGNED NOT NULL DEFAULT 0",
+        "ADD first_own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD second_own BIGINT UNSIGNED NOT NULL DEFAULT 0,
+         ADD first_block BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD second_block BIGINT UNSIGNED NOT NULL DEFAULT 0",
     ),
-    ("im_member", "own", "ADD own BIGINT UNSIGNED NOT NULL DEFAULT 0"),
+    (
+        "im_member",
+        "own",
+        "ADD own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD inbox_block BIGINT UNSIGNED NOT NULL DEFAULT 0",
+    ),
+    (
+        "im_inbox",
+        "stored_until",
+        "ADD stored_until BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0",
+    ),
     ("im_committer", "store_time", "ADD store_time BIGINT UNSIGNED NOT NULL DEFAULT 0"),
     (
         "im_store",
@@ -78,6 +106,7 @@ pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGate
     }
     if !is_current(connection)? {
         connection.execute(IMPLY_REVOCATIONS)?;
+        order_conversations(connection)?;
         for (number, (table, column, change)) in (1..).zip(STEPS) {
             if !has_column(connection, table, column)? {
                 tracing::info!("migrating the tables to format {FORMAT}: step {number} of {}, {table}", STEPS.len());
@@ -89,12 +118,31 @@ pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGate
     connection.execute(&format!("DO RELEASE_LOCK('{lock}')"))
 }
 
+/// Fills `im_list` from `im_contact` and `im_member`, and then drops `im_contact`. It is safe to repeat.
+fn order_conversations(connection: &mut SqlConnection) -> Result<(), Error> {
+    if !schema::table_names(connection)?.iter().any(|name| name == "im_contact") {
+        return Ok(());
+    }
+    for (table, key, rows) in LIST_SOURCES {
+        tracing::info!("migrating the tables to format {FORMAT}: ordering the conversations of {table}");
+        let mut done = Some(Value::from(""));
+        while let Some(after) = done {
+            let next =
+                format!("SELECT {key} FROM {table} WHERE {key} > {after} ORDER BY {key} LIMIT {LIST_ROWS_PER_STEP}, 1");
+            done = connection.one(&next, Cells::bytes)?.map(Value::from);
+            let through = done.as_ref().map(|last| format!("AND s.{key} <= {last}")).unwrap_or_default();
+            connection.execute(&format!("REPLACE INTO im_list SELECT {rows} WHERE s.{key} > {after} {through}"))?;
+        }
+    }
+    connection.execute("DROP TABLE im_contact")
+}
+
 /// Adds the new tables, which gateways of format 1 do not mind. This shows that the user has the rights for the other
 /// steps, while those gateways can still go on.
 pub fn prepare(connection: &mut SqlConnection, older: OlderGateways) -> Result<(), Error> {
     check_no_other_gateway(connection, older)?;
     connection.execute(TABLES.trim_end())?;
-    connection.execute("ALTER TABLE im_own")
+    connection.execute("ALTER TABLE im_own; DROP TABLE IF EXISTS im_no_such_table")
 }
 
 /// A gateway of format 1 cannot serve the migrated tables, so a migration beside it would take it from its clients.

@@ -7,8 +7,8 @@ use prost::Message;
 use ringgate_core::ledger::counters::Counter;
 use ringgate_core::ledger::jobs::Job;
 use ringgate_core::ledger::*;
-use ringgate_protocol::Position;
 use ringgate_protocol::wire::{self, message::Body};
+use ringgate_protocol::{Position, Seq};
 use ringgate_store::Error;
 
 use super::connection::{Cells, unreadable};
@@ -17,8 +17,10 @@ use super::sql::{Script, Value, row};
 
 pub const MESSAGE_COLUMNS: &str = "position, msg_id, msg_from, msg_to, device, msg_seq, msg_type, msg_content";
 pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_from, size";
-pub const HEAD_COLUMNS: &str = "position, last_id, first_read, second_read, members, first_own, second_own";
-pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own";
+pub const HEAD_COLUMNS: &str =
+    "position, last_id, first_read, second_read, members, first_own, second_own, first_block, second_block";
+pub const INBOX_COLUMNS: &str = "head, stored_until, conversations_until";
+pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own, inbox_block";
 
 /// A job is stored as protobuf, beside the columns that its indexes need.
 const JOB_COLUMNS: &str = "destination, wake_time, state, queue, finish_time, size, job";
@@ -42,28 +44,30 @@ macro_rules! rows {
 ///
 /// A record that was absent when it was read had no row to lock. It is inserted plainly and first, so that a gateway
 /// that made it meanwhile fails this batch at once.
-pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64) {
+pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp) {
     for new in [true, false] {
         let tail = |columns: &str| if new { String::new() } else { overwrite(columns) };
         script.add_rows(
             "INSERT INTO im_device (user_id, device, last_cid, seen_time) VALUES",
             rows!(records, Record::Device { device, last_cid, is_new } if *is_new == new => {
-                row![&device.user, &device.device, *last_cid, time_ms]
+                row![&device.user, &device.device, *last_cid, stamp.unix_ms]
             }),
             &tail("last_cid, seen_time"),
         );
         script.add_rows(
             &format!("INSERT INTO im_conversation (conversation, {HEAD_COLUMNS}) VALUES"),
             rows!(records, Record::Conversation { conversation, head, is_new } if *is_new == new => {
-                let [first, second] = head.read;
-                row![conversation, head.position, head.last_id, first.position, second.position, head.members, first.own, second.own]
+                let &ConversationHead { position, last_id, read: [one, other], blocks, members } = head;
+                row![conversation, position, last_id, one.position, other.position, members, one.own, other.own, blocks[0], blocks[1]]
             }),
             &tail(HEAD_COLUMNS),
         );
         script.add_rows(
-            "INSERT INTO im_inbox (user_id, head) VALUES",
-            rows!(records, Record::Inbox { user, head, is_new } if *is_new == new => row![user, *head]),
-            &tail("head"),
+            &format!("INSERT INTO im_inbox (user_id, {INBOX_COLUMNS}) VALUES"),
+            rows!(records, Record::Inbox { user, head, is_new } if *is_new == new => {
+                row![user, head.seq, head.usage.stored_until_us, head.usage.conversations_until_us]
+            }),
+            &tail(INBOX_COLUMNS),
         );
     }
     script.add_rows(
@@ -71,19 +75,13 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, time_ms: u64
         rows!(records, Record::Idempotency { key, record } => row![key, record.encode_to_vec(), record.store_ms]),
         "",
     );
-    let first_contacts = rows!(records, Record::Conversation { conversation, is_new: true, .. } => conversation);
-    script.add_rows(
-        "INSERT INTO im_contact (user_id, conversation) VALUES",
-        first_contacts
-            .flat_map(|conversation| conversation.participants().iter().map(move |user| row![user, conversation])),
-        "",
-    );
+    write_contacts(script, records);
     write_members(script, records);
     write_messages(script, records);
     write_jobs(script, records);
     script.add_rows(
         "INSERT INTO im_cursor (user_id, device, epoch, seq, seen_time) VALUES",
-        rows!(records, Record::Cursor { device, seq } => row![&device.user, &device.device, epoch.0, *seq, time_ms]),
+        rows!(records, Record::Cursor { device, seq } => row![&device.user, &device.device, epoch.0, *seq, stamp.store_ms]),
         &overwrite("epoch, seq, seen_time"),
     );
     script.add_rows(
@@ -106,6 +104,11 @@ pub fn lock_without_waiting(script: &mut Script, records: &[Record]) {
         NO_WAIT,
     );
     script.add_keys(
+        &select("im_list", "user_id, list_rank, conversation"),
+        rows!(records, Record::Contact { user, conversation, before: Some(rank), .. } => row![user, rank.0, conversation]),
+        NO_WAIT,
+    );
+    script.add_keys(
         &select("im_cursor", "user_id, device"),
         rows!(records, Record::Cursor { device, .. } => row![&device.user, &device.device]),
         NO_WAIT,
@@ -114,6 +117,20 @@ pub fn lock_without_waiting(script: &mut Script, records: &[Record]) {
         &select("im_revocation", "user_id, device"),
         rows!(records, Record::Revocation { holder, .. } => row![&holder.user, &holder.scope]),
         NO_WAIT,
+    );
+}
+
+/// The lock on a user's inbox covers that user's rows here.
+fn write_contacts(script: &mut Script, records: &[Record]) {
+    script.add_keys(
+        "DELETE l FROM im_list l FORCE INDEX (PRIMARY) WHERE (user_id, list_rank, conversation) IN",
+        rows!(records, Record::Contact { user, conversation, before: Some(rank), .. } => row![user, rank.0, conversation]),
+        "",
+    );
+    script.add_rows(
+        "INSERT INTO im_list (user_id, list_rank, conversation) VALUES",
+        rows!(records, Record::Contact { user, conversation, after: Some(rank), .. } => row![user, rank.0, conversation]),
+        "",
     );
 }
 
@@ -127,7 +144,7 @@ fn write_members(script: &mut Script, records: &[Record]) {
     script.add_rows(
         &format!("INSERT INTO im_member (group_id, user_id, {MEMBER_COLUMNS}) VALUES"),
         rows!(records, Record::Member { group, user, member: Some(member) } => {
-            row![group, user, member.joined_after, member.joined_id, member.read.position, member.read.own]
+            row![group, user, member.joined_after, member.joined_id, member.read.position, member.read.own, member.block]
         }),
         &overwrite(MEMBER_COLUMNS),
     );
@@ -220,7 +237,12 @@ pub fn head(row: &mut Cells) -> Result<ConversationHead, Error> {
     let (position, last_id, read, members) =
         (position(row)?, row.parse()?, [row.parse()?, row.parse()?], row.optional()?);
     let read = [ReadState::new(read[0], row.parse()?), ReadState::new(read[1], row.parse()?)];
-    Ok(ConversationHead { position, last_id, read, members })
+    Ok(ConversationHead { position, last_id, read, blocks: [row.parse()?, row.parse()?], members })
+}
+
+pub fn inbox_head(row: &mut Cells) -> Result<InboxHead, Error> {
+    let seq = Seq(row.parse()?);
+    Ok(InboxHead { seq, usage: Usage { stored_until_us: row.parse()?, conversations_until_us: row.parse()? } })
 }
 
 pub fn member(row: &mut Cells) -> Result<Member, Error> {
@@ -228,6 +250,7 @@ pub fn member(row: &mut Cells) -> Result<Member, Error> {
         joined_after: position(row)?,
         joined_id: row.parse()?,
         read: ReadState::new(row.parse()?, row.parse()?),
+        block: row.parse()?,
     })
 }
 

@@ -21,7 +21,7 @@ pub const TABLES: [&str; 17] = [
     "im_cursor",
     "im_conversation",
     "im_own",
-    "im_contact",
+    "im_list",
     "im_member",
     "im_revocation",
     "im_idempotency",

@@ -67,8 +67,10 @@ CREATE TABLE IF NOT EXISTS im_message_receive (
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE IF NOT EXISTS im_inbox (
-    user_id VARBINARY(128) NOT NULL PRIMARY KEY,
-    head    BIGINT UNSIGNED NOT NULL
+    user_id             VARBINARY(128) NOT NULL PRIMARY KEY,
+    head                BIGINT UNSIGNED NOT NULL,
+    stored_until        BIGINT UNSIGNED NOT NULL DEFAULT 0, -- when the daily allowance is whole again, in microseconds
+    conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS im_device (
@@ -84,7 +86,7 @@ CREATE TABLE IF NOT EXISTS im_cursor (
     device    VARBINARY(128) NOT NULL,
     epoch     BIGINT UNSIGNED NOT NULL,
     seq       BIGINT UNSIGNED NOT NULL,
-    seen_time BIGINT UNSIGNED NOT NULL,
+    seen_time BIGINT UNSIGNED NOT NULL, -- by the store clock
     PRIMARY KEY (user_id, device)
 ) ENGINE = InnoDB;
 
@@ -96,7 +98,9 @@ CREATE TABLE IF NOT EXISTS im_conversation (
     second_read  BIGINT UNSIGNED NOT NULL,
     members      INT UNSIGNED NULL, -- set while a group exists
     first_own    BIGINT UNSIGNED NOT NULL DEFAULT 0, -- messages sent since they last had read to the end
-    second_own   BIGINT UNSIGNED NOT NULL DEFAULT 0
+    second_own   BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    first_block  BIGINT UNSIGNED NOT NULL DEFAULT 0, -- gives their list_rank in im_list
+    second_block BIGINT UNSIGNED NOT NULL DEFAULT 0
 ) ENGINE = InnoDB;
 
 -- The messages that their authors sent while others' were unread. They do not count as unread.
@@ -110,11 +114,12 @@ CREATE TABLE IF NOT EXISTS im_own (
     KEY by_time (store_time)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
--- Each user's conversations, apart from groups.
-CREATE TABLE IF NOT EXISTS im_contact (
+-- Each user's conversations, roughly by their last activity. Up to 128 share a rank.
+CREATE TABLE IF NOT EXISTS im_list (
     user_id      VARBINARY(128) NOT NULL,
+    list_rank    BIGINT UNSIGNED NOT NULL,
     conversation VARBINARY(270) NOT NULL,
-    PRIMARY KEY (user_id, conversation)
+    PRIMARY KEY (user_id, list_rank, conversation)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS im_member (
@@ -124,6 +129,7 @@ CREATE TABLE IF NOT EXISTS im_member (
     joined_id     BIGINT UNSIGNED NOT NULL,
     read_position BIGINT UNSIGNED NOT NULL,
     own           BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    inbox_block   BIGINT UNSIGNED NOT NULL DEFAULT 0,
     PRIMARY KEY (group_id, user_id),
     KEY by_user (user_id)
 ) ENGINE = InnoDB;

@@ -9,6 +9,7 @@ use ringgate_store::{Error, Sweeper};
 
 use super::connection::{Purpose, Server, SqlConnection};
 use super::durable::DurableState;
+use super::sql::{Script, Value, row};
 
 /// A table, its column of times, and the time before which its rows have expired.
 type Table = (&'static str, &'static str, fn(Horizon) -> u64);
@@ -22,6 +23,8 @@ const TABLES: [Table; 5] = [
     ("im_job", "finish_time", |horizon| horizon.inbox_ms),
 ];
 const ROWS_PER_STEP: u64 = 1000;
+/// How many cursors a round looks at. They have no index by time, which every ack would have to keep up.
+const CURSORS_PER_ROUND: usize = 10_000;
 /// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
 const HURRY_AFTER: Duration = Duration::from_secs(5);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -33,6 +36,8 @@ pub struct MysqlSweeper {
     /// The pause between two rounds.
     rest: Duration,
     round: Option<Round>,
+    /// The user and device of the last cursor that was looked at.
+    last_cursor: [Vec<u8>; 2],
     lag_seconds: Gauge,
 }
 
@@ -52,7 +57,29 @@ impl MysqlSweeper {
         lag_seconds: Gauge,
     ) -> Self {
         let rest = (inbox_retention / 8).clamp(SHORTEST_REST, LONGEST_REST);
-        Self { server, durable, rest, round: None, lag_seconds }
+        Self { server, durable, rest, round: None, last_cursor: Default::default(), lag_seconds }
+    }
+
+    /// Deletes the expired ones among the next cursors, and begins again after the last.
+    fn forget_cursors(&mut self, round: &mut Round) -> Result<(), Error> {
+        let ([user, device], cutoff_ms) = (self.last_cursor.clone().map(Value::from), round.horizon.cursors_ms);
+        let select = format!(
+            "SELECT user_id, device, seen_time FROM im_cursor FORCE INDEX (PRIMARY)
+             WHERE user_id > {user} OR user_id = {user} AND device > {device}
+             ORDER BY user_id, device LIMIT {CURSORS_PER_ROUND}"
+        );
+        let cursors = round.connection.all(&select, |row| Ok(([row.bytes()?, row.bytes()?], row.parse::<u64>()?)))?;
+        let expired = cursors.iter().filter(|(_, seen_ms)| *seen_ms < cutoff_ms);
+        let mut script = Script::default();
+        script.add_keys(
+            "DELETE c FROM im_cursor c FORCE INDEX (PRIMARY) WHERE (user_id, device) IN",
+            expired.map(|([user, device], _)| row![&user[..], &device[..]]),
+            // The device may have come back since it was read.
+            &format!("AND seen_time < {cutoff_ms}"),
+        );
+        round.connection.run(&script)?;
+        self.last_cursor = cursors.get(CURSORS_PER_ROUND - 1).map(|(key, _)| key.clone()).unwrap_or_default();
+        Ok(())
     }
 }
 
@@ -78,6 +105,9 @@ impl Sweeper for MysqlSweeper {
             "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
         ))?;
         round.table += usize::from(round.connection.affected_rows() < ROWS_PER_STEP);
+        if round.table == TABLES.len() && round.horizon.cursors_ms > 0 {
+            self.forget_cursors(&mut round)?;
+        }
         let lag = round.began.elapsed();
         self.lag_seconds.set(lag.as_secs() as i64);
         if round.table == TABLES.len() && lag < HURRY_AFTER {

@@ -13,7 +13,7 @@ use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use ringgate_store::Error;
 
 use super::connection::{SqlConnection, unreadable};
-use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
+use super::rows::{self, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
 use super::sql::{Script, Value, row};
 
 pub struct Tables<'a> {
@@ -88,10 +88,10 @@ impl Source for Tables<'_> {
         self.connection.find(&select("user_id, device", "through_s", "im_revocation"), keys, "", |row| row.parse())
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Error> {
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
         let keys = users.iter().map(|user| row![user]);
         self.connection
-            .find(&select("user_id", "head", "im_inbox"), keys, self.lock, |row| row.parse().map(Seq))
+            .find(&select("user_id", INBOX_COLUMNS, "im_inbox"), keys, self.lock, rows::inbox_head)
             .map(or_zero)
     }
 
@@ -144,7 +144,8 @@ impl View for Tables<'_> {
     }
 
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
-        let (select, tail) = (select("user_id, device", "seq", "im_cursor"), format!("AND epoch = {}", self.epoch.0));
+        let select = select("user_id, device", "seq", "im_cursor");
+        let tail = format!("AND epoch = {} AND seen_time >= {}", self.epoch.0, self.horizon.cursors_ms);
         self.connection.find(&select, devices.iter().map(device_key), &tail, |row| row.parse().map(Seq))
     }
 
@@ -178,13 +179,13 @@ impl View for Tables<'_> {
         Ok(entries)
     }
 
-    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Error> {
-        let [user] = row![user];
+    fn contacts(&mut self, user: &Id, Rank(highest): Rank, most: usize) -> Result<Vec<Contact>, Error> {
         let select = format!(
-            "SELECT conversation FROM im_contact WHERE user_id = {user};
-             SELECT CONCAT('group:', group_id) FROM im_member FORCE INDEX (by_user) WHERE user_id = {user}"
+            "SELECT list_rank, conversation FROM im_list FORCE INDEX (PRIMARY)
+             WHERE user_id = {} AND list_rank <= {highest} ORDER BY list_rank DESC LIMIT {most}",
+            Value::from(user)
         );
-        self.connection.all(&select, |row| row.conversation())
+        self.connection.all(&select, |row| Ok((Rank(row.parse()?), row.conversation()?)))
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {

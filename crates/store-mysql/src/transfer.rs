@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringgate_core::clock;
-use ringgate_core::ledger::{Epoch, Holder, Record, Scope, StoredMessage};
+use ringgate_core::ledger::{Epoch, Holder, Horizon, Record, Scope, Stamp, StoredMessage, contacts_of};
 use ringgate_protocol::{Cid, Seq};
 use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, FORMAT, random};
@@ -14,6 +14,7 @@ use super::migration::{self, OlderGateways};
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
 use super::schema::{self, StoreRow, TABLES, connect_to_store};
 use super::sql::Script;
+use super::tables::Tables;
 use super::{lease, retention};
 
 /// A query whose answer changes with every commit, which shows whether a gateway wrote during an export.
@@ -32,6 +33,7 @@ pub struct MysqlSnapshot {
 pub struct MysqlImport {
     connection: SqlConnection,
     epoch: Epoch,
+    store_ms: u64,
 }
 
 impl MysqlSnapshot {
@@ -91,14 +93,17 @@ impl Snapshot for MysqlSnapshot {
             })
         })?;
         copy("user_id, head FROM im_inbox".into(), |row| {
-            Ok(Record::Inbox { user: row.parse()?, head: Seq(row.parse()?), is_new: true })
+            Ok(Record::Inbox { user: row.parse()?, head: Seq(row.parse()?).into(), is_new: true })
         })?;
         copy("user_id, device, last_cid FROM im_device".into(), |row| {
             Ok(Record::Device { device: rows::device(row)?, last_cid: Cid(row.parse()?), is_new: true })
         })?;
-        copy(format!("user_id, device, seq FROM im_cursor WHERE epoch = {}", self.metadata.epoch.0), |row| {
-            Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) })
-        })?;
+        let StoreMetadata { epoch: Epoch(epoch), store_ms, retention, .. } = self.metadata;
+        let since_ms = retention.map_or(0, |retention| retention.horizon(store_ms).cursors_ms);
+        copy(
+            format!("user_id, device, seq FROM im_cursor WHERE epoch = {epoch} AND seen_time >= {since_ms}"),
+            |row| Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) }),
+        )?;
         copy("user_id, device, through_s FROM im_revocation".into(), |row| {
             let (user, scope) =
                 (row.parse()?, Scope::from_name(&row.text()?).ok_or_else(|| unreadable("a bad device"))?);
@@ -125,7 +130,8 @@ impl Snapshot for MysqlSnapshot {
 
 /// Puts in place of the columns that format 1 lacks what a migration would give them.
 fn in_format_1(select: &str) -> String {
-    select.replace("store_time", "send_time").replace("first_own, second_own", "0, 0").replace(", own ", ", 0 ")
+    let select = select.replace("first_own, second_own, first_block, second_block", "0, 0, 0, 0");
+    select.replace("store_time", "send_time").replace("own, inbox_block", "0, 0")
 }
 
 impl MysqlImport {
@@ -152,7 +158,7 @@ impl MysqlImport {
             epoch.0
         ))?;
         TABLES.iter().try_for_each(|table| connection.execute(&format!("TRUNCATE TABLE {table}")))?;
-        Ok(Self { connection, epoch })
+        Ok(Self { connection, epoch, store_ms })
     }
 }
 
@@ -170,9 +176,15 @@ fn check_unused(connection: &mut SqlConnection) -> Result<(), Error> {
 
 impl Import for MysqlImport {
     fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
+        let (epoch, stamp) = (self.epoch, Stamp { unix_ms: clock::unix_ms(), store_ms: self.store_ms });
         let mut script = Script::default();
         script.add("START TRANSACTION");
-        rows::write(&mut script, &records, self.epoch, clock::unix_ms());
+        rows::write(&mut script, &records, epoch, stamp);
+        self.connection.run(&script)?;
+
+        let mut tables = Tables { connection: &mut self.connection, lock: "", epoch, horizon: Horizon::default() };
+        let mut script = Script::default();
+        rows::write(&mut script, &contacts_of(&mut tables, &records)?, epoch, stamp);
         script.add("COMMIT");
         self.connection.run(&script)
     }

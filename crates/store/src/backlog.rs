@@ -1,4 +1,8 @@
 //! The writes that wait for a commit, and which of them go next.
+//!
+//! Writes wait in lanes, one for each user and a few for the rest. In each batch a lane gets a share, counted in the
+//! work that its writes cause. A write that is larger than a share waits until its lane has saved up for it, or until
+//! nobody else is waiting. That is deficit round robin.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -7,26 +11,55 @@ use foldhash::{HashMap, HashSet};
 use ringgate_core::ledger::{Command, Ticket, Write};
 use ringgate_protocol::Id;
 
-/// A batch ends with the write that reaches either cap.
+/// The users' part of a batch ends with the write that reaches either cap.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_ROWS: usize = 20_000;
+/// A user's share of one batch, by [`Write::work`]. It is about 200 short messages.
+const SHARE: usize = 256 << 10;
 
-/// The waiting writes, in lanes that take turns. So a user who sends much delays each other user by a single write.
 #[derive(Default)]
 pub struct Backlog {
-    queues: HashMap<Lane, VecDeque<Write>>,
-    turns: VecDeque<Lane>,
+    users: Lanes,
+    services: Lanes,
     /// Whether the last batch had no room for all its writes.
     was_cut: bool,
+    /// Whether the last batch had bulk writes at its end, where a cut hits them first.
+    bulk_was_last: bool,
 }
 
 /// A queue whose writes keep their order.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Lane {
     User(Id),
+    /// The backend's requests, apart from its bulk ones, so that a revocation does not wait for an announcement. The
+    /// backend orders its requests by waiting for the answers.
+    Backend,
+    Bulk,
+    /// The scheduler's commands, and the shards' events for the backend.
+    Jobs,
     Saves,
-    /// A single request. The backend and the scheduler order their own requests by waiting for the answers.
-    Backend(u32, u64),
+}
+
+/// Lanes that take turns, a write at a time.
+#[derive(Default)]
+struct Lanes {
+    queues: HashMap<Lane, Queue>,
+    turns: VecDeque<Lane>,
+}
+
+struct Queue {
+    writes: VecDeque<Write>,
+    /// How much work the lane may still put into a batch.
+    credit: usize,
+}
+
+/// A batch that is being filled.
+#[derive(Default)]
+struct Taken {
+    writes: Vec<Write>,
+    stale: Vec<Write>,
+    bytes: usize,
+    rows: usize,
 }
 
 /// The room that writes take in a queue.
@@ -38,15 +71,17 @@ pub struct Weight {
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.turns.is_empty()
+        self.users.turns.is_empty() && self.services.turns.is_empty()
     }
 
     pub fn push(&mut self, write: Write) {
-        match self.queues.entry(Lane::of(&write)) {
-            Entry::Occupied(queue) => queue.into_mut().push_back(write),
+        let lane = Lane::of(&write);
+        let lanes = if matches!(lane, Lane::User(_)) { &mut self.users } else { &mut self.services };
+        match lanes.queues.entry(lane) {
+            Entry::Occupied(queue) => queue.into_mut().writes.push_back(write),
             Entry::Vacant(place) => {
-                self.turns.push_back(place.key().clone());
-                place.insert(VecDeque::from([write]));
+                lanes.turns.push_back(place.key().clone());
+                place.insert(Queue { writes: VecDeque::from([write]), credit: SHARE });
             }
         }
     }
@@ -57,41 +92,85 @@ impl Backlog {
             return;
         }
         self.was_cut = true;
-        let mut seen = HashSet::default();
-        let first: Vec<Lane> = writes.iter().map(Lane::of).filter(|lane| seen.insert(lane.clone())).collect();
-        self.turns.retain(|lane| !seen.contains(lane));
-        first.into_iter().rev().for_each(|lane| self.turns.push_front(lane));
-        writes.into_iter().rev().for_each(|write| self.queues.entry(Lane::of(&write)).or_default().push_front(write));
+        let (users, services) = writes.into_iter().partition(|write| matches!(Lane::of(write), Lane::User(_)));
+        self.users.put_back(users);
+        self.services.put_back(services);
     }
 
     /// Takes the next batch. The second list has the writes that were skipped because their callers have given up.
     pub fn take_batch(&mut self, now_ms: u64) -> (Vec<Write>, Vec<Write>) {
-        let (mut batch, mut stale, mut bytes, mut rows) = (Vec::new(), Vec::new(), 0, 0);
-        if std::mem::take(&mut self.was_cut) {
+        let was_cut = std::mem::take(&mut self.was_cut);
+        if was_cut {
             // A wide write, such as a send to a large group, can fill a batch. Small writes go first, since they would
             // otherwise wait for every wide one, and they delay those very little.
-            self.turns.make_contiguous().sort_by_cached_key(|lane| self.queues[lane][0].may_be_wide());
+            let Lanes { queues, turns } = &mut self.users;
+            turns.make_contiguous().sort_by_cached_key(|lane| queues[lane].writes[0].may_be_wide());
         }
-        while bytes < BATCH_BYTES
-            && rows < BATCH_ROWS
+        let (mut users, mut services) = (Taken::default(), Taken::default());
+        while users.writes.is_empty() && services.writes.is_empty() && !self.is_empty() {
+            self.users.take(SHARE, now_ms, &mut users);
+            // Under load the services' shares grow with the batch, since their work grows with the users'.
+            self.services.take(SHARE.max(users.bytes / 2), now_ms, &mut services);
+        }
+        // The services go before the users' first wide write, where a batch is likely to be cut. Their own wide writes
+        // go there only after a cut, so that neither side can shut the other out.
+        let (first_wide, mut batch) = (users.writes.iter().position(Write::may_be_wide), users.writes);
+        let later = batch.split_off(first_wide.unwrap_or(batch.len()));
+        let is_put_last = |write: &mut Write| write.is_bulk() && !(was_cut && self.bulk_was_last);
+        let bulk: Vec<_> = services.writes.extract_if(.., is_put_last).collect();
+        self.bulk_was_last = !bulk.is_empty();
+        batch.extend(services.writes.into_iter().chain(later).chain(bulk));
+        users.stale.append(&mut services.stale);
+        (batch, users.stale)
+    }
+}
+
+impl Lanes {
+    /// Takes writes in turn, until each lane has used its credit or the batch is full. `share` renews that credit.
+    fn take(&mut self, share: usize, now_ms: u64, taken: &mut Taken) {
+        let mut served = Vec::new();
+        while taken.bytes < BATCH_BYTES
+            && taken.rows < BATCH_ROWS
             && let Some(lane) = self.turns.pop_front()
         {
             let queue = self.queues.get_mut(&lane).expect("whoever has a turn has a queue");
-            let write = queue.pop_front().expect("an empty queue is removed");
-            if write.is_stale(now_ms) {
-                stale.push(write);
+            let first = queue.writes.front().expect("an empty queue is removed");
+            if first.is_stale(now_ms) {
+                taken.stale.extend(queue.writes.pop_front());
+            } else if let Some(left) = queue.credit.checked_sub(first.work()) {
+                queue.credit = left;
+                taken.bytes += first.bytes();
+                taken.rows += first.rows();
+                taken.writes.extend(queue.writes.pop_front());
             } else {
-                bytes += write.bytes();
-                rows += write.rows();
-                batch.push(write);
+                queue.credit += share;
+                served.push(lane);
+                continue;
             }
-            if queue.is_empty() {
+            if queue.writes.is_empty() {
                 self.queues.remove(&lane);
             } else {
                 self.turns.push_back(lane);
             }
         }
-        (batch, stale)
+        self.turns.extend(served);
+    }
+
+    fn put_back(&mut self, writes: Vec<Write>) {
+        let mut seen = HashSet::default();
+        let first: Vec<Lane> = writes.iter().map(Lane::of).filter(|lane| seen.insert(lane.clone())).collect();
+        self.turns.retain(|lane| !seen.contains(lane));
+        first.into_iter().rev().for_each(|lane| self.turns.push_front(lane));
+        let mut refunds = HashMap::<Lane, usize>::default();
+        for write in writes.into_iter().rev() {
+            let lane = Lane::of(&write);
+            let refund = refunds.entry(lane.clone()).or_default();
+            *refund += write.work();
+            // The lane gets back what it paid, but it saves nothing up by being cut again and again.
+            let queue = self.queues.entry(lane).or_insert(Queue { writes: VecDeque::new(), credit: 0 });
+            queue.credit = queue.credit.max(*refund).max(SHARE);
+            queue.writes.push_front(write);
+        }
     }
 }
 
@@ -99,8 +178,10 @@ impl Lane {
     fn of(write: &Write) -> Self {
         match write {
             Write::Send(send) => Self::User(send.sender.user.clone()),
+            Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } if write.is_bulk() => Self::Bulk,
+            Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } => Self::Backend,
             Write::Command { command: Command::MarkRead { user, .. }, .. } => Self::User(user.clone()),
-            Write::Command { ticket: Ticket { shard, serial, .. }, .. } => Self::Backend(*shard, *serial),
+            Write::Command { .. } => Self::Jobs,
             Write::SaveCursors { .. } => Self::Saves,
         }
     }
@@ -121,8 +202,8 @@ impl std::iter::Sum for Weight {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ringgate_core::ledger::SendRequest;
-    use ringgate_core::ledger::memory::{backend_message, send};
+    use ringgate_core::ledger::memory::{backend_message, command, id, send};
+    use ringgate_core::ledger::{Holder, SendRequest};
 
     fn cids_of(batch: &[Write]) -> Vec<u64> {
         batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }).collect()
@@ -142,14 +223,11 @@ mod tests {
     #[test]
     fn a_direct_message_does_not_wait_for_a_row_of_wide_posts() {
         let mut backlog = Backlog::default();
-        for serial in 0..4 {
-            let (ticket, messages) =
-                (Ticket { serial, ..Ticket::default() }, vec![backend_message(None, "group:g", "")]);
-            backlog.push(Write::Command {
-                ticket,
-                command: Command::SendMessages { messages, key: None },
-                stale_at_ms: 0,
-            });
+        for _ in 0..4 {
+            backlog.push(command(Command::SendMessages {
+                messages: vec![backend_message(None, "group:g", "")],
+                key: None,
+            }));
         }
         let (mut batch, _) = backlog.take_batch(0);
         backlog.put_back(batch.split_off(1));
@@ -167,10 +245,35 @@ mod tests {
         let mut cids = Vec::new();
         while !backlog.is_empty() {
             let (batch, _) = backlog.take_batch(0);
-            assert!(batch.len() <= 65);
+            assert!(batch.len() <= 5);
             cids.extend(cids_of(&batch));
         }
         assert_eq!(cids, [1, 0].into_iter().chain(2..=256).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn announcements_go_one_at_a_time_and_delay_neither_a_chat_nor_a_revocation() {
+        let mut backlog = Backlog::default();
+        let messages = vec![backend_message(None, "user:x", "news"); 1000];
+        (0..64).for_each(|_| backlog.push(command(Command::SendMessages { messages: messages.clone(), key: None })));
+        let mut announced = 0;
+        for cid in 0..100 {
+            backlog.push(Write::Send(send("ana", "d", cid, "user:x", "")));
+            backlog.push(command(Command::Revoke(Holder::new(id("eve"), None))));
+            let (batch, _) = backlog.take_batch(0);
+            assert!(cids_of(&batch[..1]) == [cid] && !batch[1].is_bulk() && batch.len() <= 3);
+            announced += batch.len() - 2;
+        }
+        assert!((20..30).contains(&announced), "{announced}");
+        assert_eq!(backlog.take_batch(0).0.len(), 1);
+    }
+
+    #[test]
+    fn users_who_fill_every_batch_leave_the_backend_its_share() {
+        let mut backlog = Backlog::default();
+        (0..9000).for_each(|user| backlog.push(Write::Send(send(&format!("u{user}"), "d", 1, "user:x", ""))));
+        backlog.push(command(Command::Revoke(Holder::new(id("eve"), None))));
+        assert!(matches!(backlog.take_batch(0).0.last(), Some(Write::Command { .. })));
     }
 
     #[test]

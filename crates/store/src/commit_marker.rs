@@ -46,7 +46,11 @@ impl CommitMarker {
         let record = record.encode_to_vec();
         let mut bytes = [&xxh3_64(&record).to_be_bytes()[..], &[record.len() as u8], &record].concat();
         bytes.resize(FILE_BYTES, 0);
-        self.file.write_all_at(&bytes, 0)
+        match self.file.write_all_at(&bytes, 0) {
+            // A file system that copies on write may have no room even for this, and the marker is allowed to lag.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            result => result,
+        }
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -11,7 +11,7 @@ use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::{Id, Now};
 
 use super::backlog::{Backlog, Weight};
-use super::{Error, Writer};
+use super::{Error, Space, Writer};
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
 const ATTEMPTS_PER_SIZE: u64 = 3;
@@ -20,6 +20,10 @@ const ATTEMPTS_ALONE: u64 = 10;
 const CONFLICTED: &str = "this write keeps conflicting with what is stored";
 const FAILED: &str = "the store has failed";
 const OVERLOADED: &str = "the store is too far behind";
+pub const NO_SPACE: &str = "the store's disk is full, or has less free space than store.min_free";
+const MOST_RESUME_MARGIN: u64 = 16 << 20;
+/// While the disk is full, an empty commit tries it this often.
+const FULL_DISK_PROBE: Duration = Duration::from_millis(500);
 
 pub struct Committer<W> {
     store: W,
@@ -33,9 +37,13 @@ pub struct Committer<W> {
     backlog: Backlog,
     /// This is set from an error until the store has been reopened.
     failed: bool,
-    /// The inboxes and channels that a commit of unknown outcome touched.
+    is_below_reserve: bool,
+    /// This is set from a commit that found the disk full until one succeeds.
+    is_disk_full: bool,
+    /// The inboxes, channels and groups that a commit of unknown outcome touched.
     in_doubt: Vec<Id>,
     channels_in_doubt: Vec<Conversation>,
+    groups_in_doubt: Vec<Id>,
 }
 
 /// What one call of the committer did, for its thread to deliver, count and log.
@@ -65,8 +73,11 @@ impl<W: Writer> Committer<W> {
             epoch,
             backlog: Backlog::default(),
             failed: false,
+            is_below_reserve: false,
+            is_disk_full: false,
             in_doubt: Vec::new(),
             channels_in_doubt: Vec::new(),
+            groups_in_doubt: Vec::new(),
         }
     }
 
@@ -79,7 +90,20 @@ impl<W: Writer> Committer<W> {
     }
 
     pub fn keep_alive_interval(&self) -> Duration {
-        self.store.keep_alive_interval()
+        if self.is_disk_full { FULL_DISK_PROBE } else { self.store.keep_alive_interval() }
+    }
+
+    /// Measures the store's disk. Sends are refused from a check that finds it below the reserve.
+    pub fn check_space(&mut self) -> Option<Space> {
+        let space = self.store.space()?;
+        // Compaction makes the free space go up and down, so sends resume only a little above the reserve.
+        let margin = if self.is_below_reserve { (space.reserve_bytes / 16).min(MOST_RESUME_MARGIN) } else { 0 };
+        self.is_below_reserve = space.free_bytes < space.reserve_bytes.saturating_add(margin);
+        Some(space)
+    }
+
+    pub fn lacks_space(&self) -> bool {
+        self.is_below_reserve || self.is_disk_full
     }
 
     pub fn has_failed(&self) -> bool {
@@ -88,15 +112,20 @@ impl<W: Writer> Committer<W> {
 
     /// Answers the next batch: by committing it or, after a failure, by refusing it.
     pub fn step(&mut self, now: Now) -> Step {
-        let (mut batch, stale) = self.backlog.take_batch(now.ms);
-        let mut step = Step { outcomes: refusals(&stale, OVERLOADED).collect(), ..Step::default() };
+        let (mut batch, mut refused) = self.backlog.take_batch(now.ms);
+        let mut step = Step { outcomes: refusals(&refused, OVERLOADED).collect(), ..Step::default() };
+        if self.lacks_space() {
+            let with_content: Vec<_> = batch.extract_if(.., |write| write.adds_content()).collect();
+            step.outcomes.extend(refusals(&with_content, NO_SPACE));
+            refused.extend(with_content);
+        }
         if self.failed {
             step.outcomes.extend(refusals(&batch, FAILED));
         } else if !batch.is_empty() {
             self.commit(&mut batch, now, &mut step);
         }
         self.failed |= step.error.is_some();
-        step.answered = stale.iter().chain(&batch).map(Weight::of).sum();
+        step.answered = refused.iter().chain(&batch).map(Weight::of).sum();
         step
     }
 
@@ -164,11 +193,18 @@ impl<W: Writer> Committer<W> {
                 Ok(()) => {
                     step.stored = Some(changes.message_count());
                     self.stored_ceiling_ms = changes.id_ceiling_ms;
+                    self.is_disk_full = false;
+                }
+                Err(Error::DiskFull) => {
+                    self.is_disk_full = true;
+                    step.outcomes.extend(refusals(batch, NO_SPACE));
+                    return Ok(());
                 }
                 Err(conflict @ Error::Conflict(_)) => return Err(conflict),
                 Err(error) => {
                     self.in_doubt.extend(changes.inboxes().cloned());
                     self.channels_in_doubt.extend(changes.channels().cloned());
+                    self.groups_in_doubt.extend(changes.changed_groups().cloned());
                     step.outcomes.extend(outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)));
                     step.error = Some(error);
                     return Ok(());
@@ -194,6 +230,9 @@ impl<W: Writer> Committer<W> {
         self.commit_nothing(now)?;
 
         let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
+        self.groups_in_doubt.dedup();
+        let groups =
+            self.groups_in_doubt.drain(..).map(|group| Outcome::Notification(Notification::GroupChanged(group)));
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             return Ok(vec![Outcome::Notification(Notification::NewEpoch(epoch)), Outcome::Jobs(JobNews::AllVoid)]);
         }
@@ -205,14 +244,17 @@ impl<W: Writer> Committer<W> {
             }))
         });
         let advanced =
-            users.zip(heads).map(|(user, head)| Outcome::Notification(Notification::Advanced { user, head }));
-        Ok(advanced.chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
+            users.zip(heads).map(|(user, head)| Outcome::Notification(Notification::Advanced { user, head: head.seq }));
+        Ok(groups.chain(advanced).chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
     }
 
     fn commit_nothing(&mut self, now: Now) -> Result<(), Error> {
         let store_ms = self.read_store_clock(now);
         self.store.begin()?;
-        self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() })
+        let result =
+            self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() });
+        self.is_disk_full = matches!(result, Err(Error::DiskFull));
+        if self.is_disk_full { Ok(()) } else { result }
     }
 
     /// Advances the store clock by monotonic time. In a cluster, the store may have a later time from another gateway,

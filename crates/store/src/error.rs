@@ -15,6 +15,9 @@ pub enum Error {
     Damaged(String),
     #[error("the store is closed after a failure")]
     Closed,
+    /// Nothing was written, and the store stays open.
+    #[error("the store's disk is full")]
+    DiskFull,
     /// Nothing was written, and the same batch may pass if it is loaded again.
     #[error("{0}")]
     Conflict(String),

@@ -26,10 +26,10 @@ use ringgate_core::snowflake::Snowflakes;
 
 pub use backlog::Weight;
 pub use commit_marker::CommitMarker;
-pub use committer::{Committer, Step};
+pub use committer::{Committer, NO_SPACE, Step};
 pub use error::Error;
 pub use retention::{RetentionChange, RetentionStore};
-pub use watermarks::EpochWatermarks;
+pub use watermarks::{EpochWatermarks, Watermarks};
 
 /// The format that this version writes: of the embedded store, of the tables in MySQL, and of an export.
 pub const FORMAT: u32 = 2;
@@ -50,6 +50,17 @@ pub struct Parts<W, R, S> {
     pub sweeper: S,
 }
 
+/// The disk of a store that is on this host.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub store_bytes: u64,
+    pub free_bytes: u64,
+    /// The free space that sends may not use.
+    pub reserve_bytes: u64,
+    /// How long commits have been held back since the last report, because flushes or merges were behind.
+    pub throttled: Duration,
+}
+
 /// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit` or
 /// `roll_back`.
 pub trait Writer {
@@ -66,12 +77,17 @@ pub trait Writer {
 
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error>;
 
-    /// Writes the changes atomically, and returns once they are synced. After any error but a conflict it is unknown
-    /// whether they were written.
+    /// Writes the changes atomically, and returns once they are synced. After any error but a conflict or a full disk it
+    /// is unknown whether they were written.
     fn commit(&mut self, changes: &Changes) -> Result<(), Error>;
 
     fn roll_back(&mut self) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// Measures the store's disk. It is `None` for a store on another server, and for a closed one.
+    fn space(&mut self) -> Option<Space> {
+        None
     }
 
     /// Releases the store, so that another process can open it. Only `reopen` may follow.

@@ -28,17 +28,8 @@ impl EpochWatermarks {
         Ok(Self { file, watermarks: watermarks.unwrap_or_default() })
     }
 
-    /// Describes the loss, if more than `batches` batches of `epoch` have been served before.
     pub fn loss(&self, epoch: Epoch, batches: u64) -> Option<String> {
-        let known = self
-            .watermarks
-            .all
-            .iter()
-            .find(|watermark| watermark.epoch == epoch.0 && watermark.batches > batches)?
-            .batches;
-        Some(format!(
-            "it holds {batches} batches of epoch {epoch}, but {known} have been served, from this store or another"
-        ))
+        self.watermarks.loss(epoch, batches)
     }
 
     pub fn note(&mut self, Epoch(epoch): Epoch, batches: u64) -> io::Result<()> {
@@ -46,5 +37,21 @@ impl EpochWatermarks {
         self.watermarks.all.insert(0, Watermark { epoch, batches });
         self.watermarks.all.truncate(EPOCHS);
         self.file.note(&self.watermarks)
+    }
+}
+
+impl Watermarks {
+    /// Reads the file without opening it for writing, so a command can do it beside a running gateway.
+    pub fn peek(data_dir: &Path) -> Self {
+        CommitMarker::peek(&data_dir.join(FILE)).unwrap_or_default()
+    }
+
+    /// Describes the loss, if more than `batches` batches of `epoch` have been served before.
+    pub fn loss(&self, epoch: Epoch, batches: u64) -> Option<String> {
+        let known =
+            self.all.iter().find(|watermark| watermark.epoch == epoch.0 && watermark.batches > batches)?.batches;
+        Some(format!(
+            "it holds {batches} batches of epoch {epoch}, but {known} have been served, from this store or another"
+        ))
     }
 }

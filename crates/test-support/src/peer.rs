@@ -259,6 +259,14 @@ pub fn text_of(message: &wire::Message) -> &str {
     }
 }
 
+/// Text that does not compress.
+pub fn noise(bytes: usize) -> String {
+    let mut text: Vec<u8> = vec![0; bytes];
+    fastrand::fill(&mut text);
+    text.iter_mut().for_each(|byte| *byte = b'0' + *byte % 64);
+    String::from_utf8(text).unwrap()
+}
+
 pub fn number(cid: u64) -> String {
     cid.to_string()
 }

@@ -15,7 +15,7 @@ use ringgate_store_mysql::redis::Connection;
 
 use super::envelope::Outbox;
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
-use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, Transaction, address_of};
+use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, Transaction, address_of, concerns_all_peers};
 use crate::driver::{ClusterMessage, Control};
 use crate::metrics::Metrics;
 
@@ -29,9 +29,13 @@ pub struct Dispatcher {
     was_alone: bool,
 }
 
-/// The other gateways' routes that one round needs, by address. Addresses without any are left out.
+/// What one round needs to know of the other gateways.
 #[derive(Default)]
-struct Routes(HashMap<Address, Vec<RemoteRoute>>);
+struct Routes {
+    /// Addresses without any route are left out.
+    by_address: HashMap<Address, Vec<RemoteRoute>>,
+    peers: Vec<IncarnationId>,
+}
 
 impl Dispatcher {
     pub fn new(session: RedisSession, metrics: Arc<Metrics>, control: Arc<Control>) -> Self {
@@ -94,8 +98,9 @@ impl Routes {
             addresses.iter().for_each(|address| transaction.look_up(address, None));
             let answers = transaction.run(connection)?;
             *is_alone = answers.is_alone;
+            routes.peers = answers.peers;
             let others = answers.routes.into_iter().map(|found| found.others);
-            routes.0.extend(addresses.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
+            routes.by_address.extend(addresses.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
         }
         Ok(routes)
     }
@@ -108,7 +113,8 @@ impl Routes {
                 ClusterMessage::Outcomes(epoch, _) if epoch != incarnation.generation.epoch => {}
                 ClusterMessage::Outcomes(_, outcomes) => {
                     for outcome in &outcomes {
-                        for to in address_of(outcome).iter().flat_map(|address| self.gateways(address)) {
+                        let all = self.peers.iter().copied().filter(|_| concerns_all_peers(outcome));
+                        for to in address_of(outcome).iter().flat_map(|address| self.gateways(address)).chain(all) {
                             outbox.to(to).notices.add(outcome);
                             count += 1;
                         }
@@ -123,7 +129,7 @@ impl Routes {
                     }
                 }
                 ClusterMessage::PresenceRequest(user, reply) => {
-                    let routes = self.0.get(&Address::User(user)).into_iter().flatten();
+                    let routes = self.by_address.get(&Address::User(user)).into_iter().flatten();
                     _ = reply.send(routes.filter_map(RemoteRoute::presence).collect());
                 }
             }
@@ -151,7 +157,7 @@ impl Routes {
     /// Returns the gateways that `address` has routes to, each once.
     fn gateways(&self, address: &Address) -> impl Iterator<Item = IncarnationId> + use<> {
         let mut incarnations: Vec<_> =
-            self.0.get(address).into_iter().flatten().map(|route| route.incarnation).collect();
+            self.by_address.get(address).into_iter().flatten().map(|route| route.incarnation).collect();
         incarnations.sort_unstable();
         incarnations.dedup();
         incarnations.into_iter()

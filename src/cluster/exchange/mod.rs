@@ -25,4 +25,4 @@ mod server_state;
 pub use dispatcher::Dispatcher;
 pub use heartbeat::Heartbeat;
 pub use route_writer::RouteWriter;
-pub use routes::address_of;
+pub use routes::concerns_peers;

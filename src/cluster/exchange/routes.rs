@@ -40,6 +40,8 @@ pub struct Answers {
     /// The result of each look-up, in order.
     pub routes: Vec<Found>,
     pub is_alone: bool,
+    /// The other gateways that are alive.
+    pub peers: Vec<IncarnationId>,
 }
 
 #[derive(Default)]
@@ -101,7 +103,8 @@ impl<'a> Transaction<'a> {
         if !ended.is_empty() {
             ended.exec(connection)?;
         }
-        Ok(Answers { routes, is_alone: roster.len() == 1 })
+        let peers: Vec<_> = roster.into_iter().filter(|&other| other != self.incarnation.id).collect();
+        Ok(Answers { routes, is_alone: peers.is_empty(), peers })
     }
 
     fn field(&self, number: u64) -> String {
@@ -123,6 +126,15 @@ impl RemoteRoute {
         let Login { device, address, since_unix_ms, .. } = Login::decode(&self.value[..]).ok()?;
         Some(Presence { device: device.parse().ok()?, address: address.parse().ok()?, since_unix_ms })
     }
+}
+
+pub fn concerns_peers(outcome: &Outcome) -> bool {
+    concerns_all_peers(outcome) || address_of(outcome).is_some()
+}
+
+/// A change to a group goes to every gateway, since any may have its members cached.
+pub fn concerns_all_peers(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Notification(Notification::GroupChanged(_)))
 }
 
 /// Returns the user or channel whose connections on other gateways need to hear of `outcome`, if any do.

@@ -43,7 +43,7 @@ pub trait Backend {
     /// Tells whether this gateway exchanges messages with the others that use the store.
     fn joins_cluster(&self) -> bool;
 
-    /// Checks the store's servers for `ringgate doctor`, and changes nothing.
+    /// Checks the store's servers or its disk for `ringgate doctor`, and changes nothing.
     fn examine(&self) -> Vec<Finding> {
         Vec::new()
     }

@@ -1,5 +1,5 @@
 //! The embedded store as a [`Backend`]. A command that opens it locks the data folder first, so no gateway may be
-//! running.
+//! running. Only an export can do without that.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -11,11 +11,16 @@ use ringgate_config::Settings;
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::backup::{self, Summary};
 use ringgate_store::{Error, SeenBatches, Writer};
-use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedReader};
+use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedReader, EmbeddedSnapshot, Resources};
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
+use super::space::{self, SparingReserve};
+use crate::server::finding::Finding;
 use crate::server::os_resources;
 use crate::store_threads;
+
+/// An export beside a running gateway takes only the processor time that the gateway leaves.
+const EXPORT_NICENESS: i32 = 10;
 
 pub struct EmbeddedBackend<'a> {
     pub settings: &'a Settings,
@@ -48,8 +53,13 @@ impl Backend for EmbeddedBackend<'_> {
         false
     }
 
+    fn examine(&self) -> Vec<Finding> {
+        space::examine(self.folder(), self.min_free()).into_iter().collect()
+    }
+
     fn open(&self, open_files: usize, _: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
-        let store = Embedded::open(self.folder(), open_files, self.settings.store.retention_periods());
+        let resources = Resources { open_files, min_free: self.min_free() };
+        let store = Embedded::open(self.folder(), resources, self.settings.store.retention_periods());
         Ok(Box::new(store.with_context(|| self.cannot_open())?))
     }
 
@@ -80,7 +90,18 @@ impl Backend for EmbeddedBackend<'_> {
     }
 
     fn export(&self, file: &mut (dyn Write + Send)) -> anyhow::Result<Summary> {
-        self.on_existing(|| Ok(backup::export(self.open_as_it_is()?, file)?))
+        self.check_exists()?;
+        // The snapshot keeps every table open.
+        ringgate_ring::host::raise_open_file_limit()?;
+        as_owner_of(self.folder(), || {
+            let lock = os_resources::try_lock_folder(self.folder())?;
+            let snapshot = EmbeddedSnapshot::take(self.folder(), lock.is_some()).with_context(|| self.cannot_open())?;
+            if lock.is_some() {
+                return Ok(backup::export(snapshot, file)?);
+            }
+            rustix::process::nice(EXPORT_NICENESS)?;
+            Ok(backup::export(snapshot, SparingReserve::new(file, self.folder(), self.min_free())?)?)
+        })
     }
 
     fn import(&self, file: &mut (dyn Read + Send), is_move: bool) -> anyhow::Result<Summary> {
@@ -93,18 +114,27 @@ impl EmbeddedBackend<'_> {
         &self.settings.data_dir
     }
 
+    fn min_free(&self) -> Option<u64> {
+        self.settings.store.min_free.map(|bytes| bytes as u64)
+    }
+
     fn open_as_it_is(&self) -> anyhow::Result<Embedded> {
         Embedded::open_as_it_is(self.folder()).with_context(|| self.cannot_open())
     }
 
     /// Like `with_lock`, for a command that must not create a store where there is none.
     fn on_existing<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+        self.check_exists()?;
+        self.with_lock(work)
+    }
+
+    fn check_exists(&self) -> anyhow::Result<()> {
         ensure!(
             Embedded::exists(self.folder()),
             "there is no store in {}; give the gateway's --data-dir or --config",
             self.folder().display()
         );
-        self.with_lock(work)
+        Ok(())
     }
 
     /// Runs `work` with the data folder locked, and as the folder's owner.

@@ -152,3 +152,16 @@ fn a_restore_that_lacks_only_the_batches_of_a_dead_gateway_is_noticed() {
     sql("REPLACE INTO im_committer SELECT * FROM old");
     assert!(!other.try_start() && other.log().contains("gone back in time"));
 }
+
+#[test]
+fn a_gateway_drops_its_cached_members_when_another_changes_the_group() {
+    let [one, other] = started(Gateway::fleet().1);
+    one.set_group("g", ["ana", "bob"]);
+    let mut ana = other.log_in("ana", "");
+    ana.say(signal("group:g", "typing"));
+    ana.ask(Up::ListConversations(Default::default())).unwrap();
+    one.set_group("g", ["bob"]);
+    // The membership event follows the notice, so by then the cache has been dropped.
+    while !matches!(ana.next(), Down::Event(event) if event.seq == 2) {}
+    assert_eq!(ana.ask(signal("group:g", "typing")), Err(Code::Forbidden));
+}

@@ -25,6 +25,8 @@ pub struct ConversationHead {
     /// How far each participant has read, in the order of [`Conversation::participants`]. A group keeps this in each
     /// [`Member`] instead.
     pub read: [ReadState; 2],
+    /// The inbox block by which each participant [ranks](super::Rank) the conversation, in the same order.
+    pub blocks: [u64; 2],
     /// The number of members, while a group exists. A deleted group keeps its head, so its positions never start again.
     pub members: Option<u32>,
 }
@@ -37,6 +39,8 @@ pub struct Member {
     /// An id drawn when they joined, which places the group in their list until it has a message for them.
     pub joined_id: u64,
     pub read: ReadState,
+    /// The inbox block by which they [rank](super::Rank) the group.
+    pub block: u64,
 }
 
 /// How far one user has read a conversation.
@@ -46,6 +50,18 @@ pub struct ReadState {
     /// How many messages the user has sent since they last had read to the end. Each has a
     /// [`Record::Own`](super::Record::Own) with its number, so one look-up tells how many lie after any position.
     pub own: u64,
+}
+
+impl Member {
+    /// Whether the conversation has a message that this member may see.
+    pub(super) fn has_message(&self, head: &ConversationHead) -> bool {
+        head.position > self.joined_after
+    }
+
+    /// The id of the conversation's last activity, as this member sees it.
+    pub(super) fn activity_id(&self, head: &ConversationHead) -> u64 {
+        if self.has_message(head) { head.last_id } else { self.joined_id }
+    }
 }
 
 impl ReadState {

@@ -8,6 +8,7 @@ use ringgate_protocol::{Id, Seq, wire};
 
 use super::stamp::Mark;
 use super::stored::inbox_notice::Content;
+use super::usage::Usage;
 
 /// One device of one user.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,12 +22,26 @@ pub struct DeviceKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(pub u64);
 
+/// The one record of a user that changes with each of their messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct InboxHead {
+    /// The seq of the inbox's newest entry.
+    pub seq: Seq,
+    pub usage: Usage,
+}
+
 /// One event in a user's inbox.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub seq: Seq,
     pub mark: Mark,
     pub content: Content,
+}
+
+impl From<Seq> for InboxHead {
+    fn from(seq: Seq) -> Self {
+        Self { seq, usage: Usage::default() }
+    }
 }
 
 impl Content {

@@ -16,7 +16,7 @@
 //! | [`ask`], `notices` | Requests with a reply of their own type, and notifications for other gateways |
 //! | `requests`, `outcomes` | What the store's queues carry in and out |
 //! | [`counters`], `records`, [`jobs`] | What a store keeps |
-//! | `messages`, `inbox`, `conversation`, `revocations`, `retention`, `stamp`, `shared_frame` | The basic types |
+//! | `messages`, `inbox`, `usage`, `contacts`, `conversation`, `revocations`, `retention`, `stamp`, `shared_frame` | The basic types |
 //! | `stored` | The types that are generated from `proto/stored.proto` |
 //!
 //! Invariants:
@@ -29,6 +29,7 @@ pub mod jobs;
 pub mod memory;
 
 mod apply;
+mod contacts;
 mod conversation;
 mod inbox;
 mod load;
@@ -45,17 +46,19 @@ mod source;
 mod stamp;
 mod stored;
 mod table;
+mod usage;
 
 #[cfg(test)]
 mod tests;
 
 pub use apply::apply;
+pub use contacts::{Contact, ListCursor, Rank};
 pub use conversation::*;
-pub use inbox::{DeviceKey, Entry, Epoch};
-pub use load::{Context, MAX_ENTRIES, NotLoaded, State};
+pub use inbox::{DeviceKey, Entry, Epoch, InboxHead};
+pub use load::{Context, MAX_ENTRIES, NotLoaded, State, contacts_of};
 pub use messages::{BackendMessage, IdempotencyKey, check_message, may_not_send};
 pub use outcomes::*;
-pub use read::answer;
+pub use read::{WALKED_SEQS, answer};
 pub use records::*;
 pub use requests::*;
 pub use retention::{Horizon, Period, Periods, Shorter};
@@ -66,3 +69,4 @@ pub use stamp::{Mark, Stamp, first_store_ms};
 pub use stored::delayed_message::When;
 pub use stored::inbox_notice::Content;
 pub use stored::{IdempotencyRecord, Notices, Retention};
+pub use usage::{DailyLimits, Usage};

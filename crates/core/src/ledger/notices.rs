@@ -39,6 +39,11 @@ impl Notices {
                 let (user, scope) = (user.to_string(), scope.name().into());
                 self.revocations.push(RevocationNotice { user, scope, through_s: *through_s });
             }
+            Outcome::Notification(Notification::GroupChanged(group))
+                if self.groups.last().is_none_or(|last| last != group.as_str()) =>
+            {
+                self.groups.push(group.to_string());
+            }
             _ => {}
         }
     }
@@ -69,8 +74,10 @@ impl Notices {
             let holder = Holder { user: user.parse().ok()?, scope: Scope::from_name(&scope)? };
             Some(Outcome::Notification(Notification::Revoked { holder, through_s }))
         });
-        // Revocations go first, so that a revoked connection is sent nothing more.
-        revocations.chain(inboxes).chain(channels)
+        let groups = self.groups.into_iter().filter_map(|group| group.parse().ok());
+        let groups = groups.map(|group| Outcome::Notification(Notification::GroupChanged(group)));
+        // Revocations and groups go first, so that a revoked connection or a removed member is sent nothing more.
+        revocations.chain(groups).chain(inboxes).chain(channels)
     }
 
     fn add_head(&mut self, user: &str, head: Seq, entry: Option<&Entry>) {
@@ -89,7 +96,7 @@ impl Record {
     pub fn as_news(&self) -> Option<Outcome> {
         Some(match self {
             Self::Inbox { user, head, .. } => {
-                Outcome::Notification(Notification::Advanced { user: user.clone(), head: *head })
+                Outcome::Notification(Notification::Advanced { user: user.clone(), head: head.seq })
             }
             Self::Conversation { conversation, head, .. } => Outcome::Notification(Notification::Posted {
                 channel: conversation.channel()?.clone(),
@@ -99,7 +106,7 @@ impl Record {
             Self::Revocation { holder, through_s } => {
                 Outcome::Notification(Notification::Revoked { holder: holder.clone(), through_s: *through_s })
             }
-            _ => return None,
+            _ => Outcome::Notification(Notification::GroupChanged(self.changed_group()?.clone())),
         })
     }
 }

@@ -69,7 +69,9 @@ pub enum Notification {
     /// The channel reaches as far as `head`. `post` is its newest post, where that is at hand.
     Posted { channel: Id, head: Position, post: Option<Arc<SharedFrame>> },
     /// The user sent to a group whose size was not the one that their rate limit was charged for.
-    GroupSize { user: Id, group: Id, members: u32, paid_members: u32 },
+    GroupSize { user: Id, group: Id, members: u32, paid_members: u32, body_bytes: u32 },
+    /// Somebody has joined or left the group, so a cached list of its members is void.
+    GroupChanged(Id),
     /// The holder's tokens that were issued up to the second `through_s` no longer log in.
     Revoked { holder: Holder, through_s: u64 },
     /// The store has gone back in time, so every seq that was known before is void.
@@ -169,6 +171,7 @@ impl Outcome {
             Self::Done { ticket, .. } => Some(Self::Done { ticket, result: Err(unavailable(reason)) }),
             // The revocation may have been stored. If it was not, the connections that it ends can log in again.
             Self::Notification(Notification::Revoked { .. }) => Some(self),
+            Self::Notification(Notification::GroupChanged(_)) => Some(self),
             _ => None,
         }
     }
@@ -200,7 +203,7 @@ impl Notification {
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
             | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
-            Self::Posted { .. } | Self::NewEpoch(_) => Addressee::AllShards,
+            Self::Posted { .. } | Self::GroupChanged(_) | Self::NewEpoch(_) => Addressee::AllShards,
         }
     }
 }

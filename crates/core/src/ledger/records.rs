@@ -9,8 +9,9 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::contacts::Rank;
 use super::conversation::{Conversation, ConversationHead, Member};
-use super::inbox::DeviceKey;
+use super::inbox::{DeviceKey, InboxHead};
 use super::jobs::{Destination, Job};
 use super::revocations::Holder;
 use super::stamp::Stamp;
@@ -50,7 +51,7 @@ pub enum Record {
     },
     Inbox {
         user: Id,
-        head: Seq,
+        head: InboxHead,
         is_new: bool,
     },
     Device {
@@ -62,11 +63,18 @@ pub enum Record {
         device: DeviceKey,
         seq: Seq,
     },
-    /// A conversation's head. The store also notes a new conversation for each participant, so that it can list theirs.
     Conversation {
         conversation: Conversation,
         head: ConversationHead,
         is_new: bool,
+    },
+    /// Moves a conversation in the index of a user's conversations. `None` is outside the index. A backup has no such
+    /// records, since [`contacts_of`](super::contacts_of) makes them anew.
+    Contact {
+        user: Id,
+        conversation: Conversation,
+        before: Option<Rank>,
+        after: Option<Rank>,
     },
     /// A group's member. `None` removes the member.
     Member {
@@ -155,9 +163,26 @@ impl Changes {
         })
     }
 
+    /// The groups whose members change. One may come several times.
+    pub fn changed_groups(&self) -> impl Iterator<Item = &Id> {
+        self.records.iter().filter_map(Record::changed_group)
+    }
+
     /// The users whose inboxes grow.
     pub fn inboxes(&self) -> impl Iterator<Item = &Id> {
         self.records.iter().filter_map(|record| if let Record::Inbox { user, .. } = record { Some(user) } else { None })
+    }
+}
+
+impl Record {
+    /// The group that this record lets a member join or leave.
+    pub(super) fn changed_group(&self) -> Option<&Id> {
+        match self {
+            Self::Contact { conversation, before: None, .. } | Self::Contact { conversation, after: None, .. } => {
+                conversation.group()
+            }
+            _ => None,
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
+use super::contacts::ListCursor;
 use super::conversation::Conversation;
 use super::counters::Count;
 use super::inbox::{DeviceKey, Epoch};
@@ -17,10 +18,14 @@ use super::messages::{BackendMessage, IdempotencyKey};
 use super::outcomes::{Answer, Outcome, Ticket, unavailable};
 use super::revocations::Holder;
 use super::stamp::Mark;
+use super::usage::DailyLimits;
 
 /// How many bytes of list a frame has room for, beside its own few fields.
 pub(super) const LIST_BYTES: usize = MAX_FRAME_BYTES - 64;
 const ROWS_PER_MESSAGE: usize = 10;
+/// About what a record takes beside its body.
+const ROW_BYTES: usize = 100;
+const BULK_BYTES: usize = 16 << 10;
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 500;
 
@@ -58,6 +63,7 @@ pub struct SendRequest {
     pub paid_members: u32,
     /// The size of the group as its shard last heard it, or 0.
     pub expected_members: u32,
+    pub daily_limits: DailyLimits,
     /// The send is refused if its commit has not begun by this time. Under overload the store then works only for
     /// clients who are still waiting.
     pub stale_at_ms: u64,
@@ -161,10 +167,10 @@ pub enum Query {
         limit: usize,
         max_bytes: usize,
     },
-    /// Lists the user's conversations whose last activity has an id below `before_id`.
+    /// Lists the user's conversations that come after `below`.
     Conversations {
         user: Id,
-        before_id: u64,
+        below: ListCursor,
         limit: usize,
         max_bytes: usize,
     },
@@ -208,6 +214,23 @@ impl Write {
 
     pub fn is_claim(&self) -> bool {
         matches!(self, Self::Command { command: Command::Job(JobCommand::Claim(_)), .. })
+    }
+
+    /// Whether this write brings a body that is to be stored. Those are refused while the disk is nearly full.
+    pub fn adds_content(&self) -> bool {
+        match self {
+            Self::Send(_) | Self::Command { command: Command::SendMessages { .. }, .. } => true,
+            Self::Command { command: Command::Job(command), .. } => {
+                matches!(command, JobCommand::AddTask { .. } | JobCommand::Prepare { .. })
+            }
+            Self::Command { .. } | Self::SaveCursors { .. } => false,
+        }
+    }
+
+    /// Whether this is a request of the backend that takes long to commit, such as an announcement.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self, Self::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. })
+            && (self.bytes() > BULK_BYTES || self.may_be_wide())
     }
 
     pub fn is_stale(&self, now_ms: u64) -> bool {
@@ -255,7 +278,13 @@ impl Write {
             Self::Command { command: Command::Job(command), .. } => command.bytes(),
             _ => 0,
         };
-        bodies + self.rows() * 100
+        bodies + self.rows() * ROW_BYTES
+    }
+
+    /// About how much this write makes the store write. Unlike `bytes`, it counts a group's members if they are known.
+    pub fn work(&self) -> usize {
+        let members = if let Self::Send(send) = self { send.expected_members as usize } else { 0 };
+        self.bytes() + members * 2 * ROW_BYTES
     }
 }
 
@@ -286,14 +315,15 @@ impl Query {
         })
     }
 
-    /// Makes the query for one page of the user's conversations. It fails if `page` is neither empty nor a number,
-    /// since the `next` of a list is the id before which the following page starts.
+    /// Makes the query for one page of the user's conversations.
     pub fn conversations(user: Id, request: &wire::ListConversations) -> Result<Self, Problem> {
-        let before_id = match request.page.as_str() {
-            "" => u64::MAX,
-            page => page.parse().map_err(|_| Problem::new(Code::Invalid, "page is not the next of an earlier list"))?,
+        let below = match request.page.as_str() {
+            "" => ListCursor::TOP,
+            page => {
+                page.parse().map_err(|()| Problem::new(Code::Invalid, "page is not the next of an earlier list"))?
+            }
         };
-        Ok(Self::Conversations { user, before_id, limit: page_limit(request.limit), max_bytes: LIST_BYTES })
+        Ok(Self::Conversations { user, below, limit: page_limit(request.limit), max_bytes: LIST_BYTES })
     }
 
     /// Lowers the limit in bytes, for a reply that will take up to `growth` times its size in protobuf and still has to

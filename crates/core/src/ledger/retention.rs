@@ -10,6 +10,8 @@ use super::stored::Retention;
 
 const DAY_MS: u64 = 24 * 3_600_000;
 const DEFAULT_INBOX: Period = Period(30 * DAY_MS);
+/// A device's cursor is kept at least this long after its last use, however short the retention.
+const LEAST_CURSOR_MS: u64 = 90 * DAY_MS;
 
 /// A length of time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,8 @@ pub struct Horizon {
     pub messages_ms: u64,
     /// This is never before `messages_ms`, since an inbox entry points at its message.
     pub inbox_ms: u64,
+    /// This is never after `inbox_ms`, so all that a forgotten cursor had passed has expired too.
+    pub cursors_ms: u64,
 }
 
 /// The error for a gateway whose setting would delete what the store keeps.
@@ -105,7 +109,8 @@ impl Retention {
     pub fn horizon(&self, store_ms: u64) -> Horizon {
         let messages_ms = store_ms.saturating_sub(self.messages_ms).max(self.least_messages_horizon_ms);
         let by_period = if store_ms < self.inbox_applies_from_ms { 0 } else { store_ms.saturating_sub(self.inbox_ms) };
-        Horizon { messages_ms, inbox_ms: by_period.max(self.least_inbox_horizon_ms).max(messages_ms) }
+        let inbox_ms = by_period.max(self.least_inbox_horizon_ms).max(messages_ms);
+        Horizon { messages_ms, inbox_ms, cursors_ms: inbox_ms.min(store_ms.saturating_sub(LEAST_CURSOR_MS)) }
     }
 
     fn changed(self, asked: Periods, store_ms: u64) -> Self {
@@ -174,7 +179,8 @@ mod tests {
     fn what_has_expired_stays_so_under_a_longer_period() {
         let (short, later_ms) = (first(days(Some(2), Some(1))), NOW_MS + 5 * DAY_MS);
         let long = Retention::settle(short, days(Some(100), Some(100)), later_ms).unwrap();
-        assert_eq!(long.horizon(later_ms + DAY_MS), short.unwrap().horizon(later_ms));
+        let (after, before) = (long.horizon(later_ms + DAY_MS), short.unwrap().horizon(later_ms));
+        assert_eq!((after.messages_ms, after.inbox_ms), (before.messages_ms, before.inbox_ms));
     }
 
     #[test]
@@ -183,6 +189,9 @@ mod tests {
         let inbox_ms = |after_days: u64| recorded.unwrap().horizon(NOW_MS + after_days * DAY_MS).inbox_ms;
         assert_eq!([inbox_ms(29), inbox_ms(31)], [0, NOW_MS + DAY_MS]);
         let set = Retention::set(recorded, days(None, Some(7)), NOW_MS);
-        assert_eq!(set.horizon(NOW_MS), Horizon { messages_ms: 0, inbox_ms: NOW_MS - 7 * DAY_MS });
+        assert_eq!(
+            set.horizon(NOW_MS),
+            Horizon { messages_ms: 0, inbox_ms: NOW_MS - 7 * DAY_MS, cursors_ms: NOW_MS - 90 * DAY_MS }
+        );
     }
 }

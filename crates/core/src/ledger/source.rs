@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 
+use super::contacts::{Contact, Rank};
 use super::conversation::{Conversation, ConversationHead, Member};
-use super::inbox::{DeviceKey, Entry, Epoch};
+use super::inbox::{DeviceKey, Entry, Epoch, InboxHead};
 use super::jobs::{Destination, Job, Listing, Scan};
 use super::records::StoredSend;
 use super::requests::PageRange;
@@ -36,7 +37,7 @@ pub trait Source {
     /// Single members, each given as a group and a user.
     fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Self::Error>;
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Self::Error>;
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, Self::Error>;
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Self::Error>;
     fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Self::Error>;
     fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Self::Error>;
     fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Self::Error>;
@@ -44,13 +45,13 @@ pub trait Source {
 
 /// A store as it was after some synced batch, without what has expired.
 pub trait View: Source<Error: From<prost::DecodeError>> {
-    /// The cursors that the devices have saved in this epoch.
+    /// The cursors that the devices have saved in this epoch, unless they have expired.
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Self::Error>;
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Self::Error>;
     /// The mark of each entry, given as a user and a seq. An entry that has expired may still have its mark.
     fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Self::Error>;
-    /// The conversations that the user takes part in or is a member of.
-    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, Self::Error>;
+    /// The first `most` entries of the index of the user's conversations, from rank `highest` down.
+    fn contacts(&mut self, user: &Id, highest: Rank, most: usize) -> Result<Vec<Contact>, Self::Error>;
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Self::Error>;
     /// The messages at `places`, in that order, ending with the one that reaches `max_bytes`.
     fn messages(

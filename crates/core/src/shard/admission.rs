@@ -2,10 +2,10 @@
 //!
 //! The lobby is the connections that are not logged in, because they are greeting, on their way home, or closing. They
 //! take ordinary descriptors, so their number is limited. Past the limit, accepting stops and new clients wait in the
-//! listener's backlog, while the oldest in the lobby make room.
+//! listener's backlog, while the address with the most in the lobby makes room.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ringgate_protocol::framing::MAX_FIRST_FRAME_BYTES;
 use ringgate_protocol::wire::{self, ClientFrame, Code, Problem, client_frame::Kind};
@@ -15,6 +15,7 @@ use super::Key;
 use super::closing::{Ending, full};
 use super::cluster::Attempt;
 use super::context::Context;
+use super::greeters::Greeters;
 use super::state::{Connection, Connections, HandoverStage, Login, Phase, Start};
 use crate::ledger::Mark;
 use crate::transport::Wire;
@@ -32,8 +33,8 @@ const OCCUPIED_CHECK_MS: u64 = 100;
 
 #[derive(Default)]
 pub struct Admission {
-    /// This shard's connections in the lobby, by serial, so that the oldest is first.
-    greeting: BTreeMap<u64, Key>,
+    greeting: Greeters,
+    /// This shard's closing connections, by serial, so that the oldest is first.
     closing: BTreeMap<u64, Key>,
     /// The greeting connections whose bytes came after the turn's budget was used up, with their serials.
     waiting: VecDeque<(Key, u64)>,
@@ -54,7 +55,9 @@ impl Admission {
     pub fn next_waiting(&mut self, connections: &mut Connections) -> Option<Key> {
         while self.budget > 0 {
             let (key, serial) = self.waiting.pop_front()?;
-            if self.greeting.contains_key(&serial) {
+            let is_it =
+                |found: &Connection| found.info.serial == serial && matches!(found.phase, Phase::Greeting { .. });
+            if connections.get(key).is_some_and(is_it) {
                 connections[key].phase = Phase::Greeting { queued: false };
                 return Some(key);
             }
@@ -106,14 +109,30 @@ impl Admission {
             (true, false) => cx.counters.lobby.subtract(1),
             _ => {}
         }
-        if let Some(list) = self.list_for(&connection.phase) {
-            list.remove(&connection.info.serial);
+        match connection.phase {
+            Phase::Greeting { .. } => self.greeting.remove(&connection.info),
+            Phase::Closing => _ = self.closing.remove(&connection.info.serial),
+            _ => {}
         }
-        if let Some(list) = self.list_for(&phase) {
-            list.insert(connection.info.serial, key);
+        match phase {
+            Phase::Greeting { .. } => self.greeting.insert(key, &connection.info),
+            Phase::Closing => _ = self.closing.insert(connection.info.serial, key),
+            _ => {}
         }
         connection.phase = phase;
         connection.info.since_ms = cx.now.ms;
+    }
+
+    /// Gives a connection the address that its proxy has named.
+    pub fn change_client(&mut self, key: Key, connection: &mut Connection, client: IpAddr) {
+        let is_greeting = matches!(connection.phase, Phase::Greeting { .. });
+        if is_greeting {
+            self.greeting.remove(&connection.info);
+        }
+        connection.info.client = client.to_canonical();
+        if is_greeting {
+            self.greeting.insert(key, &connection.info);
+        }
     }
 
     /// The connection that has to go because the lobby is over its limit, if there is one.
@@ -125,7 +144,7 @@ impl Admission {
         if let Some((_, &key)) = self.closing.first_key_value() {
             return Some((key, Ending::Close));
         }
-        let (_, &key) = self.greeting.first_key_value()?;
+        let key = self.greeting.first_to_give_way()?;
         let starves_the_store = descriptors_in_use(cx) > capacity.descriptors;
         // A client that has spoken is waiting for this shard, and sending it away would only make it come again.
         let oldest = &connections[key];
@@ -152,18 +171,10 @@ impl Admission {
 
     /// How soon the lobby needs another look.
     pub fn next_check_ms(&self, cx: &Context) -> u64 {
-        match (cx.effects.accept_room > 0, self.greeting.is_empty()) {
+        match (cx.effects.accept_room > 0, self.greeting.len() == 0) {
             (false, _) => PAUSED_CHECK_MS,
             (true, false) => OCCUPIED_CHECK_MS,
             (true, true) => u64::MAX,
-        }
-    }
-
-    fn list_for(&mut self, phase: &Phase) -> Option<&mut BTreeMap<u64, Key>> {
-        match phase {
-            Phase::Greeting { .. } => Some(&mut self.greeting),
-            Phase::Closing => Some(&mut self.closing),
-            _ => None,
         }
     }
 }

@@ -5,6 +5,8 @@ use ringgate_protocol::wire::Heartbeat;
 
 use super::homes::Homes;
 use super::hooks::Hooks;
+use super::state::Rate;
+use crate::ledger::DailyLimits;
 use crate::transport::Policy;
 
 /// No more connections than this are reserved for, however high the limits are.
@@ -25,9 +27,10 @@ pub struct ShardConfig {
     pub store_timeout_ms: u64,
     pub window: u32,
     pub body_bytes: usize,
-    /// How many frames each user may send a second. 0 is no limit.
+    /// How many tokens of work each user may cause a second. 0 lifts that limit and the daily ones.
     pub rate: u32,
     pub burst: u32,
+    pub daily_limits: DailyLimits,
     pub devices: usize,
     pub buffered_bytes: usize,
 }
@@ -46,6 +49,11 @@ pub struct Capacity {
 }
 
 impl ShardConfig {
+    #[inline]
+    pub(super) fn user_rate(&self) -> Option<Rate> {
+        (self.rate > 0).then_some(Rate { per_second: self.rate, burst: self.burst })
+    }
+
     /// How long a send waits for its answer.
     pub fn send_timeout_ms(&self) -> u64 {
         self.hooks.before_send_ms.unwrap_or(0) + self.store_timeout_ms

@@ -6,10 +6,12 @@ use ringgate_protocol::Now;
 use ringgate_protocol::wire::{Problem, server_frame::Kind};
 
 use super::Key;
+use super::buffer_room::BufferRoom;
 use super::cluster::RouteUpdate;
 use super::config::ShardConfig;
 use super::drain::Drain;
 use super::effects::Effects;
+use super::limiter::Limiter;
 use super::reads::ReadQueue;
 use super::shared_counters::SharedCounters;
 use super::state::{HandoverStage, SessionMut};
@@ -29,6 +31,7 @@ pub struct Context {
     pub handover: HandoverStage,
     /// The sessions that wait for a read. Their reads become effects when the store has room.
     pub reads: ReadQueue,
+    pub room: BufferRoom,
     pub effects: Effects,
     last_serial: u64,
     reset_log_quiet_until_ms: u64,
@@ -45,6 +48,7 @@ impl Context {
             drain: Drain::No,
             handover: HandoverStage::None,
             reads: ReadQueue::default(),
+            room: BufferRoom::default(),
             effects: Effects::default(),
             last_serial: 0,
             reset_log_quiet_until_ms: 0,
@@ -65,10 +69,15 @@ impl Context {
         Ticket { shard: self.shard, key, serial }
     }
 
-    /// Counts a frame against its user's rate limit. `members` is the size of the group that it goes to, or 0.
     #[inline]
-    pub fn charge(&self, session: &mut SessionMut, body_bytes: usize, members: u32) -> Result<(), Problem> {
-        session.user_mut().bucket.charge(self.now, &self.config, body_bytes, members)
+    pub fn limiter(&self, session: &SessionMut) -> Limiter {
+        Limiter::new(&self.config, session.state.is_unlimited, self.now)
+    }
+
+    /// Counts a frame against its user's rate limit.
+    #[inline]
+    pub fn charge(&self, session: &mut SessionMut, tokens: u64) -> Result<(), Problem> {
+        self.limiter(session).charge(session, tokens)
     }
 
     /// Answers a request with `Failed`, and counts the refusal.

@@ -7,7 +7,7 @@ use super::cluster::RouteUpdate;
 use super::hooks::HookRequest;
 use super::relay::Relay;
 use crate::ledger::{Read, Write};
-use crate::transport::Handshake;
+use crate::transport::{Handshake, Piece};
 
 #[derive(Default)]
 pub struct Effects {
@@ -30,7 +30,7 @@ pub struct Effects {
 pub enum Order {
     Read(bool),
     /// The driver answers it with `handle_flushed`.
-    Send(Vec<u8>),
+    Send(Piece),
     /// The driver answers it with `handle_recalled`, unless the send ends first.
     Recall,
     ShutDown,

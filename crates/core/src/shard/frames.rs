@@ -6,6 +6,7 @@ use ringgate_protocol::wire::{ClientFrame, Code, Problem};
 
 use super::Key;
 use super::context::Context;
+use super::cost;
 use super::state::{Connection, Pause, SessionMut};
 use crate::transport::{Decoded, Wire};
 
@@ -38,7 +39,7 @@ impl FrameReader {
         match &decoded {
             Ok(None) | Err(_) => {}
             Ok(Some((Decoded::Frame(ClientFrame { kind: Some(Kind::Send(_)), .. }), _)))
-                if session.state.answers.len() >= cx.config.window as usize =>
+                if session.state.answers.is_full(cx.config.window) =>
             {
                 session.state.paused = Some(Pause::Window);
                 return Ok(None);
@@ -75,7 +76,7 @@ impl FrameReader {
 pub fn unpause_if_window_has_room(connection: &mut Connection, cx: &Context) -> bool {
     if let Some(session) = connection.session_mut()
         && session.paused == Some(Pause::Window)
-        && session.answers.len() < cx.config.window as usize
+        && !session.answers.is_full(cx.config.window)
     {
         session.paused = None;
         return true;
@@ -87,7 +88,7 @@ pub fn unpause_if_window_has_room(connection: &mut Connection, cx: &Context) -> 
 pub fn refuse_unknown(session: &mut SessionMut, request: u32, cx: &mut Context) {
     if request != 0 {
         let unsupported = || Problem::new(Code::Unsupported, "this gateway does not know this kind of frame");
-        let problem = cx.charge(session, 0, 0).err().unwrap_or_else(unsupported);
+        let problem = cx.charge(session, cost::REQUEST).err().unwrap_or_else(unsupported);
         cx.fail(session, request, problem);
     }
 }

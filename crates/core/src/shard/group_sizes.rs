@@ -1,14 +1,13 @@
-//! What a shard remembers of groups' sizes, so that it can charge a frame to a group against its sender's rate.
+//! What a shard remembers of groups' sizes, so that it can charge a send to a group against its sender's rate.
 //!
-//! Only the store knows a group's size. A frame is charged for the size that this shard last heard of, and what that
+//! Only the store knows a group's size. A send is charged for the size that this shard last heard of, and what that
 //! fell short by is charged when the store has answered. Only a known member is charged for the size, or a refusal would
 //! tell an outsider that the group exists, and how large it is.
 
 use quick_cache::unsync::Cache;
 use ringgate_protocol::Id;
 
-use super::context::Context;
-use super::state::{SessionMut, Users};
+use super::state::SessionMut;
 
 /// How many groups' sizes a shard remembers, and how many of their members.
 const KNOWN_GROUPS: usize = 20_000;
@@ -20,7 +19,7 @@ pub struct GroupSizes {
     members: Cache<(Id, Id), ()>,
 }
 
-/// The size of the group that a frame is addressed to. Both fields are 0 for any other address.
+/// The size of the group that a send is addressed to. Both fields are 0 for any other address.
 #[derive(Clone, Copy, Default)]
 pub struct KnownSize {
     /// The size that this shard last heard of.
@@ -46,12 +45,9 @@ impl GroupSizes {
         KnownSize { expected, charged: if is_member { expected } else { 0 } }
     }
 
-    /// Remembers that the store found `user` among the group's members, and charges them for those not yet paid for.
-    pub fn record(&mut self, users: &mut Users, user: &Id, group: Id, members: u32, paid_members: u32, cx: &Context) {
+    /// Remembers that the store found `user` among the group's members.
+    pub fn record(&mut self, user: Id, group: Id, members: u32) {
         self.sizes.insert(group.clone(), members);
-        self.members.insert((group, user.clone()), ());
-        if let Some(user) = users.find(user) {
-            users[user].bucket.charge_shortfall(cx.now, &cx.config, members, paid_members);
-        }
+        self.members.insert((group, user), ());
     }
 }

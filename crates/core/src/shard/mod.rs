@@ -10,13 +10,14 @@
 //! | Part | Job | Owns | Is also handed |
 //! |---|---|---|---|
 //! | `admission` | From accept to a good `Hello` | the lobby | |
-//! | `sessions` | Login, `Refresh`, presence, revocation, routes | the session count, presence events | `inbox`, to read |
+//! | `sessions` | Login, `Refresh`, presence, revocation, routes | the session count, presence events | `inbox` |
 //! | `inbox` | Events, acks and pulls | the acks that are not saved yet | |
-//! | `requests` | Sends, commands and queries, each answered in order | the queue of queries | `channels` |
+//! | `requests` | Sends, commands and queries, each answered in order | the queue of queries | `channels`, cached members |
 //! | `channels` | Subscriptions and posts | subscribers and recent posts | |
 //! | `signals` | Signals to users, groups and channels | the signals that wait for subscribers | `channels`, to read |
 //!
-//! `frames`, `timers` and `closing` decide when a connection is read, when it is due, and when it ends. All parts work
+//! `frames`, `timers` and `closing` decide when a connection is read, when it is due, and when it ends. `cost` and
+//! `limiter` charge users for their work, and `buffer_room` keeps output within its limit. All parts work
 //! on the plain data in `state`, and share one `Context` with the time, the settings and the turn's effects. No part
 //! knows the `Shard`, and none ends a connection: it returns the reason, and `turn.rs` tells the other parts.
 //!
@@ -26,20 +27,24 @@
 //! - A connection has no queue of events. It has a cursor, and what it is behind on stays in the store.
 
 mod admission;
+mod buffer_room;
 mod channels;
 mod closing;
 mod cluster;
 mod config;
 mod context;
+mod cost;
 mod drain;
 mod effects;
 mod frames;
+mod greeters;
 mod group_sizes;
 mod handover;
 mod homes;
 mod hooks;
 mod inbox;
 mod io;
+mod limiter;
 mod packing;
 mod reads;
 mod relay;

@@ -92,6 +92,7 @@ impl Shard {
             expires_unix_ms: (session.expires_ms < u64::MAX)
                 .then(|| now.unix_ms.saturating_add(session.expires_ms.saturating_sub(now.ms))),
             may_send: session.may_send,
+            is_unlimited: session.is_unlimited,
             user_revoked_s: revocations.user_s,
             device_revoked_s: revocations.device_s,
             unbound_revoked_s: revocations.unbound_s,
@@ -116,7 +117,9 @@ impl Shard {
         }
         let user = self.connections.users.find_or_add(user);
         self.connections.users[user].head = head.max(self.connections.users[user].head);
-        self.connections.users[user].bucket = Bucket::owing(now, &self.cx.config, packed.rate_debt_ns);
+        if let Some(rate) = self.cx.config.user_rate() {
+            self.connections.users[user].bucket = Bucket::owing(now, rate, packed.rate_debt_ns);
+        }
         let revocations = Revocations {
             user_s: packed.user_revoked_s,
             device_s: packed.device_revoked_s,
@@ -130,6 +133,7 @@ impl Shard {
             attempt: Attempt { run: packed.run, number: packed.attempt },
             expires_ms: now.ms.saturating_add(left_ms),
             may_send: packed.may_send,
+            is_unlimited: packed.is_unlimited,
             revocations: (revocations != Revocations::default()).then(|| revocations.into()),
             since_unix_ms: packed.since_unix_ms,
             joining: None,

@@ -101,7 +101,7 @@ fn nearest_deadline_ms(connection: &Connection, now: Now, config: &ShardConfig) 
     };
     let resend_ms = session.cursor.stalled_since_ms().map(|since_ms| since_ms + config.resend_after_ms);
     let page_ms = [Some(session.cursor.page), session.channels.as_ref().map(|channels| channels.page)]
-        .contains(&Some(PageState::Failed))
+        .contains(&Some(PageState::Postponed))
         .then_some(now.ms + PAGE_RETRY_MS);
     [
         phase_ms,

@@ -12,6 +12,7 @@ use ringgate_protocol::{Address, Id, Now};
 
 use super::Key;
 use super::admission::Admission;
+use super::buffer_room::BufferRoom;
 use super::channels::Channels;
 use super::closing::{self, BufferBudget, Ending};
 use super::cluster::{ClusterEvent, Presence};
@@ -23,13 +24,13 @@ use super::group_sizes::GroupSizes;
 use super::inbox::Inbox;
 use super::reads::{ReadKind, ReadQueue};
 use super::relay::{Audience, Relay};
-use super::requests::{Requests, sends};
+use super::requests::{GroupSignal, Requests, sends};
 use super::sessions::{self, RevocationSource, Sessions};
 use super::shared_counters::SharedCounters;
-use super::signals::{self, CheckedSignal, Recipient, Signals};
+use super::signals::{self, CheckedSignal, MemberCache, Recipient, Signals};
 use super::state::{Connection, Connections, EndedSession, Login, Phase};
 use super::timers::{self, Timers};
-use crate::ledger::{self, Epoch, LoginState, Notification, Outcome, Period, Read, Ticket};
+use crate::ledger::{self, Epoch, Found, LoginState, Notification, Outcome, Period, Read, Ticket};
 use crate::transport::{Decoded, Fault, Received, Wire};
 
 /// How many deadlines a turn handles. The rest wait, so a crowd that times out together stalls nobody.
@@ -54,6 +55,7 @@ pub struct Shard {
     timers: Timers,
     buffers: BufferBudget,
     group_sizes: GroupSizes,
+    members: MemberCache,
 }
 
 /// Creating a shard, and asking about it.
@@ -74,6 +76,7 @@ impl Shard {
             timers: Timers::new(now, expected),
             buffers: BufferBudget::default(),
             group_sizes: GroupSizes::default(),
+            members: MemberCache::default(),
         }
     }
 
@@ -105,6 +108,7 @@ impl Shard {
         if self.connections.has_touched()
             || self.frames.has_deferred()
             || self.admission.has_waiting()
+            || self.requests.has_group_signals()
             || self.has_fan_out()
         {
             return 0;
@@ -119,7 +123,7 @@ impl Shard {
 impl Shard {
     /// Starts a turn with the work that the last one had no room for.
     pub fn begin_turn(&mut self, now: Now) {
-        self.cx.now = now;
+        self.set_time(now);
         self.admission.begin_turn();
         while let Some(key) = self.admission.next_waiting(&mut self.connections) {
             self.handle_received(key, &[]);
@@ -132,8 +136,10 @@ impl Shard {
         }
     }
 
-    /// Moves the clock for work that is done between two turns.
+    /// Moves the clock, and sees how much room the buffers have by now. It is also for work between two turns.
     pub fn set_time(&mut self, now: Now) {
+        let Context { config, counters, .. } = &self.cx;
+        self.cx.room = BufferRoom::new(counters.buffered_bytes.get(), config.buffered_bytes, config.homes.count());
         self.cx.now = now;
     }
 
@@ -146,11 +152,12 @@ impl Shard {
                 self.end(key, ending);
             }
         }
+        self.send_cached_group_signals();
         self.run_fan_out();
         self.settle_touched();
         self.enforce_buffer_limit();
         self.issue_reads();
-        self.requests.issue_queries(&mut self.connections, &mut self.cx);
+        self.requests.queries.issue(&mut self.connections, &mut self.cx);
         self.inbox.save_due_cursors(&mut self.cx);
         self.sessions.store_presence_events(&mut self.cx);
         self.connections.users.forget_repaid_debts(self.cx.now);
@@ -166,8 +173,8 @@ impl Shard {
             if let Some(ending) = timers::check_deadlines(&mut self.connections[key], &self.cx) {
                 self.end(key, ending);
             } else if let Some(session) = &mut self.connections.session(key) {
-                self.inbox.retry_failed_read(session);
-                self.channels.retry_failed_read(session);
+                self.inbox.retry_postponed_read(session);
+                self.channels.retry_postponed_read(session);
                 sends::write_answers(session, &mut self.cx);
                 self.requests.fail_overdue(session, &mut self.channels, &mut self.cx);
             }
@@ -245,7 +252,7 @@ impl Shard {
         match kind {
             ReadKind::LoginState => sessions::login_state_read(session, ticket),
             ReadKind::Page => self.inbox.page_read(session, ticket, &self.cx),
-            ReadKind::Posts => self.channels.posts_read(session, ticket),
+            ReadKind::Posts => self.channels.posts_read(session, ticket, &self.cx),
         }
     }
 }
@@ -286,7 +293,7 @@ impl Shard {
         let Received { frames, had_ping_or_pong, client, took_handshake_step, handshake, fault } =
             connection.wire.receive(fresh, &self.cx.config.transport, is_greeted);
         if let Some(client) = client {
-            connection.info.client = client.to_canonical();
+            self.admission.change_client(key, connection, client);
         }
         connection.info.ended |= connection.wire.has_ended();
         if had_ping_or_pong && connection.is_welcomed() {
@@ -365,7 +372,7 @@ impl Shard {
             let ClientFrame { kind, request } = match decoded {
                 Decoded::Frame(frame) => frame,
                 Decoded::Signal(signal, request) => {
-                    if let Some(checked) = signals::check(session, request, signal, &self.group_sizes, cx) {
+                    if let Some(checked) = signals::check(session, request, signal, cx) {
                         self.route_signal(key, request, checked, signal);
                     }
                     continue;
@@ -374,7 +381,7 @@ impl Shard {
             let channels = &mut self.channels;
             match kind {
                 Some(Kind::Ping(_)) => session.reply(request, server_frame::Kind::Pong(wire::Pong {})),
-                Some(Kind::Send(send)) => sends::handle_send(session, request, send, &self.group_sizes, cx),
+                Some(Kind::Send(send)) => sends::handle_send(session, request, send, &self.group_sizes, channels, cx),
                 Some(Kind::Ack(ack)) => self.inbox.handle_ack(session, ack, cx),
                 Some(Kind::Pull(pull)) => self.inbox.handle_pull(session, pull, cx),
                 Some(Kind::Read(read)) => self.requests.handle_read(session, request, &read, channels, cx),
@@ -386,7 +393,7 @@ impl Shard {
                 }
                 Some(Kind::Signal(signal)) => {
                     let signal = SignalRef::from(&signal);
-                    if let Some(checked) = signals::check(session, request, signal, &self.group_sizes, cx) {
+                    if let Some(checked) = signals::check(session, request, signal, cx) {
                         self.route_signal(key, request, checked, signal);
                     }
                 }
@@ -432,13 +439,49 @@ impl Shard {
             Recipient::Local(user) => signals::send_to_local_user(connections, origin, user, signal, cx),
             Recipient::Address(Address::User(user)) => signals::send_to_user(connections, origin, user, signal, cx),
             Recipient::Address(Address::Channel(channel)) => {
-                self.signals.spread(connections, origin, Audience::Subscribers(channel), signal, &self.channels, cx);
+                if let Some(session) = &mut connections.session(origin)
+                    && signals::charge_for_audience(session, request, signal, self.channels.reach(&channel, cx), cx)
+                {
+                    let audience = Audience::Subscribers(channel);
+                    self.signals.spread(connections, origin, audience, signal, &self.channels, cx);
+                }
             }
             Recipient::Address(Address::Group(group)) => {
                 if let Some(session) = &mut connections.session(origin) {
                     self.requests.ask_for_members(session, request, group, signal.into(), &mut self.channels, cx);
                 }
             }
+        }
+    }
+
+    /// Sends this turn's signals to the groups whose members are cached. It runs after the turn has taken the store's
+    /// outcomes, which say what has changed.
+    fn send_cached_group_signals(&mut self) {
+        while let Some((key, signal)) = self.requests.next_cached_signal(&mut self.connections, &self.members, &self.cx)
+        {
+            self.send_group_signal(key, signal);
+            if let Some(session) = &mut self.connections.session(key) {
+                self.requests.advance(session, &mut self.channels, &mut self.cx);
+            }
+        }
+    }
+
+    fn send_group_signal(&mut self, origin: Key, GroupSignal { request, signal, members }: GroupSignal) {
+        let (connections, cx, signal) = (&mut self.connections, &mut self.cx, SignalRef::from(&signal));
+        if let Some(session) = &mut connections.session(origin)
+            && signals::check_membership(session, request, signal, &members, cx)
+        {
+            let audience = Audience::Users(members.iter().cloned().collect());
+            self.signals.spread(connections, origin, audience, signal, &self.channels, cx);
+        }
+    }
+
+    /// Drops the cached members of `group`, or else of every group.
+    fn forget_members(&mut self, group: Option<&Id>) {
+        self.requests.queries.note_changed(group);
+        match group {
+            Some(group) => self.members.forget(group),
+            None => self.members.forget_all(),
         }
     }
 }
@@ -460,14 +503,16 @@ impl Shard {
                 }
             }
             Outcome::Found { ticket, result } => {
-                self.requests.note_query_finished(ticket.serial);
-                if let Some(session) = &mut connections.session(ticket.key)
-                    && let Some((request, signal, members)) =
-                        self.requests.handle_found(session, ticket.serial, result, &mut self.channels, cx)
-                    && signals::check_membership(session, request, &signal, &members, &mut self.group_sizes, cx)
+                if let Some(group) = self.requests.queries.finish(ticket.serial, &result, &mut connections.users, cx)
+                    && let Ok(Found::Members(members)) = &result
                 {
-                    let audience = Audience::Users(members.into());
-                    self.signals.spread(connections, ticket.key, audience, (&signal).into(), &self.channels, cx);
+                    self.members.insert(group, members.as_deref().unwrap_or_default(), cx.now);
+                }
+                if let Some(session) = &mut connections.session(ticket.key)
+                    && let Some(signal) =
+                        self.requests.handle_found(session, ticket.serial, result, &mut self.channels, cx)
+                {
+                    self.send_group_signal(ticket.key, signal);
                 }
             }
             Outcome::LoginState { ticket, login_state } => {
@@ -500,9 +545,11 @@ impl Shard {
             }
             Notification::Advanced { user, head } => self.inbox.handle_head(connections, &user, head, None, cx),
             Notification::Posted { channel, head, post } => self.channels.handle_head(&channel, head, post),
-            Notification::GroupSize { user, group, members, paid_members } => {
-                self.group_sizes.record(&mut connections.users, &user, group, members, paid_members, cx);
+            Notification::GroupSize { user, group, members, paid_members, body_bytes } => {
+                sends::charge_shortfall(connections, &user, members, paid_members, body_bytes, cx);
+                self.group_sizes.record(user, group, members);
             }
+            Notification::GroupChanged(group) => self.forget_members(Some(&group)),
             Notification::Revoked { holder, through_s } => {
                 for key in sessions::record_revocation(connections, &holder, through_s, source) {
                     self.goodbye(key, ringgate_auth::revoked());
@@ -512,6 +559,7 @@ impl Shard {
                 self.end_all_sessions(&sessions::new_epoch());
                 self.cx.epoch = epoch;
                 self.inbox.forget_unsaved();
+                self.forget_members(None);
             }
         }
     }
@@ -525,6 +573,7 @@ impl Shard {
             ClusterEvent::Committed(_, outcome) => self.handle_outcome(outcome),
             ClusterEvent::Missed => {
                 self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long"));
+                self.forget_members(None);
             }
             ClusterEvent::Takeover(takeover) => {
                 if let Some(loser) = sessions::judge_takeover(&self.connections, &takeover, &mut self.cx) {
@@ -553,7 +602,7 @@ impl Shard {
             self.goodbye(earlier, sessions::replaced());
         }
         if let Some(session) = &mut self.connections.session(key) {
-            self.sessions.welcome(session, approved, &self.inbox, &mut self.cx);
+            self.sessions.welcome(session, approved, &mut self.inbox, &mut self.cx);
             self.inbox.catch_up(session, &mut self.cx);
         }
         self.handle_received(key, &[]);

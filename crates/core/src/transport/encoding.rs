@@ -79,7 +79,7 @@ impl Format {
     }
 
     #[inline(always)]
-    pub(super) fn encode_signal(self, signal: SignalRef, out: &mut Vec<u8>) {
+    pub fn encode_signal(self, signal: SignalRef, out: &mut Vec<u8>) {
         match self {
             Self::Json => return self.encode(&Kind::Signal(signal.into()).into(), out),
             Self::Protobuf => websocket::write_binary_header(signal.frame_len(), out),

@@ -98,7 +98,7 @@ impl Wire {
         while let Some(&first) = bytes.first().filter(|_| !self.has_ended) {
             match self.stage {
                 Stage::MaybeProxied | Stage::Unknown => self.recognize(first, policy)?,
-                Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), &mut self.output)? {
+                Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), self.output.tail())? {
                     Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
                     Some(Answered::Finished) => self.has_ended = true,
                     None => break,
@@ -113,7 +113,7 @@ impl Wire {
                         Some(Piece::Pong) => received.had_ping_or_pong = true,
                         Some(Piece::Ping(payload)) => {
                             received.had_ping_or_pong = true;
-                            websocket::write_pong(&payload, &mut self.output);
+                            websocket::write_pong(&payload, self.output.tail());
                         }
                         Some(Piece::Close(code)) => (self.has_ended, self.close_code) = (true, code),
                     }

@@ -16,6 +16,7 @@ mod gateways;
 mod http;
 mod incoming;
 mod json;
+mod output;
 mod packing;
 mod policy;
 mod proxy;
@@ -28,6 +29,7 @@ mod tests;
 
 use std::net::IpAddr;
 
+use bytes::Bytes;
 use ringgate_protocol::Seq;
 use ringgate_protocol::framing::Unread;
 use ringgate_protocol::scan::SignalRef;
@@ -38,6 +40,8 @@ pub use certificate::{KeyPair, ServedCertificate};
 pub use encoding::{Decoded, Format};
 pub use fault::Fault;
 use incoming::Partial;
+use output::Output;
+pub use output::Piece;
 pub use policy::{PlainFrom, Policy};
 pub use received::{Handshake, Received};
 use tls::Tls;
@@ -53,8 +57,8 @@ pub struct Wire {
     partial: Option<Box<Partial>>,
     tls: Option<Box<Tls>>,
     /// The frames that wait to be sent. They are encrypted only when they are taken.
-    output: Vec<u8>,
-    /// The size of the buffer that the ring is sending.
+    output: Output,
+    /// The memory that the send in flight takes, which is never 0.
     in_flight_bytes: u32,
     stage: Stage,
     /// The socket's peer is neither loopback nor a trusted proxy.
@@ -90,16 +94,22 @@ impl Wire {
     }
 
     pub fn write(&mut self, frame: &ServerFrame) {
-        self.format().encode(frame, &mut self.output);
+        self.format().encode(frame, self.output.tail());
     }
 
     #[inline(always)]
     pub fn write_signal(&mut self, signal: SignalRef) {
+        let (format, output) = (self.format(), self.output.tail());
         // A long run of signals would otherwise be copied at every doubling.
-        if RUN_BYTES.contains(&self.output.len()) && self.output.capacity() - self.output.len() < *RUN_BYTES.start() {
-            self.output.reserve_exact(self.output.len() * 7);
+        if RUN_BYTES.contains(&output.len()) && output.capacity() - output.len() < *RUN_BYTES.start() {
+            output.reserve_exact(output.len() * 7);
         }
-        self.format().encode_signal(signal, &mut self.output);
+        format.encode_signal(signal, output);
+    }
+
+    /// Queues frames that are already in this wire's format, without copying them.
+    pub fn write_encoded(&mut self, frames: Bytes) {
+        self.output.push_shared(frames);
     }
 
     /// Writes `frames` until the backlog has reached `limit`, and returns how many.
@@ -113,23 +123,24 @@ impl Wire {
         {
             (count, bytes) = (count + 1, bytes + frame.len());
         }
-        self.output.reserve(bytes);
-        frames.take(count).for_each(|frame| self.output.extend_from_slice(frame));
+        let output = self.output.tail();
+        output.reserve(bytes);
+        frames.take(count).for_each(|frame| output.extend_from_slice(frame));
         count
     }
 
     pub fn write_event(&mut self, entry: Entry, prev_seq: Seq) {
-        self.format().encode_event(entry, prev_seq, &mut self.output);
+        self.format().encode_event(entry, prev_seq, self.output.tail());
     }
 
     pub fn write_websocket_ping(&mut self) {
-        websocket::write_ping(&mut self.output);
+        websocket::write_ping(self.output.tail());
     }
 
     /// Writes why the connection ends, as a `Goodbye` or an HTTP refusal. Nothing is written afterwards.
     pub fn write_goodbye(&mut self, Fault { problem, status }: Fault) {
         if self.stage == Stage::Http {
-            http::write_refusal(status, &problem, &mut self.output);
+            http::write_refusal(status, &problem, self.output.tail());
         } else {
             self.close_code = status.unwrap_or_else(|| websocket::close_code(problem.code()));
             self.write(&Kind::Goodbye(problem).into());
@@ -140,27 +151,27 @@ impl Wire {
     /// Ends each layer in its own way, and forgets what is half read. Nothing is written afterwards.
     pub fn finish(&mut self) {
         if self.format().is_websocket() && self.close_code != 0 {
-            websocket::write_close(self.close_code, &mut self.output);
+            websocket::write_close(self.close_code, self.output.tail());
         }
         if let Some(tls) = &mut self.tls {
-            tls.encrypt(&std::mem::take(&mut self.output));
+            tls.encrypt(&std::mem::take(&mut self.output).to_vec());
             tls.close();
         }
         (self.unread, self.partial) = Default::default();
     }
 
     /// The bytes to send now, if there are any and the last send is done.
-    pub fn take_output(&mut self) -> Option<Vec<u8>> {
+    pub fn take_output(&mut self) -> Option<Piece> {
         if self.is_sending() || self.backlog_bytes() == 0 {
             return None;
         }
-        let mut bytes = std::mem::take(&mut self.output);
+        let mut bytes = self.output.take_first();
         self.begins_midway = false;
         if let Some(tls) = &mut self.tls {
             tls.encrypt(&bytes);
-            bytes = tls.take_outgoing();
+            bytes = Piece::Own(tls.take_outgoing());
         }
-        self.in_flight_bytes = if bytes.is_empty() { 0 } else { bytes.capacity().try_into().unwrap_or(u32::MAX) };
+        self.in_flight_bytes = if bytes.is_empty() { 0 } else { bytes.own_bytes().try_into().unwrap_or(u32::MAX) };
         self.is_sending().then_some(bytes)
     }
 
@@ -171,13 +182,13 @@ impl Wire {
     /// Forgets the frames that have not begun to go out.
     pub fn discard_output(&mut self) {
         if !self.begins_midway {
-            self.output = Vec::new();
+            self.output = Output::default();
         }
     }
 
     /// Forgets all output, since nothing more will go out.
     pub fn abandon_output(&mut self) {
-        (self.output, self.begins_midway) = (Vec::new(), false);
+        (self.output, self.begins_midway) = (Output::default(), false);
     }
 
     pub fn is_sending(&self) -> bool {
@@ -208,6 +219,6 @@ impl Wire {
             .iter()
             .map(|partial| partial.buffered_bytes())
             .chain(self.tls.iter().map(|tls| tls.buffered_bytes()));
-        self.unread.held_bytes() + self.output.capacity() + self.in_flight_bytes as usize + layers.sum::<usize>()
+        self.unread.held_bytes() + self.output.own_bytes() + self.in_flight_bytes as usize + layers.sum::<usize>()
     }
 }

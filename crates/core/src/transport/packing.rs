@@ -3,6 +3,7 @@
 use ringgate_protocol::framing::Unread;
 
 use super::incoming::Partial;
+use super::output::Output;
 use super::websocket::Assembly;
 use super::{Format, Stage, Wire};
 use crate::packed::PackedWire;
@@ -24,8 +25,8 @@ impl Wire {
 
     /// Takes back what the kernel has not taken of the send in flight. It has to go out whole, and first.
     pub fn handle_recalled(&mut self, mut rest: Vec<u8>) {
-        rest.append(&mut self.output);
-        (self.output, self.in_flight_bytes, self.begins_midway) = (rest, 0, true);
+        rest.extend(self.output.to_vec());
+        (self.output, self.in_flight_bytes, self.begins_midway) = (Output::Plain(rest), 0, true);
     }
 
     pub fn pack(&self) -> PackedWire {
@@ -38,7 +39,7 @@ impl Wire {
             outer: outer.clone(),
             inner: inner.as_bytes().into(),
             fragments: message.0.clone(),
-            output: self.output.clone(),
+            output: self.output.to_vec(),
             has_ended: self.has_ended,
             close_code: self.close_code.into(),
             is_remote: self.is_remote,
@@ -57,7 +58,7 @@ impl PackedWire {
             stage: *STAGES.get(stage as usize)?,
             begins_midway: !output.is_empty(),
             close_code: close_code.try_into().ok()?,
-            output,
+            output: Output::Plain(output),
             has_ended,
             is_remote,
             ..Wire::default()

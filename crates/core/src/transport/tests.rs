@@ -38,7 +38,7 @@ fn receive<'a>(writes: impl IntoIterator<Item = &'a [u8]>) -> (Seen, Wire) {
         seen.frames.push(frame.into());
         rest = &rest[length..];
     }
-    seen.output = wire.take_output().unwrap_or_default();
+    seen.output = wire.take_output().map(|piece| piece.to_vec()).unwrap_or_default();
     wire.handle_flushed();
     (seen, wire)
 }
@@ -160,7 +160,7 @@ fn a_close_is_echoed_and_nothing_after_it_is_read() {
         assert!(seen.frames.is_empty() && seen.fault.is_none() && wire.has_ended());
         wire.finish();
         let code = &payload[..payload.len().min(2)];
-        assert_eq!(wire.take_output().unwrap(), [&[0x88, code.len() as u8], code].concat());
+        assert_eq!(*wire.take_output().unwrap(), [&[0x88, code.len() as u8], code].concat());
     }
 }
 

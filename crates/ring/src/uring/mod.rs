@@ -385,10 +385,10 @@ impl Backend for Uring {
         }
     }
 
-    fn send(&mut self, key: Key, bytes: Vec<u8>) {
+    fn send(&mut self, key: Key, sending: Box<Sending>) {
         let slot = &mut self.slots[key as usize];
         assert!(slot.sending.is_none() && slot.disposal.is_none());
-        slot.sending = Some(Sending::new(bytes));
+        slot.sending = Some(sending);
         slot.reset_check.note_send();
         self.push_send(key);
     }

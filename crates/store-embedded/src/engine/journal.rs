@@ -9,7 +9,7 @@
 //! - Opening changes nothing. What a damaged journal still holds stays until the first append.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
@@ -19,37 +19,81 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 const FORMAT: u8 = 1;
 const CHECKSUM_BYTES: usize = 8;
 const HEAD_BYTES: usize = CHECKSUM_BYTES + 1 + 8 + 8;
+const READ_BYTES: usize = 256 << 10;
 
 pub struct Journal {
     folder: PathBuf,
     /// The current file. The first append after an opening or a rotation creates it.
     file: Option<File>,
+    /// The length of the whole frames in `file`.
+    length: u64,
     last: u64,
 }
 
-impl Journal {
-    /// Opens the journal, and calls `replay` with each batch whose number is above `flushed`.
-    pub fn open(folder: PathBuf, flushed: u64, mut replay: impl FnMut(&[u8])) -> Result<Self, Error> {
-        let (files, mut last) = (files(&folder)?, flushed);
-        for (index, (first, path)) in files.iter().enumerate().filter(|(_, (first, _))| *first > flushed) {
+/// The journal's files as they were at one moment, each with the number of its first frame. They are open, so they stay
+/// readable if a running gateway deletes them.
+pub struct Files(Vec<(u64, File)>);
+
+/// One batch of a replay.
+pub struct Frame<'a> {
+    pub number: u64,
+    pub batch: &'a [u8],
+    pub begins_file: bool,
+}
+
+impl Files {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let mut opened = Vec::new();
+        for (first, path) in files(folder)? {
+            match File::open(path) {
+                Ok(file) => opened.push((first, file)),
+                // It has just been flushed.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self(opened))
+    }
+
+    /// Makes reads give what is really on the disk. A killed process leaves pages that are not synced yet, so the files
+    /// are synced first. After a failed sync, Linux keeps pages that never reached the disk and calls them clean, so the
+    /// cached pages are dropped.
+    pub fn bypass_cache(&self) -> io::Result<()> {
+        for (_, file) in &self.0 {
+            file.sync_data()?;
+            posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `replay` with each frame whose number is above `flushed`, and returns the number of the last.
+    pub fn replay(&self, flushed: u64, mut replay: impl FnMut(Frame)) -> Result<u64, Error> {
+        let (mut last, mut frame) = (flushed, Vec::new());
+        for (index, (first, file)) in self.0.iter().enumerate().filter(|(_, (first, _))| *first > flushed) {
             if *first != last + 1 {
                 break;
             }
             // A frame whose sync failed may reach the disk after all, when a later file has taken its number.
-            let end = files.get(index + 1).map_or(u64::MAX, |(next, _)| *next);
-            let bytes = read_from_disk(path)?;
-            let mut rest = &bytes[..];
+            let end = self.0.get(index + 1).map_or(u64::MAX, |(next, _)| *next);
+            let mut file = BufReader::with_capacity(READ_BYTES, file);
             while last + 1 < end
-                && let Some(batch) = take_frame(&mut rest, last + 1)?
+                && let Some(batch) = read_frame(&mut file, last + 1, &mut frame)?
             {
-                replay(batch);
                 last += 1;
+                replay(Frame { number: last, batch, begins_file: last == *first });
             }
         }
-        Ok(Self { folder, file: None, last })
+        Ok(last)
+    }
+}
+
+impl Journal {
+    /// Goes on after frame `last`, where a replay has ended.
+    pub fn resume(folder: PathBuf, last: u64) -> Self {
+        Self { folder, file: None, length: 0, last }
     }
 
-    /// Appends a batch as the next frame, without a sync. After an error the journal must be opened again.
+    /// Appends a batch as the next frame, without a sync. After an error, only `undo_append` may follow.
     pub fn append(&mut self, batch: &[u8]) -> io::Result<()> {
         let number = self.last + 1;
         let mut head =
@@ -64,8 +108,14 @@ impl Journal {
         };
         file.write_all(&head)?;
         file.write_all(batch)?;
+        self.length += (head.len() + batch.len()) as u64;
         self.last = number;
         Ok(())
+    }
+
+    /// Cuts off what a failed append has written, so that the journal can go on.
+    pub fn undo_append(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| file.set_len(self.length))
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -75,6 +125,7 @@ impl Journal {
     /// Ends the current file, so that the next append starts a new one. Returns the number of the last frame.
     pub fn rotate(&mut self) -> u64 {
         self.file = None;
+        self.length = 0;
         self.last
     }
 }
@@ -99,37 +150,26 @@ fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 /// replay would one day run on into them.
 fn begin_file(folder: &Path, number: u64) -> io::Result<File> {
     files(folder)?.into_iter().filter(|(first, _)| *first >= number).try_for_each(|(_, path)| fs::remove_file(path))?;
-    let file = File::create_new(folder.join(number.to_string()))?;
+    let file = File::options().append(true).create_new(true).open(folder.join(number.to_string()))?;
     File::open(folder)?.sync_all()?;
     Ok(file)
 }
 
-/// Reads what is really on the disk. A killed process leaves pages that are not synced yet, so the file is synced
-/// first. After a failed sync, Linux keeps pages that never reached the disk and calls them clean, so the cached pages
-/// are dropped.
-fn read_from_disk(path: &Path) -> io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    file.sync_data()?;
-    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// Takes the next frame off `bytes` and returns its batch, if the frame is whole and has this `number`.
-fn take_frame<'a>(bytes: &mut &'a [u8], number: u64) -> Result<Option<&'a [u8]>, Error> {
-    let Some((head, rest)) = bytes.split_first_chunk::<HEAD_BYTES>() else {
+/// Reads the next frame into `frame` and returns its batch, if the frame is whole and has this `number`.
+fn read_frame<'a>(file: &mut impl Read, number: u64, frame: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, Error> {
+    frame.clear();
+    file.take(HEAD_BYTES as u64).read_to_end(frame)?;
+    let Some(&head) = frame.first_chunk::<HEAD_BYTES>() else {
         return Ok(None);
     };
     let field = |at: usize| u64::from_be_bytes(*head[at..].first_chunk().expect("it lies in the head"));
-    let Some((batch, rest)) = rest.split_at_checked(field(HEAD_BYTES - 8) as usize) else {
-        return Ok(None);
-    };
-    if field(0) != xxh3_64(&bytes[CHECKSUM_BYTES..HEAD_BYTES + batch.len()]) || field(CHECKSUM_BYTES + 1) != number {
+    let length = field(HEAD_BYTES - 8);
+    let is_whole = file.take(length).read_to_end(frame)? as u64 == length;
+    if !is_whole || field(0) != xxh3_64(&frame[CHECKSUM_BYTES..]) || field(CHECKSUM_BYTES + 1) != number {
         return Ok(None);
     }
     if head[CHECKSUM_BYTES] > FORMAT {
         return Err(Error::Newer(head[CHECKSUM_BYTES].into()));
     }
-    *bytes = rest;
-    Ok(Some(batch))
+    Ok(Some(&frame[HEAD_BYTES..]))
 }

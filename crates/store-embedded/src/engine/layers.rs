@@ -1,7 +1,7 @@
 //! The layers that a key passes through: the active memtable, a sealed memtable and the tables. The flusher thread and
 //! the compactor thread move keys down them.
 //!
-//! Each step waits for room in the next, which bounds the memory and what a read must look through.
+//! A full disk fails neither thread. Each leaves things as they were, and tries again when there may be room.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,103 +11,186 @@ use std::time::Duration;
 use lsm_tree::Slice;
 use ringgate_store::Error;
 
-use super::journal;
-use super::memtable::Memtable;
-use super::snapshot::Snapshot;
-use super::tables::Tables;
+use super::compactor::Compactor;
+use super::disk::{self, Disk};
+use super::manifest::MAX_RUNS;
+use super::memtable::{FULL_BYTES, MAX_BYTES, Memtable};
+use super::runs::Run;
+use super::snapshot::{Snapshot, Unflushed};
+use super::table::SMALL_TABLE_BYTES;
+use super::tables::{Tables, each_table};
+use super::{journal, throttle, tiers};
 
 /// The key whose value is the number of the last journal frame in the tables. It sorts after every other key.
 pub const FLUSHED: &[u8] = b"~~";
-/// A flush waits while this many tables have never been compacted.
-const MAX_FRESH_RUNS: usize = 24;
-/// How often an idle compactor deletes the files that no snapshot reads any more.
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// Commits are at their slowest once the store has this many more runs than usual.
+const EXCESS_RUNS: usize = 24;
+/// How often a thread that has nothing to do, or no room for it, looks again.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// Work that ran out of space is tried again after a pause that doubles, up to this.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(8);
 
 pub struct Layers {
-    pub tables: Arc<Tables>,
+    pub tables: Tables,
+    pub disk: Disk,
     journal_folder: PathBuf,
     state: Mutex<State>,
     changed: Condvar,
 }
 
-struct State {
-    active: Arc<Memtable>,
+/// The memtables, as a replay of the journal leaves them.
+pub struct Memtables {
+    pub active: Arc<Memtable>,
     /// The memtable that is being flushed, with the number of its last journal frame.
-    sealed: Option<(Arc<Memtable>, u64)>,
+    pub sealed: Option<(Arc<Memtable>, u64)>,
+}
+
+struct State {
+    memtables: Memtables,
     flushes: u64,
+    /// Whether the sealed memtable waits for disk space.
+    flush_lacks_room: bool,
+    /// How far compaction is behind, from 0 to 1.
+    merge_pressure: f64,
     /// Why the engine has failed. Once this is set, the threads end and nothing more is written, since what a failed
     /// sync has left on disk is unknown.
     failure: Option<String>,
 }
 
+impl Memtables {
+    pub fn over(&self, runs: Arc<[Run]>) -> Snapshot {
+        let memtables = self.sealed.iter().map(|(sealed, _)| sealed).chain([&self.active]);
+        Snapshot { memtables: memtables.map(|one| (one.clone(), one.len())).collect(), runs }
+    }
+
+    /// Seals the active memtable, which ends with frame `last`.
+    pub fn seal(&mut self, last: u64) {
+        self.sealed = Some((std::mem::take(&mut self.active), last));
+    }
+}
+
 impl Layers {
-    pub fn new(tables: Arc<Tables>, journal_folder: PathBuf, active: Memtable) -> Self {
-        let state = State { active: Arc::new(active), sealed: None, flushes: 0, failure: None };
-        Self { tables, journal_folder, state: Mutex::new(state), changed: Condvar::new() }
+    pub fn new(tables: Tables, disk: Disk, journal_folder: PathBuf, memtables: Memtables) -> Self {
+        let state = State { memtables, flushes: 0, flush_lacks_room: false, merge_pressure: 0.0, failure: None };
+        Self { tables, disk, journal_folder, state: Mutex::new(state), changed: Condvar::new() }
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let state = self.state();
-        let memtables = state.sealed.iter().map(|(sealed, _)| sealed).chain([&state.active]);
-        Snapshot { memtables: memtables.map(|one| (one.clone(), one.len())).collect(), tables: self.tables.pin() }
+        self.state().memtables.over(self.tables.runs())
     }
 
     pub fn active(&self) -> Result<Arc<Memtable>, Error> {
-        Ok(self.wait_until(|_| true)?.active.clone())
+        Ok(self.wait_until(|_| true)?.memtables.active.clone())
     }
 
-    pub fn flushes(&self) -> u64 {
-        self.state().flushes
+    /// The size of the tables and the journal.
+    pub fn store_bytes(&self) -> u64 {
+        let Memtables { active, sealed } = &self.state().memtables;
+        self.tables.bytes() + (active.len() + sealed.as_ref().map_or(0, |(sealed, _)| sealed.len())) as u64
     }
 
-    /// Hands the active memtable, which ends with frame `last`, over to be flushed.
-    pub fn seal(&self, last: u64, next: Memtable) -> Result<(), Error> {
-        let mut state = self.wait_until(|state| state.sealed.is_none())?;
-        state.sealed = Some((std::mem::replace(&mut state.active, Arc::new(next)), last));
-        self.changed.notify_all();
+    /// How far flushing or merging is behind, from 0 to 1.
+    pub fn pressure(&self) -> f64 {
+        let State { memtables, flush_lacks_room, merge_pressure, .. } = &*self.state();
+        let filled_during_flush =
+            if memtables.sealed.is_some() && !flush_lacks_room { memtables.active.len() } else { 0 };
+        throttle::pressure(filled_during_flush, FULL_BYTES / 2, MAX_BYTES).max(*merge_pressure)
+    }
+
+    /// Seals the active memtable if it has `least_bytes`, and calls `rotate` for the number of its last frame. While a
+    /// flush is running the memtable grows on instead, and only at its very limit does this wait.
+    pub fn seal_from(&self, least_bytes: usize, rotate: impl FnOnce() -> u64) -> Result<(), Error> {
+        let must_wait = |memtables: &Memtables| memtables.sealed.is_some() && memtables.active.len() >= MAX_BYTES;
+        let mut state = self.wait_until(|state| !must_wait(&state.memtables) || state.flush_lacks_room)?;
+        if must_wait(&state.memtables) {
+            return Err(Error::DiskFull);
+        }
+        if state.memtables.sealed.is_none() && state.memtables.active.len() >= least_bytes {
+            state.memtables.seal(rotate());
+            self.changed.notify_all();
+        }
         Ok(())
     }
 
     pub fn await_flush(&self) -> Result<(), Error> {
-        self.wait_until(|state| state.sealed.is_none()).map(drop)
+        let state = self.wait_until(|state| state.memtables.sealed.is_none() || state.flush_lacks_room)?;
+        if state.flush_lacks_room { Err(Error::DiskFull) } else { Ok(()) }
     }
 
     pub fn fail(&self, why: impl ToString) {
         self.state().failure.get_or_insert_with(|| why.to_string());
-        self.tables.close();
         self.changed.notify_all();
     }
 
     /// The flusher's loop.
     pub fn keep_flushing(&self) -> Result<(), Error> {
+        let mut retry_pause = LOOK_INTERVAL;
         loop {
-            let (sealed, last) = self.wait_until(|state| state.sealed.is_some())?.sealed.clone().expect("it waited");
-            while self.tables.fresh_runs() >= MAX_FRESH_RUNS {
-                self.rest(self.wait_until(|_| true)?);
-            }
-            let flushed = (Slice::new(FLUSHED), Some(Slice::new(&last.to_be_bytes())));
-            self.tables.add(sealed.sorted(usize::MAX).chain([flushed]))?;
-            journal::forget_through(&self.journal_folder, last)?;
+            let sealed = self.wait_until(|state| state.memtables.sealed.is_some())?.memtables.sealed.clone();
+            let (sealed, last) = sealed.expect("it waited");
+            let pause = match self.flush(&sealed, last) {
+                Ok(true) => None,
+                Ok(false) => Some(LOOK_INTERVAL),
+                Err(Error::Io(error)) if disk::is_full(&error) => Some(back_off(&mut retry_pause)),
+                Err(error) => return Err(error),
+            };
             let mut state = self.state();
-            state.sealed = None;
-            state.flushes += 1;
+            state.flush_lacks_room = pause.is_some();
             self.changed.notify_all();
+            match pause {
+                Some(pause) => self.rest(state, pause, |_| false),
+                None => {
+                    state.memtables.sealed = None;
+                    state.flushes += 1;
+                    retry_pause = LOOK_INTERVAL;
+                }
+            }
         }
     }
 
     /// The compactor's loop.
     pub fn keep_compacting(&self) -> Result<(), Error> {
+        let (mut compactor, mut retry_pause) = (Compactor::default(), LOOK_INTERVAL);
         loop {
             let flushes = self.wait_until(|_| true)?.flushes;
-            if self.tables.compact_some()? {
-                self.changed.notify_all();
-            } else if let state = self.state()
-                && state.flushes == flushes
-                && state.failure.is_none()
-            {
-                self.rest(state);
+            let pause = match compactor.step(&self.tables, &self.disk) {
+                Ok(true) => None,
+                Ok(false) => Some(LOOK_INTERVAL),
+                Err(Error::Io(error)) if disk::is_full(&error) => Some(back_off(&mut retry_pause)),
+                Err(error) => return Err(error),
+            };
+            self.tables.delete_replaced();
+            let runs = self.tables.runs();
+            let largest = each_table(&runs).map(|table| table.bytes).fold(SMALL_TABLE_BYTES, u64::max);
+            self.disk.fit_ballast(self.store_bytes(), largest)?;
+            let (count, usual) = (runs.len(), tiers::usual_runs(runs.iter().map(Run::raw_bytes).sum()));
+            drop(runs);
+
+            let mut state = self.state();
+            // Slower commits help only a compactor that is at work.
+            let is_behind = pause.is_none() && compactor.is_merging();
+            state.merge_pressure = if is_behind { throttle::pressure(count, usual, usual + EXCESS_RUNS) } else { 0.0 };
+            match pause {
+                Some(pause) => self.rest(state, pause, |state| state.flushes != flushes),
+                None => retry_pause = LOOK_INTERVAL,
             }
         }
+    }
+
+    /// Puts a memtable into the tables. Returns false, with nothing written, if there is clearly no room for it.
+    fn flush(&self, sealed: &Arc<Memtable>, last: u64) -> Result<bool, Error> {
+        let fits = self.disk.has_room(sealed.len() as u64)? || {
+            let weights = Unflushed::of(sealed.clone()).weigh(&self.tables.expiry);
+            self.disk.could_make_room(weights.bytes - weights.expired_bytes)?
+        };
+        // Each merge that has begun may add a run too.
+        if !fits || self.tables.runs().len() >= MAX_RUNS - 32 {
+            return Ok(false);
+        }
+        let flushed = (Slice::new(FLUSHED), Some(Slice::new(&last.to_be_bytes())));
+        self.disk.with_ballast(|| self.tables.add_run(sealed.sorted(usize::MAX).chain([flushed.clone()]).map(Ok)))?;
+        journal::forget_through(&self.journal_folder, last)?;
+        Ok(true)
     }
 
     fn wait_until(&self, is_ready: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>, Error> {
@@ -119,11 +202,17 @@ impl Layers {
         }
     }
 
-    fn rest(&self, state: MutexGuard<'_, State>) {
-        drop(self.changed.wait_timeout(state, TIDY_INTERVAL));
+    /// Sleeps for `pause`, or until the engine fails or `has_news`.
+    fn rest(&self, state: MutexGuard<'_, State>, pause: Duration, has_news: impl Fn(&State) -> bool) {
+        drop(self.changed.wait_timeout_while(state, pause, |state| state.failure.is_none() && !has_news(state)));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
     }
+}
+
+/// Returns the pause, and doubles it for the next time.
+fn back_off(pause: &mut Duration) -> Duration {
+    std::mem::replace(pause, (*pause * 2).min(LONGEST_RETRY_PAUSE))
 }

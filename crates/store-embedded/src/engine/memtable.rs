@@ -19,6 +19,12 @@ pub type Version = (Slice, Option<Slice>);
 /// The offset of a pair in a memtable's bytes.
 type Offset = u32;
 
+/// A memtable is sealed once it is this full. There are two at most, and a start replays as much.
+pub const FULL_BYTES: usize = 64 << 20;
+/// While the one before it is still being flushed, a memtable may grow to this.
+pub const MAX_BYTES: usize = 80 << 20;
+/// Room for the batch that takes a memtable over its limit.
+const SPARE_BYTES: usize = 16 << 20;
 /// How many pairs are fetched into the cache together.
 const AT_ONCE: usize = 32;
 
@@ -44,16 +50,15 @@ struct Family {
     offsets: SmallVec<[Offset; 4]>,
 }
 
-impl Memtable {
-    /// Reserves `bytes`, which cost only address space until they are used.
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self(RwLock::new(Contents {
-            bytes: Vec::with_capacity(bytes),
-            families: HashTable::new(),
-            hasher: Default::default(),
-        }))
+impl Default for Memtable {
+    /// Reserves all that a memtable may need, which costs only address space until it is used.
+    fn default() -> Self {
+        let bytes = Vec::with_capacity(MAX_BYTES + SPARE_BYTES);
+        Self(RwLock::new(Contents { bytes, families: HashTable::new(), hasher: Default::default() }))
     }
+}
 
+impl Memtable {
     pub fn len(&self) -> usize {
         self.read().bytes.len()
     }

@@ -1,51 +1,75 @@
-//! Keys and values on disk: a journal and memtables of our own, over the sorted tables of `lsm-tree`.
+//! Keys and values on disk: a journal, memtables, and runs of sorted tables.
 //!
 //! A commit is one append, one sync and a hash lookup for each key. All that takes sorting is done later, on other
 //! threads and in bulk, where a head that has moved a hundred times is written once.
+//!
+//! The table files are those of the crate `lsm-tree`, but its tree is not used. That tree cannot be given another order
+//! of compactions, needs room for a whole merge at once, and keeps the decompressed blocks of a table in memory while it
+//! writes that table.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `layers` | The memtables over the tables, and the loops of the flusher and the compactor |
+//! | `compactor`, `merge`, `tiers` | What to compact next, and how |
+//! | `snapshot`, `tables` | Reading all layers, and changing the list of tables |
+//! | `runs`, `manifest`, `table`, `journal`, `memtable`, `batch` | The structures |
+//! | `disk`, `throttle`, `expiry` | Free space, the pace of commits, and what has expired |
 //!
 //! Invariants:
 //! - A snapshot sees a batch whole or not at all, and only once it is synced.
 //! - Whatever a damaged journal loses, what is left is the state after some batch.
 
 mod batch;
+mod compactor;
+mod disk;
+mod expiry;
 mod journal;
 mod layers;
+mod manifest;
 mod memtable;
+mod merge;
+mod runs;
 mod snapshot;
+mod table;
 mod tables;
+mod throttle;
+mod tiers;
 
 #[cfg(test)]
 mod tests;
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use ringgate_store::Error;
 
-#[cfg(test)]
-pub use batch::Pair;
-pub use batch::{Batch, Key};
+pub use batch::{Batch, Key, Pair};
+use disk::Disk;
+pub use disk::FreeSpace;
+pub use expiry::{Age, Expiry};
 use journal::Journal;
 pub use layers::FLUSHED;
-use layers::Layers;
-use memtable::Memtable;
-pub use memtable::Order;
-pub use snapshot::{Snapshot, Unflushed};
-pub use tables::Expiry;
+use layers::{Layers, Memtables};
+use memtable::FULL_BYTES;
+pub use memtable::{Order, Version};
+pub use snapshot::Snapshot;
 use tables::Tables;
 
 const JOURNAL_FOLDER: &str = "journal";
 const TABLES_FOLDER: &str = "tables";
-/// A memtable is sealed once it is this full. There are two at most, and a start replays as much.
-const MEMTABLE_BYTES: usize = 64 << 20;
+/// How often the files of a running gateway are opened before the store is taken to be damaged.
+const PEEK_ATTEMPTS: usize = 50;
 
 /// Where a store is, and how to open it.
 pub struct EngineConfig {
     pub path: PathBuf,
     /// How many table files it may keep open.
     pub open_files: usize,
+    /// The setting `store.min_free`.
+    pub min_free: Option<u64>,
     pub expiry: Expiry,
 }
 
@@ -68,22 +92,36 @@ impl EngineConfig {
         if !self.path.try_exists()? {
             self.create()?;
         }
-        for folder in [JOURNAL_FOLDER, TABLES_FOLDER].map(|name| self.path.join(name)) {
-            if !folder.try_exists()? {
-                return Err(Error::Damaged(format!("{} is missing", folder.display())));
-            }
-        }
-        tables::check_manifest(&self.path.join(TABLES_FOLDER))?;
-        let (tables, journal_folder) = (Arc::new(self.tables_in(&self.path)?), self.path.join(JOURNAL_FOLDER));
-        let flushed = tables.pin().get(FLUSHED)?.map_or(Ok([0; 8]), |number| (*number).try_into());
-        let flushed = flushed.map_err(|_| Error::Damaged("the tables do not say where the journal begins".into()))?;
-        let active = new_memtable();
-        let journal = Journal::open(journal_folder.clone(), u64::from_be_bytes(flushed), |batch| active.append(batch))?;
-        let layers = Arc::new(Layers::new(tables, journal_folder, active));
-        let mut engine = Engine { journal: Mutex::new(journal), layers, threads: Vec::new() };
+        let journal_files = self.journal_files()?;
+        journal_files.bypass_cache()?;
+        let tables = self.tables(Some(self.open_files))?;
+        tables.delete_unlisted()?;
+        let (memtables, last) = replay(&journal_files, &tables)?;
+        let (journal_folder, disk) = (self.path.join(JOURNAL_FOLDER), Disk::open(&self.path, self.min_free)?);
+        let mut engine = Engine {
+            journal: Mutex::new(Journal::resume(journal_folder.clone(), last)),
+            layers: Arc::new(Layers::new(tables, disk, journal_folder, memtables)),
+            threads: Vec::new(),
+        };
         engine.spawn("flusher", Layers::keep_flushing)?;
         engine.spawn("compactor", Layers::keep_compacting)?;
         Ok(engine)
+    }
+
+    /// Takes a snapshot from the files alone, and changes nothing, so another process may have the store open. The
+    /// snapshot keeps every table's file open.
+    pub fn peek(&self) -> Result<Snapshot, Error> {
+        // The journal is opened first. Whatever is deleted from it before that is in the tables that are opened next.
+        let journal_files = self.journal_files()?;
+        let mut tables = self.tables(None);
+        for _ in 1..PEEK_ATTEMPTS {
+            // A compaction may have deleted a file since the manifest was read.
+            if matches!(tables, Err(Error::Damaged(_))) {
+                tables = self.tables(None);
+            }
+        }
+        let tables = tables?;
+        Ok(replay(&journal_files, &tables)?.0.over(tables.runs()))
     }
 
     /// Creates the store under another name and renames it, so that an interrupted first start leaves no half store.
@@ -93,14 +131,23 @@ impl EngineConfig {
             fs::remove_dir_all(&draft)?;
         }
         fs::create_dir_all(draft.join(JOURNAL_FOLDER))?;
-        self.tables_in(&draft)?;
+        Tables::create(&draft.join(TABLES_FOLDER))?;
         File::open(&draft)?.sync_all()?;
         fs::rename(&draft, &self.path)?;
         Ok(File::open(self.path.join(".."))?.sync_all()?)
     }
 
-    fn tables_in(&self, path: &Path) -> Result<Tables, Error> {
-        Tables::open(path.join(TABLES_FOLDER), self.open_files, self.expiry.clone())
+    fn journal_files(&self) -> Result<journal::Files, Error> {
+        Ok(journal::Files::open(&self.existing(JOURNAL_FOLDER)?)?)
+    }
+
+    fn tables(&self, open_files: Option<usize>) -> Result<Tables, Error> {
+        Tables::open(self.existing(TABLES_FOLDER)?, open_files, self.expiry.clone())
+    }
+
+    fn existing(&self, name: &str) -> Result<PathBuf, Error> {
+        let folder = self.path.join(name);
+        if folder.try_exists()? { Ok(folder) } else { Err(Error::Damaged(format!("{} is missing", folder.display()))) }
     }
 }
 
@@ -109,55 +156,67 @@ impl Engine {
         self.layers.snapshot()
     }
 
-    /// Writes a batch atomically. The call waits while the flusher is a whole memtable behind.
-    pub fn write(&self, batch: &Batch, durability: Durability) -> Result<(), Error> {
-        let mut journal = self.journal();
-        if self.layers.active()?.len() >= MEMTABLE_BYTES {
-            self.layers.seal(journal.rotate(), new_memtable())?;
+    /// Writes a batch atomically. Returns how long it was held back because flushes or merges are behind.
+    ///
+    /// After [`Error::DiskFull`] nothing has been written, and the engine goes on.
+    pub fn write(&self, batch: &Batch, durability: Durability) -> Result<Duration, Error> {
+        let pause = throttle::pause(batch.bytes().len(), self.layers.pressure());
+        if !pause.is_zero() {
+            thread::sleep(pause);
         }
-        let active = self.layers.active()?;
-        let written = journal.append(batch.bytes());
-        let written = if durability == Durability::Synced { written.and_then(|()| journal.sync()) } else { written };
-        written.inspect_err(|error| self.layers.fail(error))?;
-        active.append(batch.bytes());
-        Ok(())
+        let mut journal = self.journal();
+        self.layers.seal_from(FULL_BYTES, || journal.rotate())?;
+        match self.append(&mut journal, batch, durability) {
+            Ok(true) => self.layers.active()?.append(batch.bytes()),
+            Ok(false) => return Err(Error::DiskFull),
+            Err(error) => {
+                self.layers.fail(&error);
+                return Err(error.into());
+            }
+        }
+        Ok(pause)
     }
 
     /// Puts all that has been written into the tables.
     pub fn flush(&self) -> Result<(), Error> {
         self.layers.await_flush()?;
         let mut journal = self.journal();
-        if self.layers.active()?.len() > 0 {
-            self.layers.seal(journal.rotate(), new_memtable())?;
-        }
+        self.layers.seal_from(1, || journal.rotate())?;
         drop(journal);
         self.layers.await_flush()
     }
 
-    /// Flushes an overfull memtable. A reopening may have replayed two memtables into one, and if flushes still fail it
-    /// must fail too, or memory would grow without bound.
-    pub fn flush_if_full(&self) -> Result<(), Error> {
-        if self.layers.active()?.len() >= MEMTABLE_BYTES { self.flush() } else { Ok(()) }
+    /// Writes any number of keys atomically, past the journal. They must be sorted, and all else must be flushed.
+    pub fn write_sorted(&self, sorted: impl Iterator<Item = Result<Version, Error>>) -> Result<(), Error> {
+        self.layers.tables.add_run(sorted)
     }
 
-    /// Rewrites every table, on the caller's thread. Reads and commits go on meanwhile.
-    pub fn compact(&self) -> Result<(), Error> {
-        self.flush()?;
-        self.layers.tables.compact_all().inspect_err(|error| self.layers.fail(error))
-    }
-
-    /// Makes running flushes and compactions fail, and all later writes.
+    /// Makes all later writes fail, and ends the threads after their current steps.
     pub fn close(&self) {
         self.layers.fail(Error::Closed);
     }
 
-    /// Returns how many memtables have been flushed since the engine was opened.
-    pub fn flushes(&self) -> u64 {
-        self.layers.flushes()
+    /// Returns the size of the store's files, and the free space beside them.
+    pub fn space(&self) -> Result<(u64, FreeSpace), Error> {
+        let (store_bytes, disk) = (self.layers.store_bytes(), &self.layers.disk);
+        Ok((store_bytes + disk.ballast_bytes()?, disk.free_space(store_bytes)?))
     }
 
-    pub fn disk_bytes(&self) -> u64 {
-        self.layers.tables.disk_bytes()
+    /// Returns false if the disk has no room for the batch, even without the ballast.
+    fn append(&self, journal: &mut Journal, batch: &Batch, durability: Durability) -> std::io::Result<bool> {
+        while let Err(error) = journal.append(batch.bytes()) {
+            if !disk::is_full(&error) {
+                return Err(error);
+            }
+            journal.undo_append()?;
+            if !self.layers.disk.release_for_journal(batch.bytes().len())? {
+                return Ok(false);
+            }
+        }
+        if durability == Durability::Synced {
+            journal.sync()?;
+        }
+        Ok(true)
     }
 
     fn spawn(&mut self, name: &'static str, run: fn(&Layers) -> Result<(), Error>) -> Result<(), Error> {
@@ -180,7 +239,17 @@ impl Drop for Engine {
     }
 }
 
-/// Makes a memtable with spare capacity for the batch that takes it over its limit.
-fn new_memtable() -> Memtable {
-    Memtable::with_capacity(MEMTABLE_BYTES + MEMTABLE_BYTES / 4)
+/// Reads what the tables lack from the journal. Returns the memtables, and the number of the last frame.
+fn replay(files: &journal::Files, tables: &Tables) -> Result<(Memtables, u64), Error> {
+    let flushed = runs::get(&tables.runs(), FLUSHED)?.map_or(Ok([0; 8]), |number| (*number).try_into());
+    let flushed = flushed.map_err(|_| Error::Damaged("the tables do not say where the journal begins".into()))?;
+    let mut memtables = Memtables { active: Arc::default(), sealed: None };
+    let last = files.replay(u64::from_be_bytes(flushed), |frame| {
+        // A flush deletes whole files of the journal, so a memtable must end with one.
+        if frame.begins_file && memtables.sealed.is_none() && memtables.active.len() >= FULL_BYTES {
+            memtables.seal(frame.number - 1);
+        }
+        memtables.active.append(frame.batch);
+    })?;
+    Ok((memtables, last))
 }

@@ -9,8 +9,12 @@ use ringgate_store::Error;
 use smallvec::SmallVec;
 
 use super::batch::{Key, Pair};
+use super::expiry::Expiry;
 use super::memtable::{Memtable, Order, Version};
-use super::tables::Pinned;
+use super::runs::{self, Run};
+
+/// A scan of a memtable lets commits in after this many pairs.
+const PAIRS_PER_LOCK: usize = 2000;
 
 type Pairs<'a> = Box<dyn Iterator<Item = Result<KvPair, Error>> + 'a>;
 
@@ -18,21 +22,27 @@ pub struct Snapshot {
     /// The memtables, oldest first, each with its length at the time of the snapshot. A memtable that has just been
     /// flushed may be in the tables too.
     pub(super) memtables: SmallVec<[(Arc<Memtable>, usize); 2]>,
-    pub(super) tables: Pinned,
+    pub(super) runs: Arc<[Run]>,
 }
 
-/// A scan of every version in the memtables, overwritten or not. Each memtable comes with the offset to go on from.
+/// Memtables whose pairs can be weighed.
+pub struct Unflushed(Vec<Arc<Memtable>>);
+
+/// The size of every version in some memtables, overwritten or not.
 #[derive(Default)]
-pub struct Unflushed(Vec<(Arc<Memtable>, usize)>);
+pub struct Weights {
+    pub bytes: u64,
+    pub expired_bytes: u64,
+}
 
 impl Snapshot {
     pub fn get(&self, key: &Key) -> Result<Option<Slice>, Error> {
-        self.unflushed(key).map_or_else(|| self.tables.get(key), Ok)
+        self.unflushed(key).map_or_else(|| runs::get(&self.runs, key), Ok)
     }
 
     /// Iterates over `keys`, which must be of one family.
     pub fn range(&self, keys: RangeInclusive<Key>, order: Order) -> Pairs<'_> {
-        let flushed = self.tables.range(Slice::new(keys.start())..=Slice::new(keys.end()));
+        let flushed = runs::range(&self.runs, Slice::new(keys.start())..=Slice::new(keys.end()));
         let flushed: Pairs = if order == Order::Rising { Box::new(flushed) } else { Box::new(flushed.rev()) };
         self.lay_over(flushed, keys, order)
     }
@@ -57,11 +67,11 @@ impl Snapshot {
 
     /// Iterates over the keys above `key` in the tables, and ignores the memtables.
     pub fn flushed_after(&self, key: Option<Slice>) -> Pairs<'_> {
-        Box::new(self.tables.range((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)))
+        Box::new(runs::range(&self.runs, (key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)))
     }
 
     pub fn into_unflushed(self) -> Unflushed {
-        Unflushed(self.memtables.into_iter().map(|(memtable, _)| (memtable, 0)).collect())
+        Unflushed(self.memtables.into_iter().map(|(memtable, _)| memtable).collect())
     }
 
     fn unflushed(&self, key: &Key) -> Option<Option<Slice>> {
@@ -77,13 +87,25 @@ impl Snapshot {
 }
 
 impl Unflushed {
-    /// Calls `look` with up to `count` more pairs. Returns false if none was left.
-    pub fn scan(&mut self, count: usize, look: impl FnMut(Pair)) -> bool {
-        let Some((memtable, start)) = self.0.pop() else {
-            return false;
+    pub(super) fn of(memtable: Arc<Memtable>) -> Self {
+        Self(vec![memtable])
+    }
+
+    pub fn weigh(&self, expiry: &Expiry) -> Weights {
+        let (mut weights, has_expired) = (Weights::default(), expiry.test());
+        let mut add = |Pair { key, value, .. }: Pair| {
+            let value = value.unwrap_or_default();
+            let bytes = (key.len() + value.len()) as u64;
+            weights.bytes += bytes;
+            weights.expired_bytes += if has_expired(key, value) { bytes } else { 0 };
         };
-        self.0.extend(memtable.scan(start, count, look).map(|next| (memtable, next)));
-        true
+        for memtable in &self.0 {
+            let mut next = Some(0);
+            while let Some(start) = next {
+                next = memtable.scan(start, PAIRS_PER_LOCK, &mut add);
+            }
+        }
+        weights
     }
 }
 

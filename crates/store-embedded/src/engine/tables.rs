@@ -1,234 +1,186 @@
-//! The sorted files that hold all but the newest batches: an `lsm-tree`, which is given whole tables.
+//! All tables of a store: which runs there are now, and the one way to change that.
 
-use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::{fs, io};
 
-use lsm_tree::compaction::Leveled;
-use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
-use lsm_tree::config::{CompressionPolicy, PinningPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, CompressionType, Config, DescriptorTable, Guard, KvPair, SeqNo};
-use lsm_tree::{SequenceNumberCounter, Slice};
-use ringgate_core::ledger::Horizon;
+use foldhash::HashSet;
+use lsm_tree::{InternalValue, ValueType};
 use ringgate_store::Error;
-use xxhash_rust::xxh3::xxh3_128;
 
+use super::expiry::Expiry;
+use super::manifest::{self, Manifest};
 use super::memtable::Version;
+use super::runs::{self, Run};
+use super::table::{SMALL_TABLE_BYTES, Table, TableEntry, TableFolder, TableWriter};
 
-const CACHE_BYTES: u64 = 64 << 20;
-const TABLE_BYTES: u64 = 32 << 20;
-/// Fresh tables are merged when there are this many, into a level of as many whole ones.
-const FRESH_TABLES: u8 = 8;
-/// How many times larger each level is than the one before. A key is rewritten about that often on its way into a
-/// level, so the ratios are only as high as a terabyte in seven levels needs.
-const LEVEL_RATIOS: [f32; 5] = [4.0, 4.0, 5.0, 6.0, 8.0];
+/// The folder of the table files, within that of the manifest.
+const FILES_FOLDER: &str = "tables";
 
 pub struct Tables {
-    tree: AnyTree,
-    folder: PathBuf,
-    /// The sequence number at which a read sees every table that is completely written.
-    visible: SequenceNumberCounter,
-    /// How many snapshots read at each sequence number.
-    pinned: Mutex<BTreeMap<SeqNo, usize>>,
-    is_closing: Arc<AtomicBool>,
+    path: PathBuf,
+    pub folder: TableFolder,
+    pub expiry: Expiry,
+    current: Mutex<Arc<[Run]>>,
+    /// The size of the files of the current runs.
+    bytes: AtomicU64,
+    /// It stays locked throughout a change, which reads do not wait for.
+    changes: Mutex<Changes>,
+    next_run: AtomicU64,
+    /// The sequence number of the next flush. Of two records with one key, that with the higher number is newer.
+    next_seqno: AtomicU64,
 }
 
-/// The rule by which compactions drop expired records. Such a record is written once, so no older value lies beneath it
-/// and it needs no tombstone.
-#[derive(Clone)]
-pub struct Expiry {
-    /// The horizon of the last commit, shared by all clones.
-    horizon: Arc<Mutex<Horizon>>,
-    /// Tells from a key, its value and the horizon whether the record has expired.
-    has_expired: fn(&[u8], &[u8], Horizon) -> bool,
-}
-
-/// A snapshot of the tables. Their files are not deleted while it lives.
-pub struct Pinned {
-    tables: Arc<Tables>,
-    seqno: SeqNo,
-}
-
-#[derive(Clone)]
-struct Filter {
-    expiry: Expiry,
-    horizon: Horizon,
-    is_closing: Arc<AtomicBool>,
-}
-
-impl Expiry {
-    /// Nothing expires until a horizon is set.
-    pub fn new(has_expired: fn(&[u8], &[u8], Horizon) -> bool) -> Self {
-        Self { horizon: Arc::default(), has_expired }
-    }
-
-    pub fn horizon(&self) -> Horizon {
-        *self.horizon.lock().expect("no holder panics")
-    }
-
-    pub fn set_horizon(&self, horizon: Horizon) {
-        *self.horizon.lock().expect("no holder panics") = horizon;
-    }
+struct Changes {
+    manifest_number: u64,
+    /// The tables that are no longer listed, and that a snapshot may still read.
+    replaced: Vec<Arc<Table>>,
 }
 
 impl Tables {
-    pub fn open(folder: PathBuf, open_files: usize, expiry: Expiry) -> Result<Self, Error> {
-        let (next, visible, is_closing) = <(SequenceNumberCounter, SequenceNumberCounter, Arc<AtomicBool>)>::default();
-        let tree = Config::new(&folder, next.clone(), visible.clone())
-            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
-            .use_descriptor_table(Some(Arc::new(DescriptorTable::new(open_files))))
-            // All levels are compressed alike, or their sizes would not say what a merge costs.
-            .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4))
-            .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
-            .with_compaction_filter_factory(Some(Arc::new(Filter {
-                expiry,
-                horizon: Horizon::default(),
-                is_closing: is_closing.clone(),
-            })))
-            .open()
-            .map_err(store_error)?;
-        let above = tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1);
-        next.set(above);
-        visible.set(above);
-        Ok(Self { tree, folder, visible, pinned: Mutex::default(), is_closing })
+    pub fn create(path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path.join(FILES_FOLDER))?;
+        Manifest::default().prepare(path)?;
+        manifest::publish(path)
     }
 
-    pub fn pin(self: &Arc<Self>) -> Pinned {
-        let mut pinned = self.pinned();
-        let seqno = self.visible.get();
-        *pinned.entry(seqno).or_default() += 1;
-        Pinned { tables: self.clone(), seqno }
-    }
-
-    /// Adds the keys as new tables, atomically, and syncs them.
-    pub fn add(&self, sorted: impl Iterator<Item = Version>) -> Result<(), Error> {
-        let mut table = self.tree.ingestion().map_err(store_error)?;
-        for (key, value) in sorted {
-            match value {
-                Some(value) => table.write(key, value).map_err(store_error)?,
-                None => table.write_tombstone(key).map_err(store_error)?,
-            }
+    /// Opens the tables and changes nothing. Without `open_files`, every table keeps its file open.
+    pub fn open(path: PathBuf, open_files: Option<usize>, expiry: Expiry) -> Result<Self, Error> {
+        let Manifest { number, runs: listed } = Manifest::read(&path)?;
+        let next_id = listed.iter().flatten().map(|table| table.id + 1).max().unwrap_or(0);
+        let folder = TableFolder::new(path.join(FILES_FOLDER), open_files, next_id);
+        let mut runs = Vec::new();
+        for (id, entries) in (0..).zip(listed) {
+            let open = |entry: TableEntry| {
+                let file = path.join(FILES_FOLDER).join(entry.id.to_string());
+                folder.open(entry).map(Arc::new).map_err(|error| match error {
+                    Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                        Error::Damaged(format!("{} is missing", file.display()))
+                    }
+                    other => other,
+                })
+            };
+            runs.push(Run { id, tables: entries.into_iter().map(open).collect::<Result<_, _>>()? });
         }
-        table.finish().map_err(store_error)
+        let next_seqno = each_table(&runs).map(|table| table.file.get_highest_seqno() + 1).max().unwrap_or(1);
+        Ok(Self {
+            path,
+            folder,
+            expiry,
+            bytes: each_table(&runs).map(|table| table.bytes).sum::<u64>().into(),
+            changes: Mutex::new(Changes { manifest_number: number, replaced: Vec::new() }),
+            next_run: (runs.len() as u64).into(),
+            next_seqno: next_seqno.into(),
+            current: Mutex::new(runs.into()),
+        })
     }
 
-    /// Runs one compaction. Returns false if none was needed.
-    pub fn compact_some(&self) -> Result<bool, Error> {
-        let levels = Leveled::default().with_l0_threshold(FRESH_TABLES).with_level_ratio_policy(LEVEL_RATIOS.into());
-        self.change(|oldest| self.tree.compact(Arc::new(levels.with_table_target_size(TABLE_BYTES)), oldest))
+    /// Deletes the files that a crash has left unlisted.
+    pub fn delete_unlisted(&self) -> Result<(), Error> {
+        // After a kill, the manifest that was read may not be on the disk yet, and the one before it needs those files.
+        fs::File::open(&self.path)?.sync_all()?;
+        let listed: HashSet<u64> = each_table(&self.runs()).map(|table| table.id()).collect();
+        self.folder.delete_others(|id| listed.contains(&id))?;
+        Ok(manifest::delete_others(&self.path, self.changes().manifest_number)?)
     }
 
-    pub fn compact_all(&self) -> Result<(), Error> {
-        self.change(|oldest| self.tree.major_compact(TABLE_BYTES, oldest)).map(drop)
+    /// The runs from newest to oldest. Their files are not deleted while the result lives.
+    pub fn runs(&self) -> Arc<[Run]> {
+        self.current.lock().expect("no holder panics").clone()
     }
 
-    /// Deletes the files that have been replaced, and that no snapshot reads.
-    pub fn free_replaced(&self) -> Result<(), Error> {
-        let oldest = self.oldest_read();
-        self.tree.get_version_history_lock().maintenance(&self.folder, oldest).map_err(store_error)
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
     }
 
-    /// How many overlapping tables wait for their first compaction. A read may have to look in each.
-    pub fn fresh_runs(&self) -> usize {
-        self.tree.l0_run_count()
+    pub fn new_run_id(&self) -> u64 {
+        self.next_run.fetch_add(1, Relaxed)
     }
 
-    pub fn disk_bytes(&self) -> u64 {
-        self.tree.disk_space()
+    pub fn begin_table(&self, target_bytes: u64) -> Result<TableWriter, Error> {
+        self.folder.begin(target_bytes, &self.expiry)
     }
 
-    /// Makes a running compaction fail, and all later ones.
-    pub fn close(&self) {
-        self.is_closing.store(true, Relaxed);
-    }
-
-    fn change(&self, compact: impl FnOnce(SeqNo) -> lsm_tree::Result<()>) -> Result<bool, Error> {
-        // The old version is kept to the end, so that its files are not deleted under the lock that every read takes.
-        let before = self.tree.current_version();
-        compact(self.oldest_read()).map_err(store_error)?;
-        self.free_replaced()?;
-        Ok(self.tree.current_version().id() != before.id())
-    }
-
-    fn oldest_read(&self) -> SeqNo {
-        self.pinned().keys().next().copied().unwrap_or_else(|| self.visible.get())
-    }
-
-    fn pinned(&self) -> MutexGuard<'_, BTreeMap<SeqNo, usize>> {
-        self.pinned.lock().expect("no holder panics")
-    }
-}
-
-/// `lsm-tree` does not check its list of tables, starts an empty one where it finds none, and deletes every table that
-/// is not listed. Its file `current` has the list's number and checksum, little-endian.
-pub fn check_manifest(folder: &Path) -> Result<(), Error> {
-    let read = |name: &str| match fs::read(folder.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(Error::Damaged(format!("{} is missing", folder.join(name).display())))
+    /// Adds the keys as the newest run, atomically, and syncs it.
+    pub fn add_run(&self, sorted: impl Iterator<Item = Result<Version, Error>>) -> Result<(), Error> {
+        let mut tables = Vec::new();
+        if let Err(error) = self.write_run(sorted, &mut tables) {
+            tables.iter().for_each(|table| table.mark_deleted());
+            return Err(error);
         }
-        result => Ok(result?),
-    };
-    match read("current")?.split_first_chunk() {
-        Some((number, checksum))
-            if checksum.starts_with(&xxh3_128(&read(&format!("v{}", u64::from_le_bytes(*number)))?).to_le_bytes()) =>
-        {
-            Ok(())
+        self.change(|runs| runs.insert(0, Run { id: self.new_run_id(), tables }))
+    }
+
+    /// Edits the runs and stores the new manifest. After an error that says that the disk is full, nothing has changed and the
+    /// added tables are deleted. After any other, the store must be opened again.
+    pub fn change(&self, edit: impl FnOnce(&mut Vec<Run>)) -> Result<(), Error> {
+        let mut changes = self.changes();
+        let before = self.runs();
+        let mut after = before.to_vec();
+        edit(&mut after);
+        after.retain(|run| !run.tables.is_empty());
+
+        let runs = after.iter().map(|run| run.tables.iter().map(|table| table.entry()).collect()).collect();
+        let number = changes.manifest_number + 1;
+        if let Err(error) = (Manifest { number, runs }).prepare(&self.path) {
+            only_in(&after, &before).for_each(|table| table.mark_deleted());
+            return Err(error.into());
         }
-        _ => Err(Error::Damaged(format!("the list of tables in {} fails its checksum", folder.display()))),
+        // The error loses its kind here, so that it is not taken for one after which nothing has changed.
+        manifest::publish(&self.path).map_err(|error| io::Error::other(error.to_string()))?;
+        changes.manifest_number = number;
+        changes.replaced.extend(only_in(&before, &after).cloned());
+        self.bytes.store(each_table(&after).map(|table| table.bytes).sum(), Relaxed);
+        *self.current.lock().expect("no holder panics") = after.into();
+        Ok(manifest::delete_others(&self.path, number)?)
     }
-}
 
-impl Pinned {
-    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Error> {
-        self.tables.tree.get(key, self.seqno).map_err(store_error)
+    /// Deletes the replaced tables that no snapshot reads any more. Deleting a file takes time, so it is done here and
+    /// not by whichever reader is the last to let go of it.
+    pub fn delete_replaced(&self) {
+        let unread: Vec<_> = self.changes().replaced.extract_if(.., |table| Arc::strong_count(table) == 1).collect();
+        unread.into_iter().for_each(|table| table.mark_deleted());
     }
 
-    pub fn range<R: RangeBounds<Slice>>(
+    fn write_run(
         &self,
-        keys: R,
-    ) -> impl DoubleEndedIterator<Item = Result<KvPair, Error>> + use<R> {
-        self.tables.tree.range(keys, self.seqno, None).map(|found| found.into_inner().map_err(store_error))
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        let mut pinned = self.tables.pinned();
-        let count = pinned.get_mut(&self.seqno).expect("it was counted");
-        *count -= 1;
-        if *count == 0 {
-            pinned.remove(&self.seqno);
+        sorted: impl Iterator<Item = Result<Version, Error>>,
+        tables: &mut Vec<Arc<Table>>,
+    ) -> Result<(), Error> {
+        let (older, has_expired) = (self.runs(), self.expiry.test());
+        let seqno = self.next_seqno.fetch_add(1, Relaxed);
+        let mut writer = self.begin_table(SMALL_TABLE_BYTES)?;
+        for version in sorted {
+            let (key, value) = version?;
+            let record = match value {
+                Some(value) if has_expired(&key, &value) => continue,
+                Some(value) => InternalValue::from_components(key, value, seqno, ValueType::Value),
+                None if runs::get(&older, &key)?.is_none() => continue,
+                None => InternalValue::new_tombstone(key, seqno),
+            };
+            if writer.is_full() {
+                tables.extend(writer.finish(&self.folder)?.map(Arc::new));
+                writer = self.begin_table(SMALL_TABLE_BYTES)?;
+            }
+            writer.write(record)?;
         }
+        tables.extend(writer.finish(&self.folder)?.map(Arc::new));
+        Ok(())
+    }
+
+    fn changes(&self) -> MutexGuard<'_, Changes> {
+        self.changes.lock().expect("no holder panics")
     }
 }
 
-impl Factory for Filter {
-    fn name(&self) -> &str {
-        "retention"
-    }
-
-    fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(Self { horizon: self.expiry.horizon(), ..self.clone() })
-    }
+pub fn each_table(runs: &[Run]) -> impl Iterator<Item = &Arc<Table>> {
+    runs.iter().flat_map(|run| &run.tables)
 }
 
-impl CompactionFilter for Filter {
-    fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
-        if self.is_closing.load(Relaxed) {
-            return Err(io::Error::other("the store is closing").into());
-        }
-        let has_expired = (self.expiry.has_expired)(item.key(), &item.value()?, self.horizon);
-        Ok(if has_expired { Verdict::Destroy } else { Verdict::Keep })
-    }
-}
-
-/// Converts an error of `lsm-tree` into the store's.
-fn store_error(error: lsm_tree::Error) -> Error {
-    match error {
-        lsm_tree::Error::Io(error) => Error::Io(error),
-        other => Error::Damaged(format!("{other:?}")),
-    }
+/// The tables of `runs` that `others` lack.
+fn only_in<'a>(runs: &'a [Run], others: &[Run]) -> impl Iterator<Item = &'a Arc<Table>> + use<'a> {
+    let ids: HashSet<u64> = each_table(others).map(|table| table.id()).collect();
+    each_table(runs).filter(move |table| !ids.contains(&table.id()))
 }

@@ -1,13 +1,18 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
+use lsm_tree::{AbstractTree, Guard, Slice};
+use ringgate_core::ledger::Horizon;
+
+use super::merge::{self, Merge};
 use super::*;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
 fn engine_config(folder: &Path) -> EngineConfig {
-    let expiry = Expiry::new(|_, _, _| false);
-    EngineConfig { path: folder.join("store"), open_files: 10, expiry }
+    let expiry = Expiry::new(|_, value| Some(Age::Message(u64::from(*value.first()?))));
+    EngineConfig { path: folder.join("store"), open_files: 10, min_free: None, expiry }
 }
 
 fn open(folder: &Path) -> Engine {
@@ -73,8 +78,7 @@ fn snapshots_agree_with_a_map_through_flushes_compactions_and_reopenings() {
         engine.write(&batch, Durability::Unsynced).unwrap();
         match random.u8(..100) {
             0..2 => engine.flush().unwrap(),
-            2..5 => engine.layers.seal(engine.journal().rotate(), new_memtable()).unwrap(),
-            5 => engine.compact().unwrap(),
+            2..6 => engine.layers.seal_from(1, || engine.journal.try_lock().unwrap().rotate()).unwrap(),
             6 => {
                 kept.clear();
                 drop(engine);
@@ -176,4 +180,173 @@ fn a_damaged_list_of_tables_opens_nothing_and_deletes_nothing() {
         fs::write(path, whole).unwrap();
     }
     assert_eq!(numbers(&open(folder.path())), [1]);
+}
+
+fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + Duration::from_secs(120);
+    while !is_so() {
+        assert!(std::time::Instant::now() < deadline, "timed out waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Writes `count` keys of a family, whose values are of the age `store_ms` and do not compress.
+fn put_large(engine: &Engine, family: u8, count: u8, bytes: usize, store_ms: u8) {
+    let mut batch = Batch::default();
+    for number in 0..count {
+        batch.put(&key(family, number), |value| {
+            value.push(store_ms);
+            value.extend(std::iter::repeat_with(|| fastrand::u128(..).to_le_bytes()).take(bytes / 16).flatten());
+        });
+    }
+    engine.write(&batch, Durability::Unsynced).unwrap();
+}
+
+fn table_files_bytes(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder.join("store/tables/tables")).unwrap();
+    files.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
+}
+
+#[test]
+fn merges_that_are_interrupted_nested_or_given_up_at_any_step_change_nothing_that_is_read() {
+    for seed in 0..6 {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let config = engine_config(folder.path());
+        config.create().unwrap();
+        let (mut tables, mut model, mut merges) = (config.tables(Some(10)).unwrap(), Model::new(), Vec::<Merge>::new());
+        for round in 0..250_u32 {
+            let runs = tables.runs();
+            let is_free = |run: &runs::Run| merges.iter().all(|merge| !merge.involves(run));
+            let start = random.usize(..runs.len().max(1));
+            let free = runs.iter().skip(start).take(random.usize(1..6)).take_while(|run| is_free(run)).count();
+            match random.u8(..20) {
+                0..3 => {
+                    let value = |random: &mut fastrand::Rng| random.bool().then(|| round.to_le_bytes().repeat(6));
+                    let changes: BTreeMap<_, _> =
+                        (0..30).map(|_| (key(random.u8(..5), random.u8(..20)).to_vec(), value(&mut random))).collect();
+                    let versions =
+                        changes.iter().map(|(key, value)| Ok((Slice::new(key), value.as_deref().map(Slice::new))));
+                    tables.add_run(versions).unwrap();
+                    model.retain(|key, _| !changes.contains_key(key));
+                    model.extend(changes.into_iter().filter_map(|(key, value)| Some((key, value?))));
+                }
+                3..5 if free > 0 => {
+                    merges.push(Merge::new(&runs[start..start + free], &tables));
+                    merges.last_mut().unwrap().table_bytes = random.u64(10..80);
+                }
+                5 if free > 0 => {
+                    merge::rewrite(&tables, &runs, start, random.choice(&runs[start].tables).unwrap()).unwrap();
+                }
+                6 if random.u8(..3) == 0 => {
+                    merges.clear();
+                    tables = config.tables(Some(10)).unwrap();
+                    tables.delete_unlisted().unwrap();
+                }
+                _ if !merges.is_empty() => {
+                    let index = random.usize(..merges.len());
+                    if !merges[index].step(&tables).unwrap() {
+                        merges.remove(index);
+                    }
+                }
+                _ => {}
+            }
+            drop(runs);
+            tables.delete_replaced();
+            assert_shows(&Snapshot { memtables: Default::default(), runs: tables.runs() }, &model, &mut random);
+        }
+
+        // An older ringgate opens the tables with lsm-tree's own tree, and must get as far as the format number.
+        drop((merges, tables));
+        let path = folder.path().join("store/tables");
+        let tree = lsm_tree::Config::new(path, Default::default(), Default::default()).open().unwrap();
+        let found = tree.iter(u64::MAX, None).map(|found| found.into_inner().unwrap());
+        assert!(found.map(|(key, value)| (key.to_vec(), value.to_vec())).eq(model));
+    }
+}
+
+#[test]
+fn a_merge_frees_its_inputs_as_it_goes() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(folder.path());
+    for run in 0..2 {
+        (0..4).for_each(|family| put_large(&engine, 2 * family + run, 200, 60_000, 0));
+        engine.flush().unwrap();
+    }
+    drop(engine);
+    let tables = engine_config(folder.path()).tables(Some(10)).unwrap();
+    let (before, mut merge) = (table_files_bytes(folder.path()), Merge::new(&tables.runs(), &tables));
+    while merge.step(&tables).unwrap() {
+        tables.delete_replaced();
+        assert!(table_files_bytes(folder.path()) < before + 3 * table::SMALL_TABLE_BYTES);
+    }
+    assert!(before > 10 * table::SMALL_TABLE_BYTES && tables.runs().len() == 1);
+}
+
+#[test]
+fn what_has_expired_is_freed_table_by_table_without_any_write() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(folder.path());
+    (0..60).for_each(|family| put_large(&engine, family, 50, 8000, 1 + family % 3));
+    engine.flush().unwrap();
+    let before = table_files_bytes(folder.path());
+    engine.layers.tables.expiry.set_horizon(Horizon { messages_ms: 3, ..Horizon::default() });
+    wait_for("two thirds are freed", || table_files_bytes(folder.path()) < before * 2 / 5);
+    assert_eq!(numbers(&engine).iter().filter(|&&age| age == 3).count(), 20 * 50);
+}
+
+#[test]
+fn removed_values_are_freed_although_no_tier_fills() {
+    let folder = tempfile::tempdir().unwrap();
+    let (engine, mut removal) = (open(folder.path()), Batch::default());
+    put_large(&engine, 0, 100, 10_000, 0);
+    engine.flush().unwrap();
+    (1..100).for_each(|number| removal.remove(&key(0, number)));
+    engine.write(&removal, Durability::Unsynced).unwrap();
+    engine.flush().unwrap();
+    wait_for("they are freed", || table_files_bytes(folder.path()) < 20_000);
+    assert_eq!(numbers(&engine).len(), 1);
+}
+
+#[test]
+fn a_peek_beside_flushes_and_merges_sees_every_batch_that_was_written_before_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (engine, written) = (open(folder.path()), std::sync::atomic::AtomicU8::new(0));
+    let written_so_far = || written.load(std::sync::atomic::Ordering::SeqCst);
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for number in 1..=200 {
+                put(&engine, number);
+                written.store(number, std::sync::atomic::Ordering::SeqCst);
+                if number % 2 == 0 {
+                    engine.flush().unwrap();
+                }
+            }
+        });
+        let mut earlier = Vec::new();
+        while !writer.is_finished() {
+            let (least, snapshot) = (written_so_far(), engine_config(folder.path()).peek().unwrap());
+            earlier.truncate(5);
+            earlier.push((least, snapshot));
+            for (least, snapshot) in &earlier {
+                let seen: Vec<u8> =
+                    snapshot.range(key(0, 0)..=key(0, 255), Order::Rising).map(|found| found.unwrap().1[0]).collect();
+                assert!(seen.len() >= usize::from(*least) && seen.iter().copied().eq(1..=seen.len() as u8));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_replay_of_two_memtables_needs_no_flush() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = engine_config(folder.path());
+    config.create().unwrap();
+    let (mut journal, mut batch) = (Journal::resume(folder.path().join("store/journal"), 0), Batch::default());
+    batch.put(&key(0, 1), |value| value.resize(value.len() + FULL_BYTES, 1));
+    for _ in 0..2 {
+        journal.append(batch.bytes()).unwrap();
+        journal.rotate();
+    }
+    let (memtables, last) = replay(&config.journal_files().unwrap(), &config.tables(None).unwrap()).unwrap();
+    assert_eq!((memtables.sealed.unwrap().1, memtables.active.len(), last), (1, batch.bytes().len(), 2));
 }

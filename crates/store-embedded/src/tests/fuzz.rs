@@ -52,10 +52,7 @@ fn fuzz_records() {
         _ = State::load(&mut store.begin().unwrap(), &writes, Default::default());
         let is_value = engine.with(|engine| store.view(engine).record(keys::parse(key)?, bytes)).is_ok();
         put(value);
-        _ = [
-            expiry::has_expired(key, bytes, Default::default()),
-            expiry::has_expired(bytes, value, Default::default()),
-        ];
+        _ = [expiry::age_of(key, bytes).is_some(), expiry::age_of(bytes, value).is_some()];
         let is_notices = Notices::decode(bytes).is_ok_and(|notices| notices.into_outcomes().count() > 0);
         is_value | is_notices | keys::parse(bytes).is_ok() | keys::stored_message(bytes).is_ok()
     });

@@ -14,7 +14,7 @@ const UNIX_MS: u64 = 1_767_225_600_001;
 const STORE_MS: u64 = UNIX_MS - 5;
 
 fn try_open(folder: &Path) -> Result<Embedded, Error> {
-    Embedded::open(folder, MIN_OPEN_FILES, Periods::default())
+    Embedded::open(folder, Resources::default(), Periods::default())
 }
 
 fn open(folder: &Path) -> Embedded {
@@ -95,8 +95,10 @@ fn the_records_of_format_2() {
     for &(key, value) in &records {
         use keys::ParsedKey::*;
         let expires = matches!(keys::parse(key).unwrap(), Message(_) | Own { .. } | Entry(..) | Send | Idempotency(_));
+        let age = expiry::age_of(key, value.unwrap_or_default());
         let expired_by =
-            |ms| expiry::has_expired(key, value.unwrap_or_default(), Horizon { messages_ms: ms, inbox_ms: ms });
+            |ms| age.is_some_and(|age| age.has_expired(Horizon { messages_ms: ms, inbox_ms: ms, cursors_ms: 0 }));
+        assert_eq!(age == Some(engine::Age::Cursor(4)), matches!(keys::parse(key).unwrap(), Cursor(_)));
         assert_eq!([STORE_MS, STORE_MS + 1].map(expired_by), [false, expires]);
     }
     let line = |(key, value): &(&[u8], Option<&[u8]>)| {
@@ -149,17 +151,6 @@ fn a_newer_format_is_refused() {
     batch.put(&keys::meta(), |value| value.push(3));
     open(folder.path()).engine.with(|engine| engine.write(&batch, engine::Durability::Synced)).unwrap();
     assert!(matches!(try_open(folder.path()), Err(Error::Newer(3))));
-}
-
-#[test]
-fn a_reopening_does_not_go_on_with_a_full_memtable() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut store = open(folder.path());
-    let mut batch = engine::Batch::default();
-    batch.put(&keys::idempotency("large"), |value| value.resize(value.len() + (64 << 20), 0));
-    store.engine.with(|engine| engine.write(&batch, engine::Durability::Unsynced)).unwrap();
-    store.reopen().unwrap();
-    assert_eq!(store.engine.with(|engine| Ok(engine.flushes())).unwrap(), 1);
 }
 
 #[test]

@@ -84,7 +84,9 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
     let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
     summary.settled = snapshot.export(|record| {
         summary.count(&record);
-        let row = Row::from(record).in_format(version);
+        let Some(row) = Row::of(record).map(|row| row.in_format(version)) else {
+            return Ok(());
+        };
         bytes += row.encoded_len();
         rows.push(row);
         if bytes >= BLOCK_BYTES {
@@ -104,6 +106,23 @@ pub fn import<I: Import>(
     is_move: bool,
     begin: impl FnOnce(StoreMetadata) -> Result<I, Error>,
 ) -> Result<Summary, Error> {
+    restore(file, if is_move { Restore::Move } else { Restore::NewEpoch }, begin)
+}
+
+/// What a backup is read for.
+#[derive(Clone, Copy, PartialEq)]
+enum Restore {
+    NewEpoch,
+    Move,
+    Check,
+}
+
+fn restore<I: Import>(
+    file: impl Read,
+    purpose: Restore,
+    begin: impl FnOnce(StoreMetadata) -> Result<I, Error>,
+) -> Result<Summary, Error> {
+    let keeps_epoch = purpose != Restore::NewEpoch;
     let mut blocks = Blocks::open(file)?;
     let header = blocks.next()?.header.ok_or_else(|| blocks.damaged("it has no header"))?;
     if header.version > FORMAT {
@@ -127,7 +146,7 @@ pub fn import<I: Import>(
     if store_ms == 0 {
         metadata.store_ms = first_store_ms(now_ms, id_ceiling_ms);
     }
-    if !is_move {
+    if !keeps_epoch {
         metadata.epoch = Epoch(super::random()?);
         metadata.id_ceiling_ms = ringgate_core::snowflake::raised_ceiling_ms(id_ceiling_ms, now_ms);
     }
@@ -142,7 +161,7 @@ pub fn import<I: Import>(
                 implied.add(holder, *through_s);
             }
         }
-        records.retain(|record| is_move || !matches!(record, Record::Cursor { .. }));
+        records.retain(|record| keeps_epoch || !matches!(record, Record::Cursor { .. }));
         store.write(records)?;
         if let Some(trailer) = trailer {
             break trailer;
@@ -151,7 +170,7 @@ pub fn import<I: Import>(
     if blocks.file.read(&mut [0])? > 0 {
         return Err(blocks.damaged("more follows its end"));
     }
-    if is_move && !trailer.settled {
+    if purpose == Restore::Move && !trailer.settled {
         return Err(Error::Unusable(
             "a gateway was running during this export, so clients may have seen more than it holds; stop every \
              gateway and export again, or import without --move"
@@ -161,11 +180,28 @@ pub fn import<I: Import>(
     if let Some(implied) = implied {
         store.write(implied.into_records())?;
     }
-    if !is_move {
+    if !keeps_epoch {
         store.write(vec![counters::raised_floor(metadata.id_ceiling_ms)])?;
     }
     store.finish()?;
     Ok(Summary { settled: trailer.settled, ..summary })
+}
+
+/// Reads `file` as an import would, and stores nothing.
+pub fn verify(file: impl Read) -> Result<Summary, Error> {
+    struct Nowhere;
+
+    impl Import for Nowhere {
+        fn write(&mut self, _: Vec<Record>) -> Result<(), Error> {
+            Ok(())
+        }
+
+        fn finish(self) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+
+    restore(file, Restore::Check, |_| Ok(Nowhere))
 }
 
 /// The revocations that those of devices imply, which format 1 did not store.

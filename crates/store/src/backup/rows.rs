@@ -8,8 +8,9 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 use super::proto::row::Kind;
 use super::proto::{ConversationRow, EntryRow, IdempotencyRow, MemberRow, NoteRow, OwnRow, Row};
 
-impl From<Record> for Row {
-    fn from(record: Record) -> Self {
+impl Row {
+    /// Returns `None` for a record of the index of conversations, which an import makes anew.
+    pub fn of(record: Record) -> Option<Self> {
         let row = |user: Option<&Id>, device: Option<&Id>, conversation: Option<&Conversation>, kind| Self {
             user: user.map(Id::to_string).unwrap_or_default(),
             device: device.map(Id::to_string).unwrap_or_default(),
@@ -19,7 +20,8 @@ impl From<Record> for Row {
             kind: Some(kind),
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
-        match record {
+        Some(match record {
+            Record::Contact { .. } => return None,
             Record::Message(stored) => {
                 let lag_ms = stored.stamp().lag_ms();
                 Self { lag_ms, ..row(None, None, Some(&stored.conversation), Kind::Message(stored.message)) }
@@ -38,21 +40,16 @@ impl From<Record> for Row {
             Record::Own { conversation, user, position: Position(position), count, store_ms } => {
                 row(Some(&user), None, Some(&conversation), Kind::Own(OwnRow { position, count, store_ms }))
             }
-            Record::Inbox { user, head, .. } => row(Some(&user), None, None, Kind::Head(head.0)),
+            Record::Inbox { user, head, .. } => row(Some(&user), None, None, Kind::Head(head.seq.0)),
             Record::Device { device, last_cid, .. } => of_device(device, Kind::LastCid(last_cid.0)),
             Record::Cursor { device, seq } => of_device(device, Kind::Cursor(seq.0)),
             Record::Conversation { conversation, head, .. } => {
-                let ConversationHead { position: Position(position), last_id, read, members } = head;
-                let [first_read, second_read] = read.map(|read| read.position.0);
-                let [first_own, second_own] = read.map(|read| read.own);
-                let head =
-                    ConversationRow { position, last_id, first_read, second_read, members, first_own, second_own };
-                row(None, None, Some(&conversation), Kind::ConversationHead(head))
+                row(None, None, Some(&conversation), Kind::ConversationHead(head.into()))
             }
             Record::Member { group, user, member } => {
-                let Member { joined_after, joined_id, read } = member.expect("a snapshot holds no removals");
+                let Member { joined_after, joined_id, read, block } = member.expect("a snapshot holds no removals");
                 let member =
-                    MemberRow { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own };
+                    MemberRow { joined_after: joined_after.0, joined_id, read: read.position.0, own: read.own, block };
                 row(Some(&user), None, Some(&Conversation::Group(group)), Kind::Member(member))
             }
             Record::Revocation { holder, through_s } => {
@@ -71,11 +68,9 @@ impl From<Record> for Row {
                 ..row(None, None, None, Kind::Destination(destination.expect("a snapshot holds no removals")))
             },
             Record::Counter { name, counter, .. } => Self { name, ..row(None, None, None, Kind::Counter(counter)) },
-        }
+        })
     }
-}
 
-impl Row {
     /// Moves a note to where format `version` has it. A store of format 1 holds nothing else that differs.
     pub fn in_format(mut self, version: u32) -> Self {
         if let (1, Some(Kind::Entry(entry))) = (version, &mut self.kind) {
@@ -105,25 +100,15 @@ impl Row {
             Kind::Own(OwnRow { position, count, store_ms }) => {
                 Record::Own { conversation: conversation?, user: user?, position: Position(position), count, store_ms }
             }
-            Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head), is_new: true },
+            Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head).into(), is_new: true },
             Kind::LastCid(cid) => Record::Device { device: key()?, last_cid: Cid(cid), is_new: true },
             Kind::Cursor(seq) => Record::Cursor { device: key()?, seq: Seq(seq) },
-            Kind::ConversationHead(ConversationRow {
-                position,
-                last_id,
-                first_read,
-                second_read,
-                members,
-                first_own,
-                second_own,
-            }) => {
-                let read = [ReadState::new(first_read, first_own), ReadState::new(second_read, second_own)];
-                let head = ConversationHead { position: Position(position), last_id, read, members };
-                Record::Conversation { conversation: conversation?, head, is_new: true }
+            Kind::ConversationHead(head) => {
+                Record::Conversation { conversation: conversation?, head: head.into(), is_new: true }
             }
-            Kind::Member(MemberRow { joined_after, joined_id, read, own }) => {
+            Kind::Member(MemberRow { joined_after, joined_id, read, own, block }) => {
                 let member =
-                    Member { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own) };
+                    Member { joined_after: Position(joined_after), joined_id, read: ReadState::new(read, own), block };
                 Record::Member { group: conversation?.group()?.clone(), user: user?, member: Some(member) }
             }
             Kind::RevokedThroughS(through_s) => {
@@ -136,5 +121,24 @@ impl Row {
             Kind::Destination(found) => Record::Destination { name: self.name, destination: Some(found), is_new: true },
             Kind::Counter(counter) => Record::Counter { name: self.name, counter, is_new: true },
         })
+    }
+}
+
+impl From<ConversationHead> for ConversationRow {
+    fn from(
+        ConversationHead { position: Position(position), last_id, read, blocks, members }: ConversationHead,
+    ) -> Self {
+        let [first_read, second_read] = read.map(|read| read.position.0);
+        let [first_own, second_own] = read.map(|read| read.own);
+        let [first_block, second_block] = blocks;
+        Self { position, last_id, first_read, second_read, members, first_own, second_own, first_block, second_block }
+    }
+}
+
+impl From<ConversationRow> for ConversationHead {
+    fn from(row: ConversationRow) -> Self {
+        let read = [ReadState::new(row.first_read, row.first_own), ReadState::new(row.second_read, row.second_own)];
+        let blocks = [row.first_block, row.second_block];
+        Self { position: Position(row.position), last_id: row.last_id, read, blocks, members: row.members }
     }
 }

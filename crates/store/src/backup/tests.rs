@@ -38,7 +38,8 @@ fn records(count: usize) -> Vec<Record> {
     let (mut memory, mut rng) = (Memory::default(), fastrand::Rng::with_seed(1));
     let writes = [random_writes(&mut rng, 1, count), random_job_writes(&mut rng, &memory, 0, count)].concat();
     let (changes, _) = memory.prepare_at(&writes, Stamp::with_lag(1_800_000_000_000, -77));
-    changes.records.into_iter().filter(|record| !matches!(record, Record::Member { member: None, .. })).collect()
+    let is_exported = |record: &Record| !matches!(record, Record::Member { member: None, .. } | Record::Contact { .. });
+    changes.records.into_iter().filter(is_exported).collect()
 }
 
 fn file_of(records: &[Record], settled: bool) -> Vec<u8> {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringgate_protocol::{Id, Seq};
 
+use crate::ledger::contacts::Rank;
+use crate::ledger::conversation::Conversation;
 use crate::ledger::counters::Count;
 use crate::ledger::inbox::{DeviceKey, Entry};
 use crate::ledger::jobs::Event;
@@ -29,6 +31,8 @@ pub(super) struct Batch<'a> {
     pub cursors: BTreeMap<DeviceKey, Seq>,
     /// The members that have changed, each as a group and a user.
     pub changed_members: BTreeSet<(Id, Id)>,
+    /// The ranks before the batch and now, of each conversation that has moved in a user's index.
+    pub moved_contacts: BTreeMap<(Conversation, Id), [Option<Rank>; 2]>,
     /// The events for `hooks.events`.
     pub events: Vec<Event>,
     /// The `Undelivered` events that there will be, unless their recipients ack in time.
@@ -51,28 +55,34 @@ impl Batch<'_> {
         Stamp { unix_ms: self.time_ms, store_ms: self.store_ms }
     }
 
-    /// Adds an entry to the user's inbox, and notifies their shard.
-    pub(super) fn append(&mut self, user: &Id, item: Item, content: Content) {
+    /// Adds an entry to the user's inbox, notifies their shard, and returns the entry's seq.
+    pub(super) fn append(&mut self, user: &Id, item: Item, content: Content) -> Seq {
         let head = self.state.heads.get_mut(user);
-        *head = head.next();
-        let seq = *head;
+        head.seq = head.seq.next();
+        let seq = head.seq;
         self.records.push(Record::Entry { user: user.clone(), seq, stamp: self.stamp(), item });
         self.outcomes.push(Outcome::Notification(Notification::Appended {
             user: user.clone(),
             entry: Entry { seq, mark: self.mark, content },
         }));
+        seq
     }
 
-    pub(super) fn append_note(&mut self, user: &Id, note: Content) {
-        self.append(user, Item::Note(note.clone()), note);
+    pub(super) fn append_note(&mut self, user: &Id, note: Content) -> Seq {
+        self.append(user, Item::Note(note.clone()), note)
     }
 
     /// Makes a record of everything that has changed in the state.
     pub(super) fn finish(self) -> (Changes, Vec<Outcome>) {
-        let Self { state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, .. } = self;
+        let Self {
+            state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, moved_contacts, ..
+        } = self;
         records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
         for (group, user) in changed_members {
             records.push(Record::Member { member: state.members.get(&group).get(&user).copied(), group, user });
+        }
+        for ((conversation, user), [before, after]) in moved_contacts {
+            records.extend((before != after).then_some(Record::Contact { user, conversation, before, after }));
         }
         for (device, last_cid, is_new) in state.last_cids.into_changed() {
             records.push(Record::Device { device, last_cid, is_new });

@@ -34,7 +34,7 @@ impl Batch<'_> {
         let event = event(EventKind::Undelivered, message);
         let recipients = stored.conversation.participants().iter().chain(members);
         let subjects: Vec<_> = (recipients.filter(|user| user.as_str() != stored.message.from))
-            .map(|user| Subject { user: user.to_string(), seq: self.state.heads.get(user).0 })
+            .map(|user| Subject { user: user.to_string(), seq: self.state.heads.get(user).seq.0 })
             .collect();
         let parts = subjects.chunks(EVENT_BYTES / (event.weight() + 2 * Id::MAX_BYTES));
         self.unless_acked.extend(parts.map(|users| Event { users: users.into(), ..event.clone() }));

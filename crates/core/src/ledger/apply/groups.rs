@@ -5,7 +5,9 @@ use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code, Problem};
 
 use super::batch::Batch;
+use crate::ledger::contacts::{Rank, block_of};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState, no_such_group};
+use crate::ledger::outcomes::{Notification, Outcome};
 use crate::ledger::requests::GroupChange;
 use crate::ledger::stored::inbox_notice::Content;
 
@@ -49,21 +51,26 @@ impl Batch<'_> {
             members: (!matches!(change, GroupChange::Delete)).then_some(count),
             ..head
         };
-        let newcomer =
-            Member { joined_after: head.position, joined_id, read: ReadState { position: head.position, own: 0 } };
-        leavers.into_iter().for_each(|user| self.set_member(group, user, None));
-        joiners.into_iter().for_each(|user| self.set_member(group, user, Some(newcomer)));
+        if !(joiners.is_empty() && leavers.is_empty()) {
+            self.outcomes.push(Outcome::Notification(Notification::GroupChanged(group.clone())));
+        }
+        let read = ReadState { position: head.position, own: 0 };
+        let newcomer = Member { joined_after: head.position, joined_id, read, block: 0 };
+        leavers.into_iter().for_each(|user| self.set_member(group, &head, user, None));
+        joiners.into_iter().for_each(|user| self.set_member(group, &head, user, Some(newcomer)));
         Ok(())
     }
 
-    fn set_member(&mut self, group: &Id, user: Id, member: Option<Member>) {
-        let members = self.state.members.get_mut(group);
-        match member {
+    fn set_member(&mut self, group: &Id, head: &ConversationHead, user: Id, member: Option<Member>) {
+        let note = wire::Membership { conversation: format!("group:{group}"), member: member.is_some() };
+        let block = block_of(self.append_note(&user, Content::Membership(note.encode_to_vec().into())));
+        let (members, member) = (self.state.members.get_mut(group), member.map(|member| Member { block, ..member }));
+        let before = match member {
             Some(member) => members.insert(user.clone(), member),
             None => members.remove(&user),
         };
-        let note = wire::Membership { conversation: format!("group:{group}"), member: member.is_some() };
-        self.append_note(&user, Content::Membership(note.encode_to_vec().into()));
+        let [from, to] = [before, member].map(|member| Some(Rank::of_member(head, &member?)));
+        self.move_contact(&Conversation::Group(group.clone()), &user, from, to);
         self.changed_members.insert((group.clone(), user));
     }
 }

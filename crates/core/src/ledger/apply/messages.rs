@@ -1,7 +1,7 @@
 //! Stores messages: a device's sends, and the backend's messages.
 //!
-//! A send is judged in a fixed order: is it a repeat, does it follow the device's last cid, and is it permitted. A
-//! message that passes takes its conversation's next position and an entry in each recipient's inbox. Every stored
+//! A send is judged in a fixed order: is it a repeat, does it follow the device's last cid, is it permitted, and is it
+//! within the daily limits. A message that passes takes its conversation's next position and an entry in each recipient's inbox. Every stored
 //! message runs through this file, so it should allocate and look up as little as it can.
 
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use crate::ledger::requests::SendRequest;
 use crate::ledger::shared_frame::SharedFrame;
 use crate::ledger::stored::IdempotencyRecord;
 use crate::ledger::stored::inbox_notice::Content;
+use crate::ledger::usage::Demand;
 
 impl Batch<'_> {
     /// Stores or refuses one send, and answers it.
@@ -32,7 +33,9 @@ impl Batch<'_> {
             && members != send.paid_members
         {
             let (user, group, paid_members) = (send.sender.user.clone(), group.clone(), send.paid_members);
-            self.outcomes.push(Outcome::Notification(Notification::GroupSize { user, group, members, paid_members }));
+            let body_bytes = send.body.as_bytes().len() as u32;
+            let size = Notification::GroupSize { user, group, members, paid_members, body_bytes };
+            self.outcomes.push(Outcome::Notification(size));
         }
         let refuse = |problem| Answer::Refused { problem, last_cid };
         let answer = if send.cid <= last_cid {
@@ -41,7 +44,7 @@ impl Batch<'_> {
             let reason = format!("prev_cid is {}, but this device's last stored cid is {}", prev_cid.0, last_cid.0);
             refuse(Problem::new(Code::Gap, reason))
         } else {
-            match self.permit(send) {
+            match self.permit(send).and_then(|conversation| self.count_usage(send, conversation)) {
                 Ok(conversation) => return self.accept(send, conversation),
                 Err(problem) => refuse(problem),
             }
@@ -87,9 +90,9 @@ impl Batch<'_> {
                 results.push(self.add_delayed_message(message));
                 continue;
             }
-            let stored = self.compose(conversation, message.from.as_ref(), &message.to, &message.body, None);
+            let (stored, before) = self.compose(conversation, message.from.as_ref(), &message.to, &message.body, None);
             results.push(sent(Cid(0), &stored.as_send()));
-            self.deliver(stored);
+            self.deliver(stored, &before);
         }
         Ok(results)
     }
@@ -118,6 +121,21 @@ impl Batch<'_> {
         }
     }
 
+    /// Counts a permitted send against its sender's daily limits, and passes its conversation on.
+    fn count_usage(&mut self, send: &SendRequest, conversation: Conversation) -> Result<Conversation, Problem> {
+        if !send.daily_limits.is_none() {
+            let head = self.state.conversations.get(&conversation);
+            let demand = Demand {
+                body_bytes: send.body.as_bytes().len(),
+                entries: head.members.map_or(conversation.participants().len(), |members| members as usize),
+                begins_conversation: matches!(conversation, Conversation::Direct(_)) && head.position == Position(0),
+            };
+            let usage = &mut self.state.heads.get_mut(&send.sender.user).usage;
+            *usage = usage.with(&demand, send.daily_limits, self.store_ms)?;
+        }
+        Ok(conversation)
+    }
+
     fn size_if_member(&self, group: &Id, user: &Id) -> Option<u32> {
         self.state
             .members
@@ -128,12 +146,13 @@ impl Batch<'_> {
 
     fn accept(&mut self, send: &SendRequest, conversation: Conversation) {
         let &SendRequest { ticket, ref sender, cid, .. } = send;
-        let stored = self.compose(conversation, Some(&sender.user), &send.to, &send.body, Some((&sender.device, cid)));
+        let (stored, before) =
+            self.compose(conversation, Some(&sender.user), &send.to, &send.body, Some((&sender.device, cid)));
         let first = stored.as_send();
         *self.state.last_cids.get_mut(sender) = cid;
         self.state.sends.insert((sender.clone(), cid), first);
         self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(sent(cid, &first)) });
-        self.deliver(stored);
+        self.deliver(stored, &before);
     }
 
     /// Checks that all the messages can be stored, and returns the conversation of each.
@@ -165,7 +184,8 @@ impl Batch<'_> {
         Ok(conversations)
     }
 
-    /// Builds the message to store, with a new id and the conversation's next position.
+    /// Builds the message to store, with a new id and the conversation's next position. It also returns the
+    /// conversation's head as it was before.
     fn compose(
         &mut self,
         conversation: Conversation,
@@ -173,8 +193,9 @@ impl Batch<'_> {
         to: &Address,
         body: &Body,
         origin: Option<(&Id, Cid)>,
-    ) -> StoredMessage {
+    ) -> (StoredMessage, ConversationHead) {
         let head = self.state.conversations.get_mut(&conversation);
+        let before = *head;
         head.position = head.position.next();
         head.last_id = self.ids.next(self.time_ms);
         let ConversationHead { position, last_id, .. } = *head;
@@ -192,21 +213,21 @@ impl Batch<'_> {
             cid: origin.map_or(0, |(_, cid)| cid.0),
             body: Some(body.clone().into()),
         };
-        StoredMessage::new(conversation, message, self.store_ms)
+        (StoredMessage::new(conversation, message, self.store_ms), before)
     }
 
     /// Records the message, and adds it to its recipients' inboxes or announces it to its channel.
-    fn deliver(&mut self, stored: StoredMessage) {
+    fn deliver(&mut self, stored: StoredMessage, before: &ConversationHead) {
         let (item, content) = (Item::Message(Arc::new(stored.pointer())), Content::Message(stored.encoded.clone()));
-        let members: Vec<Id> = stored
-            .conversation
-            .group()
-            .into_iter()
-            .flat_map(|group| self.state.members.get(group).keys())
-            .cloned()
-            .collect();
-        for user in stored.conversation.participants().iter().chain(&members) {
-            self.append(user, item.clone(), content.clone());
+        for (side, user) in stored.conversation.participants().iter().enumerate() {
+            let seq = self.append(user, item.clone(), content.clone());
+            self.rank_for_participant(&stored.conversation, before, side, seq);
+        }
+        let mut members = Vec::new();
+        if let Some(group) = stored.conversation.group() {
+            members.extend(self.state.members.get(group).keys().cloned());
+            let seqs: Vec<_> = members.iter().map(|user| self.append(user, item.clone(), content.clone())).collect();
+            self.rank_for_members(group, before, &seqs);
         }
         self.note_message(&stored, &members);
         if let Some(channel) = stored.conversation.channel() {

@@ -11,11 +11,13 @@
 //! | `messages` | Sends, and the backend's messages |
 //! | `tasks` | Tasks and delayed messages |
 //! | `groups`, `receipts`, `revocations`, `queues`, `events` | One kind of change each |
+//! | `contacts` | Keeping each user's index of conversations in order |
 //! | `job_records` | Saving a job, and keeping its destination true |
 //! | `batch` | The state, inbox entries, counters, and the final list of records |
 
 mod batch;
 mod claims;
+mod contacts;
 mod events;
 mod groups;
 mod job_records;
@@ -62,6 +64,7 @@ pub fn apply(
         outcomes: Vec::with_capacity(writes.len() * 3),
         cursors: BTreeMap::new(),
         changed_members: BTreeSet::new(),
+        moved_contacts: BTreeMap::new(),
         events: Vec::new(),
         unless_acked: Vec::new(),
     };

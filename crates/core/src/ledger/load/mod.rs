@@ -4,12 +4,14 @@
 //! [`NotLoaded`].
 
 mod claims;
+mod contacts;
 mod context;
 mod jobs;
 mod rescheduling;
 mod state;
 
 pub(super) use claims::ClaimPlan;
+pub use contacts::contacts_of;
 pub use context::Context;
 pub(super) use jobs::Versions;
 pub(super) use rescheduling::Rescheduling;

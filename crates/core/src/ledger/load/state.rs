@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use ringgate_protocol::{Cid, Id, Seq};
+use ringgate_protocol::{Address, Cid, Id};
 
 use super::context::Context;
 use super::jobs::{Jobs, load_named, messages_of};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member};
 use crate::ledger::counters;
-use crate::ledger::inbox::{DeviceKey, Epoch};
+use crate::ledger::inbox::{DeviceKey, Epoch, InboxHead};
 use crate::ledger::jobs::{JobCommand, WantedEvents};
 use crate::ledger::messages::BackendMessage;
 use crate::ledger::records::StoredSend;
@@ -41,7 +41,7 @@ pub struct State {
     pub(crate) sends: HashMap<(DeviceKey, Cid), StoredSend>,
     pub(crate) members: GroupMembers,
     pub(crate) revocations: WorkingSet<Holder, Option<u64>>,
-    pub(crate) heads: WorkingSet<Id, Seq>,
+    pub(crate) heads: WorkingSet<Id, InboxHead>,
     pub(crate) jobs: Jobs,
     pub(crate) counters: WorkingSet<String, Counter>,
     pub(crate) wanted_events: WantedEvents,
@@ -90,6 +90,9 @@ impl State {
         });
         let idempotency_records = WorkingSet::fetch(source, keys, S::idempotency_records)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
+        // A post enters no inbox, but its sender's head has the usage.
+        let posters =
+            sends(writes).filter(|send| !send.daily_limits.is_none() && matches!(send.to, Address::Channel(_)));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
         let members = load_members(source, touches.clone())?;
@@ -100,7 +103,7 @@ impl State {
         let holders = holders.flat_map(|holder| holder.implied().into_iter().chain([holder]));
         let revocations = WorkingSet::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
-        let heads = WorkingSet::fetch(source, users.cloned(), S::heads)?;
+        let heads = WorkingSet::fetch(source, users.chain(posters.map(|send| &send.sender.user)).cloned(), S::heads)?;
         let jobs = Jobs::load(source, writes, named, context, has_messages)?;
         let counters =
             WorkingSet::fetch(source, counter_names(writes, &jobs, context.wanted_events).into_iter(), S::counters)?;

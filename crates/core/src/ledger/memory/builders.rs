@@ -25,6 +25,7 @@ pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendReq
         veto: None,
         paid_members: 0,
         expected_members: 0,
+        daily_limits: Default::default(),
         stale_at_ms: u64::MAX,
     }
 }

@@ -8,8 +8,9 @@ use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use super::builders::command;
 use crate::ledger::apply::apply;
 use crate::ledger::ask::{Operation, Request};
+use crate::ledger::contacts::{Contact, Rank};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member};
-use crate::ledger::inbox::{DeviceKey, Entry, Epoch};
+use crate::ledger::inbox::{DeviceKey, Entry, Epoch, InboxHead};
 use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::load::{Context, State};
 use crate::ledger::outcomes::{Outcome, Ticket};
@@ -35,14 +36,15 @@ pub struct Memory {
     /// The retention only hides what has expired. This store frees nothing.
     pub retention: Option<Retention>,
     pub conversations: BTreeMap<Conversation, ConversationHead>,
-    pub contacts: BTreeSet<(Id, Conversation)>,
+    pub contacts: BTreeMap<Id, BTreeSet<Contact>>,
     pub messages: BTreeMap<(Conversation, Position), StoredMessage>,
     pub inboxes: BTreeMap<(Id, Seq), (Stamp, Content)>,
     pub cursors: BTreeMap<DeviceKey, Seq>,
-    pub heads: BTreeMap<Id, Seq>,
+    pub heads: BTreeMap<Id, InboxHead>,
     pub jobs: BTreeMap<String, Job>,
     pub destinations: BTreeMap<String, Destination>,
     pub context: Context,
+    cursor_times: BTreeMap<DeviceKey, u64>,
     counters: BTreeMap<String, Counter>,
     members: BTreeMap<Id, BTreeMap<Id, Member>>,
     own: BTreeMap<(Conversation, Id, Position), u64>,
@@ -97,9 +99,9 @@ impl Memory {
     pub fn write(&mut self, changes: &Changes) {
         let (entries, others): (Vec<_>, Vec<_>) =
             changes.records.iter().cloned().partition(|record| matches!(record, Record::Entry { .. }));
-        others.into_iter().chain(entries).for_each(|record| self.put(record));
         self.id_ceiling_ms = changes.id_ceiling_ms;
         self.store_ms = changes.store_ms;
+        others.into_iter().chain(entries).for_each(|record| self.put(record));
     }
 
     fn kept<'a>(&self, stored: &'a StoredMessage) -> Option<&'a wire::Message> {
@@ -129,19 +131,24 @@ impl Memory {
             Record::Device { device, last_cid, is_new } => {
                 assert_eq!(self.last_cids.insert(device, last_cid).is_none(), is_new);
             }
-            Record::Cursor { device, seq } => _ = self.cursors.insert(device, seq),
+            Record::Cursor { device, seq } => {
+                self.cursor_times.insert(device.clone(), self.store_ms);
+                self.cursors.insert(device, seq);
+            }
             Record::Conversation { conversation, head, is_new } => {
-                self.contacts
-                    .extend(conversation.participants().iter().map(|user| (user.clone(), conversation.clone())));
                 assert_eq!(self.conversations.insert(conversation, head).is_none(), is_new);
             }
+            Record::Contact { user, conversation, before, after } => {
+                let contacts = self.contacts.entry(user).or_default();
+                assert!(before.is_none_or(|rank| contacts.remove(&(rank, conversation.clone()))));
+                assert!(after.is_none_or(|rank| contacts.insert((rank, conversation))));
+            }
             Record::Member { group, user, member } => {
-                let contact = (user.clone(), Conversation::Group(group.clone()));
                 let members = self.members.entry(group).or_default();
                 match member {
-                    Some(member) => _ = (members.insert(user, member), self.contacts.insert(contact)),
-                    None => _ = (members.remove(&user), self.contacts.remove(&contact)),
-                }
+                    Some(member) => members.insert(user, member),
+                    None => members.remove(&user),
+                };
             }
             Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
             Record::Idempotency { key, record } => assert!(self.idempotency_records.insert(key, record).is_none()),
@@ -202,7 +209,7 @@ impl Source for Memory {
         find(&self.revocations, holders)
     }
 
-    fn heads(&mut self, users: &[Id]) -> Result<Vec<Seq>, DecodeError> {
+    fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, DecodeError> {
         find_or_zero(&self.heads, users)
     }
 
@@ -264,7 +271,8 @@ impl View for Memory {
     }
 
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, DecodeError> {
-        find(&self.cursors, devices)
+        let is_kept = |device| self.cursor_times.get(device).is_none_or(|&ms| ms >= self.horizon().cursors_ms);
+        Ok(devices.iter().map(|device| self.cursors.get(device).copied().filter(|_| is_kept(device))).collect())
     }
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, DecodeError> {
@@ -276,8 +284,9 @@ impl View for Memory {
         Ok(up_to(range.max_bytes, entries, |entry| entry.content.bytes().len()).collect())
     }
 
-    fn contacts(&mut self, user: &Id) -> Result<Vec<Conversation>, DecodeError> {
-        Ok(self.contacts.iter().filter(|(owner, _)| owner == user).map(|(_, contact)| contact.clone()).collect())
+    fn contacts(&mut self, user: &Id, highest: Rank, most: usize) -> Result<Vec<Contact>, DecodeError> {
+        let contacts = self.contacts.get(user).into_iter().flatten().rev();
+        Ok(contacts.skip_while(|(rank, _)| *rank > highest).take(most).cloned().collect())
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, DecodeError> {

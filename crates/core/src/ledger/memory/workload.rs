@@ -6,6 +6,7 @@ use super::builders::{
     backend_message, change_group, claim, command, id, job_command, prepare, put_queue, send, set_group, task,
 };
 use super::store::{EPOCH, Memory};
+use crate::ledger::contacts::ListCursor;
 use crate::ledger::conversation::Conversation;
 use crate::ledger::counters;
 use crate::ledger::counters::Count;
@@ -113,8 +114,8 @@ pub fn all_reads() -> Vec<Read> {
             Query::Channel { channel: user.clone(), after: Some(PostCursor { position: Position(9), id: 1 << 57 }) },
             Query::inbox(user.clone(), Seq(2), None, 500),
             Query::inbox(user.clone(), Seq(2), Some(Mark(1)), 3),
-            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 500, max_bytes: 1 << 20 },
-            Query::Conversations { user: user.clone(), before_id: u64::MAX, limit: 2, max_bytes: 100 },
+            Query::Conversations { user: user.clone(), below: ListCursor::TOP, limit: 500, max_bytes: 1 << 20 },
+            Query::Conversations { user: user.clone(), below: ListCursor::TOP, limit: 2, max_bytes: 100 },
         ];
         for (queue, limit) in [(None, 500), (Some(user.clone()), 500), (Some(user.clone()), 2)] {
             for mut states in ["", "/"].map(|key| JobState::all_for(key).to_vec()) {

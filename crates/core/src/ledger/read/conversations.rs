@@ -5,39 +5,42 @@ use std::cmp::Reverse;
 use ringgate_protocol::{Id, Position, wire};
 
 use super::paging::fitting;
+use crate::ledger::contacts::{BLOCK_ENTRIES, Contact, ListCursor, Rank};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState};
 use crate::ledger::source::{Tail, View};
 use crate::ledger::table::Table;
 
 /// A conversation as one user sees it.
 struct Listed {
+    rank: Rank,
     conversation: Conversation,
     head: ConversationHead,
     member: Member,
 }
 
-/// Lists the user's conversations whose last activity has an id below `before_id`, the most recent first.
+/// Lists the user's conversations that come after `below`, the most recent first.
 pub(super) fn list<V: View>(
     view: &mut V,
     user: &Id,
-    before_id: u64,
+    below: ListCursor,
     limit: usize,
     max_bytes: usize,
 ) -> Result<wire::ConversationList, V::Error> {
-    let contacts = view.contacts(user)?;
-    let heads = Table::fetch(view, contacts.iter().cloned(), V::conversations)?;
+    let contacts = candidates(view, user, below.rank, limit)?;
+    let conversations = || contacts.iter().map(|(_, conversation)| conversation);
+    let heads = Table::fetch(view, conversations().cloned(), V::conversations)?;
     let membership = |conversation: &Conversation| Some((conversation.group()?.clone(), user.clone()));
-    let members = Table::fetch(view, contacts.iter().filter_map(membership), V::members)?;
-    let as_listed = |conversation: Conversation| {
+    let members = Table::fetch(view, conversations().filter_map(membership), V::members)?;
+    let as_listed = |(rank, conversation): Contact| {
         let head = *heads.get(&conversation);
         let member = match membership(&conversation) {
             Some(key) => (*members.get(&key))?,
             None => Member { read: head.read[conversation.side_of(user)], ..Member::default() },
         };
-        Some(Listed { conversation, head, member })
+        Some(Listed { rank, conversation, head, member })
     };
-    let mut listed: Vec<_> = contacts.into_iter().filter_map(as_listed).filter(|one| one.id() < before_id).collect();
-    listed.sort_unstable_by_key(|one| Reverse(one.id()));
+    let mut listed: Vec<_> = contacts.into_iter().filter_map(as_listed).filter(|one| one.cursor() < below).collect();
+    listed.sort_unstable_by_key(|one| Reverse(one.cursor()));
 
     // A conversation with no message for this user asks for position 0, where there is never one.
     let last_of =
@@ -50,10 +53,21 @@ pub(super) fn list<V: View>(
         shown.iter().zip(details).map(|(one, (last, unread))| one.to_wire(user, last, unread)).collect();
     conversations.truncate(fitting(&conversations, max_bytes));
     let next = match conversations.len() {
-        count if count < listed.len() => listed[count - 1].id().to_string(),
+        count if count < listed.len() => listed[count - 1].cursor().to_string(),
         _ => String::new(),
     };
     Ok(wire::ConversationList { conversations, next })
+}
+
+/// Reads the part of the index that a page can come from, in whole ranks. That is the rank `highest`, which the page before
+/// may have shown in part, and enough others for this page and one more conversation.
+fn candidates<V: View>(view: &mut V, user: &Id, highest: Rank, limit: usize) -> Result<Vec<Contact>, V::Error> {
+    let mut contacts = view.contacts(user, highest, limit + 2 * BLOCK_ENTRIES)?;
+    let begun = contacts.partition_point(|(rank, _)| *rank == highest);
+    if let Some(&(lowest, _)) = contacts.get(begun + limit) {
+        contacts.retain(|(rank, _)| *rank >= lowest);
+    }
+    Ok(contacts)
 }
 
 /// A message is unread if it lies after the read position, has not expired, and is somebody else's. Messages expire from
@@ -79,16 +93,16 @@ fn unread_counts<V: View>(view: &mut V, user: &Id, listed: &[Listed]) -> Result<
 
 impl Listed {
     fn has_message(&self) -> bool {
-        self.head.position > self.member.joined_after
+        self.member.has_message(&self.head)
     }
 
-    /// The id of the conversation's last activity, by which the list is sorted.
-    fn id(&self) -> u64 {
-        if self.has_message() { self.head.last_id } else { self.member.joined_id }
+    /// Where the conversation stands in the list.
+    fn cursor(&self) -> ListCursor {
+        ListCursor { rank: self.rank, id: self.member.activity_id(&self.head) }
     }
 
     fn to_wire(&self, user: &Id, last: Option<wire::Message>, unread: u64) -> wire::Conversation {
-        let Self { conversation, head, member } = self;
+        let Self { conversation, head, member, .. } = self;
         let peer = match conversation {
             Conversation::Direct(users) => head.read[conversation.side_of(&users[1 - conversation.side_of(user)])],
             _ => ReadState::default(),

@@ -4,6 +4,7 @@
 //! rest.
 
 mod conversations;
+mod entries;
 mod jobs;
 mod paging;
 
@@ -18,6 +19,7 @@ use super::revocations::{Holder, Revocations, Scope};
 use super::source::{Span, Tail, View};
 use super::stamp::Mark;
 use super::table::Table;
+pub use entries::WALKED_SEQS;
 use paging::fitting;
 
 /// How many posts a subscriber who is behind gets at a time.
@@ -44,7 +46,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
         let seq = match marked {
             Marked::None => None,
             Marked::At(seq) => Some(seq),
-            Marked::AtSavedCursor { or_head } => cursors.get(device).or(or_head.then(|| *heads.get(&device.user))),
+            Marked::AtSavedCursor { or_head } => cursors.get(device).or(or_head.then(|| heads.get(&device.user).seq)),
         };
         seq.filter(|seq| seq.0 > 0).map(|seq| (device.user.clone(), seq))
     };
@@ -55,7 +57,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
             let [user_s, device_s, unbound_s] = holders(device).map(|holder| *revoked.get(&holder));
             let login_state = LoginState {
                 epoch: view.epoch(),
-                head: *heads.get(&device.user),
+                head: heads.get(&device.user).seq,
                 last_cid: *last_cids.get(device),
                 cursor: *cursors.get(device),
                 revocations: Revocations { user_s, device_s, unbound_s },
@@ -66,8 +68,8 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
         // A shard takes an empty page to mean that all of it has expired. That is so only if this view has the head
         // that the shard has heard of. Otherwise the view is behind, and the read counts as failed.
         Read::Page { ticket, ref range } => {
-            let entries = view.entries(range)?;
-            let is_behind = entries.is_empty() && view.heads(std::slice::from_ref(&range.user))?[0] < range.through;
+            let entries = entries::page(view, range)?;
+            let is_behind = entries.is_empty() && view.heads(std::slice::from_ref(&range.user))?[0].seq < range.through;
             let page = (!is_behind).then_some(Page { after: range.after, through: range.through, entries });
             Ok(Outcome::Page { ticket, page })
         }
@@ -103,8 +105,8 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
             };
             Found::History(history(view, &span, limit)?)
         }
-        Query::Conversations { ref user, before_id, limit, max_bytes } => {
-            Found::Conversations(conversations::list(view, user, before_id, limit, max_bytes)?)
+        Query::Conversations { ref user, below, limit, max_bytes } => {
+            Found::Conversations(conversations::list(view, user, below, limit, max_bytes)?)
         }
         Query::Inbox { ref user, after, mark, limit } => inbox(view, user, after, mark, limit)?,
         Query::Channel { ref channel, after } => {
@@ -178,7 +180,7 @@ fn subscribe<V: View>(
 }
 
 fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, mark: Option<Mark>, limit: usize) -> Result<Found, V::Error> {
-    let head = view.heads(std::slice::from_ref(user))?[0];
+    let head = view.heads(std::slice::from_ref(user))?[0].seq;
     let is_reset = match mark {
         Some(mark) => after > head || view.marks(&[(user.clone(), after)])?[0].is_some_and(|stored| stored != mark),
         None => false,
@@ -186,7 +188,7 @@ fn inbox<V: View>(view: &mut V, user: &Id, after: Seq, mark: Option<Mark>, limit
     let after = if is_reset { Seq(0) } else { after };
     let range = PageRange { user: user.clone(), after, through: head, max_entries: limit, max_bytes: LIST_BYTES };
     let (mut events, mut prev_seq) = (Vec::new(), after.0);
-    for Entry { seq: Seq(seq), mark, content } in if after < head { view.entries(&range)? } else { Vec::new() } {
+    for Entry { seq: Seq(seq), mark, content } in if after < head { entries::page(view, &range)? } else { Vec::new() } {
         events.push(wire::Event { seq, prev_seq, mark: mark.0, kind: Some(content.decode()?) });
         prev_seq = seq;
     }

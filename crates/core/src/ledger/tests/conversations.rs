@@ -72,3 +72,34 @@ fn pages_and_lists_end_where_a_frame_is_full() {
     }
     assert_eq!(next, "");
 }
+
+#[test]
+fn pages_of_any_size_give_every_conversation_once_by_its_last_activity() {
+    let (mut memory, mut rng, mut recent_last) = (Memory::default(), fastrand::Rng::with_seed(1), Vec::<String>::new());
+    for round in 0..3000 {
+        let (number, is_group) = (rng.u32(..if round % 1000 < 500 { 400 } else { 6 }), rng.u8(..4) == 0);
+        let address = if is_group { format!("group:{number}") } else { format!("user:{number}") };
+        let is_known = recent_last.contains(&address);
+        recent_last.retain(|other| *other != address);
+        match (is_group, is_known) {
+            (true, true) if rng.u8(..4) == 0 => {
+                memory.run(change_group(&number.to_string(), GroupChange::Remove(id("ana")))).unwrap();
+                continue;
+            }
+            (true, false) => memory.run(set_group(&number.to_string(), ["ana", "bob"])),
+            (true, true) => memory.say("bob", &address, ""),
+            (false, _) => memory.say("ana", &address, ""),
+        }
+        .unwrap();
+        recent_last.push(address);
+    }
+    for limit in [1, 7, 128, 500] {
+        let (mut listed, mut page) = (Vec::new(), Some(String::new()));
+        while let Some(list) = page.map(|page| memory.list("ana", &page, limit)) {
+            assert!(list.conversations.len() == limit as usize || list.next.is_empty());
+            listed.extend(list.conversations.into_iter().map(|one| one.address));
+            page = Some(list.next).filter(|next| !next.is_empty());
+        }
+        assert!(listed.iter().eq(recent_last.iter().rev()), "pages of {limit}");
+    }
+}

@@ -1,11 +1,13 @@
 mod ask;
 mod conversations;
+mod expiry;
 mod groups;
 mod jobs;
 mod not_loaded;
 mod sends;
 mod stored;
 mod unread;
+mod usage;
 
 use ringgate_protocol::wire::{self, Code, Problem, event::Kind};
 use ringgate_protocol::{Address, Cid, Position, Seq};

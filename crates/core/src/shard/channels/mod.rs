@@ -15,6 +15,7 @@ use super::Key;
 use super::closing::full;
 use super::cluster::RouteUpdate;
 use super::context::Context;
+use super::cost::{self, Reach};
 use super::state::{ChannelState, EndedSession, SessionMut, Subscription, may_not_subscribe};
 use crate::ledger::{PostCursor, Query};
 use registry::Registry;
@@ -37,6 +38,11 @@ impl Channels {
         self.registry.get(channel)
     }
 
+    /// Estimates a channel's subscribers on this gateway from those on this shard, since users are spread evenly.
+    pub fn reach(&self, channel: &Id, cx: &Context) -> Reach {
+        Reach::Subscribers(self.get(channel).map_or(0, Channel::subscriber_count) * cx.config.homes.count())
+    }
+
     /// Subscribes, and answers at once if this shard knows enough. Otherwise it returns what to ask the store.
     pub fn subscribe(
         &mut self,
@@ -47,6 +53,9 @@ impl Channels {
         cx: &mut Context,
     ) -> Result<Option<Query>, Problem> {
         session.state.check_may_subscribe(&channel)?;
+        if after.is_some() {
+            cx.limiter(session).check_reading(session.users, &session.user().id)?;
+        }
         self.unsubscribe(session, &channel, cx);
         if session.state.subscriptions().len() >= MAX_SUBSCRIPTIONS {
             return Err(full(format!("this connection has {MAX_SUBSCRIPTIONS} subscriptions, which is the most")));
@@ -89,6 +98,11 @@ impl Channels {
         self.registry.advance(channel, Position(subscribed.head), None);
         if let Some(known) = self.registry.get_mut(channel) {
             known.last_start = Some(PostCursor { position: after, id: subscribed.after_id });
+            // Older posts are charged for as they are read from the store.
+            cx.limiter(session).charge_session_for_reading(session, || {
+                let (count, bytes) = known.kept_after(after);
+                cost::read(count, bytes) - cost::REQUEST
+            });
         }
         if subscribed.reset {
             cx.note_lost_history(session, &format!("channel:{channel}"));

@@ -12,6 +12,7 @@ use ringgate_protocol::{Id, Position};
 use super::{Channels, SUBSCRIBER_BACKLOG_BYTES};
 use crate::ledger::{Read, SharedFrame, Ticket};
 use crate::shard::context::Context;
+use crate::shard::cost;
 use crate::shard::reads::ReadKind;
 use crate::shard::state::{CatchUpState, Connections, PageState, SessionMut};
 
@@ -70,15 +71,16 @@ impl Channels {
         }
     }
 
-    pub fn retry_failed_read(&mut self, session: &mut SessionMut) {
-        if let Some(state) = session.state.channels.as_mut().filter(|state| state.page == PageState::Failed) {
+    pub fn retry_postponed_read(&mut self, session: &mut SessionMut) {
+        if let Some(state) = session.state.channels.as_mut().filter(|state| state.page == PageState::Postponed) {
             state.page = PageState::None;
             self.queue_catch_up(session);
         }
     }
 
     /// The read for the first subscription that needs the store. That one then goes last, so that the others get theirs.
-    pub fn posts_read(&mut self, session: &mut SessionMut, ticket: Ticket) -> Option<Read> {
+    pub fn posts_read(&mut self, session: &mut SessionMut, ticket: Ticket, cx: &Context) -> Option<Read> {
+        let may_replay = cx.limiter(session).may_replay(session);
         let state = session.state.channels.as_mut()?;
         let needed = state.subscriptions.iter().enumerate().find_map(|(index, subscription)| {
             let (after, channel) = (subscription.sent?, self.registry.get(&subscription.channel)?);
@@ -93,6 +95,11 @@ impl Channels {
             self.queue_catch_up(session);
             return None;
         };
+        if !may_replay {
+            state.page = PageState::Postponed;
+            session.touch();
+            return None;
+        }
         state.subscriptions.rotate_left(index + 1);
         Some(read)
     }
@@ -107,12 +114,15 @@ impl Channels {
         cx: &mut Context,
     ) {
         session.touch();
-        self.registry.share(channel, posts.as_deref().unwrap_or_default());
+        let found = posts.as_deref().unwrap_or_default();
+        self.registry.share(channel, found);
+        let bytes = || found.iter().map(prost::Message::encoded_len).sum();
+        cx.limiter(session).charge_session_for_reading(session, || cost::read(found.len(), bytes()));
         let Some(state) = &mut session.state.channels else {
             return;
         };
         let Some(posts) = posts else {
-            state.page = PageState::Failed;
+            state.page = PageState::Postponed;
             return;
         };
         state.page = PageState::None;
@@ -139,7 +149,7 @@ impl Channels {
         let wire = &mut *session.wire;
         let had_bytes = wire.backlog_bytes();
         // Behind a send that may never end, new posts would only take memory.
-        let mut must_wait = only.is_some() && wire.is_sending();
+        let mut must_wait = only.is_some() && wire.is_sending() || cx.room.holds_back(wire);
         let mut needs_store = false;
         for subscription in state.subscriptions.iter_mut().filter(|one| only.is_none_or(|only| one.channel == *only)) {
             let channel = self.registry.get(&subscription.channel).expect("a subscription has its channel");

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use prost::Message as _;
 use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
 use slab::Slab;
@@ -13,6 +14,7 @@ use crate::shard::Key;
 
 /// How many bytes of posts a shard keeps. A subscriber who needs an older one is fed from the store.
 const RECENT_BYTES: usize = 32 << 20;
+const SIZE_SAMPLES: usize = 32;
 
 #[derive(Default)]
 pub struct Registry {
@@ -127,6 +129,18 @@ impl Registry {
 }
 
 impl Channel {
+    pub fn subscriber_count(&self) -> usize {
+        self.subscribers.len()
+    }
+
+    /// How many of the kept posts follow `after`, and about how many bytes they have, judged by a few of them.
+    pub fn kept_after(&self, after: Position) -> (usize, usize) {
+        let count = self.recent.len().min(self.head.map_or(0, |head| head.0.saturating_sub(after.0)) as usize);
+        let samples = self.recent.iter().rev().take(count).step_by(count.div_ceil(SIZE_SAMPLES).max(1));
+        let bytes: usize = samples.clone().map(|post| post.frame().encoded_len()).sum();
+        (count, bytes * count / samples.len().max(1))
+    }
+
     /// The posts from `position` up to the head, or none if the first is not kept.
     pub fn posts_from(&self, position: Position) -> impl Iterator<Item = &SharedFrame> + Clone {
         self.recent.range(self.index_of(position).unwrap_or(self.recent.len())..).map(|post| &**post)

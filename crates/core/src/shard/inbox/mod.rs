@@ -9,9 +9,10 @@ use ringgate_protocol::wire::{self, server_frame::Kind};
 use ringgate_protocol::{Id, Seq};
 
 use super::context::Context;
+use super::cost;
 use super::reads::ReadKind;
 use super::state::{Connections, EndedSession, PageState, SessionMut};
-use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket};
+use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket, WALKED_SEQS};
 use crate::transport::Wire;
 use saves::CursorSaves;
 
@@ -51,6 +52,7 @@ impl Inbox {
                 && session.state.cursor.sent().next() == entry.seq
                 && session.state.cursor.room(cx.config.window) > 0
                 && session.wire.backlog_bytes() < EVENT_BACKLOG_BYTES
+                && !cx.room.holds_back(session.wire)
             {
                 session.wire.write_event(entry.clone(), session.state.cursor.advance(cx.now, entry.seq));
                 cx.effects.metrics.events_sent += 1;
@@ -66,8 +68,8 @@ impl Inbox {
     }
 
     pub fn handle_pull(&self, session: &mut SessionMut, pull: wire::Pull, cx: &mut Context) {
-        let after = Seq(pull.after).min(session.user().head);
-        session.state.cursor.restart(cx.now, after);
+        let head = session.user().head;
+        session.state.cursor.restart(cx.now, Seq(pull.after).min(head), head);
         self.catch_up(session, cx);
     }
 
@@ -80,6 +82,7 @@ impl Inbox {
         let head = session.user().head;
         let cursor = &mut session.state.cursor;
         if cursor.sent() == head {
+            cursor.backlog = 0;
             if std::mem::take(&mut cursor.replaying) {
                 write_synced(session.wire, head, head);
             }
@@ -98,15 +101,25 @@ impl Inbox {
             session.state.cursor.page = PageState::None;
             return None;
         }
+        if cursor.backlog > 0 && !cx.limiter(session).may_replay(session) {
+            session.state.cursor.page = PageState::Postponed;
+            session.touch();
+            return None;
+        }
         let range = PageRange { user: user.id.clone(), after, through: user.head, max_entries, max_bytes: PAGE_BYTES };
         Some(Read::Page { ticket, range })
     }
 
     /// Writes a page's events. `page` is `None` if the read failed.
     pub fn handle_page(&self, session: &mut SessionMut, page: Option<Page>, cx: &mut Context) {
+        // A page that a `Pull` has made useless is charged for too, or pulling back and forth would be free.
+        let cursor = &session.state.cursor;
+        if let Some(page) = page.as_ref().filter(|page| cursor.backlog > 0 || page.after != cursor.sent()) {
+            cx.limiter(session).charge_session_for_reading(session, || cost_of(page));
+        }
         let head = session.user().head;
         let cursor = &mut session.state.cursor;
-        cursor.page = if page.is_some() { PageState::None } else { PageState::Failed };
+        cursor.page = if page.is_some() { PageState::None } else { PageState::Postponed };
         // A page is of no use if the cursor has moved since it was asked for.
         if let Some(Page { through, entries, .. }) = page.filter(|page| page.after == cursor.sent()) {
             if entries.is_empty() {
@@ -123,9 +136,9 @@ impl Inbox {
         self.catch_up(session, cx);
     }
 
-    /// Lets the next `catch_up` ask again for a page whose read failed.
-    pub fn retry_failed_read(&self, session: &mut SessionMut) {
-        if session.state.cursor.page == PageState::Failed {
+    /// Lets the next `catch_up` ask again for a page whose read was postponed.
+    pub fn retry_postponed_read(&self, session: &mut SessionMut) {
+        if session.state.cursor.page == PageState::Postponed {
             session.state.cursor.page = PageState::None;
         }
     }
@@ -136,6 +149,11 @@ impl Inbox {
     /// The device's newest ack, if the store may not have it yet.
     pub fn unsaved_cursor(&self, device: &DeviceKey) -> Option<Seq> {
         self.saves.unsaved(device)
+    }
+
+    /// Saves a cursor again as it is, so that the store does not take its device for unused.
+    pub fn renew_cursor(&mut self, device: DeviceKey, seq: Seq, cx: &Context) {
+        self.saves.note_ack(cx.now, device, seq);
     }
 
     pub fn is_all_saved(&self) -> bool {
@@ -167,6 +185,13 @@ impl Inbox {
     pub fn forget_unsaved(&mut self) {
         self.saves.clear();
     }
+}
+
+/// The expired entries that a page has passed over count too, as far as the store walks through them.
+fn cost_of(Page { after, through, entries }: &Page) -> u64 {
+    let passed = entries.last().map_or(*through, |last| last.seq).0 - after.0;
+    let bytes = entries.iter().map(|entry| entry.content.bytes().len()).sum();
+    cost::read(entries.len().max(passed.min(WALKED_SEQS) as usize), bytes)
 }
 
 fn write_synced(wire: &mut Wire, seq: Seq, prev_seq: Seq) {

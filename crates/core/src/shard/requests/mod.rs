@@ -7,7 +7,10 @@
 
 pub mod sends;
 
-use std::collections::BTreeMap;
+mod queries;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
 use ringgate_protocol::{Id, Position};
@@ -15,23 +18,29 @@ use ringgate_protocol::{Id, Position};
 use super::Key;
 use super::channels::{Channels, parse_channel};
 use super::context::Context;
+use super::cost;
 use super::drain::draining;
+use super::signals::MemberCache;
 use super::state::{Connections, EndedSession, Pending, Purpose, SessionMut, Stage};
-use crate::ledger::{self, Command, Conversation, Found, PostCursor, Query, Read, Write};
+use crate::ledger::{self, Command, Conversation, Found, PostCursor, Query, Write};
+use queries::QueryQueue;
 
 /// A query waits while this much of its connection's output is unsent.
 const ANSWER_BACKLOG_BYTES: usize = 128 << 10;
-/// How many queries one shard has with the store. Further ones wait their turn.
-const MAX_QUERIES: usize = 32;
 const OVERFLOW_RETRY_MS: u32 = 100;
 
 #[derive(Default)]
 pub struct Requests {
-    /// The sessions whose first request is a query that waits for the store, by the query's serial.
-    waiting_queries: BTreeMap<u64, Key>,
-    queries_in_flight: usize,
-    /// The queries in flight that list conversations, by serial, with the user of each.
-    lists_in_flight: Vec<(u64, Id)>,
+    pub queries: QueryQueue,
+    /// The sessions whose first request has become a signal to a group in this turn, each with the signal's serial.
+    group_signals: VecDeque<(Key, u64)>,
+}
+
+/// A signal to a group, once the group's members are known.
+pub struct GroupSignal {
+    pub request: u32,
+    pub signal: wire::Signal,
+    pub members: Arc<[Id]>,
 }
 
 /// Frames of clients.
@@ -107,7 +116,7 @@ impl Requests {
         });
     }
 
-    /// Keeps a signal to a group until the store has named the members. `handle_found` then returns it.
+    /// Keeps a signal to a group until its members are known. `next_cached_signal` or `handle_found` then returns it.
     pub fn ask_for_members(
         &mut self,
         session: &mut SessionMut,
@@ -132,7 +141,7 @@ impl Requests {
         cx: &mut Context,
         parse: impl FnOnce(&SessionMut) -> Result<Stage, Problem>,
     ) {
-        let stage = cx.charge(session, 0, 0).and_then(|()| parse(session));
+        let stage = cx.charge(session, cost::REQUEST).and_then(|()| parse(session));
         match stage.and_then(|stage| enqueue(session, request, stage, Purpose::Answer, cx)) {
             // It starts at once, so that a command keeps its place among the sends around it.
             Ok(()) => self.advance(session, channels, cx),
@@ -150,9 +159,12 @@ impl Requests {
             return;
         }
         change_subscriptions(session, channels, cx);
+        while refuse_if_overdrawn(session, cx) {
+            change_subscriptions(session, channels, cx);
+        }
+        let has_room = session.wire.backlog_bytes() < ANSWER_BACKLOG_BYTES && !cx.room.holds_back(session.wire);
         for (index, pending) in session.state.requests.iter_mut().enumerate() {
-            let is_next = index == 0
-                && (!matches!(pending.purpose, Purpose::Answer) || session.wire.backlog_bytes() < ANSWER_BACKLOG_BYTES);
+            let is_next = index == 0 && (has_room || !matches!(pending.purpose, Purpose::Answer));
             pending.stage = match std::mem::replace(&mut pending.stage, Stage::Committing) {
                 Stage::Command(command) => {
                     let ticket = cx.ticket(session.key, pending.serial);
@@ -160,8 +172,12 @@ impl Requests {
                     cx.effects.writes.push(Write::Command { ticket, command, stale_at_ms });
                     Stage::Committing
                 }
+                Stage::Query(query @ Query::Members { .. }) if is_next => {
+                    self.group_signals.push_back((session.key, pending.serial));
+                    Stage::Queued(query)
+                }
                 Stage::Query(query) if is_next => {
-                    self.waiting_queries.insert(pending.serial, session.key);
+                    self.queries.push(pending.serial, session.key);
                     Stage::Queued(query)
                 }
                 stage => stage,
@@ -172,35 +188,40 @@ impl Requests {
         }
     }
 
-    /// Sends waiting queries to the store, oldest first. A user has one list of conversations there at a time, since
-    /// its cost grows with their contacts.
-    pub fn issue_queries(&mut self, connections: &mut Connections, cx: &mut Context) {
-        let mut from = 0;
-        while self.queries_in_flight < MAX_QUERIES
-            && let Some((&serial, &key)) = self.waiting_queries.range(from..).next()
-        {
-            from = serial + 1;
-            let session = connections.session(key).expect("a session's query leaves the queue when the session ends");
-            let first = session.state.requests.iter_mut().next().expect("a queued query is pending");
-            if let Stage::Queued(Query::Conversations { user, .. }) = &first.stage {
-                if self.lists_in_flight.iter().any(|(_, other)| other == user) {
-                    continue;
+    pub fn has_group_signals(&self) -> bool {
+        !self.group_signals.is_empty()
+    }
+
+    /// Takes the next signal to a group whose members are in `cache`, with its sender. The others go to the store.
+    pub fn next_cached_signal(
+        &mut self,
+        connections: &mut Connections,
+        cache: &MemberCache,
+        cx: &Context,
+    ) -> Option<(Key, GroupSignal)> {
+        while let Some((key, serial)) = self.group_signals.pop_front() {
+            if let Some(session) = &mut connections.session(key)
+                && let Some(first) = session.state.requests.first().filter(|first| first.serial == serial)
+                && let Stage::Queued(Query::Members { group }) = &first.stage
+            {
+                match cache.get(group, cx.now) {
+                    Some(members) => {
+                        if let Some(Pending { request, purpose: Purpose::Signal(signal), .. }) =
+                            take_pending(session, serial)
+                        {
+                            return Some((key, GroupSignal { request, signal, members }));
+                        }
+                    }
+                    None => self.queries.push(serial, key),
                 }
-                self.lists_in_flight.push((serial, user.clone()));
             }
-            let Stage::Queued(query) = std::mem::replace(&mut first.stage, Stage::Reading) else {
-                unreachable!("only a session's first request is queued");
-            };
-            self.waiting_queries.remove(&serial);
-            self.queries_in_flight += 1;
-            let (ticket, query) = (cx.ticket(key, serial), query.shrunk(session.wire.format().growth()));
-            cx.effects.reads.push(Read::Query { ticket, query });
         }
+        None
     }
 
     #[cfg(test)]
     pub fn is_idle(&self) -> bool {
-        self.waiting_queries.is_empty() && self.queries_in_flight == 0
+        self.queries.is_idle() && self.group_signals.is_empty()
     }
 }
 
@@ -222,14 +243,7 @@ impl Requests {
         }
     }
 
-    /// Makes room for another query, whether or not the session that asked this one is still there.
-    pub fn note_query_finished(&mut self, serial: u64) {
-        self.queries_in_flight -= 1;
-        self.lists_in_flight.retain(|(other, _)| *other != serial);
-    }
-
-    /// Takes the store's answer to the query with this `serial`. For a signal to a group, it returns the request
-    /// number, the signal and the members.
+    /// Takes the store's answer to the query with this `serial`. A signal to a group is returned, to be sent.
     pub fn handle_found(
         &mut self,
         session: &mut SessionMut,
@@ -237,14 +251,14 @@ impl Requests {
         result: Result<Found, Problem>,
         channels: &mut Channels,
         cx: &mut Context,
-    ) -> Option<(u32, wire::Signal, Vec<Id>)> {
+    ) -> Option<GroupSignal> {
         let pending = take_pending(session, serial)?;
         let request = pending.request;
         match (result, pending.purpose) {
             (Ok(Found::History(page)), _) => session.reply(request, Kind::Page(page)),
             (Ok(Found::Conversations(list)), _) => session.reply(request, Kind::Conversations(list)),
             (Ok(Found::Members(members)), Purpose::Signal(signal)) => {
-                return Some((request, signal, members.unwrap_or_default()));
+                return Some(GroupSignal { request, signal, members: members.unwrap_or_default().into() });
             }
             (Ok(Found::Channel(subscribed)), Purpose::Subscribe(channel)) => {
                 channels.confirm_subscription(session, request, &channel, subscribed, cx);
@@ -281,7 +295,7 @@ impl Requests {
     pub fn handle_session_ended(&mut self, ended: &EndedSession, cx: &mut Context) {
         cx.effects.metrics.signals_dropped += ended.state.requests.signal_count() as u64;
         if let Some(first) = ended.state.requests.first() {
-            self.waiting_queries.remove(&first.serial);
+            self.queries.remove(first.serial);
         }
     }
 
@@ -293,7 +307,7 @@ impl Requests {
         channels: &mut Channels,
         cx: &mut Context,
     ) {
-        self.waiting_queries.remove(&pending.serial);
+        self.queries.remove(pending.serial);
         match &pending.purpose {
             Purpose::Signal(_) => return cx.refuse_signal(session, pending.request, problem),
             Purpose::Subscribe(channel) => channels.unsubscribe(session, channel, cx),
@@ -328,6 +342,21 @@ fn take_pending(session: &mut SessionMut, serial: u64) -> Option<Pending> {
     let pending = session.state.requests.take(|pending| pending.serial == serial)?;
     session.touch();
     Some(pending)
+}
+
+/// Refuses the session's first request if it asks for a page, and its user has read too much. Returns whether it did.
+fn refuse_if_overdrawn(session: &mut SessionMut, cx: &mut Context) -> bool {
+    let Some(&Pending { serial, request, stage: Stage::Query(_), purpose: Purpose::Answer, .. }) =
+        session.state.requests.first()
+    else {
+        return false;
+    };
+    let Err(problem) = cx.limiter(session).check_reading(session.users, &session.user().id) else {
+        return false;
+    };
+    take_pending(session, serial);
+    cx.fail(session, request, problem);
+    true
 }
 
 /// Carries out the requests to subscribe or unsubscribe that are at the front of the session's queue.

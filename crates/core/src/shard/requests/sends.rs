@@ -1,26 +1,40 @@
 //! Sends: the checks that need no store, and the answers, which go out in the order of the sends.
 
-use ringgate_protocol::Cid;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body, server_frame::Kind};
+use ringgate_protocol::{Address, Cid, Id};
 
-use crate::ledger::{self, Answer, SendRequest, Ticket, Write};
+use crate::ledger::{self, Answer, DailyLimits, SendRequest, Ticket, Write};
+use crate::shard::channels::Channels;
 use crate::shard::context::Context;
+use crate::shard::cost::{self, Reach};
 use crate::shard::drain::draining;
 use crate::shard::group_sizes::GroupSizes;
 use crate::shard::hooks::HookRequest;
-use crate::shard::state::{SessionMut, Unanswered};
+use crate::shard::limiter::Limiter;
+use crate::shard::state::{Connections, SessionMut, Unanswered};
 
-pub fn handle_send(session: &mut SessionMut, request: u32, send: wire::Send, groups: &GroupSizes, cx: &mut Context) {
+pub fn handle_send(
+    session: &mut SessionMut,
+    request: u32,
+    send: wire::Send,
+    groups: &GroupSizes,
+    channels: &Channels,
+    cx: &mut Context,
+) {
     let (serial, cid) = (cx.next_serial(), Cid(send.cid));
-    let answer = match check(session, cx.ticket(session.key, serial), send, groups, cx) {
+    let mut unpriced_tokens = session.state.answers.unpriced_tokens();
+    let answer = match check(session, cx.ticket(session.key, serial), send, groups, channels, cx) {
         Ok(send) => {
+            if matches!(send.to, Address::Group(_)) && send.paid_members == 0 && cx.limiter(session).applies() {
+                unpriced_tokens += cost::delivery(send.body.as_bytes().len(), Reach::User) as u32;
+            }
             submit(send, session.state.last_cid, cx);
             None
         }
         Err(problem) => Some(Answer::refused(problem)),
     };
     let deadline_ms = cx.now.ms + cx.config.send_timeout_ms();
-    session.state.answers.push(Unanswered { serial, cid, request, deadline_ms, answer });
+    session.state.answers.push(Unanswered { serial, cid, request, deadline_ms, answer, unpriced_tokens });
     write_answers(session, cx);
 }
 
@@ -50,34 +64,57 @@ pub fn write_answers(session: &mut SessionMut, cx: &mut Context) {
     }
 }
 
+/// Charges for the members that a send to a group had not paid for when it was stored.
+pub fn charge_shortfall(
+    connections: &mut Connections,
+    user: &Id,
+    members: u32,
+    paid_members: u32,
+    body_bytes: u32,
+    cx: &Context,
+) {
+    let tokens = cost::shortfall(body_bytes as usize, Reach::Members(members), Reach::Members(paid_members));
+    let is_unlimited = connections.sessions_by_id(user).any(|session| session.state.is_unlimited);
+    Limiter::new(&cx.config, is_unlimited, cx.now).charge_done(&mut connections.users, user, tokens);
+}
+
 fn check(
     session: &mut SessionMut,
     ticket: Ticket,
     send: wire::Send,
     groups: &GroupSizes,
+    channels: &Channels,
     cx: &Context,
 ) -> Result<SendRequest, Problem> {
     if cx.drain.covers_session(session.key) {
         return Err(draining());
     }
     let body = send.body.as_ref().map(Body::as_bytes);
-    let size = groups.known_size(session, &send.to);
-    cx.charge(session, body.map_or(0, <[u8]>::len), size.charged)?;
+    let (size, limiter) = (groups.known_size(session, &send.to), cx.limiter(session));
+    let body_bytes = body.map_or(0, <[u8]>::len);
+    // A body that is too large is refused below, and goes to nobody.
+    let members = if body_bytes <= cx.config.body_bytes { size.charged } else { 0 };
+    limiter.charge(session, cost::delivery(body_bytes, Reach::Members(members)))?;
     if send.cid == 0 {
         return Err(Problem::new(Code::Invalid, "cid must be above 0"));
     }
     let to = ledger::check_message(&send.to, body, cx.config.body_bytes)?;
+    let may_send = session.state.may_send_to(&to);
+    if let (Address::Channel(channel), true) = (&to, may_send) {
+        limiter.charge_rest(session, cost::shortfall(body_bytes, channels.reach(channel, cx), Reach::User))?;
+    }
     Ok(SendRequest {
         body: send.body.expect("check_message refuses a send without a body"),
         ticket,
         sender: session.device_key(),
         cid: Cid(send.cid),
         prev_cid: send.prev_cid.map(Cid),
-        may_send: session.state.may_send_to(&to),
+        may_send,
         veto: None,
         to,
         paid_members: size.charged,
         expected_members: size.expected,
+        daily_limits: if limiter.applies() { cx.config.daily_limits } else { DailyLimits::default() },
         stale_at_ms: cx.config.stale_at_ms(cx.now.ms + cx.config.send_timeout_ms()),
     })
 }

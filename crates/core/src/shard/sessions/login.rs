@@ -2,13 +2,14 @@
 
 use ringgate_auth::ChannelClaims;
 use ringgate_protocol::wire::{self, Code, Problem, server_frame::Kind};
-use ringgate_protocol::{Seq, VERSION};
+use ringgate_protocol::{Cid, Seq, VERSION};
 
 use super::revocation::check_not_revoked;
 use super::routes::route_of;
 use crate::ledger::{self, LoginState, Period, Read, Revocations, Ticket};
 use crate::shard::cluster::RouteUpdate;
 use crate::shard::context::Context;
+use crate::shard::cost;
 use crate::shard::reads::ReadKind;
 use crate::shard::state::{SessionMut, Start};
 
@@ -49,7 +50,17 @@ pub fn approve_login(
         session.state.joining = Some(start);
         return Err(problem);
     }
+    // Only a login that passes is charged, so that a revoked token cannot use up its user's allowance.
+    let is_known = login_state.cursor.is_some() || login_state.last_cid > Cid(0) || start.unsaved.is_some();
+    cx.limiter(session).charge_login(session, is_known);
     Ok(ApprovedLogin { start, login_state })
+}
+
+impl ApprovedLogin {
+    /// The cursor that the store has for the device, if the client relies on that and brings none of its own.
+    pub fn relied_on_cursor(&self) -> Option<Seq> {
+        self.login_state.cursor.filter(|_| self.start.cursor.is_none() && self.start.unsaved.is_none())
+    }
 }
 
 /// Sets the session's cursor and answers its `Hello`. `unsaved` is an ack of its device that the store may lack.
@@ -75,7 +86,7 @@ pub fn write_welcome(
     session.info.since_ms = cx.now.ms;
     session.state.revocations =
         (login_state.revocations != Revocations::default()).then(|| Box::new(login_state.revocations));
-    session.state.cursor.restart(cx.now, cursor.unwrap_or_default());
+    session.state.cursor.restart(cx.now, cursor.unwrap_or_default(), head);
     session.state.last_cid = login_state.last_cid;
     let welcome = wire::Welcome {
         version: VERSION,
@@ -99,7 +110,7 @@ pub fn write_welcome(
 
 /// Puts the session under a new token, and returns what that token allows of channels.
 pub fn refresh(session: &mut SessionMut, token: &str, cx: &Context) -> Result<ChannelClaims, Problem> {
-    cx.charge(session, 0, 0)?;
+    cx.charge(session, cost::REQUEST)?;
     let grant = cx.config.tokens.verify(token, &session.state.device, cx.now)?;
     if grant.user != session.user().id {
         return Err(Problem::new(Code::BadToken, "the token is for another user"));
@@ -109,6 +120,7 @@ pub fn refresh(session: &mut SessionMut, token: &str, cx: &Context) -> Result<Ch
     }
     session.state.expires_ms = grant.expires_ms;
     session.state.may_send = grant.may_send;
+    session.state.is_unlimited = grant.is_unlimited;
     Ok(grant.channels)
 }
 

@@ -18,6 +18,7 @@ use super::context::Context;
 use super::drain::draining;
 use super::hooks::presence_write;
 use super::inbox::Inbox;
+use super::limiter::Limiter;
 use super::state::{ChannelState, Connections, EndedSession, Login, Session, SessionMut, UserKey};
 use crate::ledger::jobs::{Event, EventKind};
 use crate::ledger::{self, DeviceKey, Period};
@@ -62,6 +63,7 @@ impl Sessions {
     ) -> Result<Session, Problem> {
         let Login { grant, device, attempt, mut start, .. } = login;
         let device = DeviceKey { user: grant.user, device };
+        Limiter::new(&cx.config, grant.is_unlimited, cx.now).check_reading(&connections.users, &device.user)?;
         self.check_and_count(connections, &device, attempt, || connections[key].info.ended || has_ended(), cx)?;
         start.unsaved = inbox.unsaved_cursor(&device);
         let user = connections.users.find_or_add(device.user);
@@ -71,6 +73,7 @@ impl Sessions {
             device: device.device,
             expires_ms: grant.expires_ms,
             may_send: grant.may_send,
+            is_unlimited: grant.is_unlimited,
             attempt,
             revocations: None,
             since_unix_ms: cx.now.unix_ms,
@@ -109,9 +112,12 @@ impl Sessions {
         earlier.filter(|other| other.state.device == session.state.device).map(|other| other.key).collect()
     }
 
-    pub fn welcome(&self, session: &mut SessionMut, approved: ApprovedLogin, inbox: &Inbox, cx: &mut Context) {
+    pub fn welcome(&self, session: &mut SessionMut, approved: ApprovedLogin, inbox: &mut Inbox, cx: &mut Context) {
         // The session that this one has replaced may have acked more since this one arrived.
         let unsaved = inbox.unsaved_cursor(&session.device_key());
+        if let (None, Some(saved)) = (unsaved, approved.relied_on_cursor()) {
+            inbox.renew_cursor(session.device_key(), saved, cx);
+        }
         login::write_welcome(session, approved, unsaved, self.repeat_window, cx);
     }
 

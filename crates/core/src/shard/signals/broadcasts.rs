@@ -32,7 +32,9 @@ pub struct Broadcasts {
 struct Walk {
     next: WalkPosition,
     waiting: VecDeque<Broadcast>,
+    /// The memory that the waiting signals take, and about what they take on a wire.
     bytes: usize,
+    frame_bytes: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -43,6 +45,7 @@ struct WalkPosition {
 
 struct Broadcast {
     frame: SharedFrame,
+    frame_bytes: usize,
     /// Whoever subscribes later does not get it, and so nobody gets it twice by changing slots.
     serial: u64,
     /// The serial of the connection that sent it, if that is on this shard.
@@ -71,8 +74,10 @@ impl Broadcasts {
         });
         *bytes += frame.weight();
         walk.bytes += frame.weight();
+        walk.frame_bytes += signal.frame_len();
         walk.waiting.push_back(Broadcast {
             frame,
+            frame_bytes: signal.frame_len(),
             serial,
             origin,
             ends_at: WalkPosition { lap: walk.next.lap + 1, ..walk.next },
@@ -93,10 +98,11 @@ impl Broadcasts {
             let (own, wire) = (Some(connection.info.serial), &mut connection.wire);
             let owed = walk.waiting.iter().filter(|one| one.serial > since && one.origin != own).map(|one| &one.frame);
             let had_bytes = wire.backlog_bytes();
-            let sent = wire.write_shared(owed.clone(), SUBSCRIBER_BACKLOG_BYTES);
+            let is_admitted = cx.room.admits_signal(wire, walk.frame_bytes.min(SUBSCRIBER_BACKLOG_BYTES));
+            let sent = if is_admitted { wire.write_shared(owed.clone(), SUBSCRIBER_BACKLOG_BYTES) } else { 0 };
             written = wire.backlog_bytes() - had_bytes;
             cx.effects.metrics.signals_sent += sent as u64;
-            if wire.backlog_bytes() >= SUBSCRIBER_BACKLOG_BYTES {
+            if !is_admitted || wire.backlog_bytes() >= SUBSCRIBER_BACKLOG_BYTES {
                 cx.effects.metrics.signals_dropped += (owed.count() - sent) as u64;
             }
         }
@@ -122,6 +128,7 @@ impl Walk {
         let mut freed = 0;
         while let Some(done) = self.waiting.pop_front_if(|oldest| oldest.ends_at <= self.next) {
             freed += done.frame.weight();
+            self.frame_bytes -= done.frame_bytes;
         }
         self.bytes -= freed;
         freed

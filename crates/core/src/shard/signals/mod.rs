@@ -2,23 +2,28 @@
 //! are never stored.
 
 mod broadcasts;
+mod member_cache;
 
+use bytes::Bytes;
 use ringgate_protocol::scan::{BodyRef, SignalRef};
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Address, Id};
 
 use super::Key;
+use super::buffer_room::LARGE_SIGNAL_BYTES;
 use super::channels::Channels;
 use super::context::Context;
-use super::group_sizes::GroupSizes;
+use super::cost::{self, Reach};
 use super::hooks::HookRequest;
 use super::relay::{Audience, Relay};
 use super::state::{Connections, SessionMut, UserKey};
 use crate::ledger;
+use crate::transport::Wire;
 use broadcasts::Broadcasts;
+pub use member_cache::MemberCache;
 
-/// A connection with this much unsent loses further signals.
-const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
+/// About what a signal takes beside its body.
+const SIGNAL_HEAD_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Signals {
@@ -76,6 +81,15 @@ impl Signals {
     ) {
         let signal = relay.signal();
         match &relay.audience {
+            Audience::Users(users) if users.len() > 1 && relay.frame.len() >= LARGE_SIGNAL_BYTES => {
+                let mut encoded = [None, None, None];
+                for user in users {
+                    let user = connections.users.find(user);
+                    deliver_with(connections, user, origin, cx, |wire, cx| {
+                        write_shared(wire, signal, &mut encoded, cx)
+                    });
+                }
+            }
             Audience::Users(users) => {
                 for user in users {
                     let user = connections.users.find(user);
@@ -105,18 +119,12 @@ impl Signals {
     }
 }
 
-/// Charges for a session's signal and checks it. `None` if it has been refused, or has gone to `hooks.before_send`.
+/// Charges for a session's signal as for one recipient, and checks it. `None` if it has been refused, or has gone to
+/// `hooks.before_send`.
 #[inline(always)]
-pub fn check(
-    session: &mut SessionMut,
-    request: u32,
-    signal: SignalRef,
-    groups: &GroupSizes,
-    cx: &mut Context,
-) -> Option<CheckedSignal> {
+pub fn check(session: &mut SessionMut, request: u32, signal: SignalRef, cx: &mut Context) -> Option<CheckedSignal> {
     let body_bytes = signal.body.map(|body| body.as_bytes().len());
-    let members = groups.known_size(session, signal.to).charged;
-    if let Err(problem) = cx.charge(session, body_bytes.unwrap_or(0), members) {
+    if let Err(problem) = cx.charge(session, cost::delivery(body_bytes.unwrap_or(0), Reach::User)) {
         cx.refuse_signal(session, request, problem);
         return None;
     }
@@ -127,26 +135,35 @@ pub fn check(
     Some(CheckedSignal { sender: session.user().id.clone(), recipient })
 }
 
-/// Whether the sender of a signal to a group is among its `members`, which are sorted. A member is charged for the
-/// group's true size, and anybody else is refused.
+/// Whether a signal to a group may go to its `members`, which are sorted. Anybody but a member is refused before the
+/// group's size is charged, or the refusal would give that size away.
 pub fn check_membership(
     session: &mut SessionMut,
     request: u32,
-    signal: &wire::Signal,
+    signal: SignalRef,
     members: &[Id],
-    groups: &mut GroupSizes,
     cx: &mut Context,
 ) -> bool {
-    let sender = session.user().id.clone();
-    if members.binary_search(&sender).is_err() {
+    if members.binary_search(&session.user().id).is_err() {
         cx.refuse_signal(session, request, ledger::not_a_member());
         return false;
     }
-    if let Ok(Address::Group(group)) = signal.to.parse() {
-        let paid_members = groups.known_size(session, &signal.to).charged;
-        groups.record(session.users, &sender, group, members.len() as u32, paid_members, cx);
-    }
-    true
+    charge_for_audience(session, request, signal, Reach::Members(members.len() as u32), cx)
+}
+
+/// Charges for the further recipients of a signal to a group or a channel. Returns false if it is refused.
+pub fn charge_for_audience(
+    session: &mut SessionMut,
+    request: u32,
+    signal: SignalRef,
+    reach: Reach,
+    cx: &mut Context,
+) -> bool {
+    let tokens = cost::shortfall(body_bytes(signal), reach, Reach::User);
+    cx.limiter(session)
+        .charge_rest(session, tokens)
+        .map_err(|problem| cx.refuse_signal(session, request, problem))
+        .is_ok()
 }
 
 #[inline(always)]
@@ -205,7 +222,12 @@ fn send_to_cluster(audience: impl FnOnce() -> Audience, signal: SignalRef, cx: &
     }
 }
 
-/// Writes a signal to each of the user's welcomed sessions but the one at `origin`.
+#[inline(always)]
+fn body_bytes(signal: SignalRef) -> usize {
+    signal.body.map_or(0, |body| body.as_bytes().len())
+}
+
+/// Writes a copy of a signal to each of the user's welcomed sessions but the one at `origin`.
 #[inline(always)]
 fn deliver(
     connections: &mut Connections,
@@ -214,7 +236,51 @@ fn deliver(
     origin: Option<Key>,
     cx: &mut Context,
 ) {
-    let metrics = &mut cx.effects.metrics;
+    deliver_with(
+        connections,
+        user,
+        origin,
+        cx,
+        #[inline(always)]
+        |wire, cx| {
+            let fits = cx.room.admits_signal(wire, SIGNAL_HEAD_BYTES + body_bytes(signal));
+            if fits {
+                wire.write_signal(signal);
+            }
+            fits
+        },
+    );
+}
+
+/// Queues a large signal without a copy. `encoded` has its buffer for each format that has been needed so far.
+fn write_shared(
+    wire: &mut Wire,
+    signal: SignalRef,
+    encoded: &mut [Option<Option<Bytes>>; 3],
+    cx: &mut Context,
+) -> bool {
+    if !cx.room.admits_shared_signal(wire) {
+        return false;
+    }
+    let format = wire.format();
+    let shared = encoded[format as usize].get_or_insert_with(|| {
+        let mut bytes = Vec::with_capacity(SIGNAL_HEAD_BYTES + signal.frame_len());
+        format.encode_signal(signal, &mut bytes);
+        cx.room.share(bytes, &cx.counters)
+    });
+    shared.clone().map(|bytes| wire.write_encoded(bytes)).is_some()
+}
+
+/// Calls `write` for each of the user's welcomed sessions but the one at `origin`. It returns false for a signal that
+/// it drops.
+#[inline(always)]
+fn deliver_with(
+    connections: &mut Connections,
+    user: Option<UserKey>,
+    origin: Option<Key>,
+    cx: &mut Context,
+    mut write: impl FnMut(&mut Wire, &mut Context) -> bool,
+) {
     let mut next = user.and_then(|user| connections.users[user].newest_session);
     let mut is_online = false;
     while let Some(key) = next
@@ -225,13 +291,12 @@ fn deliver(
             continue;
         }
         is_online = true;
-        if session.wire.backlog_bytes() < SIGNAL_BACKLOG_BYTES {
+        if write(session.wire, cx) {
             session.touch();
-            session.wire.write_signal(signal);
-            metrics.signals_sent += 1;
+            cx.effects.metrics.signals_sent += 1;
         } else {
-            metrics.signals_dropped += 1;
+            cx.effects.metrics.signals_dropped += 1;
         }
     }
-    metrics.signals_offline += u64::from(!is_online);
+    cx.effects.metrics.signals_offline += u64::from(!is_online);
 }

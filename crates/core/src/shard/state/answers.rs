@@ -6,6 +6,10 @@ use ringgate_protocol::Cid;
 
 use crate::ledger::Answer;
 
+/// A send to a group of unknown size is charged in full only after its commit. A connection may have sends for this
+/// many tokens in that state, so that it cannot start much more work than it can pay for.
+const MOST_UNPRICED_TOKENS: u32 = 16;
+
 /// The queue is boxed so that it costs one pointer while it is empty, which is nearly always.
 #[derive(Default)]
 #[expect(clippy::box_collection)]
@@ -18,11 +22,19 @@ pub struct Unanswered {
     pub request: u32,
     pub deadline_ms: u64,
     pub answer: Option<Answer>,
+    /// What this send and those before it have paid, of those that go to groups of unknown size.
+    pub unpriced_tokens: u32,
 }
 
 impl Answers {
-    pub fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |queue| queue.len())
+    /// Whether a further send has to wait for answers.
+    pub fn is_full(&self, window: u32) -> bool {
+        self.0.as_ref().is_some_and(|queue| queue.len() >= window as usize)
+            || self.unpriced_tokens() >= MOST_UNPRICED_TOKENS
+    }
+
+    pub fn unpriced_tokens(&self) -> u32 {
+        self.0.as_ref().and_then(|queue| queue.back()).map_or(0, |last| last.unpriced_tokens)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -16,6 +16,9 @@ pub struct Cursor {
     furthest: Seq,
     /// When the client last had nothing to ack, acked something, or was sent it all again.
     progress_ms: u64,
+    /// How many more entries belong to a replay that the client has asked for, by logging in or pulling. Their user is
+    /// charged for those, and not for what others send meanwhile.
+    pub backlog: u32,
     resends: u8,
     /// Whether the client is owed a `Synced` when it reaches the head.
     pub replaying: bool,
@@ -27,8 +30,8 @@ pub enum PageState {
     #[default]
     None,
     Asked,
-    /// The read failed, and is tried again when the connection next comes due.
-    Failed,
+    /// The read has failed, or its user has to wait for it. It is tried again when the connection next comes due.
+    Postponed,
 }
 
 impl Cursor {
@@ -38,7 +41,7 @@ impl Cursor {
         let ([acked, sent, furthest], progress_ms) =
             ([acked, sent, furthest].map(Seq), now_ms.saturating_sub(stalled_ms));
         let resends = resends.min(MAX_RESENDS.into()) as u8;
-        let cursor = Self { acked, sent, furthest, progress_ms, resends, replaying, page: PageState::None };
+        let cursor = Self { acked, sent, furthest, progress_ms, backlog: 0, resends, replaying, page: PageState::None };
         [acked, sent, furthest, head, Seq(u64::MAX / 2)].is_sorted().then_some(cursor)
     }
 
@@ -62,14 +65,15 @@ impl Cursor {
         u64::from(window).saturating_sub(self.sent.0 - self.acked.0) as usize
     }
 
-    /// Replays from after `seq`, for a login or a `Pull`.
-    pub fn restart(&mut self, now: Now, seq: Seq) {
+    /// Replays from after `seq`, for a login or a `Pull`. The inbox ends at `head`.
+    pub fn restart(&mut self, now: Now, seq: Seq, head: Seq) {
         // Pulling is no progress, so it buys a client that owes an ack no time.
         if self.acked == self.furthest {
             self.note_progress(now);
         }
         (self.acked, self.sent, self.furthest) = (seq, seq, self.furthest.max(seq));
         self.replaying = true;
+        self.backlog = (head.0 - seq.0).try_into().unwrap_or(u32::MAX);
     }
 
     /// Notes that the event `seq` goes out, and returns its `prev_seq`.
@@ -79,6 +83,7 @@ impl Cursor {
             self.note_progress(now);
         }
         self.furthest = self.furthest.max(seq);
+        self.backlog = u64::from(self.backlog).saturating_sub(seq.0 - self.sent.0) as u32;
         std::mem::replace(&mut self.sent, seq)
     }
 

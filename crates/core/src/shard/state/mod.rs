@@ -15,8 +15,8 @@ mod table;
 mod users;
 
 pub use answers::Unanswered;
-pub use bucket::Bucket;
-pub use connection::{Connection, HandoverStage, Phase};
+pub use bucket::{Bucket, Rate};
+pub use connection::{Connection, ConnectionInfo, HandoverStage, Phase};
 pub use cursor::{Cursor, PageState};
 pub use login::{Login, Start};
 pub use pending::{Pending, Purpose, Stage};

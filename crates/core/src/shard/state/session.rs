@@ -21,6 +21,8 @@ pub struct Session {
     pub attempt: Attempt,
     pub expires_ms: u64,
     pub may_send: bool,
+    /// Whether its token lifts the limits on users.
+    pub is_unlimited: bool,
     /// The revocations that bear on its device, if any. They are kept up to date, so `Refresh` needs no read.
     pub revocations: Option<Box<Revocations>>,
     pub since_unix_ms: u64,
@@ -39,7 +41,7 @@ pub struct Session {
 /// Why a session's frames have to wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
-    /// The next frame is a send beyond the window.
+    /// The next frame is a send that has to wait for earlier answers.
     Window,
     /// The session has had its share of this turn.
     Turn,

@@ -32,13 +32,22 @@ pub struct Users {
     hasher: foldhash::fast::RandomState,
     /// The buckets of users who left before theirs had refilled, so that reconnecting buys no burst.
     debts: HashMap<Id, Bucket>,
+    /// The buckets for reading that are not full. They are kept here, so that an idle user costs nothing for them.
+    reading_debts: HashMap<Id, ReadingDebt>,
     sweep_at_ms: u64,
+}
+
+#[derive(Default)]
+pub struct ReadingDebt {
+    pub bucket: Bucket,
+    /// The last device that was charged for as a new one. Until it acks or sends, the store does not know it.
+    pub new_device: Option<Id>,
 }
 
 impl Users {
     pub fn with_capacity(capacity: usize) -> Self {
-        let (by_id, hasher, debts) = Default::default();
-        Self { users: Slab::with_capacity(capacity), by_id, hasher, debts, sweep_at_ms: 0 }
+        let (by_id, hasher, debts, reading_debts) = Default::default();
+        Self { users: Slab::with_capacity(capacity), by_id, hasher, debts, reading_debts, sweep_at_ms: 0 }
     }
 
     pub fn find(&self, id: &Id) -> Option<UserKey> {
@@ -69,17 +78,35 @@ impl Users {
         }
     }
 
+    /// The user's bucket for sends and requests, whether or not they are still here.
+    pub fn sending_bucket(&mut self, id: &Id) -> &mut Bucket {
+        match self.find(id) {
+            Some(key) => &mut self[key].bucket,
+            None => self.debts.entry(id.clone()).or_default(),
+        }
+    }
+
+    pub fn reading_bucket(&self, id: &Id) -> Bucket {
+        self.reading_debts.get(id).map(|debt| debt.bucket).unwrap_or_default()
+    }
+
+    pub fn reading_debt(&mut self, id: &Id) -> &mut ReadingDebt {
+        self.reading_debts.entry(id.clone()).or_default()
+    }
+
     pub fn forget_repaid_debts(&mut self, now: Now) {
         if now.ms >= self.sweep_at_ms {
             self.sweep_at_ms = now.ms + SWEEP_INTERVAL_MS;
             self.debts.retain(|_, bucket| !bucket.is_full(now));
             self.debts.shrink_to_fit();
+            self.reading_debts.retain(|_, debt| !debt.bucket.is_full(now));
+            self.reading_debts.shrink_to_fit();
         }
     }
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.users.is_empty() && self.by_id.is_empty() && self.debts.is_empty()
+        self.users.is_empty() && self.by_id.is_empty() && self.debts.is_empty() && self.reading_debts.is_empty()
     }
 }
 

@@ -193,7 +193,8 @@ fn a_signal_reaches_the_other_subscribers() {
 
 fn roomy() -> World {
     World::with(|config| {
-        config.capacity = Capacity { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..config.capacity }
+        config.capacity = Capacity { sessions: 6000, sessions_per_shard: 6000, descriptors: 9000, ..config.capacity };
+        config.rate = 0;
     })
 }
 

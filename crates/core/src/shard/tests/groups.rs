@@ -32,7 +32,7 @@ fn a_frame_to_a_group_counts_again_for_each_ten_members() {
     for (frame, answer) in
         [(send as fn(u64, Option<u64>, &str, &str) -> Up, "sent"), (|_, _, to, text| signal(to, text), "signal")]
     {
-        let mut world = World::with(|config| (config.rate, config.burst) = (1, 33));
+        let mut world = World::with(|config| (config.rate, config.burst) = (1, 36));
         world.backend(set_group("g", (0..100).map(|number| format!("u{number}"))));
         let (sender, tablet) = (world.log_in("u0", "a"), world.log_in("u0", "b"));
         (1..=4).for_each(|cid| world.ask(sender, 1, frame(cid, None, "group:g", "")));

@@ -3,6 +3,7 @@
 mod channels;
 mod cluster;
 mod drain;
+mod fairness;
 mod fuzz;
 mod groups;
 mod handover;

@@ -61,7 +61,7 @@ fn a_stalled_store_fails_requests_in_time_and_holds_up_no_ping() {
 
 #[test]
 fn pages_are_not_read_for_a_client_that_does_not_take_them() {
-    let mut world = World::new();
+    let mut world = World::with(|config| config.rate = 0);
     world.commit_for("ana", 20, &"x".repeat(60_000));
     let ana = world.greet(wire::Hello { skip_backlog: true, cursor: Some(20), ..hello("ana", "") });
     world.frames(ana);

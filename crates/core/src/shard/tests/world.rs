@@ -11,6 +11,7 @@ use super::*;
 use crate::ledger::memory::{self, Memory};
 use crate::ledger::{Read, Write};
 use crate::shard::packing::UnpackError;
+use crate::transport::Piece;
 
 pub const UNIX_S: u64 = 1_800_000_000;
 pub const NOTHING: [&str; 0] = [];
@@ -47,7 +48,7 @@ struct Socket {
     end_reported: bool,
     /// While set, a send stays in flight.
     stalled: bool,
-    in_flight: Option<Vec<u8>>,
+    in_flight: Option<Piece>,
     /// What it is sent need not be whole TCP frames.
     is_adopted: bool,
     heard: Vec<ServerFrame>,
@@ -86,6 +87,7 @@ impl World {
             body_bytes: 64 << 10,
             rate: 1000,
             burst: 5000,
+            daily_limits: Default::default(),
             devices: 32,
             buffered_bytes: 512 << 20,
         };
@@ -110,7 +112,11 @@ impl World {
 
     /// Accepts a connection without running a turn.
     pub fn accept(&mut self) -> Peer {
-        let (peer, key) = (Peer(self.sockets.len()), self.shard.handle_accepted([127, 0, 0, 1].into()));
+        self.accept_from("127.0.0.1")
+    }
+
+    pub fn accept_from(&mut self, address: &str) -> Peer {
+        let (peer, key) = (Peer(self.sockets.len()), self.shard.handle_accepted(address.parse().unwrap()));
         self.sockets.push(Socket { key: Some(key), ..Socket::default() });
         self.by_key.insert(key, peer);
         peer
@@ -222,6 +228,7 @@ impl World {
         (self.stall_writes, self.stall_reads, self.fail_reads) = (false, false, false);
         self.sockets.iter_mut().for_each(|socket| (socket.hung_up, socket.stalled) = (true, false));
         self.advance(10 * SECOND);
+        self.advance(5 * MINUTE);
         let Shard { connections, sessions, inbox, requests, channels, cx, .. } = &self.shard;
         assert!(connections.is_empty() && connections.users.is_empty() && inbox.is_all_saved());
         assert!(requests.is_idle());

@@ -1,0 +1,73 @@
+//! The order of a user's conversations, kept so that a page of them costs the same however many there are.
+//!
+//! Moving a conversation to the top of an index with every message would double what a message writes. So the index is
+//! coarse. An inbox is cut into *blocks* of 128 entries, and a conversation is ranked by the block of its last entry. It
+//! moves at most once for each block, and a list sorts the few conversations that share a rank.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ringgate_protocol::Seq;
+
+use super::conversation::{Conversation, ConversationHead, Member};
+
+/// How many inbox entries make a block, which is also the most conversations that can share a rank. It is part of the
+/// stored format.
+pub(super) const BLOCK_ENTRIES: usize = 128;
+
+/// A conversation's place in one user's list. A higher rank is more recent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank(pub u64);
+
+/// The point in a list below which a page begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ListCursor {
+    pub rank: Rank,
+    /// The id of a conversation's last activity, which orders those of one rank.
+    pub id: u64,
+}
+
+impl Rank {
+    /// The rank of a conversation whose last entry is in `block`. If it has had no entry since format 1,
+    /// its block is 0. It is then ranked by the id of its last activity, below all that have a block.
+    pub fn new(block: u64, activity_id: u64) -> Self {
+        Self(if block == 0 { activity_id } else { 1 << 63 | block })
+    }
+
+    /// The rank that one of its participants gives a direct or system conversation.
+    pub fn of_participant(head: &ConversationHead, side: usize) -> Self {
+        Self::new(head.blocks[side], head.last_id)
+    }
+
+    pub fn of_member(head: &ConversationHead, member: &Member) -> Self {
+        Self::new(member.block, member.activity_id(head))
+    }
+}
+
+/// One entry of a user's index.
+pub type Contact = (Rank, Conversation);
+
+/// The block that an inbox entry lies in. Blocks count from 1.
+pub(super) fn block_of(seq: Seq) -> u64 {
+    seq.0 / BLOCK_ENTRIES as u64 + 1
+}
+
+impl ListCursor {
+    pub const TOP: Self = Self { rank: Rank(u64::MAX), id: u64::MAX };
+}
+
+impl fmt::Display for ListCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{:x}", self.rank.0, self.id)
+    }
+}
+
+impl FromStr for ListCursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let number = |digits| u64::from_str_radix(digits, 16).map_err(drop);
+        let (rank, id) = text.split_once('-').ok_or(())?;
+        Ok(Self { rank: Rank(number(rank)?), id: number(id)? })
+    }
+}

@@ -1,0 +1,115 @@
+//! Decides the compactor's next step: a piece of a merge, or freeing what has expired in one table.
+//!
+//! Every step is short. A small merge interrupts a large one, so fresh runs never wait for old ones.
+
+use std::ops::Range;
+
+use ringgate_store::Error;
+
+use super::disk::Disk;
+use super::manifest::MAX_RUNS;
+use super::merge::{self, Merge};
+use super::runs::Run;
+use super::tables::{Tables, each_table};
+use super::tiers::{self, MOST_MERGED};
+
+/// A table is rewritten once this percentage of it has expired.
+const EXPIRED_PERCENT: u64 = 25;
+/// The same while the disk is short of space, when any gain is worth the writing.
+const EXPIRED_PERCENT_IF_SHORT: u64 = 3;
+
+#[derive(Default)]
+pub struct Compactor {
+    /// The merges that have begun, from largest to smallest. Only the last is worked on.
+    merges: Vec<Merge>,
+}
+
+impl Compactor {
+    pub fn is_merging(&self) -> bool {
+        !self.merges.is_empty()
+    }
+
+    /// Does one step. Returns false if there is nothing to do, or no room for it.
+    pub fn step(&mut self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
+        let is_short = disk.is_below_reserve(tables.bytes())?;
+        self.begin_merge_if_due(tables);
+        let is_urgent =
+            self.merges.last().is_some_and(|merge| tiers::is_first_tier(merge.raw_bytes / MOST_MERGED as u64));
+        let mut has_worked = false;
+        if is_short || !is_urgent {
+            has_worked = self.free_expired(tables, disk, is_short)? || self.summarize(tables)?;
+        }
+        // While space is short, it is better spent on expiry than on merging.
+        if !(is_short && has_worked) {
+            has_worked |= self.advance_merge(tables, disk)?;
+        }
+        Ok(has_worked)
+    }
+
+    fn begin_merge_if_due(&mut self, tables: &Tables) {
+        let runs = tables.runs();
+        let sizes: Vec<_> = runs.iter().map(|run| (!self.is_busy(run)).then(|| run.raw_bytes())).collect();
+        let Some(due) = tiers::choose(&sizes).or_else(|| self.to_drop_tombstones(&runs)) else {
+            return;
+        };
+        let raw_bytes: u64 = sizes[due.clone()].iter().flatten().sum();
+        // Each merge that has begun takes files and disk space, so only a much smaller one may interrupt.
+        if runs.len() < MAX_RUNS - 1 && self.merges.last().is_none_or(|running| raw_bytes < running.raw_bytes / 2) {
+            self.merges.push(Merge::new(&runs[due], tables));
+        }
+    }
+
+    /// A removed value takes its space until a merge brings it together with its tombstone. Where those are many, the
+    /// newest runs are merged whatever their sizes, and in the end all are.
+    fn to_drop_tombstones(&self, runs: &[Run]) -> Option<Range<usize>> {
+        let tombstones: u64 = each_table(runs).map(|table| table.file.metadata.tombstone_count).sum();
+        let records: u64 = each_table(runs).map(|table| table.file.metadata.item_count).sum();
+        (!self.is_merging() && tombstones > records / 4).then(|| 0..runs.len().min(MOST_MERGED))
+    }
+
+    fn advance_merge(&mut self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
+        let Some(mut merge) = self.merges.pop() else {
+            return Ok(false);
+        };
+        let has_room = disk.has_room(2 * merge.table_bytes.min(merge.raw_bytes))?;
+        if !has_room || merge.step(tables)? {
+            self.merges.push(merge);
+        }
+        Ok(has_room)
+    }
+
+    /// Rewrites the table of which most has expired, if that is enough.
+    fn free_expired(&mut self, tables: &Tables, disk: &Disk, is_short: bool) -> Result<bool, Error> {
+        let (runs, horizon) = (tables.runs(), tables.expiry.horizon());
+        let free_runs = runs.iter().enumerate().filter(|(_, run)| is_short || !self.is_busy(run));
+        let candidates = free_runs.flat_map(|(index, run)| {
+            run.tables
+                .iter()
+                .filter_map(move |table| Some((table.summary.as_ref()?.expired_percent(horizon), index, table)))
+        });
+        let least = if is_short { EXPIRED_PERCENT_IF_SHORT } else { EXPIRED_PERCENT };
+        let Some((percent, index, table)) =
+            candidates.max_by_key(|(percent, ..)| *percent).filter(|best| best.0 >= least)
+        else {
+            return Ok(false);
+        };
+        let needed_bytes = table.bytes * (100 - percent) / 100;
+        if !disk.could_make_room(needed_bytes)? {
+            return Ok(false);
+        }
+        self.merges.retain(|merge| !merge.involves(&runs[index]));
+        disk.with_ballast(|| merge::rewrite(tables, &runs, index, table))?;
+        Ok(true)
+    }
+
+    fn summarize(&self, tables: &Tables) -> Result<bool, Error> {
+        let runs = tables.runs();
+        let mut free_tables = runs.iter().filter(|run| !self.is_busy(run)).flat_map(|run| &run.tables);
+        let unknown = free_tables.find(|table| table.summary.is_none());
+        Ok(unknown.map(|table| merge::summarize(tables, table)).transpose()?.is_some())
+    }
+
+    fn is_busy(&self, run: &Run) -> bool {
+        self.merges.iter().any(|merge| merge.involves(run))
+    }
+}
