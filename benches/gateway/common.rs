@@ -74,3 +74,20 @@ pub fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
     println!("resident: {few} MiB at {first}, {many} MiB at {all}; {each} B for each further connection");
     each
 }
+
+/// The most memory that the gateway has had resident since it started.
+pub fn peak_resident_bytes(gateway: &Gateway) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.pid())).unwrap();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+    kibibytes.unwrap().parse::<u64>().unwrap() << 10
+}
+
+/// Has the backend give `user` this many conversations, with one message each.
+pub fn begin_conversations(gateway: &Gateway, user: &str, count: usize) {
+    for first in (0..count).step_by(1000) {
+        let message =
+            |peer| serde_json::json!({"from": format!("{user}-{peer}"), "to": format!("user:{user}"), "text": "hello"});
+        let messages: Vec<_> = (first..count.min(first + 1000)).map(message).collect();
+        gateway.call("POST /v1/messages/batch", serde_json::json!({"messages": messages}));
+    }
+}

@@ -4,10 +4,12 @@
 //! `cargo test` runs tiny forms of most, without the targets.
 
 mod basics;
+mod bodies;
 mod common;
 mod fleet;
 mod growth;
 mod later;
+mod neighbours;
 mod scale;
 mod size;
 mod soak;
@@ -18,7 +20,7 @@ use common::{await_quiet_host, idle_on};
 use ringgate_test_support::{Selection, is_benchmarking};
 
 /// These benchmarks have a tiny form, which `cargo test` runs.
-const CHECKED: [(&str, fn()); 15] = [
+const CHECKED: [(&str, fn()); 17] = [
     ("chat", basics::chat),
     ("crash", basics::crash),
     ("idle", || idle_on("tcp")),
@@ -29,6 +31,8 @@ const CHECKED: [(&str, fn()); 15] = [
     ("broadcast", transports::broadcast),
     ("growth", growth::connections),
     ("fill", growth::fill),
+    ("bodies", bodies::mixed),
+    ("slow-readers", bodies::slow_readers),
     ("million", scale::million),
     ("reconnect", scale::reconnect),
     ("soak", soak::soak),
@@ -37,7 +41,7 @@ const CHECKED: [(&str, fn()); 15] = [
 ];
 
 /// Each of these waits out the default timings, starts a database of its own, or has a small form among the tests.
-const FULL_SIZE_ONLY: [(&str, fn()); 9] = [
+const FULL_SIZE_ONLY: [(&str, fn()); 12] = [
     ("heartbeat", basics::heartbeat),
     ("upgrade", scale::upgrade),
     ("mysql-rate", stores::mysql_rate),
@@ -47,6 +51,9 @@ const FULL_SIZE_ONLY: [(&str, fn()); 9] = [
     ("fleet-balance", fleet::balance),
     ("fleet-cost", fleet::cost),
     ("long-history", stores::long_history),
+    ("long-list", stores::long_list),
+    ("bodies-each", bodies::each),
+    ("neighbours", neighbours::run),
 ];
 
 fn main() {

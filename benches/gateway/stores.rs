@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use ringgate_test_support::*;
 
-use crate::common::{MIB, SETTLE, await_phase, gateway, print_table};
+use crate::common::{MIB, SETTLE, await_phase, begin_conversations, gateway, print_table};
 use crate::size::assert_target;
 
 const FIRST_RATE: u32 = 6000;
@@ -117,17 +117,34 @@ pub fn long_history() {
     time_requests("MariaDB", &Servers::start(unlimited()).gateway);
 }
 
-fn time_requests(store: &str, gateway: &Gateway) {
-    let median_us = |peer: &mut Peer, request: &Up| {
-        let mut time_us = || {
-            let started = Instant::now();
-            peer.ask(request.clone()).unwrap();
-            started.elapsed().as_secs_f64() * 1e6
-        };
-        let mut times: Vec<_> = (0..501).map(|_| time_us()).collect();
-        times.sort_by(f64::total_cmp);
-        times[250].round()
+pub fn long_list() {
+    let unlimited = || gateway(100).set("limits.rate", 0);
+    time_lists("embedded", &unlimited().started());
+    time_lists("MariaDB", &Servers::start(unlimited()).gateway);
+}
+
+fn time_lists(store: &str, gateway: &Gateway) {
+    let counts = [1000, 150_000];
+    counts.iter().for_each(|&count| begin_conversations(gateway, &format!("a{count}"), count));
+    sleep(SETTLE);
+    let first_page = Up::ListConversations(wire::ListConversations { limit: 20, ..Default::default() });
+    let [few, many] = counts.map(|count| median_us(&mut gateway.log_in(&format!("a{count}"), ""), &first_page));
+    println!("{store}: the first 20 take {few} µs of 1,000 conversations, and {many} µs of 150,000");
+    assert!(many < few * SAME_WITHIN);
+}
+
+fn median_us(peer: &mut Peer, request: &Up) -> f64 {
+    let mut time_us = || {
+        let started = Instant::now();
+        peer.ask(request.clone()).unwrap();
+        started.elapsed().as_secs_f64() * 1e6
     };
+    let mut times: Vec<_> = (0..501).map(|_| time_us()).collect();
+    times.sort_by(f64::total_cmp);
+    times[250].round()
+}
+
+fn time_requests(store: &str, gateway: &Gateway) {
     let lengths = [1000, 500_000];
     lengths.iter().for_each(|length| {
         gateway
