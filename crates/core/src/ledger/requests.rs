@@ -326,11 +326,10 @@ impl Query {
         Ok(Self::Conversations { user, below, limit: page_limit(request.limit), max_bytes: LIST_BYTES })
     }
 
-    /// Lowers the limit in bytes, for a reply that will take up to `growth` times its size in protobuf and still has to
-    /// fit a frame.
-    pub fn shrunk(mut self, growth: usize) -> Self {
+    /// Divides the limit in bytes, as for a reply that takes several times its size in JSON and still has to fit a frame.
+    pub fn shrunk(mut self, divisor: usize) -> Self {
         if let Self::History { max_bytes, .. } | Self::Conversations { max_bytes, .. } = &mut self {
-            *max_bytes /= growth;
+            *max_bytes /= divisor;
         }
         self
     }

@@ -1,7 +1,7 @@
 //! Keeps output from growing towards `limits.buffered`, where connections would have to be ended.
 //!
 //! As the buffers fill, the gateway stops queueing for those who read slowly: their events wait in the store, and their
-//! signals are dropped. Clients that keep up notice nothing.
+//! signals are dropped. Clients that keep up notice only that pages are shorter.
 
 use std::sync::Arc;
 
@@ -46,6 +46,11 @@ impl BufferRoom {
     #[inline]
     pub fn holds_back(&self, wire: &Wire) -> bool {
         self.is_tight && wire.is_sending()
+    }
+
+    /// By how much a page of history or conversations is cut short. Its reader may never take it.
+    pub fn page_divisor(&self) -> usize {
+        if self.is_tight { 16 } else { 1 }
     }
 
     /// Whether a copy of a signal of about `bytes` may be written to `wire`. If so, it is counted.

@@ -62,8 +62,8 @@ impl QueryQueue {
             let unchanged_group = if let Query::Members { group } = &query { Some(group.clone()) } else { None };
             let (user, is_unlimited) = (user.clone(), session.state.is_unlimited);
             self.in_flight.push(InFlight { serial, user, is_unlimited, unchanged_group });
-            let (ticket, query) = (cx.ticket(key, serial), query.shrunk(session.wire.format().growth()));
-            cx.effects.reads.push(Read::Query { ticket, query });
+            let query = query.shrunk(session.wire.format().growth().max(cx.room.page_divisor()));
+            cx.effects.reads.push(Read::Query { ticket: cx.ticket(key, serial), query });
         }
     }
 

@@ -94,6 +94,19 @@ fn signals_are_dropped_before_any_slow_reader_is_disconnected() {
 }
 
 #[test]
+fn pages_get_shorter_before_those_who_do_not_read_them_are_disconnected() {
+    let mut world = World::with(|config| (config.rate, config.buffered_bytes) = (0, 16 * MIB));
+    world.commit_for("eve", 30, &"x".repeat(50_000));
+    for device in 0..32 {
+        let peer = world.greet(wire::Hello { skip_backlog: true, ..hello("eve", &device.to_string()) });
+        world.stall(peer, true);
+        (0..4).for_each(|_| world.ask(peer, 1, history_with("poster")));
+    }
+    assert!(world.shard.cx.effects.metrics.goodbyes.is_empty());
+    world.assert_clean_exit();
+}
+
+#[test]
 fn a_signal_to_a_channel_costs_its_sender_the_subscribers() {
     let mut world = World::with(|config| (config.rate, config.burst) = (10, 100));
     let claims = |number| json!({"sub": format!("u{number}"), "subscribe": ["news"], "publish": ["news"]});
