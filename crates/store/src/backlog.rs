@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
-use ringgate_core::ledger::{Command, Ticket, Write};
-use ringgate_protocol::Id;
+use ringgate_core::ledger::{Command, SendRequest, Ticket, Write};
+use ringgate_protocol::{Address, Id};
 
 /// The users' part of a batch ends with the write that reaches either cap.
 const BATCH_BYTES: usize = 4 << 20;
@@ -21,19 +21,20 @@ const SHARE: usize = 256 << 10;
 pub struct Backlog {
     users: Lanes,
     services: Lanes,
-    /// Whether the last batch had no room for all its writes.
+    /// How many batches in a row have had no room for all their writes, and whether the last was one.
+    cuts: usize,
     was_cut: bool,
-    /// Whether the last batch had bulk writes at its end, where a cut hits them first.
-    bulk_was_last: bool,
 }
 
 /// A queue whose writes keep their order.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Lane {
     User(Id),
-    /// The backend's requests, apart from its bulk ones, so that a revocation does not wait for an announcement. The
-    /// backend orders its requests by waiting for the answers.
+    /// The backend's requests go into three lanes, so that a revocation or a short post does not wait for an
+    /// announcement. The backend orders its requests by waiting for the answers.
     Backend,
+    /// Those that are small, but may reach many inboxes.
+    Wide,
     Bulk,
     /// The scheduler's commands, and the shards' events for the backend.
     Jobs,
@@ -99,12 +100,13 @@ impl Backlog {
 
     /// Takes the next batch. The second list has the writes that were skipped because their callers have given up.
     pub fn take_batch(&mut self, now_ms: u64) -> (Vec<Write>, Vec<Write>) {
-        let was_cut = std::mem::take(&mut self.was_cut);
-        if was_cut {
+        self.cuts = if std::mem::take(&mut self.was_cut) { self.cuts + 1 } else { 0 };
+        if self.cuts > 0 {
             // A wide write, such as a send to a large group, can fill a batch. Small writes go first, since they would
             // otherwise wait for every wide one, and they delay those very little.
             let Lanes { queues, turns } = &mut self.users;
-            turns.make_contiguous().sort_by_cached_key(|lane| queues[lane].writes[0].may_be_wide());
+            let width = |write: &Write| (write.may_be_wide(), is_to_group(write));
+            turns.make_contiguous().sort_by_cached_key(|lane| width(&queues[lane].writes[0]));
         }
         let (mut users, mut services) = (Taken::default(), Taken::default());
         while users.writes.is_empty() && services.writes.is_empty() && !self.is_empty() {
@@ -112,17 +114,31 @@ impl Backlog {
             // Under load the services' shares grow with the batch, since their work grows with the users'.
             self.services.take(SHARE.max(users.bytes / 2), now_ms, &mut services);
         }
-        // The services go before the users' first wide write, where a batch is likely to be cut. Their own wide writes
-        // go there only after a cut, so that neither side can shut the other out.
-        let (first_wide, mut batch) = (users.writes.iter().position(Write::may_be_wide), users.writes);
-        let later = batch.split_off(first_wide.unwrap_or(batch.len()));
-        let is_put_last = |write: &mut Write| write.is_bulk() && !(was_cut && self.bulk_was_last);
-        let bulk: Vec<_> = services.writes.extract_if(.., is_put_last).collect();
-        self.bulk_was_last = !bulk.is_empty();
-        batch.extend(services.writes.into_iter().chain(later).chain(bulk));
         users.stale.append(&mut services.stale);
-        (batch, users.stale)
+        (self.in_order(users.writes, services.writes), users.stale)
     }
+
+    /// A batch is cut where it reaches too many inbox entries, which only the store can count. So what makes few entries
+    /// goes first. The kinds that may make many take turns at following it, or one could shut the others out for good.
+    fn in_order(&self, mut batch: Vec<Write>, services: Vec<Write>) -> Vec<Write> {
+        let to_groups = batch.split_off(batch.iter().position(is_to_group).unwrap_or(batch.len()));
+        let mut may_be_cut = [to_groups, Vec::new(), Vec::new(), Vec::new()];
+        for write in services {
+            match Lane::of(&write) {
+                Lane::Jobs => may_be_cut[1].push(write),
+                Lane::Wide => may_be_cut[2].push(write),
+                Lane::Bulk => may_be_cut[3].push(write),
+                _ => batch.push(write),
+            }
+        }
+        may_be_cut.rotate_left(self.cuts % 4);
+        batch.extend(may_be_cut.into_iter().flatten());
+        batch
+    }
+}
+
+fn is_to_group(write: &Write) -> bool {
+    matches!(write, Write::Send(SendRequest { to: Address::Group(_), .. }))
 }
 
 impl Lanes {
@@ -179,6 +195,7 @@ impl Lane {
         match write {
             Write::Send(send) => Self::User(send.sender.user.clone()),
             Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } if write.is_bulk() => Self::Bulk,
+            Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } if write.may_be_wide() => Self::Wide,
             Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } => Self::Backend,
             Write::Command { command: Command::MarkRead { user, .. }, .. } => Self::User(user.clone()),
             Write::Command { .. } => Self::Jobs,
@@ -202,8 +219,8 @@ impl std::iter::Sum for Weight {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use ringgate_core::ledger::Holder;
     use ringgate_core::ledger::memory::{backend_message, command, id, send};
-    use ringgate_core::ledger::{Holder, SendRequest};
 
     fn cids_of(batch: &[Write]) -> Vec<u64> {
         batch.iter().map(|write| if let Write::Send(send) = write { send.cid.0 } else { panic!() }).collect()
@@ -274,6 +291,25 @@ mod tests {
         (0..9000).for_each(|user| backlog.push(Write::Send(send(&format!("u{user}"), "d", 1, "user:x", ""))));
         backlog.push(command(Command::Revoke(Holder::new(id("eve"), None))));
         assert!(matches!(backlog.take_batch(0).0.last(), Some(Write::Command { .. })));
+    }
+
+    #[test]
+    fn batches_that_are_cut_after_one_write_to_a_group_shut_no_lane_out() {
+        let mut backlog = Backlog::default();
+        (0..100).for_each(|user| backlog.push(Write::Send(send(&format!("u{user}"), "d", 1, "group:g", ""))));
+        let post = |to, count| {
+            command(Command::SendMessages { messages: vec![backend_message(None, to, ""); count], key: None })
+        };
+        (0..20).for_each(|_| backlog.push(post("group:g", 100)));
+        backlog.push(post("group:small", 1));
+        backlog.push(command(Command::Revoke(Holder::new(id("eve"), None))));
+        let mut served = Vec::new();
+        for _ in 0..4 {
+            let (mut batch, _) = backlog.take_batch(0);
+            backlog.put_back(batch.split_off(batch.iter().position(Write::may_be_wide).unwrap() + 1));
+            served.extend(batch.iter().map(Lane::of));
+        }
+        assert!(matches!(served[..], [Lane::Backend, Lane::User(_), Lane::Wide, Lane::Bulk, Lane::Bulk]));
     }
 
     #[test]

@@ -227,10 +227,9 @@ impl Write {
         }
     }
 
-    /// Whether this is a request of the backend that takes long to commit, such as an announcement.
+    /// Whether this is a large request of the backend, such as an announcement.
     pub fn is_bulk(&self) -> bool {
-        matches!(self, Self::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. })
-            && (self.bytes() > BULK_BYTES || self.may_be_wide())
+        matches!(self, Self::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. }) && self.bytes() > BULK_BYTES
     }
 
     pub fn is_stale(&self, now_ms: u64) -> bool {
@@ -263,6 +262,9 @@ impl Write {
             }
             Self::Command { command: Command::ChangeGroup { change, .. }, .. } => {
                 matches!(change, GroupChange::Set(_) | GroupChange::Delete)
+            }
+            Self::Command { command: Command::Job(command), .. } => {
+                matches!(command, JobCommand::Prepare { .. } | JobCommand::Decide { .. })
             }
             Self::Command { .. } | Self::SaveCursors { .. } => false,
         }

@@ -11,7 +11,7 @@ use super::stored::Retention;
 const DAY_MS: u64 = 24 * 3_600_000;
 const DEFAULT_INBOX: Period = Period(30 * DAY_MS);
 /// A device's cursor is kept at least this long after its last use, however short the retention.
-const LEAST_CURSOR_MS: u64 = 90 * DAY_MS;
+const LEAST_CURSOR_MS: u64 = 366 * DAY_MS;
 
 /// A length of time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -191,7 +191,7 @@ mod tests {
         let set = Retention::set(recorded, days(None, Some(7)), NOW_MS);
         assert_eq!(
             set.horizon(NOW_MS),
-            Horizon { messages_ms: 0, inbox_ms: NOW_MS - 7 * DAY_MS, cursors_ms: NOW_MS - 90 * DAY_MS }
+            Horizon { messages_ms: 0, inbox_ms: NOW_MS - 7 * DAY_MS, cursors_ms: NOW_MS - 366 * DAY_MS }
         );
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps output from growing towards `limits.buffered`, where connections would have to be ended.
 //!
 //! As the buffers fill, the gateway stops queueing for those who read slowly: their events wait in the store, and their
-//! signals are dropped. Clients that keep up notice only that pages are shorter.
+//! signals are dropped. Pages get shorter for everybody. If the buffers fill further all the same, large signals are
+//! dropped and large events wait, whoever they are for.
 
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use crate::transport::Wire;
 /// A connection with this much unsent loses further signals. The second holds while the buffers are tight.
 const SIGNAL_BACKLOG_BYTES: usize = 1 << 20;
 const TIGHT_SIGNAL_BACKLOG_BYTES: usize = 64 << 10;
-/// A signal of this size is worth sharing among its recipients. A smaller one is nearly free on an idle socket.
-pub const LARGE_SIGNAL_BYTES: usize = 4096;
+/// A frame of this size is worth sharing among its recipients. A smaller one is nearly free on an idle socket.
+pub const LARGE_BYTES: usize = 4096;
 
 /// What one shard may add to the buffers in this turn.
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct BufferRoom {
     signal_backlog_bytes: usize,
     /// How many more bytes of signals fit.
     signal_bytes: usize,
+    /// Likewise of large events and posts.
+    event_bytes: usize,
 }
 
 /// A buffer that many connections send from. It counts against the limit once, for as long as any of them has it.
@@ -32,13 +35,15 @@ struct Counted {
 }
 
 impl BufferRoom {
-    /// The buffers are tight from a quarter of the limit, and signals end at half of it. The allocator needs the rest.
+    /// The buffers are tight from a quarter of the limit, signals end at half of it, and large events at five
+    /// eighths. The allocator needs the rest.
     pub fn new(buffered_bytes: usize, limit: usize, shards: usize) -> Self {
         let is_tight = buffered_bytes >= limit / 4;
         Self {
             is_tight,
             signal_backlog_bytes: if is_tight { TIGHT_SIGNAL_BACKLOG_BYTES } else { SIGNAL_BACKLOG_BYTES },
             signal_bytes: (limit / 2).saturating_sub(buffered_bytes) / shards,
+            event_bytes: (limit / 8 * 5).saturating_sub(buffered_bytes) / shards,
         }
     }
 
@@ -46,6 +51,25 @@ impl BufferRoom {
     #[inline]
     pub fn holds_back(&self, wire: &Wire) -> bool {
         self.is_tight && wire.is_sending()
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.is_tight
+    }
+
+    /// Whether a stored message of `bytes` may be written to `wire` now. If so, it is counted.
+    #[inline]
+    pub fn admits_event(&mut self, wire: &Wire, bytes: usize) -> bool {
+        if bytes < LARGE_BYTES {
+            return true;
+        }
+        let had_room = self.event_bytes > 0;
+        self.event_bytes = self.event_bytes.saturating_sub(bytes * wire.format().growth());
+        had_room
+    }
+
+    pub fn has_room_for_events(&self) -> bool {
+        self.event_bytes > 0
     }
 
     /// By how much a page of history or conversations is cut short. Its reader may never take it.
@@ -56,7 +80,11 @@ impl BufferRoom {
     /// Whether a copy of a signal of about `bytes` may be written to `wire`. If so, it is counted.
     #[inline(always)]
     pub fn admits_signal(&mut self, wire: &Wire, bytes: usize) -> bool {
-        self.admits_shared_signal(wire) && (self.take(bytes) || bytes < LARGE_SIGNAL_BYTES && !wire.has_unsent_output())
+        self.admits_shared_signal(wire)
+            && match bytes {
+                ..LARGE_BYTES => self.take(bytes) || !wire.has_unsent_output(),
+                _ => self.take(bytes * wire.format().growth()),
+            }
     }
 
     #[inline(always)]

@@ -12,6 +12,9 @@ use crate::transport::{Decoded, Wire};
 
 /// Events and signals stop well short of this, so only a client that asks without reading gets here.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
+/// While the buffers are tight, all the memory that such a client takes counts, so that one user's devices cannot fill
+/// them.
+const TIGHT_BUFFERED_BYTES: usize = 5 << 20;
 /// One connection's share of a turn. Acks and pings are under no rate limit, and a flood of them would otherwise make
 /// every turn as long as the receive buffers are large.
 const FRAMES_PER_TURN: u16 = 512;
@@ -49,7 +52,7 @@ impl FrameReader {
                 self.defer(session);
                 return Ok(None);
             }
-            Ok(Some(_)) if is_backlog_full(session.wire) => return Err(slow_reader()),
+            Ok(Some(_)) if is_backlog_full(session.wire, cx) => return Err(slow_reader()),
             Ok(Some(_)) => {
                 session.info.frames_read += 1;
                 session.info.note_activity(cx.now);
@@ -94,8 +97,8 @@ pub fn refuse_unknown(session: &mut SessionMut, request: u32, cx: &mut Context) 
 }
 
 #[inline]
-pub fn is_backlog_full(wire: &Wire) -> bool {
-    wire.backlog_bytes() > MAX_BACKLOG_BYTES
+pub fn is_backlog_full(wire: &Wire, cx: &Context) -> bool {
+    wire.backlog_bytes() > MAX_BACKLOG_BYTES || cx.room.is_tight() && wire.buffered_bytes() > TIGHT_BUFFERED_BYTES
 }
 
 pub fn slow_reader() -> Problem {

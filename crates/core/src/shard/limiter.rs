@@ -61,6 +61,23 @@ impl Limiter {
         }
     }
 
+    /// Refuses a subscription that asks for earlier posts, unless a quarter of the bucket for reading is left.
+    pub fn check_subscribing(self, session: &SessionMut) -> Result<(), Problem> {
+        let check = |rate: Rate| {
+            session.users.reading_bucket(&session.user().id).check(self.now, rate, u64::from(rate.burst / 4))
+        };
+        self.rate.map(Rate::for_reading).map_or(Ok(()), check)
+    }
+
+    /// Pays in advance for the posts that a subscription is about to get. That never overdraws the bucket, since a busy
+    /// channel would then lock its subscribers out.
+    pub fn charge_subscribing(self, session: &mut SessionMut, tokens: impl FnOnce() -> u64) {
+        if let Some(rate) = self.rate {
+            let user = session.user().id.clone();
+            session.users.reading_debt(&user).bucket.take_at_most(self.now, rate.for_reading(), tokens());
+        }
+    }
+
     /// Pays for a login. `is_known` says that the store has a record of the session's device.
     pub fn charge_login(self, session: &mut SessionMut, is_known: bool) {
         if let Some(rate) = self.rate {

@@ -312,7 +312,7 @@ impl Shard {
             _ if matches!(connection.phase, Phase::Closing | Phase::Closed) => {}
             Some(fault) => self.goodbye(key, fault),
             // The transport's own answers, such as WebSocket pongs, count towards the backlog too.
-            None if had_ping_or_pong && frames::is_backlog_full(&connection.wire) => {
+            None if had_ping_or_pong && frames::is_backlog_full(&connection.wire, &self.cx) => {
                 self.goodbye(key, frames::slow_reader())
             }
             None => {}
@@ -658,7 +658,7 @@ impl Shard {
     /// Lets each part release what it keeps for a session that has ended.
     fn handle_session_ended(&mut self, ended: EndedSession) {
         self.sessions.handle_session_ended(&ended, &mut self.connections, &mut self.cx);
-        self.inbox.handle_session_ended(&ended);
+        self.inbox.handle_session_ended(&ended, &mut self.connections.users, &self.cx);
         self.requests.handle_session_ended(&ended, &mut self.cx);
         self.channels.handle_session_ended(&ended, &mut self.cx);
     }

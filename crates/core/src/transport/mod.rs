@@ -191,6 +191,10 @@ impl Wire {
         (self.output, self.begins_midway) = (Output::default(), false);
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
     pub fn is_sending(&self) -> bool {
         self.in_flight_bytes > 0
     }

@@ -83,10 +83,11 @@ pub fn export(snapshot: impl Snapshot, mut file: impl Write) -> Result<Summary, 
     })?;
     let (mut summary, mut rows, mut bytes) = (Summary::new(epoch), Vec::new(), 0);
     summary.settled = snapshot.export(|record| {
-        summary.count(&record);
+        let is_message = matches!(record, Record::Message(_));
         let Some(row) = Row::of(record).map(|row| row.in_format(version)) else {
             return Ok(());
         };
+        summary.count(is_message);
         bytes += row.encoded_len();
         rows.push(row);
         if bytes >= BLOCK_BYTES {
@@ -156,7 +157,7 @@ fn restore<I: Import>(
         let records: Option<Vec<_>> = rows.into_iter().map(Row::into_record).collect();
         let mut records = records.ok_or_else(|| blocks.damaged("a record makes no sense"))?;
         for record in &records {
-            summary.count(record);
+            summary.count(matches!(record, Record::Message(_)));
             if let (Some(implied), Record::Revocation { holder, through_s }) = (&mut implied, record) {
                 implied.add(holder, *through_s);
             }
@@ -226,9 +227,9 @@ impl Summary {
         Self { epoch, records: 0, messages: 0, settled: false }
     }
 
-    fn count(&mut self, record: &Record) {
+    fn count(&mut self, is_message: bool) {
         self.records += 1;
-        self.messages += u64::from(matches!(record, Record::Message(_)));
+        self.messages += u64::from(is_message);
     }
 }
 

@@ -9,7 +9,8 @@ use super::proto::row::Kind;
 use super::proto::{ConversationRow, EntryRow, IdempotencyRow, MemberRow, NoteRow, OwnRow, Row};
 
 impl Row {
-    /// Returns `None` for a record of the index of conversations, which an import makes anew.
+    /// Returns `None` for what a backup leaves out: the index of conversations, which an import makes anew, and the head
+    /// of an empty inbox, which is stored only for its user's daily limits.
     pub fn of(record: Record) -> Option<Self> {
         let row = |user: Option<&Id>, device: Option<&Id>, conversation: Option<&Conversation>, kind| Self {
             user: user.map(Id::to_string).unwrap_or_default(),
@@ -21,7 +22,7 @@ impl Row {
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
         Some(match record {
-            Record::Contact { .. } => return None,
+            Record::Contact { .. } | Record::Inbox { head: InboxHead { seq: Seq(0), .. }, .. } => return None,
             Record::Message(stored) => {
                 let lag_ms = stored.stamp().lag_ms();
                 Self { lag_ms, ..row(None, None, Some(&stored.conversation), Kind::Message(stored.message)) }

@@ -54,7 +54,7 @@ impl Channels {
     ) -> Result<Option<Query>, Problem> {
         session.state.check_may_subscribe(&channel)?;
         if after.is_some() {
-            cx.limiter(session).check_reading(session.users, &session.user().id)?;
+            cx.limiter(session).check_subscribing(session)?;
         }
         self.unsubscribe(session, &channel, cx);
         if session.state.subscriptions().len() >= MAX_SUBSCRIPTIONS {
@@ -99,7 +99,7 @@ impl Channels {
         if let Some(known) = self.registry.get_mut(channel) {
             known.last_start = Some(PostCursor { position: after, id: subscribed.after_id });
             // Older posts are charged for as they are read from the store.
-            cx.limiter(session).charge_session_for_reading(session, || {
+            cx.limiter(session).charge_subscribing(session, || {
                 let (count, bytes) = known.kept_after(after);
                 cost::read(count, bytes) - cost::REQUEST
             });

@@ -11,6 +11,7 @@ use ringgate_protocol::{Id, Position};
 
 use super::{Channels, SUBSCRIBER_BACKLOG_BYTES};
 use crate::ledger::{Read, SharedFrame, Ticket};
+use crate::shard::buffer_room::LARGE_BYTES;
 use crate::shard::context::Context;
 use crate::shard::cost;
 use crate::shard::reads::ReadKind;
@@ -150,10 +151,15 @@ impl Channels {
         let had_bytes = wire.backlog_bytes();
         // Behind a send that may never end, new posts would only take memory.
         let mut must_wait = only.is_some() && wire.is_sending() || cx.room.holds_back(wire);
-        let mut needs_store = false;
+        let (mut needs_store, mut lacks_room) = (false, false);
         for subscription in state.subscriptions.iter_mut().filter(|one| only.is_none_or(|only| one.channel == *only)) {
             let channel = self.registry.get(&subscription.channel).expect("a subscription has its channel");
             if let Some(sent) = subscription.sent.as_mut().filter(|sent| !must_wait && Some(**sent) < channel.head) {
+                let is_large = |post: &SharedFrame| prost::Message::encoded_len(post.frame()) >= LARGE_BYTES;
+                if !cx.room.has_room_for_events() && channel.posts_from(sent.next()).next().is_some_and(is_large) {
+                    lacks_room = true;
+                    continue;
+                }
                 let count = wire.write_shared(channel.posts_from(sent.next()), SUBSCRIBER_BACKLOG_BYTES) as u64;
                 sent.0 += count;
                 cx.effects.metrics.posts_sent += count;
@@ -171,6 +177,8 @@ impl Channels {
         if needs_store && state.page == PageState::None {
             state.page = PageState::Asked;
             cx.reads.push(session, ReadKind::Posts);
+        } else if lacks_room && state.page == PageState::None {
+            state.page = PageState::Postponed;
         }
         session.touch();
         written

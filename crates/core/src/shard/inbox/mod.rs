@@ -10,8 +10,9 @@ use ringgate_protocol::{Id, Seq};
 
 use super::context::Context;
 use super::cost;
+use super::limiter::Limiter;
 use super::reads::ReadKind;
-use super::state::{Connections, EndedSession, PageState, SessionMut};
+use super::state::{Connections, EndedSession, PageState, SessionMut, Users};
 use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket, WALKED_SEQS};
 use crate::transport::Wire;
 use saves::CursorSaves;
@@ -53,6 +54,7 @@ impl Inbox {
                 && session.state.cursor.room(cx.config.window) > 0
                 && session.wire.backlog_bytes() < EVENT_BACKLOG_BYTES
                 && !cx.room.holds_back(session.wire)
+                && cx.room.admits_event(session.wire, entry.content.bytes().len())
             {
                 session.wire.write_event(entry.clone(), session.state.cursor.advance(cx.now, entry.seq));
                 cx.effects.metrics.events_sent += 1;
@@ -127,6 +129,10 @@ impl Inbox {
                 cursor.replaying &= through < head;
             }
             for entry in entries.into_iter().take(cursor.room(cx.config.window)) {
+                if !cx.room.admits_event(session.wire, entry.content.bytes().len()) {
+                    cursor.page = PageState::Postponed;
+                    break;
+                }
                 let prev_seq = cursor.advance(cx.now, entry.seq);
                 session.wire.write_event(entry, prev_seq);
                 cx.effects.metrics.events_sent += 1;
@@ -173,7 +179,12 @@ impl Inbox {
     }
 
     /// Saves the device's last ack without delay, since its next login may be on another gateway.
-    pub fn handle_session_ended(&mut self, ended: &EndedSession) {
+    pub fn handle_session_ended(&mut self, ended: &EndedSession, users: &mut Users, cx: &Context) {
+        // A page that is being read will find nobody to charge.
+        if ended.state.cursor.page == PageState::Asked && ended.state.cursor.backlog > 0 {
+            let limiter = Limiter::new(&cx.config, ended.state.is_unlimited, cx.now);
+            limiter.charge_reading(users, &ended.device.user, cost::read(0, PAGE_BYTES));
+        }
         self.saves.hurry(&ended.device);
     }
 

@@ -10,7 +10,7 @@ use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Address, Id};
 
 use super::Key;
-use super::buffer_room::LARGE_SIGNAL_BYTES;
+use super::buffer_room::LARGE_BYTES;
 use super::channels::Channels;
 use super::context::Context;
 use super::cost::{self, Reach};
@@ -81,7 +81,7 @@ impl Signals {
     ) {
         let signal = relay.signal();
         match &relay.audience {
-            Audience::Users(users) if users.len() > 1 && relay.frame.len() >= LARGE_SIGNAL_BYTES => {
+            Audience::Users(users) if users.len() > 1 && relay.frame.len() >= LARGE_BYTES => {
                 let mut encoded = [None, None, None];
                 for user in users {
                     let user = connections.users.find(user);
@@ -268,7 +268,9 @@ fn write_shared(
         format.encode_signal(signal, &mut bytes);
         cx.room.share(bytes, &cx.counters)
     });
-    shared.clone().map(|bytes| wire.write_encoded(bytes)).is_some()
+    // TLS makes a copy of its own as soon as the socket is free.
+    let fits = |bytes: &Bytes| !wire.is_encrypted() || wire.is_sending() || cx.room.take(bytes.len());
+    shared.clone().filter(fits).map(|bytes| wire.write_encoded(bytes)).is_some()
 }
 
 /// Calls `write` for each of the user's welcomed sessions but the one at `origin`. It returns false for a signal that

@@ -9,8 +9,8 @@ use ringgate_protocol::wire::{Code, Problem};
 const NS_PER_MS: u64 = 1_000_000;
 /// However much one piece of work costs, its user has to wait no longer than this for it.
 const MOST_OVERDRAFT_NS: u64 = 60_000 * NS_PER_MS;
-/// The bucket for reading holds at least this many tokens, so that a low `limits.burst` still lets all of a user's
-/// devices log in together.
+/// The bucket for reading holds at least this many tokens, so that a low `limits.burst` still allows a whole page,
+/// or the logins of several devices.
 const LEAST_READING_BURST: u32 = 256;
 
 /// How fast a bucket refills, and how many tokens it holds. Neither is 0.
@@ -65,6 +65,12 @@ impl Bucket {
             0 => Ok(()),
             excess_ns => Err(over_the_limit(rate, excess_ns)),
         }
+    }
+
+    /// Takes `tokens`, or as many of them as the bucket has.
+    pub fn take_at_most(&mut self, now: Now, rate: Rate, tokens: u64) {
+        let debt_ns = self.debt_ns(now);
+        *self = Self::owing(now, rate, debt_ns.saturating_add(rate.ns(tokens)).min(rate.burst_ns()).max(debt_ns));
     }
 
     /// Takes `tokens`, whether or not the bucket has them.

@@ -107,6 +107,34 @@ fn pages_get_shorter_before_those_who_do_not_read_them_are_disconnected() {
 }
 
 #[test]
+fn a_large_message_for_many_waits_in_the_store_until_the_buffers_have_room() {
+    for to in ["group:g", "channel:news"] {
+        let mut world = World::with(|config| config.buffered_bytes = 16 * MIB);
+        world.backend(set_group("g", (0..400).map(|number| format!("u{number}"))));
+        let claims = |number| json!({"sub": format!("u{number}"), "subscribe": ["news"]});
+        let peers: Vec<_> = (0..400).map(|number| log_in_with(&mut world, claims(number))).collect();
+        for &peer in &peers {
+            world.say(
+                peer,
+                Up::Subscribe(wire::Subscribe { conversation: "channel:news".into(), ..Default::default() }),
+            );
+            world.frames(peer);
+            world.stall(peer, true);
+        }
+        let messages = vec![backend_message(None, to, &"x".repeat(65_536))];
+        world.backend(command(Command::SendMessages { messages, key: None }));
+        world.advance(2 * SECOND);
+        peers.iter().for_each(|&peer| world.stall(peer, false));
+        world.advance(3 * SECOND);
+        assert!(
+            peers.iter().all(|&peer| matches!(&world.heard(peer)[..], [one] if one == "event 2" || one == "post 1")),
+            "{to}"
+        );
+        world.assert_clean_exit();
+    }
+}
+
+#[test]
 fn a_signal_to_a_channel_costs_its_sender_the_subscribers() {
     let mut world = World::with(|config| (config.rate, config.burst) = (10, 100));
     let claims = |number| json!({"sub": format!("u{number}"), "subscribe": ["news"], "publish": ["news"]});
@@ -207,7 +235,8 @@ fn subscribing_from_the_start_in_a_loop_is_refused() {
     let messages = vec![backend_message(None, "channel:news", &"x".repeat(40_000)); 20];
     world.backend(command(Command::SendMessages { messages, key: None }));
     (0..50).for_each(|_| world.ask(eve, 1, subscribe.clone()));
-    assert_eq!(count(&world.heard(eve), "#1 subscribed"), 5);
+    assert_eq!(count(&world.heard(eve), "#1 subscribed"), 4);
+    world.log_in("eve", "tablet");
 }
 
 #[test]

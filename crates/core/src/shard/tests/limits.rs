@@ -83,14 +83,15 @@ fn past_the_buffer_limit_those_holding_most_are_ended() {
 fn an_evicted_reader_gets_its_goodbye_unless_it_is_stuck() {
     let mut world = World::with(|config| config.buffered_bytes = 1 << 20);
     let devices: Vec<_> = (0..30).map(|device| world.log_in("ana", &device.to_string())).collect();
-    world.commit_for("ana", 1, &"x".repeat(65_536));
+    // Short events are written however full the buffers are.
+    world.commit_for("ana", 20, &"x".repeat(3000));
     world.run();
-    let told = devices.iter().filter(|&&peer| world.heard(peer) == ["event 1", "goodbye FULL"]).count();
+    let told = devices.iter().filter(|&&peer| world.heard(peer).last().unwrap() == "goodbye FULL").count();
     assert!(told > 10 && told == world.shard.cx.effects.metrics.goodbyes.len());
 
     let stuck: Vec<_> = (0..30).map(|device| world.log_in("bob", &device.to_string())).collect();
     stuck.iter().for_each(|&peer| world.stall(peer, true));
-    world.commit_for("bob", 1, &"x".repeat(65_536));
+    world.commit_for("bob", 20, &"x".repeat(3000));
     world.advance(SECOND);
     assert!(world.shard.cx.counters.buffered_bytes.get() <= 1 << 20);
     world.assert_clean_exit();
