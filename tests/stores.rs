@@ -60,7 +60,7 @@ impl Location for InFolder {
     }
 
     fn snapshot(&self) -> impl Snapshot {
-        EmbeddedSnapshot::take(self.0.path(), true).unwrap()
+        EmbeddedSnapshot::take(self.0.path(), || false).unwrap()
     }
 
     fn import(&self, metadata: StoreMetadata) -> Result<impl Import, Error> {
@@ -120,6 +120,7 @@ on_both_stores!(
     what_has_expired_is_hidden_and_then_freed_and_numbers_go_on,
     a_cursor_that_is_long_unused_is_forgotten,
     daily_limits_hold_across_reopening,
+    a_user_who_had_only_posted_can_send_after_an_import,
     a_move_into_either_store_keeps_everything,
     an_import_that_fails_can_be_run_again_and_never_overwrites,
 );
@@ -250,7 +251,7 @@ fn a_cursor_that_is_long_unused_is_forgotten<P: Location>() {
         let cursors = vec![(device(name), Seq(1))];
         commit(&mut writer, &[Write::SaveCursors { ticket: Ticket::default(), epoch: EPOCH, cursors }], at(days));
     }
-    for (days, expected) in [(89, [true, true]), (91, [false, true])] {
+    for (days, expected) in [(365, [true, true]), (367, [false, true])] {
         let_time_pass(&mut writer, at(days).store_ms);
         while sweeper.step().unwrap() < Duration::from_secs(60) {}
         let has_cursor = |name| {
@@ -259,7 +260,7 @@ fn a_cursor_that_is_long_unused_is_forgotten<P: Location>() {
         };
         assert_eq!(["old", "recent"].map(has_cursor), expected);
     }
-    let_time_pass(&mut writer, at(93).store_ms);
+    let_time_pass(&mut writer, at(369).store_ms);
     while sweeper.step().unwrap() < Duration::from_secs(60) {}
     ringgate_test_support::eventually("both are deleted", || location.stored_cursors() == 0);
 }
@@ -274,6 +275,16 @@ fn daily_limits_hold_across_reopening<P: Location>() {
         assert_eq!(commit(&mut writer, &writes, stamp_of(cid)), memory.commit_at(writes, stamp_of(cid)));
     }
     assert_eq!(memory.messages.len(), 4);
+}
+
+fn a_user_who_had_only_posted_can_send_after_an_import<P: Location>() {
+    let (source, target) = (P::like_memory(), P::empty());
+    let daily_limits = DailyLimits { stored_bytes: 2500, new_conversations: 2 };
+    let send = |cid, to| [Write::Send(SendRequest { daily_limits, ..memory::send("ana", "d", cid, to, "") })];
+    commit(&mut source.open(Periods::default()).writer, &send(1, "channel:c"), stamp_of(1));
+    backup::import(&source.export()[..], false, |metadata| target.import(metadata)).unwrap();
+    let outcomes = commit(&mut target.open(Periods::default()).writer, &send(2, "user:bob"), stamp_of(2));
+    assert!(matches!(outcomes[0], Outcome::Answered { answer: Answer::Sent(_), .. }));
 }
 
 fn filled<P: Location>() -> (P, Memory) {

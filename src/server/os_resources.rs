@@ -88,17 +88,12 @@ pub fn lock_folder(folder: &Path) -> anyhow::Result<File> {
     Ok(file)
 }
 
-/// Locks an existing data folder if nobody else has. It does not wait.
-pub fn try_lock_folder(folder: &Path) -> anyhow::Result<Option<File>> {
-    let cannot = || format!("cannot use the data folder {}", folder.display());
-    let file =
-        File::options().write(true).create(true).truncate(false).open(folder.join(LOCK_FILE)).with_context(cannot)?;
-    match file.try_lock() {
-        Ok(()) => _ = write_pid(&file),
-        Err(TryLockError::WouldBlock) => return Ok(None),
-        Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+/// Whether another process has locked the data folder. If that cannot be told, it is taken to have.
+pub fn is_folder_locked(folder: &Path) -> bool {
+    match File::open(folder.join(LOCK_FILE)) {
+        Ok(file) => file.try_lock_shared().is_err(),
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
     }
-    Ok(Some(file))
 }
 
 /// Makes a non-blocking listener. `setting` names the address in errors.

@@ -168,11 +168,13 @@ impl Status {
 
     /// Why a message could not be stored in time now, if it could not.
     pub fn trouble(&self) -> Option<&'static str> {
+        self.fault().or(self.lacks_space.load(Relaxed).then_some(NO_SPACE))
+    }
+
+    /// Like `trouble`, except that a store which only lacks space has no fault.
+    pub fn fault(&self) -> Option<&'static str> {
         let busy_ms = self.clock.now().ms.saturating_sub(self.busy_since_ms.load(Relaxed));
-        let lacking = self.lacks_space.load(Relaxed).then_some(NO_SPACE);
-        self.failure()
-            .or(lacking)
-            .or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
+        self.failure().or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
     }
 
     pub(super) fn dequeued(&self, weight: Weight) {

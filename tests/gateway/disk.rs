@@ -1,7 +1,7 @@
 //! The embedded store on a disk that really fills: a small file system in the gateway's own mount namespace.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -111,12 +111,9 @@ fn sends_resume_by_themselves_when_another_program_gives_the_space_back() {
 
 #[test]
 fn expiry_frees_a_disk_that_has_no_byte_left() {
-    let (disk, gateway) = SmallDisk::under(unlimited().set("store.min_free", "80MiB"), 230);
-    let mut gateway = gateway.started();
-    let stored = send_until_refused(&gateway);
-    assert!(stored > 1500);
-    gateway.stop();
-    succeed(&mut gateway.command(&["store", "set-retention", "1s", "--yes"]));
+    let (disk, gateway) = SmallDisk::under(unlimited().set("store.min_free", "40MiB"), 230);
+    let (mut gateway, stored) = (gateway.started(), 1500);
+    store_for(&mut gateway, stored, "1s");
     disk.fill();
     gateway.start();
     gateway.await_ready(true);
@@ -133,4 +130,85 @@ fn an_export_to_the_stores_own_disk_gives_up_before_sends_are_refused() {
     assert!(code == 1 && said.contains("export to another disk"), "{said}");
     assert_eq!(gateway.run(&["store", "export", "backup"]).0, 0);
     assert!(!gateway.log().contains("sends are refused"));
+}
+
+/// Sends messages, stops the gateway and shortens the retention to `retention`.
+fn store_for(gateway: &mut Gateway, messages: u64, retention: &str) {
+    gateway.log_in("ana", "").send_many(1..=messages, "user:bob", |_| noise(60_000));
+    gateway.stop();
+    succeed(&mut gateway.command(&["store", "set-retention", retention, "--yes"]));
+}
+
+/// Makes writes that are no sends until the journal has no room for the smallest.
+fn use_up_the_journal(gateway: &Gateway) {
+    let members = json!({"members": (0..1000).map(|number| format!("member{number}")).collect::<Vec<_>>()});
+    (0..).find(|number| gateway.api(&format!("PUT /v1/groups/g{number}"), "", members.to_string()).0 != 200);
+    (0..).find(|number| gateway.api(&format!("POST /v1/users/eve{number}/revoke"), "", "{}").0 != 200);
+}
+
+#[test]
+fn no_write_can_take_the_room_that_expiry_needs() {
+    let (disk, gateway) = SmallDisk::under(unlimited().set("store.min_free", 0), 200);
+    let mut gateway = gateway.started();
+    gateway.log_in("ana", "").send_many(1..=1200, "user:bob", |_| noise(60_000));
+    eventually("the journal is flushed", || fs::read_dir(disk.path("data/store/journal")).unwrap().count() == 1);
+    let ballast_bytes = || disk.path("data/store/ballast").metadata().unwrap().len();
+    eventually("the ballast has grown", || ballast_bytes() > 4 * MIB);
+    gateway.stop();
+    disk.fill();
+    gateway.start();
+    let before = ballast_bytes();
+    use_up_the_journal(&gateway);
+    assert_eq!(ballast_bytes(), before);
+    gateway.upgrade();
+    gateway.await_ready(false);
+}
+
+#[test]
+fn a_store_that_fills_its_disk_without_a_reserve_recovers() {
+    let (_disk, gateway) = SmallDisk::under(unlimited().set("store.min_free", 0), 170);
+    let mut gateway = gateway.started();
+    send_until_refused(&gateway);
+    gateway.stop();
+    succeed(&mut gateway.command(&["store", "set-retention", "1s", "--yes"]));
+    gateway.start();
+    eventually("the store is nearly empty", || (1..2 * MIB).contains(&gateway.metric("ringgate_store_bytes")));
+}
+
+#[test]
+fn what_expires_on_a_full_disk_stays_expired_after_a_restart() {
+    let (disk, gateway) = SmallDisk::under(unlimited(), 16);
+    let mut gateway = gateway.started();
+    store_for(&mut gateway, 1, "5s");
+    // Without a ballast, nothing can be stored from the start.
+    fs::remove_file(disk.path("data/store/ballast")).unwrap();
+    fs::remove_file(disk.path("data/store/journal-ballast")).unwrap();
+    disk.fill();
+    gateway.start();
+    let has_expired = |gateway: &Gateway| {
+        gateway.call("GET /v1/users/bob/history?conversation=user:ana", json!({}))["messages"] == json!([])
+    };
+    eventually("the message expires", || has_expired(&gateway));
+    gateway.stop();
+    gateway.start();
+    assert!(has_expired(&gateway));
+}
+
+#[test]
+fn an_export_that_hangs_keeps_no_gateway_from_starting_and_no_disk_from_being_freed() {
+    let (disk, gateway) = SmallDisk::under(unlimited().set("store.min_free", "100MiB"), 400);
+    let mut gateway = gateway.started();
+    store_for(&mut gateway, 2400, "1s");
+    let mut export = gateway.command(&["store", "export", "-"]);
+    let mut export = export.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    export.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+    gateway.start();
+    eventually("the store is nearly empty", || (1..2 * MIB).contains(&gateway.metric("ringgate_store_bytes")));
+    let mut other = File::create(disk.path("other")).unwrap();
+    let spare_bytes = gateway.metric("ringgate_store_free_bytes") - 99 * MIB;
+    (0..spare_bytes / MIB).for_each(|_| other.write_all(&[0; 1 << 20]).unwrap());
+    eventually("the export lets go", || gateway.metric("ringgate_store_free_bytes") > 150 * MIB);
+    let ended = export.wait_with_output().unwrap();
+    assert!(!ended.status.success() && String::from_utf8_lossy(&ended.stderr).contains("the running gateway needs"));
 }

@@ -88,7 +88,10 @@ impl Embedded {
         store.meta.retention = Some(settled);
         match store.write_meta(store.meta.id_ceiling_ms, Vec::new()) {
             // A gateway must be able to start on a full disk, since only a running one frees what has expired.
-            Err(Error::DiskFull) if recorded.map(periods) == Some(periods(settled)) => Ok(store),
+            Err(Error::DiskFull) if recorded.map(periods) == Some(periods(settled)) => {
+                store.config.expiry.set_horizon(store.meta.horizon());
+                Ok(store)
+            }
             result => result.map(|()| store),
         }
     }
@@ -104,8 +107,13 @@ impl Embedded {
 
     /// Starts a new epoch from what the store in `data_dir` now contains.
     pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
-        let (mut store, last_commit) = Self::open_unchecked(data_dir, Resources::default())?;
-        let known_ms = store.meta.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms);
+        let mut store = Self::open_with(data_dir, Resources::default(), |stored, last_commit, _| {
+            Ok(Meta {
+                id_ceiling_ms: stored.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms),
+                ..stored
+            })
+        })?;
+        let known_ms = store.meta.id_ceiling_ms;
         store.start_clock()?;
         store.meta.epoch = random()?;
         let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
@@ -163,16 +171,9 @@ impl Embedded {
     }
 
     fn open_checked(data_dir: &Path, resources: Resources) -> Result<Self, Error> {
-        let (mut store, last_commit) = Self::open_unchecked(data_dir, resources)?;
-        if let Some(last_commit) = last_commit {
-            check_not_behind(store.meta, last_commit)?;
-        }
-        if let Some(loss) = store.watermarks.loss(store.epoch(), store.meta.batch) {
-            return Err(Error::Behind(loss));
-        }
-        // A batch that only raises the ceiling has no number, so its loss would not have been noticed.
-        store.meta.id_ceiling_ms = store.meta.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms);
-        Ok(store)
+        Self::open_with(data_dir, resources, |stored, last_commit, watermarks| {
+            checked(stored, last_commit, watermarks.loss(Epoch(stored.epoch), stored.batch))
+        })
     }
 
     /// Makes a new store one of this format, and migrates an older one.
@@ -193,24 +194,18 @@ impl Embedded {
         if self.meta.epoch == 0 { Ok(()) } else { self.engine.with(|engine| migration::migrate(engine, &self.meta)) }
     }
 
-    fn open_unchecked(data_dir: &Path, resources: Resources) -> Result<(Self, Option<Meta>), Error> {
+    /// `judge` gets the stored metadata and that of the commit marker. It refuses the store, or returns what to go on with.
+    fn open_with(
+        data_dir: &Path,
+        resources: Resources,
+        judge: impl FnOnce(Meta, Option<Meta>, &EpochWatermarks) -> Result<Meta, Error>,
+    ) -> Result<Self, Error> {
         let (commit_marker, last_commit) = CommitMarker::open(&data_dir.join(COMMIT_MARKER_FILE))?;
+        let watermarks = EpochWatermarks::open(data_dir)?;
         let config = engine_config(data_dir.join(STORE_FOLDER), resources);
-        let engine = config.open()?;
-        let meta = stored_meta(&engine.snapshot())?;
-        let engine = SharedEngine::new(engine);
-        Ok((
-            Self {
-                config,
-                engine,
-                commit_marker,
-                watermarks: EpochWatermarks::open(data_dir)?,
-                meta,
-                recent: RecentWrites::new(),
-                throttled: Duration::ZERO,
-            },
-            last_commit,
-        ))
+        let (engine, meta) = config.open_if(|snapshot| judge(stored_meta(snapshot)?, last_commit, &watermarks))?;
+        let (engine, recent) = (SharedEngine::new(engine), RecentWrites::new());
+        Ok(Self { config, engine, commit_marker, watermarks, meta, recent, throttled: Duration::ZERO })
     }
 
     fn write_meta(&mut self, id_ceiling_ms: u64, records: Vec<Record>) -> Result<(), Error> {
@@ -220,9 +215,13 @@ impl Embedded {
 }
 
 impl EmbeddedReader {
-    /// Flushes the memtables while commits go on, so that the next opening has little journal to replay.
+    /// Flushes the memtables while commits go on, so that the next opening has little journal to replay. On a full disk
+    /// it replays all of it.
     pub fn flush(&self) -> Result<(), Error> {
-        self.engine.with(Engine::flush)
+        match self.engine.with(Engine::flush) {
+            Err(Error::DiskFull) => Ok(()),
+            result => result,
+        }
     }
 }
 
@@ -246,7 +245,15 @@ fn stored_meta(snapshot: &Snapshot) -> Result<Meta, Error> {
     snapshot.get(&keys::meta())?.map_or_else(|| Ok(Meta::default()), |value| records::decode(&value))
 }
 
-fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {
+/// Holds the stored metadata against the commit marker, and against the `loss` that the watermarks show.
+fn checked(stored: Meta, last_commit: Option<Meta>, loss: Option<String>) -> Result<Meta, Error> {
+    let meta = last_commit.map_or(Ok(stored), |last_commit| caught_up(stored, last_commit))?;
+    loss.map_or(Ok(meta), |loss| Err(Error::Behind(loss)))
+}
+
+/// Refuses a store that lacks a batch which is `known`. Otherwise returns its metadata, with the two times that can be
+/// known to be later without a batch: the id ceiling, and the store clock after a full disk.
+fn caught_up(stored: Meta, known: Meta) -> Result<Meta, Error> {
     if stored.epoch != 0 && stored.epoch != known.epoch {
         let (stored, known) = (Epoch(stored.epoch), Epoch(known.epoch));
         return Err(Error::Behind(format!("it holds epoch {stored}, but epoch {known} was last served")));
@@ -257,5 +264,7 @@ fn check_not_behind(stored: Meta, known: Meta) -> Result<(), Error> {
             stored.batch, known.batch
         )));
     }
-    Ok(())
+    // A store without a clock is yet to be migrated.
+    let store_ms = if stored.store_ms > 0 { stored.store_ms.max(known.store_ms) } else { 0 };
+    Ok(Meta { id_ceiling_ms: stored.id_ceiling_ms.max(known.id_ceiling_ms), store_ms, ..stored })
 }

@@ -17,7 +17,7 @@ use super::keys::{self, ParsedKey};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
 use super::writer::encode;
-use super::{COMMIT_MARKER_FILE, Resources, STORE_FOLDER, check_not_behind, engine_config, stored_meta};
+use super::{COMMIT_MARKER_FILE, Resources, STORE_FOLDER, checked, engine_config, stored_meta};
 
 const DRAFT_FOLDER: &str = "store.import";
 
@@ -31,34 +31,31 @@ pub struct EmbeddedImport {
 }
 
 /// The store as it was at one moment, read from its files. A gateway may go on writing meanwhile.
-pub struct EmbeddedSnapshot {
+pub struct EmbeddedSnapshot<F> {
     view: View<'static>,
     meta: Meta,
-    is_settled: bool,
+    marker_path: PathBuf,
+    /// The commit marker from before the snapshot.
+    last_commit: Option<Meta>,
+    has_gateway: F,
 }
 
-impl EmbeddedSnapshot {
-    /// `is_settled` says that the caller has locked the folder, so that no gateway runs. The snapshot keeps a file
-    /// open for each of the store's tables.
-    pub fn take(data_dir: &Path, is_settled: bool) -> Result<Self, Error> {
+impl<F: Fn() -> bool> EmbeddedSnapshot<F> {
+    /// `has_gateway` tells whether a gateway has the store at that moment. The snapshot keeps a file open for each of the
+    /// store's tables.
+    pub fn take(data_dir: &Path, has_gateway: F) -> Result<Self, Error> {
         // These are read first, since a running gateway moves them on.
-        let last_commit = CommitMarker::peek::<Meta>(&data_dir.join(COMMIT_MARKER_FILE));
-        let watermarks = Watermarks::peek(data_dir);
+        let marker_path = data_dir.join(COMMIT_MARKER_FILE);
+        let (last_commit, watermarks) = (CommitMarker::peek(&marker_path), Watermarks::peek(data_dir));
         let snapshot = engine_config(data_dir.join(STORE_FOLDER), Resources::default()).peek()?;
-        let mut meta = stored_meta(&snapshot)?;
-        if let Some(last_commit) = last_commit {
-            check_not_behind(meta, last_commit)?;
-            meta.id_ceiling_ms = meta.id_ceiling_ms.max(last_commit.id_ceiling_ms);
-        }
-        if let Some(loss) = watermarks.loss(Epoch(meta.epoch), meta.batch) {
-            return Err(Error::Behind(loss));
-        }
+        let stored = stored_meta(&snapshot)?;
+        let meta = checked(stored, last_commit, watermarks.loss(Epoch(stored.epoch), stored.batch))?;
         let view = View { snapshot, epoch: Epoch(meta.epoch), horizon: meta.horizon(), recent: None };
-        Ok(Self { view, meta, is_settled })
+        Ok(Self { view, meta, marker_path, last_commit, has_gateway })
     }
 }
 
-impl Snapshot for EmbeddedSnapshot {
+impl<F: Fn() -> bool> Snapshot for EmbeddedSnapshot<F> {
     fn metadata(&self) -> StoreMetadata {
         let Meta { id_ceiling_ms, batch: batches, store_ms, retention, .. } = self.meta;
         StoreMetadata { epoch: self.view.epoch, id_ceiling_ms, batches, store_ms, retention }
@@ -73,7 +70,7 @@ impl Snapshot for EmbeddedSnapshot {
             let (key, value) = found?;
             self.view.record(keys::parse(&key)?, &value)?.map(&mut put).transpose()?;
         }
-        Ok(self.is_settled)
+        Ok(!(self.has_gateway)() && CommitMarker::peek(&self.marker_path) == self.last_commit)
     }
 }
 

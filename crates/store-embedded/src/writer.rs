@@ -11,7 +11,7 @@ use super::engine::{Batch, Durability, Engine, FreeSpace};
 use super::recent::RecentWrites;
 use super::records::{self, InboxEntry, Meta, Number, SendByCid, put};
 use super::view::View;
-use super::{Embedded, check_not_behind, keys, stored_meta};
+use super::{Embedded, caught_up, keys, stored_meta};
 
 /// The worker number in message ids. Only one process has the store, so it never varies.
 const WORKER: u16 = 0;
@@ -49,8 +49,7 @@ impl Writer for Embedded {
         match self.engine.with(|engine| engine.write(&encode(changes, &meta), Durability::Synced)) {
             Ok(pause) => self.throttled += pause,
             Err(Error::DiskFull) => {
-                // Records must go on expiring, since that is what frees the disk.
-                self.config.expiry.set_horizon(Meta { store_ms, ..self.meta }.horizon());
+                self.advance_clock_on_full_disk(store_ms)?;
                 return Err(Error::DiskFull);
             }
             Err(error) => return Err(error),
@@ -79,11 +78,23 @@ impl Writer for Embedded {
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         self.recent = RecentWrites::new();
-        let engine = self.config.open()?;
-        let stored = stored_meta(&engine.snapshot())?;
-        check_not_behind(stored, self.meta)?;
+        let (engine, stored) = self.config.open_if(|snapshot| caught_up(stored_meta(snapshot)?, self.meta))?;
         self.meta = stored;
         self.engine.replace(Some(engine));
+        Ok(())
+    }
+}
+
+impl Embedded {
+    /// Records must go on expiring on a full disk, since that is what frees it. The store clock is then kept in the commit
+    /// marker, which is overwritten in place, so that what has expired does not come back after a restart.
+    fn advance_clock_on_full_disk(&mut self, store_ms: u64) -> Result<(), Error> {
+        if store_ms > self.meta.store_ms {
+            self.meta.store_ms = store_ms;
+            self.commit_marker.note(&self.meta)?;
+            self.commit_marker.sync()?;
+            self.config.expiry.set_horizon(self.meta.horizon());
+        }
         Ok(())
     }
 }

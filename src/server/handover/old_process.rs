@@ -114,8 +114,8 @@ impl<'a> OldProcess<'a> {
 
     /// Returns the store's [progress](crate::server::stores::RunningStore::progress), or fails if it is not working.
     fn store_progress(&self) -> anyhow::Result<(Epoch, SeenBatches)> {
-        if let Some(trouble) = self.gateway.store.status().trouble() {
-            bail!(trouble);
+        if let Some(fault) = self.gateway.store.status().fault() {
+            bail!(fault);
         }
         Ok(self.gateway.running_store.progress()?)
     }

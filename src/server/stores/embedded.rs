@@ -14,12 +14,12 @@ use ringgate_store::{Error, SeenBatches, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedReader, EmbeddedSnapshot, Resources};
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
-use super::space::{self, SparingReserve};
+use super::space;
 use crate::server::finding::Finding;
 use crate::server::os_resources;
 use crate::store_threads;
 
-/// An export beside a running gateway takes only the processor time that the gateway leaves.
+/// An export takes only the processor time that a running gateway leaves.
 const EXPORT_NICENESS: i32 = 10;
 
 pub struct EmbeddedBackend<'a> {
@@ -94,13 +94,11 @@ impl Backend for EmbeddedBackend<'_> {
         // The snapshot keeps every table open.
         ringgate_ring::host::raise_open_file_limit()?;
         as_owner_of(self.folder(), || {
-            let lock = os_resources::try_lock_folder(self.folder())?;
-            let snapshot = EmbeddedSnapshot::take(self.folder(), lock.is_some()).with_context(|| self.cannot_open())?;
-            if lock.is_some() {
-                return Ok(backup::export(snapshot, file)?);
-            }
             rustix::process::nice(EXPORT_NICENESS)?;
-            Ok(backup::export(snapshot, SparingReserve::new(file, self.folder(), self.min_free())?)?)
+            // The folder is not locked, so that an export never keeps a gateway from starting.
+            let has_gateway = || os_resources::is_folder_locked(self.folder());
+            let snapshot = EmbeddedSnapshot::take(self.folder(), has_gateway).with_context(|| self.cannot_open())?;
+            Ok(space::sparing_reserve(self.folder(), self.min_free(), file, |out| backup::export(snapshot, out))?)
         })
     }
 

@@ -31,7 +31,9 @@ impl Compactor {
 
     /// Does one step. Returns false if there is nothing to do, or no room for it.
     pub fn step(&mut self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
-        let is_short = disk.is_below_reserve(tables.bytes())?;
+        // With a small `store.min_free`, a merge can lack room above the reserve.
+        let is_short = disk.is_below_reserve(tables.bytes())?
+            || !disk.has_room(self.merges.last().map_or(0, Merge::room_bytes))?;
         self.begin_merge_if_due(tables);
         let is_urgent =
             self.merges.last().is_some_and(|merge| tiers::is_first_tier(merge.raw_bytes / MOST_MERGED as u64));
@@ -71,7 +73,7 @@ impl Compactor {
         let Some(mut merge) = self.merges.pop() else {
             return Ok(false);
         };
-        let has_room = disk.has_room(2 * merge.table_bytes.min(merge.raw_bytes))?;
+        let has_room = disk.has_room(merge.room_bytes())?;
         if !has_room || merge.step(tables)? {
             self.merges.push(merge);
         }

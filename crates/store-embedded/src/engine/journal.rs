@@ -55,6 +55,10 @@ impl Files {
         Ok(Self(opened))
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Makes reads give what is really on the disk. A killed process leaves pages that are not synced yet, so the files
     /// are synced first. After a failed sync, Linux keeps pages that never reached the disk and calls them clean, so the
     /// cached pages are dropped.

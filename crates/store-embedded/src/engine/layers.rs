@@ -153,6 +153,7 @@ impl Layers {
         let (mut compactor, mut retry_pause) = (Compactor::default(), LOOK_INTERVAL);
         loop {
             let flushes = self.wait_until(|_| true)?.flushes;
+            let bytes_before = self.tables.bytes();
             let pause = match compactor.step(&self.tables, &self.disk) {
                 Ok(true) => None,
                 Ok(false) => Some(LOOK_INTERVAL),
@@ -172,6 +173,8 @@ impl Layers {
             state.merge_pressure = if is_behind { throttle::pressure(count, usual, usual + EXCESS_RUNS) } else { 0.0 };
             match pause {
                 Some(pause) => self.rest(state, pause, |state| state.flushes != flushes),
+                // A step that has not finished its table does not show that there is room for one.
+                None if self.tables.bytes() == bytes_before => {}
                 None => retry_pause = LOOK_INTERVAL,
             }
         }

@@ -52,10 +52,16 @@ impl Manifest {
             result => Ok(result?),
         };
         let damaged = || Error::Damaged(format!("the list of tables in {} fails its checksum", folder.display()));
-        let current = read(CURRENT)?;
-        let (number, checksum) = current.split_first_chunk().ok_or_else(damaged)?;
-        let number = u64::from_le_bytes(*number);
-        let bytes = read(&format!("v{number}"))?;
+        let (number, checksum, bytes) = loop {
+            let current = read(CURRENT)?;
+            let (number, checksum) = current.split_first_chunk().ok_or_else(damaged)?;
+            let number = u64::from_le_bytes(*number);
+            match read(&format!("v{number}")) {
+                // A gateway in another process has replaced the manifest just now.
+                Err(_) if read(CURRENT)? != current => {}
+                bytes => break (number, checksum.to_vec(), bytes?),
+            }
+        };
         if !checksum.starts_with(&xxh3_128(&bytes).to_le_bytes()) {
             return Err(damaged());
         }

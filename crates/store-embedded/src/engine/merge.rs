@@ -51,6 +51,11 @@ impl Merge {
         run.id == self.output || self.inputs.contains(&run.id)
     }
 
+    /// The free space that a step needs.
+    pub fn room_bytes(&self) -> u64 {
+        2 * self.table_bytes.min(self.raw_bytes)
+    }
+
     /// Merges some more records. Returns false once the merge is complete.
     pub fn step(&mut self, tables: &Tables) -> Result<bool, Error> {
         let mut writer = match self.writer.take() {

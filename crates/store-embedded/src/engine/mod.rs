@@ -60,8 +60,9 @@ use tables::Tables;
 
 const JOURNAL_FOLDER: &str = "journal";
 const TABLES_FOLDER: &str = "tables";
-/// How often the files of a running gateway are opened before the store is taken to be damaged.
-const PEEK_ATTEMPTS: usize = 50;
+/// Each opening begins a file of the journal. With more files than this, an opening flushes them, so that a store which
+/// fails again and again does not run out of descriptors.
+const MOST_JOURNAL_FILES: usize = 16;
 
 /// Where a store is, and how to open it.
 pub struct EngineConfig {
@@ -89,15 +90,27 @@ pub enum Durability {
 
 impl EngineConfig {
     pub fn open(&self) -> Result<Engine, Error> {
+        Ok(self.open_if(|_| Ok(()))?.0)
+    }
+
+    /// Opens the store if `check` accepts its contents, and returns the result of that too. A store that it refuses is
+    /// left unchanged.
+    pub fn open_if<T>(&self, check: impl FnOnce(&Snapshot) -> Result<T, Error>) -> Result<(Engine, T), Error> {
         if !self.path.try_exists()? {
             self.create()?;
         }
         let journal_files = self.journal_files()?;
         journal_files.bypass_cache()?;
         let tables = self.tables(Some(self.open_files))?;
-        tables.delete_unlisted()?;
-        let (memtables, last) = replay(&journal_files, &tables)?;
+        let (mut memtables, last) = replay(&journal_files, &tables)?;
+        let checked = check(&memtables.over(tables.runs()))?;
+
         let (journal_folder, disk) = (self.path.join(JOURNAL_FOLDER), Disk::open(&self.path, self.min_free)?);
+        tables.delete_unlisted()?;
+        journal::forget_through(&journal_folder, last_flushed(&tables)?)?;
+        if journal_files.count() > MOST_JOURNAL_FILES && memtables.sealed.is_none() {
+            memtables.seal(last);
+        }
         let mut engine = Engine {
             journal: Mutex::new(Journal::resume(journal_folder.clone(), last)),
             layers: Arc::new(Layers::new(tables, disk, journal_folder, memtables)),
@@ -105,7 +118,7 @@ impl EngineConfig {
         };
         engine.spawn("flusher", Layers::keep_flushing)?;
         engine.spawn("compactor", Layers::keep_compacting)?;
-        Ok(engine)
+        Ok((engine, checked))
     }
 
     /// Takes a snapshot from the files alone, and changes nothing, so another process may have the store open. The
@@ -113,14 +126,7 @@ impl EngineConfig {
     pub fn peek(&self) -> Result<Snapshot, Error> {
         // The journal is opened first. Whatever is deleted from it before that is in the tables that are opened next.
         let journal_files = self.journal_files()?;
-        let mut tables = self.tables(None);
-        for _ in 1..PEEK_ATTEMPTS {
-            // A compaction may have deleted a file since the manifest was read.
-            if matches!(tables, Err(Error::Damaged(_))) {
-                tables = self.tables(None);
-            }
-        }
-        let tables = tables?;
+        let tables = self.tables(None)?;
         Ok(replay(&journal_files, &tables)?.0.over(tables.runs()))
     }
 
@@ -241,10 +247,8 @@ impl Drop for Engine {
 
 /// Reads what the tables lack from the journal. Returns the memtables, and the number of the last frame.
 fn replay(files: &journal::Files, tables: &Tables) -> Result<(Memtables, u64), Error> {
-    let flushed = runs::get(&tables.runs(), FLUSHED)?.map_or(Ok([0; 8]), |number| (*number).try_into());
-    let flushed = flushed.map_err(|_| Error::Damaged("the tables do not say where the journal begins".into()))?;
     let mut memtables = Memtables { active: Arc::default(), sealed: None };
-    let last = files.replay(u64::from_be_bytes(flushed), |frame| {
+    let last = files.replay(last_flushed(tables)?, |frame| {
         // A flush deletes whole files of the journal, so a memtable must end with one.
         if frame.begins_file && memtables.sealed.is_none() && memtables.active.len() >= FULL_BYTES {
             memtables.seal(frame.number - 1);
@@ -252,4 +256,10 @@ fn replay(files: &journal::Files, tables: &Tables) -> Result<(Memtables, u64), E
         memtables.active.append(frame.batch);
     })?;
     Ok((memtables, last))
+}
+
+/// Returns the number of the last journal frame that is in the tables.
+fn last_flushed(tables: &Tables) -> Result<u64, Error> {
+    let number = runs::get(&tables.runs(), FLUSHED)?.map_or(Ok([0; 8]), |number| (*number).try_into());
+    number.map(u64::from_be_bytes).map_err(|_| Error::Damaged("the tables do not say where the journal begins".into()))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lsm_tree::merge::Merger;
 use lsm_tree::mvcc_stream::MvccStream;
 use lsm_tree::table::filter::standard_bloom;
-use lsm_tree::{KvPair, SeqNo, Slice};
+use lsm_tree::{KvPair, Slice};
 use ringgate_store::Error;
 
 use super::table::{Table, store_error};
@@ -48,7 +48,7 @@ pub fn get(runs: &[Run], key: &[u8]) -> Result<Option<Slice>, Error> {
     let hash = standard_bloom::Builder::get_hash(key);
     for run in runs {
         if let Some(table) = run.tables_from(key).first().filter(|table| table.first_key() <= key)
-            && let Some(record) = table.file.get(key, SeqNo::MAX, hash).map_err(store_error)?
+            && let Some(record) = table.get(key, hash)?
         {
             return Ok((!record.is_tombstone()).then_some(record.value));
         }
@@ -65,7 +65,7 @@ pub fn range(
     for tables in runs.iter().map(|run| run.overlapping(&keys)).filter(|tables| !tables.is_empty()) {
         let keys = keys.clone();
         // A table's reader is large, and would be moved often.
-        readers.push(tables.iter().flat_map(move |table| Box::new(table.file.range(keys.clone()))));
+        readers.push(tables.iter().flat_map(move |table| Box::new(table.range(keys.clone()))));
     }
     MvccStream::new(Merger::new(readers)).filter_map(|record| match record {
         Ok(record) if record.is_tombstone() => None,

@@ -2,7 +2,9 @@
 //! those of `lsm-tree`.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::io;
+use std::ops::RangeBounds;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -70,11 +72,16 @@ impl TableFolder {
 
     pub fn open(&self, TableEntry { id, checksum, seqno, summary }: TableEntry) -> Result<Table, Error> {
         let (path, checksum) = (self.path.join(id.to_string()), Checksum::from_raw(checksum));
-        let bytes = fs::metadata(&path)?.len();
         // Neither the filter nor the index is pinned in memory. They pass through the cache, which has a bound.
         let (cache, descriptors) = (self.cache.clone(), self.descriptors.clone());
-        let file = lsm_tree::Table::recover(path, checksum, seqno, 0, cache, descriptors, false, false);
-        Ok(Table { file: file.map_err(store_error)?, bytes, summary })
+        let opened = lsm_tree::Table::recover(path.clone(), checksum, seqno, 0, cache, descriptors, false, false)
+            .and_then(|file| Ok(Table { file, bytes: fs::metadata(&path)?.len(), summary }));
+        opened.map_err(|error| match error {
+            lsm_tree::Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                Error::Damaged(format!("{} is missing", path.display()))
+            }
+            other => store_error(naming(&path, other)),
+        })
     }
 
     pub fn begin(&self, target_bytes: u64, expiry: &Expiry) -> Result<TableWriter, Error> {
@@ -130,10 +137,24 @@ impl Table {
 
     /// Reads all records in order, past the cache.
     pub fn scan(&self) -> Box<dyn Iterator<Item = lsm_tree::Result<InternalValue>>> {
+        let path = self.file.path.clone();
         match self.file.scan() {
-            Ok(records) => Box::new(records),
-            Err(error) => Box::new(std::iter::once(Err(error))),
+            Ok(records) => Box::new(records.map(move |record| record.map_err(|error| naming(&path, error)))),
+            Err(error) => Box::new(std::iter::once(Err(naming(&path, error)))),
         }
+    }
+
+    /// Reads the records of `keys` in order.
+    pub fn range(
+        &self,
+        keys: impl RangeBounds<Slice> + Send,
+    ) -> impl DoubleEndedIterator<Item = lsm_tree::Result<InternalValue>> {
+        self.file.range(keys).map(|record| record.map_err(|error| naming(&self.file.path, error)))
+    }
+
+    /// Looks up the record of `key`, whose hash for the Bloom filter is `hash`.
+    pub fn get(&self, key: &[u8], hash: u64) -> Result<Option<InternalValue>, Error> {
+        self.file.get(key, SeqNo::MAX, hash).map_err(|error| store_error(naming(&self.file.path, error)))
     }
 
     /// Has the file deleted when the table is dropped.
@@ -197,7 +218,18 @@ impl Drop for Draft {
 /// Converts an error of `lsm-tree` into the store's.
 pub fn store_error(error: lsm_tree::Error) -> Error {
     match error {
+        lsm_tree::Error::Io(error) if error.kind() == io::ErrorKind::InvalidData => Error::Damaged(error.to_string()),
         lsm_tree::Error::Io(error) => Error::Io(error),
         other => Error::Damaged(format!("{other:?}")),
     }
+}
+
+/// Adds a table's path to an error in reading it. The result stays an error of `lsm-tree`, whose merger passes it on.
+#[cold]
+fn naming(path: &Path, error: lsm_tree::Error) -> lsm_tree::Error {
+    let (kind, cause) = match error {
+        lsm_tree::Error::Io(error) => (error.kind(), error.to_string()),
+        other => (io::ErrorKind::InvalidData, format!("{other:?}")),
+    };
+    io::Error::new(kind, format!("cannot read the table {}: {cause}", path.display())).into()
 }

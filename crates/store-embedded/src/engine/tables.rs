@@ -1,12 +1,13 @@
 //! All tables of a store: which runs there are now, and the one way to change that.
 
+use std::collections::hash_map::Entry;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use lsm_tree::{InternalValue, ValueType};
 use ringgate_store::Error;
 
@@ -48,22 +49,21 @@ impl Tables {
 
     /// Opens the tables and changes nothing. Without `open_files`, every table keeps its file open.
     pub fn open(path: PathBuf, open_files: Option<usize>, expiry: Expiry) -> Result<Self, Error> {
-        let Manifest { number, runs: listed } = Manifest::read(&path)?;
+        let Manifest { mut number, runs: mut listed } = Manifest::read(&path)?;
         let next_id = listed.iter().flatten().map(|table| table.id + 1).max().unwrap_or(0);
         let folder = TableFolder::new(path.join(FILES_FOLDER), open_files, next_id);
-        let mut runs = Vec::new();
-        for (id, entries) in (0..).zip(listed) {
-            let open = |entry: TableEntry| {
-                let file = path.join(FILES_FOLDER).join(entry.id.to_string());
-                folder.open(entry).map(Arc::new).map_err(|error| match error {
-                    Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                        Error::Damaged(format!("{} is missing", file.display()))
-                    }
-                    other => other,
-                })
-            };
-            runs.push(Run { id, tables: entries.into_iter().map(open).collect::<Result<_, _>>()? });
-        }
+        // A gateway in another process may delete a table before it is opened here. The next attempt then opens only
+        // the tables that are new, so it is quick however large the store is.
+        let mut opened = HashMap::default();
+        let runs = loop {
+            match open_runs(listed, &folder, &mut opened) {
+                Err(Error::Damaged(why)) => match Manifest::read(&path)? {
+                    newer if newer.number != number => Manifest { number, runs: listed } = newer,
+                    _ => return Err(Error::Damaged(why)),
+                },
+                result => break result?,
+            }
+        };
         let next_seqno = each_table(&runs).map(|table| table.file.get_highest_seqno() + 1).max().unwrap_or(1);
         Ok(Self {
             path,
@@ -177,6 +177,23 @@ impl Tables {
 
 pub fn each_table(runs: &[Run]) -> impl Iterator<Item = &Arc<Table>> {
     runs.iter().flat_map(|run| &run.tables)
+}
+
+/// Opens the tables of a manifest. `opened` has those that are open already, by their ids and checksums.
+fn open_runs(
+    listed: Vec<Vec<TableEntry>>,
+    folder: &TableFolder,
+    opened: &mut HashMap<(u64, u128), Arc<Table>>,
+) -> Result<Vec<Run>, Error> {
+    let mut open = |entry: TableEntry| match opened.entry((entry.id, entry.checksum)) {
+        Entry::Occupied(known) => Ok(known.get().clone()),
+        Entry::Vacant(place) => Ok(place.insert(Arc::new(folder.open(entry)?)).clone()),
+    };
+    let mut runs = Vec::new();
+    for (id, entries) in (0..).zip(listed) {
+        runs.push(Run { id, tables: entries.into_iter().map(&mut open).collect::<Result<_, Error>>()? });
+    }
+    Ok(runs)
 }
 
 /// The tables of `runs` that `others` lack.

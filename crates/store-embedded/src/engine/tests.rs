@@ -139,8 +139,49 @@ fn a_flushed_journal_that_comes_back_is_passed_over() {
     put(&engine, 2);
     drop(engine);
     assert!(!path.exists());
-    fs::write(path, old).unwrap();
+    fs::write(&path, old).unwrap();
     assert_eq!(numbers(&open(folder.path())), [2]);
+    assert!(!path.exists());
+}
+
+#[test]
+fn openings_do_not_pile_up_journal_files() {
+    let folder = tempfile::tempdir().unwrap();
+    for number in 0..60 {
+        let engine = open(folder.path());
+        engine.layers.await_flush().unwrap();
+        put(&engine, number);
+    }
+    assert!(fs::read_dir(folder.path().join("store/journal")).unwrap().count() <= MOST_JOURNAL_FILES + 1);
+    assert!(numbers(&open(folder.path())).into_iter().eq(0..60));
+}
+
+#[test]
+fn a_store_that_is_refused_is_left_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    drop(open(folder.path()));
+    let unlisted = folder.path().join("store/tables/tables/77");
+    fs::write(&unlisted, "").unwrap();
+    assert!(engine_config(folder.path()).open_if(|_| Err::<(), _>(Error::Newer(9))).is_err());
+    assert!(unlisted.exists());
+}
+
+#[test]
+fn every_way_of_reading_a_damaged_table_names_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (engine, path) = (open(folder.path()), folder.path().join("store/tables/tables/0"));
+    put_large(&engine, 0, 10, 10_000, 1);
+    engine.flush().unwrap();
+    File::options().write(true).open(&path).unwrap().write_all_at(b"damage", 500).unwrap();
+    let (snapshot, runs) = (engine.snapshot(), engine.layers.tables.runs());
+    let errors = [
+        snapshot.get(&key(0, 0)).unwrap_err(),
+        snapshot.all().find_map(Result::err).unwrap(),
+        merge::rewrite(&engine.layers.tables, &runs, 0, &runs[0].tables[0]).unwrap_err(),
+    ];
+    for error in errors {
+        assert!(matches!(&error, Error::Damaged(why) if why.contains(path.to_str().unwrap())), "{error}");
+    }
 }
 
 #[test]
