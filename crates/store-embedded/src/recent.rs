@@ -1,6 +1,8 @@
 //! A cache of the heads and cids that recent commits wrote, which spares a message its four reads. It never goes stale,
 //! since only the committer writes.
 
+use std::hash::Hash;
+
 use quick_cache::unsync::Cache;
 use ringgate_core::ledger::{Conversation, ConversationHead, DeviceKey, InboxHead, Record};
 use ringgate_protocol::{Cid, Id};
@@ -27,10 +29,19 @@ impl RecentWrites {
 
     pub fn note(&mut self, record: &Record) {
         match record {
-            Record::Inbox { user, head, .. } => self.heads.insert(user.clone(), *head),
-            Record::Device { device, last_cid, .. } => self.last_cids.insert(device.clone(), *last_cid),
-            Record::Conversation { conversation, head, .. } => self.conversations.insert(conversation.clone(), *head),
+            Record::Inbox { user, head, .. } => update(&mut self.heads, user, *head),
+            Record::Device { device, last_cid, .. } => update(&mut self.last_cids, device, *last_cid),
+            Record::Conversation { conversation, head, .. } => update(&mut self.conversations, conversation, *head),
             _ => {}
         }
     }
+}
+
+/// The commit has just read the key, so it is nearly always there, and changing it in place costs less than an insert.
+fn update<K: Clone + Eq + Hash, V>(cache: &mut Cache<K, V>, key: &K, value: V) {
+    if let Some(mut cached) = cache.peek_mut(key) {
+        *cached = value;
+        return;
+    }
+    cache.insert(key.clone(), value);
 }

@@ -90,7 +90,7 @@ impl Memtable {
                     offsets.push(offset);
                     *last = offset;
                 } else {
-                    offsets.insert(offsets.partition_point(is_before), offset);
+                    offsets.insert(partition_point_from_end(offsets, is_before), offset);
                 }
             }
         }
@@ -180,6 +180,18 @@ impl Contents {
         let end = offsets.partition_point(|&offset| (self.at(offset).key, offset as usize) < (key, length));
         offsets[..end].last().map(|&offset| self.at(offset)).filter(|pair| pair.key == key)
     }
+}
+
+/// Like `partition_point`, and quicker if the point is near the end. A key that is written again is usually a recent one,
+/// and each comparison with an old one misses the cache.
+fn partition_point_from_end(offsets: &[Offset], is_before: impl Fn(&Offset) -> bool) -> usize {
+    let (mut end, mut step) = (offsets.len(), 8);
+    while end > step && !is_before(&offsets[end - step]) {
+        end -= step;
+        step *= 4;
+    }
+    let start = end.saturating_sub(step);
+    start + offsets[start..end].partition_point(is_before)
 }
 
 /// Prefetches two cache lines at each offset. No read waits for another, so their misses overlap.
