@@ -147,15 +147,14 @@ impl From<Member> for ledger::Member {
 }
 
 impl From<ledger::InboxHead> for InboxHead {
-    fn from(
-        ledger::InboxHead { seq, usage: Usage { stored_until_us, conversations_until_us } }: ledger::InboxHead,
-    ) -> Self {
-        Self { seq: seq.0, stored_until_us, conversations_until_us }
+    fn from(ledger::InboxHead { seq, usage, list_moves }: ledger::InboxHead) -> Self {
+        let Usage { stored_until_us, conversations_until_us } = usage;
+        Self { seq: seq.0, stored_until_us, conversations_until_us, list_moves }
     }
 }
 
 impl From<InboxHead> for ledger::InboxHead {
-    fn from(InboxHead { seq, stored_until_us, conversations_until_us }: InboxHead) -> Self {
-        Self { seq: Seq(seq), usage: Usage { stored_until_us, conversations_until_us } }
+    fn from(InboxHead { seq, stored_until_us, conversations_until_us, list_moves }: InboxHead) -> Self {
+        Self { seq: Seq(seq), usage: Usage { stored_until_us, conversations_until_us }, list_moves }
     }
 }

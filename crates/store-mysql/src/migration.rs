@@ -57,12 +57,13 @@ const STEPS: [(&str, &str, &str); 12] = [
     (
         "im_member",
         "own",
-        "ADD own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD inbox_block BIGINT UNSIGNED NOT NULL DEFAULT 0",
+        "ADD own BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD list_block BIGINT UNSIGNED NOT NULL DEFAULT 0",
     ),
     (
         "im_inbox",
         "stored_until",
-        "ADD stored_until BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0",
+        "ADD stored_until BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0, \
+         ADD list_moves BIGINT UNSIGNED NOT NULL DEFAULT 0",
     ),
     ("im_committer", "store_time", "ADD store_time BIGINT UNSIGNED NOT NULL DEFAULT 0"),
     (

@@ -19,8 +19,8 @@ pub const MESSAGE_COLUMNS: &str = "position, msg_id, msg_from, msg_to, device, m
 pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_from, size";
 pub const HEAD_COLUMNS: &str =
     "position, last_id, first_read, second_read, members, first_own, second_own, first_block, second_block";
-pub const INBOX_COLUMNS: &str = "head, stored_until, conversations_until";
-pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own, inbox_block";
+pub const INBOX_COLUMNS: &str = "head, stored_until, conversations_until, list_moves";
+pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own, list_block";
 
 /// A job is stored as protobuf, beside the columns that its indexes need.
 const JOB_COLUMNS: &str = "destination, wake_time, state, queue, finish_time, size, job";
@@ -65,7 +65,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp
         script.add_rows(
             &format!("INSERT INTO im_inbox (user_id, {INBOX_COLUMNS}) VALUES"),
             rows!(records, Record::Inbox { user, head, is_new } if *is_new == new => {
-                row![user, head.seq, head.usage.stored_until_us, head.usage.conversations_until_us]
+                row![user, head.seq, head.usage.stored_until_us, head.usage.conversations_until_us, head.list_moves]
             }),
             &tail(INBOX_COLUMNS),
         );
@@ -242,7 +242,8 @@ pub fn head(row: &mut Cells) -> Result<ConversationHead, Error> {
 
 pub fn inbox_head(row: &mut Cells) -> Result<InboxHead, Error> {
     let seq = Seq(row.parse()?);
-    Ok(InboxHead { seq, usage: Usage { stored_until_us: row.parse()?, conversations_until_us: row.parse()? } })
+    let usage = Usage { stored_until_us: row.parse()?, conversations_until_us: row.parse()? };
+    Ok(InboxHead { seq, usage, list_moves: row.parse()? })
 }
 
 pub fn member(row: &mut Cells) -> Result<Member, Error> {

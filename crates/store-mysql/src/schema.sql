@@ -70,7 +70,8 @@ CREATE TABLE IF NOT EXISTS im_inbox (
     user_id             VARBINARY(128) NOT NULL PRIMARY KEY,
     head                BIGINT UNSIGNED NOT NULL,
     stored_until        BIGINT UNSIGNED NOT NULL DEFAULT 0, -- when the daily allowance is whole again, in microseconds
-    conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0
+    conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    list_moves          BIGINT UNSIGNED NOT NULL DEFAULT 0 -- gives the block of the next list_rank in im_list
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS im_device (
@@ -129,7 +130,7 @@ CREATE TABLE IF NOT EXISTS im_member (
     joined_id     BIGINT UNSIGNED NOT NULL,
     read_position BIGINT UNSIGNED NOT NULL,
     own           BIGINT UNSIGNED NOT NULL DEFAULT 0,
-    inbox_block   BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    list_block    BIGINT UNSIGNED NOT NULL DEFAULT 0,
     PRIMARY KEY (group_id, user_id),
     KEY by_user (user_id)
 ) ENGINE = InnoDB;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringgate_core::clock;
-use ringgate_core::ledger::{Epoch, Holder, Horizon, Record, Scope, Stamp, StoredMessage, contacts_of};
+use ringgate_core::ledger::{Epoch, Holder, Horizon, InboxHead, Record, Scope, Stamp, StoredMessage, contacts_of};
 use ringgate_protocol::{Cid, Seq};
 use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, FORMAT, random};
@@ -92,8 +92,9 @@ impl Snapshot for MysqlSnapshot {
                 item: rows::item(row)?,
             })
         })?;
-        copy("user_id, head FROM im_inbox".into(), |row| {
-            Ok(Record::Inbox { user: row.parse()?, head: Seq(row.parse()?).into(), is_new: true })
+        copy("user_id, head, list_moves FROM im_inbox".into(), |row| {
+            let (user, seq) = (row.parse()?, Seq(row.parse()?));
+            Ok(Record::Inbox { user, head: InboxHead { list_moves: row.parse()?, ..seq.into() }, is_new: true })
         })?;
         copy("user_id, device, last_cid FROM im_device".into(), |row| {
             Ok(Record::Device { device: rows::device(row)?, last_cid: Cid(row.parse()?), is_new: true })
@@ -131,7 +132,7 @@ impl Snapshot for MysqlSnapshot {
 /// Puts in place of the columns that format 1 lacks what a migration would give them.
 fn in_format_1(select: &str) -> String {
     let select = select.replace("first_own, second_own, first_block, second_block", "0, 0, 0, 0");
-    select.replace("store_time", "send_time").replace("own, inbox_block", "0, 0")
+    select.replace("store_time", "send_time").replace("own, list_block", "0, 0").replace("list_moves", "0")
 }
 
 impl MysqlImport {

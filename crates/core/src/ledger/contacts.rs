@@ -1,19 +1,18 @@
 //! The order of a user's conversations, kept so that a page of them costs the same however many there are.
 //!
 //! Moving a conversation to the top of an index with every message would double what a message writes. So the index is
-//! coarse. An inbox is cut into *blocks* of 128 entries, and a conversation is ranked by the block of its last entry. It
-//! moves at most once for each block, and a list sorts the few conversations that share a rank.
+//! coarse. A conversation is ranked by the *block* that was its user's current one at its last activity, and a list sorts the
+//! few conversations that share a rank. A block ends when 128 conversations have moved into it. So a user who keeps to fewer
+//! than that moves hardly any.
 
 use std::fmt;
 use std::str::FromStr;
 
-use ringgate_protocol::Seq;
-
 use super::conversation::{Conversation, ConversationHead, Member};
+use super::inbox::InboxHead;
 
-/// How many inbox entries make a block, which is also the most conversations that can share a rank. It is part of the
-/// stored format.
-pub(super) const BLOCK_ENTRIES: usize = 128;
+/// How many conversations make a block, and so can share a rank. It is part of the stored format.
+pub(super) const BLOCK_SIZE: usize = 128;
 
 /// A conversation's place in one user's list. A higher rank is more recent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +27,7 @@ pub struct ListCursor {
 }
 
 impl Rank {
-    /// The rank of a conversation whose last entry is in `block`. If it has had no entry since format 1,
+    /// The rank of a conversation whose last activity was in `block`. If it has had none since format 1,
     /// its block is 0. It is then ranked by the id of its last activity, below all that have a block.
     pub fn new(block: u64, activity_id: u64) -> Self {
         Self(if block == 0 { activity_id } else { 1 << 63 | block })
@@ -47,9 +46,13 @@ impl Rank {
 /// One entry of a user's index.
 pub type Contact = (Rank, Conversation);
 
-/// The block that an inbox entry lies in. Blocks count from 1.
-pub(super) fn block_of(seq: Seq) -> u64 {
-    seq.0 / BLOCK_ENTRIES as u64 + 1
+impl InboxHead {
+    /// Takes a conversation from block `from` into the current block, and returns that. Blocks count from 1.
+    pub(super) fn move_up(&mut self, from: u64) -> u64 {
+        let current = self.list_moves / BLOCK_SIZE as u64 + 1;
+        self.list_moves += u64::from(from != current);
+        current
+    }
 }
 
 impl ListCursor {

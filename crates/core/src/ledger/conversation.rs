@@ -25,7 +25,7 @@ pub struct ConversationHead {
     /// How far each participant has read, in the order of [`Conversation::participants`]. A group keeps this in each
     /// [`Member`] instead.
     pub read: [ReadState; 2],
-    /// The inbox block by which each participant [ranks](super::Rank) the conversation, in the same order.
+    /// The block by which each participant [ranks](super::Rank) the conversation, in the same order.
     pub blocks: [u64; 2],
     /// The number of members, while a group exists. A deleted group keeps its head, so its positions never start again.
     pub members: Option<u32>,
@@ -39,7 +39,7 @@ pub struct Member {
     /// An id drawn when they joined, which places the group in their list until it has a message for them.
     pub joined_id: u64,
     pub read: ReadState,
-    /// The inbox block by which they [rank](super::Rank) the group.
+    /// The block by which they [rank](super::Rank) the group.
     pub block: u64,
 }
 

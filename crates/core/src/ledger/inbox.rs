@@ -28,6 +28,8 @@ pub struct InboxHead {
     /// The seq of the inbox's newest entry.
     pub seq: Seq,
     pub usage: Usage,
+    /// How often a conversation has moved up in the user's [list](super::Rank).
+    pub list_moves: u64,
 }
 
 /// One event in a user's inbox.
@@ -40,7 +42,7 @@ pub struct Entry {
 
 impl From<Seq> for InboxHead {
     fn from(seq: Seq) -> Self {
-        Self { seq, usage: Usage::default() }
+        Self { seq, ..Self::default() }
     }
 }
 

@@ -18,6 +18,7 @@ impl Row {
             conversation: conversation.map(Conversation::name).unwrap_or_default(),
             name: String::new(),
             lag_ms: 0,
+            list_moves: 0,
             kind: Some(kind),
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
@@ -41,7 +42,9 @@ impl Row {
             Record::Own { conversation, user, position: Position(position), count, store_ms } => {
                 row(Some(&user), None, Some(&conversation), Kind::Own(OwnRow { position, count, store_ms }))
             }
-            Record::Inbox { user, head, .. } => row(Some(&user), None, None, Kind::Head(head.seq.0)),
+            Record::Inbox { user, head, .. } => {
+                Self { list_moves: head.list_moves, ..row(Some(&user), None, None, Kind::Head(head.seq.0)) }
+            }
             Record::Device { device, last_cid, .. } => of_device(device, Kind::LastCid(last_cid.0)),
             Record::Cursor { device, seq } => of_device(device, Kind::Cursor(seq.0)),
             Record::Conversation { conversation, head, .. } => {
@@ -101,7 +104,10 @@ impl Row {
             Kind::Own(OwnRow { position, count, store_ms }) => {
                 Record::Own { conversation: conversation?, user: user?, position: Position(position), count, store_ms }
             }
-            Kind::Head(head) => Record::Inbox { user: user?, head: Seq(head).into(), is_new: true },
+            Kind::Head(seq) => {
+                let head = InboxHead { list_moves: self.list_moves, ..Seq(seq).into() };
+                Record::Inbox { user: user?, head, is_new: true }
+            }
             Kind::LastCid(cid) => Record::Device { device: key()?, last_cid: Cid(cid), is_new: true },
             Kind::Cursor(seq) => Record::Cursor { device: key()?, seq: Seq(seq) },
             Kind::ConversationHead(head) => {

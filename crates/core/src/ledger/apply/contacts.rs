@@ -1,22 +1,15 @@
 //! Moves conversations up in their users' indexes, as inbox entries are added.
 
-use ringgate_protocol::{Id, Position, Seq};
+use ringgate_protocol::{Id, Position};
 
 use super::batch::Batch;
-use crate::ledger::contacts::{Rank, block_of};
+use crate::ledger::contacts::Rank;
 use crate::ledger::conversation::{Conversation, ConversationHead};
 
 impl Batch<'_> {
-    /// Notes that a message has the entry `seq` in the inbox of the participant at `side`. `before` is the
-    /// conversation's head before that message.
-    pub(super) fn rank_for_participant(
-        &mut self,
-        conversation: &Conversation,
-        before: &ConversationHead,
-        side: usize,
-        seq: Seq,
-    ) {
-        let block = block_of(seq);
+    /// Moves a conversation up for the participant at `side`. `before` is its head before the new message.
+    pub(super) fn rank_for_participant(&mut self, conversation: &Conversation, before: &ConversationHead, side: usize) {
+        let block = self.state.heads.get_mut(&conversation.participants()[side]).move_up(before.blocks[side]);
         if before.blocks[side] != block {
             let head = self.state.conversations.get_mut(conversation);
             head.blocks[side] = block;
@@ -26,13 +19,14 @@ impl Batch<'_> {
         }
     }
 
-    /// Likewise for a message to a group. `seqs` has the entry of each member, in their order.
-    pub(super) fn rank_for_members(&mut self, group: &Id, before: &ConversationHead, seqs: &[Seq]) {
+    /// Likewise for a message to a group.
+    pub(super) fn rank_for_members(&mut self, group: &Id, before: &ConversationHead) {
         let mut moved = Vec::new();
-        for ((user, member), &seq) in self.state.members.get_mut(group).iter_mut().zip(seqs) {
-            if member.block != block_of(seq) {
+        for (user, member) in self.state.members.get_mut(group).iter_mut() {
+            let block = self.state.heads.get_mut(user).move_up(member.block);
+            if member.block != block {
                 let from = Rank::of_member(before, member);
-                member.block = block_of(seq);
+                member.block = block;
                 moved.push((user.clone(), from, Rank::of_member(before, member)));
             }
         }

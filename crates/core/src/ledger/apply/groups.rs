@@ -5,7 +5,7 @@ use ringgate_protocol::Id;
 use ringgate_protocol::wire::{self, Code, Problem};
 
 use super::batch::Batch;
-use crate::ledger::contacts::{Rank, block_of};
+use crate::ledger::contacts::Rank;
 use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState, no_such_group};
 use crate::ledger::outcomes::{Notification, Outcome};
 use crate::ledger::requests::GroupChange;
@@ -63,8 +63,9 @@ impl Batch<'_> {
 
     fn set_member(&mut self, group: &Id, head: &ConversationHead, user: Id, member: Option<Member>) {
         let note = wire::Membership { conversation: format!("group:{group}"), member: member.is_some() };
-        let block = block_of(self.append_note(&user, Content::Membership(note.encode_to_vec().into())));
-        let (members, member) = (self.state.members.get_mut(group), member.map(|member| Member { block, ..member }));
+        self.append_note(&user, Content::Membership(note.encode_to_vec().into()));
+        let member = member.map(|member| Member { block: self.state.heads.get_mut(&user).move_up(0), ..member });
+        let members = self.state.members.get_mut(group);
         let before = match member {
             Some(member) => members.insert(user.clone(), member),
             None => members.remove(&user),

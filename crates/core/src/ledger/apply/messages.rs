@@ -220,14 +220,16 @@ impl Batch<'_> {
     fn deliver(&mut self, stored: StoredMessage, before: &ConversationHead) {
         let (item, content) = (Item::Message(Arc::new(stored.pointer())), Content::Message(stored.encoded.clone()));
         for (side, user) in stored.conversation.participants().iter().enumerate() {
-            let seq = self.append(user, item.clone(), content.clone());
-            self.rank_for_participant(&stored.conversation, before, side, seq);
+            self.append(user, item.clone(), content.clone());
+            self.rank_for_participant(&stored.conversation, before, side);
         }
         let mut members = Vec::new();
         if let Some(group) = stored.conversation.group() {
             members.extend(self.state.members.get(group).keys().cloned());
-            let seqs: Vec<_> = members.iter().map(|user| self.append(user, item.clone(), content.clone())).collect();
-            self.rank_for_members(group, before, &seqs);
+            for user in &members {
+                self.append(user, item.clone(), content.clone());
+            }
+            self.rank_for_members(group, before);
         }
         self.note_message(&stored, &members);
         if let Some(channel) = stored.conversation.channel() {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use ringgate_protocol::{Id, Position, wire};
 
 use super::paging::fitting;
-use crate::ledger::contacts::{BLOCK_ENTRIES, Contact, ListCursor, Rank};
+use crate::ledger::contacts::{BLOCK_SIZE, Contact, ListCursor, Rank};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState};
 use crate::ledger::source::{Tail, View};
 use crate::ledger::table::Table;
@@ -62,7 +62,7 @@ pub(super) fn list<V: View>(
 /// Reads the part of the index that a page can come from, in whole ranks. That is the rank `highest`, which the page before
 /// may have shown in part, and enough others for this page and one more conversation.
 fn candidates<V: View>(view: &mut V, user: &Id, highest: Rank, limit: usize) -> Result<Vec<Contact>, V::Error> {
-    let mut contacts = view.contacts(user, highest, limit + 2 * BLOCK_ENTRIES)?;
+    let mut contacts = view.contacts(user, highest, limit + 2 * BLOCK_SIZE)?;
     let begun = contacts.partition_point(|(rank, _)| *rank == highest);
     if let Some(&(lowest, _)) = contacts.get(begun + limit) {
         contacts.retain(|(rank, _)| *rank >= lowest);

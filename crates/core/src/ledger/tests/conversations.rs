@@ -103,3 +103,12 @@ fn pages_of_any_size_give_every_conversation_once_by_its_last_activity() {
         assert!(listed.iter().eq(recent_last.iter().rev()), "pages of {limit}");
     }
 }
+
+#[test]
+fn a_user_with_few_conversations_moves_each_only_once() {
+    let mut memory = Memory::default();
+    for round in 0..2000 {
+        memory.say("ana", &format!("user:{}", round % 20), "").unwrap();
+    }
+    assert_eq!(memory.heads[&id("ana")].list_moves, 20);
+}
