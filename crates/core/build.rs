@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     prost_build::Config::new()
         .extern_path(".wire", "::ringgate_protocol::wire")
         .bytes([".ringgate.stored.Event", ".ringgate.stored.DelayedMessage", ".ringgate.stored.InboxNotice"])
+        .skip_debug([".ringgate.packed.PackedTls"])
         .type_attribute(".ringgate.stored.Place", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".ringgate.stored.InboxNotice.content", "#[derive(PartialOrd, Ord)]")
         .compile_fds(schema)?;

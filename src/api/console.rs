@@ -91,7 +91,7 @@ impl ClientPort {
     fn of(backend: &Backend, headers: &HeaderMap) -> Self {
         let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
         let policy = &backend.store_client.config.transport;
-        let certified_host = policy.certificate.as_ref().and_then(|certificate| certificate.leaf().host);
+        let certified_host = policy.tls.as_ref().and_then(|tls| tls.certificate.leaf().host);
         Self::new(backend.listen, policy.plain_from, page_host, certified_host)
     }
 

@@ -8,12 +8,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use ringgate_auth::pem::{Leaf, PemFile};
 use ringgate_config::TlsFiles;
 use ringgate_core::transport::{KeyPair, ServedCertificate};
-use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::InconsistentKeys;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::server::NoServerSessionStorage;
-use rustls::sign::CertifiedKey;
-use rustls::{InconsistentKeys, ServerConfig};
 use tokio::signal::unix::Signal;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -45,16 +42,6 @@ impl CertificateWatcher {
         let contents = Contents::read(files)?;
         let served = Arc::new(ServedCertificate::new(contents.parse(files)?));
         Ok(Self { files: files.clone(), served, contents })
-    }
-
-    /// Sessions resume by tickets alone, so the gateway keeps nothing for them and shards share no cache.
-    pub fn server_config(&self) -> anyhow::Result<Arc<ServerConfig>> {
-        let versions =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-        let mut config = versions.with_no_client_auth().with_cert_resolver(self.served.clone());
-        config.ticketer = Ticketer::new()?;
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        Ok(Arc::new(config))
     }
 
     /// Checks the files every few seconds and on SIGHUP. Refused files are judged again each time, since time alone can
@@ -110,8 +97,8 @@ impl Contents {
         let (chain, leaf) = (self.cert.certificates()?, self.cert.leaf()?);
         let key = PrivateKeyDer::from_pem_slice(self.key.text().as_bytes()).ok();
         let key = key.with_context(|| format!("tls.key {key_path} holds no PEM private key without a passphrase"))?;
-        match CertifiedKey::from_der(chain, key, &default_provider()) {
-            Ok(key) => Ok(KeyPair { key: Arc::new(key), leaf }),
+        match KeyPair::new(chain, leaf, key) {
+            Ok(pair) => Ok(pair),
             Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
                 bail!("tls.key {key_path} is not the key of the first certificate in {cert_path}")
             }

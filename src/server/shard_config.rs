@@ -10,7 +10,7 @@ use ringgate_core::clock::Clock;
 use ringgate_core::ledger::DailyLimits;
 use ringgate_core::ledger::jobs::EventKind;
 use ringgate_core::shard::{Capacity, Homes, Hooks, ShardConfig};
-use ringgate_core::transport::Policy;
+use ringgate_core::transport::{Policy, TlsConfig};
 use ringgate_protocol::wire::Heartbeat;
 use tokio::signal::unix::Signal;
 
@@ -78,8 +78,7 @@ pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> 
         Policy { plain_from: settings.tls.plain_from(), proxies: settings.proxy.trusted.clone(), ..Policy::default() };
     if let Some(files) = &settings.tls.files() {
         let watcher = CertificateWatcher::load(files)?;
-        policy.tls = Some(watcher.server_config()?);
-        policy.certificate = Some(watcher.served.clone());
+        policy.tls = Some(TlsConfig::new(watcher.served.clone())?);
         tokio::spawn(watcher.follow(hang_up, files_refused));
     }
     Ok(policy)

@@ -12,6 +12,8 @@
 //! Invariants:
 //! - Until `Go`, the new process reads, writes and accepts on no socket, and the old one has given nothing up. So the
 //!   old one can go on, whatever happens before.
+//! - After `Go`, the old process writes nothing to a connection that it has sent. So only one of the two ever encrypts
+//!   with a connection's keys.
 //! - The two never have the store open together.
 
 mod messages;

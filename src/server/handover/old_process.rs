@@ -105,7 +105,7 @@ impl<'a> OldProcess<'a> {
         router.broadcast_handover_command(|| HandoverCommand::Leave { until_ms });
         tracing::info!(
             connections = sessions,
-            on_tls = remainder,
+            to_reconnect = remainder,
             held_ms = paused_at.elapsed().as_millis() as u64,
             "handed over"
         );

@@ -1,5 +1,5 @@
 //! The socket between the two processes of a hand-over. A frame is a 4-byte length and protobuf, and descriptors travel
-//! with the length.
+//! with the length. Frames contain TLS secrets, so their buffers are wiped.
 //!
 //! Descriptors go through `rustix`, which returns them as owned. `nix` returns raw ones, which only unsafe code can
 //! own.
@@ -20,11 +20,14 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
+use zeroize::Zeroizing;
 
 use super::messages::{Body, Frame};
 
 /// The kernel's limit for one message.
 pub const MOST_DESCRIPTORS: usize = 253;
+/// A frame is a chunk of 4 MiB and one connection more, which is far below this.
+const MAX_FRAME_BYTES: usize = 256 << 20;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS));
 
 pub struct HandoverSocket {
@@ -55,7 +58,7 @@ impl HandoverSocket {
     }
 
     pub fn send_with_descriptors(&mut self, body: Body, descriptors: &[BorrowedFd]) -> anyhow::Result<()> {
-        let frame = Frame { body: Some(body) }.encode_to_vec();
+        let frame = Zeroizing::new(Frame { body: Some(body) }.encode_to_vec());
         let length = u32::try_from(frame.len())?.to_be_bytes();
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -101,7 +104,7 @@ impl HandoverSocket {
         }
     }
 
-    fn read_frame(&mut self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    fn read_frame(&mut self) -> io::Result<(Zeroizing<Vec<u8>>, Vec<OwnedFd>)> {
         let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); CONTROL_BYTES]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let read = retry_on_intr(|| {
@@ -116,11 +119,13 @@ impl HandoverSocket {
             return Err(io::Error::other("the open-file limit leaves no room for the descriptors"));
         }
         self.stream.read_exact(&mut length[read.bytes..])?;
-        // The buffer grows with the bytes that arrive, so a wrong length allocates nothing.
-        let (length, mut frame) = (u32::from_be_bytes(length).into(), Vec::new());
-        if (&self.stream).take(length).read_to_end(&mut frame)? < length as usize {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        // The buffer is made once, since growing would leave copies of the secrets behind.
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MAX_FRAME_BYTES {
+            return Err(io::Error::other(self.unreadable()));
         }
+        let mut frame = Zeroizing::new(vec![0; length]);
+        self.stream.read_exact(&mut frame)?;
         Ok((frame, descriptors))
     }
 

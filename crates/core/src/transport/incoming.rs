@@ -2,6 +2,7 @@
 
 use ringgate_protocol::framing::{MAX_FIRST_FRAME_BYTES, MAX_FRAME_BYTES, Unread};
 use ringgate_protocol::wire::{Code, Problem};
+use ringgate_tls::Flow;
 
 use super::encoding::Format;
 use super::fault::Fault;
@@ -15,7 +16,7 @@ use super::{Stage, Wire, http, proxy};
 /// What is half read, in any layer.
 #[derive(Default)]
 pub(super) struct Partial {
-    /// Bytes as they came: part of a PROXY header, or what was deferred.
+    /// Bytes as they came: part of a PROXY header or of a TLS record, or what was deferred.
     pub outer: Vec<u8>,
     /// Decrypted bytes: part of an HTTP head or of a WebSocket frame.
     pub inner: Unread,
@@ -70,20 +71,40 @@ impl Wire {
         if let (Stage::Unknown, None, Some(&tls::FIRST_BYTE), Some(config)) =
             (self.stage, &self.tls, outer.first(), &policy.tls)
         {
-            self.tls = Some(Box::new(Tls::new(config.clone())));
+            self.tls = Some(Box::new(Tls::new(config)));
         }
-        let mut decrypted = Vec::new();
-        let tls_result = self.tls.as_mut().map(|tls| tls.decrypt(outer, &mut decrypted, received));
+        let Some(tls) = &mut self.tls else {
+            return self.unframe_all(outer, partial, policy, is_greeted, received);
+        };
+        let (mut rest, mut decrypted) = (outer, Vec::with_capacity(outer.len()));
+        let flow = tls.decrypt(&mut rest, &mut decrypted, received);
+        // A record that comes in many reads stays where it is, and is not copied for each.
+        partial.outer = if rest.len() == kept.len() { kept } else { rest.into() };
+        if self.stage == Stage::Framed(Format::Tcp) {
+            received.frames = decrypted.into();
+        } else {
+            self.unframe_all(&decrypted, partial, policy, is_greeted, received)?;
+        }
+        self.has_ended |= flow? == Flow::Closed;
+        Ok(())
+    }
 
-        let (Partial { inner, message, .. }, mut result) = (partial, Ok(()));
-        inner.feed(if tls_result.is_some() { &decrypted } else { outer }, |bytes| {
+    /// Unframes `fresh` bytes that are not encrypted, behind those that `partial` has kept.
+    fn unframe_all(
+        &mut self,
+        fresh: &[u8],
+        Partial { inner, message, .. }: &mut Partial,
+        policy: &Policy,
+        is_greeted: bool,
+        received: &mut Received,
+    ) -> Result<(), Fault> {
+        let mut result = Ok(());
+        inner.feed(fresh, |bytes| {
             let mut rest = bytes;
             result = self.unframe(&mut rest, message, policy, is_greeted, received);
             bytes.len() - rest.len()
         });
-        result?;
-        self.has_ended |= tls_result.transpose()? == Some(tls::Flow::Closed);
-        Ok(())
+        result
     }
 
     /// Takes the HTTP head or the WebSocket frames off decrypted `bytes`, and leaves what is not whole yet.

@@ -45,9 +45,13 @@ pub use output::Piece;
 pub use policy::{PlainFrom, Policy};
 pub use received::{Handshake, Received};
 use tls::Tls;
+pub use tls::TlsConfig;
+#[cfg(test)]
+pub use tls::test_peers;
 
 /// Output of this size grows eightfold when it is nearly full.
 const RUN_BYTES: std::ops::RangeInclusive<usize> = 512..=8192;
+const SENT_AND_EVENTS_BYTES: usize = 512;
 
 /// One connection's transport: its layers, what is half read in them, and what waits to be sent.
 #[derive(Default)]
@@ -94,6 +98,10 @@ impl Wire {
     }
 
     pub fn write(&mut self, frame: &ServerFrame) {
+        // A `Sent` is followed by the sender's own event, which would otherwise make the buffer grow at once.
+        if self.output.own_bytes() == 0 && matches!(frame.kind, Some(Kind::Sent(_))) {
+            self.output.tail().reserve(SENT_AND_EVENTS_BYTES);
+        }
         self.format().encode(frame, self.output.tail());
     }
 
@@ -154,8 +162,7 @@ impl Wire {
             websocket::write_close(self.close_code, self.output.tail());
         }
         if let Some(tls) = &mut self.tls {
-            tls.encrypt(&std::mem::take(&mut self.output).to_vec());
-            tls.close();
+            tls.close(&std::mem::take(&mut self.output).to_vec());
         }
         (self.unread, self.partial) = Default::default();
     }
@@ -168,8 +175,7 @@ impl Wire {
         let mut bytes = self.output.take_first();
         self.begins_midway = false;
         if let Some(tls) = &mut self.tls {
-            tls.encrypt(&bytes);
-            bytes = Piece::Own(tls.take_outgoing());
+            bytes = Piece::Own(tls.encrypt(&bytes));
         }
         self.in_flight_bytes = if bytes.is_empty() { 0 } else { bytes.own_bytes().try_into().unwrap_or(u32::MAX) };
         self.is_sending().then_some(bytes)
@@ -186,9 +192,12 @@ impl Wire {
         }
     }
 
-    /// Forgets all output, since nothing more will go out.
+    /// Forgets all output and wipes the TLS keys, since nothing more will go out.
     pub fn abandon_output(&mut self) {
         (self.output, self.begins_midway) = (Output::default(), false);
+        if let Some(tls) = &mut self.tls {
+            tls.abandon();
+        }
     }
 
     pub fn is_encrypted(&self) -> bool {

@@ -1,9 +1,10 @@
-//! A wire's state, for the process that takes its socket over. The keys of TLS cannot be taken out of rustls.
+//! A wire's state, for the process that takes its socket over.
 
 use ringgate_protocol::framing::Unread;
 
 use super::incoming::Partial;
 use super::output::Output;
+use super::tls::Tls;
 use super::websocket::Assembly;
 use super::{Format, Stage, Wire};
 use crate::packed::PackedWire;
@@ -20,13 +21,18 @@ const STAGES: [Stage; 6] = [
 
 impl Wire {
     pub fn can_be_packed(&self) -> bool {
-        self.tls.is_none()
+        self.tls.as_deref().is_none_or(Tls::can_be_packed)
     }
 
     /// Takes back what the kernel has not taken of the send in flight. It has to go out whole, and first.
     pub fn handle_recalled(&mut self, mut rest: Vec<u8>) {
+        self.in_flight_bytes = 0;
+        if let Some(tls) = &mut self.tls {
+            return tls.handle_recalled(rest);
+        }
         rest.extend(self.output.to_vec());
-        (self.output, self.in_flight_bytes, self.begins_midway) = (Output::Plain(rest), 0, true);
+        self.output = Output::Plain(rest);
+        self.begins_midway = true;
     }
 
     pub fn pack(&self) -> PackedWire {
@@ -43,6 +49,7 @@ impl Wire {
             has_ended: self.has_ended,
             close_code: self.close_code.into(),
             is_remote: self.is_remote,
+            tls: self.tls.as_deref().map(Tls::pack),
         }
     }
 }
@@ -50,7 +57,11 @@ impl Wire {
 impl PackedWire {
     /// Rebuilds the wire, or returns `None` if its state is not understood.
     pub fn unpack(self) -> Option<Wire> {
-        let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code, is_remote } = self;
+        let Self { stage, unread, outer, inner, fragments, output, has_ended, close_code, is_remote, tls } = self;
+        let tls = match tls {
+            Some(packed) => Some(Box::new(Tls::unpack(packed)?)),
+            None => None,
+        };
         let partial = Partial { outer, inner: Unread::keep(&inner), message: Assembly(fragments) };
         Some(Wire {
             unread: Unread::keep(&unread),
@@ -61,7 +72,8 @@ impl PackedWire {
             output: Output::Plain(output),
             has_ended,
             is_remote,
-            ..Wire::default()
+            tls,
+            in_flight_bytes: 0,
         })
     }
 }

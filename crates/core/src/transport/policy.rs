@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::certificate::ServedCertificate;
+use super::tls::TlsConfig;
 use crate::ranking::Ranking;
 
 /// From where the client port takes connections without TLS.
@@ -26,9 +26,7 @@ impl PlainFrom {
 /// What the client port accepts.
 #[derive(Default)]
 pub struct Policy {
-    pub tls: Option<Arc<rustls::ServerConfig>>,
-    /// The certificate that `tls` serves.
-    pub certificate: Option<Arc<ServedCertificate>>,
+    pub tls: Option<TlsConfig>,
     pub plain_from: PlainFrom,
     /// Connections from these may begin with a PROXY header.
     pub proxies: Vec<ipnet::IpNet>,
@@ -38,7 +36,7 @@ pub struct Policy {
 impl Policy {
     /// Why clients would refuse the certificate that is served, if they would.
     pub fn certificate_trouble(&self, now: std::time::SystemTime) -> Option<String> {
-        let lapse = self.certificate.as_ref()?.leaf().check_dates(now).err()?;
+        let lapse = self.tls.as_ref()?.certificate.leaf().check_dates(now).err()?;
         Some(format!("the certificate from tls.cert {lapse}"))
     }
 }

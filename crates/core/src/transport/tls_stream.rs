@@ -1,7 +1,8 @@
-//! One end of a TLS connection, for the gateway and for the load generator. No I/O.
+//! One end of a TLS connection on rustls, for the gateway and for the load generator. No I/O.
 //!
 //! It drives rustls's unbuffered interface, because the usual one keeps 4 KiB for every connection, idle or not.
 
+pub use ringgate_tls::Flow;
 use rustls::CommonState;
 use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
@@ -29,13 +30,6 @@ pub struct TlsStream<S> {
     outgoing: Vec<u8>,
     /// Set after a failure or our own close. Nothing is read or written from then on.
     is_over: bool,
-}
-
-#[derive(PartialEq, Eq)]
-pub enum Flow {
-    Open,
-    /// The peer has said that it will send no more.
-    Closed,
 }
 
 impl<S: Side> TlsStream<S> {
@@ -69,6 +63,11 @@ impl<S: Side> TlsStream<S> {
     pub fn abandon(&mut self) {
         self.is_over = true;
         self.incoming = Vec::new();
+    }
+
+    /// Gives rustls's connection back, unless it has failed or any bytes wait in either direction.
+    pub fn into_side(self) -> Option<S> {
+        (!self.is_over && self.incoming.is_empty() && self.outgoing.is_empty()).then_some(self.side)
     }
 
     pub fn is_over(&self) -> bool {

@@ -1,5 +1,6 @@
 use super::*;
 use crate::shard::packing::UnpackError;
+use crate::transport::test_peers::{Client, policy};
 
 #[test]
 fn a_freeze_waits_for_what_is_in_flight_reads_nothing_more_and_counts_against_nobody() {
@@ -52,5 +53,67 @@ fn a_debt_under_the_old_rate_limit_is_no_greater_than_the_new_one_allows() {
         let ana = new.adopt(old.shard.pack().next().unwrap().1).unwrap();
         new.say(ana, send(1, None, "user:bob", ""));
         assert_eq!(new.heard(ana)[0], answer);
+    }
+}
+
+/// The client is given every byte that either process encrypts, and takes each sequence number only once. So it would fail
+/// on a nonce that was used twice.
+#[test]
+fn no_nonce_is_used_twice_wherever_a_hand_over_is_given_up() {
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut client, mut world) = (Client::new(&mut rng), World::with(|config| config.transport = policy()));
+        let (mut ana, mut plain) = (world.accept(), encode([Up::Hello(hello("ana", ""))]));
+        world.raw_bytes(ana);
+        let mut exchange = |world: &mut World, ana, client: &mut Client| {
+            world.write(ana, &client.write(&std::mem::take(&mut plain)));
+            world.run();
+            client.read(&world.raw_bytes(ana)).unwrap_or_else(|error| panic!("seed {seed}: {error}"))
+        };
+        (0..2).for_each(|_| _ = exchange(&mut world, ana, &mut client));
+        for _ in 0..10 {
+            if rng.bool() {
+                client.rustls.refresh_traffic_keys().unwrap();
+            }
+            exchange(&mut world, ana, &mut client);
+            world.stall(ana, rng.bool());
+            world.deliver("ana", 1);
+            world.shard.freeze();
+            world.deliver("ana", 1);
+            let step = rng.u8(..4);
+            if step > 0 {
+                world.shard.stand_still();
+                world.deliver("ana", 1);
+            }
+            let mut new = World::with(|config| config.transport = policy());
+            let adopted = (step > 1).then(|| new.adopt(world.shard.pack().next().unwrap().1).unwrap());
+            if step < 3 {
+                world.shard.resume();
+                world.stall(ana, false);
+                continue;
+            }
+            // All that could make the old process write happens to it after it has left.
+            new.memory = world.memory.clone();
+            new.posted = world.posted;
+            world.shard.leave_to_successor(0);
+            world.shard.drain();
+            world.stall(ana, false);
+            world.deliver("ana", 1);
+            assert!(world.is_closed(ana) && !client.read(&world.raw_bytes(ana)).unwrap());
+            world = new;
+            ana = adopted.unwrap();
+            world.raw_bytes(ana);
+        }
+        world.run();
+        world.shard.drain();
+        assert!(exchange(&mut world, ana, &mut client));
+        let mut seqs = Vec::new();
+        let note = |frame: ServerFrame| {
+            if let Some(Down::Event(event)) = frame.kind {
+                seqs.push(event.seq)
+            }
+        };
+        ringgate_protocol::framing::Unread::default().frames(&client.plain, note).unwrap();
+        assert!(seqs.into_iter().eq(1..=world.posted), "seed {seed}");
     }
 }

@@ -32,7 +32,7 @@ pub struct World {
     pub turns: usize,
     sockets: Vec<Socket>,
     by_key: HashMap<Key, Peer>,
-    posted: u64,
+    pub posted: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +51,8 @@ struct Socket {
     in_flight: Option<Piece>,
     /// What it is sent need not be whole TCP frames.
     is_adopted: bool,
+    /// If this is set, what it is sent is kept here and not read as frames.
+    raw: Option<Vec<u8>>,
     heard: Vec<ServerFrame>,
 }
 
@@ -203,6 +205,11 @@ impl World {
         std::mem::take(&mut self.sockets[peer.0].heard)
     }
 
+    /// The bytes that the client has been sent since it last looked. From the first call on, they are not read as frames.
+    pub fn raw_bytes(&mut self, peer: Peer) -> Vec<u8> {
+        self.sockets[peer.0].raw.replace(Vec::new()).unwrap_or_default()
+    }
+
     /// What the client has been sent since it last looked, a few words a frame.
     pub fn heard(&mut self, peer: Peer) -> Vec<String> {
         self.frames(peer).iter().map(describe).collect()
@@ -233,6 +240,7 @@ impl World {
         assert!(connections.is_empty() && connections.users.is_empty() && inbox.is_all_saved());
         assert!(requests.is_idle());
         assert!(channels.is_empty() && cx.counters.subscriptions.get() == 0);
+        assert!(["news", "c"].iter().all(|name| !cx.counters.subscribers.may_have(0, &memory::id(name))));
         let counts = [
             cx.counters.sessions.get(),
             cx.counters.lobby.get(),
@@ -284,7 +292,12 @@ impl World {
         match order {
             Order::Read(reading) => socket.reading = reading,
             Order::Send(bytes) => assert!(socket.in_flight.replace(bytes).is_none(), "two sends in flight"),
-            Order::Recall => unreachable!("no test stands still"),
+            Order::Recall => {
+                let bytes = socket.in_flight.take().expect("a send is in flight");
+                let (taken, rest) = bytes.split_at(bytes.len() / 2);
+                socket.raw.as_mut().expect("half a send is no frame").extend_from_slice(taken);
+                self.shard.handle_recalled(key, rest.into());
+            }
             Order::ShutDown => assert!(socket.in_flight.is_none()),
             Order::Close | Order::Detach => {
                 socket.deliver();
@@ -317,6 +330,9 @@ impl Socket {
 
     fn deliver(&mut self) -> bool {
         let bytes = self.in_flight.take_if(|_| !self.stalled);
+        if let Some(raw) = &mut self.raw {
+            return bytes.map(|bytes| raw.extend_from_slice(&bytes)).is_some();
+        }
         let read = bytes.map(|bytes| Unread::default().frames(&bytes, |frame| self.heard.push(frame)));
         read.map(|read| assert!(read.is_ok() || self.is_adopted)).is_some()
     }
