@@ -37,6 +37,9 @@ pub struct Access {
     /// Trust these authorities, in PEM, for the gateway's name [default: only the certificate in `tls.cert`]
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
+    /// Resume TLS sessions with the tickets of earlier logins, as a crowd does that comes back
+    #[arg(long)]
+    pub resume: bool,
     /// The secret that signs tokens [default: RINGGATE_AUTH__SECRET, or the gateway's own]
     #[arg(long)]
     pub secret: Option<String>,
@@ -137,6 +140,9 @@ impl Access {
             (false, Some(_), _) => {
                 Some(format!("--ca is for TLS, and the transport is {transport}; add --transport tls or wss"))
             }
+            (false, ..) if self.resume => {
+                Some(format!("--resume is for TLS, and the transport is {transport}; add --transport tls or wss"))
+            }
             (true, None, None) => Some(format!(
                 "--transport {transport} needs a certificate to trust; set tls.cert and tls.key as for the gateway, or \
                  name its authority with --ca FILE"
@@ -179,8 +185,8 @@ impl Arguments {
             Protocol::Ringgate => return None,
             _ if self.access.discover.is_some() => "has no discovery; name the server with --target HOST:PORT",
             _ if scenario == Scenario::Storm => "has no inbox to catch up on, which a storm needs",
-            _ if self.access.transport.is_some_and(|transport| transport != Transport::Tcp) => {
-                "runs only on plain TCP; leave out --transport"
+            _ if self.access.transport.is_some_and(Transport::has_websocket) => {
+                "does not run on WebSocket; give --transport tcp or tls"
             }
             _ if self.group_size.is_some() => "has no groups; leave out --group-size",
             Protocol::Mqtt if !self.has_signals(scenario) => {

@@ -218,6 +218,7 @@ fn find_routes(
         (None, Some(files)) if transport.has_tls() => Some(Trust::in_certificate(&files.cert)?),
         _ => None,
     };
+    let trust = if access.resume { trust.map(Trust::resuming) } else { trust };
     if let Some(url) = access.discover.clone() {
         let discovery = Discovery { url, transport, trust };
         return Ok((discovery.first_list(timeout)?, Some(discovery)));

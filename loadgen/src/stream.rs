@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use ringgate_command::tell;
-use ringgate_protocol::framing::Unread;
 
 use crate::plan::Plan;
 use crate::protocol::{JetStream, Notice, Packet, nats};
 use crate::target::FIRST_CONTACT_PATIENCE;
+use crate::transport::Wire;
 
 pub struct Stream<'a>(&'a Plan);
 
@@ -33,9 +33,10 @@ impl Drop for Stream<'_> {
 fn ask(plan: &Plan, request: &[u8]) -> anyhow::Result<()> {
     let mut socket = TcpStream::connect_timeout(&plan.route.target.address, FIRST_CONTACT_PATIENCE)?;
     socket.set_read_timeout(Some(plan.timeout))?;
-    socket.write_all(request)?;
-    let (started, mut unread, mut buffer) = (Instant::now(), Unread::default(), [0; 4096]);
+    let (started, mut wire, mut buffer) = (Instant::now(), Wire::open(&plan.route), [0; 4096]);
+    wire.write_encoded(request);
     while started.elapsed() < plan.timeout {
+        socket.write_all(&wire.take_output())?;
         let length = match socket.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             // The kernel interrupts the thread that made a ring when it takes that ring down.
@@ -43,15 +44,11 @@ fn ask(plan: &Plan, request: &[u8]) -> anyhow::Result<()> {
             result => result?,
         };
         ensure!(length > 0, "the server closed the connection; check --target and --protocol");
-        let (mut answer, mut result) = (None, Ok(()));
-        unread.feed(&buffer[..length], |bytes| {
-            let mut rest = bytes;
-            result = nats::read(&mut rest, &mut |packet| {
-                if let Packet::Notice(Notice::Answer(given)) = packet {
-                    answer = Some(given);
-                }
-            });
-            bytes.len() - rest.len()
+        let mut answer = None;
+        let result = wire.receive(&buffer[..length], &plan.route, |packet| {
+            if let Packet::Notice(Notice::Answer(given)) = packet {
+                answer = Some(given);
+            }
         });
         if let Some(answer) = answer {
             return answer.map_err(|why| anyhow!("JetStream refused: {why}"));

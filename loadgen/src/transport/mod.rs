@@ -4,6 +4,7 @@
 //! - Frames can be written at once. They wait here until the handshakes are done.
 //! - With nothing half read and nothing to write, a wire owns no memory but its TLS session.
 
+mod tickets;
 mod tls;
 mod trust;
 mod websocket;
@@ -75,7 +76,7 @@ impl Transport {
         matches!(self, Self::Tls | Self::Wss)
     }
 
-    fn has_websocket(self) -> bool {
+    pub fn has_websocket(self) -> bool {
         matches!(self, Self::Ws | Self::Wss)
     }
 }

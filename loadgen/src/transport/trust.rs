@@ -9,8 +9,9 @@ use ringgate_auth::pinning::pinned;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, UnbufferedClientConnection, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::{CertificateError, ClientConfig, RootCertStore};
+use rustls::{CertificateError, CipherSuite, ClientConfig, RootCertStore};
 
+use super::tickets::Tickets;
 use crate::target::Target;
 
 #[derive(Clone)]
@@ -49,6 +50,12 @@ impl Trust {
         Self::new(verifier, complaint, true)
     }
 
+    /// Lets the clients resume the sessions of earlier ones.
+    pub fn resuming(mut self) -> Self {
+        Arc::make_mut(&mut self.config).resumption = Resumption::store(Arc::new(Tickets::default()));
+        self
+    }
+
     /// Returns the config for requests for lists of gateways. Those are not what a run measures, so they may resume
     /// sessions.
     pub fn for_https(&self) -> ClientConfig {
@@ -71,11 +78,12 @@ impl Trust {
     }
 
     fn new(verifier: Arc<dyn ServerCertVerifier>, complaint: String, checks_name: bool) -> anyhow::Result<Self> {
-        let versions =
-            ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
+        // Browsers and phones ask for AES-128 first, where rustls would ask for AES-256.
+        let mut provider = default_provider();
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let versions = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
         let mut config = versions.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
-        // With resumption the clients would share sessions, and spare the gateway the handshakes that a real crowd
-        // costs it.
+        // By default every login costs the gateway a full handshake, as that of a new client does.
         config.resumption = Resumption::disabled();
         Ok(Self { config: Arc::new(config), complaint, checks_name })
     }
