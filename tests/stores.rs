@@ -222,7 +222,7 @@ fn what_has_expired_is_hidden_and_then_freed_and_numbers_go_on<P: Location>() {
         }
     };
     {
-        let Parts { mut writer, readers: [mut readers, ..], mut sweeper } =
+        let Parts { mut writer, readers: [mut readers, ..], mut sweeper, .. } =
             location.open(Periods { messages: Some(Period(DAY_MS)), inbox: None });
         commit(&mut writer, &(1..=3000).map(send).collect::<Vec<_>>(), stamp_of(0));
         let_time_pass(&mut writer, later.store_ms);
@@ -246,7 +246,7 @@ fn a_cursor_that_is_long_unused_is_forgotten<P: Location>() {
     // The long id makes the cursors a good part of the embedded store, so that it deletes them by itself.
     let device = |name| memory::send(&"a".repeat(128), name, 0, "user:ana", "").sender;
     let at = |days| Stamp { store_ms: FIRST_MS + days * DAY_MS, ..stamp_of(0) };
-    let Parts { mut writer, readers: [mut readers, ..], mut sweeper } = location.open(Periods::default());
+    let Parts { mut writer, readers: [mut readers, ..], mut sweeper, .. } = location.open(Periods::default());
     for (name, days) in [("old", 0), ("recent", 2)] {
         let cursors = vec![(device(name), Seq(1))];
         commit(&mut writer, &[Write::SaveCursors { ticket: Ticket::default(), epoch: EPOCH, cursors }], at(days));

@@ -30,6 +30,7 @@ pub async fn scrape(State(backend): Shared) -> impl IntoResponse {
     metrics.pending_connections.set(shared_counters.lobby.get() as i64);
     metrics.subscriptions.set(shared_counters.subscriptions.get() as i64);
     metrics.buffered_bytes.set(shared_counters.buffered_bytes.get() as i64);
+    metrics.shard_queue.set(backend.store_client.router.queue_depth() as i64);
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
 }
 

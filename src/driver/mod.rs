@@ -7,6 +7,7 @@ mod cluster_sender;
 mod context;
 mod handover;
 mod io;
+mod mailbox;
 mod pending_replies;
 mod router;
 mod shard_loop;

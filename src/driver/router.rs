@@ -2,7 +2,8 @@
 //!
 //! | Queue | When it is full |
 //! |---|---|
-//! | outcomes, cluster events, hand-over commands | the store's, the cluster's or the hand-over's thread waits |
+//! | outcomes | see [`Mailbox`] |
+//! | cluster events, hand-over commands | the cluster's or the hand-over's thread waits |
 //! | arrivals | the connection stays with its sender, which tries again |
 //! | relays | the signals are dropped, and counted |
 //! | presence requests | the backend is answered `UNAVAILABLE` |
@@ -12,16 +13,16 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::{Addressee, Epoch, Outcome};
 use ringgate_core::queue;
-use ringgate_core::shard::{ClusterEvent, Homes, Login, Presence, Relay};
+use ringgate_core::shard::{Audience, ClusterEvent, Homes, Login, Presence, Relay, SharedCounters};
 use ringgate_protocol::Id;
 use ringgate_ring::Waker;
 use ringgate_store as store;
 use tokio::sync::{mpsc, oneshot};
 
 use super::handover::HandoverCommand;
+use super::mailbox::Mailbox;
 use super::pending_replies::PendingReplies;
 
 const OUTCOME_BATCHES: usize = 128;
@@ -50,22 +51,21 @@ pub struct ShardRouter {
     senders: Arc<[ShardSender]>,
     pending_replies: Arc<PendingReplies>,
     scheduler: mpsc::Sender<Vec<Outcome>>,
-    depth: Gauge,
+    shared_counters: Arc<SharedCounters>,
 }
 
 /// The receiving ends of one shard's queues.
 pub struct ShardReceiver {
-    outcomes: Receiver<Vec<Outcome>>,
+    outcomes: Arc<Mailbox>,
     arrivals: Receiver<Arrival>,
     cluster_events: Receiver<Vec<ClusterEvent>>,
     handover_commands: Receiver<HandoverCommand>,
     relays: queue::Receiver<Vec<Relay>>,
     presence_requests: Receiver<PresenceRequest>,
-    depth: Gauge,
 }
 
 struct ShardSender {
-    outcomes: Sender<Vec<Outcome>>,
+    outcomes: Arc<Mailbox>,
     arrivals: Sender<Arrival>,
     cluster_events: Sender<Vec<ClusterEvent>>,
     handover_commands: Sender<HandoverCommand>,
@@ -75,29 +75,28 @@ struct ShardSender {
 }
 
 impl ShardRouter {
-    /// `depth` follows how much is in the shards' queues. The third result has the outcomes for the scheduler.
+    /// The third result has the outcomes for the scheduler.
     pub fn new(
         homes: Homes,
         wakers: impl Iterator<Item = Waker>,
-        depth: &Gauge,
+        shared_counters: Arc<SharedCounters>,
     ) -> (Self, Vec<ShardReceiver>, mpsc::Receiver<Vec<Outcome>>) {
         let ends = wakers.map(|waker| {
             let (outcomes, arrivals, cluster_events) =
-                (bounded(OUTCOME_BATCHES), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
+                (Arc::<Mailbox>::default(), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
             let (relays, presence_requests) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(PRESENCE_REQUESTS));
             let handover_commands = bounded(HANDOVER_COMMANDS);
             let receiver = ShardReceiver {
-                outcomes: outcomes.1,
+                outcomes: outcomes.clone(),
                 arrivals: arrivals.1,
                 relays: relays.1,
                 presence_requests: presence_requests.1,
                 cluster_events: cluster_events.1,
                 handover_commands: handover_commands.1,
-                depth: depth.clone(),
             };
             (
                 ShardSender {
-                    outcomes: outcomes.0,
+                    outcomes,
                     arrivals: arrivals.0,
                     relays: relays.0,
                     presence_requests: presence_requests.0,
@@ -111,7 +110,7 @@ impl ShardRouter {
         let (senders, receivers): (Vec<_>, _) = ends.unzip();
         let (scheduler, scheduler_outcomes) = mpsc::channel(OUTCOME_BATCHES);
         (
-            Self { homes, senders: senders.into(), pending_replies: Arc::default(), scheduler, depth: depth.clone() },
+            Self { homes, senders: senders.into(), pending_replies: Arc::default(), scheduler, shared_counters },
             receivers,
             scheduler_outcomes,
         )
@@ -119,6 +118,19 @@ impl ShardRouter {
 
     pub fn wake_all(&self) {
         self.senders.iter().for_each(|sender| sender.waker.wake());
+    }
+
+    /// How many connections and batches wait for the shards.
+    pub fn queue_depth(&self) -> usize {
+        let depth = |sender: &ShardSender| {
+            let ShardSender { outcomes, arrivals, cluster_events, relays, presence_requests, .. } = sender;
+            outcomes.waiting_batches()
+                + arrivals.len()
+                + cluster_events.len()
+                + relays.waiting_items()
+                + presence_requests.len()
+        };
+        self.senders.iter().map(depth).sum()
     }
 
     pub fn pending_replies(&self) -> &PendingReplies {
@@ -129,7 +141,7 @@ impl ShardRouter {
     pub async fn presence(&self, user: Id) -> Option<Vec<Presence>> {
         let (sender, (reply, answer)) = (&self.senders[self.homes.of(&user) as usize], oneshot::channel());
         sender.presence_requests.try_send(PresenceRequest { user, reply }).ok()?;
-        self.notify(sender);
+        sender.waker.wake();
         answer.await.ok()
     }
 
@@ -139,7 +151,7 @@ impl ShardRouter {
             let arrival = departures.pop_front().expect("counted above");
             let sender = &self.senders[arrival.login.home as usize];
             match sender.arrivals.try_send(arrival) {
-                Ok(()) => self.notify(sender),
+                Ok(()) => sender.waker.wake(),
                 Err(refused) => departures.push_back(refused.into_inner()),
             }
         }
@@ -148,10 +160,14 @@ impl ShardRouter {
     /// Empties `relays`, and returns for how many users they were dropped.
     pub fn relay(&self, relays: &mut Vec<(u32, Relay)>) -> u64 {
         let mut dropped = 0;
-        for (sender, batch) in self.batch_by_shard(relays.drain(..)) {
+        let wanted = relays.drain(..).filter(|(shard, relay)| match &relay.audience {
+            Audience::Subscribers(channel) => self.shared_counters.subscribers.may_have(*shard, channel),
+            Audience::Users(_) => true,
+        });
+        for (sender, batch) in self.batch_by_shard(wanted) {
             let bytes = Relay::weigh(&batch);
             match sender.relays.try_send(batch, bytes) {
-                Ok(()) => self.notify(sender),
+                Ok(()) => sender.waker.wake(),
                 Err(batch) => dropped += batch.iter().map(Relay::count).sum::<u64>(),
             }
         }
@@ -170,6 +186,10 @@ impl ShardRouter {
                 Addressee::HomeOf(user) => {
                     cluster_events.push((self.homes.of(user), ClusterEvent::Committed(epoch, outcome)))
                 }
+                Addressee::SubscribersOf(channel) => {
+                    let event = |shard| (shard, ClusterEvent::Committed(epoch, outcome.clone()));
+                    cluster_events.extend(self.subscribed_shards(channel).map(event));
+                }
                 _ => cluster_events.extend(self.for_all(ClusterEvent::Committed(epoch, outcome))),
             }
         }
@@ -180,7 +200,7 @@ impl ShardRouter {
     pub fn send_cluster_events(&self, cluster_events: impl IntoIterator<Item = (u32, ClusterEvent)>) {
         for (sender, batch) in self.batch_by_shard(cluster_events.into_iter()) {
             if sender.cluster_events.send(batch).is_ok() {
-                self.notify(sender);
+                sender.waker.wake();
             }
         }
     }
@@ -202,6 +222,10 @@ impl ShardRouter {
         (0..self.homes.count() as u32).map(move |shard| (shard, item.clone()))
     }
 
+    fn subscribed_shards(&self, channel: &Id) -> impl Iterator<Item = u32> {
+        (0..self.homes.count() as u32).filter(|&shard| self.shared_counters.subscribers.may_have(shard, channel))
+    }
+
     /// Makes one batch for each shard that has items, in their order.
     fn batch_by_shard<T>(&self, items: impl Iterator<Item = (u32, T)>) -> impl Iterator<Item = (&ShardSender, Vec<T>)> {
         let mut batches = Vec::new();
@@ -211,32 +235,34 @@ impl ShardRouter {
         }
         self.senders.iter().zip(batches).filter(|(_, batch)| !batch.is_empty())
     }
-
-    /// Wakes a shard for which something has been queued.
-    fn notify(&self, sender: &ShardSender) {
-        self.depth.inc();
-        sender.waker.wake();
-    }
 }
 
 impl store::OutcomeSink for ShardRouter {
     fn deliver(&self, outcomes: Vec<Outcome>) {
-        let (mut for_shards, mut for_backend, mut for_scheduler) =
-            (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
+        let (shards, mut for_backend, mut for_scheduler) = (self.senders.len(), Vec::new(), Vec::new());
+        let (mut batches, expected) = (vec![Vec::new(); shards], outcomes.len().div_ceil(shards));
+        let mut add = |shard: u32, outcome: Outcome| {
+            let batch = &mut batches[shard as usize];
+            if batch.is_empty() {
+                batch.reserve(expected + expected / 8);
+            }
+            batch.push(outcome);
+        };
         for outcome in outcomes {
             match outcome.addressee() {
-                Addressee::Shard(shard) => for_shards.push((shard, outcome)),
-                Addressee::HomeOf(user) => for_shards.push((self.homes.of(user), outcome)),
-                Addressee::AllShards => for_shards.extend(self.for_all(outcome)),
+                Addressee::Shard(shard) => add(shard, outcome),
+                Addressee::HomeOf(user) => add(self.homes.of(user), outcome),
+                Addressee::SubscribersOf(channel) => {
+                    self.subscribed_shards(channel).for_each(|shard| add(shard, outcome.clone()));
+                }
+                Addressee::AllShards => self.for_all(outcome).for_each(|(shard, copy)| add(shard, copy)),
                 Addressee::Backend(serial) => for_backend.push((serial, outcome)),
                 Addressee::Scheduler => for_scheduler.push(outcome),
             }
         }
-        for (sender, batch) in self.batch_by_shard(for_shards.into_iter()) {
-            // Sending fails only for a shard that has stopped.
-            if sender.outcomes.send(batch).is_ok() {
-                self.notify(sender);
-            }
+        for (sender, batch) in self.senders.iter().zip(batches).filter(|(_, batch)| !batch.is_empty()) {
+            sender.outcomes.put(batch);
+            sender.waker.wake();
         }
         if !for_scheduler.is_empty() {
             // Sending fails only once the scheduler has stopped.
@@ -250,23 +276,23 @@ impl store::OutcomeSink for ShardRouter {
 
 impl ShardReceiver {
     pub(super) fn outcomes(&self) -> impl Iterator<Item = Outcome> {
-        self.waiting(&self.outcomes).flatten()
+        self.outcomes.take()
     }
 
     pub(super) fn relays(&self) -> impl Iterator<Item = Relay> {
-        self.relays.waiting().inspect(|_| _ = self.depth.dec()).flatten()
+        self.relays.waiting().flatten()
     }
 
     pub(super) fn cluster_events(&self) -> impl Iterator<Item = ClusterEvent> {
-        self.waiting(&self.cluster_events).flatten()
+        waiting(&self.cluster_events).flatten()
     }
 
     pub(super) fn presence_requests(&self) -> impl Iterator<Item = PresenceRequest> {
-        self.waiting(&self.presence_requests)
+        waiting(&self.presence_requests)
     }
 
     pub(super) fn arrivals(&self) -> impl Iterator<Item = Arrival> {
-        self.waiting(&self.arrivals)
+        waiting(&self.arrivals)
     }
 
     pub(super) fn handover_command(&self, waits: bool) -> Option<HandoverCommand> {
@@ -276,9 +302,15 @@ impl ShardReceiver {
     pub(super) fn has_arrivals(&self) -> bool {
         !self.arrivals.is_empty()
     }
+}
 
-    /// Takes only what is in the queue now, so that a busy sender cannot keep the turn going.
-    fn waiting<T>(&self, queue: &Receiver<T>) -> impl Iterator<Item = T> {
-        queue.try_iter().take(queue.len()).inspect(|_| _ = self.depth.dec())
+impl Drop for ShardReceiver {
+    fn drop(&mut self) {
+        self.outcomes.close();
     }
+}
+
+/// Takes only what is in the queue now, so that a busy sender cannot keep the turn going.
+fn waiting<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
+    queue.try_iter().take(queue.len())
 }

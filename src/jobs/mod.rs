@@ -1,4 +1,4 @@
-//! Runs the jobs that are due and calls the backend, on a thread of its own. A slow backend thus delays no shard.
+//! Runs the jobs that are due and calls the backend, on threads of its own. A slow backend thus delays no shard.
 //!
 //! | File | Job |
 //! |---|---|
@@ -64,7 +64,7 @@ pub fn start(
     };
     let (runner, scheduler) = Runner::new(Scheduler::new(policy), webhook_client, callbacks.timeout, cx, outcomes);
 
-    let runtime = crate::runtime::new()?;
+    let runtime = crate::runtime::for_host()?;
     let (stop, hook_requests) = (Arc::<Notify>::default(), hook.is_some().then_some(hook_requests));
     if let Some(hook) = hook {
         runtime.spawn(hook.run(for_hook));

@@ -8,13 +8,15 @@ use std::time::Duration;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+use super::striped::Striped;
+
 const BOUNDS_US: [u64; 15] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
     5_000_000,
 ];
 
 #[derive(Clone, Debug, Default)]
-pub struct Durations(Arc<Buckets>);
+pub struct Durations(Arc<Striped<Buckets>>);
 
 #[derive(Debug, Default)]
 struct Buckets {
@@ -25,18 +27,23 @@ struct Buckets {
 
 impl Durations {
     pub fn observe(&self, duration: Duration) {
-        let ns = duration.as_nanos() as u64;
-        self.0.sum_ns.fetch_add(ns, Relaxed);
-        self.0.counts[BOUNDS_US.partition_point(|bound_us| bound_us * 1000 < ns)].fetch_add(1, Relaxed);
+        let (ns, buckets) = (duration.as_nanos() as u64, self.0.own());
+        buckets.sum_ns.fetch_add(ns, Relaxed);
+        buckets.counts[BOUNDS_US.partition_point(|bound_us| bound_us * 1000 < ns)].fetch_add(1, Relaxed);
     }
 }
 
 impl EncodeMetric for Durations {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
         let bounds = BOUNDS_US.iter().map(|&bound_us| bound_us as f64 / 1e6).chain([f64::INFINITY]);
-        let buckets: Vec<_> = bounds.zip(self.0.counts.iter().map(|count| count.load(Relaxed))).collect();
+        let buckets: Vec<_> = bounds.zip((0..).map(|index| self.0.sum(|buckets| &buckets.counts[index]))).collect();
         let count = buckets.iter().map(|(_, count)| count).sum();
-        encoder.encode_histogram::<NoLabelSet>(self.0.sum_ns.load(Relaxed) as f64 / 1e9, count, &buckets, None)
+        encoder.encode_histogram::<NoLabelSet>(
+            self.0.sum(|buckets| &buckets.sum_ns) as f64 / 1e9,
+            count,
+            &buckets,
+            None,
+        )
     }
 
     fn metric_type(&self) -> MetricType {

@@ -5,6 +5,7 @@
 
 mod histogram;
 mod process;
+mod striped;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +18,7 @@ use prometheus_client::registry::Registry;
 use ringgate_protocol::wire::Code;
 
 pub use histogram::Durations;
+use striped::ShardCounter;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -46,21 +48,21 @@ pub struct Metrics {
     pub connections: Gauge,
     pub pending_connections: Gauge,
     pub buffered_bytes: Gauge,
-    pub received_bytes: Counter,
-    pub sent_bytes: Counter,
-    pub logins: Counter,
-    pub history_resets: Counter,
+    pub received_bytes: ShardCounter,
+    pub sent_bytes: ShardCounter,
+    pub logins: ShardCounter,
+    pub history_resets: ShardCounter,
     pub accept_failures: Counter,
     pub messages_stored: Counter,
-    pub events_sent: Counter,
-    pub signals_sent: Counter,
-    pub signals_dropped: Counter,
-    pub signals_offline: Counter,
+    pub events_sent: ShardCounter,
+    pub signals_sent: ShardCounter,
+    pub signals_dropped: ShardCounter,
+    pub signals_offline: ShardCounter,
     /// Refusals and goodbyes are indexed by the number of their code.
     pub refusals: Vec<Counter>,
     pub goodbyes: Vec<Counter>,
     pub subscriptions: Gauge,
-    pub posts_sent: Counter,
+    pub posts_sent: ShardCounter,
     /// The handshakes that were full, resumed and failed, in that order.
     pub tls_handshakes: [Counter; 3],
     pub tls_files_refused: Gauge,

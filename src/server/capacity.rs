@@ -16,6 +16,8 @@ const MOST_STORE_FILES: usize = 2048;
 const LEAST_ADMIN_CONNECTIONS: usize = 32;
 const MOST_ADMIN_CONNECTIONS: usize = 1024;
 const MOST_CALLBACKS: usize = 1024;
+const LARGE_HOST_CORES: usize = 8;
+const MOST_SPARE_CORES: usize = 12;
 
 pub struct Host {
     pub open_files: usize,
@@ -49,8 +51,14 @@ impl Host {
         (self.open_files / 64).clamp(2, MOST_CALLBACKS)
     }
 
+    /// A pinned shard would compete with the store's threads, which all shards wait for. So a large host leaves those a
+    /// quarter of its cores.
+    fn cores_for_shards(&self) -> usize {
+        if self.cores < LARGE_HOST_CORES { self.cores } else { self.cores - (self.cores / 4).min(MOST_SPARE_CORES) }
+    }
+
     pub fn plan(&self, max_connections: Option<usize>, shards: Option<usize>) -> anyhow::Result<Plan> {
-        let plain_shards = shards.unwrap_or(self.cores);
+        let plain_shards = shards.unwrap_or(self.cores_for_shards());
         let descriptors = self.descriptors(plain_shards)?;
         let ordinary = descriptors - self.least_lobby();
         let wanted = max_connections.unwrap_or(ordinary);
@@ -81,7 +89,7 @@ impl Host {
         let per_shard = table - 5 * table.isqrt();
         let needed = wanted.div_ceil(per_shard);
         let most = MAX_WORKERS.min(self.open_files / 8);
-        let shards = asked_shards.unwrap_or(needed.min(most).max(self.cores));
+        let shards = asked_shards.unwrap_or(needed.min(most).max(self.cores_for_shards()));
         let descriptors = self.descriptors(shards)?;
         let sessions = wanted.min(shards * per_shard);
         let lobby = self.lobby(descriptors);
@@ -181,5 +189,11 @@ mod tests {
     #[test]
     fn a_limit_with_no_room_is_an_error() {
         assert!(host(64).plan(None, None).unwrap_err().to_string().contains("no room"));
+    }
+
+    #[test]
+    fn a_large_host_leaves_cores_to_the_store() {
+        let shards = |cores| Host { cores, ..host(1 << 20) }.plan(None, None).unwrap().shards;
+        assert_eq!([1, 7, 8, 16, 64].map(shards), [1, 7, 6, 12, 52]);
     }
 }

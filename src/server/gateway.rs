@@ -81,7 +81,7 @@ impl Gateway {
         let (shard_count, max_connections, epoch) = (rings.len(), config.capacity.sessions, store.epoch());
         let retention = store.retention();
         let (router, receivers, news) =
-            ShardRouter::new(config.homes, rings.iter().map(|ring| ring.waker()), &metrics.shard_queue);
+            ShardRouter::new(config.homes, rings.iter().map(|ring| ring.waker()), shared_counters.clone());
         let store_backend = stores::choose(settings);
         let stores::Started { handle: store, running: running_store, threads: mut other_threads, member } =
             store.start(StartContext::new(settings, router.clone(), clock, metrics.clone()))?;

@@ -48,7 +48,7 @@ pub enum Start {
 
 /// Runs the gateway until SIGTERM or SIGINT, or until it has handed over to another process.
 pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
-    crate::runtime::new()?.block_on(async {
+    crate::runtime::for_host()?.block_on(async {
         let (prepared, acquired, mut stop_signals) = acquire(settings, start).await?;
         let (mut gateway, ready) = Gateway::start(settings, prepared, acquired)?;
         let callers = UnixListener::from_std(gateway.resources.upgrade_socket.try_clone()?)?;

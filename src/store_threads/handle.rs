@@ -1,14 +1,14 @@
 //! The bounded queues into the store's threads, and what those threads say of themselves.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::jobs::JobQuery;
-use ringgate_core::ledger::{Outcome, Query, Read, Write};
-use ringgate_store::{NO_SPACE, READER_KINDS, Weight};
+use ringgate_core::ledger::{Command, Epoch, Outcome, Query, Read, Write};
+use ringgate_store::{NO_SPACE, READER_KINDS, Step, Weight};
 
 use crate::metrics::Metrics;
 
@@ -17,13 +17,18 @@ use crate::metrics::Metrics;
 const QUEUE_BYTES: usize = 128 << 20;
 /// The backend's bulk writes are refused from this on, which leaves the rest of the queue to users.
 const BULK_QUEUE_BYTES: usize = 96 << 20;
+/// A request with this many messages keeps a database busy for longer than opening a second writer takes.
+const BULK_THREAD_MESSAGES: usize = 100;
 /// Each queue's length in batches, one a shard a turn. Beyond it, requests are `UNAVAILABLE` too.
 const QUEUE_BATCHES: usize = 16_384;
+
+type WriteSender = Sender<Vec<Write>>;
 
 /// How shards and the API reach the store. Its threads end when the last handle is gone.
 #[derive(Clone)]
 pub struct Handle {
-    writes: Sender<Vec<Write>>,
+    writes: WriteSender,
+    bulk_writes: Option<WriteSender>,
     reads: [Sender<Reads>; READER_KINDS],
     _alive: Sender<()>,
     status: Arc<Status>,
@@ -32,6 +37,8 @@ pub struct Handle {
 /// The receiving ends of the queues, which the store's threads take.
 pub(super) struct Queues {
     pub writes: Receiver<Vec<Write>>,
+    /// The bulk thread's queue, and its way into the committer's.
+    pub bulk: Option<(Receiver<Vec<Write>>, WriteSender)>,
     pub reads: [Receiver<Reads>; READER_KINDS],
     /// Nothing is sent on this channel. It disconnects when the last handle is dropped, which stops the sweeper.
     pub alive: Receiver<()>,
@@ -58,17 +65,22 @@ pub struct Status {
     pub(super) is_released: AtomicBool,
     /// When the running commit began, or `u64::MAX`.
     pub(super) busy_since_ms: AtomicU64,
+    /// How many writes have gone to the bulk thread since it last had no writer open.
+    pub(super) bulk_writes: AtomicUsize,
+    told_epoch: Mutex<Epoch>,
     queued_bytes: AtomicUsize,
 }
 
 impl Handle {
-    pub(super) fn new(status: Status) -> (Self, Queues) {
+    pub(super) fn new(status: Status, has_bulk_queue: bool) -> (Self, Queues) {
         let (writes, alive) = (bounded(QUEUE_BATCHES), bounded(0));
         let reads = [(); READER_KINDS].map(|()| bounded(QUEUE_BATCHES));
         let senders = reads.each_ref().map(|(sender, _)| sender.clone());
+        let (bulk_writes, bulk_queue) = has_bulk_queue.then(|| bounded(QUEUE_BATCHES)).unzip();
+        let bulk = bulk_queue.map(|queue| (queue, writes.0.clone()));
         (
-            Self { writes: writes.0, reads: senders, _alive: alive.0, status: Arc::new(status) },
-            Queues { writes: writes.1, reads: reads.map(|(_, receiver)| receiver), alive: alive.1 },
+            Self { writes: writes.0, bulk_writes, reads: senders, _alive: alive.0, status: Arc::new(status) },
+            Queues { writes: writes.1, bulk, reads: reads.map(|(_, receiver)| receiver), alive: alive.1 },
         )
     }
 
@@ -80,7 +92,7 @@ impl Handle {
     /// The store stays closed until `reacquire`.
     pub fn release(&self) {
         self.status.is_release_requested.store(true, SeqCst);
-        _ = self.writes.try_send(Vec::new());
+        self.bulk_writes.iter().chain([&self.writes]).for_each(|queue| _ = queue.try_send(Vec::new()));
     }
 
     pub fn is_released(&self) -> bool {
@@ -108,7 +120,7 @@ impl Handle {
         let weight = writes.iter().map(Weight::of).sum();
         let limit = if writes.iter().all(Write::is_bulk) { BULK_QUEUE_BYTES } else { QUEUE_BYTES };
         let refused = match self.status.enqueued(weight) < limit {
-            true => self.writes.try_send(writes).err().map(|error| error.into_inner()),
+            true => self.try_send(writes),
             false => Some(writes),
         };
         refused.map_or_else(Vec::new, |writes| {
@@ -133,6 +145,17 @@ impl Handle {
             refusals.extend(self.queue(0, reads));
         }
         refusals
+    }
+
+    /// Returns the writes if their queue is full.
+    fn try_send(&self, writes: Vec<Write>) -> Option<Vec<Write>> {
+        let Some(bulk_writes) = self.bulk_writes.as_ref().filter(|_| writes.iter().all(is_for_bulk_thread)) else {
+            return self.writes.try_send(writes).err().map(|error| error.into_inner());
+        };
+        self.status.bulk_writes.fetch_add(writes.len(), SeqCst);
+        let refused = bulk_writes.try_send(writes).err()?.into_inner();
+        self.status.bulk_writes.fetch_sub(refused.len(), SeqCst);
+        Some(refused)
     }
 
     fn queue(&self, kind: usize, reads: Vec<Read>) -> Vec<Outcome> {
@@ -162,6 +185,8 @@ impl Status {
             is_release_requested,
             is_released,
             busy_since_ms,
+            bulk_writes: 0.into(),
+            told_epoch: Mutex::new(Epoch(0)),
             queued_bytes,
         }
     }
@@ -177,7 +202,28 @@ impl Status {
         self.failure().or((busy_ms > self.timeout_ms).then_some("a commit is taking longer than store.timeout"))
     }
 
-    pub(super) fn dequeued(&self, weight: Weight) {
+    /// Locks the epoch that the shards have been told of. Whoever delivers outcomes beside the committer holds it meanwhile.
+    pub(super) fn told_epoch(&self) -> MutexGuard<'_, Epoch> {
+        self.told_epoch.lock().expect("no holder panics")
+    }
+
+    /// Counts what a committer's step has done since it `started`.
+    pub(super) fn record(&self, step: &Step, started: Instant) {
+        self.dequeued(step.answered);
+        self.metrics.commit_retries.inc_by(step.retries);
+        if let Some(messages) = step.stored {
+            self.metrics.messages_stored.inc_by(messages as u64);
+            self.metrics.commit_time.observe(started.elapsed());
+        }
+        if let Some(conflict) = &step.stuck {
+            self.metrics.store_failures.inc();
+            tracing::error!(
+                "a write was refused, because every time {conflict}. Unless it was a lock, or many gateways are writing, the tables disagree with each other, as after a restore that was cut short"
+            );
+        }
+    }
+
+    fn dequeued(&self, weight: Weight) {
         self.metrics.commit_queue.dec_by(weight.writes as i64);
         self.queued_bytes.fetch_sub(weight.bytes, Relaxed);
     }
@@ -195,4 +241,12 @@ impl Status {
         self.metrics.commit_queue.inc_by(weight.writes as i64);
         self.queued_bytes.fetch_add(weight.bytes, Relaxed)
     }
+}
+
+/// A delayed message stays with the committer, which hands its job to the scheduler in the same commit.
+fn is_for_bulk_thread(write: &Write) -> bool {
+    let Write::Command { command: Command::SendMessages { messages, .. }, .. } = write else {
+        return false;
+    };
+    messages.len() >= BULK_THREAD_MESSAGES && messages.iter().all(|message| message.when.is_none())
 }

@@ -1,10 +1,22 @@
-//! The threads of a store: one committer for all writes, with readers and a sweeper beside it.
+//! The threads of a store: the committer, with readers and a sweeper beside it. The committer of the embedded store has
+//! a `pipeline` behind it, and that of MySQL a thread for `bulk` writes beside it.
 //!
 //! Shards and the API hand requests to a [`Handle`] and never wait. Outcomes come back through a
 //! [`ringgate_store::OutcomeSink`].
 
+mod bulk;
+mod committing;
 mod handle;
-mod threads;
+mod pipeline;
+mod reading;
+mod start;
+
+use std::io;
+use std::thread::{self, JoinHandle};
 
 pub use handle::{Handle, Status};
-pub use threads::start;
+pub use start::start;
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).spawn(run)
+}

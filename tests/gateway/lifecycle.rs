@@ -102,7 +102,8 @@ fn a_flipped_bit_in_the_journal_never_loses_a_message_in_silence() {
     (1..=20).for_each(|cid| _ = ana.send(cid, "user:bob", &number(cid)).unwrap());
     gateway.kill();
     gateway.copy("ringgate-data", "intact");
-    let written = fs::metadata(gateway.path("intact/store/journal/1")).unwrap().len();
+    let written = fs::read(gateway.path("intact/store/journal/1")).unwrap();
+    let written = written.iter().rposition(|&byte| byte != 0).unwrap() as u64;
 
     let (mut rng, mut noticed) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..40 {

@@ -35,6 +35,11 @@ impl<T> Sender<T> {
         };
         sent.inspect_err(|_| _ = self.queued_bytes.fetch_sub(bytes, Relaxed))
     }
+
+    /// How many items are in the queue.
+    pub fn waiting_items(&self) -> usize {
+        self.items.len()
+    }
 }
 
 impl<T> Clone for Sender<T> {

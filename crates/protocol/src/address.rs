@@ -85,14 +85,24 @@ impl FromStr for Address {
     }
 }
 
+impl Address {
+    /// Like `to_string`, with one allocation.
+    pub fn to_text(&self) -> String {
+        self.parts().concat()
+    }
+
+    fn parts(&self) -> [&str; 2] {
+        match self {
+            Self::User(id) => ["user:", id.as_str()],
+            Self::Group(id) => ["group:", id.as_str()],
+            Self::Channel(id) => ["channel:", id.as_str()],
+        }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kind, id) = match self {
-            Self::User(id) => ("user:", id),
-            Self::Group(id) => ("group:", id),
-            Self::Channel(id) => ("channel:", id),
-        };
-        f.write_str(kind).and_then(|()| f.write_str(id.as_str()))
+        self.parts().into_iter().try_for_each(|part| f.write_str(part))
     }
 }
 

@@ -16,7 +16,7 @@ use ringgate_core::ledger::memory::Memory;
 use ringgate_core::ledger::*;
 use ringgate_core::snowflake::Snowflakes;
 use ringgate_protocol::{Cid, Id};
-use ringgate_store::{Error, Writer};
+use ringgate_store::{Error, Publish, Syncer, Writer};
 
 use super::delayed::NEVER;
 use super::faults::{Fault, Sabotage, Sight};
@@ -34,8 +34,8 @@ pub struct Disk {
     pub returns_ms: u64,
     /// When each commit truly began, by its time on the store clock.
     pub begun_ms: BTreeMap<u64, u64>,
-    /// A batch that is written, and when its sync is done.
-    unsynced: Option<(u64, Changes)>,
+    /// The batches that are written, and when their sync is done.
+    unsynced: Option<(u64, Vec<Changes>)>,
     sabotage: Option<Sabotage>,
 }
 
@@ -69,28 +69,30 @@ impl Disk {
     }
 
     pub fn finish_sync(&mut self, scene: &Scene) {
-        if let Some((_, changes)) = self.unsynced.take_if(|(due_ms, _)| *due_ms <= scene.now_ms()) {
-            self.keep(scene, changes);
+        if let Some((_, batches)) = self.unsynced.take_if(|(due_ms, _)| *due_ms <= scene.now_ms()) {
+            batches.into_iter().for_each(|changes| self.keep(scene, changes));
         }
     }
 
     /// After a crash or a failure, what was not synced is there whole or not at all.
     pub fn recover(&mut self, scene: &Scene) {
         self.returns_ms = 0;
-        if let Some((_, changes)) = self.unsynced.take() {
+        if let Some((_, batches)) = self.unsynced.take() {
             let is_kept = scene.one_in(2);
             scene.saw(if is_kept { Sight::UnsyncedKept } else { Sight::UnsyncedLost });
             if is_kept {
-                self.keep_unconfirmed(scene, changes);
+                self.keep_unconfirmed(scene, batches);
             }
         }
     }
 
-    fn keep_unconfirmed(&mut self, scene: &Scene, mut changes: Changes) {
-        if self.sabotage == Some(Sabotage::ForgetsCids) {
-            changes.records.retain(|record| !matches!(record, Record::Device { .. }));
+    fn keep_unconfirmed(&mut self, scene: &Scene, batches: Vec<Changes>) {
+        for mut changes in batches {
+            if self.sabotage == Some(Sabotage::ForgetsCids) {
+                changes.records.retain(|record| !matches!(record, Record::Device { .. }));
+            }
+            self.keep(scene, changes);
         }
-        self.keep(scene, changes);
     }
 
     fn keep(&mut self, scene: &Scene, mut changes: Changes) {
@@ -170,22 +172,8 @@ impl Writer for DiskWriter {
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         self.meet_conflict()?;
-        let (scene, disk) = (self.scene.clone(), self.disk.clone());
-        let (mut disk, changes) = (disk.borrow_mut(), Changes { records: changes.records.clone(), ..*changes });
-        assert!(disk.unsynced.is_none(), "a commit begins while the last is in doubt");
-        disk.begun_ms.insert(changes.store_ms, scene.now_ms());
-        let stall_ms = if scene.strikes(Fault::StoreStall) { LONGEST_STORE_TIMEOUT_MS + scene.up_to(5000) } else { 0 };
-        let done_ms = scene.within(LONGEST_SYNC_MS) + stall_ms;
-        disk.returns_ms = if disk.sabotage == Some(Sabotage::ReturnsBeforeSync) { scene.now_ms() } else { done_ms };
-
-        self.survive(Fault::CommitFails)?;
-        if scene.strikes(Fault::CommitUnconfirmed) {
-            disk.keep_unconfirmed(&scene, changes);
-            return Err(self.fail(Fault::CommitUnconfirmed));
-        }
-        let result = self.survive(Fault::SyncFails);
-        disk.unsynced = Some((if result.is_ok() { done_ms } else { NEVER }, changes));
-        result
+        self.disk.borrow_mut().begun_ms.insert(changes.store_ms, self.scene.now_ms());
+        self.sync(&[changes]).map(drop)
     }
 
     fn roll_back(&mut self) -> Result<(), Error> {
@@ -197,6 +185,32 @@ impl Writer for DiskWriter {
         self.disk.borrow_mut().recover(&self.scene);
         (self.closed, self.conflicts_left) = (false, 0);
         Ok(())
+    }
+}
+
+/// Readers see a batch as soon as its sync is done, so there is nothing left to publish.
+impl Syncer for DiskWriter {
+    fn sync(&mut self, batches: &[&Changes]) -> Result<Publish, Error> {
+        let (scene, disk) = (self.scene.clone(), self.disk.clone());
+        let mut disk = disk.borrow_mut();
+        let batches: Vec<_> =
+            batches.iter().map(|&changes| Changes { records: changes.records.clone(), ..*changes }).collect();
+        assert!(disk.unsynced.is_none(), "a commit begins while the last is in doubt");
+        let stall_ms = if scene.strikes(Fault::StoreStall) { LONGEST_STORE_TIMEOUT_MS + scene.up_to(5000) } else { 0 };
+        let done_ms = scene.within(LONGEST_SYNC_MS) + stall_ms;
+        disk.returns_ms = if disk.sabotage == Some(Sabotage::ReturnsBeforeSync) { scene.now_ms() } else { done_ms };
+
+        if scene.strikes(Fault::DiskFull) {
+            return Err(Error::DiskFull);
+        }
+        self.survive(Fault::CommitFails)?;
+        if scene.strikes(Fault::CommitUnconfirmed) {
+            disk.keep_unconfirmed(&scene, batches);
+            return Err(self.fail(Fault::CommitUnconfirmed));
+        }
+        let result = self.survive(Fault::SyncFails);
+        disk.unsynced = Some((if result.is_ok() { done_ms } else { NEVER }, batches));
+        result.map(|()| Box::new(|| Ok(())) as Publish)
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Fault {
     SyncFails,
     /// The batch is synced, and the committer hears an error.
     CommitUnconfirmed,
+    /// The disk has no room for a commit. Nothing is written, and the store stays open.
+    DiskFull,
     Conflict,
     /// More conflicts come in a row than the committer puts up with.
     LastingConflict,
@@ -44,7 +46,7 @@ pub enum Fault {
 }
 
 /// How often in 10,000 chances each fault strikes at the least. A chance is a write, a commit or the like, or a tick.
-pub const ODDS: [(Fault, u32); 28] = [
+pub const ODDS: [(Fault, u32); 29] = [
     (Fault::SplitWrite, 1000),
     (Fault::CutWrite, 25),
     (Fault::DelayedBytes, 40),
@@ -63,6 +65,7 @@ pub const ODDS: [(Fault, u32); 28] = [
     (Fault::CommitFails, 50),
     (Fault::SyncFails, 70),
     (Fault::CommitUnconfirmed, 50),
+    (Fault::DiskFull, 30),
     (Fault::Conflict, 300),
     (Fault::LastingConflict, 15),
     (Fault::RollBackFails, 100),
@@ -105,6 +108,10 @@ pub enum Sight {
     MoveHome,
     Page,
     SavedCursorUsed,
+    /// A batch was applied on top of one that was not synced yet.
+    BuiltOnUnsynced,
+    SyncedTogether,
+    FailedInPipeline,
     UnsyncedKept,
     UnsyncedLost,
     JobDone,

@@ -140,7 +140,9 @@ impl Gateway {
             match outcome.addressee() {
                 Addressee::Shard(shard) => for_shards[shard as usize].push(outcome),
                 Addressee::HomeOf(user) => for_shards[self.config.homes.of(user) as usize].push(outcome),
-                Addressee::AllShards => for_shards.iter_mut().for_each(|batch| batch.push(outcome.clone())),
+                Addressee::SubscribersOf(_) | Addressee::AllShards => {
+                    for_shards.iter_mut().for_each(|batch| batch.push(outcome.clone()))
+                }
                 Addressee::Backend(_) => for_backend.push(outcome),
                 Addressee::Scheduler => self.scheduler().handle_outcome(now, outcome),
             }

@@ -45,6 +45,7 @@ mod gateway;
 mod history;
 mod later;
 mod network;
+mod pipeline;
 mod revocations;
 mod scene;
 mod settings;

@@ -1,4 +1,4 @@
-//! The store's threads: the real committer's loop, and readers that overtake it and each other.
+//! The store's threads: the real committer's loop, its pipeline, and readers that overtake it and each other.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,11 +6,12 @@ use std::rc::Rc;
 use ringgate_core::ledger::jobs::WantedEvents;
 use ringgate_core::ledger::{self, Outcome, Read, Write};
 use ringgate_protocol::Now;
-use ringgate_store::Committer;
+use ringgate_store::{Committer, SoleWriter};
 
 use super::delayed::{Delayed, NEVER};
 use super::disk::{Disk, DiskWriter};
 use super::faults::Fault;
+use super::pipeline::Pipeline;
 use super::scene::Scene;
 use super::settings::LONGEST_STORE_TIMEOUT_MS;
 
@@ -20,8 +21,11 @@ pub struct Store {
     scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
     committer: Committer<DiskWriter>,
-    /// The outcomes of a call to the committer that has not returned yet.
-    pending_outcomes: Option<Vec<Outcome>>,
+    pipeline: Pipeline,
+    /// The outcomes of a call to the committer that has not returned yet, and when it does.
+    pending_outcomes: Option<(u64, Vec<Outcome>)>,
+    /// When a full disk is tried again.
+    probe_ms: u64,
     /// Set from the return of a call that failed, as the handle's flag is.
     reopen_ms: Option<u64>,
     reads: Delayed<Vec<Read>>,
@@ -32,8 +36,13 @@ pub struct Store {
 impl Store {
     pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, now: Now) -> Self {
         let wanted_events = WantedEvents { stored: scene.has_events_hook, undelivered_after_ms: None };
-        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), wanted_events, now);
+        // The cache is tiny, so that it forgets all the time.
+        let sole_writer =
+            (!scene.one_in(3)).then(|| SoleWriter { remembered: scene.index(8), hand_off_writes: 1 + scene.index(2) });
+        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), wanted_events, sole_writer, now);
         Self {
+            pipeline: Pipeline::new(scene.clone(), disk.clone()),
+            probe_ms: 0,
             scene,
             disk,
             committer,
@@ -69,13 +78,24 @@ impl Store {
 
     pub fn due_ms(&self) -> u64 {
         let sync_ms = self.disk.borrow().sync_due_ms().unwrap_or(NEVER);
-        self.committer_due_ms().min(sync_ms).min(self.reads.due_ms()).min(self.answers.due_ms())
+        self.committer_due_ms()
+            .min(self.pipeline.due_ms())
+            .min(sync_ms)
+            .min(self.reads.due_ms())
+            .min(self.answers.due_ms())
     }
 
     /// Returns the outcomes to give out.
     pub fn run(&mut self, now: Now) -> Vec<Outcome> {
         self.disk.borrow_mut().finish_sync(&self.scene);
-        let mut outcomes = if self.committer_due_ms() <= now.ms { self.run_committer(now) } else { Vec::new() };
+        let mut outcomes = self.pipeline.run();
+        while let Some(finished) = self.pipeline.take_finished() {
+            outcomes.extend(self.committer.finish(finished).outcomes);
+            self.note_failure();
+        }
+        if self.committer_due_ms() <= now.ms {
+            outcomes.extend(self.run_committer(now));
+        }
         while let Some(reads) = self.reads.pop(now.ms) {
             let answers = match self.scene.strikes(Fault::ReadFails) {
                 true => reads.iter().map(Read::unavailable).collect(),
@@ -88,23 +108,39 @@ impl Store {
     }
 
     fn committer_due_ms(&self) -> u64 {
-        let disk = self.disk.borrow();
-        if self.pending_outcomes.is_some() {
-            return disk.returns_ms;
+        if let Some((returns_ms, _)) = self.pending_outcomes {
+            return returns_ms;
         }
-        let work_ms = if self.committer.is_idle() { self.reopen_ms.unwrap_or(NEVER) } else { 0 };
-        work_ms.max(disk.sync_due_ms().unwrap_or(0))
+        if self.committer.in_flight_since_ms().is_some() {
+            return if self.committer.is_ready() { 0 } else { NEVER };
+        }
+        let probe_ms = if self.committer.lacks_space() { self.probe_ms } else { NEVER };
+        let work_ms = if self.committer.is_ready() { 0 } else { self.reopen_ms.unwrap_or(probe_ms) };
+        work_ms.max(self.disk.borrow().sync_due_ms().unwrap_or(0))
     }
 
     fn run_committer(&mut self, now: Now) -> Vec<Outcome> {
-        if let Some(outcomes) = self.pending_outcomes.take() {
-            self.reopen_ms = self.committer.has_failed().then(|| self.scene.within(LONGEST_REOPEN_PAUSE_MS));
+        if let Some((_, outcomes)) = self.pending_outcomes.take() {
+            self.note_failure();
             return outcomes;
         }
-        let step = if self.committer.is_idle() { self.committer.reopen(now) } else { self.committer.step(now) };
+        let step = match (self.committer.is_ready(), self.committer.has_failed()) {
+            (true, _) => self.committer.step(now),
+            (false, true) => self.committer.reopen(now),
+            (false, false) => self.committer.keep_alive(now),
+        };
         self.scene.note(format_args!("committer stores {:?}, error {:?}", step.stored, step.error));
-        self.pending_outcomes = Some(step.outcomes);
+        self.probe_ms = now.ms + self.committer.keep_alive_interval().as_millis().min(1000) as u64;
+        let is_blocked = self.committer.in_flight_since_ms().is_none();
+        self.pending_outcomes = Some((if is_blocked { self.disk.borrow().returns_ms } else { now.ms }, step.outcomes));
+        if let Some(commit) = step.handed_off {
+            self.pipeline.push(commit);
+        }
         Vec::new()
+    }
+
+    fn note_failure(&mut self) {
+        self.reopen_ms = self.committer.has_failed().then(|| self.scene.within(LONGEST_REOPEN_PAUSE_MS));
     }
 
     fn reader_ready_ms(&self) -> u64 {

@@ -16,7 +16,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..300;
 const AT_LEAST: u64 = 5;
 const FAILURES_SHOWN: usize = 10;
 
-const SIGHTS: [Sight; 41] = [
+const SIGHTS: [Sight; 44] = [
     Sight::DirectSent,
     Sight::GroupSent,
     Sight::RepeatAnswered,
@@ -31,6 +31,9 @@ const SIGHTS: [Sight; 41] = [
     Sight::MoveHome,
     Sight::Page,
     Sight::SavedCursorUsed,
+    Sight::BuiltOnUnsynced,
+    Sight::SyncedTogether,
+    Sight::FailedInPipeline,
     Sight::UnsyncedKept,
     Sight::UnsyncedLost,
     Sight::JobDone,

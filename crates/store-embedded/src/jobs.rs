@@ -42,7 +42,7 @@ fn keys_of(job: &Job) -> [Option<Key>; 3] {
     ]
 }
 
-impl View<'_> {
+impl View {
     pub fn job(&self, key: &str) -> Result<Option<Job>, Error> {
         JobState::all_for(key).iter().find_map(|&state| self.get(&keys::job(state, key)).transpose()).transpose()
     }

@@ -1,16 +1,17 @@
 //! The embedded store, which is the default: files in the data folder, for one gateway. The caller must have locked
 //! that folder.
 //!
-//! `engine` stores plain keys and values. `keys` and `records` define how the ledger's records map to those. `writer`
-//! commits batches, `view` answers the ledger's reads, and `expiry` frees what has expired. `transfer`, `retention` and
+//! `engine` stores plain keys and values. `keys` and `records` define how the ledger's records map to those. `writer`,
+//! `commit_log` and `encoding` commit batches, `view` answers the ledger's reads, and `expiry` frees what has expired. `transfer`, `retention` and
 //! `migration` serve the `ringgate store` commands.
 
+mod commit_log;
+mod encoding;
 mod engine;
 mod expiry;
 mod jobs;
 mod keys;
 mod migration;
-mod recent;
 mod records;
 mod retention;
 mod shared_engine;
@@ -27,12 +28,12 @@ use std::time::Duration;
 use ringgate_core::clock;
 use ringgate_core::ledger::{self, Changes, Epoch, Outcome, Periods, Read, Record, Retention, counters};
 use ringgate_core::snowflake;
-use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, Reader, Writer, random};
+use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, Reader, Sharing, Writer, random};
 
+use commit_log::CommitLog;
 pub use engine::FreeSpace;
-use engine::{Engine, EngineConfig, Expiry, Snapshot};
+use engine::{Engine, EngineConfig, Expiry, FILES_PER_MERGE, Snapshot};
 use expiry::EmbeddedSweeper;
-use recent::RecentWrites;
 use records::Meta;
 use shared_engine::SharedEngine;
 pub use transfer::{EmbeddedImport, EmbeddedSnapshot};
@@ -43,17 +44,16 @@ const COMMIT_MARKER_FILE: &str = "last-batch";
 /// The fewest table files that the store must be able to keep open. With fewer, one read could close the tables that it
 /// needs next.
 pub const MIN_OPEN_FILES: usize = 10;
+/// The most readers of each kind.
+const MOST_READERS: usize = 16;
+/// A large host gets threads that merge beside the compactor.
+const CORES_PER_MERGER: usize = 16;
+const MOST_MERGERS: usize = 3;
 
 pub struct Embedded {
     config: EngineConfig,
     engine: SharedEngine,
-    commit_marker: CommitMarker,
-    watermarks: EpochWatermarks,
-    /// The store's metadata as of the last batch known to be committed.
-    meta: Meta,
-    recent: RecentWrites,
-    /// How long commits have been held back since that was last reported.
-    throttled: Duration,
+    log: CommitLog,
 }
 
 /// What a store may take of its host.
@@ -63,6 +63,8 @@ pub struct Resources {
     pub open_files: usize,
     /// The setting `store.min_free`.
     pub min_free: Option<u64>,
+    /// How many cores the host has, by which the threads for reading and merging are counted.
+    pub cores: usize,
 }
 
 #[derive(Clone)]
@@ -76,20 +78,20 @@ impl Embedded {
     /// Opens the store in `data_dir` for a gateway, and makes or migrates it if need be.
     pub fn open(data_dir: &Path, resources: Resources, asked: Periods) -> Result<Self, Error> {
         let mut store = Self::open_checked(data_dir, resources)?;
-        if store.meta.retention.is_none() && store.meta.batch > 0 {
+        if store.meta().retention.is_none() && store.meta().batch > 0 {
             asked.check_as_first()?;
         }
         if !store.is_current() {
             store.bring_up_to_date()?;
         }
-        let recorded = store.meta.retention;
-        let settled = Retention::settle(recorded, asked, store.meta.store_ms)?;
+        let recorded = store.meta().retention;
+        let settled = Retention::settle(recorded, asked, store.meta().store_ms)?;
         let periods = |retention: Retention| (retention.messages(), retention.inbox());
-        store.meta.retention = Some(settled);
-        match store.write_meta(store.meta.id_ceiling_ms, Vec::new()) {
+        store.log.change_meta(|meta| meta.retention = Some(settled));
+        match store.write_meta(store.meta().id_ceiling_ms, Vec::new()) {
             // A gateway must be able to start on a full disk, since only a running one frees what has expired.
             Err(Error::DiskFull) if recorded.map(periods) == Some(periods(settled)) => {
-                store.config.expiry.set_horizon(store.meta.horizon());
+                store.config.expiry.set_horizon(store.meta().horizon());
                 Ok(store)
             }
             result => result.map(|()| store),
@@ -108,14 +110,15 @@ impl Embedded {
     /// Starts a new epoch from what the store in `data_dir` now contains.
     pub fn new_epoch(data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
         let mut store = Self::open_with(data_dir, Resources::default(), |stored, last_commit, _| {
-            Ok(Meta {
-                id_ceiling_ms: stored.id_ceiling_ms.max(last_commit.unwrap_or_default().id_ceiling_ms),
-                ..stored
-            })
+            let known = last_commit.unwrap_or_default();
+            // Only the commit marker has the store clock of a full disk. That of a lost batch is not this store's.
+            let is_whole = (stored.epoch, stored.batch) == (known.epoch, known.batch);
+            let raised = Meta { id_ceiling_ms: stored.id_ceiling_ms.max(known.id_ceiling_ms), ..stored };
+            if is_whole { caught_up(stored, known) } else { Ok(raised) }
         })?;
-        let known_ms = store.meta.id_ceiling_ms;
+        let known_ms = store.meta().id_ceiling_ms;
         store.start_clock()?;
-        store.meta.epoch = random()?;
+        store.draw_epoch()?;
         let id_ceiling_ms = snowflake::raised_ceiling_ms(known_ms, unix_ms);
         store.write_meta(id_ceiling_ms, vec![counters::raised_floor(id_ceiling_ms)])?;
         Ok(store.epoch())
@@ -130,11 +133,11 @@ impl Embedded {
     }
 
     pub fn is_current(&self) -> bool {
-        self.meta.store_ms > 0
+        self.meta().store_ms > 0
     }
 
     pub fn retention(&self) -> Option<Retention> {
-        self.meta.retention
+        self.meta().retention
     }
 
     pub fn exists(data_dir: &Path) -> bool {
@@ -153,21 +156,26 @@ impl Embedded {
     }
 
     pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
-        let readers = vec![self.reader(); (cores / 2).clamp(1, 4)];
+        let readers = vec![self.reader(); (cores / 2).clamp(1, 4).max(cores / 8).min(MOST_READERS)];
         let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.config.expiry.clone(), self.inbox_retention());
-        Parts { readers: std::array::repeat(readers), sweeper, writer: self }
+        let sharing = Sharing::Exclusive(Box::new(self.log.clone()));
+        Parts { readers: std::array::repeat(readers), sweeper, sharing, writer: self }
     }
 
     pub fn reader(&self) -> EmbeddedReader {
         EmbeddedReader { engine: self.engine.clone(), epoch: self.epoch(), expiry: self.config.expiry.clone() }
     }
 
-    fn view(&self, engine: &Engine) -> View<'static> {
-        View::new(engine, self.epoch(), self.meta.horizon())
+    fn meta(&self) -> Meta {
+        self.log.meta()
+    }
+
+    fn view(&self, engine: &Engine) -> View {
+        View::new(engine, self.epoch(), self.meta().horizon())
     }
 
     fn inbox_retention(&self) -> Duration {
-        self.meta.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
+        self.meta().retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
     }
 
     fn open_checked(data_dir: &Path, resources: Resources) -> Result<Self, Error> {
@@ -179,10 +187,14 @@ impl Embedded {
     /// Makes a new store one of this format, and migrates an older one.
     fn bring_up_to_date(&mut self) -> Result<(), Error> {
         self.start_clock()?;
-        if self.meta.epoch == 0 {
-            self.meta.epoch = random()?;
+        if self.meta().epoch == 0 {
+            self.draw_epoch()?;
         }
-        self.write_meta(self.meta.id_ceiling_ms, Vec::new())
+        self.write_meta(self.meta().id_ceiling_ms, Vec::new())
+    }
+
+    fn draw_epoch(&mut self) -> Result<(), Error> {
+        random().map(|epoch| self.log.change_meta(|meta| meta.epoch = epoch))
     }
 
     /// Gives the store a clock if it has none, which migrates one of format 1.
@@ -190,8 +202,12 @@ impl Embedded {
         if self.is_current() {
             return Ok(());
         }
-        self.meta.store_ms = ledger::first_store_ms(clock::unix_ms(), self.meta.id_ceiling_ms);
-        if self.meta.epoch == 0 { Ok(()) } else { self.engine.with(|engine| migration::migrate(engine, &self.meta)) }
+        self.log.change_meta(|meta| meta.store_ms = ledger::first_store_ms(clock::unix_ms(), meta.id_ceiling_ms));
+        if self.meta().epoch == 0 {
+            Ok(())
+        } else {
+            self.engine.with(|engine| migration::migrate(engine, &self.meta()))
+        }
     }
 
     /// `judge` gets the stored metadata and that of the commit marker. It refuses the store, or returns what to go on with.
@@ -204,13 +220,14 @@ impl Embedded {
         let watermarks = EpochWatermarks::open(data_dir)?;
         let config = engine_config(data_dir.join(STORE_FOLDER), resources);
         let (engine, meta) = config.open_if(|snapshot| judge(stored_meta(snapshot)?, last_commit, &watermarks))?;
-        let (engine, recent) = (SharedEngine::new(engine), RecentWrites::new());
-        Ok(Self { config, engine, commit_marker, watermarks, meta, recent, throttled: Duration::ZERO })
+        let engine = SharedEngine::new(engine);
+        let log = CommitLog::new(engine.clone(), config.expiry.clone(), meta, (commit_marker, watermarks));
+        Ok(Self { config, engine, log })
     }
 
     fn write_meta(&mut self, id_ceiling_ms: u64, records: Vec<Record>) -> Result<(), Error> {
         self.commit(&Changes { id_ceiling_ms, records, ..Changes::default() })?;
-        Ok(self.commit_marker.sync()?)
+        self.log.sync_marker()
     }
 }
 
@@ -233,12 +250,20 @@ impl Reader for EmbeddedReader {
 
 impl Default for Resources {
     fn default() -> Self {
-        Self { open_files: MIN_OPEN_FILES, min_free: None }
+        Self { open_files: MIN_OPEN_FILES, min_free: None, cores: 1 }
     }
 }
 
-fn engine_config(path: PathBuf, Resources { open_files, min_free }: Resources) -> EngineConfig {
-    EngineConfig { path, open_files, min_free, expiry: Expiry::new(expiry::age_of) }
+fn engine_config(path: PathBuf, Resources { open_files, min_free, cores }: Resources) -> EngineConfig {
+    // A merge's files come out of those that the store may keep open.
+    let mergers = (cores / CORES_PER_MERGER).min(MOST_MERGERS).min(open_files / (10 * FILES_PER_MERGE));
+    EngineConfig {
+        path,
+        open_files: open_files - mergers * FILES_PER_MERGE,
+        mergers,
+        min_free,
+        expiry: Expiry::new(expiry::age_of),
+    }
 }
 
 fn stored_meta(snapshot: &Snapshot) -> Result<Meta, Error> {

@@ -13,11 +13,11 @@ use ringgate_protocol::Id;
 use ringgate_store::backup::ImpliedRevocations;
 use ringgate_store::{Error, FORMAT};
 
-use super::engine::{Engine, Pair, Version};
+use super::encoding::{encode, encode_records};
+use super::engine::{Batch, Engine, Pair, Version};
 use super::keys::{self, ParsedKey};
 use super::records::{self, Meta, Number, decode};
 use super::view::View;
-use super::writer::{encode, encode_records};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -40,7 +40,7 @@ pub fn migrate(engine: &Engine, meta: &Meta) -> Result<(), Error> {
             Err(error) => vec![Err(error)],
         })
     });
-    let last = versions_in(encode(&Changes::default(), meta).bytes());
+    let last = versions_in(encode(&[], meta).bytes());
     engine.write_sorted(users.flatten().chain(last.into_iter().map(Ok)))?;
     tracing::info!("the store is now in format {FORMAT}");
     Ok(())
@@ -74,7 +74,9 @@ fn migrate_next_user(
         }
     }
     records.extend(implied.into_records());
-    let mut versions = versions_in(encode_records(&Changes { records, ..Changes::default() }, meta).bytes());
+    let mut batch = Batch::default();
+    encode_records(&Changes { records, ..Changes::default() }, meta, &mut batch);
+    let mut versions = versions_in(batch.bytes());
     versions.append(&mut removed);
     versions.sort_unstable();
     Ok(versions)

@@ -5,7 +5,7 @@
 //! bytes.
 
 use prost::Message;
-use ringgate_core::ledger::{self, Horizon, ReadState, Stamp, StoredMessage, StoredSend, Usage};
+use ringgate_core::ledger::{self, Changes, Horizon, ReadState, Stamp, StoredMessage, StoredSend, Usage};
 use ringgate_protocol::{Position, Seq};
 use ringgate_store::{self as store, Error};
 
@@ -70,6 +70,12 @@ fn payload(value: &[u8]) -> Result<&[u8], Error> {
 }
 
 impl Meta {
+    /// The metadata once `changes` are committed.
+    pub fn after(self, changes: &Changes) -> Self {
+        let batch = self.batch + u64::from(!changes.records.is_empty());
+        Self { batch, id_ceiling_ms: changes.id_ceiling_ms, store_ms: self.store_ms.max(changes.store_ms), ..self }
+    }
+
     pub fn horizon(&self) -> Horizon {
         self.retention.map(|retention| retention.horizon(self.store_ms)).unwrap_or_default()
     }

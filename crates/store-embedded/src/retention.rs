@@ -23,11 +23,11 @@ impl Embedded {
 
 impl RetentionStore for Embedded {
     fn recorded(&mut self) -> Result<(Option<Retention>, u64), Error> {
-        Ok((self.meta.retention, self.meta.store_ms))
+        Ok((self.meta().retention, self.meta().store_ms))
     }
 
     fn earliest_next_ms(&mut self) -> Result<u64, Error> {
-        Ok(self.meta.store_ms + 1)
+        Ok(self.meta().store_ms + 1)
     }
 
     fn first_dated_from(&mut self, unix_ms: u64) -> Result<Option<u64>, Error> {
@@ -65,7 +65,7 @@ impl RetentionStore for Embedded {
     }
 
     fn record(&mut self, retention: Retention) -> Result<(), Error> {
-        self.meta.retention = Some(retention);
-        self.write_meta(self.meta.id_ceiling_ms, Vec::new())
+        self.log.change_meta(|meta| meta.retention = Some(retention));
+        self.write_meta(self.meta().id_ceiling_ms, Vec::new())
     }
 }

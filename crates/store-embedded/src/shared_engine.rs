@@ -19,6 +19,13 @@ impl SharedEngine {
         work(self.0.read().expect("no holder panics").as_ref().ok_or(Error::Closed)?)
     }
 
+    /// Makes all further work on the engine fail, if there is one.
+    pub fn fail(&self) {
+        if let Some(engine) = &*self.0.read().expect("no holder panics") {
+            engine.close();
+        }
+    }
+
     pub fn replace(&self, engine: Option<Engine>) -> Option<Engine> {
         std::mem::replace(&mut self.0.write().expect("no holder panics"), engine)
     }

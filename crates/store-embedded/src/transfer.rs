@@ -12,11 +12,11 @@ use ringgate_protocol::{Cid, Seq, wire};
 use ringgate_store::backup::{Import, Snapshot, StoreMetadata};
 use ringgate_store::{CommitMarker, Error, FORMAT, Watermarks};
 
+use super::encoding::encode;
 use super::engine::{Durability, Engine};
 use super::keys::{self, ParsedKey};
 use super::records::{self, InboxEntry, Meta, Number, decode};
 use super::view::View;
-use super::writer::encode;
 use super::{COMMIT_MARKER_FILE, Resources, STORE_FOLDER, checked, engine_config, stored_meta};
 
 const DRAFT_FOLDER: &str = "store.import";
@@ -32,7 +32,7 @@ pub struct EmbeddedImport {
 
 /// The store as it was at one moment, read from its files. A gateway may go on writing meanwhile.
 pub struct EmbeddedSnapshot<F> {
-    view: View<'static>,
+    view: View,
     meta: Meta,
     marker_path: PathBuf,
     /// The commit marker from before the snapshot.
@@ -50,7 +50,7 @@ impl<F: Fn() -> bool> EmbeddedSnapshot<F> {
         let snapshot = engine_config(data_dir.join(STORE_FOLDER), Resources::default()).peek()?;
         let stored = stored_meta(&snapshot)?;
         let meta = checked(stored, last_commit, watermarks.loss(Epoch(stored.epoch), stored.batch))?;
-        let view = View { snapshot, epoch: Epoch(meta.epoch), horizon: meta.horizon(), recent: None };
+        let view = View { snapshot, epoch: Epoch(meta.epoch), horizon: meta.horizon() };
         Ok(Self { view, meta, marker_path, last_commit, has_gateway })
     }
 }
@@ -74,7 +74,7 @@ impl<F: Fn() -> bool> Snapshot for EmbeddedSnapshot<F> {
     }
 }
 
-impl View<'_> {
+impl View {
     /// Converts a stored value for an export. Returns `None` for a cursor that is void, an entry whose message
     /// is gone, and the indexes that an import rebuilds.
     pub(super) fn record(&self, parsed: ParsedKey, value: &[u8]) -> Result<Option<Record>, Error> {
@@ -152,7 +152,7 @@ impl EmbeddedImport {
     /// Writes the records, and gives them back.
     fn put(&self, records: Vec<Record>) -> Result<Vec<Record>, Error> {
         let changes = Changes { time_ms: ringgate_core::clock::unix_ms(), records, ..Changes::default() };
-        self.engine.write(&encode(&changes, &self.meta), Durability::Unsynced)?;
+        self.engine.write(&encode(&[&changes], &self.meta), Durability::Unsynced)?;
         Ok(changes.records)
     }
 }

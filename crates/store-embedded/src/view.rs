@@ -14,21 +14,18 @@ use ringgate_store::Error;
 
 use super::engine::{Engine, Key, Order, Snapshot};
 use super::keys::{self, ParsedKey};
-use super::recent::RecentWrites;
 use super::records::{self, EntryTime, InboxEntry, Number};
 
-pub struct View<'a> {
+pub struct View {
     pub snapshot: Snapshot,
     pub epoch: Epoch,
     /// Messages and entries older than this are hidden, since compactions remove them only later.
     pub horizon: Horizon,
-    /// The cache of recent writes, which only the committer's view has.
-    pub recent: Option<&'a RecentWrites>,
 }
 
-impl View<'_> {
+impl View {
     pub fn new(engine: &Engine, epoch: Epoch, horizon: Horizon) -> Self {
-        Self { snapshot: engine.snapshot(), epoch, horizon, recent: None }
+        Self { snapshot: engine.snapshot(), epoch, horizon }
     }
 
     /// Reads and decodes the value of `key`.
@@ -41,28 +38,8 @@ impl View<'_> {
         cursor.epoch == self.epoch.0 && cursor.store_ms >= self.horizon.cursors_ms
     }
 
-    fn head(&self, user: &Id) -> Result<InboxHead, Error> {
-        match self.recent.and_then(|recent| recent.heads.get(user)) {
-            Some(&head) => Ok(head),
-            None => Ok(self.get::<records::InboxHead>(&keys::inbox_head(user))?.unwrap_or_default().into()),
-        }
-    }
-
-    fn last_cid(&self, device: &DeviceKey) -> Result<Cid, Error> {
-        match self.recent.and_then(|recent| recent.last_cids.get(device)) {
-            Some(&cid) => Ok(cid),
-            None => Ok(Cid(self.get::<records::LastCid>(&keys::last_cid(device))?.unwrap_or_default().cid)),
-        }
-    }
-
     pub fn conversation(&self, conversation: &Conversation) -> Result<ConversationHead, Error> {
-        match self.recent.and_then(|recent| recent.conversations.get(conversation)) {
-            Some(&head) => Ok(head),
-            None => Ok(self
-                .get::<records::ConversationHead>(&keys::conversation_head(conversation))?
-                .unwrap_or_default()
-                .into()),
-        }
+        Ok(self.get::<records::ConversationHead>(&keys::conversation_head(conversation))?.unwrap_or_default().into())
     }
 
     /// Returns the entry's note or its message, or `None` if that message has been deleted.
@@ -124,7 +101,7 @@ impl View<'_> {
     }
 }
 
-impl Source for View<'_> {
+impl Source for View {
     type Error = Error;
     /// Keys need no sorting, since this store takes no locks and hashes its keys.
     const IS_SORTED: bool = false;
@@ -134,7 +111,7 @@ impl Source for View<'_> {
     }
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
-        devices.iter().map(|device| self.last_cid(device)).collect()
+        self.each(devices, keys::last_cid, |last: Option<records::LastCid>| Cid(last.unwrap_or_default().cid))
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
@@ -177,7 +154,7 @@ impl Source for View<'_> {
     }
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
-        users.iter().map(|user| self.head(user)).collect()
+        self.each(users, keys::inbox_head, |head: Option<records::InboxHead>| head.unwrap_or_default().into())
     }
 
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
@@ -197,7 +174,7 @@ impl Source for View<'_> {
     }
 }
 
-impl ledger::View for View<'_> {
+impl ledger::View for View {
     fn horizon(&self) -> Horizon {
         self.horizon
     }

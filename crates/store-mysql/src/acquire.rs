@@ -7,22 +7,32 @@ use ringgate_store::{EpochWatermarks, Error, random};
 
 use super::connection::SqlConnection;
 use super::fingerprint::ConfigFingerprint;
-use super::lease::{END_ALL, IS_LIVE, Lease, RENEWED, Worker, id_ceiling_ms, read_only, read_workers};
+use super::lease::{END_ALL, IS_LIVE, Lease, RENEWED, Worker, id_ceiling_ms, read_only, read_workers, release};
 use super::retention;
 use super::rows;
 use super::schema::{StoreRow, TAKES_WRITES};
 use super::sql::Script;
 
-/// Leases the number that the gateway had, if it is free or still its own, and otherwise the lowest that is free.
-/// A gateway that is starting gives the retention that its settings ask for.
-pub fn lease(
-    connection: &mut SqlConnection,
-    watermarks: &EpochWatermarks,
-    known: Option<Lease>,
-    holder: u64,
-    fingerprint: &ConfigFingerprint,
-    asked: Option<Periods>,
-) -> Result<Lease, Error> {
+/// A writer that asks for a worker number.
+pub struct Applicant<'a> {
+    /// Its lease as of its last commit, in this process or an earlier one.
+    pub known: Option<Lease>,
+    pub holder: u64,
+    pub fingerprint: &'a ConfigFingerprint,
+    pub kind: Kind<'a>,
+}
+
+pub enum Kind<'a> {
+    /// A gateway's committer, which answers for all that the gateway has served. If the gateway is starting, `asked` is the
+    /// retention of its settings.
+    First { watermarks: &'a EpochWatermarks, bulk_lease: Option<Lease>, asked: Option<Periods> },
+    /// Its [second writer](super::bulk).
+    Bulk { first_lease: Lease },
+}
+
+/// Leases the number that the writer had, if it is free or still its own, and otherwise the lowest that is free.
+pub fn lease(connection: &mut SqlConnection, applicant: &Applicant) -> Result<Lease, Error> {
+    let &Applicant { known, holder, fingerprint, ref kind } = applicant;
     if connection.number(&format!("SELECT {TAKES_WRITES}"))? == 0 {
         return Err(read_only());
     }
@@ -32,8 +42,18 @@ pub fn lease(
     let workers = read_workers(connection, "")?;
     let find = |workers: &[Worker], number| workers.iter().find(|worker| worker.number == number).copied();
     let batches = store.batch_floor + workers.iter().map(|worker| worker.batch).sum::<u64>();
-    let own_loss = known.and_then(|known| loss(&known, &store, find(&workers, known.worker)));
-    if let Some(loss) = own_loss.or_else(|| watermarks.loss(Epoch(store.epoch), batches)) {
+    let loss_since = |known: Option<Lease>| known.and_then(|known| loss(&known, &store, find(&workers, known.worker)));
+    let found_loss = match kind {
+        Kind::First { watermarks, bulk_lease, .. } => {
+            loss_since(known).or(loss_since(*bulk_lease)).or(watermarks.loss(Epoch(store.epoch), batches))
+        }
+        // The first writer has yet to notice that the store has changed, and to judge it.
+        Kind::Bulk { first_lease } if (first_lease.store_id, first_lease.epoch) != (store.store_id, store.epoch) => {
+            return Err(Error::Closed);
+        }
+        Kind::Bulk { .. } => loss_since(known),
+    };
+    if let Some(loss) = found_loss {
         // The state is recorded for the gateways that cannot detect the loss by themselves.
         connection.execute(&format!("UPDATE im_store SET state = 'behind' WHERE id = 1; {END_ALL}; COMMIT"))?;
         return Err(Error::Behind(loss));
@@ -42,11 +62,18 @@ pub fn lease(
 
     let known_here = known.filter(|known| known.store_id == store.store_id);
     let is_own = |other: u64| other == holder || known_here.is_some_and(|known| known.holder == other);
-    fingerprint.check_fits(connection, is_own)?;
-    asked.map(|asked| retention::settle(connection, &store, batches, asked)).transpose()?;
+    if let Kind::First { bulk_lease, asked, .. } = *kind {
+        // This also waits for a commit of the second writer that a killed process has left under way.
+        bulk_lease.map(|bulk_lease| release(connection, &bulk_lease)).transpose()?;
+        fingerprint.check_fits(connection, is_own)?;
+        asked.map(|asked| retention::settle(connection, &store, batches, asked)).transpose()?;
+    }
     let (store_ms, cache_id) = (retention::read_started(connection, &store)?.1, cache_id(connection, known_here)?);
-    let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder);
-    let numbers = known_here.map(|known| known.worker).into_iter().chain(0..snowflake::WORKERS);
+    // A gateway's two writers have one holder, so that alone does not make a number a writer's own.
+    let had = known_here.map(|known| known.worker);
+    let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder) && had == Some(worker.number);
+    let is_the_firsts = |number: &u32| matches!(kind, Kind::Bulk { first_lease } if first_lease.worker == *number);
+    let numbers = had.into_iter().chain(0..snowflake::WORKERS).filter(|number| !is_the_firsts(number));
     for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
         // The lock waits for a commit that is still under way, which may renew the lease.
         let locked =

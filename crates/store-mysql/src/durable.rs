@@ -115,11 +115,16 @@ impl DurableState {
     pub(super) fn sync_others(&self, connection: &mut SqlConnection, seen: &Lease, batches: u64) -> Result<(), Error> {
         if batches > seen.other_batches {
             connection.execute(&seen.sync_statement())?;
-            if let Some(now) = self.state().lease.as_mut().filter(|now| now.is_same_as(seen)) {
-                now.other_batches = now.other_batches.max(batches);
-            }
+            self.note_others(seen, batches);
         }
         Ok(())
+    }
+
+    /// Notes that the workers other than `seen`'s have synced this many `batches`.
+    pub(super) fn note_others(&self, seen: &Lease, batches: u64) {
+        if let Some(now) = self.state().lease.as_mut().filter(|now| now.is_same_as(seen)) {
+            now.other_batches = now.other_batches.max(batches);
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -5,12 +5,14 @@
 //!
 //! `connector`, `connection` and `sql` talk to the server. `schema`, `rows` and `tables` map the ledger's records to
 //! tables. `lease`, `acquire` and `fingerprint` admit a gateway, and `commits` tells the others what it wrote.
+//! `bulk` admits its second writer.
 //! `durable` keeps readers from showing what is not synced. [`redis`] is an optional cache of inboxes in front of the
 //! readers.
 
 pub mod redis;
 
 mod acquire;
+mod bulk;
 mod commits;
 mod connection;
 mod connector;
@@ -32,15 +34,18 @@ mod tables;
 mod transfer;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_core::ledger::{Changes, Epoch, Horizon, Periods, Retention, Source, Stamp};
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_store::{CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, SeenBatches, Writer, random};
+use ringgate_store::{
+    CommitMarker, EpochWatermarks, Error, FORMAT, Parts, READER_KINDS, SeenBatches, Sharing, Writer, random,
+};
 
+use acquire::{Applicant, Kind};
 pub use commits::{Commits, Round};
 pub use connection::Server;
 use connection::{Purpose, SqlConnection};
@@ -67,6 +72,7 @@ const READERS: [usize; READER_KINDS] = [3, 2, 2];
 /// The committer's side of the store: one connection, and this gateway's lease.
 pub struct Mysql {
     server: Server,
+    data_dir: PathBuf,
     /// The store's retention, read again every second.
     retention: Option<Retention>,
     fingerprint: ConfigFingerprint,
@@ -75,7 +81,14 @@ pub struct Mysql {
     lease: Lease,
     durable: Arc<DurableState>,
     commit_marker: CommitMarker,
-    watermarks: EpochWatermarks,
+    role: Role,
+}
+
+enum Role {
+    /// The committer's writer, which keeps count of all batches that the gateway has served.
+    First { watermarks: EpochWatermarks },
+    /// The [second writer](bulk). The readers follow the first one's state, and not this one's.
+    Bulk { first: Arc<DurableState> },
 }
 
 impl Mysql {
@@ -105,7 +118,9 @@ impl Mysql {
                     connection = server.connect(Purpose::Committing)?;
                 }
                 schema::check_server(&mut connection)?;
-                acquire::lease(&mut connection, &watermarks, known, holder, &fingerprint, Some(asked))
+                let kind =
+                    Kind::First { watermarks: &watermarks, bulk_lease: bulk::last_lease(data_dir), asked: Some(asked) };
+                acquire::lease(&mut connection, &Applicant { known, holder, fingerprint: &fingerprint, kind })
                     .map(|lease| (connection, lease))
             });
             match attempt {
@@ -126,13 +141,14 @@ impl Mysql {
         }
         let mut store = Self {
             server,
+            data_dir: data_dir.into(),
             retention: None,
             fingerprint,
             connection: None,
             lease,
             durable: Arc::default(),
             commit_marker,
-            watermarks,
+            role: Role::First { watermarks },
         };
         if let Some(seen_batches) = inherited {
             store.durable.init_seen_batches(lease.generation(), seen_batches);
@@ -200,6 +216,7 @@ impl Mysql {
         Parts {
             readers,
             sweeper: MysqlSweeper::new(self.server.clone(), self.durable(), self.inbox_retention(), expiry_lag),
+            sharing: Sharing::Shared(Box::new(self.bulk_opener())),
             writer: self,
         }
     }
@@ -207,6 +224,28 @@ impl Mysql {
     /// Returns how long inbox entries are kept. The sweeper and the cache set their pace by it at the start.
     pub fn inbox_retention(&self) -> Duration {
         self.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
+    }
+
+    /// Returns a function that opens the second writer. It fails while this one is closed.
+    fn bulk_opener(&self) -> impl FnMut() -> Result<Self, Error> + Send + use<> {
+        let (server, fingerprint, first) = (self.server.clone(), self.fingerprint, self.durable());
+        let data_dir = self.data_dir.clone();
+        move || {
+            let (commit_marker, known) = CommitMarker::open(&data_dir.join(bulk::COMMIT_MARKER_FILE))?;
+            let (connection, lease) = bulk::acquire(&server, &first, known, &fingerprint)?;
+            let mut store = Self {
+                server: server.clone(),
+                data_dir: data_dir.clone(),
+                retention: None,
+                fingerprint,
+                connection: None,
+                lease,
+                durable: Arc::default(),
+                commit_marker,
+                role: Role::Bulk { first: first.clone() },
+            };
+            store.resume(connection, lease).map(|()| store)
+        }
     }
 
     /// Takes up the other gateways' time, and any change of the retention. The two are read together, so that a horizon
@@ -231,9 +270,27 @@ impl Mysql {
         lease.other_batches = self.durable.lease().map_or(lease.other_batches, |seen| seen.other_batches);
         self.lease = lease;
         self.commit_marker.note(&lease)?;
-        self.watermarks.note(self.epoch(), lease.other_batches + lease.batch)?;
+        if let Role::First { watermarks } = &mut self.role {
+            watermarks.note(Epoch(lease.epoch), lease.other_batches + lease.batch)?;
+        }
         self.durable.set_lease(Some(lease));
         Ok(())
+    }
+
+    /// For the second writer: counts the batches of all workers but the first writer, whose state and lease it returns too.
+    /// This commit syncs them, which spares the readers a write of their own, and they enter the first writer's count.
+    fn count_batches_beside_first(&mut self) -> Result<Option<(Arc<DurableState>, Lease, u64)>, Error> {
+        let Role::Bulk { first } = &self.role else {
+            return Ok(None);
+        };
+        let Some(first_lease) = first.lease().ok().filter(|first| first.generation() == self.lease.generation()) else {
+            return Ok(None);
+        };
+        let (first, worker) = (first.clone(), first_lease.worker);
+        let select = format!(
+            "SELECT batch_floor + (SELECT SUM(batch) FROM im_committer WHERE worker <> {worker}) FROM im_store"
+        );
+        Ok(Some((first, first_lease, self.on_connection(|connection| connection.number(&select))?)))
     }
 
     /// Runs `work` on the committer's connection. Any error but a conflict closes that, which ends its transaction.
@@ -311,8 +368,12 @@ impl Writer for Mysql {
              WHERE worker = {worker}"
         ));
         script.add("COMMIT");
+        let others = self.count_batches_beside_first()?;
         self.on_connection(|connection| connection.run(&script).map(|()| connection.lock_waits.note_commit()))?;
         self.confirm(lease)?;
+        if let Some((first, first_lease, batches)) = others {
+            first.note_others(&first_lease, batches + u64::from(!changes.records.is_empty()));
+        }
         if changes.records.is_empty() {
             self.lease.store_ms = self.read_clock()?.max(store_ms);
         }
@@ -333,15 +394,16 @@ impl Writer for Mysql {
 
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
-        let mut connection = self.server.connect(Purpose::Committing)?;
-        let lease = acquire::lease(
-            &mut connection,
-            &self.watermarks,
-            Some(self.lease),
-            self.lease.holder,
-            &self.fingerprint,
-            None,
-        )?;
+        let (known, holder, fingerprint) = (Some(self.lease), self.lease.holder, &self.fingerprint);
+        let (connection, lease) = match &self.role {
+            Role::First { watermarks } => {
+                let mut connection = self.server.connect(Purpose::Committing)?;
+                let kind = Kind::First { watermarks, bulk_lease: bulk::last_lease(&self.data_dir), asked: None };
+                let lease = acquire::lease(&mut connection, &Applicant { known, holder, fingerprint, kind })?;
+                (connection, lease)
+            }
+            Role::Bulk { first } => bulk::acquire(&self.server, first, known, fingerprint)?,
+        };
         self.resume(connection, lease)
     }
 }

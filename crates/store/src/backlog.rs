@@ -46,6 +46,8 @@ enum Lane {
 struct Lanes {
     queues: HashMap<Lane, Queue>,
     turns: VecDeque<Lane>,
+    /// How many writes wait in all the queues.
+    len: usize,
 }
 
 struct Queue {
@@ -75,9 +77,14 @@ impl Backlog {
         self.users.turns.is_empty() && self.services.turns.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.users.len + self.services.len
+    }
+
     pub fn push(&mut self, write: Write) {
         let lane = Lane::of(&write);
         let lanes = if matches!(lane, Lane::User(_)) { &mut self.users } else { &mut self.services };
+        lanes.len += 1;
         match lanes.queues.entry(lane) {
             Entry::Occupied(queue) => queue.into_mut().writes.push_back(write),
             Entry::Vacant(place) => {
@@ -104,11 +111,12 @@ impl Backlog {
         if self.cuts > 0 {
             // A wide write, such as a send to a large group, can fill a batch. Small writes go first, since they would
             // otherwise wait for every wide one, and they delay those very little.
-            let Lanes { queues, turns } = &mut self.users;
+            let Lanes { queues, turns, .. } = &mut self.users;
             let width = |write: &Write| (write.may_be_wide(), is_to_group(write));
             turns.make_contiguous().sort_by_cached_key(|lane| width(&queues[lane].writes[0]));
         }
         let (mut users, mut services) = (Taken::default(), Taken::default());
+        users.writes.reserve(self.len().min(BATCH_ROWS));
         while users.writes.is_empty() && services.writes.is_empty() && !self.is_empty() {
             self.users.take(SHARE, now_ms, &mut users);
             // Under load the services' shares grow with the batch, since their work grows with the users'.
@@ -132,7 +140,7 @@ impl Backlog {
             }
         }
         may_be_cut.rotate_left(self.cuts % 4);
-        batch.extend(may_be_cut.into_iter().flatten());
+        may_be_cut.iter_mut().for_each(|writes| batch.append(writes));
         batch
     }
 }
@@ -149,7 +157,10 @@ impl Lanes {
             && taken.rows < BATCH_ROWS
             && let Some(lane) = self.turns.pop_front()
         {
-            let queue = self.queues.get_mut(&lane).expect("whoever has a turn has a queue");
+            let Entry::Occupied(mut entry) = self.queues.entry(lane) else {
+                unreachable!("whoever has a turn has a queue");
+            };
+            let queue = entry.get_mut();
             let first = queue.writes.front().expect("an empty queue is removed");
             if first.is_stale(now_ms) {
                 taken.stale.extend(queue.writes.pop_front());
@@ -160,19 +171,21 @@ impl Lanes {
                 taken.writes.extend(queue.writes.pop_front());
             } else {
                 queue.credit += share;
-                served.push(lane);
+                served.push(entry.key().clone());
                 continue;
             }
+            self.len -= 1;
             if queue.writes.is_empty() {
-                self.queues.remove(&lane);
+                entry.remove();
             } else {
-                self.turns.push_back(lane);
+                self.turns.push_back(entry.key().clone());
             }
         }
         self.turns.extend(served);
     }
 
     fn put_back(&mut self, writes: Vec<Write>) {
+        self.len += writes.len();
         let mut seen = HashSet::default();
         let first: Vec<Lane> = writes.iter().map(Lane::of).filter(|lane| seen.insert(lane.clone())).collect();
         self.turns.retain(|lane| !seen.contains(lane));

@@ -1,16 +1,22 @@
 //! Takes the writes that are waiting, runs the ledger and commits once. It has no thread and no clock, so the
 //! simulation runs it too.
+//!
+//! A large batch of a [sole writer](SoleWriter) is not committed here, but handed off to the [pipeline](super::pipeline).
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringgate_core::ledger::jobs::{JobNews, WantedEvents};
-use ringgate_core::ledger::{
-    self, Changes, Context, Conversation, Epoch, Notification, Outcome, Source, Stamp, State, Write,
-};
+use ringgate_core::ledger::{self, Changes, Context, Epoch, Notification, Outcome, Stamp, State, Write};
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_protocol::{Id, Now};
+use ringgate_protocol::Now;
 
 use super::backlog::{Backlog, Weight};
+use super::in_doubt::InDoubt;
+use super::overlay::Overlay;
+use super::pipeline::{Commit, Finished, MOST_IN_FLIGHT};
+use super::recent::RecentWrites;
 use super::{Error, Space, Writer};
 
 /// A batch is halved after this many conflicts, so that a write which always conflicts ends up alone.
@@ -40,10 +46,31 @@ pub struct Committer<W> {
     is_below_reserve: bool,
     /// This is set from a commit that found the disk full until one succeeds.
     is_disk_full: bool,
-    /// The inboxes, channels and groups that a commit of unknown outcome touched.
-    in_doubt: Vec<Id>,
-    channels_in_doubt: Vec<Conversation>,
-    groups_in_doubt: Vec<Id>,
+    in_doubt: InDoubt,
+    /// Only a sole writer has this cache.
+    recent: Option<RecentWrites>,
+    hand_off_writes: usize,
+    /// The batches in the pipeline, oldest first.
+    in_flight: VecDeque<InFlight>,
+    /// The changes of batches that have been stored since the last one began.
+    retired: Vec<Arc<Changes>>,
+    /// The next batch must wait until the pipeline is empty.
+    awaits_pipeline: bool,
+}
+
+/// How a committer makes use of being its store's only writer.
+#[derive(Clone, Copy)]
+pub struct SoleWriter {
+    /// How many inbox heads it remembers, at least.
+    pub remembered: usize,
+    /// A batch of this many writes goes through the pipeline. A smaller one would lose more by changing threads than it
+    /// gains, so it waits until the pipeline is empty, and is committed at once.
+    pub hand_off_writes: usize,
+}
+
+struct InFlight {
+    changes: Arc<Changes>,
+    since_ms: u64,
 }
 
 /// What one call of the committer did, for its thread to deliver, count and log.
@@ -55,6 +82,8 @@ pub struct Step {
     pub answered: Weight,
     /// How many messages were stored, if something was committed.
     pub stored: Option<usize>,
+    /// The batch that the caller must pass to the pipeline, with its outcomes.
+    pub handed_off: Option<Commit>,
     pub retries: u64,
     /// The conflict for which one write was refused. The store goes on.
     pub stuck: Option<Error>,
@@ -62,7 +91,7 @@ pub struct Step {
 }
 
 impl<W: Writer> Committer<W> {
-    pub fn new(store: W, wanted_events: WantedEvents, now: Now) -> Self {
+    pub fn new(store: W, wanted_events: WantedEvents, sole_writer: Option<SoleWriter>, now: Now) -> Self {
         let (ids, epoch) = (store.ids(), store.epoch());
         Self {
             clock: (store.store_ms() + 1, now.ms),
@@ -75,9 +104,12 @@ impl<W: Writer> Committer<W> {
             failed: false,
             is_below_reserve: false,
             is_disk_full: false,
-            in_doubt: Vec::new(),
-            channels_in_doubt: Vec::new(),
-            groups_in_doubt: Vec::new(),
+            in_doubt: InDoubt::default(),
+            recent: sole_writer.map(|sole| RecentWrites::new(sole.remembered)),
+            hand_off_writes: sole_writer.map_or(usize::MAX, |sole| sole.hand_off_writes),
+            in_flight: VecDeque::new(),
+            retired: Vec::new(),
+            awaits_pipeline: false,
         }
     }
 
@@ -86,7 +118,29 @@ impl<W: Writer> Committer<W> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.backlog.is_empty()
+        self.backlog.is_empty() && self.in_flight.is_empty()
+    }
+
+    /// Whether `step` is to be called now. Otherwise the committer waits for writes, or for the pipeline.
+    pub fn is_ready(&self) -> bool {
+        if self.in_flight.is_empty() || self.failed {
+            return !self.backlog.is_empty();
+        }
+        self.backlog.len() >= self.hand_off_writes
+            && self.in_flight.len() < MOST_IN_FLIGHT
+            && !self.awaits_pipeline
+            && !self.lacks_space()
+    }
+
+    /// When the oldest batch in the pipeline began. While there is one, the store must not be closed, reopened or kept
+    /// alive.
+    pub fn in_flight_since_ms(&self) -> Option<u64> {
+        self.in_flight.front().map(|oldest| oldest.since_ms)
+    }
+
+    /// The epoch that the outcomes so far belong to.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     pub fn keep_alive_interval(&self) -> Duration {
@@ -110,7 +164,7 @@ impl<W: Writer> Committer<W> {
         self.failed
     }
 
-    /// Answers the next batch: by committing it or, after a failure, by refusing it.
+    /// Answers the next batch: by committing it, by handing it off or, after a failure, by refusing it.
     pub fn step(&mut self, now: Now) -> Step {
         let (mut batch, mut refused) = self.backlog.take_batch(now.ms);
         let mut step = Step { outcomes: refusals(&refused, OVERLOADED).collect(), ..Step::default() };
@@ -121,11 +175,39 @@ impl<W: Writer> Committer<W> {
         }
         if self.failed {
             step.outcomes.extend(refusals(&batch, FAILED));
+        } else if !self.in_flight.is_empty() && batch.iter().any(Write::is_claim) {
+            // A claim scans for jobs, and only the store can put those in order.
+            self.backlog.put_back(std::mem::take(&mut batch));
+            self.awaits_pipeline = true;
         } else if !batch.is_empty() {
             self.commit(&mut batch, now, &mut step);
         }
+        self.retired.clear();
         self.failed |= step.error.is_some();
         step.answered = refused.iter().chain(&batch).map(Weight::of).sum();
+        step
+    }
+
+    /// Takes what has become of the oldest batches in the pipeline.
+    pub fn finish(&mut self, finished: Finished) -> Step {
+        let mut step = Step::default();
+        match finished {
+            Finished::Stored(count) => {
+                self.stored_ceiling_ms = self.in_flight[count - 1].changes.id_ceiling_ms;
+                self.retired.extend(self.in_flight.drain(..count).map(|batch| batch.changes));
+            }
+            Finished::Failed(commits, error) => {
+                self.in_flight.drain(..commits.len());
+                self.recent.iter_mut().for_each(RecentWrites::clear);
+                for Commit { changes, outcomes, .. } in commits {
+                    self.undo(&changes, outcomes, &error, &mut step);
+                }
+                // The batches behind a failed one fail for its sake, and add nothing to its error.
+                step.error = Some(error).filter(|error| !matches!(error, Error::DiskFull) && !self.failed);
+                self.failed |= step.error.is_some();
+            }
+        }
+        self.awaits_pipeline &= !self.in_flight.is_empty();
         step
     }
 
@@ -177,78 +259,89 @@ impl<W: Writer> Committer<W> {
     }
 
     /// Tries once to commit `batch`, and leaves in it only the writes that fitted. Unless it returns an error, those
-    /// have their outcomes in `step`.
+    /// have their outcomes in `step`, or are handed off there.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
         let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
-        let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
-        let state = State::load(&mut self.store.begin()?, batch, context)?;
+        let state = self.load(batch)?;
         self.backlog.put_back(batch.split_off(state.fits));
         // As a conflict, the batch is halved until the write at fault is refused alone, and the store stays open.
         let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp)
             .map_err(|not_loaded| Error::Conflict(not_loaded.to_string()))?;
-        if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
+        if !self.in_flight.is_empty() || batch.len() >= self.hand_off_writes && !self.lacks_space() {
+            step.handed_off = Some(self.hand_off(changes, outcomes, now));
+        } else if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
             self.store.roll_back()?;
+            step.outcomes.extend(outcomes);
         } else {
             match self.store.commit(&changes) {
                 Ok(()) => {
-                    step.stored = Some(changes.message_count());
+                    self.recent.iter_mut().for_each(|recent| recent.note(&changes));
                     self.stored_ceiling_ms = changes.id_ceiling_ms;
                     self.is_disk_full = false;
-                }
-                Err(Error::DiskFull) => {
-                    self.is_disk_full = true;
-                    step.outcomes.extend(refusals(batch, NO_SPACE));
-                    return Ok(());
+                    step.stored = Some(changes.message_count());
+                    if step.outcomes.is_empty() { step.outcomes = outcomes } else { step.outcomes.extend(outcomes) }
                 }
                 Err(conflict @ Error::Conflict(_)) => return Err(conflict),
                 Err(error) => {
-                    self.in_doubt.extend(changes.inboxes().cloned());
-                    self.channels_in_doubt.extend(changes.channels().cloned());
-                    self.groups_in_doubt.extend(changes.changed_groups().cloned());
-                    step.outcomes.extend(outcomes.into_iter().filter_map(|outcome| outcome.undone(FAILED)));
-                    step.error = Some(error);
-                    return Ok(());
+                    self.undo(&changes, outcomes, &error, step);
+                    step.error = Some(error).filter(|error| !matches!(error, Error::DiskFull));
                 }
             }
         }
-        step.outcomes.extend(outcomes);
         Ok(())
     }
 
+    fn load(&mut self, batch: &[Write]) -> Result<State, Error> {
+        let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
+        let in_flight: Vec<_> = self.in_flight.iter().map(|batch| &*batch.changes).collect();
+        let mut store = self.store.begin()?;
+        match &self.recent {
+            Some(recent) => State::load(&mut Overlay { store, recent, in_flight: &in_flight }, batch, context),
+            None => State::load(&mut store, batch, context),
+        }
+    }
+
+    fn hand_off(&mut self, changes: Changes, outcomes: Vec<Outcome>, now: Now) -> Commit {
+        self.recent.iter_mut().for_each(|recent| recent.note(&changes));
+        let (changes, is_built_on_others) = (Arc::new(changes), !self.in_flight.is_empty());
+        self.in_flight.push_back(InFlight { changes: changes.clone(), since_ms: now.ms });
+        Commit { changes, outcomes, is_built_on_others, retired: std::mem::take(&mut self.retired) }
+    }
+
+    /// Refuses the writes of a commit that has failed. A full disk has stored nothing, and any other error may have.
+    fn undo(&mut self, changes: &Changes, outcomes: Vec<Outcome>, error: &Error, step: &mut Step) {
+        let outcomes = outcomes.into_iter();
+        if let Error::DiskFull = error {
+            self.is_disk_full = true;
+            let replies = outcomes.filter(|outcome| !matches!(outcome, Outcome::Notification(_)));
+            step.outcomes.extend(replies.filter_map(|reply| reply.undone(NO_SPACE)));
+        } else {
+            self.in_doubt.add(changes);
+            step.outcomes.extend(outcomes.filter_map(|outcome| outcome.undone(FAILED)));
+        }
+    }
+
     fn try_reopen(&mut self, now: Now) -> Result<Vec<Outcome>, Error> {
+        self.recent.iter_mut().for_each(RecentWrites::clear);
         self.store.reopen()?;
         self.clock = (self.store.store_ms() + 1, now.ms);
         self.ids = self.store.ids();
         self.stored_ceiling_ms = self.ids.ceiling_ms();
-        // The failed batch may be there after all, and its recipients may never send another frame.
-        self.in_doubt.sort_unstable();
-        let (channel_heads, heads) = {
-            let mut source = self.store.begin()?;
-            (source.conversations(&self.channels_in_doubt)?, source.heads(&self.in_doubt)?)
-        };
+        let mut notifications = self.in_doubt.resolve(&mut self.store.begin()?)?;
         self.store.roll_back()?;
         self.commit_nothing(now)?;
 
-        let (epoch, users, channels) = (self.store.epoch(), self.in_doubt.drain(..), self.channels_in_doubt.drain(..));
-        self.groups_in_doubt.dedup();
-        let groups =
-            self.groups_in_doubt.drain(..).map(|group| Outcome::Notification(Notification::GroupChanged(group)));
+        self.in_doubt = InDoubt::default();
+        let epoch = self.store.epoch();
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            return Ok(vec![Outcome::Notification(Notification::NewEpoch(epoch)), Outcome::Jobs(JobNews::AllVoid)]);
+            notifications = vec![Notification::NewEpoch(epoch)];
         }
-        let posted = channels.zip(channel_heads).filter_map(|(conversation, head)| {
-            Some(Outcome::Notification(Notification::Posted {
-                channel: conversation.channel()?.clone(),
-                head: head.position,
-                post: None,
-            }))
-        });
-        let advanced =
-            users.zip(heads).map(|(user, head)| Outcome::Notification(Notification::Advanced { user, head: head.seq }));
-        Ok(groups.chain(advanced).chain(posted).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
+        Ok(notifications.into_iter().map(Outcome::Notification).chain([Outcome::Jobs(JobNews::AllVoid)]).collect())
     }
 
     fn commit_nothing(&mut self, now: Now) -> Result<(), Error> {
+        assert!(self.in_flight.is_empty());
+        self.retired.clear();
         let store_ms = self.read_store_clock(now);
         self.store.begin()?;
         let result =

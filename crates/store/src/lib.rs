@@ -2,7 +2,7 @@
 //! that a store has not gone back in time.
 //!
 //! A store comes in [`Parts`]: a [`Writer`] for the committer, [`Reader`]s, and a [`Sweeper`]. The gateway gives each a
-//! thread.
+//! thread. A store that only this process writes to also has a [`Syncer`], with which its commits are pipelined.
 //!
 //! Invariants:
 //! - No outcome and no read shows a batch before it is synced.
@@ -14,6 +14,10 @@ mod backlog;
 mod commit_marker;
 mod committer;
 mod error;
+mod in_doubt;
+mod overlay;
+mod pipeline;
+mod recent;
 mod retention;
 mod watermarks;
 
@@ -26,8 +30,9 @@ use ringgate_core::snowflake::Snowflakes;
 
 pub use backlog::Weight;
 pub use commit_marker::CommitMarker;
-pub use committer::{Committer, NO_SPACE, Step};
+pub use committer::{Committer, NO_SPACE, SoleWriter, Step};
 pub use error::Error;
+pub use pipeline::{Commit, Finished, MOST_IN_FLIGHT, Publish, SyncStage, Synced, Syncer};
 pub use retention::{RetentionChange, RetentionStore};
 pub use watermarks::{EpochWatermarks, Watermarks};
 
@@ -45,9 +50,18 @@ pub type SeenBatches = BTreeMap<u32, u64>;
 /// An open store, in the pieces that its threads take.
 pub struct Parts<W, R, S> {
     pub writer: W,
+    pub sharing: Sharing<W>,
     /// The readers, at least one of each kind.
     pub readers: [Vec<R>; READER_KINDS],
     pub sweeper: S,
+}
+
+/// Whether others write to a store too, which decides how it can work on several batches at once.
+pub enum Sharing<W> {
+    /// Nobody else does, so a batch can be built on those that are not synced yet.
+    Exclusive(Box<dyn Syncer + Send>),
+    /// The store orders its writers by locks. This opens another writer, beside the first and in its epoch.
+    Shared(Box<dyn FnMut() -> Result<W, Error> + Send>),
 }
 
 /// The disk of a store that is on this host.

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use ringgate_config::Settings;
 use ringgate_core::ledger::{Epoch, Retention};
+use ringgate_ring::host::usable_cores;
 use ringgate_store::backup::{self, Summary};
 use ringgate_store::{Error, SeenBatches, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedReader, EmbeddedSnapshot, Resources};
@@ -58,7 +59,7 @@ impl Backend for EmbeddedBackend<'_> {
     }
 
     fn open(&self, open_files: usize, _: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
-        let resources = Resources { open_files, min_free: self.min_free() };
+        let resources = Resources { open_files, min_free: self.min_free(), cores: usable_cores() };
         let store = Embedded::open(self.folder(), resources, self.settings.store.retention_periods());
         Ok(Box::new(store.with_context(|| self.cannot_open())?))
     }
@@ -155,7 +156,7 @@ impl OpenStore for Embedded {
 
     fn start(self: Box<Self>, cx: StartContext) -> anyhow::Result<Started> {
         let running = Box::new(RunningEmbedded { reader: self.reader(), epoch: Writer::epoch(&*self) });
-        let parts = self.into_parts(ringgate_ring::host::usable_cores());
+        let parts = self.into_parts(usable_cores());
         let (handle, threads) = store_threads::start(parts, cx.router, cx.status, cx.wanted_events)?;
         Ok(Started { handle, running, threads, member: None })
     }

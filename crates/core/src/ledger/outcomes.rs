@@ -155,6 +155,8 @@ pub enum Found {
 pub enum Addressee<'a> {
     Shard(u32),
     HomeOf(&'a Id),
+    /// The shards that have subscribers of this channel. It does no harm to others.
+    SubscribersOf(&'a Id),
     AllShards,
     /// The API's request with this serial.
     Backend(u64),
@@ -203,7 +205,8 @@ impl Notification {
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
             | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
-            Self::Posted { .. } | Self::GroupChanged(_) | Self::NewEpoch(_) => Addressee::AllShards,
+            Self::Posted { channel, .. } => Addressee::SubscribersOf(channel),
+            Self::GroupChanged(_) | Self::NewEpoch(_) => Addressee::AllShards,
         }
     }
 }

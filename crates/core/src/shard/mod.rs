@@ -53,6 +53,7 @@ mod sessions;
 mod shared_counters;
 mod signals;
 mod state;
+mod subscriber_index;
 mod timers;
 mod turn;
 mod wheel;

@@ -1,6 +1,8 @@
-//! The totals across shards, for limits and metrics. They are all the state that shards share.
+//! The totals across shards, for limits, metrics and routing. They are all the state that shards share.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::subscriber_index::SubscriberIndex;
 
 #[derive(Default)]
 pub struct SharedCounters {
@@ -9,6 +11,7 @@ pub struct SharedCounters {
     pub lobby: Count,
     pub buffered_bytes: Count,
     pub subscriptions: Count,
+    pub subscribers: SubscriberIndex,
 }
 
 /// A counter on a cache line of its own, so that changing one does not slow the readers of another.

@@ -35,9 +35,10 @@ use crate::transport::{Decoded, Fault, Received, Wire};
 
 /// How many deadlines a turn handles. The rest wait, so a crowd that times out together stalls nobody.
 const DEADLINES_PER_TURN: usize = 1024;
-/// How many subscribers a turn visits, and how many bytes it writes to them.
+/// How many subscribers a turn visits, and how many bytes it writes to them. So few bytes are still in the
+/// core's cache when they are encrypted and sent.
 const FAN_OUT_VISITS_PER_TURN: usize = 1024;
-const FAN_OUT_BYTES_PER_TURN: usize = 4 << 20;
+const FAN_OUT_BYTES_PER_TURN: usize = 256 << 10;
 
 /// One core's connections, and the parts that apply the protocol's rules to them.
 pub struct Shard {
@@ -114,7 +115,8 @@ impl Shard {
             return 0;
         }
         let timers_ms = if self.cx.handover.is_frozen() { u64::MAX } else { self.timers.next_due_ms() };
-        let due_in_ms = timers_ms.min(self.inbox.save_due_ms()).saturating_sub(self.cx.now.ms);
+        let due_in_ms =
+            timers_ms.min(self.inbox.save_due_ms()).min(self.inbox.held.due_ms()).saturating_sub(self.cx.now.ms);
         due_in_ms.min(self.admission.next_check_ms(&self.cx)).min(self.cx.drain.next_check_ms())
     }
 }
@@ -154,6 +156,7 @@ impl Shard {
         }
         self.send_cached_group_signals();
         self.run_fan_out();
+        self.inbox.held.release_due(&mut self.connections, self.cx.now);
         self.settle_touched();
         self.enforce_buffer_limit();
         self.issue_reads();
@@ -214,7 +217,7 @@ impl Shard {
             let connection = &mut self.connections[key];
             connection.info.touched = false;
             connection.info.frames_read = 0;
-            connection.give_orders(self.cx.handover, |order| self.cx.effects.orders.push((key, order)));
+            connection.give_orders(self.cx.handover, self.cx.now, |order| self.cx.effects.orders.push((key, order)));
             self.buffers.recount(connection);
             self.timers.schedule(key, connection, &self.cx);
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ringgate_store::Error;
 
+use super::claims::Claims;
 use super::disk::Disk;
 use super::manifest::MAX_RUNS;
 use super::merge::{self, Merge};
@@ -18,22 +19,24 @@ const EXPIRED_PERCENT: u64 = 25;
 /// The same while the disk is short of space, when any gain is worth the writing.
 const EXPIRED_PERCENT_IF_SHORT: u64 = 3;
 
-#[derive(Default)]
 pub struct Compactor {
     /// The merges that have begun, from largest to smallest. Only the last is worked on.
     merges: Vec<Merge>,
+    claims: Claims,
 }
 
 impl Compactor {
+    pub fn new(claims: Claims) -> Self {
+        Self { merges: Vec::new(), claims }
+    }
+
     pub fn is_merging(&self) -> bool {
         !self.merges.is_empty()
     }
 
     /// Does one step. Returns false if there is nothing to do, or no room for it.
     pub fn step(&mut self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
-        // With a small `store.min_free`, a merge can lack room above the reserve.
-        let is_short = disk.is_below_reserve(tables.bytes())?
-            || !disk.has_room(self.merges.last().map_or(0, Merge::room_bytes))?;
+        let is_short = self.is_short_of_space(tables, disk)?;
         self.begin_merge_if_due(tables);
         let is_urgent =
             self.merges.last().is_some_and(|merge| tiers::is_first_tier(merge.raw_bytes / MOST_MERGED as u64));
@@ -48,6 +51,22 @@ impl Compactor {
         Ok(has_worked)
     }
 
+    /// Like `step`, for a thread beside the compactor's own. It works on one merge at a time, and gives that up when space
+    /// is short, so that the compactor is free to expire any run.
+    pub fn step_merge_only(&mut self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
+        if self.is_short_of_space(tables, disk)? {
+            self.merges.clear();
+        } else if self.merges.is_empty() {
+            self.begin_merge_if_due(tables);
+        }
+        self.advance_merge(tables, disk)
+    }
+
+    /// With a small `store.min_free`, a merge can lack room above the reserve.
+    fn is_short_of_space(&self, tables: &Tables, disk: &Disk) -> Result<bool, Error> {
+        Ok(disk.is_below_reserve(tables.bytes())? || !disk.has_room(self.merges.last().map_or(0, Merge::room_bytes))?)
+    }
+
     fn begin_merge_if_due(&mut self, tables: &Tables) {
         let runs = tables.runs();
         let sizes: Vec<_> = runs.iter().map(|run| (!self.is_busy(run)).then(|| run.raw_bytes())).collect();
@@ -57,7 +76,8 @@ impl Compactor {
         let raw_bytes: u64 = sizes[due.clone()].iter().flatten().sum();
         // Each merge that has begun takes files and disk space, so only a much smaller one may interrupt.
         if runs.len() < MAX_RUNS - 1 && self.merges.last().is_none_or(|running| raw_bytes < running.raw_bytes / 2) {
-            self.merges.push(Merge::new(&runs[due], tables));
+            let inputs = &runs[due];
+            self.merges.extend(self.claims.take(inputs, tables).map(|claim| Merge::new(inputs, claim)));
         }
     }
 
@@ -100,18 +120,26 @@ impl Compactor {
             return Ok(false);
         }
         self.merges.retain(|merge| !merge.involves(&runs[index]));
+        let Some(_claim) = self.claims.take(&runs[index..=index], tables) else {
+            return Ok(false);
+        };
         disk.with_ballast(|| merge::rewrite(tables, &runs, index, table))?;
         Ok(true)
     }
 
     fn summarize(&self, tables: &Tables) -> Result<bool, Error> {
         let runs = tables.runs();
-        let mut free_tables = runs.iter().filter(|run| !self.is_busy(run)).flat_map(|run| &run.tables);
-        let unknown = free_tables.find(|table| table.summary.is_none());
-        Ok(unknown.map(|table| merge::summarize(tables, table)).transpose()?.is_some())
+        for run in runs.iter() {
+            if let Some(table) = run.tables.iter().find(|table| table.summary.is_none())
+                && let Some(_claim) = self.claims.take(std::slice::from_ref(run), tables)
+            {
+                return merge::summarize(tables, table).map(|()| true);
+            }
+        }
+        Ok(false)
     }
 
     fn is_busy(&self, run: &Run) -> bool {
-        self.merges.iter().any(|merge| merge.involves(run))
+        self.claims.contains(run)
     }
 }

@@ -3,23 +3,34 @@
 //! Frames are numbered 1, 2, 3 through all files, and a file is named after its first. A frame is a checksum of all the
 //! rest in eight bytes, the format in one, its number and its batch's length in eight each, and the batch.
 //!
+//! A sync of a file that has grown must also write the file system's own journal, which can take most of its time. So a
+//! small frame that reaches the end of its file is followed by zeros, and the next frames overwrite those.
+//!
 //! Invariants:
 //! - Replay stops before the first frame that is damaged or missing, so it gives the state after some batch.
 //! - Nothing is appended to a file from an earlier opening, so no frame lies behind a torn one.
 //! - Opening changes nothing. What a damaged journal still holds stays until the first append.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use ringgate_store::Error;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::disk;
+
 const FORMAT: u8 = 1;
 const CHECKSUM_BYTES: usize = 8;
 const HEAD_BYTES: usize = CHECKSUM_BYTES + 1 + 8 + 8;
 const READ_BYTES: usize = 256 << 10;
+/// How many zeros are written ahead. Blocks that are only allocated would not do, since their first write changes
+/// metadata too.
+const AHEAD_BYTES: usize = 256 << 10;
+/// A larger frame writes no zeros. They would double what it writes, and spare few syncs.
+const SMALL_FRAME_BYTES: usize = AHEAD_BYTES / 8;
 
 pub struct Journal {
     folder: PathBuf,
@@ -27,6 +38,8 @@ pub struct Journal {
     file: Option<File>,
     /// The length of the whole frames in `file`.
     length: u64,
+    /// Where the zeros end. It is `u64::MAX` once the disk has had no room for them, so that none are tried again.
+    zeros_end: u64,
     last: u64,
 }
 
@@ -94,7 +107,7 @@ impl Files {
 impl Journal {
     /// Goes on after frame `last`, where a replay has ended.
     pub fn resume(folder: PathBuf, last: u64) -> Self {
-        Self { folder, file: None, length: 0, last }
+        Self { folder, file: None, length: 0, zeros_end: 0, last }
     }
 
     /// Appends a batch as the next frame, without a sync. After an error, only `undo_append` may follow.
@@ -112,14 +125,27 @@ impl Journal {
         };
         file.write_all(&head)?;
         file.write_all(batch)?;
-        self.length += (head.len() + batch.len()) as u64;
+        let end = self.length + (head.len() + batch.len()) as u64;
+        if end > self.zeros_end && batch.len() <= SMALL_FRAME_BYTES {
+            self.zeros_end = match file.write_all_at(&vec![0; AHEAD_BYTES], end) {
+                Ok(()) => end + AHEAD_BYTES as u64,
+                Err(error) if disk::is_full(&error) => file.set_len(end).map(|()| u64::MAX)?,
+                Err(error) => return Err(error),
+            };
+        }
+        self.length = end;
         self.last = number;
         Ok(())
     }
 
     /// Cuts off what a failed append has written, so that the journal can go on.
-    pub fn undo_append(&self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| file.set_len(self.length))
+    pub fn undo_append(&mut self) -> io::Result<()> {
+        self.zeros_end = u64::MAX;
+        let Some(file) = &mut self.file else {
+            return Ok(());
+        };
+        file.set_len(self.length)?;
+        file.seek(SeekFrom::Start(self.length)).map(drop)
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -130,6 +156,7 @@ impl Journal {
     pub fn rotate(&mut self) -> u64 {
         self.file = None;
         self.length = 0;
+        self.zeros_end = 0;
         self.last
     }
 }
@@ -154,7 +181,7 @@ fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 /// replay would one day run on into them.
 fn begin_file(folder: &Path, number: u64) -> io::Result<File> {
     files(folder)?.into_iter().filter(|(first, _)| *first >= number).try_for_each(|(_, path)| fs::remove_file(path))?;
-    let file = File::options().append(true).create_new(true).open(folder.join(number.to_string()))?;
+    let file = File::create_new(folder.join(number.to_string()))?;
     File::open(folder)?.sync_all()?;
     Ok(file)
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use lsm_tree::Slice;
 use ringgate_store::Error;
 
+use super::claims::Claims;
 use super::compactor::Compactor;
 use super::disk::{self, Disk};
 use super::manifest::MAX_RUNS;
@@ -27,6 +28,7 @@ pub const FLUSHED: &[u8] = b"~~";
 const EXCESS_RUNS: usize = 24;
 /// How often a thread that has nothing to do, or no room for it, looks again.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const SPARE_KEPT: Duration = Duration::from_secs(5);
 /// Work that ran out of space is tried again after a pause that doubles, up to this.
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(8);
 
@@ -36,6 +38,9 @@ pub struct Layers {
     journal_folder: PathBuf,
     state: Mutex<State>,
     changed: Condvar,
+    /// It is apart from `changed`, so that a commit does not wake the flusher and the compactor.
+    published: Condvar,
+    claims: Claims,
 }
 
 /// The memtables, as a replay of the journal leaves them.
@@ -47,6 +52,10 @@ pub struct Memtables {
 
 struct State {
     memtables: Memtables,
+    /// The memory of the last memtable that was flushed. Using it again spares a page fault for every few messages.
+    spare: Option<Memtable>,
+    /// How many batches are in the journal, and not yet in the active memtable.
+    unpublished: usize,
     flushes: u64,
     /// Whether the sealed memtable waits for disk space.
     flush_lacks_room: bool,
@@ -63,24 +72,41 @@ impl Memtables {
         Snapshot { memtables: memtables.map(|one| (one.clone(), one.len())).collect(), runs }
     }
 
-    /// Seals the active memtable, which ends with frame `last`.
-    pub fn seal(&mut self, last: u64) {
-        self.sealed = Some((std::mem::take(&mut self.active), last));
+    /// Seals the active memtable, which ends with frame `last`, and goes on with an empty one.
+    pub fn seal(&mut self, last: u64, empty: Memtable) {
+        self.sealed = Some((std::mem::replace(&mut self.active, Arc::new(empty)), last));
     }
 }
 
 impl Layers {
     pub fn new(tables: Tables, disk: Disk, journal_folder: PathBuf, memtables: Memtables) -> Self {
-        let state = State { memtables, flushes: 0, flush_lacks_room: false, merge_pressure: 0.0, failure: None };
-        Self { tables, disk, journal_folder, state: Mutex::new(state), changed: Condvar::new() }
+        let state = State {
+            memtables,
+            spare: None,
+            unpublished: 0,
+            flushes: 0,
+            flush_lacks_room: false,
+            merge_pressure: 0.0,
+            failure: None,
+        };
+        let (changed, published, claims) = Default::default();
+        Self { tables, disk, journal_folder, state: Mutex::new(state), changed, published, claims }
     }
 
     pub fn snapshot(&self) -> Snapshot {
         self.state().memtables.over(self.tables.runs())
     }
 
-    pub fn active(&self) -> Result<Arc<Memtable>, Error> {
-        Ok(self.wait_until(|_| true)?.memtables.active.clone())
+    pub fn note_appended(&self) {
+        self.state().unpublished += 1;
+    }
+
+    pub fn publish(&self, batch: &[u8]) -> Result<(), Error> {
+        let active = self.wait_until(|_| true)?.memtables.active.clone();
+        active.append(batch);
+        self.state().unpublished -= 1;
+        self.published.notify_all();
+        Ok(())
     }
 
     /// The size of the tables and the journal.
@@ -106,7 +132,11 @@ impl Layers {
             return Err(Error::DiskFull);
         }
         if state.memtables.sealed.is_none() && state.memtables.active.len() >= least_bytes {
-            state.memtables.seal(rotate());
+            // A flush deletes the journal's files, so the memtable must first have all their batches.
+            let waited = self.published.wait_while(state, |state| state.failure.is_none() && state.unpublished > 0);
+            state = unless_failed(waited.expect("no holder panics"))?;
+            let empty = state.spare.take().unwrap_or_default();
+            state.memtables.seal(rotate(), empty);
             self.changed.notify_all();
         }
         Ok(())
@@ -120,6 +150,7 @@ impl Layers {
     pub fn fail(&self, why: impl ToString) {
         self.state().failure.get_or_insert_with(|| why.to_string());
         self.changed.notify_all();
+        self.published.notify_all();
     }
 
     /// The flusher's loop.
@@ -142,15 +173,28 @@ impl Layers {
                 None => {
                     state.memtables.sealed = None;
                     state.flushes += 1;
+                    drop(state);
                     retry_pause = LOOK_INTERVAL;
+                    self.keep_as_spare(sealed);
                 }
             }
         }
     }
 
+    /// Keeps a flushed memtable's memory for the next one, unless a snapshot still reads it. It is freed if it is not
+    /// needed soon.
+    fn keep_as_spare(&self, flushed: Arc<Memtable>) {
+        let spare = Arc::into_inner(flushed).map(Memtable::cleared);
+        let mut state = self.state();
+        state.spare = spare;
+        self.rest(state, SPARE_KEPT, |state| state.memtables.sealed.is_some());
+        let unused = self.state().spare.take();
+        drop(unused);
+    }
+
     /// The compactor's loop.
     pub fn keep_compacting(&self) -> Result<(), Error> {
-        let (mut compactor, mut retry_pause) = (Compactor::default(), LOOK_INTERVAL);
+        let (mut compactor, mut retry_pause) = (Compactor::new(self.claims.clone()), LOOK_INTERVAL);
         loop {
             let flushes = self.wait_until(|_| true)?.flushes;
             let bytes_before = self.tables.bytes();
@@ -180,6 +224,22 @@ impl Layers {
         }
     }
 
+    /// The loop of a thread that merges beside the compactor.
+    pub fn keep_merging(&self) -> Result<(), Error> {
+        let mut merger = Compactor::new(self.claims.clone());
+        loop {
+            let flushes = self.wait_until(|_| true)?.flushes;
+            let has_worked = match merger.step_merge_only(&self.tables, &self.disk) {
+                Err(Error::Io(error)) if disk::is_full(&error) => false,
+                result => result?,
+            };
+            self.tables.delete_replaced();
+            if !has_worked {
+                self.rest(self.state(), LOOK_INTERVAL, |state| state.flushes != flushes);
+            }
+        }
+    }
+
     /// Puts a memtable into the tables. Returns false, with nothing written, if there is clearly no room for it.
     fn flush(&self, sealed: &Arc<Memtable>, last: u64) -> Result<bool, Error> {
         let fits = self.disk.has_room(sealed.len() as u64)? || {
@@ -198,11 +258,7 @@ impl Layers {
 
     fn wait_until(&self, is_ready: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>, Error> {
         let waited = self.changed.wait_while(self.state(), |state| state.failure.is_none() && !is_ready(state));
-        let state = waited.expect("no holder panics");
-        match &state.failure {
-            Some(why) => Err(io::Error::other(why.clone()).into()),
-            None => Ok(state),
-        }
+        unless_failed(waited.expect("no holder panics"))
     }
 
     /// Sleeps for `pause`, or until the engine fails or `has_news`.
@@ -212,6 +268,13 @@ impl Layers {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
+    }
+}
+
+fn unless_failed(state: MutexGuard<'_, State>) -> Result<MutexGuard<'_, State>, Error> {
+    match &state.failure {
+        Some(why) => Err(io::Error::other(why.clone()).into()),
+        None => Ok(state),
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{RwLock, RwLockReadGuard};
 
 use hashbrown::HashTable;
@@ -28,7 +29,11 @@ const SPARE_BYTES: usize = 16 << 20;
 /// How many pairs are fetched into the cache together.
 const AT_ONCE: usize = 32;
 
-pub struct Memtable(RwLock<Contents>);
+pub struct Memtable {
+    contents: RwLock<Contents>,
+    /// The length of the whole batches. Reading it does not wait for an append.
+    len: AtomicUsize,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -54,17 +59,26 @@ impl Default for Memtable {
     /// Reserves all that a memtable may need, which costs only address space until it is used.
     fn default() -> Self {
         let bytes = Vec::with_capacity(MAX_BYTES + SPARE_BYTES);
-        Self(RwLock::new(Contents { bytes, families: HashTable::new(), hasher: Default::default() }))
+        let contents = Contents { bytes, families: HashTable::new(), hasher: Default::default() };
+        Self { contents: contents.into(), len: 0.into() }
     }
 }
 
 impl Memtable {
     pub fn len(&self) -> usize {
-        self.read().bytes.len()
+        self.len.load(Ordering::Acquire)
+    }
+
+    /// Empties the memtable, and keeps its memory.
+    pub fn cleared(mut self) -> Self {
+        let contents = self.contents.get_mut().expect("no holder panics");
+        contents.bytes.clear();
+        contents.families.clear();
+        Self { len: 0.into(), ..self }
     }
 
     pub fn append(&self, batch: &[u8]) {
-        let Contents { bytes, families, hasher } = &mut *self.0.write().expect("no holder panics");
+        let Contents { bytes, families, hasher } = &mut *self.contents.write().expect("no holder panics");
         let start = bytes.len();
         bytes.extend_from_slice(batch);
         let at = |offset: &Offset| Pair::at(&bytes[*offset as usize..]);
@@ -73,12 +87,12 @@ impl Memtable {
             .peekable();
         while pairs.peek().is_some() {
             let some: SmallVec<[_; AT_ONCE]> = pairs.by_ref().take(AT_ONCE).collect();
-            prefetch(
-                some.iter()
-                    .filter_map(|&(.., hash)| families.find(hash, |family| family.hash == hash))
-                    .map(|family| family.last),
-                bytes,
-            );
+            // Each step is a short loop of its own, so that the processor has many of its cache misses under way at once.
+            let found = some.iter().filter_map(|&(.., hash)| families.find(hash, |family| family.hash == hash));
+            let found: SmallVec<[_; AT_ONCE]> = found.collect();
+            std::hint::black_box(found.iter().fold(0, |sum, family| sum ^ family.offsets.last().unwrap_or(&0)));
+            prefetch(found.iter().map(|family| family.last), bytes);
+            drop(found);
             for (offset, pair, hash) in some {
                 let offset = Offset::try_from(offset).expect("it is sealed long before");
                 let is_it = |family: &Family| family.hash == hash && at(&family.last).family() == pair.family();
@@ -94,6 +108,7 @@ impl Memtable {
                 }
             }
         }
+        self.len.store(bytes.len(), Ordering::Release);
     }
 
     /// Looks `key` up in the first `length` bytes. `Some(None)` means that it has been removed.
@@ -160,7 +175,7 @@ impl Memtable {
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Contents> {
-        self.0.read().expect("no holder panics")
+        self.contents.read().expect("no holder panics")
     }
 }
 

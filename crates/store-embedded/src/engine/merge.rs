@@ -11,6 +11,7 @@ use lsm_tree::merge::Merger;
 use lsm_tree::{InternalValue, Slice};
 use ringgate_store::Error;
 
+use super::claims::Claim;
 use super::runs::{self, Run};
 use super::table::{LARGE_TABLE_BYTES, SMALL_TABLE_BYTES, Table, TableWriter, store_error};
 use super::tables::Tables;
@@ -23,9 +24,8 @@ const TABLES_PER_RUN: u64 = 256;
 type Records = Peekable<Merger<Box<dyn Iterator<Item = lsm_tree::Result<InternalValue>>>>>;
 
 pub struct Merge {
-    /// The ids of the runs that are merged, and of the run that they become.
-    inputs: Vec<u64>,
-    output: u64,
+    /// It has the ids of the runs that are merged, and of the run that they become.
+    claim: Claim,
     pub raw_bytes: u64,
     pub table_bytes: u64,
     records: Records,
@@ -33,13 +33,12 @@ pub struct Merge {
 }
 
 impl Merge {
-    pub fn new(inputs: &[Run], tables: &Tables) -> Self {
+    pub fn new(inputs: &[Run], claim: Claim) -> Self {
         let raw_bytes: u64 = inputs.iter().map(Run::raw_bytes).sum();
         // Each table is let go as soon as its file is open, so that it can be deleted when the merge has passed it.
         let scan = |run: &Run| Box::new(run.tables.clone().into_iter().flat_map(|table| table.scan())) as _;
         Self {
-            inputs: inputs.iter().map(|run| run.id).collect(),
-            output: tables.new_run_id(),
+            claim,
             raw_bytes,
             table_bytes: (raw_bytes / TABLES_PER_RUN).clamp(SMALL_TABLE_BYTES, LARGE_TABLE_BYTES),
             records: Merger::new(inputs.iter().map(scan).collect()).peekable(),
@@ -48,7 +47,7 @@ impl Merge {
     }
 
     pub fn involves(&self, run: &Run) -> bool {
-        run.id == self.output || self.inputs.contains(&run.id)
+        self.claim.covers(run.id)
     }
 
     /// The free space that a step needs.
@@ -94,11 +93,11 @@ impl Merge {
     fn install(&self, finished: Option<Table>, next: Option<&Slice>, tables: &Tables) -> Result<(), Error> {
         tables.change(|runs| {
             let first = runs.iter().position(|run| self.involves(run)).expect("only this merge changes its runs");
-            if runs[first].id != self.output {
-                runs.insert(first, Run { id: self.output, tables: Vec::new() });
+            if runs[first].id != self.claim.output {
+                runs.insert(first, Run { id: self.claim.output, tables: Vec::new() });
             }
             runs[first].tables.extend(finished.map(Arc::new));
-            for run in runs.iter_mut().filter(|run| self.inputs.contains(&run.id)) {
+            for run in runs.iter_mut().filter(|run| self.claim.inputs.contains(&run.id)) {
                 run.tables.retain(|table| next.is_some_and(|next| table.last_key() >= &**next));
             }
         })

@@ -10,7 +10,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `layers` | The memtables over the tables, and the loops of the flusher and the compactor |
-//! | `compactor`, `merge`, `tiers` | What to compact next, and how |
+//! | `compactor`, `merge`, `tiers`, `claims` | What to compact next, how, and by whom |
 //! | `snapshot`, `tables` | Reading all layers, and changing the list of tables |
 //! | `runs`, `manifest`, `table`, `journal`, `memtable`, `batch` | The structures |
 //! | `disk`, `throttle`, `expiry` | Free space, the pace of commits, and what has expired |
@@ -20,6 +20,7 @@
 //! - Whatever a damaged journal loses, what is left is the state after some batch.
 
 mod batch;
+mod claims;
 mod compactor;
 mod disk;
 mod expiry;
@@ -53,10 +54,11 @@ pub use expiry::{Age, Expiry};
 use journal::Journal;
 pub use layers::FLUSHED;
 use layers::{Layers, Memtables};
-use memtable::FULL_BYTES;
+use memtable::{FULL_BYTES, Memtable};
 pub use memtable::{Order, Version};
 pub use snapshot::Snapshot;
 use tables::Tables;
+pub use tiers::FILES_PER_MERGE;
 
 const JOURNAL_FOLDER: &str = "journal";
 const TABLES_FOLDER: &str = "tables";
@@ -69,13 +71,15 @@ pub struct EngineConfig {
     pub path: PathBuf,
     /// How many table files it may keep open.
     pub open_files: usize,
+    /// How many threads merge runs beside the compactor.
+    pub mergers: usize,
     /// The setting `store.min_free`.
     pub min_free: Option<u64>,
     pub expiry: Expiry,
 }
 
 pub struct Engine {
-    /// It stays locked throughout a write, so that a memtable is sealed only between two writes.
+    /// It stays locked throughout an append, so that a memtable is sealed only between two.
     journal: Mutex<Journal>,
     layers: Arc<Layers>,
     threads: Vec<JoinHandle<()>>,
@@ -102,14 +106,15 @@ impl EngineConfig {
         let journal_files = self.journal_files()?;
         journal_files.bypass_cache()?;
         let tables = self.tables(Some(self.open_files))?;
-        let (mut memtables, last) = replay(&journal_files, &tables)?;
+        let flushed = last_flushed(&tables)?;
+        let (mut memtables, last) = replay(&journal_files, flushed)?;
         let checked = check(&memtables.over(tables.runs()))?;
 
         let (journal_folder, disk) = (self.path.join(JOURNAL_FOLDER), Disk::open(&self.path, self.min_free)?);
         tables.delete_unlisted()?;
-        journal::forget_through(&journal_folder, last_flushed(&tables)?)?;
+        journal::forget_through(&journal_folder, flushed)?;
         if journal_files.count() > MOST_JOURNAL_FILES && memtables.sealed.is_none() {
-            memtables.seal(last);
+            memtables.seal(last, Memtable::default());
         }
         let mut engine = Engine {
             journal: Mutex::new(Journal::resume(journal_folder.clone(), last)),
@@ -118,6 +123,7 @@ impl EngineConfig {
         };
         engine.spawn("flusher", Layers::keep_flushing)?;
         engine.spawn("compactor", Layers::keep_compacting)?;
+        (0..self.mergers).try_for_each(|_| engine.spawn("merger", Layers::keep_merging))?;
         Ok((engine, checked))
     }
 
@@ -127,7 +133,7 @@ impl EngineConfig {
         // The journal is opened first. Whatever is deleted from it before that is in the tables that are opened next.
         let journal_files = self.journal_files()?;
         let tables = self.tables(None)?;
-        Ok(replay(&journal_files, &tables)?.0.over(tables.runs()))
+        Ok(replay(&journal_files, last_flushed(&tables)?)?.0.over(tables.runs()))
     }
 
     /// Creates the store under another name and renames it, so that an interrupted first start leaves no half store.
@@ -162,18 +168,25 @@ impl Engine {
         self.layers.snapshot()
     }
 
-    /// Writes a batch atomically. Returns how long it was held back because flushes or merges are behind.
+    /// Appends a batch and publishes it.
+    pub fn write(&self, batch: &Batch, durability: Durability) -> Result<(), Error> {
+        self.append(batch, durability)?;
+        self.publish(batch)
+    }
+
+    /// Writes a batch to the journal, atomically. Returns how long it was held back because flushes or merges are behind.
+    /// The batches that were appended must then be published, in the same order.
     ///
     /// After [`Error::DiskFull`] nothing has been written, and the engine goes on.
-    pub fn write(&self, batch: &Batch, durability: Durability) -> Result<Duration, Error> {
+    pub fn append(&self, batch: &Batch, durability: Durability) -> Result<Duration, Error> {
         let pause = throttle::pause(batch.bytes().len(), self.layers.pressure());
         if !pause.is_zero() {
             thread::sleep(pause);
         }
         let mut journal = self.journal();
         self.layers.seal_from(FULL_BYTES, || journal.rotate())?;
-        match self.append(&mut journal, batch, durability) {
-            Ok(true) => self.layers.active()?.append(batch.bytes()),
+        match self.append_frame(&mut journal, batch, durability) {
+            Ok(true) => self.layers.note_appended(),
             Ok(false) => return Err(Error::DiskFull),
             Err(error) => {
                 self.layers.fail(&error);
@@ -181,6 +194,11 @@ impl Engine {
             }
         }
         Ok(pause)
+    }
+
+    /// Shows a batch that has been appended to all later snapshots.
+    pub fn publish(&self, batch: &Batch) -> Result<(), Error> {
+        self.layers.publish(batch.bytes())
     }
 
     /// Puts all that has been written into the tables.
@@ -209,7 +227,7 @@ impl Engine {
     }
 
     /// Returns false if the disk has no room for the batch, even without the ballast.
-    fn append(&self, journal: &mut Journal, batch: &Batch, durability: Durability) -> std::io::Result<bool> {
+    fn append_frame(&self, journal: &mut Journal, batch: &Batch, durability: Durability) -> std::io::Result<bool> {
         while let Err(error) = journal.append(batch.bytes()) {
             if !disk::is_full(&error) {
                 return Err(error);
@@ -245,13 +263,13 @@ impl Drop for Engine {
     }
 }
 
-/// Reads what the tables lack from the journal. Returns the memtables, and the number of the last frame.
-fn replay(files: &journal::Files, tables: &Tables) -> Result<(Memtables, u64), Error> {
+/// Reads the journal's frames after `flushed`. Returns the memtables, and the number of the last frame.
+fn replay(files: &journal::Files, flushed: u64) -> Result<(Memtables, u64), Error> {
     let mut memtables = Memtables { active: Arc::default(), sealed: None };
-    let last = files.replay(last_flushed(tables)?, |frame| {
+    let last = files.replay(flushed, |frame| {
         // A flush deletes whole files of the journal, so a memtable must end with one.
         if frame.begins_file && memtables.sealed.is_none() && memtables.active.len() >= FULL_BYTES {
-            memtables.seal(frame.number - 1);
+            memtables.seal(frame.number - 1, Memtable::default());
         }
         memtables.active.append(frame.batch);
     })?;

@@ -12,7 +12,7 @@ type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
 fn engine_config(folder: &Path) -> EngineConfig {
     let expiry = Expiry::new(|_, value| Some(Age::Message(u64::from(*value.first()?))));
-    EngineConfig { path: folder.join("store"), open_files: 10, min_free: None, expiry }
+    EngineConfig { path: folder.join("store"), open_files: 10, mergers: 2, min_free: None, expiry }
 }
 
 fn open(folder: &Path) -> Engine {
@@ -37,6 +37,15 @@ fn numbers(engine: &Engine) -> Vec<u8> {
         .filter(|(key, _)| **key != *FLUSHED)
         .map(|(_, value)| value[0])
         .collect()
+}
+
+fn begin_merge(inputs: &[runs::Run], tables: &Tables) -> Merge {
+    Merge::new(inputs, claims::Claims::default().take(inputs, tables).unwrap())
+}
+
+/// The length of the first journal file, without the zeros that are written ahead.
+fn written_bytes(folder: &Path) -> u64 {
+    fs::read(folder.join("store/journal/1")).unwrap().iter().rposition(|&byte| byte != 0).unwrap() as u64 + 1
 }
 
 fn journal_file(folder: &Path, first: u64) -> File {
@@ -99,7 +108,7 @@ fn a_journal_that_is_cut_anywhere_gives_whole_batches_and_takes_more() {
     let engine = open(folder.path());
     (1..=2).for_each(|number| put(&engine, number));
     drop(engine);
-    let length = journal_file(folder.path(), 1).metadata().unwrap().len();
+    let length = written_bytes(folder.path());
     for cut in (length / 2..length).rev() {
         journal_file(folder.path(), 1).set_len(cut).unwrap();
         assert_eq!(numbers(&open(folder.path())), [1]);
@@ -115,8 +124,8 @@ fn what_lies_beyond_a_damaged_frame_is_kept_until_a_write_and_then_never_comes_b
         let engine = open(folder.path());
         of_one_opening.iter().for_each(|&number| put(&engine, number));
     }
-    let file = journal_file(folder.path(), 1);
-    let set_last_byte = |byte| file.write_all_at(&[byte], file.metadata().unwrap().len() - 1).unwrap();
+    let (file, length) = (journal_file(folder.path(), 1), written_bytes(folder.path()));
+    let set_last_byte = |byte| file.write_all_at(&[byte], length - 1).unwrap();
     for (byte, expected) in [(0, &[1][..]), (2, &[1, 2, 3, 4]), (0, &[1])] {
         set_last_byte(byte);
         assert_eq!(numbers(&open(folder.path())), expected);
@@ -272,7 +281,7 @@ fn merges_that_are_interrupted_nested_or_given_up_at_any_step_change_nothing_tha
                     model.extend(changes.into_iter().filter_map(|(key, value)| Some((key, value?))));
                 }
                 3..5 if free > 0 => {
-                    merges.push(Merge::new(&runs[start..start + free], &tables));
+                    merges.push(begin_merge(&runs[start..start + free], &tables));
                     merges.last_mut().unwrap().table_bytes = random.u64(10..80);
                 }
                 5 if free > 0 => {
@@ -315,7 +324,7 @@ fn a_merge_frees_its_inputs_as_it_goes() {
     }
     drop(engine);
     let tables = engine_config(folder.path()).tables(Some(10)).unwrap();
-    let (before, mut merge) = (table_files_bytes(folder.path()), Merge::new(&tables.runs(), &tables));
+    let (before, mut merge) = (table_files_bytes(folder.path()), begin_merge(&tables.runs(), &tables));
     while merge.step(&tables).unwrap() {
         tables.delete_replaced();
         assert!(table_files_bytes(folder.path()) < before + 3 * table::SMALL_TABLE_BYTES);
@@ -388,6 +397,56 @@ fn a_replay_of_two_memtables_needs_no_flush() {
         journal.append(batch.bytes()).unwrap();
         journal.rotate();
     }
-    let (memtables, last) = replay(&config.journal_files().unwrap(), &config.tables(None).unwrap()).unwrap();
+    let (memtables, last) = replay(&config.journal_files().unwrap(), 0).unwrap();
     assert_eq!((memtables.sealed.unwrap().1, memtables.active.len(), last), (1, batch.bytes().len(), 2));
+}
+
+#[test]
+fn a_batch_shows_only_once_it_is_published_and_a_flush_waits_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (engine, mut batch) = (open(folder.path()), Batch::default());
+    put(&engine, 1);
+    batch.put(&key(0, 2), |value| value.push(2));
+    engine.append(&batch, Durability::Synced).unwrap();
+    assert_eq!(numbers(&engine), [1]);
+    thread::scope(|scope| {
+        scope.spawn(|| engine.flush().unwrap());
+        while engine.journal.try_lock().is_ok() {
+            thread::yield_now();
+        }
+        engine.publish(&batch).unwrap();
+    });
+    drop(engine);
+    assert_eq!(fs::read_dir(folder.path().join("store/journal")).unwrap().count(), 0);
+    assert_eq!(numbers(&open(folder.path())), [1, 2]);
+}
+
+#[test]
+fn small_commits_seldom_make_the_journal_grow() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(folder.path());
+    let mut lengths = Vec::from_iter((1..=200).map(|number| {
+        put(&engine, number);
+        journal_file(folder.path(), 1).metadata().unwrap().len()
+    }));
+    lengths.dedup();
+    drop(engine);
+    assert!(lengths.len() == 1 && numbers(&open(folder.path())).len() == 200);
+}
+
+#[test]
+fn a_run_can_be_claimed_once_and_only_as_it_is_now() {
+    let folder = tempfile::tempdir().unwrap();
+    let (engine, claims) = (open(folder.path()), claims::Claims::default());
+    for number in 1..=3 {
+        put(&engine, number);
+        engine.flush().unwrap();
+    }
+    let (tables, runs) = (&engine.layers.tables, engine.layers.tables.runs());
+    let mut merge = Merge::new(&runs[..2], claims.take(&runs[..2], tables).unwrap());
+    assert!(claims.take(&runs[1..], tables).is_none() && claims.take(&runs[2..], tables).is_some());
+    while merge.step(tables).unwrap() {}
+    assert!(claims.take(&tables.runs(), tables).is_none());
+    drop(merge);
+    assert!(claims.take(&runs[1..], tables).is_none() && claims.take(&tables.runs(), tables).is_some());
 }

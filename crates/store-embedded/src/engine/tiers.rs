@@ -9,6 +9,8 @@ use std::ops::Range;
 const FLUSH_BYTES: u64 = 64 << 20;
 /// How many runs of the first tier are merged at once, and the most of any tier.
 pub const MOST_MERGED: usize = 8;
+/// A merge has a table of each input open, and one that it writes.
+pub const FILES_PER_MERGE: usize = MOST_MERGED + 1;
 /// How many runs of a later tier are enough for a merge.
 const LEAST_MERGED: usize = 4;
 

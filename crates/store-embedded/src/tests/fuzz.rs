@@ -22,7 +22,7 @@ fn fuzz_records() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
     let (changes, outcomes) = prepare(&mut store, busy(1));
-    let whole = writer::encode(&changes, &store.meta);
+    let whole = encoding::encode(&[&changes], &store.meta());
     let pairs = Pair::all(whole.bytes()).filter_map(|(_, pair)| {
         Some((Key::family(pair.family().into()).with(&pair.key[pair.family().len()..]), pair.value?.to_vec()))
     });
@@ -75,7 +75,7 @@ struct Rereading;
 
 impl Import for Rereading {
     fn write(&mut self, records: Vec<Record>) -> Result<(), Error> {
-        let batch = writer::encode(&Changes { records, ..Changes::default() }, &Meta::default());
+        let batch = encoding::encode(&[&Changes { records, ..Changes::default() }], &Meta::default());
         Pair::all(batch.bytes()).for_each(|(_, pair)| _ = keys::parse(pair.key).unwrap());
         Ok(())
     }

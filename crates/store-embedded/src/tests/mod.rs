@@ -78,7 +78,7 @@ fn a_message_of_format_1_from_a_clock_that_was_behind_does_not_end_the_history()
 fn the_records_of_format_2() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
-    store.meta.epoch = EPOCH.0;
+    store.log.change_meta(|meta| meta.epoch = EPOCH.0);
     let key = Some(IdempotencyKey { key: "k".into(), digest: 5 });
     let mut writes = one_message_and_its_ack(EPOCH);
     writes.extend([set_group("g", ["a", "b"]), change_group("g", GroupChange::Remove(id("b")))]);
@@ -86,8 +86,8 @@ fn the_records_of_format_2() {
     writes.extend([None, Some(id("d"))].map(|device| command(Command::Revoke(Holder::new(id("a"), device)))));
     writes.push(Write::Send(send("b", "d", 1, "user:a", "past an unread one")));
     let retention = Retention::settle(None, Periods::default(), 4).ok();
-    let batch = writer::encode(
-        &prepare(&mut store, writes).0,
+    let batch = encoding::encode(
+        &[&prepare(&mut store, writes).0],
         &Meta { epoch: 0xe, batch: 2, id_ceiling_ms: 3, store_ms: 4, retention },
     );
     let mut records: Vec<_> = engine::Pair::all(batch.bytes()).map(|(_, pair)| (pair.key, pair.value)).collect();
@@ -112,7 +112,7 @@ fn a_new_epoch_keeps_messages_voids_cursors_and_raises_the_ceiling() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
     commit_one_message_and_its_ack(&mut store);
-    let (before, ceiling_ms) = (login_state(&store), store.meta.id_ceiling_ms);
+    let (before, ceiling_ms) = (login_state(&store), store.meta().id_ceiling_ms);
     assert_eq!((before.head, before.last_cid, before.cursor), (Seq(1), Cid(2), Some(Seq(1))));
     drop(store);
     assert_eq!(login_state(&open(folder.path())), before);
@@ -121,7 +121,7 @@ fn a_new_epoch_keeps_messages_voids_cursors_and_raises_the_ceiling() {
     let store = open(folder.path());
     assert_ne!(epoch, before.epoch);
     assert_eq!(login_state(&store), LoginState { epoch, cursor: None, ..before });
-    assert!(store.meta.id_ceiling_ms > ceiling_ms);
+    assert!(store.meta().id_ceiling_ms > ceiling_ms);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_store_that_vanished_is_behind_and_its_ceiling_survives() {
         assert!(matches!(try_open(folder.path()), Err(Error::Behind(_))));
     }
     Embedded::new_epoch(folder.path(), 0).unwrap();
-    assert!(open(folder.path()).meta.id_ceiling_ms > 1001);
+    assert!(open(folder.path()).meta().id_ceiling_ms > 1001);
 }
 
 #[test]
@@ -168,4 +168,14 @@ fn a_read_position_beyond_the_head_leaves_nothing_unread() {
     let found = store.reader().read(&[Read::Query { ticket: Ticket::default(), query }]).unwrap().remove(0);
     let Outcome::Found { result: Ok(ledger::Found::Conversations(list)), .. } = found else { panic!("{found:?}") };
     assert_eq!(list.conversations[0].unread, 0);
+}
+
+#[test]
+fn a_new_epoch_keeps_the_time_that_passed_on_a_full_disk() {
+    let folder = tempfile::tempdir().unwrap();
+    let meta = open(folder.path()).meta();
+    let later = Meta { store_ms: meta.store_ms + 1000, ..meta };
+    CommitMarker::open::<Meta>(&folder.path().join(COMMIT_MARKER_FILE)).unwrap().0.note(&later).unwrap();
+    Embedded::new_epoch(folder.path(), 0).unwrap();
+    assert_eq!(open(folder.path()).meta().store_ms, later.store_ms);
 }

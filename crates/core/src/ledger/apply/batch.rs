@@ -7,7 +7,7 @@ use ringgate_protocol::{Id, Seq};
 use crate::ledger::contacts::Rank;
 use crate::ledger::conversation::Conversation;
 use crate::ledger::counters::Count;
-use crate::ledger::inbox::{DeviceKey, Entry};
+use crate::ledger::inbox::{DeviceKey, Entry, InboxHead};
 use crate::ledger::jobs::Event;
 use crate::ledger::load::State;
 use crate::ledger::outcomes::{Notification, Outcome};
@@ -27,6 +27,8 @@ pub(super) struct Batch<'a> {
     /// The records that are written once and never changed. The others are made at the end, from what has changed in
     /// the state.
     pub records: Vec<Record>,
+    /// How many of `records` have been looked through for `State::sends`. That is put off until a repeat needs it.
+    pub indexed_records: usize,
     pub outcomes: Vec<Outcome>,
     pub cursors: BTreeMap<DeviceKey, Seq>,
     /// The members that have changed, each as a group and a user.
@@ -55,21 +57,22 @@ impl Batch<'_> {
         Stamp { unix_ms: self.time_ms, store_ms: self.store_ms }
     }
 
-    /// Adds an entry to the user's inbox, notifies their shard, and returns the entry's seq.
-    pub(super) fn append(&mut self, user: &Id, item: Item, content: Content) -> Seq {
+    /// Adds an entry to the user's inbox, and notifies their shard. Returns the inbox's head.
+    pub(super) fn append(&mut self, user: &Id, item: Item, content: Content) -> &mut InboxHead {
+        let stamp = self.stamp();
         let head = self.state.heads.get_mut(user);
         head.seq = head.seq.next();
         let seq = head.seq;
-        self.records.push(Record::Entry { user: user.clone(), seq, stamp: self.stamp(), item });
+        self.records.push(Record::Entry { user: user.clone(), seq, stamp, item });
         self.outcomes.push(Outcome::Notification(Notification::Appended {
             user: user.clone(),
             entry: Entry { seq, mark: self.mark, content },
         }));
-        seq
+        head
     }
 
-    pub(super) fn append_note(&mut self, user: &Id, note: Content) -> Seq {
-        self.append(user, Item::Note(note.clone()), note)
+    pub(super) fn append_note(&mut self, user: &Id, note: Content) {
+        self.append(user, Item::Note(note.clone()), note);
     }
 
     /// Makes a record of everything that has changed in the state.

@@ -7,9 +7,14 @@ use crate::ledger::contacts::Rank;
 use crate::ledger::conversation::{Conversation, ConversationHead};
 
 impl Batch<'_> {
-    /// Moves a conversation up for the participant at `side`. `before` is its head before the new message.
-    pub(super) fn rank_for_participant(&mut self, conversation: &Conversation, before: &ConversationHead, side: usize) {
-        let block = self.state.heads.get_mut(&conversation.participants()[side]).move_up(before.blocks[side]);
+    /// Moves a conversation into `block` for the participant at `side`. `before` is its head before the new message.
+    pub(super) fn rank_for_participant(
+        &mut self,
+        conversation: &Conversation,
+        before: &ConversationHead,
+        side: usize,
+        block: u64,
+    ) {
         if before.blocks[side] != block {
             let head = self.state.conversations.get_mut(conversation);
             head.blocks[side] = block;
@@ -19,11 +24,10 @@ impl Batch<'_> {
         }
     }
 
-    /// Likewise for a message to a group.
-    pub(super) fn rank_for_members(&mut self, group: &Id, before: &ConversationHead) {
+    /// Likewise for a message to a group. `blocks` has one for each member, in their order.
+    pub(super) fn rank_for_members(&mut self, group: &Id, before: &ConversationHead, blocks: Vec<u64>) {
         let mut moved = Vec::new();
-        for (user, member) in self.state.members.get_mut(group).iter_mut() {
-            let block = self.state.heads.get_mut(user).move_up(member.block);
+        for ((user, member), block) in self.state.members.get_mut(group).iter_mut().zip(blocks) {
             if member.block != block {
                 let from = Rank::of_member(before, member);
                 member.block = block;

@@ -91,7 +91,7 @@ impl Batch<'_> {
                 continue;
             }
             let (stored, before) = self.compose(conversation, message.from.as_ref(), &message.to, &message.body, None);
-            results.push(sent(Cid(0), &stored.as_send()));
+            results.push(first_answer(&stored.message));
             self.deliver(stored, &before);
         }
         Ok(results)
@@ -99,14 +99,20 @@ impl Batch<'_> {
 
     /// Answers a send whose cid is not new: with the first answer if it is the same message, and otherwise with a
     /// refusal.
-    fn repeat(&self, send: &SendRequest) -> Result<wire::Sent, Problem> {
+    fn repeat(&mut self, send: &SendRequest) -> Result<wire::Sent, Problem> {
+        for record in &self.records[std::mem::replace(&mut self.indexed_records, self.records.len())..] {
+            if let Record::Message(stored) = record {
+                self.state.sends.extend(stored.origin().map(|origin| (origin, stored.as_send())));
+            }
+        }
         let reused = |why: &str| Problem::new(Code::CidReused, format!("cid {} {why}", send.cid.0));
         let first = self.state.sends.get(&(send.sender.clone(), send.cid));
         let first = first.ok_or_else(|| reused("is not above this device's last cid, and names no message"))?;
         if first.digest != digest(&send.to.to_string(), matches!(send.body, Body::Text(_)), send.body.as_bytes()) {
             return Err(reused("was used for another message"));
         }
-        Ok(wire::Sent { duplicate: true, ..sent(send.cid, first) })
+        let &StoredSend { id, position: Position(position), time_ms, .. } = first;
+        Ok(wire::Sent { cid: send.cid.0, id, position, time_ms, duplicate: true })
     }
 
     /// Checks the token's claims, the membership and the hook's veto, in that order, and returns the conversation.
@@ -148,10 +154,8 @@ impl Batch<'_> {
         let &SendRequest { ticket, ref sender, cid, .. } = send;
         let (stored, before) =
             self.compose(conversation, Some(&sender.user), &send.to, &send.body, Some((&sender.device, cid)));
-        let first = stored.as_send();
         *self.state.last_cids.get_mut(sender) = cid;
-        self.state.sends.insert((sender.clone(), cid), first);
-        self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(sent(cid, &first)) });
+        self.outcomes.push(Outcome::Answered { ticket, answer: Answer::Sent(first_answer(&stored.message)) });
         self.deliver(stored, &before);
     }
 
@@ -206,7 +210,7 @@ impl Batch<'_> {
         let message = wire::Message {
             id: last_id,
             from: text(from),
-            to: to.to_string(),
+            to: to.to_text(),
             position: position.0,
             time_ms: self.time_ms,
             device: text(origin.map(|(device, _)| device)),
@@ -220,16 +224,18 @@ impl Batch<'_> {
     fn deliver(&mut self, stored: StoredMessage, before: &ConversationHead) {
         let (item, content) = (Item::Message(Arc::new(stored.pointer())), Content::Message(stored.encoded.clone()));
         for (side, user) in stored.conversation.participants().iter().enumerate() {
-            self.append(user, item.clone(), content.clone());
-            self.rank_for_participant(&stored.conversation, before, side);
+            let block = self.append(user, item.clone(), content.clone()).move_up(before.blocks[side]);
+            self.rank_for_participant(&stored.conversation, before, side, block);
         }
         let mut members = Vec::new();
         if let Some(group) = stored.conversation.group() {
-            members.extend(self.state.members.get(group).keys().cloned());
-            for user in &members {
-                self.append(user, item.clone(), content.clone());
+            let mut blocks: Vec<u64>;
+            (members, blocks) =
+                self.state.members.get(group).iter().map(|(user, one)| (user.clone(), one.block)).unzip();
+            for (user, block) in members.iter().zip(&mut blocks) {
+                *block = self.append(user, item.clone(), content.clone()).move_up(*block);
             }
-            self.rank_for_members(group, before);
+            self.rank_for_members(group, before, blocks);
         }
         self.note_message(&stored, &members);
         if let Some(channel) = stored.conversation.channel() {
@@ -244,6 +250,6 @@ impl Batch<'_> {
     }
 }
 
-fn sent(cid: Cid, &StoredSend { id, position, time_ms, .. }: &StoredSend) -> wire::Sent {
-    wire::Sent { cid: cid.0, id, position: position.0, time_ms, duplicate: false }
+fn first_answer(&wire::Message { cid, id, position, time_ms, .. }: &wire::Message) -> wire::Sent {
+    wire::Sent { cid, id, position, time_ms, duplicate: false }
 }

@@ -18,7 +18,7 @@ pub struct WantedEvents {
 }
 
 impl WantedEvents {
-    pub(crate) fn destinations(self) -> impl Iterator<Item = &'static str> {
+    pub fn destinations(self) -> impl Iterator<Item = &'static str> {
         let undelivered = self.undelivered_after_ms.map(|_| Destination::UNDELIVERED);
         self.stored.then_some(Destination::EVENTS).into_iter().chain(undelivered)
     }

@@ -71,6 +71,7 @@ impl Channels {
     /// Adds the session to the channel's subscribers. The caller has checked that it may join, and has not yet.
     pub fn join(&mut self, session: &mut SessionMut, channel: &Id, sent: Option<Position>, cx: &mut Context) {
         if self.registry.get(channel).is_none() {
+            cx.counters.subscribers.add(cx.shard, channel);
             cx.update_routes(|| RouteUpdate::Subscribed(channel.clone()));
         }
         let slot = self.registry.join(channel, Subscriber { key: session.key, since: cx.last_serial() });
@@ -167,6 +168,7 @@ impl Channels {
         self.registry.leave(channel, *slot);
         cx.counters.subscriptions.subtract(1);
         if self.registry.get(channel).is_none() {
+            cx.counters.subscribers.remove(cx.shard, channel);
             cx.update_routes(|| RouteUpdate::Unsubscribed(channel.clone()));
         }
     }

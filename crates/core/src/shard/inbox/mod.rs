@@ -3,6 +3,7 @@
 //! An event that follows on from the cursor is written at once. In every other case (a login, a gap, a full window, a
 //! slow reader, a resend) the next page is read from the store.
 
+mod held;
 mod saves;
 
 use ringgate_protocol::wire::{self, server_frame::Kind};
@@ -15,6 +16,7 @@ use super::reads::ReadKind;
 use super::state::{Connections, EndedSession, PageState, SessionMut, Users};
 use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket, WALKED_SEQS};
 use crate::transport::Wire;
+use held::HeldEvents;
 use saves::CursorSaves;
 
 /// Events wait in the store while this much is unsent, so a pong never queues behind more.
@@ -24,13 +26,14 @@ const PAGE_BYTES: usize = 128 << 10;
 #[derive(Default)]
 pub struct Inbox {
     saves: CursorSaves,
+    pub held: HeldEvents,
 }
 
 /// Delivering events.
 impl Inbox {
     /// Notes that the user's inbox now reaches `head`. `entry` is the entry there, if it is at hand.
     pub fn handle_head(
-        &self,
+        &mut self,
         connections: &mut Connections,
         user: &Id,
         head: Seq,
@@ -56,7 +59,9 @@ impl Inbox {
                 && !cx.room.holds_back(session.wire)
                 && cx.room.admits_event(session.wire, entry.content.bytes().len())
             {
+                let earlier_bytes = session.wire.backlog_bytes();
                 session.wire.write_event(entry.clone(), session.state.cursor.advance(cx.now, entry.seq));
+                self.held.note_event(&mut session, earlier_bytes, cx.now);
                 cx.effects.metrics.events_sent += 1;
             }
             session.touch();

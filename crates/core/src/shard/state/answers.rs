@@ -12,8 +12,19 @@ const MOST_UNPRICED_TOKENS: u32 = 16;
 
 /// The queue is boxed so that it costs one pointer while it is empty, which is nearly always.
 #[derive(Default)]
-#[expect(clippy::box_collection)]
-pub struct Answers(Option<Box<VecDeque<Unanswered>>>);
+pub struct Answers(Option<Box<Waiting>>);
+
+struct Waiting {
+    queue: VecDeque<Unanswered>,
+    hold: Hold,
+}
+
+/// The connection's output waits for the next answer until `until_ms`, as long as it has just this many bytes.
+#[derive(Default)]
+pub struct Hold {
+    pub bytes: usize,
+    pub until_ms: u64,
+}
 
 pub struct Unanswered {
     /// The serial of its ticket. Serials rise along the queue.
@@ -29,12 +40,12 @@ pub struct Unanswered {
 impl Answers {
     /// Whether a further send has to wait for answers.
     pub fn is_full(&self, window: u32) -> bool {
-        self.0.as_ref().is_some_and(|queue| queue.len() >= window as usize)
+        self.0.as_ref().is_some_and(|waiting| waiting.queue.len() >= window as usize)
             || self.unpriced_tokens() >= MOST_UNPRICED_TOKENS
     }
 
     pub fn unpriced_tokens(&self) -> u32 {
-        self.0.as_ref().and_then(|queue| queue.back()).map_or(0, |last| last.unpriced_tokens)
+        self.0.as_ref().and_then(|waiting| waiting.queue.back()).map_or(0, |last| last.unpriced_tokens)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,12 +53,23 @@ impl Answers {
     }
 
     pub fn push(&mut self, send: Unanswered) {
-        self.0.get_or_insert_with(|| Box::new(VecDeque::with_capacity(1))).push_back(send);
+        let new = || Box::new(Waiting { queue: VecDeque::with_capacity(1), hold: Hold::default() });
+        self.0.get_or_insert_with(new).queue.push_back(send);
+    }
+
+    /// `None` unless a send is unanswered.
+    pub fn hold_mut(&mut self) -> Option<&mut Hold> {
+        self.0.as_mut().map(|waiting| &mut waiting.hold)
+    }
+
+    /// Whether output of this many bytes is to wait for the next answer.
+    pub fn holds(&self, bytes: usize, now_ms: u64) -> bool {
+        self.0.as_ref().is_some_and(|waiting| waiting.hold.bytes == bytes && now_ms < waiting.hold.until_ms)
     }
 
     /// Gives a send its answer. Returns false if that send is not waiting here, as after its deadline.
     pub fn fill(&mut self, serial: u64, answer: Answer) -> bool {
-        let send = self.0.as_mut().and_then(|queue| {
+        let send = self.0.as_deref_mut().and_then(|Waiting { queue, .. }| {
             let index = queue.binary_search_by_key(&serial, |send| send.serial).ok()?;
             queue.get_mut(index)
         });
@@ -56,7 +78,7 @@ impl Answers {
 
     /// The oldest send, if it has its answer or has run out of time.
     pub fn pop_ready(&mut self, now_ms: u64) -> Option<Unanswered> {
-        let queue = self.0.as_mut()?;
+        let queue = &mut self.0.as_mut()?.queue;
         let send = queue.pop_front_if(|send| send.answer.is_some() || send.deadline_ms <= now_ms)?;
         if queue.is_empty() {
             self.0 = None;
@@ -65,6 +87,6 @@ impl Answers {
     }
 
     pub fn deadline_ms(&self) -> Option<u64> {
-        Some(self.0.as_ref()?.front()?.deadline_ms)
+        Some(self.0.as_ref()?.queue.front()?.deadline_ms)
     }
 }

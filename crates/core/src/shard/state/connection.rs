@@ -141,14 +141,18 @@ impl Connection {
     }
 
     /// Gives the orders that bring the socket in line with the connection's state.
-    pub fn give_orders(&mut self, handover: HandoverStage, mut order: impl FnMut(Order)) {
+    pub fn give_orders(&mut self, handover: HandoverStage, now: Now, mut order: impl FnMut(Order)) {
         if self.info.ordered == Ordered::Released {
             return;
         }
         // What a socket has yet to send goes with it: home, or to another process.
         let is_leaving = matches!(self.phase, Phase::Moving(_))
             || matches!(handover, HandoverStage::Still { .. }) && self.can_be_packed();
-        if !is_leaving && let Some(bytes) = self.wire.take_output() {
+        let is_held = self.session().is_some_and(|session| session.answers.holds(self.wire.backlog_bytes(), now.ms));
+        if !is_leaving
+            && !is_held
+            && let Some(bytes) = self.wire.take_output()
+        {
             order(Order::Send(bytes));
         }
         let ordered = &mut self.info.ordered;

@@ -165,3 +165,29 @@ fn draining_finishes_what_is_in_flight_and_saves_the_cursors() {
     world.advance(3 * SECOND);
     assert!(world.shard.is_drained() && world.memory.cursors.len() == 1);
 }
+
+#[test]
+fn an_event_waits_briefly_for_its_connections_own_answer_and_for_nothing_else() {
+    let mut world = World::new();
+    let ana = world.log_in("ana", "");
+    world.stall_writes = true;
+    world.say(ana, send(1, None, "user:bob", ""));
+    world.deliver("ana", 2);
+    world.advance(19);
+    assert_eq!(world.heard(ana), NOTHING);
+    world.advance(1);
+    assert_eq!(world.heard(ana), events(1..=2));
+
+    world.deliver("ana", 1);
+    world.say(ana, ping());
+    assert_eq!(world.heard(ana), [events(3..=3), vec!["pong".into()]].concat());
+    world.commit_for("ana", 1, &"x".repeat(1400));
+    world.run();
+    assert_eq!(world.heard(ana), events(4..=4));
+
+    world.deliver("ana", 1);
+    world.stall_writes = false;
+    world.run();
+    assert_eq!(world.heard(ana), [events(5..=5), vec!["sent 1".into()], events(6..=6)].concat());
+    world.assert_clean_exit();
+}
