@@ -102,7 +102,7 @@ fn chat_goes_through_three_upgrades_and_a_failed_one_without_a_reconnect(store: 
 }
 
 /// Its first sync comes as it opens the store, when it has been given the connections too.
-fn begin_with_fault(gateway: &Gateway, fault: Switch) -> (Successor, Switches) {
+pub fn begin_with_fault(gateway: &Gateway, fault: Switch) -> (Successor, Switches) {
     let path = gateway.path(&format!("switches-{}", fastrand::u64(..)));
     let switches = Switches::create(&path);
     switches.set(fault, 1);
@@ -168,11 +168,11 @@ fn what_keeps_a_new_process_from_taking_over_is_named_and_disturbs_nobody() {
     peers.iter_mut().flatten().for_each(|peer| _ = peer.send(1, "user:bob", "").unwrap());
     assert!([&embedded, &on_mysql].iter().all(|gateway| !gateway.log().contains("working again")));
 
-    // In the gateway's place: an offer of version 2, and one that is no offer.
+    // In the gateway's place: an offer of version 3, and one that is no offer.
     std::fs::remove_file(&door).unwrap();
     let listener = UnixListener::bind(short).unwrap();
     for (frame, cause) in
-        [(&b"\0\0\0\x04\x0a\x02\x08\x02"[..], "hands over in version 2"), (b"\0\0\0\x01\xff", "cannot be read")]
+        [(&b"\0\0\0\x04\x0a\x02\x08\x03"[..], "hands over in version 3"), (b"\0\0\0\x01\xff", "cannot be read")]
     {
         let (mut successor, mut answer) = (embedded.begin_upgrade(|_| {}), Vec::new());
         let mut stream = listener.accept().unwrap().0;
@@ -213,26 +213,6 @@ fn neither_a_stuck_request_nor_an_overlapping_address_prevents_it() {
     assert_eq!(gateway.succeed_by(successor).wait().unwrap().code(), Some(0));
     ana.send(1, "user:bob", "").unwrap();
     assert!(gateway.banner().contains(&wider) && gateway.greet(hello("bob", "")).welcome().head == 1);
-}
-
-#[test]
-fn clients_on_tls_are_asked_to_come_again_and_the_others_stay() {
-    let certificates = Certificates::new("DNS:localhost");
-    let mut gateway = Gateway::new("auto").with_certificate(&certificates).set("drain.duration", "1m").started();
-    let trust = certificates.trusted_over(&rustls::version::TLS13);
-    let tabs: Vec<_> = (0..20).map(|user| Tab::log_in(gateway.connect_tls(&trust), &number(user))).collect();
-    let mut plain = gateway.log_in_many("u", 20);
-    let mut old = gateway.hand_over();
-    // A supervisor's stop would reach the old process too, and must not cost these clients their goodbye.
-    kill(nix::unistd::Pid::from_raw(old.id() as i32), Signal::SIGTERM).unwrap();
-    tabs.into_iter().for_each(|mut tab| assert!(tab.goodbye().0.contains("DRAINING")));
-    assert_eq!(old.wait().unwrap().code(), Some(0));
-    assert!(!gateway.log().contains("stopping at once"));
-    plain.iter_mut().for_each(Peer::assert_quiet);
-    Tab::log_in(gateway.connect_tls(&trust), "back");
-    // The old process has left the listener open, and keeps no socket from closing.
-    gateway.stop();
-    plain.into_iter().for_each(|mut peer| assert_eq!(peer.goodbye().code(), Code::Draining));
 }
 
 #[test]

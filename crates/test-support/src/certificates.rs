@@ -5,12 +5,23 @@ use tempfile::TempDir;
 use super::{program, succeed};
 
 /// A temporary folder with the authority in `ca.pem`, and a certificate in `server.pem` with `server.key`.
-pub struct Certificates(TempDir);
+pub struct Certificates {
+    folder: TempDir,
+    /// The kind of key, as `openssl req -newkey` takes it.
+    key: &'static str,
+}
 
 impl Certificates {
+    pub const RSA_2048: &str = "rsa:2048";
+    pub const P_256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+
     /// Makes an authority, and a server certificate for `names` such as `IP:127.0.0.1`.
     pub fn new(names: &str) -> Self {
-        let certificates = Self(tempfile::tempdir().unwrap());
+        Self::with_key(names, Self::RSA_2048)
+    }
+
+    pub fn with_key(names: &str, key: &'static str) -> Self {
+        let certificates = Self { folder: tempfile::tempdir().unwrap(), key };
         certificates.request("-subj /CN=authority -keyout ca.key -out ca.pem");
         certificates.issue("server", "/CN=server", names);
         certificates
@@ -25,11 +36,11 @@ impl Certificates {
     }
 
     fn request(&self, more: &str) {
-        let common = "req -x509 -newkey rsa:2048 -nodes -days 2";
-        succeed(program("openssl").current_dir(self.0.path()).args(common.split(' ')).args(more.split(' ')));
+        let common = format!("req -x509 -newkey {} -nodes -days 2", self.key);
+        succeed(program("openssl").current_dir(self.folder.path()).args(common.split(' ')).args(more.split(' ')));
     }
 
     pub fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
+        self.folder.path().join(name).display().to_string()
     }
 }
