@@ -37,6 +37,16 @@ pub fn gateway_for(connections: u64) -> Gateway {
     gateway(connections + connections.div_ceil(20))
 }
 
+/// Gives the gateway a certificate with a key of this kind. It is copied into the gateway's own folder.
+pub fn with_tls(gateway: Gateway, key: &'static str) -> Gateway {
+    let certificates = Certificates::with_key("DNS:localhost", key);
+    [("tls.cert", "server.pem"), ("tls.key", "server.key")].into_iter().fold(gateway, |gateway, (setting, name)| {
+        let path = gateway.path(name);
+        std::fs::copy(certificates.path(name), &path).unwrap();
+        gateway.set(setting, path.display())
+    })
+}
+
 pub fn await_phase(load: &Load, phase: &str) {
     eventually(&format!("the load is {phase}"), || load.output().contains(&format!("s {phase}: ")));
 }
@@ -48,7 +58,7 @@ pub fn print_table(load: &mut Load) -> serde_json::Value {
 }
 
 /// Adds idle connections up to `total`. Returns them, and the gateway's resident bytes.
-pub fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) -> (Load, u64) {
+fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) -> (Load, u64) {
     let load =
         Load::start(gateway, &format!("hold --transport {transport} --connections {connections} --duration 10m"));
     await_phase(&load, "running");
@@ -59,16 +69,18 @@ pub fn hold(gateway: &Gateway, transport: &str, connections: u64, total: u64) ->
 
 pub fn idle_on(transport: &str) {
     let (first, all) = sized((20_000, 200_000), (10, 100));
-    let gateway = gateway_for(all).started();
+    let has_tls = matches!(transport, "tls" | "wss");
+    let gateway = if has_tls { with_tls(gateway_for(all), Certificates::P_256) } else { gateway_for(all) }.started();
     let (_first, few) = hold(&gateway, transport, first, first);
     let (_second, many) = hold(&gateway, transport, all - first, all);
     let each = print_growth((first, few), (all, many));
     assert_eq!(gateway.metric("ringgate_logins_total"), all);
-    assert_target(each <= 512, "at most 512 B for a connection");
+    let most = if has_tls { 640 } else { 512 };
+    assert_target(each <= most, &format!("at most {most} B for a connection"));
 }
 
 /// Each pair is connections and resident bytes. Returns the bytes for each further connection.
-pub fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
+fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
     let each = many.saturating_sub(few) / (all - first);
     let (few, many) = (few / MIB, many / MIB);
     println!("resident: {few} MiB at {first}, {many} MiB at {all}; {each} B for each further connection");

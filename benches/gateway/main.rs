@@ -20,14 +20,16 @@ use common::{await_quiet_host, idle_on};
 use ringgate_test_support::{Selection, is_benchmarking};
 
 /// These benchmarks have a tiny form, which `cargo test` runs.
-const CHECKED: [(&str, fn()); 17] = [
+const CHECKED: [(&str, fn()); 19] = [
     ("chat", basics::chat),
     ("crash", basics::crash),
     ("idle", || idle_on("tcp")),
     ("storm", basics::storm),
     ("backlog", basics::backlog),
-    ("idle-ws", transports::idle_ws),
-    ("idle-tls", transports::idle_tls),
+    ("idle-ws", || idle_on("ws")),
+    ("idle-tls", || idle_on("tls")),
+    ("idle-wss", || idle_on("wss")),
+    ("tls-logins", transports::tls_logins),
     ("broadcast", transports::broadcast),
     ("growth", growth::connections),
     ("fill", growth::fill),

@@ -6,28 +6,28 @@ use std::time::{Duration, Instant};
 
 use ringgate_test_support::*;
 
-use crate::common::{MIB, await_phase, gateway_for, print_table};
+use crate::common::{MIB, await_phase, gateway_for, peak_resident_bytes, print_table, with_tls};
 use crate::size::{assert_target, sized};
 
-const MILLION_RESIDENT_BYTES: u64 = 1536 * MIB;
+const MILLION_RESIDENT_BYTES: u64 = 1280 * MIB;
 /// How much longer coming back may take than the first logins.
 const BACK_WITHIN: f64 = 1.5;
 
-/// Ten minutes are two heartbeat timeouts, so a connection whose pings went astray would show as a reconnect.
+/// Six minutes are more than a heartbeat timeout, so a connection whose pings went astray would show as a reconnect.
 pub fn million() {
-    let (connections, duration) = sized((1_000_000, "10m"), (100, "300ms"));
-    let gateway = gateway_for(connections);
+    let (connections, duration) = sized((1_000_000, "6m"), (100, "300ms"));
+    let gateway = with_tls(gateway_for(connections), Certificates::P_256);
     let gateway = if is_benchmarking() { gateway } else { gateway.set("heartbeat.interval", "100ms") }.started();
     let (rate, pid) = (sized(2000, 200), gateway.pid());
     let arguments = format!("chat --connections {connections} --rate {rate} --duration {duration} --pid {pid}");
-    let mut load = Load::start(&gateway, &format!("{arguments} --timeout 2m"));
+    let mut load = Load::start(&gateway, &format!("{arguments} --transport wss --timeout 2m"));
     load.finish();
-    let resident = peak_resident_bytes(pid);
+    let resident = peak_resident_bytes(&gateway);
     println!("at most {} MiB resident, from the start to the last connection's end", resident / MIB);
     let report = print_table(&mut load);
     assert_eq!(report["reconnects"], 0);
     assert_eq!(report["sent"], gateway.metric("ringgate_messages_stored_total"));
-    assert_target(resident < MILLION_RESIDENT_BYTES, "under 1.5 GiB resident");
+    assert_target(resident < MILLION_RESIDENT_BYTES, "under 1.25 GiB resident");
 }
 
 /// Messages flow meanwhile, so that there is something to catch up on.
@@ -46,19 +46,13 @@ pub fn reconnect() {
     assert_target(ratio <= BACK_WITHIN, "all back within 1.5× the time of their first logins");
 }
 
-/// Returns the kernel's own record of the peak memory, which unlike sampling misses nothing.
-fn peak_resident_bytes(pid: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).expect("the gateway is running");
-    kib.parse::<u64>().unwrap() << 10
-}
-
 /// The pause is the longest that any client, of 200 that keep pinging, waits for a pong.
 pub fn upgrade() {
-    let mut gateway = gateway_for(200_200).started();
-    let mut load = Load::start(&gateway, "chat --connections 200000 --rate 2000 --duration 1h");
+    let mut gateway = with_tls(gateway_for(200_200), Certificates::P_256).started();
+    let mut load = Load::start(&gateway, "chat --transport wss --connections 200000 --rate 2000 --duration 1h");
     await_phase(&load, "running");
     let mut watchers = gateway.log_in_many("watcher", 200);
+    let mut slowest = Duration::ZERO;
     for _ in 0..3 {
         sleep(Duration::from_secs(15));
         let is_done = AtomicBool::new(false);
@@ -85,7 +79,9 @@ pub fn upgrade() {
             log.lines().rfind(|line| line.contains("handed over")).unwrap()
         );
         assert_eq!((gateway.metric("ringgate_connections"), logins), (200_200, 0));
+        slowest = slowest.max(longest);
     }
     load.interrupt();
     assert_eq!(print_table(&mut load)["reconnects"], 0);
+    assert_target(slowest < Duration::from_secs(3), "every pause under 3 s");
 }

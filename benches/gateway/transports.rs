@@ -1,32 +1,34 @@
-//! WebSocket, TLS and channels, each with a crowd.
+//! TLS and channels, each with a crowd.
 
 use ringgate_test_support::*;
 
-use crate::common::{await_quiet_host, gateway_for, hold, idle_on, print_growth, print_table};
-use crate::size::sized;
+use crate::common::{await_phase, await_quiet_host, gateway_for, print_table, with_tls};
+use crate::size::{assert_target, sized};
 
-pub fn idle_ws() {
-    idle_on("ws");
-}
-
-/// Measures idle TLS connections. It uses a P-256 key, since signing with RSA would be most of the time to log in.
-pub fn idle_tls() {
-    let (some, all) = sized((10_000, 100_000), (5, 50));
-    let gateway = gateway_for(all);
-    let [cert, key] = ["tls.pem", "tls.key"].map(|name| gateway.path(name));
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=gateway";
-    succeed(program("openssl").args(request.split(' ')).arg("-out").arg(&cert).arg("-keyout").arg(&key));
-    let gateway = gateway.set("tls.cert", cert.display()).set("tls.key", key.display()).started();
-
-    let (first, few) = hold(&gateway, "tls", some, some);
-    let (second, many) = hold(&gateway, "tls", all - some, all);
-    assert_eq!(gateway.metric(r#"ringgate_tls_handshakes_total{result="full"}"#), all);
-    let login_s = [first, second].map(|mut load| {
-        load.interrupt();
-        print_table(&mut load)["login_s"].as_f64().unwrap()
-    });
-    println!("logging in {all}, each with a full handshake, took {:.1} s", login_s.iter().sum::<f64>());
-    print_growth((some, few), (all, many));
+/// Measures the gateway's CPU time for a login over TLS, from the accept to the `Welcome`. A resumed one saves the
+/// signature, so what it saves depends on the kind of key.
+pub fn tls_logins() {
+    let (logins, mut ratios) = (sized(10_000, 50), Vec::new());
+    for (name, key) in [("RSA 2048", Certificates::RSA_2048), ("P-256", Certificates::P_256)] {
+        let [full_us, resumed_us] = [("full", ""), ("resumed", " --resume")].map(|(result, flag)| {
+            let gateway = with_tls(gateway_for(logins), key).set("workers", 1).started();
+            let cpu_s = || gateway.metrics()["process_cpu_seconds_total"];
+            // The rate is low enough for the first logins' tickets to be there for the rest.
+            let (before_s, rate) = (cpu_s(), sized(1000, 20));
+            let arguments =
+                format!("hold --transport tls --connections {logins} --connect-rate {rate} --duration 10m{flag}");
+            let load = Load::start(&gateway, &arguments);
+            await_phase(&load, "running");
+            let each_us = (cpu_s() - before_s) * 1e6 / logins as f64;
+            let counted = gateway.metric(&format!("ringgate_tls_handshakes_total{{result=\"{result}\"}}"));
+            assert!(counted > sized(logins * 95 / 100, 0), "{counted} handshakes are {result}");
+            each_us
+        });
+        let ratio = resumed_us / full_us;
+        println!("{name}: a full login takes {full_us:.0} µs, and a resumed one {resumed_us:.0} µs: {ratio:.2}×");
+        ratios.push(ratio);
+    }
+    assert_target(ratios.iter().all(|&ratio| ratio <= 0.6), "a resumed login costs at most 0.6× a full one");
 }
 
 /// A post alone shows the time to the last subscriber. In a series, posts may also wait for the ones before.

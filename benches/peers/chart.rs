@@ -7,8 +7,8 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::figures::{self, Cell, Figure};
-use crate::run::Run;
-use crate::servers::Server;
+use crate::run::{Run, servers_of};
+use crate::servers::{Kind, Server};
 
 const INK: RGBColor = RGBColor(0x74, 0x7d, 0x88);
 const OURS: RGBColor = RGBColor(0xe8, 0x71, 0x0a);
@@ -35,7 +35,9 @@ struct Bar {
 
 pub fn render(runs: &[Run]) -> anyhow::Result<String> {
     let bars_of = |figure: &'static Figure| {
-        Server::ALL.into_iter().filter_map(move |server| Some(Bar { figure, server, cell: figure.cell(server, runs)? }))
+        servers_of(runs)
+            .into_iter()
+            .filter_map(move |server| Some(Bar { figure, server, cell: figure.cell(server, runs)? }))
     };
     let bars: Vec<_> = figures::ALL.into_iter().flat_map(bars_of).collect();
     let panels: Vec<_> = bars.chunk_by(|a, b| a.figure.title == b.figure.title).collect();
@@ -83,7 +85,7 @@ fn draw_panel(area: &Area, bars: &[Bar], (left, top): (i32, i32)) -> anyhow::Res
     let (zero, longest) = (left + LABEL_WIDTH, bars.iter().map(end_of).fold(f64::MIN_POSITIVE, f64::max));
     let x_of = |value: f64| zero + ((value / longest * f64::from(LONGEST_BAR)).round() as i32).max(1);
     for (bar, line) in bars.iter().zip(1..) {
-        let (y, label) = (top + line * LINE_HEIGHT, bar.figure.qualify(bar.server.label()));
+        let (y, label) = (top + line * LINE_HEIGHT, bar.figure.qualify(&bar.server.label()));
         area.draw_text(&label, &text(FontStyle::Normal, HPos::Right), (zero - GAP, y))?;
         if let Some(median) = bar.cell.median() {
             area.draw(&Rectangle::new([(zero, y - HALF_BAR), (x_of(median), y + HALF_BAR)], fill(bar.server)))?;
@@ -97,11 +99,11 @@ fn draw_panel(area: &Area, bars: &[Bar], (left, top): (i32, i32)) -> anyhow::Res
 }
 
 fn fill(server: Server) -> ShapeStyle {
-    match server {
-        Server::Ringgate => OURS.filled(),
-        Server::Epoll => OURS.mix(0.6).filled(),
-        Server::Floor | Server::Tokio => RELAYS.mix(0.7).filled(),
-        Server::Nats | Server::Mosquitto => BROKERS.filled(),
+    match server.kind {
+        Kind::Ringgate => OURS.filled(),
+        Kind::Epoll | Kind::Older => OURS.mix(0.6).filled(),
+        Kind::Floor | Kind::Tokio => RELAYS.mix(0.7).filled(),
+        Kind::Nats | Kind::Mqtt => BROKERS.filled(),
     }
 }
 

@@ -5,14 +5,16 @@ use ringgate_test_support::Selection;
 use crate::chart;
 use crate::figures;
 use crate::run::{Cpus, Run};
+use crate::servers::Server;
 use crate::tables;
 use crate::workloads::{self, Size, Workload};
 
 pub fn run() {
     let (selection, cpus, mut runs) = (Selection::from_arguments(), Cpus::choose(), Vec::new());
+    let servers = Server::USUAL.map(|(_, server)| server);
     for workload in workloads::ALL {
         selection.run(&format!("peers::{}", workload.name), || {
-            for &server in workload.servers {
+            for server in servers.into_iter().filter(|&server| workload.runs_on(server)) {
                 let run = Run::perform(workload, server, Size::Tiny, cpus);
                 check(workload, &run);
                 runs.push(run);

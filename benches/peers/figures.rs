@@ -31,7 +31,7 @@ pub struct Cell {
     pub has_faults: bool,
 }
 
-pub const ALL: [&Figure; 11] = [
+pub const ALL: [&Figure; 13] = [
     &MEMORY,
     &MEMORY_WS,
     &LOGINS,
@@ -43,6 +43,8 @@ pub const ALL: [&Figure; 11] = [
     &FAN_OUT_STORED,
     &STORED,
     &STORED_WITH_CONSUMERS,
+    &BUSIEST_THREAD,
+    &QUIET,
 ];
 
 pub const MEMORY: Figure =
@@ -65,6 +67,14 @@ pub const FAN_OUT_STORED: Figure = FAN_OUT.variant("stored", &workloads::FAN_OUT
 pub const STORED: Figure =
     Figure::new("E. Stored, acked and delivered", &workloads::STORED, "/delivered_per_s", Unit::PerSecond);
 pub const STORED_WITH_CONSUMERS: Figure = STORED.variant("a consumer per user", &workloads::STORED_WITH_CONSUMERS);
+pub const BUSIEST_THREAD: Figure = Figure::new(
+    "E. Busiest store thread, a message",
+    &workloads::THREADS,
+    "/busiest_thread_us_each",
+    Unit::Microseconds,
+);
+pub const QUIET: Figure =
+    Figure::new("E. A lone message, at p50", &workloads::QUIET, "/latency_us/p50", Unit::Microseconds);
 
 impl Figure {
     const fn new(title: &'static str, workload: &'static Workload, pointer: &'static str, unit: Unit) -> Self {

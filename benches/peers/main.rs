@@ -21,7 +21,7 @@ use anyhow::ensure;
 use clap::Parser;
 
 use run::{Cpus, Run};
-use servers::Server;
+use servers::{Kind, Server};
 use workloads::{Size, Workload};
 
 /// The relays get the allocator that ringgate has.
@@ -32,16 +32,25 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench peers --")]
 struct Options {
-    /// A to E, or a part of one: A-tcp, A-ws, B-paced, B-highest, D-signals, D-stored, E-stored, E-consumers
-    /// [default: all]
+    /// A to E, or a part of one: A-tcp, A-ws, B-paced, B-highest, D-signals, D-stored, E-stored, E-consumers,
+    /// E-threads, E-quiet [default: all]
     #[arg(value_name = "WORKLOAD", value_parser = known_workload)]
     workloads: Vec<String>,
     /// How often each server runs each workload
     #[arg(long, default_value = "3", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     repeats: u8,
-    /// Separated by commas [default: all]
-    #[arg(long, value_name = "SERVER,...", value_delimiter = ',')]
+    /// Which of ringgate, ringgate-tls, epoll, floor, tokio, nats, mosquitto and mosquitto-tls run [default: all]
+    #[arg(long, value_name = "SERVER,...", value_delimiter = ',', value_parser = Server::named)]
     servers: Vec<Server>,
+    /// A further NATS server of version 2.10.4 or later, to run with and without TLS
+    #[arg(long, value_name = "NAME=PATH", value_parser = |text: &str| Server::at_path(Kind::Nats, text))]
+    nats: Vec<Server>,
+    /// A script that executes a further MQTT server. It is given HOST PORT, and for TLS also CERT KEY.
+    #[arg(long, value_name = "NAME=PATH", value_parser = |text: &str| Server::at_path(Kind::Mqtt, text))]
+    mqtt: Vec<Server>,
+    /// An older ringgate, to run workload E
+    #[arg(long, value_name = "NAME=PATH", value_parser = |text: &str| Server::at_path(Kind::Older, text))]
+    older: Vec<Server>,
     /// Cargo adds it.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -66,7 +75,7 @@ fn compare(options: &Options) -> anyhow::Result<()> {
         let started = Instant::now();
         let run = Run::perform(workload, server, Size::Full, cpus);
         let (place, took) = (format!("{number}/{}", schedule.len()), started.elapsed().as_secs_f64());
-        eprintln!("{place:>7} {:<12}{:<18}{took:>5.1} s  {}", workload.name, server.label(), summary(&run));
+        eprintln!("{place:>7} {:<12}{:<20}{took:>5.1} s  {}", workload.name, server.label(), summary(&run));
         runs.push(run);
     }
 
@@ -85,13 +94,16 @@ fn compare(options: &Options) -> anyhow::Result<()> {
 
 /// The servers of a workload run next to each other, so that a slow spell hits all alike. They take turns to be first.
 fn schedule(options: &Options) -> Vec<(&'static Workload, Server)> {
-    let Options { workloads: words, servers, .. } = options;
+    let Options { workloads: words, servers, nats, mqtt, older, .. } = options;
+    let usual = if servers.is_empty() { Server::USUAL.map(|(_, server)| server).into() } else { servers.clone() };
+    let brokers = nats.iter().chain(mqtt).flat_map(|&server| [server, server.over_tls()]);
+    let all: Vec<_> = usual.into_iter().chain(brokers).chain(older.iter().copied()).collect();
     let is_asked = |workload: &&Workload| words.is_empty() || words.iter().any(|word| workload.is_called(word));
     let mut schedule = Vec::new();
     for repeat in 0..usize::from(options.repeats) {
         for workload in workloads::ALL.into_iter().filter(is_asked) {
-            let turns = workload.servers.iter().cycle().skip(repeat).take(workload.servers.len());
-            let turns = turns.filter(|server| servers.is_empty() || servers.contains(server));
+            let able: Vec<_> = all.iter().filter(|&&server| workload.runs_on(server)).collect();
+            let turns = able.iter().copied().cycle().skip(repeat).take(able.len());
             schedule.extend(turns.map(|&server| (workload, server)));
         }
     }

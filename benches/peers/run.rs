@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use ringgate_test_support::{Load, PATIENCE};
+use ringgate_test_support::{Certificates, Load, PATIENCE};
 use serde_json::Value;
 
 use crate::servers::Server;
@@ -62,7 +62,7 @@ impl Run {
         let (arguments, sockets_before) = (workload.arguments(server, size), sockets());
         let mut run =
             Self { workload: workload.name, server, arguments, fault: None, login_cpu_s: None, report: Value::Null };
-        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| run.drive(size, cpus))) {
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| run.drive(size, cpus, workload.is_pinned))) {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             run.fault = Some(message.and_then(|message| message.lines().next()).unwrap_or("it failed").into());
         }
@@ -91,10 +91,17 @@ impl Run {
         }
     }
 
-    fn drive(&mut self, size: Size, cpus: Cpus) {
-        let running = self.server.start(cpus.server);
+    fn drive(&mut self, size: Size, cpus: Cpus, is_pinned: bool) {
+        let tls = self.server.has_tls.then(|| Certificates::with_key("DNS:localhost", Certificates::P_256));
+        let running = self.server.start(is_pinned.then_some(cpus.server), tls.as_ref());
         let timeout_s = if size == Size::Full { TIMEOUT } else { PATIENCE }.as_secs();
-        let arguments = format!("{} --timeout {timeout_s}s --pid {}", self.arguments, running.pid());
+        let mut arguments = format!("{} --timeout {timeout_s}s --pid {}", self.arguments, running.pid());
+        if let Some(certificates) = &tls {
+            // The load generator trusts the certificate that its settings name.
+            let [cert, key, settings] = ["server.pem", "server.key", "load.toml"].map(|name| certificates.path(name));
+            std::fs::write(&settings, format!("tls.cert = {cert:?}\ntls.key = {key:?}\n")).unwrap();
+            arguments += &format!(" --config {settings}");
+        }
         let (mut load, started) =
             (Load::aim(running.address(), &running.folder(), cpus.load, &arguments), Instant::now());
         while load.is_running() {
@@ -104,12 +111,38 @@ impl Run {
             }
             sleep(LOOK_INTERVAL);
         }
-        let (code, report) = load.finish();
+        let (code, mut report) = load.finish();
+        if let Some(delivered) = report["delivered"].as_f64() {
+            report["busiest_thread_us_each"] = (busiest_thread_us(running.pid()) / delivered).into();
+        }
         // On a busy host, no step of a tiny search need keep its p99.
         let is_only_slow = size == Size::Tiny && report["capacity_per_s"] == 0;
         self.fault = (code != 0 && !is_only_slow).then(|| describe_fault(&report, &load.output()));
         self.report = report;
     }
+}
+
+/// Returns the servers that were run, in the order of the columns.
+pub fn servers_of(runs: &[Run]) -> Vec<Server> {
+    let mut servers: Vec<Server> = Vec::new();
+    for run in runs {
+        if !servers.contains(&run.server) {
+            servers.push(run.server);
+        }
+    }
+    servers.sort_by_key(|server| (server.kind as u8, *server != Server::RINGGATE_TLS, server.label()));
+    servers
+}
+
+/// Returns the CPU time of the process's busiest thread that is not a shard.
+fn busiest_thread_us(pid: u32) -> f64 {
+    let cpu_ns = |thread: std::fs::DirEntry| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).ok();
+        read("comm").filter(|name| !name.starts_with("shard-"))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    };
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.filter_map(cpu_ns).max().unwrap_or(0) as f64 / 1000.0
 }
 
 fn describe_fault(report: &Value, output: &str) -> String {

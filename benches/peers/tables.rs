@@ -1,14 +1,13 @@
 //! The results in Markdown: the figures, the targets, and what went wrong.
 
 use crate::figures::{self, Cell, Figure, three_digits};
-use crate::run::Run;
+use crate::run::{Run, servers_of};
 use crate::servers::Server;
-use crate::targets::{self, Target};
+use crate::targets::{self, Target, Verdict};
 
 pub fn render(runs: &[Run]) -> String {
-    let servers: Vec<_> =
-        Server::ALL.into_iter().filter(|&server| runs.iter().any(|run| run.server == server)).collect();
-    let parts = [figures_table(&servers, runs), legend(runs), targets_table(&servers, runs), faults(runs)];
+    let servers = servers_of(runs);
+    let parts = [figures_table(&servers, runs), legend(&servers, runs), targets_table(runs), faults(runs)];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -26,10 +25,10 @@ fn show(figure: &Figure, cell: &Cell) -> String {
     cell.show(figure.unit) + &range.unwrap_or_default()
 }
 
-fn legend(runs: &[Run]) -> String {
+fn legend(servers: &[Server], runs: &[Run]) -> String {
     let mut text = String::new();
     let mut cells =
-        figures::ALL.iter().flat_map(|figure| Server::ALL.map(|server| figure.cell(server, runs))).flatten();
+        figures::ALL.iter().flat_map(|figure| servers.iter().map(|&server| figure.cell(server, runs))).flatten();
     if cells.any(|cell| cell.was_held_back) {
         text +=
             &format!("{} The load generator was the bottleneck in a run: the server may do better.\n", Cell::HELD_BACK);
@@ -40,24 +39,18 @@ fn legend(runs: &[Run]) -> String {
     text
 }
 
-fn targets_table(servers: &[Server], runs: &[Run]) -> String {
-    let ours: Vec<_> = servers.iter().copied().filter(|server| server.is_ringgate()).collect();
+fn targets_table(runs: &[Run]) -> String {
     let row = |target: &Target| {
-        let figure = target.figure;
-        ours.iter().find_map(|&server| figure.cell(server, runs))?;
-        let mark = target.mark(runs);
-        let verdicts = ours.iter().map(|&server| {
-            let verdict = mark.as_ref().and_then(|mark| target.judge(server, mark, runs));
-            verdict.map_or_else(String::new, |verdict| {
-                format!("{}×{}, {}", three_digits(verdict.ratio), verdict.marks, verdict.outcome)
-            })
-        });
+        let (figure, Verdict { against, ratio, outcome, marks }) = (target.figure, target.judge(runs)?);
         let bound = if figure.unit.more_is_better() { "at least" } else { "at most" };
-        let against = mark.as_ref().map_or("not measured", |mark| &mark.name).into();
-        let start = [figure.qualify(figure.title), against, format!("{bound} {}×", target.ratio)];
-        Some(start.into_iter().chain(verdicts).collect())
+        Some(vec![
+            figure.qualify(figure.title) + if target.server.has_tls { ", over TLS" } else { "" },
+            against,
+            format!("{bound} {}×", (target.ratio * 100.0).round() / 100.0),
+            format!("{}×{marks}, {outcome}", three_digits(ratio)),
+        ])
     };
-    table(&["Figure", "Against", "Target"], &ours, targets::ALL.iter().filter_map(row).collect())
+    table(&["Figure", "Against", "Target", "Result"], &[], targets::ALL.iter().filter_map(row).collect())
 }
 
 fn faults(runs: &[Run]) -> String {
@@ -73,8 +66,8 @@ fn table(first_headings: &[&str], servers: &[Server], rows: Vec<Vec<String>>) ->
     if rows.is_empty() {
         return String::new();
     }
-    let headings = first_headings.iter().copied().chain(servers.iter().map(|server| server.label()));
-    let headings: Vec<_> = headings.map(str::to_owned).collect();
+    let labels = servers.iter().map(|server| server.label());
+    let headings: Vec<_> = first_headings.iter().map(|&heading| heading.to_owned()).chain(labels).collect();
     let width = |column: usize| rows.iter().chain([&headings]).map(|row| row[column].chars().count()).max();
     let widths: Vec<_> = (0..headings.len()).filter_map(width).collect();
     let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
