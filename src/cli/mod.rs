@@ -113,7 +113,7 @@ struct Flags {
     /// The most logged-in connections [default: what the open-file limit allows]
     #[arg(long, global = true, value_name = "N")]
     max_connections: Option<String>,
-    /// Shards, each a pinned thread with a ring [default: the usable cores]
+    /// Shards, each a pinned thread with a ring [default: the usable cores, less some from 8 on]
     #[arg(long, global = true, value_name = "N")]
     workers: Option<String>,
     /// auto, uring or epoll [default: auto]

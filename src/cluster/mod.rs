@@ -75,7 +75,7 @@ impl ClusterMember {
 impl<P: OutcomeSink> OutcomeSink for AnnouncingSink<P> {
     fn deliver(&self, outcomes: Vec<Outcome>) {
         let news: Vec<_> = outcomes.iter().filter(|outcome| exchange::concerns_peers(outcome)).cloned().collect();
-        // Only the committer has such outcomes, and only it changes the generation. So the current one is theirs.
+        // The generation changes only while no such outcomes are being delivered, so the current one is theirs.
         if let count @ 1.. = news.len() as u64
             && let Some(generation) = self.durable.generation()
             && !self.cluster_sender.announce(generation.epoch, news)

@@ -40,7 +40,7 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
             match (self.open)() {
                 Ok(store) => taken += self.commit_until_idle(store, first),
                 Err(error) => {
-                    tracing::debug!(%error, "a large batch gets no connection of its own");
+                    tracing::warn!(%error, "a large batch gets no connection of its own, so chat waits for it");
                     _ = self.to_committer.send(first);
                 }
             }
@@ -54,10 +54,11 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
         let clock = self.status.clock;
         let (mut committer, mut taken) = (Committer::new(store, WantedEvents::default(), None, clock.now()), 0);
         first.into_iter().for_each(|write| committer.push(write));
+        let mut reopen_at = Instant::now();
         loop {
             let patience = match (committer.is_ready(), committer.has_failed()) {
                 (true, _) => Duration::ZERO,
-                (false, true) => REOPEN_PAUSE,
+                (false, true) => reopen_at.saturating_duration_since(Instant::now()),
                 (false, false) if self.status.is_release_requested.load(SeqCst) => Duration::ZERO,
                 (false, false) => IDLE_AFTER,
             };
@@ -67,7 +68,10 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
             let step = match received {
                 Ok(writes) if committer.has_failed() => {
                     _ = self.to_committer.send(writes);
-                    continue;
+                    if started < reopen_at {
+                        continue;
+                    }
+                    committer.reopen(clock.now())
                 }
                 Ok(writes) => {
                     writes.into_iter().for_each(|write| committer.push(write));
@@ -77,6 +81,7 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
                 Err(RecvTimeoutError::Timeout) if committer.has_failed() => committer.reopen(clock.now()),
                 Err(_) => return taken,
             };
+            reopen_at = Instant::now() + REOPEN_PAUSE;
             let has_company = self.status.metrics.messages_stored.get() > stored_before;
             self.deliver(&committer, step, started);
             if has_company {
@@ -87,9 +92,14 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
 
     fn deliver(&self, committer: &Committer<W>, step: Step, started: Instant) {
         self.status.record(&step, started);
-        if let Some(error) = step.error.filter(|_| step.answered.writes > 0) {
-            self.status.metrics.store_failures.inc();
-            tracing::error!(%error, "the commit of a large batch of the backend's messages failed");
+        match step.error {
+            Some(error) if step.answered.writes > 0 => {
+                self.status.metrics.store_failures.inc();
+                tracing::error!(%error, "the commit of a large batch of the backend's messages failed");
+            }
+            // The committer's own connection is down, which it reports itself.
+            Some(Error::Closed) | None => {}
+            Some(error) => tracing::warn!(%error, "the connection for large batches cannot be reopened yet"),
         }
         // The committer alone tells of a new epoch, and nothing of another epoch may follow that news.
         let told_epoch = self.status.told_epoch();

@@ -150,6 +150,8 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
         let Status { clock, metrics, failed, is_behind, busy_since_ms, .. } = &*self.status;
         let (now, started) = (clock.now(), Instant::now());
         busy_since_ms.store(self.committer.in_flight_since_ms().unwrap_or(now.ms), Relaxed);
+        // Reopening can change the store's generation, with which the sinks would label the bulk thread's older outcomes.
+        let told_epoch = self.committer.has_failed().then(|| self.status.told_epoch());
         let step = work(&mut self.committer, now);
         busy_since_ms.store(self.committer.in_flight_since_ms().unwrap_or(u64::MAX), Relaxed);
         self.status.record(&step, started);
@@ -171,7 +173,7 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
         }
         self.publish_lack_of_space();
         if !outcomes.is_empty() {
-            let mut told_epoch = self.status.told_epoch();
+            let mut told_epoch = told_epoch.unwrap_or_else(|| self.status.told_epoch());
             *told_epoch = self.committer.epoch();
             self.sink.deliver(outcomes);
         }

@@ -62,7 +62,13 @@ fn an_announcement_whose_reply_is_cut_is_delivered() {
         proxy.cut();
         assert_eq!(announcing.join().unwrap(), 503);
     });
-    assert_eq!(text_of(&bob.event(1)), "in doubt");
+    // The backend goes on posting all the while.
+    std::thread::scope(|scope| {
+        let receiving = scope.spawn(|| assert_eq!(text_of(&bob.event(1)), "in doubt"));
+        while !receiving.is_finished() {
+            announce(&gateway, "cy", "to others");
+        }
+    });
     gateway.await_ready(true);
     assert_eq!((announce(&gateway, "bob", "next"), text_of(&bob.event(2))), (200, "next"));
 }
@@ -85,4 +91,17 @@ fn without_a_second_writer_the_committer_takes_an_announcement() {
     let numbers = Vec::from_iter((1..1024).map(|number| format!("SELECT {number} AS seq"))).join(" UNION ALL ");
     Mysql::shared().sql(&format!("INSERT INTO {database}.im_committer {taken} FROM ({numbers}) numbers"));
     assert_eq!((announce(&gateway, "bob", "hello"), gateway.texts("bob")), (200, vec!["hello".into()]));
+}
+
+#[test]
+fn a_peers_second_writer_is_no_further_gateway_and_its_messages_cross_over() {
+    let [one, other] = Gateway::fleet().1.map(Gateway::started);
+    let mut bob = other.log_in("bob", "");
+    other.await_metric("ringgate_peers{server=\"mysql\"}", 1);
+    // This lasts for more than two rounds of counting the peers.
+    for seq in 1..=25 {
+        assert_eq!((announce(&one, "bob", "news"), text_of(&bob.event(seq))), (200, "news"));
+        assert_eq!(other.metric("ringgate_peers{server=\"mysql\"}"), 1);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
 }

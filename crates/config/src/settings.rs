@@ -44,7 +44,7 @@ declare_settings! {
     data_dir: PathBuf = "ringgate-data", path, not_empty;
     /// The most logged-in connections. Unset: what the open-file limit allows.
     max_connections: Option<usize>, number(1..=1_000_000_000);
-    /// Shards, each a pinned thread with a ring. Unset: the usable cores, or more for file tables.
+    /// Shards, each a pinned thread with a ring. Unset: the usable cores, less some from 8 on; more for file tables.
     workers: Option<usize>, number(1..=MAX_WORKERS);
     /// auto, uring or epoll.
     io: Option<Io> = "auto", one_of(&[("auto", None), ("uring", Some(Io::Uring)), ("epoll", Some(Io::Epoll))]);

@@ -72,8 +72,11 @@ pub fn lease(connection: &mut SqlConnection, applicant: &Applicant) -> Result<Le
     // A gateway's two writers have one holder, so that alone does not make a number a writer's own.
     let had = known_here.map(|known| known.worker);
     let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder) && had == Some(worker.number);
-    let is_the_firsts = |number: &u32| matches!(kind, Kind::Bulk { first_lease } if first_lease.worker == *number);
-    let numbers = had.into_iter().chain(0..snowflake::WORKERS).filter(|number| !is_the_firsts(number));
+    let other_writers = match kind {
+        Kind::First { bulk_lease, .. } => bulk_lease.map(|lease| lease.worker).filter(|&number| had != Some(number)),
+        Kind::Bulk { first_lease } => Some(first_lease.worker),
+    };
+    let numbers = had.into_iter().chain(0..snowflake::WORKERS).filter(|&number| Some(number) != other_writers);
     for number in numbers.filter(|&number| find(&workers, number).as_ref().is_none_or(is_free)) {
         // The lock waits for a commit that is still under way, which may renew the lease.
         let locked =
@@ -107,9 +110,9 @@ pub fn lease(connection: &mut SqlConnection, applicant: &Applicant) -> Result<Le
 }
 
 /// Starts a new epoch. Running gateways notice, end their connections, and go on in the new epoch.
-pub fn start_epoch(connection: &mut SqlConnection, known: Option<Lease>, unix_ms: u64) -> Result<Epoch, Error> {
+pub fn start_epoch(connection: &mut SqlConnection, known: Lease, unix_ms: u64) -> Result<Epoch, Error> {
     connection.execute("START TRANSACTION")?;
-    let (store, known) = (StoreRow::read(connection, "FOR UPDATE")?, known.unwrap_or_default());
+    let store = StoreRow::read(connection, "FOR UPDATE")?;
     store.check_whole()?;
     connection.execute(END_ALL)?;
     let floor_ms = snowflake::raised_ceiling_ms(id_ceiling_ms(connection, &store)?.max(known.id_ceiling_ms), unix_ms);

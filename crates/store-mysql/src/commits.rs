@@ -3,7 +3,7 @@
 //! A *worker* is the number that a gateway leases. Its batches are numbered without a gap and commit in order. So a
 //! reader needs only the last number that it saw of each worker, and can tell when it has missed a row.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use prost::Message as _;
@@ -45,7 +45,8 @@ pub struct Round {
 struct Worker {
     number: u32,
     batch: u64,
-    is_peer: bool,
+    /// The holder, if that is another gateway and its lease is live. A gateway can hold two numbers.
+    peer: Option<u64>,
     batch_floor: u64,
 }
 
@@ -95,7 +96,8 @@ impl Commits {
         self.rounds.push_back(read.clone());
         self.durable.advance_seen_batches(generation, read);
         self.read_connection.put_back(connection);
-        Ok(Round { peers: workers.iter().filter(|worker| worker.is_peer).count(), has_missed })
+        let peers: BTreeSet<_> = workers.iter().filter_map(|worker| worker.peer).collect();
+        Ok(Round { peers: peers.len(), has_missed })
     }
 
     /// Reads the rows beyond `read`, and returns true if any of them is missing.
@@ -140,7 +142,7 @@ impl Commits {
         let Some(old) = (self.rounds.len() >= ROUNDS_KEPT).then(|| self.rounds.pop_front()).flatten() else {
             return Ok(());
         };
-        for &Worker { number, .. } in workers.iter().filter(|worker| !worker.is_peer) {
+        for &Worker { number, .. } in workers.iter().filter(|worker| worker.peer.is_none()) {
             let Some(&batch) = old.get(&number).filter(|&batch| Some(batch) > self.deleted.get(&number)) else {
                 continue;
             };
@@ -160,14 +162,14 @@ impl Commits {
 /// already been `read`.
 fn workers(connection: &mut SqlConnection, lease: &Lease, read: &SeenBatches) -> Result<Vec<Worker>, Error> {
     let select = format!(
-        "SELECT worker, batch, holder <> {} AND {IS_LIVE}, batch_floor
+        "SELECT worker, batch, IF(holder <> {} AND {IS_LIVE}, holder, NULL), batch_floor
          FROM im_committer, im_store WHERE {}",
         lease.holder,
         lease.generation().is_served()
     );
     let workers = connection.all(&select, |row| {
-        let (number, batch, is_peer) = (row.parse()?, row.parse()?, row.parse::<u8>()? == 1);
-        Ok(Worker { number, batch, is_peer, batch_floor: row.parse()? })
+        let (number, batch, peer) = (row.parse()?, row.parse()?, row.optional()?);
+        Ok(Worker { number, batch, peer, batch_floor: row.parse()? })
     })?;
     let is_behind = workers.iter().any(|worker| read.get(&worker.number) > Some(&worker.batch));
     if workers.is_empty() || is_behind { Err(Error::Closed) } else { Ok(workers) }

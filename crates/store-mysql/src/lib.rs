@@ -160,7 +160,9 @@ impl Mysql {
     /// Starts a new epoch from what the database now contains. Gateways may be running.
     pub fn new_epoch(server: &Server, data_dir: &Path, unix_ms: u64) -> Result<Epoch, Error> {
         let mut connection = connect_to_store(server)?;
-        acquire::start_epoch(&mut connection, CommitMarker::peek(&data_dir.join(COMMIT_MARKER_FILE)), unix_ms)
+        let mut known: Lease = CommitMarker::peek(&data_dir.join(COMMIT_MARKER_FILE)).unwrap_or_default();
+        known.id_ceiling_ms = known.id_ceiling_ms.max(bulk::last_lease(data_dir).unwrap_or_default().id_ceiling_ms);
+        acquire::start_epoch(&mut connection, known, unix_ms)
     }
 
     pub fn migrate(server: &Server) -> Result<(), Error> {
@@ -380,11 +382,10 @@ impl Writer for Mysql {
         Ok(())
     }
 
-    /// A batch of repeats is answered from what it has read, which another gateway may not have synced yet.
+    /// A batch of repeats is answered from what it has read, which another writer may not have synced yet.
     fn roll_back(&mut self) -> Result<(), Error> {
-        let sync =
-            if self.fingerprint.has_redis { format!("; {}", self.lease.sync_statement()) } else { String::new() };
-        self.on_connection(|connection| connection.execute(&format!("ROLLBACK{sync}")))
+        let sync = self.lease.sync_statement();
+        self.on_connection(|connection| connection.execute(&format!("ROLLBACK; {sync}")))
     }
 
     fn close(&mut self) {

@@ -11,6 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
@@ -76,7 +77,8 @@ impl HandoverSocket {
     /// Receives the next message and its descriptors. A `GiveUp` is returned as an error.
     pub fn receive(&mut self) -> anyhow::Result<(Body, Vec<OwnedFd>)> {
         let (frame, descriptors) = self.read_frame().map_err(|error| self.explain(error))?;
-        match Frame::decode(&frame[..]).ok().and_then(|frame| frame.body) {
+        // From `Bytes`, prost copies each field once, and leaves no temporary copy that is not wiped.
+        match Frame::decode(Bytes::from_owner(frame)).ok().and_then(|frame| frame.body) {
             Some(Body::GiveUp(reason)) => bail!("{} has given up: {reason}", self.peer),
             body => Ok((body.with_context(|| self.unreadable())?, descriptors)),
         }

@@ -68,8 +68,7 @@ impl<O: OutcomeSink> OutcomeSink for CachingSink<O> {
         });
         let entries: Vec<_> = small.collect();
         self.sink.deliver(outcomes);
-        // Only the committer appends entries, and only it changes the generation. So the current one is that of the
-        // entries.
+        // The generation changes only while no entries are being delivered, so the current one is theirs.
         if !entries.is_empty()
             && let Some(scope) = self.cache.durable.cache_scope()
         {

@@ -62,9 +62,15 @@ impl Answers {
         self.0.as_mut().map(|waiting| &mut waiting.hold)
     }
 
-    /// Whether output of this many bytes is to wait for the next answer.
-    pub fn holds(&self, bytes: usize, now_ms: u64) -> bool {
-        self.0.as_ref().is_some_and(|waiting| waiting.hold.bytes == bytes && now_ms < waiting.hold.until_ms)
+    /// Whether output of this many bytes is to wait for the next answer. If not, the hold has ended.
+    pub fn keeps_holding(&mut self, bytes: usize, now_ms: u64) -> bool {
+        self.hold_mut().is_some_and(|hold| {
+            let goes_on = hold.bytes == bytes && now_ms < hold.until_ms;
+            if !goes_on {
+                *hold = Hold::default();
+            }
+            goes_on
+        })
     }
 
     /// Gives a send its answer. Returns false if that send is not waiting here, as after its deadline.

@@ -148,7 +148,8 @@ impl Connection {
         // What a socket has yet to send goes with it: home, or to another process.
         let is_leaving = matches!(self.phase, Phase::Moving(_))
             || matches!(handover, HandoverStage::Still { .. }) && self.can_be_packed();
-        let is_held = self.session().is_some_and(|session| session.answers.holds(self.wire.backlog_bytes(), now.ms));
+        let bytes = self.wire.backlog_bytes();
+        let is_held = self.session_mut().is_some_and(|session| session.answers.keeps_holding(bytes, now.ms));
         if !is_leaving
             && !is_held
             && let Some(bytes) = self.wire.take_output()
