@@ -5,7 +5,7 @@
 //! connection as touched. `end_turn` then settles each touched connection once: what to send, whether to read, and
 //! when to look at it again all follow from its state. [`Shard::run_turn`] runs a whole turn against a [`ShardIo`].
 //!
-//! Start reading at `turn.rs`, which orders a turn and routes each frame and outcome to one of these parts:
+//! Start reading at `turn`, which orders a turn and routes each frame and outcome to one of these parts:
 //!
 //! | Part | Job | Owns | Is also handed |
 //! |---|---|---|---|
@@ -19,7 +19,7 @@
 //! `frames`, `timers` and `closing` decide when a connection is read, when it is due, and when it ends. `cost` and
 //! `limiter` charge users for their work, and `buffer_room` keeps output within its limit. All parts work
 //! on the plain data in `state`, and share one `Context` with the time, the settings and the turn's effects. No part
-//! knows the `Shard`, and none ends a connection: it returns the reason, and `turn.rs` tells the other parts.
+//! knows the `Shard`, and none ends a connection: it returns the reason, and `turn` tells the other parts.
 //!
 //! Invariants:
 //! - A key is in use from `handle_accepted` or `handle_arrival` until `handle_released`.

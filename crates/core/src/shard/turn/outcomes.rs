@@ -1,0 +1,149 @@
+//! Hands what comes from the store, from other shards and from other gateways to the part that waits for it.
+
+use ringgate_protocol::wire::{self, Problem};
+
+use super::Shard;
+use crate::ledger::{self, Found, LoginState, Notification, Outcome, Ticket};
+use crate::shard::cluster::ClusterEvent;
+use crate::shard::reads::ReadKind;
+use crate::shard::relay::Relay;
+use crate::shard::requests::sends;
+use crate::shard::sessions::{self, RevocationSource};
+use crate::shard::signals::CheckedSignal;
+
+impl Shard {
+    pub fn handle_outcome(&mut self, outcome: Outcome) {
+        let (connections, cx) = (&mut self.connections, &mut self.cx);
+        match outcome {
+            Outcome::Answered { ticket, answer } => {
+                if let Some(session) = &mut connections.session(ticket.key) {
+                    sends::handle_answer(session, ticket.serial, answer, cx);
+                }
+            }
+            Outcome::CursorsSaved { saved, .. } => self.inbox.handle_cursors_saved(saved, cx),
+            Outcome::Done { ticket, result } => {
+                if let Some(session) = &mut connections.session(ticket.key) {
+                    self.requests.handle_done(session, ticket.serial, result.map(drop), &mut self.channels, cx);
+                }
+            }
+            Outcome::Found { ticket, result } => {
+                if let Some(group) = self.requests.queries.finish(ticket.serial, &result, &mut connections.users, cx)
+                    && let Ok(Found::Members(members)) = &result
+                {
+                    self.members.insert(group, members.as_deref().unwrap_or_default(), cx.now);
+                }
+                if let Some(session) = &mut connections.session(ticket.key)
+                    && let Some(signal) =
+                        self.requests.handle_found(session, ticket.serial, result, &mut self.channels, cx)
+                {
+                    self.send_group_signal(ticket.key, signal);
+                }
+            }
+            Outcome::LoginState { ticket, login_state } => {
+                cx.reads.note_finished(ReadKind::LoginState);
+                self.finish_login(ticket, login_state);
+            }
+            Outcome::Page { ticket, page } => {
+                cx.reads.note_finished(ReadKind::Page);
+                if let Some(session) = &mut connections.session_with_serial(ticket.key, ticket.serial) {
+                    self.inbox.handle_page(session, page, cx);
+                }
+            }
+            Outcome::Posts { ticket, channel, after, posts } => {
+                cx.reads.note_finished(ReadKind::Posts);
+                if let Some(session) = &mut connections.session_with_serial(ticket.key, ticket.serial) {
+                    self.channels.handle_posts(session, &channel, after, posts, cx);
+                }
+            }
+            Outcome::HookAnswered { ticket, request, signal } => self.handle_hook_verdict(ticket, request, signal),
+            Outcome::Notification(notification) => self.handle_notification(notification, RevocationSource::OwnCommit),
+            Outcome::Jobs(_) => tracing::error!("a shard was sent an outcome that is for the scheduler"),
+        }
+    }
+
+    fn handle_notification(&mut self, notification: Notification, source: RevocationSource) {
+        let (connections, cx) = (&mut self.connections, &mut self.cx);
+        match notification {
+            Notification::Appended { user, entry } => {
+                self.inbox.handle_head(connections, &user, entry.seq, Some(&entry), cx)
+            }
+            Notification::Advanced { user, head } => self.inbox.handle_head(connections, &user, head, None, cx),
+            Notification::Posted { channel, head, post } => self.channels.handle_head(&channel, head, post),
+            Notification::GroupSize { user, group, members, paid_members, body_bytes } => {
+                sends::charge_shortfall(connections, &user, members, paid_members, body_bytes, cx);
+                self.group_sizes.record(user, group, members);
+            }
+            Notification::GroupChanged(group) => self.forget_members(Some(&group)),
+            Notification::Revoked { holder, through_s } => {
+                for key in sessions::record_revocation(connections, &holder, through_s, source) {
+                    self.goodbye(key, ringgate_auth::revoked());
+                }
+            }
+            Notification::NewEpoch(epoch) => {
+                self.end_all_sessions(&sessions::new_epoch());
+                self.cx.epoch = epoch;
+                self.inbox.forget_unsaved();
+                self.forget_members(None);
+            }
+        }
+    }
+
+    pub fn handle_cluster_event(&mut self, event: ClusterEvent) {
+        match event {
+            ClusterEvent::Committed(epoch, _) if epoch != self.cx.epoch => {}
+            ClusterEvent::Committed(_, Outcome::Notification(notification)) => {
+                self.handle_notification(notification, RevocationSource::OtherGateway);
+            }
+            ClusterEvent::Committed(_, outcome) => self.handle_outcome(outcome),
+            ClusterEvent::Missed => {
+                self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long"));
+                self.forget_members(None);
+            }
+            ClusterEvent::Takeover(takeover) => {
+                if let Some(loser) = sessions::judge_takeover(&self.connections, &takeover, &mut self.cx) {
+                    self.goodbye(loser, sessions::replaced());
+                }
+            }
+            ClusterEvent::Resync(resync) => sessions::resync_routes(&self.connections, resync, &mut self.cx),
+        }
+    }
+
+    /// Takes a signal from another shard or gateway, or from the backend.
+    pub fn handle_relay(&mut self, relay: Relay) {
+        self.signals.deliver_relay(&mut self.connections, &relay, None, &self.channels, &mut self.cx);
+    }
+
+    /// Welcomes a session whose login state has been read, in place of its device's earlier sessions.
+    fn finish_login(&mut self, Ticket { key, serial, .. }: Ticket, login_state: Option<LoginState>) {
+        let Some(session) = &mut self.connections.session_with_serial(key, serial) else {
+            return;
+        };
+        let approved = match sessions::approve_login(session, login_state, &self.cx) {
+            Ok(approved) => approved,
+            Err(problem) => return self.goodbye(key, problem),
+        };
+        for earlier in self.sessions.go_online(&self.connections, key, &mut self.cx) {
+            self.goodbye(earlier, sessions::replaced());
+        }
+        if let Some(session) = &mut self.connections.session(key) {
+            self.sessions.welcome(session, approved, &mut self.inbox, &mut self.cx);
+            self.inbox.catch_up(session, &mut self.cx);
+        }
+        self.handle_received(key, &[]);
+    }
+
+    /// Takes what `hooks.before_send` has said of a signal.
+    fn handle_hook_verdict(&mut self, ticket: Ticket, request: u32, verdict: Result<Box<wire::Signal>, Problem>) {
+        let Some(session) = &mut self.connections.session_with_serial(ticket.key, ticket.serial) else {
+            self.cx.effects.metrics.signals_dropped += 1;
+            return;
+        };
+        match verdict {
+            Ok(signal) => {
+                let checked = CheckedSignal::approved_by_hook(session, &signal);
+                self.route_signal(ticket.key, request, checked, (&*signal).into());
+            }
+            Err(problem) => self.cx.refuse_signal(session, request, problem),
+        }
+    }
+}
