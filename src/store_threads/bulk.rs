@@ -45,6 +45,8 @@ impl<W: Writer, P: OutcomeSink> BulkCommitting<W, P> {
                 }
             }
             self.status.bulk_writes.fetch_sub(taken, SeqCst);
+            // The empty batch wakes the committer, in case it waits for this thread in order to release the store.
+            _ = self.to_committer.try_send(Vec::new());
         }
     }
 

@@ -18,7 +18,6 @@ const LONGEST_REOPEN_PAUSE: Duration = Duration::from_secs(2);
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 /// An idle committer looks at the free space and gives back memory this often.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
-const RELEASE_CHECK: Duration = Duration::from_millis(10);
 
 pub struct Committing<W, P> {
     pub committer: Committer<W>,
@@ -64,7 +63,7 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
                 kept_alive_at = Instant::now();
                 continue;
             }
-            let gathered = self.gather(keep_alive_at.min(Instant::now() + self.patience()));
+            let gathered = self.gather(keep_alive_at.min(Instant::now() + IDLE_AFTER));
             self.check_space();
             match gathered {
                 Ok(()) => self.work(Committer::step),
@@ -119,11 +118,6 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
             (true, false) => tracing::info!(%free, "the store's disk has room again"),
             _ => {}
         }
-    }
-
-    /// How long to wait for writes. Nothing tells a release that the bulk thread has ended its work, so it looks often.
-    fn patience(&self) -> Duration {
-        if self.status.is_release_requested.load(SeqCst) { RELEASE_CHECK } else { IDLE_AFTER }
     }
 
     fn has_nothing_to_do(&self) -> bool {

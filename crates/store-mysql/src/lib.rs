@@ -139,17 +139,7 @@ impl Mysql {
         if known.is_some_and(|known| known.epoch != lease.epoch && known.store_id != lease.store_id) {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
-        let mut store = Self {
-            server,
-            data_dir: data_dir.into(),
-            retention: None,
-            fingerprint,
-            connection: None,
-            lease,
-            durable: Arc::default(),
-            commit_marker,
-            role: Role::First { watermarks },
-        };
+        let mut store = Self::closed(server, data_dir, fingerprint, lease, commit_marker, Role::First { watermarks });
         if let Some(seen_batches) = inherited {
             store.durable.init_seen_batches(lease.generation(), seen_batches);
         }
@@ -228,6 +218,19 @@ impl Mysql {
         self.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
     }
 
+    /// Makes a writer that has no connection until `resume` gives it one.
+    fn closed(
+        server: Server,
+        data_dir: &Path,
+        fingerprint: ConfigFingerprint,
+        lease: Lease,
+        commit_marker: CommitMarker,
+        role: Role,
+    ) -> Self {
+        let (data_dir, durable) = (data_dir.into(), Arc::default());
+        Self { server, data_dir, retention: None, fingerprint, connection: None, lease, durable, commit_marker, role }
+    }
+
     /// Returns a function that opens the second writer. It fails while this one is closed.
     fn bulk_opener(&self) -> impl FnMut() -> Result<Self, Error> + Send + use<> {
         let (server, fingerprint, first) = (self.server.clone(), self.fingerprint, self.durable());
@@ -235,17 +238,8 @@ impl Mysql {
         move || {
             let (commit_marker, known) = CommitMarker::open(&data_dir.join(bulk::COMMIT_MARKER_FILE))?;
             let (connection, lease) = bulk::acquire(&server, &first, known, &fingerprint)?;
-            let mut store = Self {
-                server: server.clone(),
-                data_dir: data_dir.clone(),
-                retention: None,
-                fingerprint,
-                connection: None,
-                lease,
-                durable: Arc::default(),
-                commit_marker,
-                role: Role::Bulk { first: first.clone() },
-            };
+            let role = Role::Bulk { first: first.clone() };
+            let mut store = Self::closed(server.clone(), &data_dir, fingerprint, lease, commit_marker, role);
             store.resume(connection, lease).map(|()| store)
         }
     }

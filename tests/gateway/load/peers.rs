@@ -64,7 +64,7 @@ fn what_a_peer_cannot_do_is_refused() {
     refuses("capacity --protocol mqtt", "has no stored messages");
     refuses("storm --protocol nats", "no inbox to catch up on");
     refuses("chat --protocol nats --group-size 2", "has no groups");
-    refuses("signal --protocol nats --resume", "--resume is for TLS");
+    refuses("signal --protocol nats --target 127.0.0.1:1 --resume", "--resume is for TLS");
     refuses("signal --protocol nats --transport ws", "does not run on WebSocket");
     refuses("signal --protocol nats", "name it with --target");
     refuses("chat --jetstream consumers", "--jetstream is for stored messages on NATS");
