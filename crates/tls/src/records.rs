@@ -236,8 +236,10 @@ fn take_record<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
 fn open_record(keys: &mut TrafficKeys, cipher: &LessSafeKey, record: &[u8], plain: &mut Vec<u8>) -> Result<u8, Error> {
     let ((header, ciphertext), start) = (record.split_at(HEADER_BYTES), plain.len());
     let nonce = keys.next_nonce().ok_or(Error::Unexpected("the sequence numbers have run out"))?;
-    plain.extend_from_slice(ciphertext);
-    let inner = cipher.open_in_place(nonce, Aad::from(header), &mut plain[start..]).or(Err(Error::Undecryptable))?;
+    let (ciphertext, tag) = ciphertext.split_last_chunk::<TAG_BYTES>().ok_or(Error::Undecryptable)?;
+    plain.resize(start + ciphertext.len(), 0);
+    let inner = &mut plain[start..];
+    cipher.open_separate_gather(nonce, Aad::from(header), ciphertext, tag, inner).or(Err(Error::Undecryptable))?;
     if inner.len() > MAX_CONTENT_BYTES + 1 {
         return Err(Error::TooLong);
     }
@@ -259,9 +261,6 @@ pub(crate) fn seal_record(
     let header = [APPLICATION_DATA, 3, 3, high, low];
     let nonce = keys.next_nonce().expect("a key is replaced long before its numbers run out");
     out.extend_from_slice(&header);
-    let start = out.len();
-    out.extend_from_slice(content);
-    out.push(content_type);
-    let tag = cipher.seal_in_place_separate_tag(nonce, Aad::from(header), &mut out[start..]);
-    out.extend_from_slice(tag.expect("a record is far below the cipher's limit").as_ref());
+    let sealed = cipher.seal_out_of_place_append(nonce, Aad::from(header), content, &[content_type], out);
+    sealed.expect("a record is far below the cipher's limit");
 }
