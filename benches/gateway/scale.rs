@@ -14,9 +14,12 @@ const MILLION_RESIDENT_BYTES: u64 = 1280 * MIB;
 const BACK_WITHIN: f64 = 1.5;
 
 /// Six minutes are more than a heartbeat timeout, so a connection whose pings went astray would show as a reconnect.
+///
+/// The default WebSocket pings, 40,000 a second, would fill one core with sending and another with answering. A small host
+/// has none to spare, so they come as seldom as heartbeats here.
 pub fn million() {
     let (connections, duration) = sized((1_000_000, "6m"), (100, "300ms"));
-    let gateway = with_tls(gateway_for(connections), Certificates::P_256);
+    let gateway = with_tls(gateway_for(connections), Certificates::P_256).set("heartbeat.websocket_ping", "3m");
     let gateway = if is_benchmarking() { gateway } else { gateway.set("heartbeat.interval", "100ms") }.started();
     let (rate, pid) = (sized(2000, 200), gateway.pid());
     let arguments = format!("chat --connections {connections} --rate {rate} --duration {duration} --pid {pid}");

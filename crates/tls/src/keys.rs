@@ -20,6 +20,9 @@ pub struct TrafficKeys {
     secret: [u8; MAX_SECRET_BYTES],
     key: [u8; MAX_KEY_BYTES],
     iv: [u8; NONCE_LEN],
+    /// The key and the IV are derived at their first use. An upgrade would otherwise derive those of all connections
+    /// while the clients wait.
+    is_derived: bool,
     /// The sequence number of the next record.
     seq: u64,
 }
@@ -51,9 +54,10 @@ impl Suite {
 impl TrafficKeys {
     /// Returns `None` unless `secret` is as long as the suite's hash.
     pub fn new(suite: Suite, secret: &[u8], seq: u64) -> Option<Self> {
-        let mut keys = Self { suite, secret: [0; MAX_SECRET_BYTES], key: [0; MAX_KEY_BYTES], iv: [0; NONCE_LEN], seq };
+        let (key, iv) = Default::default();
+        let mut keys = Self { suite, secret: [0; MAX_SECRET_BYTES], key, iv, is_derived: false, seq };
         (secret.len() == suite.hkdf().len()).then(|| {
-            keys.set_secret(secret);
+            keys.secret[..secret.len()].copy_from_slice(secret);
             keys
         })
     }
@@ -71,18 +75,25 @@ impl TrafficKeys {
         let mut next = Zeroizing::new([0; MAX_SECRET_BYTES]);
         let next = &mut next[..self.suite.hkdf().len()];
         expand_label(&Prk::new_less_safe(self.suite.hkdf(), self.secret()), b"traffic upd", next);
-        self.set_secret(next);
+        self.secret[..next.len()].copy_from_slice(next);
+        self.derive();
         self.seq = 0;
     }
 
     /// Makes the cipher for the present key. It takes 564 bytes, so it is made for each use and not kept.
-    pub fn cipher(&self) -> LessSafeKey {
+    pub fn cipher(&mut self) -> LessSafeKey {
+        if !self.is_derived {
+            self.derive();
+        }
         let cipher = self.suite.cipher();
         LessSafeKey::new(UnboundKey::new(cipher, &self.key[..cipher.key_len()]).expect("the key has the right length"))
     }
 
     /// Uses up a sequence number, and returns its nonce. Returns `None` if the number would wrap.
     pub fn next_nonce(&mut self) -> Option<Nonce> {
+        if !self.is_derived {
+            self.derive();
+        }
         let seq = self.seq;
         self.seq = seq.checked_add(1)?;
         let mut nonce = self.iv;
@@ -92,11 +103,11 @@ impl TrafficKeys {
         Some(Nonce::assume_unique_for_key(nonce))
     }
 
-    fn set_secret(&mut self, secret: &[u8]) {
-        self.secret[..secret.len()].copy_from_slice(secret);
-        let secret = Prk::new_less_safe(self.suite.hkdf(), secret);
+    fn derive(&mut self) {
+        let secret = Prk::new_less_safe(self.suite.hkdf(), self.secret());
         expand_label(&secret, b"key", &mut self.key[..self.suite.cipher().key_len()]);
         expand_label(&secret, b"iv", &mut self.iv);
+        self.is_derived = true;
     }
 }
 
