@@ -90,7 +90,7 @@ impl Location for InMysql {
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
         Mysql::open(self.1.clone(), self.0.path(), asked, Default::default(), None)
             .unwrap()
-            .into_parts(Default::default())
+            .into_parts(None, Default::default())
     }
 
     fn snapshot(&self) -> impl Snapshot {
@@ -332,6 +332,8 @@ fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_noti
     let [mut writer, in_time, late] = folders
         .each_ref()
         .map(|folder| Mysql::open(server.clone(), folder.path(), Periods::default(), fingerprint, None).unwrap());
+    // It was alone when it was opened. A committer would roll back at the conflict that tells it otherwise.
+    writer.roll_back().unwrap();
     commit(&mut writer, &[Write::Send(memory::send("ana", "d", 1, "user:bob", ""))], stamp_of(1));
     let follow = |commits: &mut Commits| {
         let mut heard = 0;

@@ -1,7 +1,7 @@
 //! Steps that several benchmarks share: starting a gateway, following a load, and printing what was measured.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringgate_test_support::*;
 
@@ -85,6 +85,18 @@ fn print_growth((first, few): (u64, u64), (all, many): (u64, u64)) -> u64 {
     let (few, many) = (few / MIB, many / MIB);
     println!("resident: {few} MiB at {first}, {many} MiB at {all}; {each} B for each further connection");
     each
+}
+
+/// Returns the median time of 501 calls of `act`.
+pub fn median_us(mut act: impl FnMut()) -> f64 {
+    let mut time_us = || {
+        let started = Instant::now();
+        act();
+        started.elapsed().as_secs_f64() * 1e6
+    };
+    let mut times: Vec<_> = (0..501).map(|_| time_us()).collect();
+    times.sort_by(f64::total_cmp);
+    times[250].round()
 }
 
 /// The most memory that the gateway has had resident since it started.

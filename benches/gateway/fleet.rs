@@ -44,7 +44,7 @@ impl Fleet {
     /// Seconds of CPU so far: of the gateways, their reading of each other's commits, MariaDB, Redis and etcd.
     fn cpu_seconds(&self) -> [f64; 5] {
         let of_gateways = self.gateways.iter().map(|gateway| gateway.metrics()["process_cpu_seconds_total"]).sum();
-        let catching_up = self.gateways.iter().map(|gateway| thread_seconds(gateway.pid(), "catch-up")).sum();
+        let catching_up = self.gateways.iter().map(|gateway| gateway.thread_cpu_ns("catch-up") as f64 / 1e9).sum();
         let [mysql, redis, etcd] =
             [&self.mysql.process, &self.redis.process, &self.etcd.process].map(Process::cpu_seconds);
         [of_gateways, catching_up, mysql, redis, etcd]
@@ -128,11 +128,4 @@ pub fn cost() {
             assert_target(latency["max"].as_u64() < Some(3_000_000), "every message within 3 s without Redis");
         }
     }
-}
-
-fn thread_seconds(pid: u32, name: &str) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|thread| thread.unwrap().path());
-    let read = |thread: &std::path::Path, file| std::fs::read_to_string(thread.join(file)).unwrap_or_default();
-    let named = threads.filter(|thread| read(thread, "comm").trim() == name);
-    named.map(|thread| read(&thread, "schedstat").split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
 }

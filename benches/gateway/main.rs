@@ -9,6 +9,7 @@ mod common;
 mod fleet;
 mod growth;
 mod later;
+mod mysql_loop;
 mod neighbours;
 mod scale;
 mod size;
@@ -43,10 +44,11 @@ const CHECKED: [(&str, fn()); 19] = [
 ];
 
 /// Each of these waits out the default timings, starts a database of its own, or has a small form among the tests.
-const FULL_SIZE_ONLY: [(&str, fn()); 12] = [
+const FULL_SIZE_ONLY: [(&str, fn()); 13] = [
     ("heartbeat", basics::heartbeat),
     ("upgrade", scale::upgrade),
     ("mysql-rate", stores::mysql_rate),
+    ("mysql-loop", mysql_loop::run),
     ("mysql-crowd", stores::mysql_crowd),
     ("mysql-expiry", stores::mysql_expiry),
     ("frozen-redis", stores::frozen_redis),

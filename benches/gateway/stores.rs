@@ -1,12 +1,12 @@
 //! On MariaDB and Redis, and what both stores must do alike.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use ringgate_test_support::*;
 
-use crate::common::{MIB, SETTLE, await_phase, begin_conversations, gateway, print_table};
+use crate::common::{MIB, SETTLE, await_phase, begin_conversations, gateway, median_us, print_table};
 use crate::size::assert_target;
 
 const FIRST_RATE: u32 = 6000;
@@ -128,20 +128,13 @@ fn time_lists(store: &str, gateway: &Gateway) {
     counts.iter().for_each(|&count| begin_conversations(gateway, &format!("a{count}"), count));
     sleep(SETTLE);
     let first_page = Up::ListConversations(wire::ListConversations { limit: 20, ..Default::default() });
-    let [few, many] = counts.map(|count| median_us(&mut gateway.log_in(&format!("a{count}"), ""), &first_page));
+    let [few, many] = counts.map(|count| median_answer_us(&mut gateway.log_in(&format!("a{count}"), ""), &first_page));
     println!("{store}: the first 20 take {few} µs of 1,000 conversations, and {many} µs of 150,000");
     assert!(many < few * SAME_WITHIN);
 }
 
-fn median_us(peer: &mut Peer, request: &Up) -> f64 {
-    let mut time_us = || {
-        let started = Instant::now();
-        peer.ask(request.clone()).unwrap();
-        started.elapsed().as_secs_f64() * 1e6
-    };
-    let mut times: Vec<_> = (0..501).map(|_| time_us()).collect();
-    times.sort_by(f64::total_cmp);
-    times[250].round()
+fn median_answer_us(peer: &mut Peer, request: &Up) -> f64 {
+    median_us(|| _ = peer.ask(request.clone()).unwrap())
 }
 
 fn time_requests(store: &str, gateway: &Gateway) {
@@ -158,7 +151,7 @@ fn time_requests(store: &str, gateway: &Gateway) {
         };
         let mut reader = gateway.log_in(&format!("b{length}"), "");
         [history(0), history(length / 2), Up::ListConversations(Default::default())]
-            .map(|request| median_us(&mut reader, &request))
+            .map(|request| median_answer_us(&mut reader, &request))
     });
     println!(
         "{store}: the newest page, a middle page and the list take {short:?} µs at 1,000 messages, {long:?} µs at 500,000"

@@ -43,7 +43,10 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
             }
             if self.committer.in_flight_since_ms().is_some() {
                 self.feed_pipeline();
-                kept_alive_at = Instant::now();
+                if kept_alive_at.elapsed() >= self.committer.keep_alive_interval() && !self.committer.has_failed() {
+                    self.work(Committer::keep_alive);
+                    kept_alive_at = Instant::now();
+                }
                 continue;
             }
             if self.committer.has_failed() {
@@ -87,6 +90,7 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
                     Ok(writes) => writes.into_iter().for_each(|write| self.committer.push(write)),
                     Err(_) => self.finish(finished.recv().ok()),
                 },
+                default(IDLE_AFTER) => {}
             }
         }
         self.take_waiting();

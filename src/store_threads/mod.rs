@@ -1,5 +1,5 @@
-//! The threads of a store: the committer, with readers and a sweeper beside it. The committer of the embedded store has
-//! a `pipeline` behind it, and that of MySQL a thread for `bulk` writes beside it.
+//! The threads of a store: the committer, with readers and a sweeper beside it. The committer has a `pipeline` behind
+//! it, and on MySQL a thread for `bulk` writes beside it.
 //!
 //! Shards and the API hand requests to a [`Handle`] and never wait. Outcomes come back through a
 //! [`ringgate_store::OutcomeSink`].

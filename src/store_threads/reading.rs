@@ -43,6 +43,7 @@ impl<R: Reader> Reading<R> {
                 outcomes.extend(self.answer(&reads));
             }
             sink.deliver(outcomes);
+            self.store.finish();
         }
     }
 

@@ -24,7 +24,7 @@ const REMEMBERED_HEADS: usize = 180_000;
 const HAND_OFF_WRITES: usize = 64;
 
 pub fn start(
-    Parts { writer, sharing, readers, sweeper }: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
+    Parts { writer, syncer, sharing, readers, sweeper }: Parts<impl Writer + Send + 'static, impl Reader, impl Sweeper>,
     sink: impl OutcomeSink,
     status: Status,
     wanted_events: WantedEvents,
@@ -44,24 +44,19 @@ pub fn start(
     }
     threads.push(spawn("sweeper", move || sweep(sweeper, &queues.alive))?);
 
-    let (mut sole_writer, mut pipeline) = (None, None);
-    match (sharing, queues.bulk) {
-        // On one core the stages could only take turns.
-        (Sharing::Exclusive(_), _) if usable_cores() == 1 => {
-            sole_writer = Some(SoleWriter { remembered: REMEMBERED_HEADS, hand_off_writes: usize::MAX });
-        }
-        (Sharing::Exclusive(syncer), _) => {
-            let (started, its_threads) = pipeline::start(syncer, sink.clone(), status.metrics.clone())?;
-            threads.extend(its_threads);
-            pipeline = Some(started);
-            sole_writer = Some(SoleWriter { remembered: REMEMBERED_HEADS, hand_off_writes: HAND_OFF_WRITES });
-        }
-        (Sharing::Shared(open), Some((queue, to_committer))) => {
-            let bulk = BulkCommitting { open, queue, to_committer, sink: sink.clone(), status: status.clone() };
-            threads.push(spawn("bulk-committer", move || bulk.run())?);
-        }
-        (Sharing::Shared(_), None) => {}
+    // On one core the stages could only take turns, unless the store is a server that they wait for.
+    let mut pipeline = None;
+    if usable_cores() > 1 || matches!(sharing, Sharing::Shared(_)) {
+        let (started, its_threads) = pipeline::start(syncer, sink.clone(), status.metrics.clone())?;
+        threads.extend(its_threads);
+        pipeline = Some(started);
     }
+    if let (Sharing::Shared(open), Some((queue, to_committer))) = (sharing, queues.bulk) {
+        let bulk = BulkCommitting { open, queue, to_committer, sink: sink.clone(), status: status.clone() };
+        threads.push(spawn("bulk-committer", move || bulk.run())?);
+    }
+    let hand_off_writes = if pipeline.is_some() { HAND_OFF_WRITES } else { usize::MAX };
+    let sole_writer = Some(SoleWriter { remembered: REMEMBERED_HEADS, hand_off_writes });
     let committer = Committer::new(writer, wanted_events, sole_writer, status.clock.now());
     let committing = Committing { committer, queue: queues.writes, pipeline, sink, status };
     threads.push(spawn("committer", move || committing.run())?);

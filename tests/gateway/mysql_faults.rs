@@ -301,7 +301,8 @@ fn a_copy_that_has_lost_nothing_is_served() {
 
 #[test]
 fn a_write_that_always_conflicts_fails_alone() {
-    let (database, [gateway]) = sharing();
+    // A gateway that is alone would take the conversation from its cache.
+    let (database, [_other, gateway]) = sharing();
     let mut peers = gateway.log_in_many("u", 20);
     peers[7].send(1, "user:bob", "").unwrap();
     Mysql::shared().sql(&format!("UPDATE {database}.im_conversation SET position = 0"));

@@ -1,7 +1,5 @@
 //! The embedded store's pipelined commits, and the other threads of a large host. The simulation has the finer cases.
 
-use std::fs;
-
 use ringgate_test_support::*;
 use serde_json::json;
 
@@ -12,22 +10,13 @@ fn on_a_large_host() -> Gateway {
     gateway.variable("FAULT_ROOT", no_quota.display()).started()
 }
 
-/// Returns the name and the CPU time in nanoseconds of each thread.
-fn threads(gateway: &Gateway) -> Vec<(String, u64)> {
-    let describe = |thread: fs::DirEntry| {
-        let read = |name| fs::read_to_string(thread.path().join(name)).ok();
-        Some((read("comm")?.trim().to_owned(), read("schedstat")?.split(' ').next()?.parse().ok()?))
-    };
-    fs::read_dir(format!("/proc/{}/task", gateway.pid())).unwrap().flatten().filter_map(describe).collect()
-}
-
 #[test]
 fn failed_syncs_full_disks_upgrades_and_kills_under_a_full_pipeline_lose_nothing() {
     let mut gateway = on_a_large_host();
     let mut loads = ["--connections 100 --in-flight 8", "--connections 40 --in-flight 4 --group-size 4"]
         .map(|more| Load::start(&gateway, &format!("chat --duration 1h --timeout 3m {more}")));
     let await_pipeline = |gateway: &Gateway| {
-        let publishing_ns = || threads(gateway).iter().find(|(name, _)| name == "publisher").unwrap().1;
+        let publishing_ns = || gateway.thread_cpu_ns("publisher");
         let before_ns = publishing_ns();
         eventually("batches go through the pipeline", || publishing_ns() > before_ns + 20_000_000);
     };
@@ -50,7 +39,7 @@ fn failed_syncs_full_disks_upgrades_and_kills_under_a_full_pipeline_lose_nothing
 #[test]
 fn a_large_host_serves_the_backend_and_calls_it_on_several_threads() {
     let (mut gateway, backend) = (on_a_large_host(), Receiver::new());
-    let count = |prefix| threads(&gateway).iter().filter(|(name, _)| name.starts_with(prefix)).count();
+    let count = |prefix| gateway.threads().iter().filter(|(name, _)| name.starts_with(prefix)).count();
     assert_eq!(["tokio-", "merger"].map(count), [16, 2]);
     gateway.put_queue("q", backend.url("/due"));
     let mut positions: Vec<u64> = std::thread::scope(|scope| {

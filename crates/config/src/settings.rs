@@ -116,6 +116,8 @@ declare_settings! {
         inbox_retention: Option<Period>, retention;
         /// With less free disk, the embedded store refuses sends. Unset: 256MiB and 1% of the store.
         min_free: Option<usize>, size(0..=1 << 60);
+        /// Threads for each of the three kinds of read. Unset: 3 on MySQL, and by the cores if embedded.
+        readers: Option<usize>, number(1..=64);
         /// A send, login or request that the store has not answered by then gets UNAVAILABLE.
         timeout: Duration = "5s", duration;
     }

@@ -45,6 +45,8 @@ pub struct DiskWriter {
     /// Set from an error until the store is reopened.
     closed: bool,
     conflicts_left: u64,
+    /// Like a store that others can write to, this one stops being alone at a conflict, for a few commits.
+    is_alone: bool,
 }
 
 impl Disk {
@@ -116,7 +118,7 @@ impl Disk {
 
 impl DiskWriter {
     pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
-        Self { scene, disk, closed: false, conflicts_left: 0 }
+        Self { scene, disk, closed: false, conflicts_left: 0, is_alone: true }
     }
 
     fn survive(&mut self, fault: Fault) -> Result<(), Error> {
@@ -164,6 +166,10 @@ impl Writer for DiskWriter {
         Snowflakes::resume(0, self.disk.borrow().synced.id_ceiling_ms)
     }
 
+    fn is_alone(&self) -> bool {
+        self.is_alone
+    }
+
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
         assert!(!self.closed, "the store is used after an error, without being reopened");
         self.meet_conflict()?;
@@ -173,10 +179,16 @@ impl Writer for DiskWriter {
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         self.meet_conflict()?;
         self.disk.borrow_mut().begun_ms.insert(changes.store_ms, self.scene.now_ms());
-        self.sync(&[changes]).map(drop)
+        self.sync(&[changes]).map(|_| self.is_alone |= self.scene.one_in(3))
+    }
+
+    fn confirm_reads(&mut self) -> Result<(), Error> {
+        self.meet_conflict()?;
+        self.survive(Fault::RollBackFails)
     }
 
     fn roll_back(&mut self) -> Result<(), Error> {
+        self.is_alone = false;
         self.survive(Fault::RollBackFails)
     }
 
@@ -191,6 +203,9 @@ impl Writer for DiskWriter {
 /// Readers see a batch as soon as its sync is done, so there is nothing left to publish.
 impl Syncer for DiskWriter {
     fn sync(&mut self, batches: &[&Changes]) -> Result<Publish, Error> {
+        if self.scene.strikes(Fault::Conflict) {
+            return Err(Error::Conflict("another writer has been at work".into()));
+        }
         let (scene, disk) = (self.scene.clone(), self.disk.clone());
         let mut disk = disk.borrow_mut();
         let batches: Vec<_> =

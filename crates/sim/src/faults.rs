@@ -112,6 +112,7 @@ pub enum Sight {
     BuiltOnUnsynced,
     SyncedTogether,
     FailedInPipeline,
+    ConflictInPipeline,
     UnsyncedKept,
     UnsyncedLost,
     JobDone,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use ringgate_core::ledger::Outcome;
-use ringgate_store::{Commit, Finished, SyncStage, Synced};
+use ringgate_store::{Commit, Error, Finished, SyncStage, Synced};
 
 use super::delayed::{Delayed, NEVER};
 use super::disk::{Disk, DiskWriter};
@@ -46,8 +46,10 @@ impl Pipeline {
         let (now_ms, mut outcomes) = (self.scene.now_ms(), Vec::new());
         while let Some(synced) = self.synced.pop(now_ms) {
             let finished = synced.publish(|commit| outcomes.extend(commit.outcomes));
-            if let Finished::Failed(..) = finished {
-                self.scene.saw(Sight::FailedInPipeline);
+            match finished {
+                Finished::Failed(_, Error::Conflict(_)) => self.scene.saw(Sight::ConflictInPipeline),
+                Finished::Failed(..) => self.scene.saw(Sight::FailedInPipeline),
+                Finished::Stored(_) => {}
             }
             self.finished.push_in_order(self.scene.within(4), finished);
         }

@@ -16,7 +16,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..300;
 const AT_LEAST: u64 = 5;
 const FAILURES_SHOWN: usize = 10;
 
-const SIGHTS: [Sight; 44] = [
+const SIGHTS: [Sight; 45] = [
     Sight::DirectSent,
     Sight::GroupSent,
     Sight::RepeatAnswered,
@@ -34,6 +34,7 @@ const SIGHTS: [Sight; 44] = [
     Sight::BuiltOnUnsynced,
     Sight::SyncedTogether,
     Sight::FailedInPipeline,
+    Sight::ConflictInPipeline,
     Sight::UnsyncedKept,
     Sight::UnsyncedLost,
     Sight::JobDone,

@@ -155,11 +155,16 @@ impl Embedded {
         size_of(&data_dir.join(STORE_FOLDER))
     }
 
-    pub fn into_parts(self, cores: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
-        let readers = vec![self.reader(); (cores / 2).clamp(1, 4).max(cores / 8).min(MOST_READERS)];
+    /// How many readers of each kind suit a host.
+    pub fn readers_for(cores: usize) -> usize {
+        (cores / 2).clamp(1, 4).max(cores / 8).min(MOST_READERS)
+    }
+
+    pub fn into_parts(self, readers: usize) -> Parts<Self, EmbeddedReader, EmbeddedSweeper> {
+        let readers = vec![self.reader(); readers];
         let sweeper = EmbeddedSweeper::new(self.engine.clone(), self.config.expiry.clone(), self.inbox_retention());
-        let sharing = Sharing::Exclusive(Box::new(self.log.clone()));
-        Parts { readers: std::array::repeat(readers), sweeper, sharing, writer: self }
+        let (syncer, sharing) = (Box::new(self.log.clone()), Sharing::Exclusive);
+        Parts { readers: std::array::repeat(readers), sweeper, syncer, sharing, writer: self }
     }
 
     pub fn reader(&self) -> EmbeddedReader {

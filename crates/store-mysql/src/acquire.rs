@@ -68,7 +68,8 @@ pub fn lease(connection: &mut SqlConnection, applicant: &Applicant) -> Result<Le
         fingerprint.check_fits(connection, is_own)?;
         asked.map(|asked| retention::settle(connection, &store, batches, asked)).transpose()?;
     }
-    let (store_ms, cache_id) = (retention::read_started(connection, &store)?.1, cache_id(connection, known_here)?);
+    // The later time voids a commit that was sent under the earlier lease and has yet to reach the server.
+    let (store_ms, cache_id) = (retention::read_started(connection, &store)?.1 + 1, cache_id(connection, known_here)?);
     // A gateway's two writers have one holder, so that alone does not make a number a writer's own.
     let had = known_here.map(|known| known.worker);
     let is_free = |worker: &Worker| !worker.is_leased || is_own(worker.holder) && had == Some(worker.number);

@@ -51,8 +51,12 @@ struct Worker {
 }
 
 /// Adds the rows that tell other gateways of a batch. The lease must already have that batch's number.
-pub(super) fn write(script: &mut Script, &Lease { worker, batch, holder, .. }: &Lease, records: &[Record]) {
-    let mut news = records.iter().filter_map(Record::as_news).peekable();
+pub(super) fn write<'a>(
+    script: &mut Script,
+    &Lease { worker, batch, holder, .. }: &Lease,
+    records: impl Iterator<Item = &'a Record>,
+) {
+    let mut news = records.filter_map(Record::as_news).peekable();
     let parts = (0..).map_while(|part: u64| {
         let mut notices = (part == 0 || news.peek().is_some()).then(Notices::default)?;
         news.by_ref().take(NOTICES_PER_ROW).for_each(|outcome| notices.add(&outcome));

@@ -4,7 +4,6 @@ use std::io;
 use std::str::FromStr;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use mysql::Conn;
 use mysql::prelude::Queryable;
 use ringgate_config::urls::MysqlUrl;
@@ -14,7 +13,7 @@ use ringgate_store::Error;
 use super::connector::Connector;
 use super::errors::store_error;
 use super::lock_waits::{LOCK_ERRORS, LockWaits};
-use super::sql::{Script, Value};
+use super::sql::Script;
 
 const LEAST_IO_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,7 +28,7 @@ pub struct Server {
 /// What a connection is for.
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    /// The committer's, which takes locks and is never idle for long.
+    /// A writer's, which takes locks and is never idle for long.
     Committing,
     Reading,
     Sweeping,
@@ -71,17 +70,18 @@ impl Server {
         let lock_s = (io_timeout.as_secs() / 2).clamp(1, 3600);
         let mut row_lock_s = lock_s;
         if let Purpose::Committing = purpose {
-            // The committer connects only at start and after a failure.
+            // A writer connects seldom, and always after a failure.
             self.connector.forget_server();
             // A batch waits a few times for a row, and all those waits fit into `store.timeout`.
             row_lock_s = (lock_s / 5).max(1);
         }
         let mut connection =
             SqlConnection { connection: self.connector.connect(io_timeout)?, lock_waits: LockWaits::new(io_timeout) };
+        // ProxySQL understands only one `SET` in a query, and Vitess no higher limit of rows.
+        connection.execute(&format!("SET SESSION TRANSACTION ISOLATION LEVEL {isolation}"))?;
         connection.execute(&format!(
-            "SET SESSION TRANSACTION ISOLATION LEVEL {isolation};
-             SET SESSION autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
-                 sql_select_limit = 18446744073709551615, sql_safe_updates = 0,
+            "SET SESSION autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
+                 sql_select_limit = 9223372036854775807, sql_safe_updates = 0,
                  wait_timeout = {quiet_s}, net_write_timeout = {quiet_s},
                  innodb_lock_wait_timeout = {row_lock_s}, lock_wait_timeout = {lock_s}"
         ))?;
@@ -92,19 +92,25 @@ impl Server {
 impl SqlConnection {
     /// Runs one or more statements, and hands over their rows as they come.
     pub fn each(&mut self, statements: &str, mut take: impl FnMut(Cells) -> Result<(), Error>) -> Result<(), Error> {
-        let mut judge = |error: mysql::Error| match error {
-            mysql::Error::MySqlError(refusal) if LOCK_ERRORS.contains(&refusal.code) => {
-                let text = format!("another session held a lock for too long (MySQL error {})", refusal.code);
-                if self.lock_waits.note_error() { Error::Conflict(text) } else { io::Error::other(text).into() }
+        self.each_result(statements, |rows| {
+            for row in rows {
+                take(row?)?;
             }
-            other => store_error(other),
-        };
-        let mut results = self.connection.query_iter(statements).map_err(&mut judge)?;
-        // A later statement's error shows only as a row of its result.
-        while let Some(mut rows) = results.iter() {
-            rows.try_for_each(|row| take(Cells(row.map_err(&mut judge)?.unwrap().into_iter())))?;
+            Ok(())
+        })
+    }
+
+    /// Runs a script, and returns the rows of each of its statements.
+    pub fn query(&mut self, script: &Script) -> Result<Vec<Vec<Cells>>, Error> {
+        let mut results = Vec::with_capacity(script.len());
+        for packet in script.packets() {
+            self.each_result(packet, |rows| rows.collect::<Result<_, _>>().map(|rows| results.push(rows)))?;
         }
-        Ok(())
+        if results.len() == script.len() {
+            Ok(results)
+        } else {
+            Err(io::Error::other("MySQL left out a result").into())
+        }
     }
 
     pub fn execute(&mut self, statements: &str) -> Result<(), Error> {
@@ -134,40 +140,29 @@ impl SqlConnection {
         Ok(self.one(statements, Cells::optional)?.flatten().unwrap_or(0))
     }
 
-    /// Looks up the row of each of `keys`, which must be distinct. `head` selects the key's columns first and ends in
-    /// `IN`.
-    pub fn find<'a, const N: usize, T>(
-        &mut self,
-        head: &str,
-        keys: impl Iterator<Item = [Value<'a>; N]>,
-        tail: &str,
-        read: impl Fn(&mut Cells) -> Result<T, Error>,
-    ) -> Result<Vec<Option<T>>, Error> {
-        let (keys, mut script): (Vec<_>, _) = (keys.collect(), Script::default());
-        script.add_keys(head, keys.iter().cloned(), tail);
-        let places: HashMap<&[Value], usize> = keys.iter().map(|key| &key[..]).zip(0..).collect();
-        let (mut found, mut key): (Vec<_>, _) = (keys.iter().map(|_| None).collect(), Vec::with_capacity(N));
-        for packet in script.packets() {
-            self.each(packet, |mut cells| {
-                key.clear();
-                for like in &keys[0] {
-                    key.push(if let Value::Number(_) = like {
-                        cells.parse::<u64>()?.into()
-                    } else {
-                        cells.bytes()?.into()
-                    });
-                }
-                let place = places.get(&key[..]).ok_or_else(|| unreadable("a key that was not asked for"))?;
-                found[*place] = Some(read(&mut cells)?);
-                Ok(())
-            })?;
-        }
-        Ok(found)
-    }
-
     /// Returns how many rows the last statement changed.
     pub fn affected_rows(&self) -> u64 {
         self.connection.affected_rows()
+    }
+
+    fn each_result(
+        &mut self,
+        statements: &str,
+        mut take: impl FnMut(&mut dyn Iterator<Item = Result<Cells, Error>>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut judge = |error: mysql::Error| match error {
+            mysql::Error::MySqlError(refusal) if LOCK_ERRORS.contains(&refusal.code) => {
+                let text = format!("another session held a lock for too long (MySQL error {})", refusal.code);
+                if self.lock_waits.note_error() { Error::Conflict(text) } else { io::Error::other(text).into() }
+            }
+            other => store_error(other),
+        };
+        let mut results = self.connection.query_iter(statements).map_err(&mut judge)?;
+        // A later statement's error shows only as a row of its result.
+        while let Some(rows) = results.iter() {
+            take(&mut rows.map(|row| Ok(Cells(row.map_err(&mut judge)?.unwrap().into_iter()))))?;
+        }
+        Ok(())
     }
 }
 

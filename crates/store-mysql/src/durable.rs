@@ -110,14 +110,19 @@ impl DurableState {
         if confirmed(&waited.expect("no holder panics").0) == Some(true) { Ok(()) } else { Err(Error::Closed) }
     }
 
-    /// Makes sure that the other gateways' `batches`, which `connection` has seen, are synced. That costs a small write
-    /// if they are more than `seen` knows of, so the connection must not be in a transaction.
-    pub(super) fn sync_others(&self, connection: &mut SqlConnection, seen: &Lease, batches: u64) -> Result<(), Error> {
+    /// Makes sure that the other gateways' `batches`, which `connection` has seen, are synced. If they are more than `seen`
+    /// knows of, it ends the connection's transaction, makes a small write, and returns true.
+    pub(super) fn sync_others(
+        &self,
+        connection: &mut SqlConnection,
+        seen: &Lease,
+        batches: u64,
+    ) -> Result<bool, Error> {
         if batches > seen.other_batches {
-            connection.execute(&seen.sync_statement())?;
+            connection.execute(&format!("COMMIT; {}", seen.sync_statement()))?;
             self.note_others(seen, batches);
         }
-        Ok(())
+        Ok(batches > seen.other_batches)
     }
 
     /// Notes that the workers other than `seen`'s have synced this many `batches`.

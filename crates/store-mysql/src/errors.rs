@@ -4,12 +4,15 @@ use std::io;
 
 use ringgate_store::Error;
 
+/// A row that changed since it was read, a duplicate key, a deadlock, a [check](super::transaction) that has failed, a
+/// commit that Group Replication has rolled back, and TiDB's two write conflicts.
+const CONFLICTS: [u16; 7] = [1020, 1062, 1213, 1690, 3101, 8002, 9007];
+
 /// Converts an error of the MySQL client into the store's.
 pub fn store_error(error: mysql::Error) -> Error {
     let text = match error {
-        // A row that changed since it was read, a duplicate key, a deadlock, and a commit that Group Replication has
-        // rolled back. Their texts can quote users' ids.
-        mysql::Error::MySqlError(refusal) if [1020, 1062, 1213, 3101].contains(&refusal.code) => {
+        // The texts of these errors can quote users' ids.
+        mysql::Error::MySqlError(refusal) if CONFLICTS.contains(&refusal.code) => {
             let what = if refusal.code == 1062 { "a row is there already" } else { "another writer was in the way" };
             return Error::Conflict(format!("{what} (MySQL error {})", refusal.code));
         }

@@ -4,6 +4,7 @@
 //! connection is given up whenever the committer has made a new one.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ringgate_store::Error;
 
@@ -25,7 +26,7 @@ impl ReadConnection {
     }
 
     /// Runs `begin` on the idle connection, and on a new one if there is none or that fails: the server may have closed
-    /// it, or may no longer be the primary.
+    /// it, or may no longer be the primary. What has timed out is not run again, since that would add to a slow server's load.
     pub fn begin<T>(
         &mut self,
         begin: impl Fn(&mut SqlConnection) -> Result<T, Error>,
@@ -33,8 +34,11 @@ impl ReadConnection {
         let open_count = self.durable.open_count();
         let is_current = std::mem::replace(&mut self.open_count, open_count) == open_count;
         let begin = |mut connection: SqlConnection| begin(&mut connection).map(|begun| (connection, begun));
-        if let Some(Ok(begun)) = self.idle.take().filter(|_| is_current).map(begin) {
-            return Ok(begun);
+        let started = Instant::now();
+        if let Some(result) = self.idle.take().filter(|_| is_current).map(begin)
+            && (result.is_ok() || started.elapsed() >= self.server.io_timeout())
+        {
+            return result;
         }
         self.durable.lease()?;
         begin(self.server.connect(self.purpose)?)

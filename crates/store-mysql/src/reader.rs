@@ -2,49 +2,76 @@
 
 use std::sync::Arc;
 
-use ringgate_core::ledger::{self, Epoch, Outcome, Read};
+use ringgate_core::ledger::{self, Epoch, Horizon, Outcome, Read};
 use ringgate_store::{Error, Reader};
 
 use super::connection::{Purpose, Server, SqlConnection};
 use super::durable::DurableState;
 use super::lease::Lease;
+use super::queries::Queries;
 use super::read_connection::ReadConnection;
+use super::sql::Script;
 use super::tables::Tables;
 
-pub struct MysqlReader(ReadConnection);
+pub struct MysqlReader {
+    connection: ReadConnection,
+    /// The connection of the last read, while its snapshot is open.
+    unfinished: Option<SqlConnection>,
+}
+
+/// The answers from one snapshot, and how many batches that has of this writer and of the others.
+struct Answers {
+    outcomes: Vec<Outcome>,
+    own_batches: u64,
+    other_batches: u64,
+}
 
 impl MysqlReader {
     pub(super) fn new(server: Server, durable: Arc<DurableState>) -> Self {
-        Self(ReadConnection::new(server, durable, Purpose::Reading))
+        Self { connection: ReadConnection::new(server, durable, Purpose::Reading), unfinished: None }
     }
 }
 
 impl Reader for MysqlReader {
     fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error> {
-        let (lease, horizon) = (self.0.durable.lease()?, self.0.durable.horizon());
-        let (mut connection, [batch, other_batches]) = self.0.begin(|connection| open_snapshot(connection, &lease))?;
-        let outcomes = ledger::answer(
-            &mut Tables { connection: &mut connection, lock: "", epoch: Epoch(lease.epoch), horizon },
-            reads,
-        )?;
-        connection.execute("COMMIT")?;
-        self.0.durable.sync_others(&mut connection, &lease, other_batches)?;
-        self.0.put_back(connection);
-        self.0.durable.wait_for_batch(&lease, batch, self.0.server.io_timeout())?;
-        Ok(outcomes)
+        self.finish();
+        let durable = self.connection.durable.clone();
+        let (lease, horizon) = (durable.lease()?, durable.horizon());
+        let (mut connection, answers) =
+            self.connection.begin(|connection| answer(connection, &lease, horizon, reads))?;
+        if durable.sync_others(&mut connection, &lease, answers.other_batches)? {
+            self.connection.put_back(connection);
+        } else {
+            self.unfinished = Some(connection);
+        }
+        durable.wait_for_batch(&lease, answers.own_batches, self.connection.server.io_timeout())?;
+        Ok(answers.outcomes)
+    }
+
+    fn finish(&mut self) {
+        if let Some(mut connection) = self.unfinished.take()
+            && connection.execute("COMMIT").is_ok()
+        {
+            self.connection.put_back(connection);
+        }
     }
 }
 
-/// Begins a snapshot, and returns how many batches it has of this gateway and of the others. A snapshot that lacks a
-/// batch which the gateway knows of is refused. The committer is about to find the same, and to report it.
-fn open_snapshot(connection: &mut SqlConnection, lease: &Lease) -> Result<[u64; 2], Error> {
-    let begin = format!(
-        "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY;
-         SELECT batch, batch_floor + (SELECT SUM(batch) FROM im_committer) - batch FROM im_committer, im_store
+/// Answers the reads from a new snapshot, and leaves that open. A snapshot that lacks a batch which the gateway knows of is
+/// refused. The committer is about to find the same, and to report it.
+fn answer(connection: &mut SqlConnection, lease: &Lease, horizon: Horizon, reads: &[Read]) -> Result<Answers, Error> {
+    let mut opening = Script::default();
+    opening.add("START TRANSACTION WITH CONSISTENT SNAPSHOT");
+    opening.add(&format!(
+        "SELECT batch, batch_floor + (SELECT SUM(batch) FROM im_committer) - batch FROM im_committer, im_store
          WHERE worker = {} AND {}",
         lease.worker,
         lease.generation().is_served()
-    );
-    let batches = connection.one(&begin, |row| Ok([row.parse()?, row.parse()?]))?;
-    batches.filter(|&[own, others]| own >= lease.batch && others >= lease.other_batches).ok_or(Error::Closed)
+    ));
+    let mut tables = Tables::new(Queries::new(connection, &mut opening, None), "", Epoch(lease.epoch), horizon);
+    let outcomes = ledger::answer(&mut tables, reads)?;
+    let mut batches = tables.queries.into_opening_row()?.ok_or(Error::Closed)?;
+    let (own_batches, other_batches) = (batches.parse()?, batches.parse()?);
+    let is_current = own_batches >= lease.batch && other_batches >= lease.other_batches;
+    is_current.then_some(Answers { outcomes, own_batches, other_batches }).ok_or(Error::Closed)
 }

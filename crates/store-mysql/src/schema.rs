@@ -111,7 +111,12 @@ pub fn risks(connection: &mut SqlConnection) -> Result<Vec<String>, Error> {
     if let flush @ (0 | 2) = connection.number("SELECT @@innodb_flush_log_at_trx_commit")? {
         risks.push(format!("innodb_flush_log_at_trx_commit is {flush}; set it to 1"));
     }
-    if connection.number("SELECT @@log_bin AND @@sync_binlog <> 1")? == 1 {
+    // TiDB lacks these variables, which is an error in a `SELECT`.
+    let mut variable =
+        |name: &str| connection.one(&format!("SHOW VARIABLES LIKE '{name}'"), |row| row.text().and(row.text()));
+    if variable("log_bin")?.is_some_and(|value| value == "ON")
+        && variable("sync_binlog")?.is_some_and(|value| value != "1")
+    {
         risks.push("the binary log is on and sync_binlog is not 1; set it to 1".into());
     }
     Ok(risks)

@@ -4,7 +4,8 @@
 //! character set and modes. Unlike prepared statements, these go many to a packet and have no limit of placeholders.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
+use std::fmt;
+use std::ops::Range;
 
 use ringgate_core::ledger::{Conversation, Scope};
 use ringgate_protocol::{Cid, Id, Position, Seq};
@@ -13,8 +14,9 @@ use ringgate_protocol::{Cid, Id, Position, Seq};
 const PACKET_BYTES: usize = 1 << 20;
 /// The least `max_allowed_packet` that such packets need.
 pub const LEAST_MAX_PACKET: u64 = 4 << 20;
-/// The most keys in an `IN` list. From 1,000 on, MariaDB turns a list into a join, which locks in no fixed order.
-const KEYS_PER_LIST: usize = 900;
+/// The most values in an `IN` list, over all columns. From 1,000 on, MariaDB turns a list into a join, which locks in no
+/// fixed order.
+const VALUES_PER_LIST: usize = 900;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Value<'a> {
@@ -34,11 +36,18 @@ pub(super) use row;
 #[derive(Default)]
 pub struct Script {
     packets: Vec<String>,
+    statements: usize,
 }
 
+/// Says which statements of a script, counted from 0.
+pub type Statements = Range<usize>;
+
 impl Script {
-    pub fn add(&mut self, statement: &str) {
-        _ = write!(self.packet(), "{statement};");
+    /// Adds one statement.
+    pub fn add(&mut self, statement: &str) -> Statements {
+        self.packet().extend([statement, ";"]);
+        self.statements += 1;
+        self.statements - 1..self.statements
     }
 
     /// Adds `head`, the rows and `tail`, in as many statements as it takes. Without rows it adds nothing.
@@ -57,8 +66,14 @@ impl Script {
         head: &str,
         keys: impl IntoIterator<Item = [Value<'a>; N]>,
         tail: &str,
-    ) {
-        self.add_list(&format!("{head} ("), keys, &format!(") {tail}"), KEYS_PER_LIST);
+    ) -> Statements {
+        let first = self.statements;
+        self.add_list(&format!("{head} ("), keys, &format!(") {tail}"), VALUES_PER_LIST / N);
+        first..self.statements
+    }
+
+    pub fn len(&self) -> usize {
+        self.statements
     }
 
     pub fn packets(&self) -> &[String] {
@@ -78,14 +93,18 @@ impl Script {
             packet.push_str(head);
             for (index, row) in rows.by_ref().take(most).enumerate() {
                 packet.push_str(if index == 0 { " (" } else { ",(" });
-                row.iter().for_each(|value| _ = write!(packet, "{value},"));
+                for value in &row {
+                    value.write(packet);
+                    packet.push(',');
+                }
                 packet.pop();
                 packet.push(')');
                 if packet.len() >= PACKET_BYTES {
                     break;
                 }
             }
-            _ = write!(packet, " {tail};");
+            packet.extend([" ", tail, ";"]);
+            self.statements += 1;
         }
     }
 
@@ -97,14 +116,15 @@ impl Script {
     }
 }
 
-impl fmt::Display for Value<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Value<'_> {
+    /// Appends the value's literal. A message has dozens, so this does without the formatting machinery.
+    fn write(&self, text: &mut String) {
         match self {
-            Self::Null => f.write_str("NULL"),
-            Self::Number(number) => number.fmt(f),
-            Self::Signed(number) => number.fmt(f),
+            Self::Null => text.push_str("NULL"),
+            Self::Number(number) => text.push_str(itoa::Buffer::new().format(*number)),
+            Self::Signed(number) => text.push_str(itoa::Buffer::new().format(*number)),
             Self::Bytes(bytes) => {
-                f.write_str("x'")?;
+                text.push_str("x'");
                 let mut buffer = [0; 128];
                 for chunk in bytes.chunks(buffer.len() / 2) {
                     for (digits, byte) in buffer.chunks_exact_mut(2).zip(chunk) {
@@ -112,11 +132,19 @@ impl fmt::Display for Value<'_> {
                             &[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]),
                         );
                     }
-                    f.write_str(str::from_utf8(&buffer[..chunk.len() * 2]).expect("digits are ASCII"))?;
+                    text.push_str(str::from_utf8(&buffer[..chunk.len() * 2]).expect("digits are ASCII"));
                 }
-                f.write_str("'")
+                text.push('\'');
             }
         }
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        self.write(&mut text);
+        f.write_str(&text)
     }
 }
 
@@ -157,6 +185,13 @@ mod tests {
         let mut script = Script::default();
         script.add_rows("INSERT INTO t VALUES", [row!["'; --", u64::MAX], row!["", None::<u64>]], "");
         assert_eq!(script.packets(), ["INSERT INTO t VALUES (x'273b202d2d',18446744073709551615),(x'',NULL) ;"]);
+    }
+
+    #[test]
+    fn a_list_of_keys_stays_below_a_thousand_values() {
+        let mut script = Script::default();
+        assert_eq!(script.add_keys("SELECT 1 WHERE (a, b) IN", (0..600).map(|key: u64| row![key, key]), ""), 0..2);
+        assert!(script.packets()[0].split(';').all(|statement| statement.matches(',').count() < 1000));
     }
 
     #[test]

@@ -12,18 +12,66 @@ use ringgate_core::ledger::*;
 use ringgate_protocol::{Cid, Id, Position, Seq, wire};
 use ringgate_store::Error;
 
-use super::connection::{SqlConnection, unreadable};
+use super::connection::{Cells, unreadable};
+use super::queries::{Lookup, Queries};
 use super::rows::{self, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
-use super::sql::{Script, Value, row};
+use super::sql::{Value, row};
 
 pub struct Tables<'a> {
-    pub connection: &'a mut SqlConnection,
-    /// The locking clause: `FOR UPDATE` for a batch, and empty for a reader. All that a batch may change is read with
-    /// it, except what another lock covers: a device's lock covers its sends, and a conversation's its members.
-    pub lock: &'static str,
-    pub epoch: Epoch,
-    /// Older messages and entries are hidden, whether or not the sweeper has come to them.
-    pub horizon: Horizon,
+    pub queries: Queries<'a>,
+    lock: &'static str,
+    epoch: Epoch,
+    horizon: Horizon,
+    last_cids: Lookup<DeviceKey, Cid, 2>,
+    conversations: Lookup<Conversation, ConversationHead, 1>,
+    members: Lookup<(Id, Id), Member, 2>,
+    revocations: Lookup<Holder, u64, 2>,
+    heads: Lookup<Id, InboxHead, 1>,
+    cursors: Lookup<DeviceKey, Seq, 2>,
+}
+
+/// A message as it is first read, with its size in a frame. A body that is too large for its share of the answer is left
+/// on the server, until it is known to be needed.
+struct Glimpse {
+    size: usize,
+    message: wire::Message,
+}
+
+impl<'a> Tables<'a> {
+    /// `lock` is the locking clause, or empty. All that a batch may change is read with it, except what another lock covers:
+    /// a device's lock covers its sends, and a conversation's its members. Messages and entries before the `horizon` are
+    /// hidden, whether or not the sweeper has come to them.
+    pub fn new(queries: Queries<'a>, lock: &'static str, epoch: Epoch, horizon: Horizon) -> Self {
+        let of_device = |column, table| select("user_id, device", column, table);
+        let is_current = format!("AND epoch = {} AND seen_time >= {}", epoch.0, horizon.cursors_ms);
+        Self {
+            queries,
+            lock,
+            epoch,
+            horizon,
+            last_cids: Lookup::new(of_device("last_cid", "im_device"), lock, device_key, |row| row.parse().map(Cid)),
+            conversations: Lookup::new(
+                select("conversation", HEAD_COLUMNS, "im_conversation"),
+                lock,
+                |conversation| row![conversation],
+                rows::head,
+            ),
+            members: Lookup::new(
+                select("group_id, user_id", MEMBER_COLUMNS, "im_member"),
+                "",
+                |(group, user)| row![group, user],
+                rows::member,
+            ),
+            revocations: Lookup::new(
+                of_device("through_s", "im_revocation"),
+                "",
+                |holder| row![&holder.user, &holder.scope],
+                Cells::parse,
+            ),
+            heads: Lookup::new(select("user_id", INBOX_COLUMNS, "im_inbox"), lock, |user| row![user], rows::inbox_head),
+            cursors: Lookup::new(of_device("seq", "im_cursor"), &is_current, device_key, |row| row.parse().map(Seq)),
+        }
+    }
 }
 
 impl Source for Tables<'_> {
@@ -33,20 +81,37 @@ impl Source for Tables<'_> {
         self.epoch
     }
 
+    fn prefetch(&mut self, keys: impl FnOnce() -> Prefetch) -> Result<(), Error> {
+        let mut keys = keys();
+        let ([last_cids, conversations, members, revocations, heads, cursors], mut results) =
+            self.queries.run(|script| {
+                [
+                    self.last_cids.add(script, &mut keys.last_cids),
+                    self.conversations.add(script, &mut keys.conversations),
+                    self.members.add(script, &mut keys.members),
+                    self.revocations.add(script, &mut keys.revocations),
+                    self.heads.add(script, &mut keys.heads),
+                    self.cursors.add(script, &mut keys.cursors),
+                ]
+            })?;
+        self.last_cids.keep(keys.last_cids, results.rows(last_cids))?;
+        self.conversations.keep(keys.conversations, results.rows(conversations))?;
+        self.members.keep(keys.members, results.rows(members))?;
+        self.revocations.keep(keys.revocations, results.rows(revocations))?;
+        self.heads.keep(keys.heads, results.rows(heads))?;
+        self.cursors.keep(keys.cursors, results.rows(cursors))
+    }
+
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
-        let (select, keys) = (select("user_id, device", "last_cid", "im_device"), devices.iter().map(device_key));
-        self.connection.find(&select, keys, self.lock, |row| row.parse().map(Cid)).map(or_zero)
+        self.last_cids.get(&mut self.queries, devices).map(or_zero)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
-        let keys = conversations.iter().map(|conversation| row![conversation]);
-        self.connection
-            .find(&select("conversation", HEAD_COLUMNS, "im_conversation"), keys, self.lock, rows::head)
-            .map(or_zero)
+        self.conversations.get(&mut self.queries, conversations).map(or_zero)
     }
 
     fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Error> {
-        self.connection.find(
+        self.queries.find(
             &select("request_key", "answer", "im_idempotency"),
             keys.iter().map(|key| row![key]),
             "",
@@ -57,7 +122,7 @@ impl Source for Tables<'_> {
     fn earlier_sends(&mut self, sends: &[(DeviceKey, Cid)]) -> Result<Vec<Option<StoredSend>>, Error> {
         let select = "SELECT msg_from, device, msg_seq, msg_id, position, send_time, digest
                       FROM im_message_send FORCE INDEX (by_cid) WHERE (msg_from, device, msg_seq) IN";
-        self.connection.find(select, sends.iter().map(|(key, cid)| row![&key.user, &key.device, *cid]), "", |row| {
+        self.queries.find(select, sends.iter().map(|(key, cid)| row![&key.user, &key.device, *cid]), "", |row| {
             let (id, position, time_ms) = (row.parse()?, rows::position(row)?, row.parse()?);
             let digest = row.bytes()?.try_into().map_err(|_| unreadable("a digest of the wrong length"))?;
             Ok(StoredSend { id, position, time_ms, digest: u128::from_be_bytes(digest) })
@@ -65,34 +130,27 @@ impl Source for Tables<'_> {
     }
 
     fn all_members(&mut self, groups: &[Id]) -> Result<Vec<BTreeMap<Id, Member>>, Error> {
-        let (mut script, mut members) = (Script::default(), vec![BTreeMap::new(); groups.len()]);
         let select = select("group_id", &format!("user_id, {MEMBER_COLUMNS}"), "im_member");
-        script.add_keys(&select, groups.iter().map(|group| row![group]), "");
-        for packet in script.packets() {
-            self.connection.each(packet, |mut row| {
-                let place = groups.binary_search(&row.parse()?).map_err(|_| unreadable("another group's member"))?;
-                members[place].insert(row.parse()?, rows::member(&mut row)?);
-                Ok(())
-            })?;
+        let (statements, mut results) =
+            self.queries.run(|script| script.add_keys(&select, groups.iter().map(|group| row![group]), ""))?;
+        let mut members = vec![BTreeMap::new(); groups.len()];
+        for mut row in results.rows(statements) {
+            let place = groups.binary_search(&row.parse()?).map_err(|_| unreadable("another group's member"))?;
+            members[place].insert(row.parse()?, rows::member(&mut row)?);
         }
         Ok(members)
     }
 
     fn members(&mut self, keys: &[(Id, Id)]) -> Result<Vec<Option<Member>>, Error> {
-        let keys = keys.iter().map(|(group, user)| row![group, user]);
-        self.connection.find(&select("group_id, user_id", MEMBER_COLUMNS, "im_member"), keys, "", rows::member)
+        self.members.get(&mut self.queries, keys)
     }
 
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
-        let keys = holders.iter().map(|holder| row![&holder.user, &holder.scope]);
-        self.connection.find(&select("user_id, device", "through_s", "im_revocation"), keys, "", |row| row.parse())
+        self.revocations.get(&mut self.queries, holders)
     }
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
-        let keys = users.iter().map(|user| row![user]);
-        self.connection
-            .find(&select("user_id", INBOX_COLUMNS, "im_inbox"), keys, self.lock, rows::inbox_head)
-            .map(or_zero)
+        self.heads.get(&mut self.queries, users).map(or_zero)
     }
 
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Error> {
@@ -101,7 +159,7 @@ impl Source for Tables<'_> {
 
     fn destinations(&mut self, names: &[String]) -> Result<Vec<Option<Destination>>, Error> {
         let keys = names.iter().map(|name| row![name]);
-        self.connection.find(&select("name", "destination", "im_destination"), keys, self.lock, decoded)
+        self.queries.find(&select("name", "destination", "im_destination"), keys, self.lock, decoded)
     }
 
     fn scan_jobs(&mut self, scan: &Scan) -> Result<Vec<Job>, Error> {
@@ -110,11 +168,11 @@ impl Source for Tables<'_> {
 
     fn counters(&mut self, names: &[String]) -> Result<Vec<Counter>, Error> {
         let keys = names.iter().map(|name| row![name]);
-        self.connection.find(&select("biz_tag", "max_id, step", "im_counter"), keys, self.lock, counter).map(or_zero)
+        self.queries.find(&select("biz_tag", "max_id, step", "im_counter"), keys, self.lock, counter).map(or_zero)
     }
 }
 
-/// Sizes are read before bodies, so no read loads much more than it gives.
+/// Large bodies are read only after their sizes, so no read loads much more than it gives.
 impl View for Tables<'_> {
     fn horizon(&self) -> Horizon {
         self.horizon
@@ -122,7 +180,7 @@ impl View for Tables<'_> {
 
     fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
         let select = select("msg_to, seq", "send_time, store_time", "im_message_receive");
-        self.connection
+        self.queries
             .find(&select, entries.iter().map(|(user, seq)| row![user, *seq]), "", |row| Ok(rows::stamp(row)?.mark()))
     }
 
@@ -144,9 +202,7 @@ impl View for Tables<'_> {
     }
 
     fn cursors(&mut self, devices: &[DeviceKey]) -> Result<Vec<Option<Seq>>, Error> {
-        let select = select("user_id, device", "seq", "im_cursor");
-        let tail = format!("AND epoch = {} AND seen_time >= {}", self.epoch.0, self.horizon.cursors_ms);
-        self.connection.find(&select, devices.iter().map(device_key), &tail, |row| row.parse().map(Seq))
+        self.cursors.get(&mut self.queries, devices)
     }
 
     fn entries(&mut self, range: &PageRange) -> Result<Vec<Entry>, Error> {
@@ -159,9 +215,8 @@ impl View for Tables<'_> {
                  WHERE msg_to = {user} AND seq > {after} AND seq <= {through} AND store_time >= {cutoff_ms}
                  ORDER BY seq LIMIT {limit}"
             );
-            let items = self
-                .connection
-                .all(&select, |row| Ok((Seq(row.parse()?), rows::stamp(row)?.mark(), rows::item(row)?)))?;
+            let items =
+                self.queries.all(&select, |row| Ok((Seq(row.parse()?), rows::stamp(row)?.mark(), rows::item(row)?)))?;
             let items: Vec<_> = up_to(range.max_bytes, items.into_iter(), |(_, _, item)| item.bytes()).collect();
             after = items.last().map_or(through, |(seq, ..)| seq.0);
             let places = items.iter().filter_map(|(_, _, item)| match item {
@@ -185,22 +240,22 @@ impl View for Tables<'_> {
              WHERE user_id = {} AND list_rank <= {highest} ORDER BY list_rank DESC LIMIT {most}",
             Value::from(user)
         );
-        self.connection.all(&select, |row| Ok((Rank(row.parse()?), row.conversation()?)))
+        self.queries.all(&select, |row| Ok((Rank(row.parse()?), row.conversation()?)))
     }
 
     fn history(&mut self, span: &Span) -> Result<Vec<wire::Message>, Error> {
         let &Span { first: Position(first), last: Position(last), max_messages, .. } = span;
         let ([conversation], order) = (row![span.conversation], if span.newest_first { "DESC" } else { "ASC" });
+        let share = span.max_bytes / max_messages;
         let select = format!(
-            "SELECT position, size FROM im_message_send FORCE INDEX (PRIMARY)
+            "SELECT {} FROM im_message_send FORCE INDEX (PRIMARY)
              WHERE conversation = {conversation} AND position >= {first} AND position <= {last} {}
              ORDER BY position {order} LIMIT {max_messages}",
+            Glimpse::columns(share),
             self.unexpired()
         );
-        let sizes = self.connection.all(&select, |row| Ok((rows::position(row)?, row.parse()?)))?;
-        let places = up_to(span.max_bytes, sizes.into_iter(), |&(_, size)| size)
-            .map(|(position, _)| (span.conversation, position));
-        Ok(self.load(places)?.into_iter().flatten().collect())
+        let glimpses = self.queries.all(&select, Glimpse::read)?.into_iter().map(|one| (span.conversation, Some(one)));
+        Ok(self.complete(glimpses, share, span.max_bytes)?.into_iter().flatten().collect())
     }
 
     fn messages(
@@ -209,21 +264,49 @@ impl View for Tables<'_> {
         max_bytes: usize,
     ) -> Result<Vec<Option<wire::Message>>, Error> {
         let keys = places.iter().map(|(conversation, position)| row![conversation, *position]);
-        let (select, tail) = (select("conversation, position", "size", "im_message_send"), self.unexpired());
-        let sizes = self.connection.find(&select, keys, &tail, |row| row.parse())?;
-        let count = up_to(max_bytes, sizes.into_iter(), |size| size.unwrap_or(0)).count();
-        self.load(places[..count].iter().map(|(conversation, position)| (conversation, *position)))
+        let (share, tail) = (max_bytes / places.len().max(1), self.unexpired());
+        let select = select("conversation, position", &Glimpse::columns(share), "im_message_send");
+        let glimpses = self.queries.find(&select, keys, &tail, Glimpse::read)?;
+        self.complete(places.iter().map(|(conversation, _)| conversation).zip(glimpses), share, max_bytes)
+    }
+}
+
+impl Glimpse {
+    /// The columns that `read` takes. They have a body only if its message is no larger than `share`.
+    fn columns(share: usize) -> String {
+        let columns = MESSAGE_COLUMNS.replace("msg_content", &format!("IF(size <= {share}, msg_content, x'')"));
+        format!("size, {columns}, send_time")
+    }
+
+    fn read(row: &mut Cells) -> Result<Self, Error> {
+        Ok(Self { size: row.parse()?, message: rows::message(row)? })
     }
 }
 
 impl Tables<'_> {
+    /// Takes the messages up to the one that reaches `max_bytes`, and loads those that were larger than `share`.
+    fn complete<'c>(
+        &mut self,
+        glimpses: impl Iterator<Item = (&'c Conversation, Option<Glimpse>)>,
+        share: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<Option<wire::Message>>, Error> {
+        let kept: Vec<_> = up_to(max_bytes, glimpses, |(_, one)| one.as_ref().map_or(0, |one| one.size)).collect();
+        let large = kept.iter().filter_map(|(conversation, one)| {
+            one.as_ref().filter(|one| one.size > share).map(|one| (*conversation, Position(one.message.position)))
+        });
+        let mut loaded = self.load(large)?.into_iter();
+        let mut whole = |one: Glimpse| if one.size > share { loaded.next().flatten() } else { Some(one.message) };
+        Ok(kept.into_iter().map(|(_, one)| one.and_then(&mut whole)).collect())
+    }
+
     fn load<'a>(
         &mut self,
         places: impl Iterator<Item = (&'a Conversation, Position)>,
     ) -> Result<Vec<Option<wire::Message>>, Error> {
         let select = select("conversation, position", &format!("{MESSAGE_COLUMNS}, send_time"), "im_message_send");
         let tail = self.unexpired();
-        self.connection.find(
+        self.queries.find(
             &select,
             places.map(|(conversation, position)| row![conversation, position]),
             &tail,
@@ -239,22 +322,18 @@ impl Tables<'_> {
         table: &str,
         condition: &str,
     ) -> Result<Vec<Option<u64>>, Error> {
-        let (mut script, mut found) = (Script::default(), vec![None; tails.len()]);
-        for (index, Tail { conversation, after: Position(after) }) in tails.iter().enumerate() {
-            script.add(&format!(
-                "SELECT {index}, {column} FROM {table} FORCE INDEX (PRIMARY)
+        let select = |Tail { conversation, after: Position(after) }: &Tail| {
+            format!(
+                "SELECT {column} FROM {table} FORCE INDEX (PRIMARY)
                  WHERE conversation = {} AND position > {after} {condition} ORDER BY position LIMIT 1",
                 Value::from(conversation)
-            ));
-        }
-        for packet in script.packets() {
-            self.connection.each(packet, |mut row| {
-                let place = found.get_mut(row.parse::<usize>()?).ok_or_else(|| unreadable("what was not asked for"))?;
-                *place = Some(row.parse()?);
-                Ok(())
-            })?;
-        }
-        Ok(found)
+            )
+        };
+        let (each, mut results) =
+            self.queries.run(|script| tails.iter().map(|tail| script.add(&select(tail))).collect::<Vec<_>>())?;
+        each.into_iter()
+            .map(|statement| results.rows(statement).next().map(|mut row| row.parse()).transpose())
+            .collect()
     }
 
     /// A condition on `im_message_send`.
@@ -266,7 +345,7 @@ impl Tables<'_> {
 /// Finding jobs.
 impl Tables<'_> {
     fn find_jobs(&mut self, keys: &[String], lock: &str) -> Result<Vec<Option<Job>>, Error> {
-        self.connection.find(&select("job_key", "job", "im_job"), keys.iter().map(|key| row![key]), lock, decoded)
+        self.queries.find(&select("job_key", "job", "im_job"), keys.iter().map(|key| row![key]), lock, decoded)
     }
 
     /// Reads a destination's jobs without locking them. Whoever changes a job locks its destination, as the caller has.
@@ -294,13 +373,13 @@ impl Tables<'_> {
     }
 
     fn every_destination(&mut self) -> Result<Vec<(String, Destination)>, Error> {
-        self.connection
+        self.queries
             .all("SELECT name, destination FROM im_destination ORDER BY name", |row| Ok((row.text()?, decoded(row)?)))
     }
 
     fn some_jobs(&mut self, rows: &str, max_jobs: usize, max_bytes: usize) -> Result<Vec<Job>, Error> {
         let select = format!("SELECT job_key, size FROM im_job {rows} LIMIT {max_jobs}");
-        let sizes = self.connection.all(&select, |row| Ok((row.text()?, row.parse()?)))?;
+        let sizes = self.queries.all(&select, |row| Ok((row.text()?, row.parse()?)))?;
         let keys: Vec<_> = up_to(max_bytes, sizes.into_iter(), |&(_, size)| size).map(|(key, _)| key).collect();
         let jobs: Option<_> = self.find_jobs(&keys, "")?.into_iter().collect();
         jobs.ok_or_else(|| unreadable("the key of a job that is not there"))

@@ -11,6 +11,7 @@ use ringgate_store::{Error, FORMAT, random};
 
 use super::connection::{Cells, Purpose, Server, SqlConnection, unreadable};
 use super::migration::{self, OlderGateways};
+use super::queries::Queries;
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
 use super::schema::{self, StoreRow, TABLES, connect_to_store};
 use super::sql::Script;
@@ -43,7 +44,7 @@ impl MysqlSnapshot {
         if !is_format_1 && !migration::is_current(&mut connection)? {
             return Err(Error::Unusable("its migration has not ended; finish it with `ringgate store migrate`".into()));
         }
-        connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
+        connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")?;
         let store = StoreRow::read(&mut connection, "")?;
         store.check_serving()?;
         let batches = store.batch_floor + connection.number("SELECT SUM(batch) FROM im_committer")?;
@@ -183,9 +184,10 @@ impl Import for MysqlImport {
         rows::write(&mut script, &records, epoch, stamp);
         self.connection.run(&script)?;
 
-        let mut tables = Tables { connection: &mut self.connection, lock: "", epoch, horizon: Horizon::default() };
         let mut script = Script::default();
-        rows::write(&mut script, &contacts_of(&mut tables, &records)?, epoch, stamp);
+        let queries = Queries::new(&mut self.connection, &mut script, None);
+        let contacts = contacts_of(&mut Tables::new(queries, "", epoch, Horizon::default()), &records)?;
+        rows::write(&mut script, &contacts, epoch, stamp);
         script.add("COMMIT");
         self.connection.run(&script)
     }

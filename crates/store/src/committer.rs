@@ -1,7 +1,8 @@
 //! Takes the writes that are waiting, runs the ledger and commits once. It has no thread and no clock, so the
 //! simulation runs it too.
 //!
-//! A large batch of a [sole writer](SoleWriter) is not committed here, but handed off to the [pipeline](super::pipeline).
+//! While the committer is its store's [sole writer](SoleWriter), a large batch is not committed here, but handed off to the
+//! [pipeline](super::pipeline).
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,18 +48,20 @@ pub struct Committer<W> {
     /// This is set from a commit that found the disk full until one succeeds.
     is_disk_full: bool,
     in_doubt: InDoubt,
-    /// Only a sole writer has this cache.
+    /// This cache is empty unless the committer is its store's sole writer.
     recent: Option<RecentWrites>,
     hand_off_writes: usize,
     /// The batches in the pipeline, oldest first.
     in_flight: VecDeque<InFlight>,
     /// The changes of batches that have been stored since the last one began.
     retired: Vec<Arc<Changes>>,
+    /// The writes of batches that have met a conflict in the pipeline. They run again once that is empty.
+    conflicted: Vec<Write>,
     /// The next batch must wait until the pipeline is empty.
     awaits_pipeline: bool,
 }
 
-/// How a committer makes use of being its store's only writer.
+/// How a committer makes use of the times when it is its store's only writer.
 #[derive(Clone, Copy)]
 pub struct SoleWriter {
     /// How many inbox heads it remembers, at least.
@@ -70,6 +73,7 @@ pub struct SoleWriter {
 
 struct InFlight {
     changes: Arc<Changes>,
+    weight: Weight,
     since_ms: u64,
 }
 
@@ -109,6 +113,7 @@ impl<W: Writer> Committer<W> {
             hand_off_writes: sole_writer.map_or(usize::MAX, |sole| sole.hand_off_writes),
             in_flight: VecDeque::new(),
             retired: Vec::new(),
+            conflicted: Vec::new(),
             awaits_pipeline: false,
         }
     }
@@ -132,8 +137,7 @@ impl<W: Writer> Committer<W> {
             && !self.lacks_space()
     }
 
-    /// When the oldest batch in the pipeline began. While there is one, the store must not be closed, reopened or kept
-    /// alive.
+    /// When the oldest batch in the pipeline began. While there is one, the store must not be closed or reopened.
     pub fn in_flight_since_ms(&self) -> Option<u64> {
         self.in_flight.front().map(|oldest| oldest.since_ms)
     }
@@ -194,26 +198,37 @@ impl<W: Writer> Committer<W> {
         match finished {
             Finished::Stored(count) => {
                 self.stored_ceiling_ms = self.in_flight[count - 1].changes.id_ceiling_ms;
+                step.answered = self.in_flight.range(..count).map(|batch| batch.weight).sum();
                 self.retired.extend(self.in_flight.drain(..count).map(|batch| batch.changes));
             }
-            Finished::Failed(commits, error) => {
+            Finished::Failed(commits, Error::Conflict(_)) => {
                 self.in_flight.drain(..commits.len());
+                self.conflicted.extend(commits.into_iter().flat_map(|commit| commit.writes));
+                self.awaits_pipeline = true;
+            }
+            Finished::Failed(commits, error) => {
+                step.answered = self.in_flight.drain(..commits.len()).map(|batch| batch.weight).sum();
                 self.recent.iter_mut().for_each(RecentWrites::clear);
                 for Commit { changes, outcomes, .. } in commits {
                     self.undo(&changes, outcomes, &error, &mut step);
                 }
                 // The batches behind a failed one fail for its sake, and add nothing to its error.
                 step.error = Some(error).filter(|error| !matches!(error, Error::DiskFull) && !self.failed);
-                self.failed |= step.error.is_some();
             }
         }
+        if self.in_flight.is_empty() && !self.conflicted.is_empty() {
+            self.backlog.put_back(std::mem::take(&mut self.conflicted));
+            step.retries = 1;
+            step.error = if self.failed { None } else { self.roll_back().err() };
+        }
+        self.failed |= step.error.is_some();
         self.awaits_pipeline &= !self.in_flight.is_empty();
         step
     }
 
-    /// Commits only the time, which also shows that commits work.
+    /// Commits only the time, which also shows that commits work. The batches in the pipeline do that, if there are any.
     pub fn keep_alive(&mut self, now: Now) -> Step {
-        let error = self.commit_nothing(now).err();
+        let error = if self.in_flight.is_empty() { self.commit_nothing(now) } else { self.store.refresh() }.err();
         self.failed |= error.is_some();
         Step { error, ..Step::default() }
     }
@@ -236,13 +251,19 @@ impl<W: Writer> Committer<W> {
     fn commit(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) {
         let mut attempts = 0;
         while let Err(error) = self.attempt(batch, now, step) {
-            let conflict =
-                if let Error::Conflict(_) = error { self.store.roll_back().map(|()| error) } else { Err(error) };
+            let conflict = if let Error::Conflict(_) = error { self.roll_back().map(|()| error) } else { Err(error) };
             attempts += 1;
             match conflict {
                 Err(error) => {
                     step.error = Some(error);
                     return step.outcomes.extend(refusals(batch, FAILED));
+                }
+                // The cache is gone, so only the store can show what the batches in flight have written.
+                Ok(_) if !self.in_flight.is_empty() => {
+                    self.backlog.put_back(std::mem::take(batch));
+                    self.awaits_pipeline = true;
+                    step.retries += 1;
+                    return;
                 }
                 Ok(conflict) if attempts == ATTEMPTS_ALONE => {
                     step.stuck = Some(conflict);
@@ -258,24 +279,33 @@ impl<W: Writer> Committer<W> {
         }
     }
 
-    /// Tries once to commit `batch`, and leaves in it only the writes that fitted. Unless it returns an error, those
-    /// have their outcomes in `step`, or are handed off there.
+    /// Ends a batch that has met a conflict, whose cause may be another writer that has outdated the cache.
+    fn roll_back(&mut self) -> Result<(), Error> {
+        self.recent.iter_mut().for_each(RecentWrites::clear);
+        self.store.roll_back()
+    }
+
+    /// Tries once to commit the writes of `batch` that fit, and puts the others back. Unless it returns an error, they are
+    /// either handed off in `step`, or stay in `batch` and have their outcomes there.
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
         let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
-        let state = self.load(batch)?;
+        let is_alone = self.store.is_alone();
+        let state = self.load(batch, is_alone)?;
         self.backlog.put_back(batch.split_off(state.fits));
         // As a conflict, the batch is halved until the write at fault is refused alone, and the store stays open.
         let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp)
             .map_err(|not_loaded| Error::Conflict(not_loaded.to_string()))?;
-        if !self.in_flight.is_empty() || batch.len() >= self.hand_off_writes && !self.lacks_space() {
-            step.handed_off = Some(self.hand_off(changes, outcomes, now));
+        if !self.in_flight.is_empty() || is_alone && batch.len() >= self.hand_off_writes && !self.lacks_space() {
+            step.handed_off = Some(self.hand_off(std::mem::take(batch), changes, outcomes, now));
         } else if changes.records.is_empty() && changes.id_ceiling_ms == self.stored_ceiling_ms {
-            self.store.roll_back()?;
+            self.store.confirm_reads()?;
             step.outcomes.extend(outcomes);
         } else {
             match self.store.commit(&changes) {
                 Ok(()) => {
-                    self.recent.iter_mut().for_each(|recent| recent.note(&changes));
+                    if is_alone && let Some(recent) = &mut self.recent {
+                        recent.note(&changes);
+                    }
                     self.stored_ceiling_ms = changes.id_ceiling_ms;
                     self.is_disk_full = false;
                     step.stored = Some(changes.message_count());
@@ -291,21 +321,22 @@ impl<W: Writer> Committer<W> {
         Ok(())
     }
 
-    fn load(&mut self, batch: &[Write]) -> Result<State, Error> {
+    fn load(&mut self, batch: &[Write], is_alone: bool) -> Result<State, Error> {
         let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
         let in_flight: Vec<_> = self.in_flight.iter().map(|batch| &*batch.changes).collect();
         let mut store = self.store.begin()?;
-        match &self.recent {
+        match self.recent.as_ref().filter(|_| is_alone) {
             Some(recent) => State::load(&mut Overlay { store, recent, in_flight: &in_flight }, batch, context),
             None => State::load(&mut store, batch, context),
         }
     }
 
-    fn hand_off(&mut self, changes: Changes, outcomes: Vec<Outcome>, now: Now) -> Commit {
+    fn hand_off(&mut self, writes: Vec<Write>, changes: Changes, outcomes: Vec<Outcome>, now: Now) -> Commit {
         self.recent.iter_mut().for_each(|recent| recent.note(&changes));
         let (changes, is_built_on_others) = (Arc::new(changes), !self.in_flight.is_empty());
-        self.in_flight.push_back(InFlight { changes: changes.clone(), since_ms: now.ms });
-        Commit { changes, outcomes, is_built_on_others, retired: std::mem::take(&mut self.retired) }
+        let weight = writes.iter().map(Weight::of).sum();
+        self.in_flight.push_back(InFlight { changes: changes.clone(), weight, since_ms: now.ms });
+        Commit { changes, outcomes, writes, is_built_on_others, retired: std::mem::take(&mut self.retired) }
     }
 
     /// Refuses the writes of a commit that has failed. A full disk has stored nothing, and any other error may have.
@@ -328,7 +359,7 @@ impl<W: Writer> Committer<W> {
         self.ids = self.store.ids();
         self.stored_ceiling_ms = self.ids.ceiling_ms();
         let mut notifications = self.in_doubt.resolve(&mut self.store.begin()?)?;
-        self.store.roll_back()?;
+        self.store.confirm_reads()?;
         self.commit_nothing(now)?;
 
         self.in_doubt = InDoubt::default();
@@ -343,9 +374,16 @@ impl<W: Writer> Committer<W> {
         assert!(self.in_flight.is_empty());
         self.retired.clear();
         let store_ms = self.read_store_clock(now);
-        self.store.begin()?;
-        let result =
-            self.store.commit(&Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() });
+        let nothing = Changes { store_ms, id_ceiling_ms: self.ids.ceiling_ms(), ..Changes::default() };
+        let mut commit = || {
+            let result = self.store.begin().map(drop).and_then(|()| self.store.commit(&nothing));
+            if let Err(Error::Conflict(_)) = result { self.roll_back().and(result) } else { result }
+        };
+        let result = match commit() {
+            // The first conflict may only say that the committer is no longer alone.
+            Err(Error::Conflict(_)) => commit(),
+            result => result,
+        };
         self.is_disk_full = matches!(result, Err(Error::DiskFull));
         if self.is_disk_full { Ok(()) } else { result }
     }

@@ -1,8 +1,8 @@
 //! What every store has to provide, and all that can be written once for them: the committer, backups, and the checks
 //! that a store has not gone back in time.
 //!
-//! A store comes in [`Parts`]: a [`Writer`] for the committer, [`Reader`]s, and a [`Sweeper`]. The gateway gives each a
-//! thread. A store that only this process writes to also has a [`Syncer`], with which its commits are pipelined.
+//! A store comes in [`Parts`]: a [`Writer`] for the committer, a [`Syncer`] for its pipeline, [`Reader`]s, and a
+//! [`Sweeper`]. The gateway gives each a thread.
 //!
 //! Invariants:
 //! - No outcome and no read shows a batch before it is synced.
@@ -50,16 +50,16 @@ pub type SeenBatches = BTreeMap<u32, u64>;
 /// An open store, in the pieces that its threads take.
 pub struct Parts<W, R, S> {
     pub writer: W,
+    pub syncer: Box<dyn Syncer + Send>,
     pub sharing: Sharing<W>,
     /// The readers, at least one of each kind.
     pub readers: [Vec<R>; READER_KINDS],
     pub sweeper: S,
 }
 
-/// Whether others write to a store too, which decides how it can work on several batches at once.
+/// Whether others can write to a store too.
 pub enum Sharing<W> {
-    /// Nobody else does, so a batch can be built on those that are not synced yet.
-    Exclusive(Box<dyn Syncer + Send>),
+    Exclusive,
     /// The store orders its writers by locks. This opens another writer, beside the first and in its epoch.
     Shared(Box<dyn FnMut() -> Result<W, Error> + Send>),
 }
@@ -75,8 +75,8 @@ pub struct Space {
     pub throttled: Duration,
 }
 
-/// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit` or
-/// `roll_back`.
+/// The committer's side of a store. A batch loads its state from what `begin` gives, and ends with `commit`,
+/// `confirm_reads` or `roll_back`.
 pub trait Writer {
     /// The store gets an empty commit this often, which keeps the store clock going while nobody sends.
     fn keep_alive_interval(&self) -> Duration;
@@ -89,12 +89,31 @@ pub trait Writer {
     /// Returns a generator of message ids that continue above the stored ceiling.
     fn ids(&self) -> Snowflakes;
 
+    /// Whether this is the store's only writer at present. The next batch may then be loaded from a cache, and be built on
+    /// batches that are not synced yet. If another writer has come in between, the batch ends with a conflict.
+    ///
+    /// It turns false only in `roll_back` and `reopen`, and true only at the end of a `commit`.
+    fn is_alone(&self) -> bool {
+        true
+    }
+
+    /// Takes the place of the empty commit while batches are in the pipeline.
+    fn refresh(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error>;
 
     /// Writes the changes atomically, and returns once they are synced. After any error but a conflict or a full disk it
     /// is unknown whether they were written.
     fn commit(&mut self, changes: &Changes) -> Result<(), Error>;
 
+    /// Ends a batch that has nothing to write, once all that it has read is known to be current and synced.
+    fn confirm_reads(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Ends a batch that has met a conflict, here or in the [`Syncer`].
     fn roll_back(&mut self) -> Result<(), Error> {
         Ok(())
     }
@@ -115,6 +134,9 @@ pub trait Writer {
 pub trait Reader: Send + 'static {
     /// Returns one outcome for each read, in any order.
     fn read(&mut self, reads: &[Read]) -> Result<Vec<Outcome>, Error>;
+
+    /// Releases what the last `read` still holds. It is called once the outcomes are on their way, so they do not wait for it.
+    fn finish(&mut self) {}
 }
 
 /// Frees what has expired.

@@ -54,6 +54,16 @@ impl<S: Source> Source for Overlay<'_, S> {
         self.store.epoch()
     }
 
+    fn prefetch(&mut self, keys: impl FnOnce() -> Prefetch) -> Result<(), S::Error> {
+        self.store.prefetch(|| {
+            let mut keys = keys();
+            keys.last_cids.retain(|device| self.recent.last_cids.get(device).is_none());
+            keys.conversations.retain(|conversation| self.recent.conversations.get(conversation).is_none());
+            keys.heads.retain(|user| self.recent.heads.get(user).is_none());
+            keys
+        })
+    }
+
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, S::Error> {
         self.recent.last_cids.get_or_load(devices, |missing| self.store.last_cids(missing))
     }

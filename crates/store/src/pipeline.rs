@@ -11,7 +11,7 @@
 
 use std::sync::Arc;
 
-use ringgate_core::ledger::{Changes, Outcome};
+use ringgate_core::ledger::{Changes, Outcome, Write};
 
 use super::Error;
 
@@ -32,6 +32,8 @@ pub trait Syncer {
 pub struct Commit {
     pub changes: Arc<Changes>,
     pub outcomes: Vec<Outcome>,
+    /// The batch's writes, which are applied again after a conflict.
+    pub writes: Vec<Write>,
     /// Whether other batches were in flight when this one was applied.
     pub is_built_on_others: bool,
     /// Earlier batches that are stored. They are only here to be freed on another thread than the committer's.
@@ -40,8 +42,8 @@ pub struct Commit {
 
 pub struct SyncStage<S> {
     syncer: S,
-    /// It is set while the last commits have failed, and says whether the cause was a full disk.
-    failed_for_space: Option<bool>,
+    /// While the last commits have failed, this is the error for those that were built on them.
+    inherited_error: Option<Error>,
 }
 
 /// Commits that have passed the sync stage together, for good or ill.
@@ -59,18 +61,21 @@ pub enum Finished {
 
 impl<S: Syncer> SyncStage<S> {
     pub fn new(syncer: S) -> Self {
-        Self { syncer, failed_for_space: None }
+        Self { syncer, inherited_error: None }
     }
 
     /// Syncs the commits, of which there is at least one. After a failure the committer lets the pipeline run empty, so a
     /// commit that is built on no others has been made from what is really stored.
     pub fn sync(&mut self, commits: Vec<Commit>) -> Synced {
-        let result = match self.failed_for_space.filter(|_| commits[0].is_built_on_others) {
-            Some(true) => Err(Error::DiskFull),
-            Some(false) => Err(Error::Closed),
+        let result = match self.inherited_error.take().filter(|_| commits[0].is_built_on_others) {
+            Some(error) => Err(error),
             None => self.syncer.sync(&commits.iter().map(|commit| &*commit.changes).collect::<Vec<_>>()),
         };
-        self.failed_for_space = result.as_ref().err().map(|error| matches!(error, Error::DiskFull));
+        self.inherited_error = result.as_ref().err().map(|error| match error {
+            Error::DiskFull => Error::DiskFull,
+            Error::Conflict(reason) => Error::Conflict(reason.clone()),
+            _ => Error::Closed,
+        });
         Synced { commits, result }
     }
 }

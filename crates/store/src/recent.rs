@@ -1,5 +1,5 @@
-//! A cache of the heads and cids that recent batches wrote, which spares a message its four reads. It is for a store that
-//! only this committer writes to, so it never goes stale.
+//! A cache of the heads and cids that recent batches wrote, which spares a message its four reads. It is in use only
+//! while the committer is [alone](super::Writer::is_alone), so nothing is ever committed on a stale value.
 //!
 //! Invariant: it has all that the batches in the pipeline wrote, which the store may not show yet.
 
@@ -57,11 +57,15 @@ impl RecentWrites {
 }
 
 impl<K: Clone + Eq + Hash, V: Copy + Default> Cache<K, V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.young.get(key).or_else(|| self.old.get(key))
+    }
+
     /// Returns the value of each key. `load` is asked for those that are not cached.
     pub fn get_or_load<E>(&self, keys: &[K], load: impl FnOnce(&[K]) -> Result<Vec<V>, E>) -> Result<Vec<V>, E> {
         let (mut values, mut places, mut missing) = (Vec::with_capacity(keys.len()), Vec::new(), Vec::new());
         for key in keys {
-            let cached = self.young.get(key).or_else(|| self.old.get(key));
+            let cached = self.get(key);
             if cached.is_none() {
                 places.push(values.len());
                 missing.push(key.clone());

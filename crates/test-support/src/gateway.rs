@@ -225,6 +225,19 @@ impl Gateway {
         eventually(&format!("{series} is {value}"), || self.metric(series) == value);
     }
 
+    /// Returns the name and the CPU time in nanoseconds of each thread.
+    pub fn threads(&self) -> Vec<(String, u64)> {
+        let describe = |thread: fs::DirEntry| {
+            let read = |name| fs::read_to_string(thread.path().join(name)).ok();
+            Some((read("comm")?.trim().to_owned(), read("schedstat")?.split(' ').next()?.parse().ok()?))
+        };
+        fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten().filter_map(describe).collect()
+    }
+
+    pub fn thread_cpu_ns(&self, name: &str) -> u64 {
+        self.threads().iter().find(|(of, _)| of == name).unwrap().1
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         self.metric("process_resident_memory_bytes")
     }

@@ -21,6 +21,7 @@ struct State {
     trap: Option<(&'static str, Lose)>,
     /// Both ends of the connection that sent the awaited words.
     caught: Vec<TcpStream>,
+    request: Vec<u8>,
 }
 
 impl Proxy {
@@ -39,6 +40,11 @@ impl Proxy {
     /// The next connection to send these words goes silent.
     pub fn lose(&self, what: Lose, words: &'static str) {
         self.state.lock().unwrap().trap = Some((words, what));
+    }
+
+    /// Returns the request that had the words given to `lose`.
+    pub fn caught_request(&self) -> Vec<u8> {
+        self.state.lock().unwrap().request.clone()
     }
 
     /// Waits until a connection has sent the words given to `lose`, and ends that connection.
@@ -63,6 +69,7 @@ fn join(client: &TcpStream, server: &TcpStream, state: &Arc<Mutex<State>>) {
         };
         silent.store(true, SeqCst);
         state.caught = ends.iter().map(|end| end.try_clone().unwrap()).collect();
+        state.request = bytes.into();
         what == Lose::Reply
     });
 }

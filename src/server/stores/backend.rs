@@ -112,6 +112,8 @@ pub struct StartContext {
     pub metrics: Arc<Metrics>,
     pub status: Status,
     pub wanted_events: WantedEvents,
+    /// The setting `store.readers`.
+    pub readers: Option<usize>,
 }
 
 /// A store whose threads have just been started.
@@ -132,6 +134,6 @@ impl StartContext {
             undelivered_after_ms: hooks.wants(EventKind::Undelivered).then_some(undelivered_after_ms),
         };
         let status = Status::new(clock, metrics.clone(), settings.store.timeout);
-        Self { router, metrics, status, wanted_events }
+        Self { router, metrics, status, wanted_events, readers: settings.store.readers }
     }
 }

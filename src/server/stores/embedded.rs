@@ -156,7 +156,7 @@ impl OpenStore for Embedded {
 
     fn start(self: Box<Self>, cx: StartContext) -> anyhow::Result<Started> {
         let running = Box::new(RunningEmbedded { reader: self.reader(), epoch: Writer::epoch(&*self) });
-        let parts = self.into_parts(usable_cores());
+        let parts = self.into_parts(cx.readers.unwrap_or_else(|| Embedded::readers_for(usable_cores())));
         let (handle, threads) = store_threads::start(parts, cx.router, cx.status, cx.wanted_events)?;
         Ok(Started { handle, running, threads, member: None })
     }

@@ -144,12 +144,12 @@ impl OpenStore for OpenMysql {
 
     fn start(self: Box<Self>, cx: StartContext) -> anyhow::Result<Started> {
         let Self { store, redis } = *self;
-        let StartContext { router, metrics, status, wanted_events } = cx;
+        let StartContext { router, metrics, status, wanted_events, readers } = cx;
         let durable = store.durable();
         let commits = store.commits();
         let inbox_retention = store.inbox_retention();
         let running = Box::new(RunningMysql(durable.clone()));
-        let parts = store.into_parts(metrics.expiry_lag.clone());
+        let parts = store.into_parts(readers, metrics.expiry_lag.clone());
         let Some(finder) = redis else {
             let (handle, threads) = store_threads::start(parts, router, status, wanted_events)?;
             return Ok(Started { handle, running, threads, member: None });

@@ -64,7 +64,7 @@ pub use requests::*;
 pub use retention::{Horizon, Period, Periods, Shorter};
 pub use revocations::*;
 pub use shared_frame::SharedFrame;
-pub use source::{Source, Span, Tail, View, up_to};
+pub use source::{Prefetch, Source, Span, Tail, View, up_to};
 pub use stamp::{Mark, Stamp, first_store_ms};
 pub use stored::delayed_message::When;
 pub use stored::inbox_notice::Content;

@@ -28,6 +28,10 @@ pub trait Source {
     const IS_SORTED: bool = true;
 
     fn epoch(&self) -> Epoch;
+    /// Announces keys that the next calls are likely to ask for. A store on another server fetches them in one round trip.
+    fn prefetch(&mut self, _keys: impl FnOnce() -> Prefetch) -> Result<(), Self::Error> {
+        Ok(())
+    }
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
@@ -67,6 +71,17 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
     /// Every destination, sorted by name.
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
+}
+
+/// Keys for the calls of the same names. They may come in any order, and more than once.
+#[derive(Default)]
+pub struct Prefetch {
+    pub last_cids: Vec<DeviceKey>,
+    pub conversations: Vec<Conversation>,
+    pub members: Vec<(Id, Id)>,
+    pub revocations: Vec<Holder>,
+    pub heads: Vec<Id>,
+    pub cursors: Vec<DeviceKey>,
 }
 
 /// The part of a conversation that follows a position.

@@ -41,7 +41,7 @@ pub struct Cached<W, R, S, O> {
 /// Puts the cache in front of a store, and starts the thread that fills it. Redis need not be up yet.
 pub fn attach<W, R, S, O: OutcomeSink>(
     finder: Finder,
-    Parts { writer, sharing, readers, sweeper }: Parts<W, R, S>,
+    Parts { writer, syncer, sharing, readers, sweeper }: Parts<W, R, S>,
     sink: O,
     durable: Arc<DurableState>,
     inbox_retention: Duration,
@@ -53,5 +53,5 @@ pub fn attach<W, R, S, O: OutcomeSink>(
     let thread = thread::Builder::new().name("cache-feed".into()).spawn(|| feed.run())?;
     let readers =
         readers.map(|readers| readers.into_iter().map(|store| CachedReader::new(cache.clone(), store)).collect());
-    Ok(Cached { parts: Parts { writer, sharing, readers, sweeper }, sink, thread })
+    Ok(Cached { parts: Parts { writer, syncer, sharing, readers, sweeper }, sink, thread })
 }

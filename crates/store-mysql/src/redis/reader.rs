@@ -92,4 +92,8 @@ impl<R: Reader> Reader for CachedReader<R> {
         }
         Ok(outcomes)
     }
+
+    fn finish(&mut self) {
+        self.store.finish();
+    }
 }

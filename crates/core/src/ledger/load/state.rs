@@ -18,7 +18,7 @@ use crate::ledger::messages::BackendMessage;
 use crate::ledger::records::StoredSend;
 use crate::ledger::requests::{Command, GroupChange, SendRequest, Write, commands};
 use crate::ledger::revocations::Holder;
-use crate::ledger::source::Source;
+use crate::ledger::source::{Prefetch, Source};
 use crate::ledger::stored::{Counter, IdempotencyRecord};
 use crate::ledger::table::{GroupMembers, Table, WorkingSet};
 
@@ -61,6 +61,7 @@ enum Touch<'a> {
 
 impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
+        source.prefetch(|| named_keys(writes))?;
         let last_cids = WorkingSet::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
         let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
         let named = load_named(source, writes)?;
@@ -90,9 +91,6 @@ impl State {
         });
         let idempotency_records = WorkingSet::fetch(source, keys, S::idempotency_records)?;
         let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
-        // A post enters no inbox, but its sender's head has the usage.
-        let posters =
-            sends(writes).filter(|send| !send.daily_limits.is_none() && matches!(send.to, Address::Channel(_)));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
         let members = load_members(source, touches.clone())?;
@@ -103,7 +101,7 @@ impl State {
         let holders = holders.flat_map(|holder| holder.implied().into_iter().chain([holder]));
         let revocations = WorkingSet::fetch(source, holders, S::revocations)?;
         let users = touches.flat_map(Touch::users).chain(members.values().flat_map(BTreeMap::keys));
-        let heads = WorkingSet::fetch(source, users.chain(posters.map(|send| &send.sender.user)).cloned(), S::heads)?;
+        let heads = WorkingSet::fetch(source, users.chain(limited_posters(writes)).cloned(), S::heads)?;
         let jobs = Jobs::load(source, writes, named, context, has_messages)?;
         let counters =
             WorkingSet::fetch(source, counter_names(writes, &jobs, context.wanted_events).into_iter(), S::counters)?;
@@ -183,6 +181,39 @@ impl<'a> Touch<'a> {
         let listed = if let Self::Change(_, GroupChange::Set(members)) = self { Some(members) } else { None };
         self.conversation().participants().iter().chain(self.member()).chain(listed.into_iter().flatten())
     }
+}
+
+/// Lists the keys that the writes name themselves, as far as fetching them at once keeps the order of a store's locks.
+fn named_keys(writes: &[Write]) -> Prefetch {
+    let mut keys =
+        Prefetch { last_cids: sends(writes).map(|send| send.sender.clone()).collect(), ..Prefetch::default() };
+    // Jobs are locked before conversations, and can name further ones.
+    if commands(writes).any(|command| matches!(command, Command::Job(command) if command.key().is_some())) {
+        return keys;
+    }
+    for write in writes {
+        Touch::each_of(write, |touch| {
+            keys.heads.extend(touch.users().cloned());
+            keys.conversations.push(touch.conversation().clone());
+        });
+        if let Write::Send(send) = write
+            && let Address::Group(group) = &send.to
+        {
+            keys.members.push((group.clone(), send.sender.user.clone()));
+        }
+    }
+    keys.heads.extend(limited_posters(writes).cloned());
+    // All inboxes are locked in one sorted pass, and those of a group's members are not known yet.
+    if keys.conversations.iter().any(|conversation| conversation.group().is_some()) {
+        keys.heads.clear();
+    }
+    keys
+}
+
+/// A post enters no inbox, but its sender's head has the use of the daily limits.
+fn limited_posters(writes: &[Write]) -> impl Iterator<Item = &Id> {
+    let posts = sends(writes).filter(|send| !send.daily_limits.is_none() && matches!(send.to, Address::Channel(_)));
+    posts.map(|send| &send.sender.user)
 }
 
 /// Leaves out the sends to groups that their senders are not in, so that a refusal does not cost a whole group.

@@ -7,7 +7,7 @@ use ringgate_protocol::{Id, Position, wire};
 use super::paging::fitting;
 use crate::ledger::contacts::{BLOCK_SIZE, Contact, ListCursor, Rank};
 use crate::ledger::conversation::{Conversation, ConversationHead, Member, ReadState};
-use crate::ledger::source::{Tail, View};
+use crate::ledger::source::{Prefetch, Tail, View};
 use crate::ledger::table::Table;
 
 /// A conversation as one user sees it.
@@ -28,8 +28,13 @@ pub(super) fn list<V: View>(
 ) -> Result<wire::ConversationList, V::Error> {
     let contacts = candidates(view, user, below.rank, limit)?;
     let conversations = || contacts.iter().map(|(_, conversation)| conversation);
-    let heads = Table::fetch(view, conversations().cloned(), V::conversations)?;
     let membership = |conversation: &Conversation| Some((conversation.group()?.clone(), user.clone()));
+    view.prefetch(|| Prefetch {
+        conversations: conversations().cloned().collect(),
+        members: conversations().filter_map(membership).collect(),
+        ..Prefetch::default()
+    })?;
+    let heads = Table::fetch(view, conversations().cloned(), V::conversations)?;
     let members = Table::fetch(view, conversations().filter_map(membership), V::members)?;
     let as_listed = |(rank, conversation): Contact| {
         let head = *heads.get(&conversation);

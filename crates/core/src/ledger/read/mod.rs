@@ -16,7 +16,7 @@ use super::inbox::{DeviceKey, Entry};
 use super::outcomes::{Found, LoginState, Outcome, Page};
 use super::requests::{LIST_BYTES, Marked, PageRange, PostCursor, Query, Read};
 use super::revocations::{Holder, Revocations, Scope};
-use super::source::{Span, Tail, View};
+use super::source::{Prefetch, Span, Tail, View};
 use super::stamp::Mark;
 use super::table::Table;
 pub use entries::WALKED_SEQS;
@@ -38,6 +38,13 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
     let holders = |DeviceKey { user, device }: &DeviceKey| {
         [Scope::User, Scope::Device(device.clone()), Scope::Unbound].map(|scope| Holder { user: user.clone(), scope })
     };
+    view.prefetch(|| Prefetch {
+        last_cids: devices().cloned().collect(),
+        cursors: devices().cloned().collect(),
+        revocations: devices().flat_map(holders).collect(),
+        heads: devices().map(|device| device.user.clone()).collect(),
+        ..Prefetch::default()
+    })?;
     let last_cids = Table::fetch(view, devices().cloned(), V::last_cids)?;
     let cursors = Table::fetch(view, devices().cloned(), V::cursors)?;
     let revoked = Table::fetch(view, devices().flat_map(holders), V::revocations)?;
