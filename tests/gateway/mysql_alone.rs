@@ -6,8 +6,7 @@ use ringgate_test_support::*;
 const LOAD: &str = "chat --connections 100 --in-flight 8 --duration 1h --timeout 3m";
 
 fn await_pipeline(gateway: &Gateway) {
-    let before_ns = gateway.thread_cpu_ns("publisher");
-    eventually("batches go through the pipeline", || gateway.thread_cpu_ns("publisher") > before_ns + 5_000_000);
+    gateway.await_work("publisher", 5);
 }
 
 #[test]

@@ -15,11 +15,7 @@ fn failed_syncs_full_disks_upgrades_and_kills_under_a_full_pipeline_lose_nothing
     let mut gateway = on_a_large_host();
     let mut loads = ["--connections 100 --in-flight 8", "--connections 40 --in-flight 4 --group-size 4"]
         .map(|more| Load::start(&gateway, &format!("chat --duration 1h --timeout 3m {more}")));
-    let await_pipeline = |gateway: &Gateway| {
-        let publishing_ns = || gateway.thread_cpu_ns("publisher");
-        let before_ns = publishing_ns();
-        eventually("batches go through the pipeline", || publishing_ns() > before_ns + 20_000_000);
-    };
+    let await_pipeline = |gateway: &Gateway| gateway.await_work("publisher", 20);
     for fault in [Switch::FailSyncs, Switch::DiskFull, Switch::FailSyncs, Switch::DiskFull] {
         await_pipeline(&gateway);
         gateway.switches.set(fault, 1);

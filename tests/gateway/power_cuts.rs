@@ -117,16 +117,6 @@ fn assert_all_there(gateway: &Gateway, acked: &[u64; SENDERS]) {
     }
 }
 
-/// Returns once the gateway's thread of this name has used 20 ms more of processor time.
-fn await_work(gateway: &Gateway, name: &str) {
-    let tasks = fs::read_dir(format!("/proc/{}/task", gateway.pid())).unwrap().map(|task| task.unwrap().path());
-    let task = { tasks }.find(|task| fs::read_to_string(task.join("comm")).unwrap().trim() == name).unwrap();
-    let used_ns =
-        || fs::read_to_string(task.join("schedstat")).unwrap().split(' ').next().unwrap().parse::<u64>().unwrap();
-    let before_ns = used_ns();
-    eventually(&format!("the {name} works"), || used_ns() > before_ns + 20_000_000);
-}
-
 #[test]
 #[ignore = "it needs root; tests/power-cuts runs it"]
 fn nothing_acknowledged_is_lost_to_cuts_or_to_a_full_disk() {
@@ -136,7 +126,7 @@ fn nothing_acknowledged_is_lost_to_cuts_or_to_a_full_disk() {
     for during in ["committer", "flusher", "compactor"].repeat(8) {
         gateway.start();
         load_until(&mut gateway, &mut acked, |gateway| {
-            await_work(gateway, during);
+            gateway.await_work(during, 20);
             thread::sleep(Duration::from_millis(fastrand::u64(..100)));
             image.cut_power();
             gateway.kill();

@@ -238,6 +238,12 @@ impl Gateway {
         self.threads().iter().find(|(of, _)| of == name).unwrap().1
     }
 
+    /// Returns once the thread of this name has used `cpu_ms` more of processor time.
+    pub fn await_work(&self, name: &str, cpu_ms: u64) {
+        let before_ns = self.thread_cpu_ns(name);
+        eventually(&format!("the {name} works"), || self.thread_cpu_ns(name) > before_ns + cpu_ms * 1_000_000);
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         self.metric("process_resident_memory_bytes")
     }
