@@ -260,7 +260,8 @@ fn a_cursor_that_is_long_unused_is_forgotten<P: Location>() {
         };
         assert_eq!(["old", "recent"].map(has_cursor), expected);
     }
-    let_time_pass(&mut writer, at(369).store_ms);
+    // MySQL looks for expired cursors once in a quarter of a year.
+    let_time_pass(&mut writer, at(460).store_ms);
     while sweeper.step().unwrap() < Duration::from_secs(60) {}
     ringgate_test_support::eventually("both are deleted", || location.stored_cursors() == 0);
 }

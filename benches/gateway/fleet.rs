@@ -103,7 +103,7 @@ pub fn balance() {
 }
 
 pub fn cost() {
-    for count in [1, 3] {
+    for count in [1, 3, 12] {
         let fleet = Fleet::start(&vec![10_000; count]);
         fleet.print_cost("chat", 3000);
         let sizes = format!(
@@ -119,7 +119,7 @@ pub fn cost() {
             bytes / messages,
             fleet.redis_bytes() / messages
         );
-        if count > 1 {
+        if count == 3 {
             fleet.print_cost("signal", 10_000);
             let mut load = fleet.load("chat --connections 9000 --rate 1000 --duration 20s");
             fleet.redis.process.signal(SIGSTOP);

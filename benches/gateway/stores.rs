@@ -9,7 +9,7 @@ use ringgate_test_support::*;
 use crate::common::{MIB, SETTLE, await_phase, begin_conversations, gateway, median_us, print_table};
 use crate::size::assert_target;
 
-const FIRST_RATE: u32 = 6000;
+const FIRST_RATE: u32 = 10_000;
 const LEAST_BATCH: f64 = 500.0;
 /// A rate is reached if this share of it is delivered.
 const REACHED: f64 = 0.95;
@@ -23,6 +23,12 @@ struct Servers {
     redis: Redis,
 }
 
+struct Watched {
+    is_limited_by_mysql: bool,
+    /// The database's CPU time for a message.
+    mysql_us: f64,
+}
+
 impl Servers {
     fn start(gateway: Gateway) -> Self {
         let (mysql, redis) = (tuned_mysql(), Redis::new(""));
@@ -31,8 +37,8 @@ impl Servers {
         Self { gateway, mysql, redis }
     }
 
-    /// Watches a running load for `seconds`. True if the database is what limits it.
-    fn watch(&self, seconds: u64) -> bool {
+    /// Watches a running load for `seconds`.
+    fn watch(&self, seconds: u64) -> Watched {
         let read = || {
             let metrics = self.gateway.metrics();
             let [messages, batches, cpu_s] =
@@ -50,7 +56,10 @@ impl Servers {
             messages / batches,
             self.gateway.resident_bytes() / MIB
         );
-        messages / batches >= LEAST_BATCH && gateway < mysql
+        Watched {
+            is_limited_by_mysql: messages / batches >= LEAST_BATCH && gateway < mysql,
+            mysql_us: mysql * 1e6 / messages,
+        }
     }
 }
 
@@ -68,7 +77,7 @@ pub fn mysql_rate() {
         );
         await_phase(&load, "running");
         sleep(Duration::from_secs(5));
-        let is_limited_by_mysql = servers.watch(30);
+        let Watched { is_limited_by_mysql, .. } = servers.watch(30);
         if print_table(&mut load)["delivered_per_s"].as_f64() < Some(f64::from(rate) * REACHED) {
             println!("{rate} a second is the first rate that is not reached");
             assert_target(rate > FIRST_RATE, "the first rate is reached");
@@ -87,16 +96,22 @@ pub fn mysql_crowd() {
     assert_eq!(print_table(&mut load)["reconnects"], 0);
 }
 
+/// Runs the same load without a retention and with one. In the second, as many messages expire as are stored.
 pub fn mysql_expiry() {
-    let servers = Servers::start(gateway(11_000).set("store.retention", "20s"));
-    let mut load = Load::start(&servers.gateway, "chat --connections 10000 --rate 5000 --duration 90s");
-    await_phase(&load, "running");
-    sleep(Duration::from_secs(30));
-    servers.watch(55);
-    let lag_s = servers.gateway.metric("ringgate_expiry_lag_seconds");
-    print_table(&mut load);
-    println!("after 65 s of expiry, ringgate_expiry_lag_seconds is {lag_s}");
-    assert!(lag_s < 20);
+    let [storing_us, both_us] = [("forever", 5), ("20s", 30)].map(|(retention, settle_s)| {
+        let servers = Servers::start(gateway(11_000).set("store.retention", retention));
+        let mut load = Load::start(&servers.gateway, "chat --connections 10000 --rate 5000 --duration 1h");
+        await_phase(&load, "running");
+        sleep(Duration::from_secs(settle_s));
+        let watched = servers.watch(30);
+        assert_eq!(servers.gateway.metric("ringgate_expiry_lag_seconds"), 0);
+        load.interrupt();
+        load.succeed();
+        watched.mysql_us
+    });
+    let share = both_us / storing_us - 1.0;
+    println!("storing takes MariaDB {storing_us:.0} µs, and expiry {:.0} µs more: {share:.2}×", both_us - storing_us);
+    assert_target(share <= 0.25, "expiry costs at most a quarter of storing");
 }
 
 pub fn frozen_redis() {

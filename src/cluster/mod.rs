@@ -3,8 +3,8 @@
 //!
 //! | Place | Server | Job | Without the server |
 //! |---|---|---|---|
-//! | `catch_up` | MySQL | Brings every commit to this gateway's clients, within a second | Nothing is committed |
-//! | `exchange` | Redis | Brings them at once; carries signals, presence and `REPLACED` | Commits take that second |
+//! | `catch_up` | MySQL | Brings every commit and login to this gateway, within a second | Nothing is committed |
+//! | `exchange` | Redis | Brings them at once; carries signals and presence | Commits take that second |
 //! | `discovery` | etcd | Knows which gateways take clients, and how busy each is | The last list is served |
 
 pub mod discovery;

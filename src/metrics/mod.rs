@@ -148,7 +148,11 @@ impl Metrics {
             store_free_bytes: add(ours, "store_free_bytes", "Free space on the embedded store's disk"),
             store_min_free_bytes: add(ours, "store_min_free_bytes", "The free space below which sends are refused"),
             store_throttled: add(ours, "store_throttled_seconds", "Time that commits were held back for compaction"),
-            expiry_lag: add(ours, "expiry_lag_seconds", "How long the latest round of deleting expired rows has taken"),
+            expiry_lag: add(
+                ours,
+                "expiry_lag_seconds",
+                "By how much a pass that deletes expired rows has overrun its time",
+            ),
             cache_hits: add(ours, "cache_hits", "Inbox pages that came from Redis"),
             cache_misses: add(ours, "cache_misses", "Inbox pages that Redis lacked, and that came from MySQL"),
             cache_up: add(ours, "cache_up", "1 while Redis takes new entries"),

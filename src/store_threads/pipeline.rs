@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use ringgate_store::{Commit, Finished, MOST_IN_FLIGHT, OutcomeSink, SyncStage, Synced, Syncer};
+use ringgate_store::{Commit, Finished, MOST_IN_FLIGHT, OutcomeSink, PublishStage, SyncStage, Synced, Syncer};
 
 use super::spawn;
 use crate::metrics::Metrics;
@@ -42,8 +42,9 @@ fn sync(mut stage: SyncStage<impl Syncer>, queue: &Receiver<(Commit, Instant)>, 
 }
 
 fn publish(queue: &Receiver<(Synced, Instant)>, sink: &impl OutcomeSink, metrics: &Metrics, done: &Sender<Finished>) {
+    let mut stage = PublishStage::default();
     for (synced, began) in queue {
-        _ = done.send(synced.publish(|Commit { changes, outcomes, .. }| {
+        _ = done.send(stage.publish(synced, |Commit { changes, outcomes, .. }| {
             metrics.messages_stored.inc_by(changes.message_count() as u64);
             metrics.commit_time.observe(began.elapsed());
             sink.deliver(outcomes);

@@ -63,9 +63,12 @@ fn a_locked_row_cut_connections_an_upgrade_and_a_kill_under_a_full_pipeline_lose
     let database = server.database();
     let mut gateway = Gateway::on(url_at(proxy.address, &database)).set("limits.rate", 0).started();
     let mut load = Load::start(&gateway, LOAD);
-    for lost in [Lose::Reply, Lose::Request] {
+    let commit = "SELECT 1 FROM im_store FOR UPDATE NOWAIT";
+    for (lost, statement) in
+        [(Lose::Reply, commit), (Lose::Request, commit), (Lose::Reply, "INSERT INTO im_message_send")]
+    {
         await_pipeline(&gateway);
-        proxy.lose(lost, "SELECT 1 FROM im_store FOR UPDATE NOWAIT");
+        proxy.lose(lost, statement);
         proxy.cut();
     }
     await_pipeline(&gateway);

@@ -34,10 +34,19 @@ fn a_gateway_in_a_fleet_stores_in_two() {
 }
 
 #[test]
-fn a_login_and_a_history_of_short_messages_take_one() {
+fn a_login_is_read_in_one_wherever_it_starts_and_put_in_order_in_two() {
     let (link, [gateway]) = behind_a_link();
-    assert_eq!(round_trips(&link, || _ = gateway.log_in("ana", "")), 1);
+    gateway.log_in("bob", "").send(1, "user:ana", "hi").unwrap();
+    let mark = gateway.greet(live("ana", "first")).welcome().mark;
+    assert_ne!(mark, 0);
+    for hello in [live("ana", "new"), wire::Hello { cursor: Some(1), mark, ..hello("ana", "own") }] {
+        assert_eq!(round_trips(&link, || assert_eq!(gateway.greet(hello).welcome().mark, mark)), 3);
+    }
+}
 
+#[test]
+fn a_history_of_short_messages_takes_one() {
+    let (link, [gateway]) = behind_a_link();
     let mut bob = gateway.log_in("bob", "");
     let history = || gateway.fetch("/v1/users/ana/history?conversation=user:bob")["messages"].clone();
     bob.send(1, "user:ana", "short").unwrap();

@@ -42,7 +42,7 @@ impl Chat {
     fn await_caching(&mut self) {
         eventually("new entries come from Redis", || {
             self.send(1);
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(std::time::Duration::from_millis(200));
             self.replay(self.sent - 1)
         });
     }
@@ -56,7 +56,7 @@ fn replays_come_from_it_when_they_can() {
     chat.send(400);
     eventually("the newest are cached", || chat.replay(chat.sent - 128));
     assert!(chat.gateway.metric(HITS) > 2 && !chat.replay(0));
-    let keys: Vec<String> = redis.command(&["KEYS", "*:2:????????????????:bob"]);
+    let keys: Vec<String> = redis.command(&["KEYS", "*:2:????????????????:{}:bob"]);
     let epoch = chat.gateway.greet(hello("cy", "")).welcome().epoch;
     assert!(keys.len() == 1 && keys[0].starts_with(&format!("ringgate:{epoch}:")));
     assert!(redis.command::<u64>(&["ZCARD", &keys[0]]) <= 160 && redis.command::<i64>(&["TTL", &keys[0]]) > 0);
@@ -242,7 +242,7 @@ fn the_cache_leaves_room_for_the_routes_and_gives_way_when_they_grow() {
         redis.command::<()>(&["SETRANGE", &format!("ballast{number}"), "1000000", "x"]);
         eventually("the cache has given way", || statistic(&redis, "used_memory") < LIMIT * 8 / 10);
     }
-    assert_eq!((statistic(&redis, "evicted_keys"), count_keys(&redis, "*:fleet:user:online*")), (0, 300));
+    assert_eq!((statistic(&redis, "evicted_keys"), count_keys(&redis, "*:user:online*")), (0, 300));
     (0..8).for_each(|number| redis.command(&["DEL", &format!("ballast{number}")]));
     chat.await_caching();
 }
@@ -252,7 +252,7 @@ fn routes_that_another_program_has_crowded_out_are_written_again() {
     let redis = Redis::new("maxmemory 16mb\nmaxmemory-policy volatile-ttl\nmaxmemory-samples 64");
     let chat = Chat::with(redis.url());
     let _online = chat.gateway.log_in_many("online", 300);
-    let routes = || count_keys(&redis, "*:fleet:user:online*");
+    let routes = || count_keys(&redis, "*:user:online*");
     eventually("all are written", || routes() == 300);
     // The limit is lowered in small steps, so that the roster, which expires last, stays.
     let mut limit = statistic(&redis, "used_memory") + 100_000;
@@ -283,8 +283,7 @@ fn what_the_server_refuses_is_named_in_the_log_and_by_the_doctor() {
         assert!(found.contains("warn Redis") && found.contains(cause) && found.contains("&ringgate:*"), "{found}");
         Chat::on(member(user)).gateway.await_log(cause);
     }
-    // The bus of a cluster has a port of its own, by default 10,000 higher, which may not exist.
-    let cluster = Redis::new("cluster-enabled yes\ncluster-port 16379");
+    let cluster = Redis::new("cluster-enabled yes\ncluster-port $OTHER_PORT");
     let found = diagnosis(&Gateway::new("mysql").set("store.redis", cluster.url()));
-    assert!(found.contains("warn Redis") && found.contains("Redis Cluster is not supported"), "{found}");
+    assert!(found.contains("warn Redis") && found.contains("redis+cluster://"), "{found}");
 }

@@ -129,6 +129,29 @@ fn mysql_loses_the_rows_beside_live_traffic() {
 }
 
 #[test]
+fn a_pass_on_mysql_goes_on_where_it_stood_and_deletes_only_what_has_expired() {
+    let (server, database) = (Mysql::shared(), Mysql::shared().database());
+    let mut gateway =
+        Gateway::sharing(server.url(&database)).set("store.retention", "30d").set("limits.rate", 0).started();
+    gateway.log_in("ana", "").send_many(1..=3000, "user:bob", number);
+    gateway.stop();
+    let count = |rows: &str| server.count(&format!("{database}.{rows}"));
+    server.sql(&format!(
+        "USE {database}; UPDATE im_message_receive SET store_time = 1 WHERE seq <= 2500; UPDATE im_login SET login = 1;
+         DELETE FROM im_sweep; INSERT INTO im_sweep VALUES ('im_message_receive', 1, 'ana\\n999')"
+    ));
+    gateway.start();
+    eventually("the passes have ended", || count("im_login") == 0 && count("im_sweep WHERE last_key IS NOT NULL") == 0);
+    let left = ["msg_to = 'ana' AND seq <= 999", "seq > 2500", "TRUE"];
+    assert_eq!(left.map(|rows| count(&format!("im_message_receive WHERE {rows}"))), [999, 1000, 1999]);
+
+    assert_eq!(gateway.run(&["store", "set-retention", "30d", "--yes"]).0, 0);
+    gateway.crash_and_restart();
+    eventually("the next pass has begun at once", || count("im_message_receive") == 1000);
+    assert_eq!(count("im_message_send"), 3000);
+}
+
+#[test]
 fn a_welcome_says_for_how_long_repeats_are_recognised() {
     let gateway = Gateway::new("auto").set("store.inbox_retention", "7d").started();
     assert_eq!(gateway.greet(hello("ana", "")).welcome().repeat_window_ms, 7 * 86_400_000);

@@ -10,8 +10,8 @@ use super::values::one_of;
 
 const OPTION_STARTS: [&str; 6] = ["?ssl-", "?socket=", "?ca=", "?cert=", "?key=", "?sentinel_"];
 const MYSQL_FORM: &str = "expected mysql://USER:PASSWORD@HOST:3306/DATABASE";
-const REDIS_FORM: &str = "expected redis://:PASSWORD@HOST:6379/0, or redis+sentinel://HOST:26379,HOST:26379/MASTER; \
-                          rediss for TLS";
+const REDIS_FORM: &str = "expected redis://:PASSWORD@HOST:6379/0, redis+sentinel://HOST:26379,HOST:26379/MASTER \
+                          or redis+cluster://HOST:6379,HOST:6379; rediss for TLS";
 const ETCD_FORM: &str = "expected http://HOST:2379 or https://USER:PASSWORD@HOST:2379, with commas between several";
 
 #[derive(Clone)]
@@ -37,14 +37,21 @@ pub enum SslMode {
 #[derive(Clone)]
 pub struct RedisUrl {
     pub login: Login,
-    /// The server, or the sentinels.
+    /// The server, the sentinels, or some nodes of the cluster.
     pub hosts: Vec<Host>,
-    /// The name of the master that the sentinels watch.
-    pub master: Option<String>,
+    pub kind: RedisKind,
     pub sentinel_login: Login,
     pub database: i64,
     pub tls: bool,
     pub ca: Option<PathBuf>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum RedisKind {
+    Single,
+    /// The sentinels watch a master of this name.
+    Sentinel(String),
+    Cluster,
 }
 
 /// The URL of one member of an etcd cluster.
@@ -66,7 +73,7 @@ pub struct Login {
     pub password: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host {
     pub name: String,
     pub port: u16,
@@ -120,21 +127,17 @@ impl SslMode {
 impl RedisUrl {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut url = Pieces::split(text, REDIS_FORM)?;
-        let (tls, has_sentinels) = match url.scheme {
-            "redis" => (false, false),
-            "rediss" => (true, false),
-            "redis+sentinel" => (false, true),
-            "rediss+sentinel" => (true, true),
-            _ => return Err(REDIS_FORM.into()),
-        };
+        let (base, kind) = url.scheme.split_once('+').unwrap_or((url.scheme, ""));
+        let tls = one_of(&[("redis", false), ("rediss", true)])(base).map_err(|_| REDIS_FORM)?;
         let [ca, user, password] = url.options(["ca", "sentinel_user", "sentinel_password"])?;
         if ca.is_some() && !tls {
-            return Err("ca is set, so the scheme must be rediss or rediss+sentinel".into());
+            return Err("ca is set, so the scheme must begin with rediss".into());
         }
-        let hosts = url.hosts(if has_sentinels { 26379 } else { 6379 })?;
-        let (master, database) = match (has_sentinels, &url.path[..]) {
-            (true, [master, database @ ..]) => (Some(master.clone()), database),
-            (false, database) if hosts.len() == 1 => (None, database),
+        let hosts = url.hosts(if kind == "sentinel" { 26379 } else { 6379 })?;
+        let (kind, database) = match (kind, &url.path[..]) {
+            ("sentinel", [master, database @ ..]) => (RedisKind::Sentinel(master.clone()), database),
+            ("cluster", database) => (RedisKind::Cluster, database),
+            ("", database) if hosts.len() == 1 => (RedisKind::Single, database),
             _ => return Err(REDIS_FORM.into()),
         };
         let database = match database {
@@ -143,8 +146,15 @@ impl RedisUrl {
             _ => None,
         };
         let database = database.ok_or("its database must be a number")?.into();
+        if kind == RedisKind::Cluster && database != 0 {
+            return Err("a cluster has only the database 0".into());
+        }
         let (sentinel_login, ca) = (Login { user, password }, ca.map(PathBuf::from));
-        Ok(Self { login: url.login, hosts, master, sentinel_login, database, tls, ca })
+        Ok(Self { login: url.login, hosts, kind, sentinel_login, database, tls, ca })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.kind == RedisKind::Cluster
     }
 }
 
@@ -190,6 +200,11 @@ impl Host {
         let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
         let name = bracketed.or(Some(name).filter(|name| !name.is_empty() && !name.contains(':')))?;
         Some(Self { name: name.into(), port })
+    }
+
+    /// A host that this one has named. An empty name stands for its own.
+    pub fn beside(&self, name: &str, port: u16) -> Self {
+        Self { name: if name.is_empty() { self.name.clone() } else { name.into() }, port }
     }
 
     fn is_loopback(&self) -> bool {
@@ -264,9 +279,10 @@ impl fmt::Display for MysqlUrl {
 impl fmt::Display for RedisUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts = self.hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(", ");
-        match &self.master {
-            Some(master) => write!(f, "Redis master {master}, by the sentinels at {hosts}"),
-            None => write!(f, "Redis at {hosts}"),
+        match &self.kind {
+            RedisKind::Single => write!(f, "Redis at {hosts}"),
+            RedisKind::Sentinel(master) => write!(f, "Redis master {master}, by the sentinels at {hosts}"),
+            RedisKind::Cluster => write!(f, "Redis Cluster at {hosts}"),
         }
     }
 }
@@ -322,7 +338,9 @@ mod tests {
     }
 
     #[test]
-    fn redis_is_one_server_or_a_master_behind_sentinels() {
+    fn redis_is_a_cluster_one_server_or_a_master_behind_sentinels() {
+        let url = RedisUrl::parse("rediss+cluster://:pw@a,[::1]:7000/0").unwrap();
+        assert_eq!((url.to_string().as_str(), url.tls), ("Redis Cluster at a:6379, [::1]:7000", true));
         let url = RedisUrl::parse("rediss://:pw@cache/3").unwrap();
         assert_eq!((url.to_string().as_str(), url.database, url.tls), ("Redis at cache:6379", 3, true));
         let url = RedisUrl::parse("redis+sentinel://a,b:1/main?sentinel_password=p@ss/word").unwrap();
@@ -344,6 +362,8 @@ mod tests {
         let redis = [
             ("redis://:hunter2@a,b", "redis+sentinel"),
             ("redis+sentinel://a", "MASTER"),
+            ("redis+cluster://a,b/2", "only the database 0"),
+            ("redis+ring://a", "redis+cluster"),
             ("redis://h/hunter2", "number"),
             ("redis://h?ca=x", "rediss"),
         ];

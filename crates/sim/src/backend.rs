@@ -13,7 +13,7 @@ use super::checker::Checker;
 use super::delayed::NEVER;
 use super::device::DEVICES;
 use super::faults::{Fault, Sight};
-use super::gateway::Gateway;
+use super::fleet::Fleet;
 use super::history::Tag;
 use super::scene::Scene;
 
@@ -88,7 +88,7 @@ impl Backend {
         self.requests.iter().map(|request| request.due_ms).fold(NEVER, u64::min)
     }
 
-    pub fn run(&mut self, mut gateway: Option<&mut Gateway>) {
+    pub fn run(&mut self, fleet: &mut Fleet) {
         self.requests.retain_mut(|request| {
             if request.due_ms > self.scene.now_ms() {
                 return true;
@@ -100,7 +100,8 @@ impl Backend {
             self.last_serial += 1;
             (request.attempts, request.serial) = (request.attempts + 1, Some(self.last_serial));
             self.scene.note(format_args!("backend asks {} {:?}", self.last_serial, request.command));
-            let timeout_ms = gateway.as_mut().map(|gateway| gateway.command(self.last_serial, request.command.clone()));
+            let gateway = fleet.gateway(fleet.choose());
+            let timeout_ms = gateway.map(|gateway| gateway.command(self.last_serial, request.command.clone()));
             request.due_ms = self.scene.within(LONGEST_PAUSE_MS) + timeout_ms.unwrap_or(0);
             true
         });

@@ -16,6 +16,8 @@ use super::settings::BODY_BYTES;
 
 /// The store clock gains a millisecond each time that the store is opened.
 const CLOCK_GAIN_MS: u64 = 100;
+/// A gateway that starts takes up the time of the last commit. Another that has been unable to commit is ahead of that.
+const FLEET_CLOCK_GAIN_MS: u64 = 10_000;
 
 pub struct Checker {
     pub revocations: Revocations,
@@ -159,7 +161,8 @@ impl Checker {
 
     /// Whether the commit with this time on the store clock is older than `period`, in true time.
     fn is_older(&self, store_ms: u64, period: Period) -> bool {
-        self.scene.now_ms() + CLOCK_GAIN_MS >= self.disk.borrow().begun_ms[&store_ms].saturating_add(period.0)
+        let gain_ms = if self.scene.is_fleet() { FLEET_CLOCK_GAIN_MS } else { CLOCK_GAIN_MS };
+        self.scene.now_ms() + gain_ms >= self.disk.borrow().begun_ms[&store_ms].saturating_add(period.0)
     }
 
     fn refused(&mut self, tag: Tag, code: Code) {

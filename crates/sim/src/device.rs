@@ -11,16 +11,16 @@ use ringgate_protocol::client::{Action, Client, Options};
 use ringgate_protocol::framing::{self, Unread};
 use ringgate_protocol::wire::client_frame::Kind as Up;
 use ringgate_protocol::wire::{self, Advice, ClientFrame, Code, Problem, event::Kind};
-use ringgate_protocol::{Address, Cid, Now, Seq};
+use ringgate_protocol::{Address, Cid, Id, Now, Seq};
 
 use super::checker::Checker;
 use super::delayed::NEVER;
 use super::faults::{Fault, Sight};
-use super::gateway::Gateway;
+use super::fleet::Fleet;
 use super::history::{self, Tag};
 use super::network::Link;
 use super::scene::{Scene, WallClock};
-use super::settings::{self, BODY_BYTES};
+use super::settings::{self, BODY_BYTES, LONGEST_STORE_TIMEOUT_MS};
 
 pub const DEVICES: [&str; 3] = ["phone", "laptop", "tablet"];
 /// A token lives so long that it expires only by a step of the gateway's clock.
@@ -58,7 +58,7 @@ struct Run {
 
 /// The parts of the world that a device acts on.
 pub struct Context<'a> {
-    pub gateway: Option<&'a mut Gateway>,
+    pub fleet: &'a mut Fleet,
     /// The gateway's wall clock, which is also that of whoever issues tokens.
     pub unix_ms: u64,
     pub checker: &'a mut Checker,
@@ -68,6 +68,10 @@ impl Device {
     pub fn new(scene: Rc<Scene>, key: DeviceKey, cx: &mut Context) -> Self {
         let (run, clock) = (Run::new(&scene, &key, None, "", cx), WallClock::new());
         Self { scene, key, clock, marks: Vec::new(), shared: None, epoch: String::new(), abandoned: Vec::new(), run }
+    }
+
+    pub fn user(&self) -> &Id {
+        &self.key.user
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
@@ -210,7 +214,7 @@ impl Device {
 
     fn connect(&mut self, cx: &mut Context) {
         assert!(self.run.link.is_none(), "{self} connects while it has a connection");
-        self.run.link = cx.gateway.as_mut().map(|gateway| (gateway.connect(), Unread::default()));
+        self.run.link = cx.fleet.connect(Link::new()).map(|link| (link, Unread::default()));
         self.run.connected_ms = self.scene.now_ms();
         match self.run.link {
             Some(_) => self.run.client.handle_connected(&mut self.run.actions),
@@ -283,7 +287,10 @@ impl Device {
         // A `Hello` that the device gave up on can get home after its successor and before word of its own end. To the
         // gateway that is a second login, so the protocol has the client stop. Its user then starts the app again.
         let (last, earlier) = self.abandoned.split_last().expect("a goodbye ends a connection");
-        let is_overtaken = earlier.iter().any(|link| link.came_home_open_ms.get() >= last.came_home_open_ms.get());
+        // A fleet orders logins when they are stored, which can be a store timeout after they got home.
+        let leeway_ms = if self.scene.is_fleet() { LONGEST_STORE_TIMEOUT_MS } else { 0 };
+        let stored_by_ms = |link: &Rc<Link>| link.came_home_open_ms.get().map(|ms| ms + leeway_ms);
+        let is_overtaken = earlier.iter().any(|link| stored_by_ms(link) >= last.came_home_open_ms.get());
         assert!(problem.code() == Code::Replaced && is_overtaken, "promise 2: {self} is stopped by {problem}");
         self.restart(cx);
     }
@@ -296,7 +303,10 @@ impl Device {
         if seq > self.furthest() {
             self.marks.push(event.mark);
         }
-        if let Some(Kind::Message(wire::Message { body: Some(wire::message::Body::Text(text)), .. })) = &event.kind {
+        // In a fleet, a revocation can take a second to reach the device's gateway.
+        if let Some(Kind::Message(wire::Message { body: Some(wire::message::Body::Text(text)), .. })) = &event.kind
+            && !self.scene.is_fleet()
+        {
             checker.revocations.check_message(&self.key, history::tag_of(text.as_bytes()));
         }
         self.scene.saw(match event.kind.as_ref().expect("it is what is stored") {

@@ -1,12 +1,14 @@
 //! What outlives a crash, and the committer's way to it.
 //!
 //! A real `commit` blocks until its sync is done. This one returns at once and notes when it would have, and the
-//! committer's thread is blocked until then. So the rest of the world moves, and can crash, while a batch is unsynced.
+//! committer's thread is blocked until then. So the rest of the world moves, and can crash, while a batch is unsynced. In a
+//! fleet the other committers wait too, as if every batch locked the same row.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use prost::DecodeError;
@@ -34,14 +36,27 @@ pub struct Disk {
     pub returns_ms: u64,
     /// When each commit truly began, by its time on the store clock.
     pub begun_ms: BTreeMap<u64, u64>,
-    /// The batches that are written, and when their sync is done.
-    unsynced: Option<(u64, Vec<Changes>)>,
+    /// In a fleet, the notices of each commit, with the worker that made it.
+    pub commits: Vec<(u32, Notices)>,
+    /// How many switchovers there have been, and when the latest server begins to answer.
+    server: (u64, u64),
+    unsynced: Option<Unsynced>,
     sabotage: Option<Sabotage>,
+}
+
+/// Batches that are written, and when their sync is done.
+struct Unsynced {
+    worker: u32,
+    due_ms: u64,
+    batches: Vec<Changes>,
 }
 
 pub struct DiskWriter {
     scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
+    worker: u32,
+    /// The server that it is connected to.
+    server: u64,
     /// Set from an error until the store is reopened.
     closed: bool,
     conflicts_left: u64,
@@ -53,7 +68,16 @@ impl Disk {
     pub fn new(periods: Periods, sabotage: Option<Sabotage>) -> Self {
         let mut synced = Memory::default();
         synced.retention = Some(Retention::set(None, periods, 0));
-        Self { synced, journal: Vec::new(), returns_ms: 0, begun_ms: BTreeMap::new(), unsynced: None, sabotage }
+        let (journal, begun_ms, commits) = Default::default();
+        Self { synced, journal, returns_ms: 0, begun_ms, commits, server: (0, 0), unsynced: None, sabotage }
+    }
+
+    pub fn switch_over(&mut self, answers_ms: u64) {
+        self.server = (self.server.0 + 1, answers_ms);
+    }
+
+    pub fn is_away(&self, scene: &Scene) -> bool {
+        scene.now_ms() < self.server.1
     }
 
     /// Puts a copy back, as a volume snapshot does. With an epoch, the operator has also run `store new-epoch`.
@@ -67,37 +91,48 @@ impl Disk {
 
     /// When the sync that is running is done.
     pub fn sync_due_ms(&self) -> Option<u64> {
-        self.unsynced.as_ref().map(|&(due_ms, _)| due_ms).filter(|&due_ms| due_ms != NEVER)
+        self.unsynced.as_ref().map(|unsynced| unsynced.due_ms).filter(|&due_ms| due_ms != NEVER)
+    }
+
+    pub fn syncing_worker(&self) -> Option<u32> {
+        self.sync_due_ms().and(self.unsynced.as_ref()).map(|unsynced| unsynced.worker)
     }
 
     pub fn finish_sync(&mut self, scene: &Scene) {
-        if let Some((_, batches)) = self.unsynced.take_if(|(due_ms, _)| *due_ms <= scene.now_ms()) {
-            batches.into_iter().for_each(|changes| self.keep(scene, changes));
+        if let Some(Unsynced { worker, batches, .. }) = self.unsynced.take_if(|one| one.due_ms <= scene.now_ms()) {
+            batches.into_iter().for_each(|changes| self.keep(scene, worker, changes));
         }
     }
 
-    /// After a crash or a failure, what was not synced is there whole or not at all.
-    pub fn recover(&mut self, scene: &Scene) {
-        self.returns_ms = 0;
-        if let Some((_, batches)) = self.unsynced.take() {
+    /// Stores a batch of the only gateway, in no time.
+    pub fn commit_at_once(&mut self, scene: &Scene, changes: Changes) {
+        self.keep(scene, 0, changes);
+    }
+
+    /// After a worker's crash or failure, what it had not synced is there whole or not at all.
+    pub fn recover(&mut self, scene: &Scene, worker: u32) {
+        if let Some(Unsynced { batches, .. }) = self.unsynced.take_if(|unsynced| unsynced.worker == worker) {
             let is_kept = scene.one_in(2);
             scene.saw(if is_kept { Sight::UnsyncedKept } else { Sight::UnsyncedLost });
             if is_kept {
-                self.keep_unconfirmed(scene, batches);
+                self.keep_unconfirmed(scene, worker, batches);
             }
+        }
+        if self.unsynced.is_none() {
+            self.returns_ms = 0;
         }
     }
 
-    fn keep_unconfirmed(&mut self, scene: &Scene, batches: Vec<Changes>) {
+    fn keep_unconfirmed(&mut self, scene: &Scene, worker: u32, batches: Vec<Changes>) {
         for mut changes in batches {
             if self.sabotage == Some(Sabotage::ForgetsCids) {
                 changes.records.retain(|record| !matches!(record, Record::Device { .. }));
             }
-            self.keep(scene, changes);
+            self.keep(scene, worker, changes);
         }
     }
 
-    fn keep(&mut self, scene: &Scene, mut changes: Changes) {
+    fn keep(&mut self, scene: &Scene, worker: u32, mut changes: Changes) {
         scene.note(format_args!("disk keeps {:?}", changes.records));
         match self.sabotage {
             Some(Sabotage::AgesByWallClock) => {
@@ -111,14 +146,27 @@ impl Disk {
             }
             _ => {}
         }
+        if scene.is_fleet() {
+            let mut notices = Notices::default();
+            changes.records.iter().filter_map(Record::as_news).for_each(|news| notices.add(&news));
+            notices.logins.retain(|_| self.sabotage != Some(Sabotage::HidesLogins));
+            self.commits.push((worker, notices));
+            changes.id_ceiling_ms = changes.id_ceiling_ms.max(self.synced.id_ceiling_ms);
+        }
         self.synced.write(&changes);
         self.journal.push(changes);
     }
 }
 
 impl DiskWriter {
-    pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
-        Self { scene, disk, closed: false, conflicts_left: 0, is_alone: true }
+    pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, worker: u32) -> Self {
+        let (server, is_alone) = (disk.borrow().server.0, !scene.is_fleet());
+        Self { scene, disk, worker, server, closed: false, conflicts_left: 0, is_alone }
+    }
+
+    fn check_server(&mut self) -> Result<(), Error> {
+        let is_current = self.disk.borrow().server.0 == self.server && !self.disk.borrow().is_away(&self.scene);
+        if is_current { Ok(()) } else { Err(self.fail(Fault::Switchover)) }
     }
 
     fn survive(&mut self, fault: Fault) -> Result<(), Error> {
@@ -163,7 +211,7 @@ impl Writer for DiskWriter {
     }
 
     fn ids(&self) -> Snowflakes {
-        Snowflakes::resume(0, self.disk.borrow().synced.id_ceiling_ms)
+        Snowflakes::resume(self.worker as u16, self.disk.borrow().synced.id_ceiling_ms)
     }
 
     fn is_alone(&self) -> bool {
@@ -172,6 +220,7 @@ impl Writer for DiskWriter {
 
     fn begin(&mut self) -> Result<impl Source<Error = Error>, Error> {
         assert!(!self.closed, "the store is used after an error, without being reopened");
+        self.check_server()?;
         self.meet_conflict()?;
         Ok(Loader(self))
     }
@@ -179,7 +228,7 @@ impl Writer for DiskWriter {
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         self.meet_conflict()?;
         self.disk.borrow_mut().begun_ms.insert(changes.store_ms, self.scene.now_ms());
-        self.sync(&[changes]).map(|_| self.is_alone |= self.scene.one_in(3))
+        self.write(vec![copy_of(changes)]).map(|()| self.is_alone |= !self.scene.is_fleet() && self.scene.one_in(3))
     }
 
     fn confirm_reads(&mut self) -> Result<(), Error> {
@@ -194,7 +243,9 @@ impl Writer for DiskWriter {
 
     fn reopen(&mut self) -> Result<(), Error> {
         self.survive(Fault::ReopenFails)?;
-        self.disk.borrow_mut().recover(&self.scene);
+        self.server = self.disk.borrow().server.0;
+        self.check_server()?;
+        self.disk.borrow_mut().recover(&self.scene, self.worker);
         (self.closed, self.conflicts_left) = (false, 0);
         Ok(())
     }
@@ -202,14 +253,43 @@ impl Writer for DiskWriter {
 
 /// Readers see a batch as soon as its sync is done, so there is nothing left to publish.
 impl Syncer for DiskWriter {
-    fn sync(&mut self, batches: &[&Changes]) -> Result<Publish, Error> {
+    fn sync(&mut self, batches: &[Arc<Changes>]) -> Result<Publish, Error> {
+        self.write(batches.iter().map(|changes| copy_of(changes)).collect()).map(|()| Box::new(|| Ok(())) as Publish)
+    }
+}
+
+/// Leaves the whole commit to the publisher, as a store may. A [`Publish`] must be `Send`, so it only says which batches
+/// are to be written, and the pipeline passes those to [`Disk::commit_at_once`].
+pub struct DeferringSyncer {
+    pub scene: Rc<Scene>,
+    pub published: mpsc::Sender<Changes>,
+}
+
+impl Syncer for DeferringSyncer {
+    fn sync(&mut self, batches: &[Arc<Changes>]) -> Result<Publish, Error> {
+        let (batches, published) = (batches.to_vec(), self.published.clone());
+        let has_conflict = self.scene.strikes(Fault::Conflict);
+        Ok(Box::new(move || {
+            if has_conflict {
+                return Err(Error::Conflict("another writer has been at work".into()));
+            }
+            batches.iter().for_each(|changes| _ = published.send(copy_of(changes)));
+            Ok(())
+        }))
+    }
+}
+
+fn copy_of(changes: &Changes) -> Changes {
+    Changes { records: changes.records.clone(), ..*changes }
+}
+
+impl DiskWriter {
+    fn write(&mut self, batches: Vec<Changes>) -> Result<(), Error> {
         if self.scene.strikes(Fault::Conflict) {
             return Err(Error::Conflict("another writer has been at work".into()));
         }
         let (scene, disk) = (self.scene.clone(), self.disk.clone());
         let mut disk = disk.borrow_mut();
-        let batches: Vec<_> =
-            batches.iter().map(|&changes| Changes { records: changes.records.clone(), ..*changes }).collect();
         assert!(disk.unsynced.is_none(), "a commit begins while the last is in doubt");
         let stall_ms = if scene.strikes(Fault::StoreStall) { LONGEST_STORE_TIMEOUT_MS + scene.up_to(5000) } else { 0 };
         let done_ms = scene.within(LONGEST_SYNC_MS) + stall_ms;
@@ -220,12 +300,17 @@ impl Syncer for DiskWriter {
         }
         self.survive(Fault::CommitFails)?;
         if scene.strikes(Fault::CommitUnconfirmed) {
-            disk.keep_unconfirmed(&scene, batches);
+            disk.keep_unconfirmed(&scene, self.worker, batches);
             return Err(self.fail(Fault::CommitUnconfirmed));
         }
         let result = self.survive(Fault::SyncFails);
-        disk.unsynced = Some((if result.is_ok() { done_ms } else { NEVER }, batches));
-        result.map(|()| Box::new(|| Ok(())) as Publish)
+        let due_ms = if result.is_ok() { done_ms } else { NEVER };
+        disk.unsynced = Some(Unsynced { worker: self.worker, due_ms, batches });
+        // A server that others share ends the transaction by itself.
+        if result.is_err() && scene.is_fleet() {
+            disk.recover(&scene, self.worker);
+        }
+        result
     }
 }
 
@@ -240,6 +325,10 @@ impl Source for Loader<'_> {
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
         self.0.load(|memory| memory.last_cids(devices))
+    }
+
+    fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, Error> {
+        self.0.load(|memory| memory.logins(devices))
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {

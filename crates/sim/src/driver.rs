@@ -11,6 +11,7 @@ use ringgate_core::shard::{
 };
 use ringgate_protocol::{Id, Now};
 
+use super::cluster::Cluster;
 use super::delayed::{Delayed, NEVER};
 use super::faults::{Fault, Sight};
 use super::network::{End, Link};
@@ -28,10 +29,11 @@ pub struct Driver {
     stalled_until_ms: u64,
 }
 
-/// What one shard sends another.
+/// What another shard or gateway sends to a shard.
 pub enum ShardMessage {
     Arrival(Box<Login>, Rc<Link>),
     Relay(Relay),
+    Cluster(ClusterEvent),
 }
 
 /// A shard's sockets, and what is on its way to it.
@@ -39,6 +41,7 @@ struct Inputs {
     sockets: BTreeMap<Key, Socket>,
     accepted: Delayed<Rc<Link>>,
     outcomes: Delayed<Vec<Outcome>>,
+    cluster_events: Delayed<ClusterEvent>,
     relays: Delayed<Relay>,
     arrivals: Delayed<(Login, Rc<Link>)>,
 }
@@ -49,6 +52,7 @@ struct SimulatedIo<'a> {
     index: u32,
     inputs: &'a mut Inputs,
     store: &'a mut Store,
+    cluster: Option<&'a mut Cluster>,
     /// The connections that have been released for their way home.
     departures: Vec<(Login, Rc<Link>)>,
     /// What this turn sends to shards, each with its shard.
@@ -71,6 +75,7 @@ impl Driver {
             sockets: BTreeMap::new(),
             accepted: Delayed::new(),
             outcomes: Delayed::new(),
+            cluster_events: Delayed::new(),
             relays: Delayed::new(),
             arrivals: Delayed::new(),
         };
@@ -89,6 +94,11 @@ impl Driver {
         match message {
             ShardMessage::Arrival(login, link) => self.inputs.arrivals.push(self.delivery_ms(), (*login, link)),
             ShardMessage::Relay(relay) => self.inputs.relays.push(self.delivery_ms(), relay),
+            // A commit has many events, so each would too often be the one that is delayed.
+            ShardMessage::Cluster(event) => {
+                let due_ms = if self.scene.one_in(8) { self.delivery_ms() } else { self.scene.now_ms() };
+                self.inputs.cluster_events.push_in_order(due_ms, event);
+            }
         }
     }
 
@@ -97,8 +107,7 @@ impl Driver {
     }
 
     pub fn has_queued(&self) -> bool {
-        let Inputs { accepted, outcomes, relays, arrivals, .. } = &self.inputs;
-        !(accepted.is_empty() && outcomes.is_empty() && relays.is_empty() && arrivals.is_empty())
+        self.inputs.queues_due_ms() != NEVER
     }
 
     pub fn socket_count(&self) -> usize {
@@ -106,18 +115,18 @@ impl Driver {
     }
 
     pub fn due_ms(&self) -> u64 {
-        let Inputs { sockets, accepted, outcomes, relays, arrivals } = &self.inputs;
-        let queues_ms = [accepted.due_ms(), outcomes.due_ms(), relays.due_ms(), arrivals.due_ms()];
-        sockets.values().map(Socket::due_ms).chain(queues_ms).fold(self.wake_ms, u64::min).max(self.stalled_until_ms)
+        let sockets_ms = self.inputs.sockets.values().map(Socket::due_ms);
+        sockets_ms.fold(self.wake_ms.min(self.inputs.queues_due_ms()), u64::min).max(self.stalled_until_ms)
     }
 
     /// Runs a turn, and returns what it sends to shards, each with its shard.
-    pub fn turn(&mut self, now: Now, store: &mut Store) -> Vec<(u32, ShardMessage)> {
+    pub fn turn(&mut self, now: Now, store: &mut Store, cluster: Option<&mut Cluster>) -> Vec<(u32, ShardMessage)> {
         let mut io = SimulatedIo {
             scene: &self.scene,
             index: self.shard.index(),
             inputs: &mut self.inputs,
             store,
+            cluster,
             departures: Vec::new(),
             outgoing: Vec::new(),
         };
@@ -143,7 +152,19 @@ impl Driver {
     }
 }
 
-/// The simulation has no presence requests, cluster, drain or `before_send`, and never runs out of descriptors.
+impl Inputs {
+    fn queues_due_ms(&self) -> u64 {
+        let Self { accepted, outcomes, cluster_events, relays, arrivals, .. } = self;
+        accepted
+            .due_ms()
+            .min(outcomes.due_ms())
+            .min(cluster_events.due_ms())
+            .min(relays.due_ms())
+            .min(arrivals.due_ms())
+    }
+}
+
+/// The simulation has no presence requests, drain or `before_send`, and never runs out of descriptors.
 impl ShardIo for SimulatedIo<'_> {
     type Socket = Rc<Link>;
     type PresenceReply = Infallible;
@@ -179,7 +200,7 @@ impl ShardIo for SimulatedIo<'_> {
     }
 
     fn take_cluster_events(&mut self) -> impl Iterator<Item = ClusterEvent> {
-        std::iter::empty()
+        std::iter::from_fn(|| self.inputs.cluster_events.pop(self.scene.now_ms()))
     }
 
     fn answer_presence(&mut self, _: Infallible, _: Vec<Presence>) {}
@@ -232,11 +253,16 @@ impl ShardIo for SimulatedIo<'_> {
         0
     }
 
-    fn send_cluster_signals(&mut self, _: Vec<Relay>) -> u64 {
+    fn send_cluster_signals(&mut self, signals: Vec<Relay>) -> u64 {
+        self.cluster.as_ref().inspect(|cluster| cluster.send_signals(signals));
         0
     }
 
-    fn send_route_updates(&mut self, _: u32, _: Vec<RouteUpdate>, _: &mut Vec<Read>) {}
+    fn send_route_updates(&mut self, shard: u32, updates: Vec<RouteUpdate>, reads: &mut Vec<Read>) {
+        if let Some(cluster) = &mut self.cluster {
+            cluster.send_route_updates(shard, updates, reads);
+        }
+    }
 
     fn record_metrics(&mut self, metrics: &mut TurnMetrics) {
         for code in std::mem::take(metrics).refusals {

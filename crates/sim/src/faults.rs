@@ -43,6 +43,19 @@ pub enum Fault {
     BackendAnswerLost,
     CallbackFails,
     CallbackSlow,
+    /// The store's server is replaced by one that has all its commits. For a while there is none.
+    Switchover,
+    /// A gateway finds that the notices of some commits have been deleted before it read them.
+    CommitsMissed,
+    EnvelopeLost,
+    EnvelopeDelayed,
+    EnvelopeDoubled,
+    RoutesDelayed,
+    /// Redis takes none of a gateway's routes, until that begins a new incarnation.
+    RoutesFail,
+    RedisEmptied,
+    /// Redis goes back to the routes of a moment ago.
+    RedisFailsOver,
 }
 
 /// How often in 10,000 chances each fault strikes at the least. A chance is a write, a commit or the like, or a tick.
@@ -78,6 +91,19 @@ pub const ODDS: [(Fault, u32); 29] = [
     (Fault::CallbackSlow, 500),
 ];
 
+/// The same for the faults that only a fleet has.
+pub const FLEET_ODDS: [(Fault, u32); 9] = [
+    (Fault::Switchover, 25),
+    (Fault::CommitsMissed, 30),
+    (Fault::EnvelopeLost, 2500),
+    (Fault::EnvelopeDelayed, 1000),
+    (Fault::EnvelopeDoubled, 200),
+    (Fault::RoutesDelayed, 30),
+    (Fault::RoutesFail, 200),
+    (Fault::RedisEmptied, 40),
+    (Fault::RedisFailsOver, 40),
+];
+
 /// A store that breaks its contract, to show that the checks object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
@@ -89,6 +115,8 @@ pub enum Sabotage {
     ForgetsRevocations,
     /// The store loses the records that keep a user's own messages out of their unread count.
     ForgetsOwnMessages,
+    /// The store leaves logins out of the notices that the other gateways read, so only Redis tells of them.
+    HidesLogins,
 }
 
 /// What shows that a run had real traffic, and that its faults were felt.
@@ -130,6 +158,12 @@ pub enum Sight {
     Unread,
     UnreadAroundOwn,
     UnreadExpired,
+    RivalReplaced,
+    GivenUpRefused,
+    NoticeByRedis,
+    NoticeByStore,
+    SignalByRedis,
+    Resync,
     Refused(Code),
     Goodbye(Code),
 }

@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use ringgate_core::ledger::{Addressee, Command, Outcome, Source, Ticket, Write};
 use ringgate_core::scheduler::{Call, Effects, Response, Scheduler};
-use ringgate_core::shard::{Shard, ShardConfig, SharedCounters};
+use ringgate_core::shard::{ClusterEvent, Relay, Shard, ShardConfig, SharedCounters};
 use ringgate_protocol::Now;
+use ringgate_protocol::scan::SignalRef;
 
-use super::delayed::Delayed;
+use super::cluster::{Arrived, Cluster};
+use super::delayed::{Delayed, NEVER};
 use super::disk::Disk;
-use super::driver::Driver;
+use super::driver::{Driver, ShardMessage};
 use super::faults::Fault;
 use super::network::Link;
+use super::redis::Redis;
 use super::scene::Scene;
 use super::settings::{draw_policy, draw_shard_config};
 use super::store::Store;
@@ -24,6 +27,7 @@ pub struct Gateway {
     shared_counters: Arc<SharedCounters>,
     drivers: Vec<Driver>,
     store: Store,
+    cluster: Option<Cluster>,
     scheduler: Scheduler,
     scheduler_due_ms: u64,
     responses: Delayed<(Call, Response)>,
@@ -31,14 +35,20 @@ pub struct Gateway {
 
 impl Gateway {
     /// Each start has other settings, and gives the users other homes.
-    pub fn start(scene: &Rc<Scene>, disk: &Rc<RefCell<Disk>>, now: Now) -> Self {
+    pub fn start(
+        scene: &Rc<Scene>,
+        disk: &Rc<RefCell<Disk>>,
+        redis: &Rc<RefCell<Redis>>,
+        worker: u32,
+        now: Now,
+    ) -> Self {
         let (config, shared_counters) = (Arc::new(draw_shard_config(scene)), Arc::<SharedCounters>::default());
         let epoch = disk.borrow().synced.epoch();
         let shard = |index| Shard::new(index, config.clone(), shared_counters.clone(), epoch, now);
         let drivers = (0..config.homes.count() as u32).map(|index| Driver::new(scene.clone(), shard(index)));
-        let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), now));
+        let (drivers, store) = (drivers.collect(), Store::open(scene.clone(), disk.clone(), worker, now));
         scene.note(format_args!(
-            "gateway starts: window {}, rate {}, burst {}",
+            "gateway {worker} starts: window {}, rate {}, burst {}",
             config.window, config.rate, config.burst
         ));
         let (scheduler, responses) = (Scheduler::new(draw_policy(scene)), Delayed::new());
@@ -48,6 +58,7 @@ impl Gateway {
             shared_counters,
             drivers,
             store,
+            cluster: scene.is_fleet().then(|| Cluster::join(scene.clone(), disk.clone(), redis.clone(), worker)),
             scheduler,
             scheduler_due_ms: 0,
             responses,
@@ -56,10 +67,13 @@ impl Gateway {
 
     pub fn crash(self) {
         self.drivers.into_iter().for_each(Driver::crash);
+        if let Some(cluster) = self.cluster {
+            cluster.crash();
+        }
     }
 
-    pub fn connect(&mut self) -> Rc<Link> {
-        let (link, shard) = (Rc::new(Link::new()), self.scene.index(self.drivers.len()));
+    pub fn connect(&mut self, link: Link) -> Rc<Link> {
+        let (link, shard) = (Rc::new(link), self.scene.index(self.drivers.len()));
         self.drivers[shard].accept(link.clone());
         link
     }
@@ -86,19 +100,25 @@ impl Gateway {
         self.store.has_failed()
     }
 
-    /// Whether it has nothing on its way, and holds a session for each device and no other connection.
-    pub fn is_quiet(&self, devices: usize) -> bool {
+    /// How many sessions it holds, if it has nothing on its way and no other connection.
+    pub fn quiet_sessions(&self) -> Option<usize> {
         let sockets = self.drivers.iter().map(Driver::socket_count).sum();
-        self.store.is_idle()
+        let is_quiet = self.store.is_idle()
+            && self.cluster.as_ref().is_none_or(Cluster::is_idle)
             && !self.drivers.iter().any(Driver::has_queued)
-            && [sockets, self.shared_counters.sessions.get(), self.shared_counters.lobby.get()] == [devices, devices, 0]
+            && [self.shared_counters.sessions.get(), self.shared_counters.lobby.get()] == [sockets, 0];
+        is_quiet.then_some(sockets)
     }
 
     pub fn due_ms(&self) -> u64 {
         self.drivers
             .iter()
             .map(Driver::due_ms)
-            .chain([self.scheduler_due_ms, self.responses.due_ms()])
+            .chain([
+                self.scheduler_due_ms,
+                self.responses.due_ms(),
+                self.cluster.as_ref().map_or(NEVER, Cluster::due_ms),
+            ])
             .fold(self.store.due_ms(), u64::min)
     }
 
@@ -107,10 +127,13 @@ impl Gateway {
         self.run_scheduler(now, call_backend);
         for index in 0..self.drivers.len() {
             if self.drivers[index].due_ms() <= now.ms {
-                for (shard, message) in self.drivers[index].turn(now, &mut self.store) {
+                for (shard, message) in self.drivers[index].turn(now, &mut self.store, self.cluster.as_mut()) {
                     self.drivers[shard as usize].queue(message);
                 }
             }
+        }
+        for arrived in self.cluster.as_mut().map(|cluster| cluster.run(&mut self.store)).unwrap_or_default() {
+            self.pass_to_shards(arrived);
         }
         let outcomes = self.store.run(now);
         if outcomes.is_empty() { outcomes } else { self.deliver(now, outcomes) }
@@ -134,7 +157,30 @@ impl Gateway {
         self.store.write(writes).into_iter().for_each(|refusal| self.scheduler().handle_outcome(now, refusal));
     }
 
+    fn pass_to_shards(&mut self, arrived: Arrived) {
+        let (drivers, homes) = (&mut self.drivers, self.config.homes);
+        match arrived {
+            Arrived::Event(ClusterEvent::Committed(epoch, ref outcome))
+                if let Addressee::HomeOf(user) = outcome.addressee() =>
+            {
+                let event = ClusterEvent::Committed(epoch, outcome.clone());
+                drivers[homes.of(user) as usize].queue(ShardMessage::Cluster(event));
+            }
+            Arrived::Event(event) => {
+                drivers.iter_mut().for_each(|driver| driver.queue(ShardMessage::Cluster(event.clone())))
+            }
+            Arrived::ForShard(shard, event) => drivers[shard as usize].queue(ShardMessage::Cluster(event)),
+            Arrived::Signal(Relay { audience, frame, .. }) => {
+                let (signal, _) = SignalRef::from_frame(&frame).expect("it is a signal");
+                for (shard, relay) in Relay::for_shards(homes, audience, signal) {
+                    drivers[shard as usize].queue(ShardMessage::Relay(relay));
+                }
+            }
+        }
+    }
+
     fn deliver(&mut self, now: Now, outcomes: Vec<Outcome>) -> Vec<Outcome> {
+        self.cluster.as_ref().inspect(|cluster| cluster.announce(&outcomes));
         let (mut for_shards, mut for_backend) = (vec![Vec::new(); self.drivers.len()], Vec::new());
         for outcome in outcomes {
             match outcome.addressee() {

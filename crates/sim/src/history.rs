@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message as _;
 use ringgate_core::ledger::memory::id;
 use ringgate_core::ledger::{Changes, Content, Conversation, Item, Record, StoredMessage};
+use ringgate_core::snowflake::{PER_MS, WORKERS};
 use ringgate_protocol::wire::{self, event::Kind, send::Body};
 use ringgate_protocol::{Address, Id, Seq};
 
@@ -29,7 +30,8 @@ pub struct History {
     positions_in_inbox: BTreeMap<(Id, Conversation), u64>,
     /// The last stored message of each user and device.
     last_tags: BTreeMap<(String, String), Tag>,
-    last_id: u64,
+    /// The last id of each worker.
+    last_ids: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone)]
@@ -93,8 +95,8 @@ impl History {
         let tag = tag_of(stored.body().1);
         self.check_handed(tag, message);
         // One gateway's ids rise. An id that falls back repeats another only by bad luck, which few runs would have.
-        assert!(message.id > self.last_id, "ids can repeat: that of message {tag} is not above the one before");
-        self.last_id = message.id;
+        let last_id = self.last_ids.insert(message.id / PER_MS % u64::from(WORKERS), message.id);
+        assert!(Some(message.id) > last_id, "ids can repeat: that of message {tag} is not above the one before");
 
         let position = self.positions.entry(conversation.clone()).or_default();
         *position += 1;

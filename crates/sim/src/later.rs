@@ -20,7 +20,7 @@ use ringgate_protocol::wire::{self, Code};
 use super::checker::Checker;
 use super::delayed::NEVER;
 use super::faults::{Fault, Sight};
-use super::gateway::Gateway;
+use super::fleet::Fleet;
 use super::history::Tag;
 use super::scene::Scene;
 
@@ -48,7 +48,8 @@ struct Item {
     serial: u64,
     /// The job's key, once the gateway has confirmed it.
     key: Option<String>,
-    is_holding: bool,
+    /// The gateway whose scheduler holds the job back.
+    holder: Option<u32>,
     tag: Option<Tag>,
     calls: u32,
     is_cancelled: bool,
@@ -91,17 +92,18 @@ impl Later {
         self.items.iter().filter(|item| item.command.is_some()).map(|item| item.due_ms).fold(NEVER, u64::min)
     }
 
-    pub fn run(&mut self, mut gateway: Option<&mut Gateway>) {
+    pub fn run(&mut self, fleet: &mut Fleet) {
         let now_ms = self.scene.now_ms();
         for item in self.items.iter_mut().filter(|item| item.command.is_some() && item.due_ms <= now_ms) {
             item.due_ms = self.scene.within(LONGEST_PAUSE_MS) + 1;
-            let (Some(gateway), Some(command)) = (gateway.as_mut(), item.command.clone()) else {
+            item.let_go(fleet);
+            let worker = fleet.choose();
+            let (Some(gateway), Some(command)) = (fleet.gateway(worker), item.command.clone()) else {
                 continue;
             };
-            item.let_go(gateway);
             if let Command::Job(JobCommand::Cancel { key }) = &command {
-                item.is_holding = gateway.scheduler().block(key);
-                if !item.is_holding {
+                item.holder = gateway.scheduler().block(key).then_some(worker);
+                if item.holder.is_none() {
                     assert!(item.calls > 0, "jobs: {key} is said to be running");
                     (item.command, item.was_too_late) = (None, true);
                     continue;
@@ -113,14 +115,14 @@ impl Later {
         }
     }
 
-    pub fn handle_outcome(&mut self, outcome: Outcome, gateway: &mut Gateway) {
+    pub fn handle_outcome(&mut self, outcome: Outcome, fleet: &mut Fleet) {
         let Outcome::Done { ticket, result } = outcome else {
             panic!("a command was answered {outcome:?}");
         };
         let Some(item) = self.items.iter_mut().find(|item| item.serial == ticket.serial) else {
             return;
         };
-        item.let_go(gateway);
+        item.let_go(fleet);
         let (scene, result) = (&self.scene, result.map_err(|problem| problem.code()));
         if result == Err(Code::Unavailable) || scene.strikes(Fault::BackendAnswerLost) {
             return;
@@ -227,8 +229,8 @@ impl Later {
 }
 
 impl Item {
-    fn let_go(&mut self, gateway: &mut Gateway) {
-        if std::mem::take(&mut self.is_holding) {
+    fn let_go(&mut self, fleet: &mut Fleet) {
+        if let Some(gateway) = self.holder.take().and_then(|worker| fleet.gateway(worker)) {
             gateway.scheduler().unblock(self.key.as_ref().expect("a confirmed job has a key"));
         }
     }

@@ -1,4 +1,4 @@
-//! The whole gateway and its clients, in memory, on a virtual clock, under faults that are drawn from a seed.
+//! One gateway or a fleet, and the clients, in memory, on a virtual clock, under faults that are drawn from a seed.
 //!
 //! The shards and the order of their turns, the committer, the ledger, the scheduler and the client are the real ones.
 //! What is played here is what does their I/O:
@@ -7,8 +7,10 @@
 //! |---|---|
 //! | `network` | TCP |
 //! | `driver`, `gateway`, `settings` | a shard's ring and queues; the process; its settings |
+//! | `fleet`, `cluster`, `redis` | one gateway or three; each one's threads towards the others; Redis |
 //! | `disk`, `store` | what is synced and what is not; the store's threads |
 //! | `device`, `backend` | an app around the client; the product's backend |
+//! | `rivals` | clients that log in as the same device |
 //! | `later` | the backend's tasks, delayed messages and transactions, and its callbacks |
 //!
 //! A run (`world`) is a few storms of traffic under faults, and after each all must come to rest. `history` judges each
@@ -36,17 +38,21 @@
 
 mod backend;
 mod checker;
+mod cluster;
 mod delayed;
 mod device;
 mod disk;
 mod driver;
 mod faults;
+mod fleet;
 mod gateway;
 mod history;
 mod later;
 mod network;
 mod pipeline;
+mod redis;
 mod revocations;
+mod rivals;
 mod scene;
 mod settings;
 mod store;

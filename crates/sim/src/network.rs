@@ -16,6 +16,7 @@ pub struct Link {
     pub down: Pipe,
     /// When its login reached the home shard, if the gateway could not tell by then that the client had left.
     pub came_home_open_ms: Cell<Option<u64>>,
+    is_breakable: bool,
 }
 
 pub struct Pipe {
@@ -32,7 +33,12 @@ pub enum End {
 
 impl Link {
     pub fn new() -> Self {
-        Self { up: Pipe::new(), down: Pipe::new(), came_home_open_ms: Cell::new(None) }
+        Self { up: Pipe::new(), down: Pipe::new(), came_home_open_ms: Cell::new(None), is_breakable: true }
+    }
+
+    /// Makes a link that only a gateway ends, or its crash.
+    pub fn unbreakable() -> Self {
+        Self { is_breakable: false, ..Self::new() }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -62,7 +68,7 @@ impl Link {
         if pipe.end.get().is_some() {
             return;
         }
-        let is_cut = scene.strikes(Fault::CutWrite);
+        let is_cut = self.is_breakable && scene.strikes(Fault::CutWrite);
         if is_cut {
             bytes.truncate(scene.index(bytes.len()));
         }
@@ -100,6 +106,11 @@ impl Pipe {
     /// The end, if it has arrived. All bytes have then too, read or not.
     pub fn end(&self, scene: &Scene) -> Option<End> {
         self.end.get().filter(|&(end_ms, _)| end_ms <= scene.now_ms()).map(|(_, end)| end)
+    }
+
+    /// Whether bytes or word of the end can still come.
+    pub fn may_bring_more(&self, scene: &Scene) -> bool {
+        self.end.get().is_none() || self.end(scene).is_none() && self.due_ms() != NEVER
     }
 
     /// The writer is done.

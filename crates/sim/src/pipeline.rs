@@ -2,19 +2,23 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::mpsc;
 
-use ringgate_core::ledger::Outcome;
-use ringgate_store::{Commit, Error, Finished, SyncStage, Synced};
+use ringgate_core::ledger::{Changes, Outcome};
+use ringgate_store::{Commit, Error, Finished, PublishStage, SyncStage, Synced, Syncer};
 
 use super::delayed::{Delayed, NEVER};
-use super::disk::{Disk, DiskWriter};
+use super::disk::{DeferringSyncer, Disk, DiskWriter};
 use super::faults::Sight;
 use super::scene::Scene;
 
 pub struct Pipeline {
     scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
-    stage: SyncStage<DiskWriter>,
+    stage: SyncStage<Box<dyn Syncer>>,
+    publisher: PublishStage,
+    /// The batches that a [`DeferringSyncer`] commits.
+    deferred: mpsc::Receiver<Changes>,
     waiting: Vec<Commit>,
     /// When the syncer returns from its last sync.
     syncer_free_ms: u64,
@@ -24,9 +28,14 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>) -> Self {
-        let stage = SyncStage::new(DiskWriter::new(scene.clone(), disk.clone()));
+        let (published, deferred) = mpsc::channel();
+        let stage = SyncStage::new(match scene.one_in(4) {
+            true => Box::new(DeferringSyncer { scene: scene.clone(), published }) as Box<dyn Syncer>,
+            false => Box::new(DiskWriter::new(scene.clone(), disk.clone(), 0)),
+        });
+        let publisher = PublishStage::default();
         let (synced, finished) = (Delayed::new(), Delayed::new());
-        Self { scene, disk, stage, waiting: Vec::new(), syncer_free_ms: 0, synced, finished }
+        Self { scene, disk, stage, publisher, deferred, waiting: Vec::new(), syncer_free_ms: 0, synced, finished }
     }
 
     pub fn push(&mut self, commit: Commit) {
@@ -45,7 +54,8 @@ impl Pipeline {
     pub fn run(&mut self) -> Vec<Outcome> {
         let (now_ms, mut outcomes) = (self.scene.now_ms(), Vec::new());
         while let Some(synced) = self.synced.pop(now_ms) {
-            let finished = synced.publish(|commit| outcomes.extend(commit.outcomes));
+            let finished = self.publisher.publish(synced, |commit| outcomes.extend(commit.outcomes));
+            self.deferred.try_iter().for_each(|changes| self.disk.borrow_mut().commit_at_once(&self.scene, changes));
             match finished {
                 Finished::Failed(_, Error::Conflict(_)) => self.scene.saw(Sight::ConflictInPipeline),
                 Finished::Failed(..) => self.scene.saw(Sight::FailedInPipeline),

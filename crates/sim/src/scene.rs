@@ -11,7 +11,7 @@ use ringgate_core::ledger::{Period, Periods};
 use ringgate_protocol::{Address, Id, Now};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::faults::{Coverage, Fault, ODDS, Sight};
+use super::faults::{Coverage, FLEET_ODDS, Fault, ODDS, Sight};
 
 pub const START_UNIX_MS: u64 = 1_800_000_000_000;
 const DAY_MS: u64 = 86_400_000;
@@ -20,6 +20,7 @@ const USERS: [&str; 5] = ["ana", "bob@example.com", "auth0|7", "小明", "Ana"];
 const GROUPS: [&str; 2] = ["team", "ana"];
 
 pub struct Scene {
+    pub gateways: u32,
     pub users: Vec<Id>,
     pub groups: Vec<Id>,
     pub has_events_hook: bool,
@@ -50,9 +51,10 @@ pub struct WallClock {
 }
 
 impl Scene {
-    pub fn new(seed: u64, trace: Trace) -> Self {
+    pub fn new(seed: u64, gateways: u32, trace: Trace) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
+            gateways,
             users: USERS.into_iter().take(rng.usize(2..=USERS.len())).map(id).collect(),
             groups: GROUPS.map(id).into(),
             has_events_hook: rng.u8(0..3) == 0,
@@ -65,6 +67,10 @@ impl Scene {
             trace,
             digest: Cell::new(0),
         }
+    }
+
+    pub fn is_fleet(&self) -> bool {
+        self.gateways > 1
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -127,7 +133,8 @@ impl Scene {
 
     /// Each storm goes without some faults: one that is always there hides what only its absence shows.
     pub fn begin_storm(&self) {
-        self.odds.replace(ODDS.map(|(fault, odds)| (fault, odds * self.choose(&[0, 0, 1, 1, 2, 4]))).into());
+        let draw = |&(fault, odds): &(Fault, u32)| (fault, odds * self.choose(&[0, 0, 1, 1, 2, 4]));
+        self.odds.replace(ODDS.iter().chain(&FLEET_ODDS).map(draw).collect());
         self.note(format_args!("a storm begins, with {:?}", self.odds.borrow()));
     }
 

@@ -32,7 +32,7 @@ pub fn draw_shard_config(scene: &Scene) -> ShardConfig {
     ShardConfig {
         transport: Default::default(),
         hooks: Default::default(),
-        may_have_peers: false,
+        may_have_peers: scene.is_fleet(),
         websocket_ping_ms: 25_000,
         homes: Homes::new(u128::from(scene.draw(0..=u64::MAX)).to_le_bytes(), scene.choose(&[2, 3])),
         tokens: tokens(),

@@ -24,7 +24,7 @@ pub struct Store {
     pipeline: Pipeline,
     /// The outcomes of a call to the committer that has not returned yet, and when it does.
     pending_outcomes: Option<(u64, Vec<Outcome>)>,
-    /// When a full disk is tried again.
+    /// When a full disk is tried again, or a gateway of a fleet renews its lease.
     probe_ms: u64,
     /// Set from the return of a call that failed, as the handle's flag is.
     reopen_ms: Option<u64>,
@@ -34,12 +34,13 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, now: Now) -> Self {
+    pub fn open(scene: Rc<Scene>, disk: Rc<RefCell<Disk>>, worker: u32, now: Now) -> Self {
         let wanted_events = WantedEvents { stored: scene.has_events_hook, undelivered_after_ms: None };
         // The cache is tiny, so that it forgets all the time.
         let sole_writer =
             (!scene.one_in(3)).then(|| SoleWriter { remembered: scene.index(8), hand_off_writes: 1 + scene.index(2) });
-        let committer = Committer::new(DiskWriter::new(scene.clone(), disk.clone()), wanted_events, sole_writer, now);
+        let committer =
+            Committer::new(DiskWriter::new(scene.clone(), disk.clone(), worker), wanted_events, sole_writer, now);
         Self {
             pipeline: Pipeline::new(scene.clone(), disk.clone()),
             probe_ms: 0,
@@ -73,7 +74,9 @@ impl Store {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.due_ms() == NEVER
+        let is_committing = !self.committer.is_idle() || self.committer.has_failed() || self.committer.lacks_space();
+        let has_outcomes = self.pending_outcomes.as_ref().is_some_and(|(_, outcomes)| !outcomes.is_empty());
+        !is_committing && !has_outcomes && self.reads.is_empty() && self.answers.is_empty()
     }
 
     pub fn due_ms(&self) -> u64 {
@@ -97,7 +100,8 @@ impl Store {
             outcomes.extend(self.run_committer(now));
         }
         while let Some(reads) = self.reads.pop(now.ms) {
-            let answers = match self.scene.strikes(Fault::ReadFails) {
+            let is_away = self.disk.borrow().is_away(&self.scene);
+            let answers = match is_away || self.scene.strikes(Fault::ReadFails) {
                 true => reads.iter().map(Read::unavailable).collect(),
                 false => ledger::answer(&mut self.disk.borrow_mut().synced, &reads).expect("what is stored decodes"),
             };
@@ -114,7 +118,7 @@ impl Store {
         if self.committer.in_flight_since_ms().is_some() {
             return if self.committer.is_ready() { 0 } else { NEVER };
         }
-        let probe_ms = if self.committer.lacks_space() { self.probe_ms } else { NEVER };
+        let probe_ms = if self.committer.lacks_space() || self.scene.is_fleet() { self.probe_ms } else { NEVER };
         let work_ms = if self.committer.is_ready() { 0 } else { self.reopen_ms.unwrap_or(probe_ms) };
         work_ms.max(self.disk.borrow().sync_due_ms().unwrap_or(0))
     }

@@ -7,16 +7,21 @@ use std::panic;
 
 use ringgate_protocol::wire::Code;
 
-use super::faults::{Coverage, ODDS, Sabotage, Sight};
+use super::faults::{Coverage, FLEET_ODDS, Fault, ODDS, Sabotage, Sight};
 use super::scene::Trace;
 use super::world::{Report, World};
 
 const DEFAULT_SEEDS: Range<u64> = 0..300;
+const FLEET: u32 = 3;
 /// Each fault and each of [`SIGHTS`] comes up at least this often in the default seeds.
 const AT_LEAST: u64 = 5;
 const FAILURES_SHOWN: usize = 10;
 
-const SIGHTS: [Sight; 45] = [
+/// Only a gateway that is alone has a pipeline, and only a fleet has Redis.
+const SIGHTS_ALONE: [Sight; 4] =
+    [Sight::BuiltOnUnsynced, Sight::SyncedTogether, Sight::FailedInPipeline, Sight::ConflictInPipeline];
+const SIGHTS_IN_A_FLEET: [Sight; 4] = [Sight::NoticeByRedis, Sight::NoticeByStore, Sight::SignalByRedis, Sight::Resync];
+const SIGHTS: [Sight; 43] = [
     Sight::DirectSent,
     Sight::GroupSent,
     Sight::RepeatAnswered,
@@ -31,10 +36,8 @@ const SIGHTS: [Sight; 45] = [
     Sight::MoveHome,
     Sight::Page,
     Sight::SavedCursorUsed,
-    Sight::BuiltOnUnsynced,
-    Sight::SyncedTogether,
-    Sight::FailedInPipeline,
-    Sight::ConflictInPipeline,
+    Sight::RivalReplaced,
+    Sight::GivenUpRefused,
     Sight::UnsyncedKept,
     Sight::UnsyncedLost,
     Sight::JobDone,
@@ -65,12 +68,21 @@ const SIGHTS: [Sight; 45] = [
 ];
 
 #[test]
-fn the_promises_hold() {
+fn the_promises_hold_alone() {
+    run_seeds(1, &[], &SIGHTS_ALONE);
+}
+
+#[test]
+fn the_promises_hold_in_a_fleet() {
+    run_seeds(FLEET, &FLEET_ODDS, &SIGHTS_IN_A_FLEET);
+}
+
+fn run_seeds(gateways: u32, own_faults: &[(Fault, u32)], own_sights: &[Sight]) {
     let seeds = chosen_seeds();
     let trace = if seeds.end - seeds.start == 1 { Trace::Print } else { Trace::Off };
     let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     for seed in seeds.clone() {
-        match run(seed, trace, None) {
+        match run(seed, gateways, trace, None) {
             Ok(report) => coverage.add(report.coverage),
             Err(failure) => failures.push(failure),
         }
@@ -82,19 +94,20 @@ fn the_promises_hold() {
     if seeds.start > DEFAULT_SEEDS.start || seeds.end < DEFAULT_SEEDS.end {
         return println!("they lack some of the default seeds, so not everything need have happened");
     }
-    for (fault, _) in ODDS {
-        assert!(coverage.faults.get(&fault) >= Some(&AT_LEAST), "{fault:?} hardly ever strikes");
+    for (fault, _) in ODDS.iter().chain(own_faults) {
+        assert!(coverage.faults.get(fault) >= Some(&AT_LEAST), "{fault:?} hardly ever strikes");
     }
-    for sight in SIGHTS {
-        assert!(coverage.sights.get(&sight) >= Some(&AT_LEAST), "{sight:?} is hardly ever seen");
+    for sight in SIGHTS.iter().chain(own_sights) {
+        assert!(coverage.sights.get(sight) >= Some(&AT_LEAST), "{sight:?} is hardly ever seen");
     }
 }
 
 #[test]
 fn a_seed_gives_the_same_run_each_time() {
     let mut digests = BTreeSet::new();
-    for seed in 0..20 {
-        let [first, second] = [(); 2].map(|()| run(seed, Trace::Digest, None).unwrap_or_else(|why| panic!("{why}")));
+    for (seed, gateways) in (0..20).zip([1, FLEET].into_iter().cycle()) {
+        let [first, second] =
+            [(); 2].map(|()| run(seed, gateways, Trace::Digest, None).unwrap_or_else(|why| panic!("{why}")));
         assert_eq!(first, second, "seed {seed}");
         assert!(digests.insert(first.digest), "seed {seed} has the trace of another");
     }
@@ -125,17 +138,24 @@ fn a_store_that_counts_own_messages_as_unread_is_caught() {
     assert_caught(Sabotage::ForgetsOwnMessages, "gets a wrong count");
 }
 
+#[test]
+fn a_fleet_that_relies_on_redis_to_replace_logins_is_caught() {
+    assert_caught(Sabotage::HidesLogins, "logins: these are left of one device");
+}
+
 fn assert_caught(sabotage: Sabotage, objection: &str) {
-    let failures = DEFAULT_SEEDS.filter_map(|seed| run(seed, Trace::Off, Some(sabotage)).err());
+    let gateways = if sabotage == Sabotage::HidesLogins { FLEET } else { 1 };
+    let failures = DEFAULT_SEEDS.filter_map(|seed| run(seed, gateways, Trace::Off, Some(sabotage)).err());
     let caught = failures.filter(|failure| failure.contains(objection)).take(5).count();
     assert_eq!(caught, 5, "too few seeds object to {sabotage:?} with {objection:?}");
 }
 
 /// A panic, the product's or a check's, becomes a text that says how to see it again.
-fn run(seed: u64, trace: Trace, sabotage: Option<Sabotage>) -> Result<Report, String> {
-    panic::catch_unwind(|| World::new(seed, trace, sabotage).run()).map_err(|panic| {
+fn run(seed: u64, gateways: u32, trace: Trace, sabotage: Option<Sabotage>) -> Result<Report, String> {
+    panic::catch_unwind(|| World::new(seed, gateways, trace, sabotage).run()).map_err(|panic| {
         let why = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        let replay = format!("SIMULATION_SEEDS={seed} cargo test -p ringgate-sim the_promises_hold -- --nocapture");
+        let test = if gateways == 1 { "hold_alone" } else { "hold_in_a_fleet" };
+        let replay = format!("SIMULATION_SEEDS={seed} cargo test -p ringgate-sim {test} -- --nocapture");
         format!("seed {seed}: {}\n  replay: {replay}", why.unwrap_or("a panic without a message"))
     })
 }

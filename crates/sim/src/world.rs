@@ -12,15 +12,16 @@ use super::checker::Checker;
 use super::device::{Context, DEVICES, Device};
 use super::disk::Disk;
 use super::faults::{Coverage, Fault, Sabotage};
+use super::fleet::Fleet;
 use super::gateway::Gateway;
 use super::history::History;
 use super::later::{FIRST_SERIAL, Later};
+use super::rivals::{self, Rivals};
 use super::scene::{Scene, Trace, WallClock};
 
 const STORMS: usize = 3;
 /// The longest time between two ticks. At each, apps may act and faults may strike.
 const TICK_MS: u64 = 200;
-const LONGEST_DOWNTIME_MS: u64 = 5000;
 /// A restore takes long enough for all that a dead gateway has sent to arrive.
 const RESTORE_MS: u64 = 30_000;
 /// How long a run waits for quiet, which is far beyond every timeout and backoff.
@@ -30,11 +31,10 @@ const MAX_STEPS_AN_INSTANT: u32 = 10_000;
 pub struct World {
     scene: Rc<Scene>,
     disk: Rc<RefCell<Disk>>,
-    /// `None` from a crash until `restart_ms`.
-    gateway: Option<Gateway>,
-    restart_ms: u64,
+    fleet: Fleet,
     clock: WallClock,
     devices: Vec<Device>,
+    rivals: Rivals,
     backend: Backend,
     later: Later,
     checker: Checker,
@@ -56,19 +56,20 @@ pub struct Report {
 }
 
 impl World {
-    pub fn new(seed: u64, trace: Trace, sabotage: Option<Sabotage>) -> Self {
-        let scene = Rc::new(Scene::new(seed, trace));
+    pub fn new(seed: u64, gateways: u32, trace: Trace, sabotage: Option<Sabotage>) -> Self {
+        let scene = Rc::new(Scene::new(seed, gateways, trace));
         let disk = Rc::new(RefCell::new(Disk::new(scene.periods, sabotage)));
         let (clock, mut checker, mut devices) =
             (WallClock::new(), Checker::new(scene.clone(), disk.clone()), Vec::new());
-        let mut cx = Context { gateway: None, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
+        let mut fleet = Fleet::new(scene.clone(), disk.clone());
+        let mut cx = Context { fleet: &mut fleet, unix_ms: clock.now(&scene).unix_ms, checker: &mut checker };
         for user in &scene.users {
             for device in &DEVICES[..=scene.index(DEVICES.len())] {
                 devices.push(Device::new(scene.clone(), DeviceKey { user: user.clone(), device: id(device) }, &mut cx));
             }
         }
         let (backend, later) = (Backend::new(scene.clone()), Later::new(scene.clone()));
-        Self { scene, disk, gateway: None, restart_ms: 0, clock, devices, backend, later, checker }
+        Self { rivals: Rivals::new(scene.clone()), scene, disk, fleet, clock, devices, backend, later, checker }
     }
 
     /// Panics where a promise is broken.
@@ -91,11 +92,14 @@ impl World {
         self.scene.begin_storm();
         let (until_ms, ends_at_failure) = (self.scene.now_ms() + self.scene.draw(1000..=25_000), self.scene.one_in(2));
         while self.scene.now_ms() < until_ms
-            && !(ends_at_failure && self.gateway.as_ref().is_some_and(Gateway::store_has_failed))
+            && !(ends_at_failure && self.fleet.running().any(Gateway::store_has_failed))
         {
             self.tick();
             self.run_for(self.scene.draw(0..=TICK_MS));
         }
+        // A later round of logins would hide what one round has left wrong, so there is one just before the end too.
+        self.rivals.contend();
+        self.run_for(self.scene.draw(0..=2 * TICK_MS));
     }
 
     fn back_up(&self) -> Backup {
@@ -106,10 +110,7 @@ impl World {
     /// Restores the store from a copy. The devices keep what they have, and their unsettled sends.
     fn restore(&mut self, Backup { store, history, backend, later }: Backup) {
         self.scene.heal();
-        if self.gateway.is_some() {
-            self.crash();
-        }
-        self.restart_ms = self.scene.now_ms() + RESTORE_MS + 1;
+        (0..self.scene.gateways).for_each(|worker| self.crash(worker, Some(RESTORE_MS + 1)));
         self.run_for(RESTORE_MS);
 
         // A device whose last events expired unseen has no mark, so only an epoch can tell it of a restore.
@@ -155,39 +156,38 @@ impl World {
     }
 
     fn due_ms(&self) -> u64 {
-        let gateway_ms = self.gateway.as_ref().map_or(self.restart_ms, Gateway::due_ms);
-        self.devices
-            .iter()
-            .map(Device::due_ms)
-            .fold(gateway_ms.min(self.backend.due_ms()).min(self.later.due_ms()), u64::min)
+        let others_ms = [self.backend.due_ms(), self.later.due_ms(), self.rivals.due_ms()];
+        self.devices.iter().map(Device::due_ms).chain(others_ms).fold(self.fleet.due_ms(), u64::min)
     }
 
     fn step(&mut self) {
         let now = self.clock.now(&self.scene);
-        if self.gateway.is_none() && now.ms >= self.restart_ms {
-            self.gateway = Some(Gateway::start(&self.scene, &self.disk, now));
-        }
-        let outcomes = self
-            .gateway
-            .as_mut()
-            .map(|gateway| gateway.run(now, |call| self.later.handle_call(call, now.unix_ms)))
-            .unwrap_or_default();
-        self.checker.catch_up();
-        for outcome in outcomes {
-            match (outcome.addressee(), &mut self.gateway) {
-                (Addressee::Backend(FIRST_SERIAL..), Some(gateway)) => self.later.handle_outcome(outcome, gateway),
-                _ => self.backend.handle_outcome(outcome, &mut self.checker),
+        // Whichever gateway runs first gets the store's locks, so they take turns at that.
+        let first = self.fleet.choose();
+        for worker in (first..self.scene.gateways).chain(0..first) {
+            let gateway = self.fleet.due_gateway(worker, now);
+            let outcomes = gateway.map(|gateway| gateway.run(now, |call| self.later.handle_call(call, now.unix_ms)));
+            self.checker.catch_up();
+            for outcome in outcomes.unwrap_or_default() {
+                match outcome.addressee() {
+                    Addressee::Backend(FIRST_SERIAL..) => self.later.handle_outcome(outcome, &mut self.fleet),
+                    _ => self.backend.handle_outcome(outcome, &mut self.checker),
+                }
             }
         }
-        self.later.run(self.gateway.as_mut());
-        self.backend.run(self.gateway.as_mut());
+        self.later.run(&mut self.fleet);
+        self.backend.run(&mut self.fleet);
+        if self.rivals.due_ms() <= now.ms {
+            self.rivals.run(&mut self.fleet, now.unix_ms);
+        }
         self.with_devices(|device, cx| {
             if device.due_ms() <= now.ms {
                 device.run(cx);
             }
         });
-        if self.disk.borrow().sync_due_ms().is_some() && self.scene.strikes(Fault::CrashDuringSync) {
-            self.crash();
+        let syncing = self.disk.borrow().syncing_worker();
+        if let Some(worker) = syncing.filter(|_| self.scene.strikes(Fault::CrashDuringSync)) {
+            self.crash(worker, None);
         }
     }
 
@@ -198,9 +198,14 @@ impl World {
         if self.scene.one_in(20) {
             self.checker.check_lists();
         }
-        self.gateway.iter_mut().for_each(Gateway::tick);
-        if self.gateway.is_some() && self.scene.strikes(Fault::Crash) {
-            self.crash();
+        self.fleet.tick();
+        for worker in 0..self.scene.gateways {
+            if self.fleet.gateway(worker).is_some() && self.scene.strikes(Fault::Crash) {
+                self.crash(worker, None);
+            }
+        }
+        if self.scene.one_in(50) {
+            self.rivals.contend();
         }
         self.backend.tick(&mut self.checker);
         self.later.tick(&mut self.checker);
@@ -209,24 +214,24 @@ impl World {
 
     fn with_devices(&mut self, mut act: impl FnMut(&mut Device, &mut Context)) {
         let unix_ms = self.clock.now(&self.scene).unix_ms;
-        let mut cx = Context { gateway: self.gateway.as_mut(), unix_ms, checker: &mut self.checker };
+        let mut cx = Context { fleet: &mut self.fleet, unix_ms, checker: &mut self.checker };
         self.devices.iter_mut().for_each(|device| act(device, &mut cx));
     }
 
-    fn crash(&mut self) {
-        self.gateway.take().expect("only a running gateway crashes").crash();
-        self.restart_ms = self.scene.within(LONGEST_DOWNTIME_MS);
-        self.disk.borrow_mut().recover(&self.scene);
+    fn crash(&mut self, worker: u32, downtime_ms: Option<u64>) {
+        self.fleet.crash(worker, downtime_ms);
         self.checker.catch_up();
         self.checker.audit();
     }
 
     /// Why all is not quiet yet.
     fn unrest(&self) -> Option<String> {
-        let is_quiet = self.gateway.as_ref().is_some_and(|gateway| gateway.is_quiet(self.devices.len()));
+        let rival = id(rivals::USER);
+        let sessions: Vec<_> = self.devices.iter().map(Device::user).chain([&rival]).collect();
         (self.devices.iter().find_map(|device| device.owed(&self.checker)))
             .or_else(|| (!self.backend.is_idle()).then(|| "promise 2: the backend never gets its answer".into()))
             .or_else(|| self.later.unrest(&self.disk.borrow().synced))
-            .or_else(|| (!is_quiet).then(|| "the gateway does not come to rest".into()))
+            .or_else(|| self.rivals.unrest())
+            .or_else(|| self.fleet.unrest(&sessions))
     }
 }

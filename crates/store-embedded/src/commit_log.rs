@@ -73,7 +73,14 @@ impl CommitLog {
 }
 
 impl Syncer for CommitLog {
-    fn sync(&mut self, batches: &[&Changes]) -> Result<Publish, Error> {
+    fn sync(&mut self, batches: &[Arc<Changes>]) -> Result<Publish, Error> {
+        self.append(&batches.iter().map(Arc::as_ref).collect::<Vec<_>>())
+    }
+}
+
+impl CommitLog {
+    /// Writes the batches as one frame of the journal, and syncs that.
+    pub fn append(&mut self, batches: &[&Changes]) -> Result<Publish, Error> {
         let meta = batches.iter().fold(self.meta(), |meta, changes| meta.after(changes));
         let batch = encode(batches, &meta);
         match self.engine.with(|engine| engine.append(&batch, Durability::Synced)) {

@@ -86,6 +86,7 @@ pub fn encode_records(changes: &Changes, meta: &Meta, out: &mut Batch) {
                 Some(destination) => put(out, &keys::destination(name), destination),
                 None => out.remove(&keys::destination(name)),
             },
+            Record::Login { .. } => unreachable!("only the gateways of a fleet have their logins numbered"),
             Record::Counter { ref name, ref counter, .. } => put(out, &keys::counter(name), counter),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringgate_core::ledger::{Changes, Epoch, Source};
 use ringgate_core::snowflake::Snowflakes;
-use ringgate_store::{Error, Space, Syncer, Writer};
+use ringgate_store::{Error, Space, Writer};
 
 use super::engine::{Engine, FreeSpace};
 use super::{Embedded, caught_up, stored_meta};
@@ -37,7 +37,7 @@ impl Writer for Embedded {
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
-        let publish = self.log.sync(&[changes])?;
+        let publish = self.log.append(&[changes])?;
         publish()
     }
 

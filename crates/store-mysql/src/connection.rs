@@ -22,7 +22,6 @@ const LEAST_IO_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Server {
     connector: Connector,
     timeout: Duration,
-    pub(super) database: String,
 }
 
 /// What a connection is for.
@@ -47,7 +46,7 @@ pub struct Cells(std::vec::IntoIter<mysql::Value>);
 impl Server {
     /// Checks the URL's options, without connecting. `timeout` is the setting `store.timeout`.
     pub fn new(url: &MysqlUrl, timeout: Duration) -> Result<Self, Error> {
-        Ok(Self { connector: Connector::new(url)?, timeout, database: url.database.clone() })
+        Ok(Self { connector: Connector::new(url)?, timeout })
     }
 
     /// How long an answer is waited for before its connection is given up.

@@ -1,6 +1,6 @@
 //! The store on MySQL or MariaDB: one transaction a batch.
 //!
-//! A batch locks its gateway's lease, then devices, jobs, conversations, inboxes, destinations and counters, each in
+//! A batch locks its gateway's lease, then devices, logins, jobs, conversations, inboxes, destinations and counters, each in
 //! sorted order. So several gateways can write to one database. A gateway that is alone needs only the first lock.
 //!
 //! | Files | Job |
@@ -9,6 +9,7 @@
 //! | `reader`, `durable` | Answer reads, and show nothing that is not synced |
 //! | `lease`, `acquire`, `fingerprint`, `bulk` | Admit a gateway, and its second writer |
 //! | `commits` | Tells the other gateways what a batch wrote |
+//! | `migration`, `transfer`, `work_lock`, `sweeper` | Migrate, export and import, and delete what has expired |
 //! | `schema`, `rows`, `tables` | Map the ledger's records to tables |
 //! | `connector`, `connection`, `queries`, `sql` | Talk to the server |
 //! | [`redis`] | An optional cache of inboxes, in front of the readers |
@@ -40,6 +41,7 @@ mod syncer;
 mod tables;
 mod transaction;
 mod transfer;
+mod work_lock;
 mod writer;
 
 use std::path::Path;
@@ -194,13 +196,13 @@ impl Mysql {
         Parts {
             readers: std::array::from_fn(|_| std::iter::repeat_with(reader).take(readers.unwrap_or(READERS)).collect()),
             syncer: Box::new(MysqlSyncer { server, progress, tells_others: self.fingerprint.has_redis }),
-            sweeper: MysqlSweeper::new(self.server.clone(), self.durable(), self.inbox_retention(), expiry_lag),
+            sweeper: MysqlSweeper::new(self.server.clone(), self.durable(), expiry_lag),
             sharing: Sharing::Shared(Box::new(self.bulk_opener())),
             writer: self,
         }
     }
 
-    /// Returns how long inbox entries are kept. The sweeper and the cache set their pace by it at the start.
+    /// Returns how long inbox entries are kept. The cache keeps them for less.
     pub fn inbox_retention(&self) -> Duration {
         self.retention.map_or(Duration::MAX, |retention| retention.inbox().duration())
     }

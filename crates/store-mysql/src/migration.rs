@@ -1,8 +1,8 @@
 //! Makes the tables, or brings those of format 1 to format 2.
 //!
-//! No step rewrites a row of a large table: each renames a column or adds one, which the server does in its dictionary.
-//! Only the index of users' conversations is copied, to put it in order. The server commits every such statement by itself, so each step can tell whether it is done, and a migration that
-//! was cut short goes on from there.
+//! No step rewrites a row of a large table: each drops an index, or renames or adds a column, which the server does in its
+//! dictionary. Only the index of users' conversations is copied, to put it in order. The server commits every such statement
+//! by itself, so each step can tell whether it is done, and a migration that was cut short goes on from there.
 
 use ringgate_core::clock;
 use ringgate_store::{Error, FORMAT, random};
@@ -11,6 +11,7 @@ use super::connection::{Cells, Server, SqlConnection};
 use super::lease::{self, END_ALL};
 use super::schema::{self, StoreRow};
 use super::sql::Value;
+use super::work_lock::WorkLock;
 
 const TABLES: &str = include_str!("schema.sql");
 const LOCK_PATIENCE_S: u32 = 600;
@@ -96,7 +97,15 @@ pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGate
     if is_current(connection)? {
         return Ok(());
     }
-    let lock = schema::lock(connection, server, "migrate", LOCK_PATIENCE_S)?;
+    // A database that is refused must be left as it is.
+    if schema::version(connection)? == 0 {
+        let checked = schema::check_no_strangers(connection);
+        // The tables may be those that another gateway has made meanwhile.
+        if schema::version(connection)? == 0 {
+            checked?;
+        }
+    }
+    let _lock = WorkLock::take(server, "migrate", LOCK_PATIENCE_S)?;
     match schema::version(connection)? {
         0 => create(connection)?,
         1 => {
@@ -108,6 +117,7 @@ pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGate
     if !is_current(connection)? {
         connection.execute(IMPLY_REVOCATIONS)?;
         order_conversations(connection)?;
+        drop_time_indexes(connection)?;
         for (number, (table, column, change)) in (1..).zip(STEPS) {
             if !has_column(connection, table, column)? {
                 tracing::info!("migrating the tables to format {FORMAT}: step {number} of {}, {table}", STEPS.len());
@@ -116,7 +126,7 @@ pub fn migrate(connection: &mut SqlConnection, server: &Server, older: OlderGate
         }
         tracing::info!("the store is now in format {FORMAT}");
     }
-    connection.execute(&format!("DO RELEASE_LOCK('{lock}')"))
+    Ok(())
 }
 
 /// Fills `im_list` from `im_contact` and `im_member`, and then drops `im_contact`. It is safe to repeat.
@@ -136,6 +146,16 @@ fn order_conversations(connection: &mut SqlConnection) -> Result<(), Error> {
         }
     }
     connection.execute("DROP TABLE im_contact")
+}
+
+fn drop_time_indexes(connection: &mut SqlConnection) -> Result<(), Error> {
+    for table in ["im_message_send", "im_message_receive", "im_idempotency", "im_job"] {
+        if connection.one(&format!("SHOW INDEX FROM {table} WHERE Key_name = 'by_time'"), Cells::bytes)?.is_some() {
+            tracing::info!("migrating the tables to format {FORMAT}: dropping the index by_time of {table}");
+            connection.execute(&format!("ALTER TABLE {table} DROP INDEX by_time"))?;
+        }
+    }
+    Ok(())
 }
 
 /// Adds the new tables, which gateways of format 1 do not mind. This shows that the user has the rights for the other

@@ -1,7 +1,7 @@
-//! How far a writer has committed. The committer's thread and the syncer's share it.
+//! How far a writer has committed. The committer's thread and those of the pipeline share it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringgate_core::ledger::Epoch;
 use ringgate_store::{CommitMarker, EpochWatermarks, Error};
@@ -9,6 +9,9 @@ use ringgate_store::{CommitMarker, EpochWatermarks, Error};
 use super::connection::SqlConnection;
 use super::durable::DurableState;
 use super::lease::Lease;
+
+/// A connection of the pipeline is closed after this long without a commit, well before the server would close it.
+const LONGEST_IDLE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct SharedProgress(Arc<Mutex<Progress>>);
@@ -22,15 +25,16 @@ pub struct Progress {
     pub commit_marker: CommitMarker,
     /// Only a gateway's first writer has these. It keeps count of all batches that the gateway has served.
     pub watermarks: Option<EpochWatermarks>,
-    /// The syncer's connection between two of its commits, and the time of the last. It is kept here so that the
-    /// committer can close it.
-    pub idle_syncer: Option<(SqlConnection, Instant)>,
+    /// The pipeline's connections between two of their commits, each with the time of its last. They are kept here so that
+    /// the committer can close them.
+    pub idle_connections: Vec<(SqlConnection, Instant)>,
 }
 
 impl SharedProgress {
     pub fn new(lease: Lease, commit_marker: CommitMarker, watermarks: Option<EpochWatermarks>) -> Self {
         let durable = Arc::default();
-        let progress = Progress { lease, other_batches: 0, durable, commit_marker, watermarks, idle_syncer: None };
+        let progress =
+            Progress { lease, other_batches: 0, durable, commit_marker, watermarks, idle_connections: Vec::new() };
         Self(Arc::new(Mutex::new(progress)))
     }
 
@@ -40,6 +44,15 @@ impl SharedProgress {
 }
 
 impl Progress {
+    pub fn close_long_idle_connections(&mut self) {
+        self.idle_connections.retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
+    }
+
+    pub fn take_idle_connection(&mut self) -> Option<SqlConnection> {
+        self.close_long_idle_connections();
+        self.idle_connections.pop().map(|(connection, _)| connection)
+    }
+
     /// Notes that the server has confirmed `lease`, and lets the readers show its batches.
     pub fn confirm(&mut self, mut lease: Lease) -> Result<(), Error> {
         // The readers may have seen more batches of other gateways than this lease knows of.

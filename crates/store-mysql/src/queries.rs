@@ -110,6 +110,11 @@ impl<K: Ord + Hash, V: Copy, const N: usize> Lookup<K, V, N> {
         Ok(())
     }
 
+    /// Keeps a value that another statement has fetched.
+    pub fn insert(&mut self, key: K, value: Option<V>) {
+        self.prefetched.insert(key, value);
+    }
+
     /// Returns the value of each key, and asks the server only for those that were not fetched ahead.
     pub fn get(&self, queries: &mut Queries, keys: &[K]) -> Result<Vec<Option<V>>, Error> {
         let missing = keys.iter().filter(|key| !self.prefetched.contains_key(key)).map(self.key);

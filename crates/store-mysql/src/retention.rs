@@ -3,6 +3,8 @@
 //! Every commit leaves its time in its gateway's row of `im_committer`, and the highest of those is the time of the
 //! store clock. Each gateway reads that once a second and never stays behind it, so a cluster has one clock.
 
+use std::time::Duration;
+
 use prost::Message as _;
 use ringgate_core::clock;
 use ringgate_core::ledger::{Horizon, Periods, Retention, first_store_ms};
@@ -16,6 +18,8 @@ use super::{lease, migration};
 /// A running gateway's next commit is dated no further back than this from the store clock. That covers a commit which
 /// is slow, and a gateway that has yet to hear the others' time.
 const LONGEST_LAG_MS: u64 = 60_000;
+
+const TAKEN_UP_AFTER: Duration = Duration::from_millis(1500);
 
 /// A connection for changing the retention. Gateways may be running, and follow the change within a second.
 pub struct MysqlRetention(SqlConnection);
@@ -79,11 +83,8 @@ impl RetentionStore for MysqlRetention {
     }
 
     fn first_dated_from(&mut self, unix_ms: u64) -> Result<Option<u64>, Error> {
-        let select = format!(
-            "SELECT store_time FROM im_message_send FORCE INDEX (by_time) WHERE send_time >= {unix_ms}
-             ORDER BY store_time LIMIT 1"
-        );
-        self.0.one(&select, Cells::parse)
+        let select = format!("SELECT MIN(store_time) FROM im_message_send WHERE send_time >= {unix_ms}");
+        Ok(self.0.one(&select, Cells::optional)?.flatten())
     }
 
     fn count_between(&mut self, from: Horizon, to: Horizon) -> Result<[u64; 2], Error> {
@@ -96,6 +97,11 @@ impl RetentionStore for MysqlRetention {
     }
 
     fn record(&mut self, retention: Retention) -> Result<(), Error> {
-        record(&mut self.0, retention)
+        record(&mut self.0, retention)?;
+        // Gateways take the change up within a second. Passes then begin anew, so that what has expired goes at once.
+        if lease::any_is_held(&mut self.0)? {
+            std::thread::sleep(TAKEN_UP_AFTER);
+        }
+        self.0.execute("DELETE FROM im_sweep")
     }
 }

@@ -8,7 +8,7 @@ use ringgate_core::ledger::counters::Counter;
 use ringgate_core::ledger::jobs::Job;
 use ringgate_core::ledger::*;
 use ringgate_protocol::wire::{self, message::Body};
-use ringgate_protocol::{Position, Seq};
+use ringgate_protocol::{Id, Position, Seq};
 use ringgate_store::Error;
 
 use super::connection::{Cells, unreadable};
@@ -20,6 +20,7 @@ pub const ITEM_COLUMNS: &str = "kind, note, conversation, position, msg_id, msg_
 pub const HEAD_COLUMNS: &str =
     "position, last_id, first_read, second_read, members, first_own, second_own, first_block, second_block";
 pub const INBOX_COLUMNS: &str = "head, stored_until, conversations_until, list_moves";
+pub const LOGIN_COLUMNS: &str = "login, run, attempt";
 pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own, list_block";
 
 /// A job is stored as protobuf, beside the columns that its indexes need.
@@ -40,11 +41,12 @@ macro_rules! rows {
     };
 }
 
-/// Adds the statements that write `records`. Their number does not grow with the records, unless a packet is full.
+/// Adds the statements that write all of `records` that [`write_messages`] does not. Their number does not grow with the
+/// records, unless a packet is full.
 ///
-/// A record that was absent when it was read had no row to lock. It is inserted plainly and first, so that a gateway
-/// that made it meanwhile fails this batch at once.
-pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp) {
+/// A record that was absent when it was read had no row to lock. It is inserted plainly, so that a gateway that made it
+/// meanwhile fails this batch.
+pub fn write_state(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp) {
     for new in [true, false] {
         let tail = |columns: &str| if new { String::new() } else { overwrite(columns) };
         script.add_rows(
@@ -53,6 +55,14 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp
                 row![&device.user, &device.device, *last_cid, stamp.unix_ms]
             }),
             &tail("last_cid, seen_time"),
+        );
+        script.add_rows(
+            &format!("INSERT INTO im_login (user_id, device, {LOGIN_COLUMNS}) VALUES"),
+            rows!(records, Record::Login { device, login, is_new } if *is_new == new => {
+                let LastLogin { number, attempt } = login;
+                row![&device.user, &device.device, number.0, u64::from(attempt.run), u64::from(attempt.number)]
+            }),
+            &tail(LOGIN_COLUMNS),
         );
         script.add_rows(
             &format!("INSERT INTO im_conversation (conversation, {HEAD_COLUMNS}) VALUES"),
@@ -77,7 +87,6 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp
     );
     write_contacts(script, records);
     write_members(script, records);
-    write_messages(script, records);
     write_jobs(script, records);
     script.add_rows(
         "INSERT INTO im_cursor (user_id, device, epoch, seq, seen_time) VALUES",
@@ -95,7 +104,7 @@ pub fn write(script: &mut Script, records: &[Record], epoch: Epoch, stamp: Stamp
     );
 }
 
-/// Locks the rows that [`write`] overwrites although the batch has not locked them. A write cannot say `NOWAIT` itself.
+/// Locks the rows that [`write_state`] overwrites although the batch has not locked them. A write cannot say `NOWAIT` itself.
 pub fn lock_without_waiting(script: &mut Script, records: &[Record]) {
     let select = |table: &str, key: &str| format!("SELECT 1 FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN");
     script.add_keys(
@@ -150,7 +159,8 @@ fn write_members(script: &mut Script, records: &[Record]) {
     );
 }
 
-fn write_messages(script: &mut Script, records: &[Record]) {
+/// Adds the statements for the rows that are written once and never changed: messages, and the inbox entries.
+pub fn write_messages(script: &mut Script, records: &[Record]) {
     script.add_rows(
         &format!(
             "INSERT INTO im_message_send (conversation, {MESSAGE_COLUMNS}, size, digest, store_time, clock_lag) VALUES"
@@ -182,7 +192,8 @@ fn write_messages(script: &mut Script, records: &[Record]) {
             match item {
                 Item::Message(to) => {
                     let (kind, size) = (u64::from(MESSAGE_KIND), to.bytes as u64);
-                    row![user, seq, store_ms, lag, kind, "", &to.conversation, to.position, to.id, &to.from, size]
+                    let from = to.from.as_ref().map_or("", Id::as_str);
+                    row![user, seq, store_ms, lag, kind, "", &to.conversation, to.position, to.id, from, size]
                 }
                 Item::Note(note) => {
                     row![user, seq, store_ms, lag, u64::from(note.tag()), &note.bytes()[..], "", 0, 0, "", 0]
@@ -193,7 +204,7 @@ fn write_messages(script: &mut Script, records: &[Record]) {
     );
 }
 
-pub fn overwrite(columns: &str) -> String {
+fn overwrite(columns: &str) -> String {
     let each: Vec<_> = columns.split(", ").map(|column| format!("{column} = VALUES({column})")).collect();
     format!("ON DUPLICATE KEY UPDATE {}", each.join(", "))
 }
@@ -228,7 +239,7 @@ pub fn item(row: &mut Cells) -> Result<Item, Error> {
         conversation,
         position,
         id: row.parse()?,
-        from: row.text()?,
+        from: row.optional()?,
         bytes: row.parse()?,
     })))
 }
@@ -244,6 +255,10 @@ pub fn inbox_head(row: &mut Cells) -> Result<InboxHead, Error> {
     let seq = Seq(row.parse()?);
     let usage = Usage { stored_until_us: row.parse()?, conversations_until_us: row.parse()? };
     Ok(InboxHead { seq, usage, list_moves: row.parse()? })
+}
+
+pub fn login(row: &mut Cells) -> Result<LastLogin, Error> {
+    Ok(LastLogin { number: LoginNumber(row.parse()?), attempt: Attempt { run: row.parse()?, number: row.parse()? } })
 }
 
 pub fn member(row: &mut Cells) -> Result<Member, Error> {
@@ -267,7 +282,7 @@ pub fn position(row: &mut Cells) -> Result<Position, Error> {
     row.parse().map(Position)
 }
 
-/// Adds the statements for jobs, destinations and counters. New rows are inserted plainly, as in [`write`].
+/// Adds the statements for jobs, destinations and counters. New rows are inserted plainly, as in [`write_state`].
 pub fn write_jobs(script: &mut Script, records: &[Record]) {
     for new in [true, false] {
         let tail = |columns: &str| if new { String::new() } else { overwrite(columns) };

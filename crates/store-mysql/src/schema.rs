@@ -1,7 +1,6 @@
 //! Which tables there are, the row that says what the store is, and what the server must be set to.
 
 use ringgate_store::{Error, FORMAT};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::{Purpose, Server, SqlConnection};
 use super::sql::LEAST_MAX_PACKET;
@@ -9,11 +8,15 @@ use super::sql::LEAST_MAX_PACKET;
 /// A condition that is false on a replica, and on the old primary after a switchover. The gateway's user may have the
 /// right to write there all the same.
 pub const TAKES_WRITES: &str = "CONCAT(@@read_only) IN ('0', 'OFF')";
-/// All tables but `im_store`. The first three are about gateways, and the rest contain data.
-pub const TABLES: [&str; 17] = [
+/// How many of [`TABLES`], from the first, are about the gateways' work. The rest contain data.
+pub const BOOKKEEPING_TABLES: usize = 5;
+/// All tables but `im_store` and `im_lock`.
+pub const TABLES: [&str; 19] = [
     "im_committer",
     "im_gateway",
     "im_commit",
+    "im_login",
+    "im_sweep",
     "im_message_send",
     "im_message_receive",
     "im_inbox",
@@ -76,18 +79,6 @@ impl StoreRow {
 
 pub fn no_store_row() -> Error {
     Error::Damaged("im_store is empty".into())
-}
-
-/// Takes a named lock on the server, which lasts until it is released or the connection ends. Returns its name.
-pub fn lock(connection: &mut SqlConnection, server: &Server, purpose: &str, patience_s: u32) -> Result<String, Error> {
-    // Names are server-wide, and at most 64 characters long.
-    let name = format!("ringgate-{purpose}-{:016x}", xxh3_64(server.database.as_bytes()));
-    match connection.number(&format!("SELECT GET_LOCK('{name}', {patience_s})"))? {
-        1 => Ok(name),
-        _ => Err(Error::Unusable(format!(
-            "another ringgate is at work on the tables ({purpose}); try again when it is done"
-        ))),
-    }
 }
 
 /// Refuses settings that cannot work, and warns of those that lose acknowledged messages.

@@ -44,8 +44,7 @@ CREATE TABLE IF NOT EXISTS im_message_send (
     clock_lag    BIGINT NOT NULL DEFAULT 0,
     send_time    BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL,
     PRIMARY KEY (conversation, position),
-    KEY by_cid (msg_from, device, msg_seq),
-    KEY by_time (store_time)
+    KEY by_cid (msg_from, device, msg_seq)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Inbox entries. A message's entry points at it. A receipt or a membership is in note, as protobuf.
@@ -62,8 +61,7 @@ CREATE TABLE IF NOT EXISTS im_message_receive (
     size         INT UNSIGNED NOT NULL,
     clock_lag    BIGINT NOT NULL DEFAULT 0,
     send_time    BIGINT UNSIGNED AS (store_time + clock_lag) VIRTUAL,
-    PRIMARY KEY (msg_to, seq),
-    KEY by_time (store_time)
+    PRIMARY KEY (msg_to, seq)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE IF NOT EXISTS im_inbox (
@@ -111,8 +109,7 @@ CREATE TABLE IF NOT EXISTS im_own (
     position     BIGINT UNSIGNED NOT NULL,
     own          BIGINT UNSIGNED NOT NULL, -- the author's count with this one
     store_time   BIGINT UNSIGNED NOT NULL,
-    PRIMARY KEY (conversation, user_id, position),
-    KEY by_time (store_time)
+    PRIMARY KEY (conversation, user_id, position)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Each user's conversations, roughly by their last activity. Up to 128 share a rank.
@@ -145,8 +142,7 @@ CREATE TABLE IF NOT EXISTS im_revocation (
 CREATE TABLE IF NOT EXISTS im_idempotency (
     request_key VARBINARY(255) NOT NULL PRIMARY KEY,
     answer      MEDIUMBLOB NOT NULL, -- protobuf
-    store_time  BIGINT UNSIGNED NOT NULL,
-    KEY by_time (store_time)
+    store_time  BIGINT UNSIGNED NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Tasks, delayed messages, transactions and the hooks' events.
@@ -161,8 +157,7 @@ CREATE TABLE IF NOT EXISTS im_job (
     job         MEDIUMBLOB NOT NULL, -- protobuf
     KEY by_wake (destination, wake_time, job_key),
     KEY by_state (state, job_key),
-    KEY by_queue (queue, state, job_key),
-    KEY by_time (finish_time)
+    KEY by_queue (queue, state, job_key)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Where jobs go, with its lease and its counts. A queue's is named "queue:ID".
@@ -186,6 +181,23 @@ CREATE TABLE IF NOT EXISTS im_gateway (
     api_key      BIGINT UNSIGNED NOT NULL,
     hooks_secret BIGINT UNSIGNED NOT NULL,
     syncs        BIGINT UNSIGNED NOT NULL -- raised to have the server sync what other gateways have committed
+) ENGINE = InnoDB;
+
+-- Each device's latest login, for a day. Only gateways with Redis write it.
+CREATE TABLE IF NOT EXISTS im_login (
+    user_id VARBINARY(128) NOT NULL,
+    device  VARBINARY(128) NOT NULL,
+    login   BIGINT UNSIGNED NOT NULL, -- rises with each login, and is at least its time by the store clock
+    run     INT UNSIGNED NOT NULL,
+    attempt INT UNSIGNED NOT NULL,
+    PRIMARY KEY (user_id, device)
+) ENGINE = InnoDB;
+
+-- The latest pass that deletes a table's expired rows.
+CREATE TABLE IF NOT EXISTS im_sweep (
+    table_name VARBINARY(32) NOT NULL PRIMARY KEY,
+    cutoff     BIGINT UNSIGNED NOT NULL, -- rows before this time had expired when it began
+    last_key   VARBINARY(512) NULL -- how far it has come, until it has ended
 ) ENGINE = InnoDB;
 
 -- What each batch of the last minutes has touched, for the other gateways. Only those with Redis write it.

@@ -1,120 +1,182 @@
-//! Deletes what has expired, in transactions small enough to hold nobody up.
+//! Deletes what has expired, in passes over each table in the order of its primary key.
+//!
+//! Deleting rows in the order of their age needs an index that every insert must keep up, and finds each row on another
+//! page. A pass finds a user's or a conversation's expired rows side by side. It has to read the other rows too, so the next
+//! pass begins only once a quarter of the table's retention has gone by. `im_sweep` records where each pass stands.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
-use ringgate_core::ledger::Horizon;
+use ringgate_core::ledger::{Horizon, LastLogin};
 use ringgate_store::{Error, Sweeper};
 
-use super::connection::{Purpose, Server, SqlConnection};
+use super::connection::{Cells, Purpose, Server, SqlConnection};
 use super::durable::DurableState;
-use super::sql::{Script, Value, row};
+use super::lease::IS_LIVE;
+use super::sql::Value;
 
-/// A table, its column of times, and the time before which its rows have expired.
-type Table = (&'static str, &'static str, fn(Horizon) -> u64);
-
-/// Entries go before the messages that they point at.
-const TABLES: [Table; 5] = [
-    ("im_message_receive", "store_time", |horizon| horizon.inbox_ms),
-    ("im_message_send", "store_time", |horizon| horizon.messages_ms),
-    ("im_own", "store_time", |horizon| horizon.messages_ms),
-    ("im_idempotency", "store_time", |horizon| horizon.inbox_ms),
-    ("im_job", "finish_time", |horizon| horizon.inbox_ms),
-];
-const ROWS_PER_STEP: u64 = 1000;
-/// How many cursors a round looks at. They have no index by time, which every ack would have to keep up.
-const CURSORS_PER_ROUND: usize = 10_000;
-/// A round that has taken this long no longer rests between its steps: deleting costs about what inserting did.
-const HURRY_AFTER: Duration = Duration::from_secs(5);
+const PASSES_PER_RETENTION: u64 = 4;
+/// A step reads this many rows and deletes the expired ones, in one transaction that is small enough to hold nobody up.
+const ROWS_PER_STEP: usize = 2000;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The columns of primary keys that are numbers.
+const NUMBERS: [&str; 2] = ["seq", "position"];
+/// This byte joins the columns of a key in `im_sweep`. No id contains it.
+const SEPARATOR: u8 = b'\n';
+
+const TABLES: [Table; 7] = [
+    Table::new("im_message_receive", &["msg_to", "seq"], "store_time", |horizon, _| horizon.inbox_ms),
+    Table::new("im_message_send", &["conversation", "position"], "store_time", |horizon, _| horizon.messages_ms),
+    Table::new("im_own", &["conversation", "user_id", "position"], "store_time", |horizon, _| horizon.messages_ms),
+    Table::new("im_idempotency", &["request_key"], "store_time", |horizon, _| horizon.inbox_ms),
+    Table::new("im_job", &["job_key"], "finish_time", |horizon, _| horizon.inbox_ms),
+    Table::new("im_cursor", &["user_id", "device"], "seen_time", |horizon, _| horizon.cursors_ms),
+    Table::new("im_login", &["user_id", "device"], "login", |_, store_ms| store_ms.saturating_sub(LastLogin::KEPT_MS)),
+];
 
 pub struct MysqlSweeper {
     server: Server,
     durable: Arc<DurableState>,
-    /// The pause between two rounds.
-    rest: Duration,
-    round: Option<Round>,
-    /// The user and device of the last cursor that was looked at.
-    last_cursor: [Vec<u8>; 2],
+    /// The connection is closed while no pass is due.
+    connection: Option<SqlConnection>,
+    /// Counts the steps, by which the tables take turns.
+    steps: usize,
     lag_seconds: Gauge,
 }
 
-/// One pass over the tables.
-struct Round {
-    connection: SqlConnection,
-    horizon: Horizon,
-    began: Instant,
-    table: usize,
+struct Table {
+    name: &'static str,
+    key: &'static [&'static str],
+    /// The column by which its rows expire.
+    time: &'static str,
+    /// Gives the time before which rows have expired, from the horizon and the store clock.
+    cutoff_ms: fn(Horizon, u64) -> u64,
+}
+
+/// A pass that is under way or due.
+struct Pass {
+    table: &'static Table,
+    /// The cutoff now, and when the pass began.
+    cutoff_ms: u64,
+    first_cutoff_ms: u64,
+    /// The last key that has been read.
+    after: Option<Vec<u8>>,
+    /// For how long the next pass has been due.
+    late_ms: u64,
 }
 
 impl MysqlSweeper {
-    pub(super) fn new(
-        server: Server,
-        durable: Arc<DurableState>,
-        inbox_retention: Duration,
-        lag_seconds: Gauge,
-    ) -> Self {
-        let rest = (inbox_retention / 8).clamp(SHORTEST_REST, LONGEST_REST);
-        Self { server, durable, rest, round: None, last_cursor: Default::default(), lag_seconds }
-    }
-
-    /// Deletes the expired ones among the next cursors, and begins again after the last.
-    fn forget_cursors(&mut self, round: &mut Round) -> Result<(), Error> {
-        let ([user, device], cutoff_ms) = (self.last_cursor.clone().map(Value::from), round.horizon.cursors_ms);
-        let select = format!(
-            "SELECT user_id, device, seen_time FROM im_cursor FORCE INDEX (PRIMARY)
-             WHERE user_id > {user} OR user_id = {user} AND device > {device}
-             ORDER BY user_id, device LIMIT {CURSORS_PER_ROUND}"
-        );
-        let cursors = round.connection.all(&select, |row| Ok(([row.bytes()?, row.bytes()?], row.parse::<u64>()?)))?;
-        let expired = cursors.iter().filter(|(_, seen_ms)| *seen_ms < cutoff_ms);
-        let mut script = Script::default();
-        script.add_keys(
-            "DELETE c FROM im_cursor c FORCE INDEX (PRIMARY) WHERE (user_id, device) IN",
-            expired.map(|([user, device], _)| row![&user[..], &device[..]]),
-            // The device may have come back since it was read.
-            &format!("AND seen_time < {cutoff_ms}"),
-        );
-        round.connection.run(&script)?;
-        self.last_cursor = cursors.get(CURSORS_PER_ROUND - 1).map(|(key, _)| key.clone()).unwrap_or_default();
-        Ok(())
+    pub(super) fn new(server: Server, durable: Arc<DurableState>, lag_seconds: Gauge) -> Self {
+        Self { server, durable, connection: None, steps: 0, lag_seconds }
     }
 }
 
 impl Sweeper for MysqlSweeper {
     fn step(&mut self) -> Result<Duration, Error> {
-        let (round, started) = (self.round.take(), Instant::now());
+        let (connection, started) = (self.connection.take(), Instant::now());
         // A store that is being restored is left alone.
-        if self.durable.lease().is_err() {
+        let Ok(lease) = self.durable.lease() else {
             return Ok(SHORTEST_REST);
-        }
-        let mut round = match round {
-            Some(round) => round,
-            None => Round {
-                connection: self.server.connect(Purpose::Sweeping)?,
-                horizon: self.durable.horizon(),
-                began: started,
-                table: 0,
-            },
         };
-        let (table, time, cutoff_of) = TABLES[round.table];
-        let cutoff_ms = cutoff_of(round.horizon);
-        round.connection.execute(&format!(
-            "DELETE FROM {table} WHERE {time} < {cutoff_ms} ORDER BY {time} LIMIT {ROWS_PER_STEP}"
-        ))?;
-        round.table += usize::from(round.connection.affected_rows() < ROWS_PER_STEP);
-        if round.table == TABLES.len() && round.horizon.cursors_ms > 0 {
-            self.forget_cursors(&mut round)?;
+        let mut connection = connection.map_or_else(|| self.server.connect(Purpose::Sweeping), Ok)?;
+        let horizon = self.durable.horizon();
+        let passes = match is_sweeping_gateway(&mut connection, lease.holder)? {
+            true => due_passes(&mut connection, horizon, lease.store_ms)?,
+            false => Vec::new(),
+        };
+        let late_ms = passes.iter().map(|pass| pass.late_ms).max().unwrap_or(0);
+        self.lag_seconds.set((late_ms / 1000) as i64);
+        if passes.is_empty() {
+            let shortest_retention = Duration::from_millis(lease.store_ms.saturating_sub(horizon.inbox_ms));
+            return Ok((shortest_retention / 16).clamp(SHORTEST_REST, LONGEST_REST));
         }
-        let lag = round.began.elapsed();
-        self.lag_seconds.set(lag.as_secs() as i64);
-        if round.table == TABLES.len() && lag < HURRY_AFTER {
-            return Ok(self.rest);
+        self.steps += 1;
+        passes[self.steps % passes.len()].step(&mut connection)?;
+        self.connection = Some(connection);
+        // The busier the server, the longer the rest, until a pass is late.
+        Ok(if late_ms == 0 { started.elapsed() } else { Duration::ZERO })
+    }
+}
+
+/// In a fleet, the gateway with the lowest worker number sweeps.
+fn is_sweeping_gateway(connection: &mut SqlConnection, holder: u64) -> Result<bool, Error> {
+    let select = format!("SELECT holder FROM im_committer WHERE {IS_LIVE} ORDER BY worker LIMIT 1");
+    Ok(connection.one(&select, Cells::parse::<u64>)?.is_none_or(|first| first == holder))
+}
+
+fn due_passes(connection: &mut SqlConnection, horizon: Horizon, store_ms: u64) -> Result<Vec<Pass>, Error> {
+    let recorded = connection.all("SELECT table_name, cutoff, last_key FROM im_sweep", |row| {
+        Ok((row.text()?, row.parse::<u64>()?, row.bytes().ok()))
+    })?;
+    let due_pass = |table: &'static Table| {
+        let cutoff_ms = (table.cutoff_ms)(horizon, store_ms);
+        let (first_cutoff_ms, after) = (recorded.iter().find(|(name, ..)| name == table.name))
+            .map_or((0, None), |(_, first_cutoff_ms, after)| (*first_cutoff_ms, after.clone()));
+        let next_ms = first_cutoff_ms + store_ms.saturating_sub(cutoff_ms) / PASSES_PER_RETENTION;
+        match after {
+            Some(_) => {
+                Some(Pass { table, cutoff_ms, first_cutoff_ms, after, late_ms: cutoff_ms.saturating_sub(next_ms) })
+            }
+            None => (cutoff_ms > next_ms).then_some(Pass {
+                table,
+                cutoff_ms,
+                first_cutoff_ms: cutoff_ms,
+                after,
+                late_ms: 0,
+            }),
         }
-        self.round = Some(round).filter(|round| round.table < TABLES.len());
-        // The busier the server, the longer the rest.
-        Ok(if lag < HURRY_AFTER { started.elapsed() / 2 } else { Duration::ZERO })
+    };
+    Ok(TABLES.iter().filter_map(due_pass).collect())
+}
+
+impl Pass {
+    fn step(&self, connection: &mut SqlConnection) -> Result<(), Error> {
+        let &Self { table: table @ &Table { name, time, .. }, cutoff_ms, first_cutoff_ms, .. } = self;
+        let (columns, is_new) = (table.key.join(", "), table.compare(self.after.as_deref(), ">", ">"));
+        let select = format!(
+            "SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) WHERE {is_new} ORDER BY {columns} LIMIT {}, 1",
+            ROWS_PER_STEP - 1
+        );
+        let read_key = |row: &mut Cells| table.key.iter().map(|_| row.bytes()).collect::<Result<Vec<_>, _>>();
+        let last = connection.one(&select, read_key)?.map(|cells| cells.join(&SEPARATOR));
+        let is_in_step = table.compare(last.as_deref(), "<", "<=");
+        connection.execute(&format!(
+            "START TRANSACTION;
+             DELETE FROM {name} WHERE {is_new} AND {is_in_step} AND {time} < {cutoff_ms};
+             REPLACE INTO im_sweep VALUES ('{name}', {first_cutoff_ms}, {});
+             COMMIT",
+            last.map_or(Value::Null, Value::from)
+        ))
+    }
+}
+
+impl Table {
+    const fn new(
+        name: &'static str,
+        key: &'static [&'static str],
+        time: &'static str,
+        cutoff_ms: fn(Horizon, u64) -> u64,
+    ) -> Self {
+        Self { name, key, time, cutoff_ms }
+    }
+
+    /// Returns a condition that compares a row's key with `bound`, and is true if there is none. The last column is
+    /// compared by `last_operator`. MariaDB would not use the index for a comparison of whole rows.
+    fn compare(&self, bound: Option<&[u8]>, operator: &str, last_operator: &str) -> String {
+        let Some(bound) = bound else {
+            return "TRUE".into();
+        };
+        let cells: Vec<_> = self.key.iter().zip(bound.splitn(self.key.len(), |&byte| byte == SEPARATOR)).collect();
+        cells.into_iter().rev().fold(String::new(), |later, (column, cell)| {
+            let number =
+                str::from_utf8(cell).ok().and_then(|text| text.parse().ok()).filter(|_| NUMBERS.contains(column));
+            let value = number.map_or_else(|| cell.into(), Value::Number);
+            match later.is_empty() {
+                true => format!("{column} {last_operator} {value}"),
+                false => format!("({column} {operator} {value} OR {column} = {value} AND {later})"),
+            }
+        })
     }
 }

@@ -14,7 +14,9 @@ use ringgate_store::Error;
 
 use super::connection::{Cells, unreadable};
 use super::queries::{Lookup, Queries};
-use super::rows::{self, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
+use super::rows::{
+    self, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, LOGIN_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded,
+};
 use super::sql::{Value, row};
 
 pub struct Tables<'a> {
@@ -23,11 +25,13 @@ pub struct Tables<'a> {
     epoch: Epoch,
     horizon: Horizon,
     last_cids: Lookup<DeviceKey, Cid, 2>,
+    logins: Lookup<DeviceKey, LastLogin, 2>,
     conversations: Lookup<Conversation, ConversationHead, 1>,
     members: Lookup<(Id, Id), Member, 2>,
     revocations: Lookup<Holder, u64, 2>,
     heads: Lookup<Id, InboxHead, 1>,
     cursors: Lookup<DeviceKey, Seq, 2>,
+    marks: Lookup<(Id, Seq), Mark, 2>,
 }
 
 /// A message as it is first read, with its size in a frame. A body that is too large for its share of the answer is left
@@ -50,6 +54,7 @@ impl<'a> Tables<'a> {
             epoch,
             horizon,
             last_cids: Lookup::new(of_device("last_cid", "im_device"), lock, device_key, |row| row.parse().map(Cid)),
+            logins: Lookup::new(of_device(LOGIN_COLUMNS, "im_login"), lock, device_key, rows::login),
             conversations: Lookup::new(
                 select("conversation", HEAD_COLUMNS, "im_conversation"),
                 lock,
@@ -70,6 +75,12 @@ impl<'a> Tables<'a> {
             ),
             heads: Lookup::new(select("user_id", INBOX_COLUMNS, "im_inbox"), lock, |user| row![user], rows::inbox_head),
             cursors: Lookup::new(of_device("seq", "im_cursor"), &is_current, device_key, |row| row.parse().map(Seq)),
+            marks: Lookup::new(
+                select("msg_to, seq", "send_time, store_time", "im_message_receive"),
+                "",
+                |(user, seq)| row![user, *seq],
+                |row| Ok(rows::stamp(row)?.mark()),
+            ),
         }
     }
 }
@@ -83,27 +94,53 @@ impl Source for Tables<'_> {
 
     fn prefetch(&mut self, keys: impl FnOnce() -> Prefetch) -> Result<(), Error> {
         let mut keys = keys();
-        let ([last_cids, conversations, members, revocations, heads, cursors], mut results) =
-            self.queries.run(|script| {
-                [
-                    self.last_cids.add(script, &mut keys.last_cids),
-                    self.conversations.add(script, &mut keys.conversations),
-                    self.members.add(script, &mut keys.members),
-                    self.revocations.add(script, &mut keys.revocations),
-                    self.heads.add(script, &mut keys.heads),
-                    self.cursors.add(script, &mut keys.cursors),
-                ]
-            })?;
+        let (
+            [last_cids, logins, conversations, members, revocations, heads, cursors, marks, at_cursors, at_heads],
+            mut results,
+        ) = self.queries.run(|script| {
+            [
+                self.last_cids.add(script, &mut keys.last_cids),
+                self.logins.add(script, &mut keys.logins),
+                self.conversations.add(script, &mut keys.conversations),
+                self.members.add(script, &mut keys.members),
+                self.revocations.add(script, &mut keys.revocations),
+                self.heads.add(script, &mut keys.heads),
+                self.cursors.add(script, &mut keys.cursors),
+                self.marks.add(script, &mut keys.marks),
+                script.add_keys(
+                    &select_marks("im_cursor", "seq", "user_id, device"),
+                    keys.marks_at_cursors.iter().map(device_key),
+                    "",
+                ),
+                script.add_keys(
+                    &select_marks("im_inbox", "head", "user_id"),
+                    keys.marks_at_heads.iter().map(|user| row![user]),
+                    "",
+                ),
+            ]
+        })?;
         self.last_cids.keep(keys.last_cids, results.rows(last_cids))?;
+        self.logins.keep(keys.logins, results.rows(logins))?;
         self.conversations.keep(keys.conversations, results.rows(conversations))?;
         self.members.keep(keys.members, results.rows(members))?;
         self.revocations.keep(keys.revocations, results.rows(revocations))?;
         self.heads.keep(keys.heads, results.rows(heads))?;
-        self.cursors.keep(keys.cursors, results.rows(cursors))
+        self.cursors.keep(keys.cursors, results.rows(cursors))?;
+        self.marks.keep(keys.marks, results.rows(marks))?;
+        for mut row in results.rows(at_cursors.start..at_heads.end) {
+            let (entry, unix_ms, store_ms) = ((row.parse()?, Seq(row.parse()?)), row.optional()?, row.optional()?);
+            self.marks
+                .insert(entry, unix_ms.zip(store_ms).map(|(unix_ms, store_ms)| Stamp { unix_ms, store_ms }.mark()));
+        }
+        Ok(())
     }
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
         self.last_cids.get(&mut self.queries, devices).map(or_zero)
+    }
+
+    fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, Error> {
+        self.logins.get(&mut self.queries, devices).map(or_zero)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
@@ -179,9 +216,7 @@ impl View for Tables<'_> {
     }
 
     fn marks(&mut self, entries: &[(Id, Seq)]) -> Result<Vec<Option<Mark>>, Error> {
-        let select = select("msg_to, seq", "send_time, store_time", "im_message_receive");
-        self.queries
-            .find(&select, entries.iter().map(|(user, seq)| row![user, *seq]), "", |row| Ok(rows::stamp(row)?.mark()))
+        self.marks.get(&mut self.queries, entries)
     }
 
     fn first_kept(&mut self, tails: &[Tail]) -> Result<Vec<Option<Position>>, Error> {
@@ -388,6 +423,14 @@ impl Tables<'_> {
 
 fn select(key: &str, columns: &str, table: &str) -> String {
     format!("SELECT {key}, {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE ({key}) IN")
+}
+
+/// As `select`, for the stamps of the inbox entries that the column `seq` of `table` points at.
+fn select_marks(table: &str, seq: &str, key: &str) -> String {
+    format!(
+        "SELECT user_id, t.{seq}, send_time, store_time FROM {table} t FORCE INDEX (PRIMARY)
+         LEFT JOIN im_message_receive r FORCE INDEX (PRIMARY) ON msg_to = user_id AND r.seq = t.{seq} WHERE ({key}) IN"
+    )
 }
 
 fn device_key(key: &DeviceKey) -> [Value<'_>; 2] {

@@ -22,14 +22,11 @@ pub fn begin_shared(lease: &Lease) -> Script {
     script
 }
 
-/// Begins a transaction that keeps all other writers out, provided that their batches still number `other_batches`. They
+/// Adds the statements that keep all other writers out, provided that their batches still number `other_batches`. They
 /// need `im_store` to take a lease, and their row of `im_committer` to go on with one that has run out.
-pub fn begin_alone(lease: &Lease, other_batches: u64) -> Script {
-    let mut script = Script::default();
-    script.add("START TRANSACTION");
+pub fn lock_alone(script: &mut Script, lease: &Lease, other_batches: u64) {
     script.add(&format!("SELECT 1 FROM im_store {NO_WAIT}"));
     script.add(&check(&is_alone(lease.worker, &is_as_left(lease), other_batches), NO_WAIT));
-    script
 }
 
 /// Returns a statement that shows the reads before it to have seen all confirmed batches, and none of another writer's.
@@ -48,13 +45,13 @@ pub fn find_if_alone(&Lease { worker, .. }: &Lease) -> String {
     format!("SELECT {} FROM im_committer HAVING {}", others_batches(worker), others_are_gone(worker))
 }
 
-/// Adds the statements that write `batches` as one batch of the lease, and commit. Returns the lease as it is then.
-/// `tells_others` adds the rows that the other gateways of a fleet follow.
+/// Adds the statements that write `batches` as one batch of the lease, and commit. The caller has written their messages.
+/// Returns the lease as it is then. `tells_others` adds the rows that the other gateways of a fleet follow.
 pub fn commit(script: &mut Script, lease: &Lease, batches: &[&Changes], tells_others: bool) -> Lease {
     let (mut lease, records) = (*lease, || batches.iter().flat_map(|changes| &changes.records));
     for changes in batches {
         let stamp = Stamp { unix_ms: changes.time_ms, store_ms: changes.store_ms };
-        rows::write(script, &changes.records, Epoch(lease.epoch), stamp);
+        rows::write_state(script, &changes.records, Epoch(lease.epoch), stamp);
         lease.id_ceiling_ms = changes.id_ceiling_ms;
         lease.store_ms = lease.store_ms.max(changes.store_ms);
     }

@@ -13,9 +13,10 @@ use super::connection::{Cells, Purpose, Server, SqlConnection, unreadable};
 use super::migration::{self, OlderGateways};
 use super::queries::Queries;
 use super::rows::{self, HEAD_COLUMNS, ITEM_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded};
-use super::schema::{self, StoreRow, TABLES, connect_to_store};
+use super::schema::{self, BOOKKEEPING_TABLES, StoreRow, TABLES, connect_to_store};
 use super::sql::Script;
 use super::tables::Tables;
+use super::work_lock::WorkLock;
 use super::{lease, retention};
 
 /// A query whose answer changes with every commit, which shows whether a gateway wrote during an export.
@@ -35,6 +36,7 @@ pub struct MysqlImport {
     connection: SqlConnection,
     epoch: Epoch,
     store_ms: u64,
+    _lock: WorkLock,
 }
 
 impl MysqlSnapshot {
@@ -66,6 +68,10 @@ impl Snapshot for MysqlSnapshot {
 
     fn export(mut self, mut put: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
         let (started, pulse) = (Instant::now(), self.connection.one(PULSE, Cells::bytes)?);
+        let StoreMetadata { epoch: Epoch(epoch), store_ms, retention, .. } = self.metadata;
+        // The sweeper may have deleted an expired message before the entries that point at it.
+        let Horizon { messages_ms, inbox_ms, cursors_ms } =
+            retention.map(|retention| retention.horizon(store_ms)).unwrap_or_default();
         let mut copy = |select: String, read: fn(&mut Cells) -> Result<Record, Error>| {
             let select = if self.is_format_1 { in_format_1(&select) } else { select };
             self.connection.each(&format!("SELECT {select}"), |mut row| put(read(&mut row)?))
@@ -76,16 +82,19 @@ impl Snapshot for MysqlSnapshot {
         copy(format!("group_id, user_id, {MEMBER_COLUMNS} FROM im_member"), |row| {
             Ok(Record::Member { group: row.parse()?, user: row.parse()?, member: Some(rows::member(row)?) })
         })?;
-        copy(format!("conversation, {MESSAGE_COLUMNS}, send_time, store_time FROM im_message_send"), |row| {
+        let messages = format!("im_message_send WHERE store_time >= {messages_ms}");
+        copy(format!("conversation, {MESSAGE_COLUMNS}, send_time, store_time FROM {messages}"), |row| {
             Ok(Record::Message(Box::new(StoredMessage::new(row.conversation()?, rows::message(row)?, row.parse()?))))
         })?;
         if !self.is_format_1 {
-            copy("conversation, user_id, position, own, store_time FROM im_own".into(), |row| {
+            let own = format!("im_own WHERE store_time >= {messages_ms}");
+            copy(format!("conversation, user_id, position, own, store_time FROM {own}"), |row| {
                 let (conversation, user, position) = (row.conversation()?, row.parse()?, rows::position(row)?);
                 Ok(Record::Own { conversation, user, position, count: row.parse()?, store_ms: row.parse()? })
             })?;
         }
-        copy(format!("msg_to, seq, send_time, store_time, {ITEM_COLUMNS} FROM im_message_receive"), |row| {
+        let entries = format!("im_message_receive WHERE store_time >= {inbox_ms}");
+        copy(format!("msg_to, seq, send_time, store_time, {ITEM_COLUMNS} FROM {entries}"), |row| {
             Ok(Record::Entry {
                 user: row.parse()?,
                 seq: Seq(row.parse()?),
@@ -100,10 +109,8 @@ impl Snapshot for MysqlSnapshot {
         copy("user_id, device, last_cid FROM im_device".into(), |row| {
             Ok(Record::Device { device: rows::device(row)?, last_cid: Cid(row.parse()?), is_new: true })
         })?;
-        let StoreMetadata { epoch: Epoch(epoch), store_ms, retention, .. } = self.metadata;
-        let since_ms = retention.map_or(0, |retention| retention.horizon(store_ms).cursors_ms);
         copy(
-            format!("user_id, device, seq FROM im_cursor WHERE epoch = {epoch} AND seen_time >= {since_ms}"),
+            format!("user_id, device, seq FROM im_cursor WHERE epoch = {epoch} AND seen_time >= {cursors_ms}"),
             |row| Ok(Record::Cursor { device: rows::device(row)?, seq: Seq(row.parse()?) }),
         )?;
         copy("user_id, device, through_s FROM im_revocation".into(), |row| {
@@ -146,7 +153,7 @@ impl MysqlImport {
             check_unused(&mut connection)?;
         }
         migration::migrate(&mut connection, server, OlderGateways::Nobody)?;
-        schema::lock(&mut connection, server, "import", 0)?;
+        let lock = WorkLock::take(server, "import", 1)?;
         connection.execute("START TRANSACTION")?;
         if !StoreRow::read(&mut connection, "FOR UPDATE")?.is_importing() {
             check_unused(&mut connection)?;
@@ -160,7 +167,7 @@ impl MysqlImport {
             epoch.0
         ))?;
         TABLES.iter().try_for_each(|table| connection.execute(&format!("TRUNCATE TABLE {table}")))?;
-        Ok(Self { connection, epoch, store_ms })
+        Ok(Self { connection, epoch, store_ms, _lock: lock })
     }
 }
 
@@ -168,7 +175,9 @@ fn check_unused(connection: &mut SqlConnection) -> Result<(), Error> {
     if lease::any_is_held(connection)? {
         return Err(Error::Unusable("a gateway is serving it, or was until a moment ago; stop it first".into()));
     }
-    for table in schema::table_names(connection)?.iter().filter(|name| TABLES[3..].contains(&name.as_str())) {
+    for table in
+        schema::table_names(connection)?.iter().filter(|name| TABLES[BOOKKEEPING_TABLES..].contains(&name.as_str()))
+    {
         if connection.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? == 1 {
             return Err(Error::Unusable("it already holds data; import into an empty database".into()));
         }
@@ -181,13 +190,14 @@ impl Import for MysqlImport {
         let (epoch, stamp) = (self.epoch, Stamp { unix_ms: clock::unix_ms(), store_ms: self.store_ms });
         let mut script = Script::default();
         script.add("START TRANSACTION");
-        rows::write(&mut script, &records, epoch, stamp);
+        rows::write_messages(&mut script, &records);
+        rows::write_state(&mut script, &records, epoch, stamp);
         self.connection.run(&script)?;
 
         let mut script = Script::default();
         let queries = Queries::new(&mut self.connection, &mut script, None);
         let contacts = contacts_of(&mut Tables::new(queries, "", epoch, Horizon::default()), &records)?;
-        rows::write(&mut script, &contacts, epoch, stamp);
+        rows::write_state(&mut script, &contacts, epoch, stamp);
         script.add("COMMIT");
         self.connection.run(&script)
     }

@@ -29,8 +29,6 @@ use super::{bulk, commits, retention, rows, transaction};
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// For how long after a conflict a writer goes on locking, in case its cause comes back.
 const LOCKING_AFTER_CONFLICT: Duration = Duration::from_secs(10);
-/// The syncer's connection is closed after this long without a commit, well before the server would close it.
-const SYNCER_IDLE: Duration = Duration::from_secs(3);
 
 pub struct Mysql {
     pub(super) server: Server,
@@ -115,11 +113,13 @@ impl Mysql {
 
     /// Returns the statements that are still to be sent before the current batch may write.
     fn take_opening(&mut self) -> Script {
-        let progress = self.progress.lock();
-        match self.is_alone {
-            true => transaction::begin_alone(&progress.lease, progress.other_batches),
-            false => std::mem::take(&mut self.opening),
+        let mut script = std::mem::take(&mut self.opening);
+        if self.is_alone {
+            let progress = self.progress.lock();
+            script.add("START TRANSACTION");
+            transaction::lock_alone(&mut script, &progress.lease, progress.other_batches);
         }
+        script
     }
 
     /// For the second writer: counts the batches of all workers but the first writer, whose state and lease it returns too.
@@ -192,6 +192,7 @@ impl Writer for Mysql {
         if self.connection.as_ref().is_some_and(|connection| !connection.lock_waits.is_waiting()) {
             rows::lock_without_waiting(&mut script, &changes.records);
         }
+        rows::write_messages(&mut script, &changes.records);
         let lease = transaction::commit(&mut script, &self.lease(), &[changes], self.fingerprint.has_redis);
         let others = self.count_batches_beside_first()?;
         self.on_connection(|connection| connection.run(&script).map(|()| connection.lock_waits.note_commit()))?;
@@ -200,7 +201,7 @@ impl Writer for Mysql {
             first.note_others(&first_lease, batches + u64::from(!changes.records.is_empty()));
         }
         if changes.records.is_empty() {
-            self.progress.lock().idle_syncer.take_if(|(_, since)| since.elapsed() >= SYNCER_IDLE);
+            self.progress.lock().close_long_idle_connections();
             self.read_clock()?;
             self.look_for_others()?;
         }
@@ -238,7 +239,7 @@ impl Writer for Mysql {
     fn close(&mut self) {
         self.durable().set_lease(None);
         self.connection = None;
-        self.progress.lock().idle_syncer = None;
+        self.progress.lock().idle_connections.clear();
     }
 
     fn reopen(&mut self) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
-use ringgate_core::ledger::{Command, SendRequest, Ticket, Write};
+use ringgate_core::ledger::{Command, DeviceKey, SendRequest, Ticket, Write};
 use ringgate_protocol::{Address, Id};
 
 /// The users' part of a batch ends with the write that reaches either cap.
@@ -210,7 +210,10 @@ impl Lane {
             Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } if write.is_bulk() => Self::Bulk,
             Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } if write.may_be_wide() => Self::Wide,
             Write::Command { ticket: Ticket { shard: Ticket::BACKEND, .. }, .. } => Self::Backend,
-            Write::Command { command: Command::MarkRead { user, .. }, .. } => Self::User(user.clone()),
+            Write::Command {
+                command: Command::MarkRead { user, .. } | Command::LogIn { device: DeviceKey { user, .. }, .. },
+                ..
+            } => Self::User(user.clone()),
             Write::Command { .. } => Self::Jobs,
             Write::SaveCursors { .. } => Self::Saves,
         }

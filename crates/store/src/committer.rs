@@ -290,7 +290,7 @@ impl<W: Writer> Committer<W> {
     fn attempt(&mut self, batch: &mut Vec<Write>, now: Now, step: &mut Step) -> Result<(), Error> {
         let stamp = Stamp { unix_ms: now.unix_ms, store_ms: self.read_store_clock(now) };
         let is_alone = self.store.is_alone();
-        let state = self.load(batch, is_alone)?;
+        let state = self.load(batch, stamp.store_ms, is_alone)?;
         self.backlog.put_back(batch.split_off(state.fits));
         // As a conflict, the batch is halved until the write at fault is refused alone, and the store stays open.
         let (changes, outcomes) = ledger::apply(state, batch, &mut self.ids, stamp)
@@ -321,8 +321,8 @@ impl<W: Writer> Committer<W> {
         Ok(())
     }
 
-    fn load(&mut self, batch: &[Write], is_alone: bool) -> Result<State, Error> {
-        let context = Context { worker: self.ids.worker(), wanted_events: self.wanted_events };
+    fn load(&mut self, batch: &[Write], store_ms: u64, is_alone: bool) -> Result<State, Error> {
+        let context = Context { worker: self.ids.worker(), store_ms, wanted_events: self.wanted_events };
         let in_flight: Vec<_> = self.in_flight.iter().map(|batch| &*batch.changes).collect();
         let mut store = self.store.begin()?;
         match self.recent.as_ref().filter(|_| is_alone) {

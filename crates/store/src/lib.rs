@@ -32,7 +32,7 @@ pub use backlog::Weight;
 pub use commit_marker::CommitMarker;
 pub use committer::{Committer, NO_SPACE, SoleWriter, Step};
 pub use error::Error;
-pub use pipeline::{Commit, Finished, MOST_IN_FLIGHT, Publish, SyncStage, Synced, Syncer};
+pub use pipeline::{Commit, Finished, MOST_IN_FLIGHT, Publish, PublishStage, SyncStage, Synced, Syncer};
 pub use retention::{RetentionChange, RetentionStore};
 pub use watermarks::{EpochWatermarks, Watermarks};
 

@@ -76,6 +76,14 @@ impl<S: Source> Source for Overlay<'_, S> {
         self.recent.heads.get_or_load(users, |missing| self.store.heads(missing))
     }
 
+    fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, S::Error> {
+        let stored = self.store.logins(devices)?;
+        Ok(self.replace(devices, stored, |record| match record {
+            Record::Login { device, login, .. } => Some((device.clone(), *login)),
+            _ => None,
+        }))
+    }
+
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, S::Error> {
         let stored = self.store.jobs(keys)?;
         let change = |record: &Record| match record {

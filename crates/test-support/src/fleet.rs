@@ -116,17 +116,12 @@ impl Replicated {
 
     /// The replica gets all that there is now, and nothing more. Promoting it works only for some seconds.
     pub fn stop_replicating(&self) {
-        self.master.command::<u64>(&["WAIT", "1", "0"]);
-        self.replica.command::<()>(&["CONFIG", "SET", "masterauth", "wrong"]);
-        self.master.command::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+        self.master.stop_replicating_to(&self.replica);
     }
 
     pub fn fail_over(&mut self) {
         self.master.process.kill();
-        // The sentinel ends all its connections as it promotes it.
-        eventually("the replica is promoted", || {
-            self.replica.try_command::<String>(&["INFO", "replication"]).is_ok_and(|info| info.contains("role:master"))
-        });
+        self.replica.await_promotion();
     }
 }
 

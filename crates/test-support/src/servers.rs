@@ -1,6 +1,7 @@
 //! MariaDB and Redis servers of the tests' own, each on a loopback address that no other socket uses.
 //!
-//! With `TEST_MYSQLD` set to the path of MySQL's `mysqld`, that is run in place of MariaDB.
+//! With `TEST_MYSQLD` set to the path of MySQL's `mysqld`, that is run in place of MariaDB. `TEST_REDIS_SERVER` does the
+//! same for Redis, as with the path of `valkey-server`.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -16,7 +17,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::addresses::free_address;
+use super::addresses::{free_address, free_address_on};
+use super::eventually;
 
 /// The servers' password. It has characters that mean something in a URL, to test their handling.
 pub const PASSWORD: &str = "hunter2@:/?#";
@@ -191,7 +193,8 @@ impl Redis {
         &SHARED
     }
 
-    /// Starts a server. `settings` are further lines of its configuration file.
+    /// Starts a server. `settings` are further lines of its configuration file, in which `$HOST` and `$PORT` stand
+    /// for its address, and `$OTHER_PORT` for a free port.
     pub fn new(settings: &str) -> Self {
         Self::run(&[], &format!("save \"\"\nmasterauth \"{PASSWORD}\"\nrepl-diskless-sync-delay 0\n{settings}"))
     }
@@ -220,15 +223,33 @@ impl Redis {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connect_to_redis(&self.process)?)
     }
 
+    /// The replica gets all that there is now, and nothing more.
+    pub(super) fn stop_replicating_to(&self, replica: &Self) {
+        self.command::<u64>(&["WAIT", "1", "0"]);
+        replica.command::<()>(&["CONFIG", "SET", "masterauth", "wrong"]);
+        self.command::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    }
+
+    pub(super) fn await_promotion(&self) {
+        // A sentinel ends all the replica's connections as it promotes it.
+        eventually("the replica is promoted", || {
+            self.try_command::<String>(&["INFO", "replication"]).is_ok_and(|info| info.contains("role:master"))
+        });
+    }
+
     fn run(arguments: &[&str], settings: &str) -> Self {
         let mut process = Process::new();
         let (host, port) = (process.address.ip(), process.address.port());
-        let settings = settings.replace("$PORT", &port.to_string());
+        let other_port = std::iter::repeat_with(|| free_address_on(host).port()).find(|&other| other != port).unwrap();
+        let values =
+            [("$PORT", port.to_string()), ("$OTHER_PORT", other_port.to_string()), ("$HOST", host.to_string())];
+        let settings = values.iter().fold(settings.to_owned(), |text, (name, value)| text.replace(name, value));
+        let server = std::env::var("TEST_REDIS_SERVER").unwrap_or("redis-server".into());
         let mut file = File::create(process.path("redis.conf")).unwrap();
         writeln!(file, "bind {host}\nport {port}\nunixsocket socket\nreplica-announce-ip {host}").unwrap();
         writeln!(file, "requirepass \"{PASSWORD}\"\n{settings}").unwrap();
         process.command =
-            ["redis-server", "./redis.conf"].iter().chain(arguments).map(|word| word.to_string()).collect();
+            [server.as_str(), "./redis.conf"].iter().chain(arguments).map(|word| word.to_string()).collect();
         let mut server = Self { process };
         server.start();
         server

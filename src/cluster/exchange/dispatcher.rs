@@ -11,11 +11,11 @@ use redis::RedisResult;
 use ringgate_core::queue;
 use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Address;
-use ringgate_store_mysql::redis::Connection;
+use ringgate_store_mysql::redis::Masters;
 
 use super::envelope::Outbox;
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
-use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, Transaction, address_of, concerns_all_peers};
+use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, RouteCommands, address_of, concerns_all_peers};
 use crate::driver::{ClusterMessage, Control};
 use crate::metrics::Metrics;
 
@@ -48,8 +48,9 @@ impl Dispatcher {
             match queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE) {
                 Ok(messages) => self.dispatch(messages),
                 Err(_) if self.control.stopped.load(SeqCst) => return,
-                Err(_) => self.session.keep_alive(),
+                Err(_) => {}
             }
+            self.session.keep_alive();
         }
     }
 
@@ -63,10 +64,10 @@ impl Dispatcher {
             }
         }
         let sent = self.session.incarnation().and_then(|incarnation| {
-            self.session.run(&incarnation, |connection| {
-                let routes = Routes::look_up(&incarnation, connection, &messages, &mut self.was_alone)?;
+            self.session.run(&incarnation, |masters| {
+                let routes = Routes::look_up(&incarnation, masters, &messages, &mut self.was_alone)?;
                 let (outbox, count) = routes.sort(&incarnation, messages);
-                if outbox.is_empty() { Ok(0) } else { outbox.send(&incarnation, connection).map(|()| count) }
+                if outbox.is_empty() { Ok(0) } else { outbox.send(&incarnation, masters).map(|()| count) }
             })
         });
         match sent {
@@ -83,24 +84,24 @@ impl Dispatcher {
 impl Routes {
     fn look_up(
         incarnation: &Incarnation,
-        connection: &mut Connection,
+        masters: &mut Masters,
         messages: &[ClusterMessage],
         is_alone: &mut bool,
     ) -> RedisResult<Self> {
         let mut routes = Self::default();
         // A lone gateway so pays one small round trip for a batch of any size.
-        if *is_alone && Transaction::new(incarnation).run(connection)?.is_alone {
+        if *is_alone && RouteCommands::new(incarnation).run(masters)?.peers.is_empty() {
             return Ok(routes);
         }
         let addresses: foldhash::HashSet<_> = messages.iter().flat_map(addresses_of).collect();
         for addresses in Vec::from_iter(addresses).chunks(ADDRESSES_AT_ONCE) {
-            let mut transaction = Transaction::new(incarnation);
-            addresses.iter().for_each(|address| transaction.look_up(address, None));
-            let answers = transaction.run(connection)?;
-            *is_alone = answers.is_alone;
+            let mut commands = RouteCommands::new(incarnation);
+            addresses.iter().for_each(|address| commands.look_up(address));
+            let answers = commands.run(masters)?;
+            *is_alone = answers.peers.is_empty();
             routes.peers = answers.peers;
-            let others = answers.routes.into_iter().map(|found| found.others);
-            routes.by_address.extend(addresses.iter().cloned().zip(others).filter(|(_, others)| !others.is_empty()));
+            let found = addresses.iter().cloned().zip(answers.routes);
+            routes.by_address.extend(found.filter(|(_, others)| !others.is_empty()));
         }
         Ok(routes)
     }

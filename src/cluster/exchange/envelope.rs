@@ -5,13 +5,13 @@ use foldhash::HashMap;
 use prost::Message;
 use redis::RedisResult;
 use ringgate_core::ledger::{Epoch, Notices};
-use ringgate_core::shard::{self, Attempt, Audience, ClusterEvent, LoginId, Relay};
+use ringgate_core::shard::{Audience, Relay};
 use ringgate_protocol::Id;
 use ringgate_protocol::scan::SignalRef;
-use ringgate_store_mysql::redis::Connection;
+use ringgate_store_mysql::redis::{Batch, Masters};
 
 use super::incarnation::{Incarnation, IncarnationId};
-use super::proto::{self, Signal, Takeover};
+use super::proto::{self, Signal};
 use crate::driver::ShardRouter;
 
 /// A [`proto::Envelope`] whose notices are always there, so that they can be added to and read.
@@ -19,7 +19,6 @@ use crate::driver::ShardRouter;
 pub struct Envelope {
     pub notices: Notices,
     signals: Vec<Signal>,
-    takeovers: Vec<Takeover>,
 }
 
 /// The envelopes that wait to be published, one for each gateway.
@@ -28,13 +27,13 @@ pub struct Outbox(HashMap<IncarnationId, Envelope>);
 
 impl Envelope {
     pub fn decode(bytes: &[u8]) -> Result<Self, prost::DecodeError> {
-        let proto::Envelope { notices, signals, takeovers } = proto::Envelope::decode(bytes)?;
-        Ok(Self { notices: notices.unwrap_or_default(), signals, takeovers })
+        let proto::Envelope { notices, signals } = proto::Envelope::decode(bytes)?;
+        Ok(Self { notices: notices.unwrap_or_default(), signals })
     }
 
     fn encode(self) -> Vec<u8> {
-        let Self { notices, signals, takeovers } = self;
-        proto::Envelope { notices: Some(notices), signals, takeovers }.encode_to_vec()
+        let Self { notices, signals } = self;
+        proto::Envelope { notices: Some(notices), signals }.encode_to_vec()
     }
 
     pub fn add_signal(&mut self, audience: &Audience, frame: &[u8]) {
@@ -45,25 +44,8 @@ impl Envelope {
         self.signals.push(Signal { users, channel, frame: frame.into() });
     }
 
-    pub fn add_takeover(&mut self, shard::Takeover { user, serial, by, attempt, since_unix_ms }: shard::Takeover) {
-        let (user, Attempt { run, number }) = (user.to_string(), attempt);
-        self.takeovers.push(Takeover {
-            user,
-            serial,
-            run,
-            attempt: number,
-            since_unix_ms,
-            by_incarnation: by.incarnation,
-            by_serial: by.serial,
-        });
-    }
-
     /// Hands the contents to the shards, and returns for how many users signals were dropped.
     pub fn deliver(self, epoch: Epoch, router: &ShardRouter) -> u64 {
-        let takeovers = self.takeovers.into_iter().filter_map(Takeover::checked);
-        router.send_cluster_events(
-            takeovers.map(|takeover| (router.homes().of(&takeover.user), ClusterEvent::Takeover(takeover))),
-        );
         router.deliver_remote_commit(epoch, self.notices.into_outcomes());
         let relays = self.signals.iter().filter_map(|Signal { users, channel, frame }| {
             let audience = match channel {
@@ -76,16 +58,6 @@ impl Envelope {
     }
 }
 
-impl Takeover {
-    /// Converts it for the shards. Returns `None` if the user's id is not valid.
-    fn checked(self) -> Option<shard::Takeover> {
-        let Self { user, serial, run, attempt, since_unix_ms, by_incarnation, by_serial } = self;
-        let (by, attempt) =
-            (LoginId { incarnation: by_incarnation, serial: by_serial }, Attempt { run, number: attempt });
-        Some(shard::Takeover { user: user.parse().ok()?, serial, by, attempt, since_unix_ms })
-    }
-}
-
 impl Outbox {
     pub fn to(&mut self, incarnation: IncarnationId) -> &mut Envelope {
         self.0.entry(incarnation).or_default()
@@ -95,11 +67,12 @@ impl Outbox {
         self.0.is_empty()
     }
 
-    pub fn send(self, incarnation: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
-        let mut pipeline = redis::pipe();
+    pub fn send(self, incarnation: &Incarnation, masters: &mut Masters) -> RedisResult<()> {
+        let mut batch = Batch::default();
         for (to, envelope) in self.0 {
-            pipeline.cmd("PUBLISH").arg(incarnation.channel_of(to)).arg(envelope.encode());
+            let channel = incarnation.channel_of(to);
+            batch.add(&channel, [&incarnation.redis.publish(&channel, &envelope.encode())]);
         }
-        pipeline.exec(connection)
+        masters.run(&batch).map(drop)
     }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use redis::{Msg, RedisResult};
-use ringgate_store_mysql::redis::{Connection, Finder, connect};
+use redis::{Cmd, FromRedisValue, RedisResult, Value, cmd};
+use ringgate_store_mysql::redis::{Batch, Connection, Finder, Masters};
 use ringgate_store_mysql::{DurableState, StoreGeneration};
 
 use super::envelope::Envelope;
@@ -37,9 +37,9 @@ pub struct Heartbeat {
 /// The incarnation that is being kept alive.
 struct Active {
     incarnation: Arc<Incarnation>,
-    connection: Connection,
-    /// What the server said of itself at the last beat.
-    state: ServerState,
+    masters: Masters,
+    /// What each master said of itself at the last beat.
+    states: Vec<ServerState>,
     has_warned_of_evictions: bool,
 }
 
@@ -71,9 +71,9 @@ impl Heartbeat {
             due = Instant::now() + BEAT;
             self.step();
         }
-        if let Some(Active { incarnation, mut connection, .. }) = self.active.take() {
+        if let Some(Active { incarnation, mut masters, .. }) = self.active.take() {
             // If this fails, the other gateways drop the incarnation after `SILENCE`.
-            _ = retire(&incarnation, &mut connection);
+            _ = retire(&incarnation, &mut masters);
         }
     }
 
@@ -114,54 +114,55 @@ impl Heartbeat {
 
     fn begin(&self, generation: StoreGeneration) -> RedisResult<Active> {
         let incarnation = Arc::new(Incarnation::new(generation, self.finder.find()?));
-        let (mut connection, mut subscription) =
-            (connect(&incarnation.server, TIMEOUT)?, connect(&incarnation.server, TIMEOUT)?);
-        redis::cmd("SUBSCRIBE").arg(incarnation.channel_of(incarnation.id)).exec(&mut subscription)?;
+        let mut masters = Masters::new(incarnation.redis.clone(), TIMEOUT);
+        let (states, now_ms) = (masters.on_each(ServerState::read)?, time_ms(&incarnation, &mut masters)?);
+        let mut subscription = incarnation.redis.subscribe(&incarnation.channel_of(incarnation.id), TIMEOUT)?;
         subscription.set_read_timeout(SILENCE)?;
-        self.last.iter().try_for_each(|last| retire(last, &mut connection))?;
-        let (state, now_ms) = (ServerState::read(&mut connection)?, time_ms(&mut connection)?);
-        redis::cmd("ZADD")
-            .arg(incarnation.roster())
-            .arg(now_ms)
-            .arg(incarnation.id.to_string())
-            .exec(&mut connection)?;
-        self.tidy_roster(&incarnation, &mut connection, now_ms)?;
+        self.last.iter().try_for_each(|last| retire(last, &mut masters))?;
+        let roster = incarnation.roster();
+        masters.ask::<(), _>(&roster, [&Cmd::zadd(&roster, incarnation.id.to_string(), now_ms)])?;
+        self.tidy_roster(&incarnation, &mut masters, now_ms)?;
 
         let (heard, router, metrics) = (incarnation.clone(), self.router.clone(), self.metrics.clone());
         std::thread::Builder::new().name("listener".into()).spawn(move || {
             listen(&heard, &mut subscription, &router, &metrics).unwrap_or_else(|error| heard.end(error));
         })?;
-        Ok(Active { incarnation, connection, state, has_warned_of_evictions: false })
+        Ok(Active { incarnation, masters, states, has_warned_of_evictions: false })
     }
 
-    fn beat(&self, Active { incarnation, connection, state, has_warned_of_evictions }: &mut Active) -> RedisResult<()> {
-        let before = std::mem::replace(state, ServerState::read(connection)?);
+    fn beat(&self, Active { incarnation, masters, states, has_warned_of_evictions }: &mut Active) -> RedisResult<()> {
+        let before = std::mem::replace(states, masters.on_each(ServerState::read)?);
+        let of_any =
+            |has_happened: fn(&_, &_) -> bool| states.iter().zip(&before).any(|(now, then)| has_happened(now, then));
         // A master that is cut off from the sentinels goes on taking writes.
-        if state.has_failed_over_since(&before) || self.finder.has_moved_from(&incarnation.server) {
-            incarnation.end("it has failed over");
+        if of_any(ServerState::has_failed_over_since) || incarnation.redis.has_other_masters() {
+            incarnation.end("it has failed over, or has other masters");
             return Ok(());
         }
-        if state.has_evicted_since(&before) {
+        if of_any(ServerState::has_evicted_since) {
             incarnation.may_lack_routes.store(true, SeqCst);
             if !std::mem::replace(has_warned_of_evictions, true) {
                 let url = &self.finder.url;
                 tracing::warn!("{url} is full and evicts keys, so routes are written again; raise its maxmemory");
             }
         }
-        let now_ms = time_ms(connection)?;
-        let (roster, id, mut renew) = (incarnation.roster(), incarnation.id.to_string(), redis::pipe());
-        renew.cmd("ZADD").arg(&roster).arg("XX").arg(now_ms).arg(&id).ignore();
-        let (score,): (Option<f64>,) = renew.cmd("ZSCORE").arg(roster).arg(id).query(connection)?;
-        score.ok_or_else(forgotten)?;
-        self.tidy_roster(incarnation, connection, now_ms)
+        let now_ms = time_ms(incarnation, masters)?;
+        let (roster, id) = (incarnation.roster(), incarnation.id.to_string());
+        let renewal = [&Cmd::zscore(&roster, &id), &cmd("ZADD").arg(&roster).arg("XX").arg(now_ms).arg(&id).clone()];
+        masters.ask::<Option<f64>, _>(&roster, renewal)?.ok_or_else(forgotten)?;
+        self.tidy_roster(incarnation, masters, now_ms)
     }
 
-    fn tidy_roster(&self, incarnation: &Incarnation, connection: &mut Connection, now_ms: u64) -> RedisResult<()> {
-        let (roster, mut pipeline) = (incarnation.roster(), redis::pipe());
-        pipeline.cmd("ZREMRANGEBYSCORE").arg(&roster).arg(0).arg(now_ms - SILENCE.as_millis() as u64).ignore();
-        pipeline.cmd("EXPIRE").arg(&roster).arg(routes::LIFE.as_secs()).ignore();
-        pipeline.cmd("PUBLISH").arg(incarnation.channel_of(incarnation.id)).arg("").ignore();
-        let (incarnations,): (i64,) = pipeline.cmd("ZCARD").arg(&roster).query(connection)?;
+    fn tidy_roster(&self, incarnation: &Incarnation, masters: &mut Masters, now_ms: u64) -> RedisResult<()> {
+        let (roster, channel) = (incarnation.roster(), incarnation.channel_of(incarnation.id));
+        let (silent_ms, mut batch) = (now_ms - SILENCE.as_millis() as u64, Batch::default());
+        batch.add(
+            &roster,
+            &[Cmd::zrembyscore(&roster, 0, silent_ms), Cmd::expire(&roster, routes::LIFE.as_secs() as i64)],
+        );
+        batch.add(&channel, [&incarnation.redis.publish(&channel, &[])]);
+        masters.run(&batch)?;
+        let incarnations: i64 = masters.ask(&roster, [&Cmd::zcard(&roster)])?;
         self.metrics.peers.in_redis.set((incarnations - 1).max(0));
         Ok(())
     }
@@ -187,23 +188,30 @@ fn listen(
     metrics: &Metrics,
 ) -> RedisResult<()> {
     loop {
-        let message = Msg::from_owned_value(subscription.receive()?);
-        // The next incarnation's resync settles who has a device, and a takeover that was sent to this one could cross
-        // it.
+        // A cluster ends the subscription when its channel's slot moves to another node, and says so with a number.
+        let (_kind, _channel, Value::BulkString(message)) =
+            <(Value, Value, Value)>::from_redis_value(subscription.receive()?)?
+        else {
+            return Err(std::io::Error::other("it has ended this gateway's subscription").into());
+        };
         if incarnation.ending().is_some() {
             return Ok(());
         }
-        if let Some(Ok(envelope)) = message.map(|message| Envelope::decode(message.get_payload_bytes())) {
+        if let Ok(envelope) = Envelope::decode(&message) {
             metrics.signals_dropped.inc_by(envelope.deliver(incarnation.generation.epoch, router));
         }
     }
 }
 
-fn retire(incarnation: &Incarnation, connection: &mut Connection) -> RedisResult<()> {
-    redis::cmd("ZREM").arg(incarnation.roster()).arg(incarnation.id.to_string()).exec(connection)
+fn retire(incarnation: &Incarnation, masters: &mut Masters) -> RedisResult<()> {
+    let roster = incarnation.roster();
+    masters.ask(&roster, [&Cmd::zrem(&roster, incarnation.id.to_string())])
 }
 
-/// Reads the Redis server's clock, which the roster uses so that the gateways' clocks do not matter.
-fn time_ms(connection: &mut Connection) -> RedisResult<u64> {
-    redis::cmd("TIME").query(connection).map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
+/// Reads the clock of the master that has the roster, which goes by it so that the gateways' clocks do not matter.
+fn time_ms(incarnation: &Incarnation, masters: &mut Masters) -> RedisResult<u64> {
+    // `TIME` names no key, so without the second command a cluster would not redirect it.
+    let roster = incarnation.roster();
+    let (seconds, micros): (u64, u64) = masters.ask(&roster, [&cmd("TIME"), &Cmd::exists(&roster)])?;
+    Ok(seconds * 1000 + micros / 1000)
 }

@@ -1,19 +1,19 @@
-//! An incarnation, the names of its keys in Redis, and each thread's connection for as long as it lasts.
+//! An incarnation, the names of its keys in Redis, and each thread's connections for as long as it lasts.
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use redis::{Client, RedisResult};
+use redis::RedisResult;
 use ringgate_protocol::Address;
 use ringgate_store_mysql::StoreGeneration;
-use ringgate_store_mysql::redis::{Connection, connect, unless_refused};
+use ringgate_store_mysql::redis::{Connection, HASH_WHOLE_KEY, Masters, Redis, unless_refused};
 
 /// How long each answer may take. Logins wait this long, once, for a Redis that hangs.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
-/// An idle connection is pinged after this time. A server with a `timeout` would close it, and so end the incarnation.
-const PING_AFTER: Duration = Duration::from_millis(800);
+/// Connections are pinged this often. A server with a `timeout` would close an idle one, and so end the incarnation.
+const PING_EVERY: Duration = Duration::from_millis(800);
 
 /// How often an idle thread checks whether the incarnation has changed, or the gateway has stopped.
 pub const IDLE_CHECK: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ pub struct IncarnationId(pub u64);
 pub struct Incarnation {
     pub id: IncarnationId,
     pub generation: StoreGeneration,
-    pub server: Client,
+    pub redis: Redis,
     /// Set when the server has evicted keys, and cleared when the routes are written again.
     pub may_lack_routes: AtomicBool,
     prefix: String,
@@ -36,17 +36,17 @@ pub struct Incarnation {
 /// The incarnation that the heartbeat began last.
 pub type Current = Arc<Mutex<Option<Arc<Incarnation>>>>;
 
-/// One thread's connection to Redis, which is made anew for each incarnation.
+/// One thread's connections to Redis, which are made anew for each incarnation.
 pub struct RedisSession {
     current: Current,
-    connection: Option<(IncarnationId, Connection)>,
-    used_at: Instant,
+    masters: Option<(IncarnationId, Masters)>,
+    pinged_at: Instant,
 }
 
 impl Incarnation {
-    pub fn new(generation: StoreGeneration, server: Client) -> Self {
+    pub fn new(generation: StoreGeneration, redis: Redis) -> Self {
         let (id, prefix) = (IncarnationId(fastrand::u64(..)), format!("ringgate:{generation}:fleet"));
-        Self { id, generation, server, may_lack_routes: AtomicBool::new(false), prefix, ending: OnceLock::new() }
+        Self { id, generation, redis, may_lack_routes: AtomicBool::new(false), prefix, ending: OnceLock::new() }
     }
 
     /// Returns the key of the roster: a sorted set of incarnations, scored by the server's time at their last beat.
@@ -56,7 +56,7 @@ impl Incarnation {
 
     /// Returns the key of the hash with the routes to `address`.
     pub fn routes_to(&self, address: &Address) -> String {
-        format!("{}:{address}", self.prefix)
+        format!("{}:{HASH_WHOLE_KEY}:{address}", self.prefix)
     }
 
     /// Returns the pub/sub channel on which incarnation `id` receives envelopes.
@@ -75,36 +75,35 @@ impl Incarnation {
 
 impl RedisSession {
     pub fn new(current: Current) -> Self {
-        Self { current, connection: None, used_at: Instant::now() }
+        Self { current, masters: None, pinged_at: Instant::now() }
     }
 
     pub fn incarnation(&self) -> Option<Arc<Incarnation>> {
         self.current.lock().expect("no holder panics").clone().filter(|incarnation| incarnation.ending().is_none())
     }
 
-    /// Runs `work` on the connection. Any failure ends the incarnation, since Redis may have missed a change.
+    /// Runs `work` on the connections. Any failure ends the incarnation, since Redis may have missed a change.
     pub fn run<T>(
         &mut self,
         incarnation: &Incarnation,
-        work: impl FnOnce(&mut Connection) -> RedisResult<T>,
+        work: impl FnOnce(&mut Masters) -> RedisResult<T>,
     ) -> Option<T> {
-        let open = self.connection.take().filter(|(id, _)| *id == incarnation.id).map(|(_, connection)| connection);
-        let result = open.map_or_else(|| connect(&incarnation.server, TIMEOUT), Ok).and_then(|mut connection| {
-            let answer = work(&mut connection)?;
-            self.connection = Some((incarnation.id, connection));
-            self.used_at = Instant::now();
-            Ok(answer)
-        });
-        result.map_err(|error| incarnation.end(error)).ok()
+        let open = self.masters.take().filter(|(id, _)| *id == incarnation.id).map(|(_, masters)| masters);
+        let mut masters = open.unwrap_or_else(|| Masters::new(incarnation.redis.clone(), TIMEOUT));
+        let answer = work(&mut masters).map_err(|error| incarnation.end(error)).ok()?;
+        self.masters = Some((incarnation.id, masters));
+        Some(answer)
     }
 
-    /// Pings the server if the connection has been idle. Its thread calls this several times a second.
+    /// Pings the masters if that is due. Its thread calls this several times a second.
     pub fn keep_alive(&mut self) {
-        if self.connection.is_some()
-            && self.used_at.elapsed() >= PING_AFTER
+        if self.masters.is_some()
+            && self.pinged_at.elapsed() >= PING_EVERY
             && let Some(incarnation) = self.incarnation()
         {
-            self.run(&incarnation, |connection| unless_refused(redis::cmd("PING").exec(connection)));
+            let ping = |connection: &mut Connection| unless_refused(redis::cmd("PING").exec(connection));
+            self.run(&incarnation, |masters| masters.on_open(ping));
+            self.pinged_at = Instant::now();
         }
     }
 }

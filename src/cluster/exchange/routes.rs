@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use prost::Message;
-use redis::{Pipeline, RedisResult};
-use ringgate_core::ledger::{Holder, Notification, Outcome};
+use redis::{Cmd, FromRedisValue, RedisResult, cmd};
+use ringgate_core::ledger::{DeviceKey, Holder, Notification, Outcome};
 use ringgate_core::shard::{Presence, Route};
 use ringgate_protocol::Address;
-use ringgate_store_mysql::redis::Connection;
+use ringgate_store_mysql::redis::{Batch, Masters};
 
 use super::incarnation::{Incarnation, IncarnationId};
 use super::proto::Login;
@@ -18,106 +18,111 @@ use super::proto::Login;
 /// How long routes live. It is longer than the cache's entries do, so a Redis that evicts by time to live evicts those
 /// first.
 pub const LIFE: Duration = Duration::from_hours(3);
-/// The most addresses in one transaction, during which Redis serves no other client.
+/// The most addresses in one round trip.
 pub const ADDRESSES_AT_ONCE: usize = 500;
 
 /// A route to another gateway that is alive.
 pub struct RemoteRoute {
     pub incarnation: IncarnationId,
-    pub number: u64,
     value: Vec<u8>,
 }
 
-/// Changes and look-ups that happen at one moment. So of two logins, only the later sees the other.
-pub struct Transaction<'a> {
+/// Changes and look-ups of routes, which run together.
+pub struct RouteCommands<'a> {
     incarnation: &'a Incarnation,
-    pipeline: Pipeline,
-    /// Each key that is looked up, with the number of this gateway's own route to look for in it.
-    asked: Vec<(String, Option<u64>)>,
+    batch: Batch,
+    /// Each key that is looked up, with its place in the batch.
+    asked: Vec<(usize, String)>,
+}
+
+/// A change to this gateway's route with a number. A route without a login is that of a shard's subscribers.
+pub enum Change<'a> {
+    Write(u64, Option<&'a Route>),
+    Erase(u64),
 }
 
 pub struct Answers {
-    /// The result of each look-up, in order.
-    pub routes: Vec<Found>,
-    pub is_alone: bool,
+    /// The other gateways' routes that each look-up has found, in order.
+    pub routes: Vec<Vec<RemoteRoute>>,
     /// The other gateways that are alive.
     pub peers: Vec<IncarnationId>,
 }
 
-#[derive(Default)]
-pub struct Found {
-    pub others: Vec<RemoteRoute>,
-    /// Whether the look-up also found the route of this incarnation that it asked for.
-    pub has_own: bool,
-}
-
-impl<'a> Transaction<'a> {
+impl<'a> RouteCommands<'a> {
     pub fn new(incarnation: &'a Incarnation) -> Self {
-        let mut pipeline = redis::pipe();
-        pipeline.atomic();
-        Self { incarnation, pipeline, asked: Vec::new() }
+        Self { incarnation, batch: Batch::default(), asked: Vec::new() }
     }
 
-    pub fn write(&mut self, address: &Address, number: u64, login: Option<&Route>) {
-        let (key, field) = (self.incarnation.routes_to(address), self.field(number));
-        let value = login.map_or_else(Vec::new, value_of);
-        self.pipeline.cmd("HSET").arg(&key).arg(field).arg(value).ignore();
-        self.pipeline.cmd("EXPIRE").arg(key).arg(LIFE.as_secs()).ignore();
-    }
-
-    pub fn erase(&mut self, address: &Address, number: u64) {
-        let field = self.field(number);
-        self.pipeline.cmd("HDEL").arg(self.incarnation.routes_to(address)).arg(field).ignore();
-    }
-
-    /// Reads the routes to `address`, including the transaction's changes so far.
-    pub fn look_up(&mut self, address: &Address, own_number: Option<u64>) {
+    pub fn change(&mut self, address: &Address, change: Change) {
         let key = self.incarnation.routes_to(address);
-        self.pipeline.cmd("HGETALL").arg(&key);
-        self.asked.push((key, own_number));
+        self.batch.add(&key, &self.commands_of(&key, change));
     }
 
-    /// Runs the transaction, and then erases the routes of ended incarnations that it came across.
-    pub fn run(mut self, connection: &mut Connection) -> RedisResult<Answers> {
-        self.pipeline.cmd("ZRANGE").arg(self.incarnation.roster()).arg(0).arg(-1);
-        let mut hashes: Vec<Vec<Vec<u8>>> = self.pipeline.query(connection)?;
-        let roster = hashes.pop().unwrap_or_default();
-        let roster: Vec<_> = roster.iter().filter_map(|id| IncarnationId::parse(str::from_utf8(id).ok()?)).collect();
-        if !roster.contains(&self.incarnation.id) {
+    pub fn look_up(&mut self, address: &Address) {
+        self.look_up_before(self.incarnation.routes_to(address), Vec::new());
+    }
+
+    /// Does both at one moment. So of two gateways that change a user's routes, only the later sees the other's change.
+    pub fn look_up_and_change(&mut self, address: &Address, change: Change) {
+        let key = self.incarnation.routes_to(address);
+        let commands = self.commands_of(&key, change);
+        self.look_up_before(key, commands);
+    }
+
+    /// Runs the commands, and then erases the routes of ended incarnations that they came across.
+    pub fn run(mut self, masters: &mut Masters) -> RedisResult<Answers> {
+        let (own, roster_key, mut read_roster) = (self.incarnation.id, self.incarnation.roster(), cmd("ZRANGE"));
+        read_roster.arg(&roster_key).arg(0).arg(-1);
+        self.batch.add(&roster_key, [&read_roster]);
+        let mut answers = masters.run(&self.batch)?;
+        let mut roster = parse_roster(Vec::from_redis_value(answers.pop().unwrap_or_default())?);
+        let take_hash = |(place, _): &(usize, _)| Vec::from_redis_value(std::mem::take(&mut answers[*place]));
+        let hashes: Vec<Vec<(Vec<u8>, Vec<u8>)>> = self.asked.iter().map(take_hash).collect::<Result<_, _>>()?;
+        let living = |field: &[u8], roster: &[IncarnationId]| incarnation_of(field).filter(|id| roster.contains(id));
+        // In a cluster the roster may have been read before the routes, and so lack an incarnation that has just begun.
+        if hashes.iter().flatten().any(|(field, _)| living(field, &roster).is_none()) {
+            roster = parse_roster(masters.ask(&roster_key, [&read_roster])?);
+        }
+        if !roster.contains(&own) {
             return Err(forgotten());
         }
-        let (mut routes, mut ended) = (Vec::new(), redis::pipe());
-        for ((key, own_number), hash) in self.asked.iter().zip(hashes) {
-            let (mut cells, mut found) = (hash.into_iter(), Found::default());
-            while let Some((field, value)) = cells.next().zip(cells.next()) {
-                match parse_field(&field).filter(|(incarnation, _)| roster.contains(incarnation)) {
-                    Some((incarnation, number)) if incarnation == self.incarnation.id => {
-                        found.has_own |= *own_number == Some(number)
-                    }
-                    Some((incarnation, number)) => found.others.push(RemoteRoute { incarnation, number, value }),
-                    None => _ = ended.cmd("HDEL").arg(key).arg(field),
+        let (mut routes, mut ended) = (Vec::new(), Batch::default());
+        for ((_, key), hash) in self.asked.iter().zip(hashes) {
+            let mut others = Vec::new();
+            for (field, value) in hash {
+                match living(&field, &roster) {
+                    Some(incarnation) if incarnation == own => {}
+                    Some(incarnation) => others.push(RemoteRoute { incarnation, value }),
+                    None => ended.add(key, [&*cmd("HDEL").arg(key).arg(field)]),
                 }
             }
-            routes.push(found);
+            routes.push(others);
         }
-        if !ended.is_empty() {
-            ended.exec(connection)?;
-        }
-        let peers: Vec<_> = roster.into_iter().filter(|&other| other != self.incarnation.id).collect();
-        Ok(Answers { routes, is_alone: peers.is_empty(), peers })
+        masters.run(&ended)?;
+        roster.retain(|&id| id != own);
+        Ok(Answers { routes, peers: roster })
     }
 
-    fn field(&self, number: u64) -> String {
-        format!("{}:{number}", self.incarnation.id)
+    fn look_up_before(&mut self, key: String, mut commands: Vec<Cmd>) {
+        commands.insert(0, cmd("HGETALL"));
+        commands[0].arg(&key);
+        self.batch.add(&key, &commands);
+        self.asked.push((self.batch.len() - 1, key));
+    }
+
+    fn commands_of(&self, key: &str, change: Change) -> Vec<Cmd> {
+        let field = |number: u64| format!("{}:{number}", self.incarnation.id);
+        match change {
+            Change::Write(number, login) => vec![
+                Cmd::hset(key, field(number), login.map_or_else(Vec::new, value_of)),
+                Cmd::expire(key, LIFE.as_secs() as i64),
+            ],
+            Change::Erase(number) => vec![Cmd::hdel(key, field(number))],
+        }
     }
 }
 
 impl RemoteRoute {
-    #[cfg(test)]
-    pub fn new(incarnation: IncarnationId, route: &Route) -> Self {
-        Self { incarnation, number: route.serial, value: value_of(route) }
-    }
-
     pub fn is_welcomed(&self) -> bool {
         Login::decode(&self.value[..]).is_ok_and(|login| login.is_welcomed)
     }
@@ -142,6 +147,7 @@ pub fn address_of(outcome: &Outcome) -> Option<Address> {
     match outcome {
         Outcome::Notification(Notification::Appended { user, .. })
         | Outcome::Notification(Notification::Advanced { user, .. })
+        | Outcome::Notification(Notification::LoggedIn { device: DeviceKey { user, .. }, .. })
         | Outcome::Notification(Notification::Revoked { holder: Holder { user, .. }, .. }) => {
             Some(Address::User(user.clone()))
         }
@@ -160,7 +166,10 @@ fn value_of(&Route { ref presence, is_welcomed, .. }: &Route) -> Vec<u8> {
     Login { device, address, since_unix_ms: presence.since_unix_ms, is_welcomed }.encode_to_vec()
 }
 
-fn parse_field(field: &[u8]) -> Option<(IncarnationId, u64)> {
-    let (incarnation, number) = str::from_utf8(field).ok()?.split_once(':')?;
-    Some((IncarnationId::parse(incarnation)?, number.parse().ok()?))
+fn incarnation_of(field: &[u8]) -> Option<IncarnationId> {
+    IncarnationId::parse(str::from_utf8(field).ok()?.split_once(':')?.0)
+}
+
+fn parse_roster(members: Vec<String>) -> Vec<IncarnationId> {
+    members.iter().filter_map(|id| IncarnationId::parse(id)).collect()
 }

@@ -8,6 +8,7 @@ pub mod admin;
 mod backend;
 mod embedded;
 mod mysql;
+mod redis_check;
 mod space;
 
 use ringgate_config::Settings;

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use redis::{InfoDict, RedisResult};
 use ringgate_config::Settings;
 use ringgate_config::urls::{MysqlUrl, RedisUrl};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::backup::{self, Summary};
 use ringgate_store::{Error, FORMAT, SeenBatches, Writer};
 use ringgate_store_embedded::Embedded;
-use ringgate_store_mysql::redis::{CacheMetrics, Connection, Finder, attach, connect};
+use ringgate_store_mysql::redis::{CacheMetrics, Finder, attach};
 use ringgate_store_mysql::{
     ConfigFingerprint, DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, Server,
 };
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
+use super::redis_check;
 use crate::cluster::ClusterMember;
 use crate::server::finding::Finding;
 use crate::store_threads;
@@ -64,7 +64,7 @@ impl Backend for MysqlBackend<'_> {
 
     fn examine(&self) -> Vec<Finding> {
         let mut findings = vec![examine_mysql(self.url)];
-        findings.extend(self.redis_url().map(examine_redis));
+        findings.extend(self.redis_url().map(redis_check::examine));
         findings
     }
 
@@ -186,46 +186,4 @@ fn examine_mysql(url: &MysqlUrl) -> Finding {
         }
         Err(error) => finding(format!(": {error}")).fail_if(true, "mend that, or store.mysql"),
     }
-}
-
-/// The gateway runs without Redis, so its troubles are only warnings.
-fn examine_redis(url: &RedisUrl) -> Finding {
-    let finding =
-        |found: String| Finding::new("Redis", format!("{url}{found}"), "a master with maxmemory; no persistence");
-    let ask = || {
-        let mut connection = connect(&Finder::new(url)?.find()?, DOCTOR_TIMEOUT)?;
-        anyhow::Ok((redis::cmd("INFO").query::<InfoDict>(&mut connection)?, try_rights(&mut connection)))
-    };
-    match ask() {
-        Ok((info, rights)) => {
-            let [version, role, most, policy, cluster] =
-                ["redis_version", "role", "maxmemory", "maxmemory_policy", "cluster_enabled"]
-                    .map(|name| info.get::<String>(name).unwrap_or_default());
-            let refusal = rights.err().map(|error| error.to_string());
-            finding(format!(", version {version}, a {role}; maxmemory {most}, {policy}"))
-                .warn_if(cluster == "1", "Redis Cluster is not supported; give a server with `cluster-enabled no`")
-                .warn_if(role != "master", "give the master, or its sentinels, in store.redis")
-                .warn_if(
-                    refusal.is_some(),
-                    format!(
-                        "{}; its user needs `~ringgate:* &ringgate:* +@all -@dangerous +info`",
-                        refusal.unwrap_or_default()
-                    ),
-                )
-                .warn_if(
-                    most == "0" || policy != "volatile-ttl",
-                    "in redis.conf: `maxmemory 4gb` or what it can have, and `maxmemory-policy volatile-ttl`",
-                )
-        }
-        Err(error) => finding(format!(": {error}")).warn_if(true, "mend that, or store.redis"),
-    }
-}
-
-/// Uses a transaction, a key and a channel as the gateway does, and stores nothing. Since Redis 7, a new user has no
-/// right to any channel.
-fn try_rights(connection: &mut Connection) -> RedisResult<()> {
-    let (name, mut transaction) = ("ringgate:doctor", redis::pipe());
-    transaction.atomic().cmd("TIME").cmd("HDEL").arg(name).arg("none").cmd("PUBLISH").arg(name).arg("");
-    transaction.exec(connection)?;
-    redis::cmd("SUBSCRIBE").arg(name).exec(connection)
 }

@@ -12,6 +12,36 @@ use crate::chaos::setting;
 
 const KINDS: [&str; 3] = ["snowflake", "segment/orders", "sequence/ana"];
 
+enum FleetRedis {
+    Replicated(Box<Replicated>),
+    Cluster(RedisCluster),
+}
+
+impl FleetRedis {
+    fn url(&self) -> String {
+        match self {
+            Self::Replicated(redis) => redis.url(),
+            Self::Cluster(cluster) => cluster.url(),
+        }
+    }
+
+    /// Leaves a replica a second behind its master.
+    fn fall_behind(&self) {
+        match self {
+            Self::Replicated(redis) => redis.stop_replicating(),
+            Self::Cluster(cluster) => cluster.stop_replicating(),
+        }
+        sleep(Duration::from_secs(1));
+    }
+
+    fn fail_over(&mut self) {
+        match self {
+            Self::Replicated(redis) => redis.fail_over(),
+            Self::Cluster(cluster) => cluster.fail_over(),
+        }
+    }
+}
+
 /// What the backend has been given.
 #[derive(Default)]
 struct Work {
@@ -27,7 +57,11 @@ fn three_gateways_lose_and_repeat_nothing_through_a_kill_a_rolling_restart_a_fai
         setting("FLEET_DRAIN_SECONDS", 1),
         setting("FLEET_OUTAGE_SECONDS", 7),
     );
-    let (mysql, mut redis, mut etcd) = (Mysql::new(&["--innodb-buffer-pool-size=2G"]), Replicated::new(), Etcd::new());
+    let (mysql, mut etcd) = (Mysql::new(&["--innodb-buffer-pool-size=2G"]), Etcd::new());
+    let mut redis = match setting("FLEET_REDIS_CLUSTER", 0) {
+        0 => FleetRedis::Replicated(Replicated::new().into()),
+        _ => FleetRedis::Cluster(RedisCluster::new("")),
+    };
     let (database, ipconfig) = (mysql.database(), Ipconfig::new(&etcd.url(), &[]));
     let member = |()| {
         let gateway = Gateway::on(mysql.url(&database)).set("store.redis", redis.url()).set("cluster.etcd", etcd.url());
@@ -64,8 +98,10 @@ fn three_gateways_lose_and_repeat_nothing_through_a_kill_a_rolling_restart_a_fai
             settle("one restarted", &gateways);
         }
 
-        redis.stop_replicating();
-        sleep(Duration::from_secs(1));
+        if let FleetRedis::Cluster(cluster) = &redis {
+            cluster.move_slots(&Vec::from_iter(6000..6200), 1, 2, || settle("200 slots are moving", &gateways));
+        }
+        redis.fall_behind();
         let resets = gateways.each_ref().map(|gateway| gateway.metric(RESETS));
         redis.fail_over();
         eventually("all have new terms", || {

@@ -93,7 +93,7 @@ fn the_late_clean_up_of_an_old_login_leaves_the_new_one_online() {
     expect_signal(&mut new, "ana", "user:bob");
 }
 
-/// The logins race with the gateways' first route resync, and the clocks disagree with Redis on which came first.
+/// The gateways' clocks disagree on which came first.
 #[test]
 fn of_two_logins_at_once_exactly_one_stays() {
     let gateways: [_; 2] = Gateway::fleet().1.map(Gateway::with_faults);
@@ -104,26 +104,31 @@ fn of_two_logins_at_once_exactly_one_stays() {
     assert_one_of_each_stays(&gateways, pairs);
 }
 
-/// The first login fends off its client's earlier attempt just as another client's login ends it.
+/// An attempt that was given up, its successor and another client arrive together, each at another gateway.
 #[test]
-fn a_login_that_fends_off_one_claim_ends_no_third_login() {
-    let gateways: [_; 2] = Gateway::fleet().1.map(Gateway::with_faults);
-    gateways[0].switches.set(Switch::ClockStepSeconds, 1);
-    let gateways = started(gateways);
-    let log_in = |user, gateway: usize, run, attempt| {
-        gateways[gateway].greet(wire::Hello { run, attempt, ..live(&number(user), "") })
+fn of_three_logins_on_three_gateways_exactly_one_stays_also_without_redis() {
+    let gateways: [_; 3] =
+        started(Gateway::fleet().1.map(|one| one.set("store.redis", format!("redis://{}", free_address()))));
+    let log_in = |user: u64, (place, (run, attempt)): (usize, (u32, u32))| {
+        gateways[(place + user as usize) % 3].greet(wire::Hello { run, attempt, ..live(&number(user), "") })
     };
     let triples = (0..100).map(|user| {
-        let mut first = log_in(user, 0, 7, 2);
-        first.welcome();
-        [first, log_in(user, 1, 7, 1), log_in(user, 1, 9, 1)]
+        let mut logins = [(7, 1), (7, 2), (9, 1)];
+        fastrand::shuffle(&mut logins);
+        std::array::from_fn::<_, 3, _>(|place| log_in(user, (place, logins[place])))
     });
     assert_one_of_each_stays(&gateways, triples.collect());
+
+    let mut later = gateways[0].greet(wire::Hello { run: 7, attempt: 2, ..live("ana", "") }).synced();
+    let mut given_up = gateways[1].greet(wire::Hello { run: 7, attempt: 1, ..live("ana", "") });
+    assert_eq!(given_up.goodbye().code(), Code::Unavailable);
+    later.assert_quiet();
 }
 
 fn assert_one_of_each_stays<const N: usize>(gateways: &[Gateway], rivals: Vec<[Peer; N]>) {
-    let replaced = || gateways.iter().map(|one| one.metric(r#"ringgate_goodbyes_total{code="REPLACED"}"#)).sum::<u64>();
-    eventually("the others are replaced", || replaced() >= (rivals.len() * (N - 1)) as u64);
+    let series = ["REPLACED", "UNAVAILABLE"].map(|code| format!(r#"ringgate_goodbyes_total{{code="{code}"}}"#));
+    let ended = || gateways.iter().flat_map(|one| series.iter().map(|series| one.metric(series))).sum::<u64>();
+    eventually("the others are ended", || ended() >= (rivals.len() * (N - 1)) as u64);
     for peers in rivals {
         let answers = peers.map(|mut peer| {
             _ = std::io::Write::write_all(&mut peer.stream, &encode([ping()]));
@@ -186,15 +191,11 @@ fn routes_come_back_after_redis_is_emptied_filled_and_restarted() {
     await_down();
     let before = resets();
     assert_eq!(devices_online(&one, "bob"), None);
-    // Each way round, since either may be the first to write its routes again.
     let mut older = [one.log_in("cy", ""), other.log_in("dee", "")];
-    // While Redis is away, the wall clock decides which login is the newer.
-    let logged_in_us = unix_us();
-    eventually("the clock shows a later time", || unix_us() >= logged_in_us + 5000);
     let mut newer = [other.log_in("cy", ""), one.log_in("dee", "")];
+    older.iter_mut().for_each(|peer| assert_eq!(peer.goodbye().code(), Code::Replaced));
     redis.start();
     assert_routes(before);
-    older.iter_mut().for_each(|peer| assert_eq!(peer.goodbye().code(), Code::Replaced));
     newer.iter_mut().for_each(Peer::assert_quiet);
 }
 

@@ -7,6 +7,7 @@ mod drain;
 mod etcd;
 mod joining;
 mod ranking;
+mod redis_cluster;
 
 use ringgate_test_support::*;
 

@@ -8,13 +8,14 @@ use prost::Message as _;
 use ringgate_protocol::wire::server_frame::Kind;
 use ringgate_protocol::{Position, Seq};
 
-use super::inbox::Entry;
+use super::inbox::{DeviceKey, Entry};
+use super::logins::LoginNumber;
 use super::outcomes::{Notification, Outcome};
 use super::records::Record;
 use super::revocations::{Holder, Scope};
 use super::shared_frame::SharedFrame;
 use super::stamp::Mark;
-use super::stored::{ChannelNotice, InboxNotice, Notices, RevocationNotice};
+use super::stored::{ChannelNotice, InboxNotice, LoginNotice, Notices, RevocationNotice};
 
 /// A larger entry or post is only announced. Whoever needs it reads it from the store.
 const CARRIED_BYTES: usize = 16 << 10;
@@ -38,6 +39,9 @@ impl Notices {
             Outcome::Notification(Notification::Revoked { holder: Holder { user, scope }, through_s }) => {
                 let (user, scope) = (user.to_string(), scope.name().into());
                 self.revocations.push(RevocationNotice { user, scope, through_s: *through_s });
+            }
+            Outcome::Notification(Notification::LoggedIn { device: DeviceKey { user, device }, number }) => {
+                self.logins.push(LoginNotice { user: user.to_string(), device: device.to_string(), number: number.0 });
             }
             Outcome::Notification(Notification::GroupChanged(group))
                 if self.groups.last().is_none_or(|last| last != group.as_str()) =>
@@ -76,8 +80,12 @@ impl Notices {
         });
         let groups = self.groups.into_iter().filter_map(|group| group.parse().ok());
         let groups = groups.map(|group| Outcome::Notification(Notification::GroupChanged(group)));
-        // Revocations and groups go first, so that a revoked connection or a removed member is sent nothing more.
-        revocations.chain(groups).chain(inboxes).chain(channels)
+        let logins = self.logins.into_iter().filter_map(|LoginNotice { user, device, number }| {
+            let device = DeviceKey { user: user.parse().ok()?, device: device.parse().ok()? };
+            Some(Outcome::Notification(Notification::LoggedIn { device, number: LoginNumber(number) }))
+        });
+        // The heads go last, so that a connection which is ended, or a removed member, is sent nothing more.
+        revocations.chain(logins).chain(groups).chain(inboxes).chain(channels)
     }
 
     fn add_head(&mut self, user: &str, head: Seq, entry: Option<&Entry>) {
@@ -105,6 +113,9 @@ impl Record {
             }),
             Self::Revocation { holder, through_s } => {
                 Outcome::Notification(Notification::Revoked { holder: holder.clone(), through_s: *through_s })
+            }
+            Self::Login { device, login, .. } => {
+                Outcome::Notification(Notification::LoggedIn { device: device.clone(), number: login.number })
             }
             _ => Outcome::Notification(Notification::GroupChanged(self.changed_group()?.clone())),
         })

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use ringgate_protocol::wire::{self, Code, Problem};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
-use super::inbox::{Entry, Epoch};
+use super::inbox::{DeviceKey, Entry, Epoch};
 use super::jobs::{Claimed, Destination, Job, JobNews};
+use super::logins::LoginNumber;
 use super::revocations::{Holder, Revocations};
 use super::shared_frame::SharedFrame;
 use super::stamp::Mark;
@@ -74,6 +75,8 @@ pub enum Notification {
     GroupChanged(Id),
     /// The holder's tokens that were issued up to the second `through_s` no longer log in.
     Revoked { holder: Holder, through_s: u64 },
+    /// The device has a login with this number, which replaces those with lower ones.
+    LoggedIn { device: DeviceKey, number: LoginNumber },
     /// The store has gone back in time, so every seq that was known before is void.
     NewEpoch(Epoch),
 }
@@ -88,6 +91,7 @@ pub enum Reply {
     Queue(Box<Destination>),
     Claimed(Option<Claimed>),
     Number(u64),
+    LoggedIn(LoginNumber),
 }
 
 /// The result of a send.
@@ -204,6 +208,7 @@ impl Notification {
             Self::Appended { user, .. }
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
+            | Self::LoggedIn { device: DeviceKey { user, .. }, .. }
             | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
             Self::Posted { channel, .. } => Addressee::SubscribersOf(channel),
             Self::GroupChanged(_) | Self::NewEpoch(_) => Addressee::AllShards,

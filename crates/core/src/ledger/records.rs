@@ -13,6 +13,7 @@ use super::contacts::Rank;
 use super::conversation::{Conversation, ConversationHead, Member};
 use super::inbox::{DeviceKey, InboxHead};
 use super::jobs::{Destination, Job};
+use super::logins::LastLogin;
 use super::revocations::Holder;
 use super::stamp::Stamp;
 use super::stored::inbox_notice::Content;
@@ -57,6 +58,12 @@ pub enum Record {
     Device {
         device: DeviceKey,
         last_cid: Cid,
+        is_new: bool,
+    },
+    /// Only a store that several gateways share has these, and a backup has none.
+    Login {
+        device: DeviceKey,
+        login: LastLogin,
         is_new: bool,
     },
     Cursor {
@@ -134,7 +141,8 @@ pub struct Pointer {
     pub conversation: Conversation,
     pub position: Position,
     pub id: u64,
-    pub from: String,
+    /// The sender, which a notice of the backend lacks.
+    pub from: Option<Id>,
     /// The size of the encoded message.
     pub bytes: usize,
 }
@@ -208,7 +216,7 @@ impl StoredMessage {
     pub fn pointer(&self) -> Pointer {
         let wire::Message { id, position, ref from, .. } = self.message;
         let (conversation, bytes) = (self.conversation.clone(), self.encoded.len());
-        Pointer { conversation, position: Position(position), id, from: from.clone(), bytes }
+        Pointer { conversation, position: Position(position), id, from: from.parse().ok(), bytes }
     }
 
     /// The device that sent the message and its cid, or `None` if the backend sent it.

@@ -14,6 +14,7 @@ use super::conversation::Conversation;
 use super::counters::Count;
 use super::inbox::{DeviceKey, Epoch};
 use super::jobs::{JobCommand, JobQuery};
+use super::logins::Attempt;
 use super::messages::{BackendMessage, IdempotencyKey};
 use super::outcomes::{Answer, Outcome, Ticket, unavailable};
 use super::revocations::Holder;
@@ -87,6 +88,11 @@ pub enum Command {
         max_members: usize,
     },
     Revoke(Holder),
+    /// Makes this login its device's latest, in a fleet.
+    LogIn {
+        device: DeviceKey,
+        attempt: Attempt,
+    },
     Job(JobCommand),
     Count(Count),
     /// Takes this many message ids in a row, for the id service. The reply is the first.

@@ -10,6 +10,7 @@ use super::contacts::{Contact, Rank};
 use super::conversation::{Conversation, ConversationHead, Member};
 use super::inbox::{DeviceKey, Entry, Epoch, InboxHead};
 use super::jobs::{Destination, Job, Listing, Scan};
+use super::logins::LastLogin;
 use super::records::StoredSend;
 use super::requests::PageRange;
 use super::retention::Horizon;
@@ -33,6 +34,10 @@ pub trait Source {
         Ok(())
     }
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Self::Error>;
+    /// A store that only one gateway can open is never asked for these, since a shard orders its own logins.
+    fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, Self::Error> {
+        Ok(vec![LastLogin::default(); devices.len()])
+    }
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
     fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Self::Error>;
@@ -77,11 +82,16 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
 #[derive(Default)]
 pub struct Prefetch {
     pub last_cids: Vec<DeviceKey>,
+    pub logins: Vec<DeviceKey>,
     pub conversations: Vec<Conversation>,
     pub members: Vec<(Id, Id)>,
     pub revocations: Vec<Holder>,
     pub heads: Vec<Id>,
     pub cursors: Vec<DeviceKey>,
+    pub marks: Vec<(Id, Seq)>,
+    /// For `marks` too: the entries at these devices' saved cursors, and at these users' heads.
+    pub marks_at_cursors: Vec<DeviceKey>,
+    pub marks_at_heads: Vec<Id>,
 }
 
 /// The part of a conversation that follows a position.

@@ -13,11 +13,10 @@ use ringgate_protocol::{Id, Seq};
 
 use super::Key;
 use super::closing::{Ending, full};
-use super::cluster::Attempt;
 use super::context::Context;
 use super::greeters::Greeters;
 use super::state::{Connection, Connections, HandoverStage, Login, Phase, Start};
-use crate::ledger::Mark;
+use crate::ledger::{Attempt, LoginNumber, Mark};
 use crate::transport::Wire;
 
 const DEFAULT_DEVICE: &str = "default";
@@ -193,7 +192,16 @@ fn check_hello(ClientFrame { kind, request }: ClientFrame, cx: &Context) -> Resu
         .map_err(|error| Problem::new(Code::Invalid, format!("device: {error}")))?;
     let grant = cx.config.tokens.verify(&token, &device, cx.now)?;
     let (cursor, mark) = (cursor.map(Seq), Mark::from_wire(mark));
-    let start = Start { request, cursor, mark, epoch, skip_backlog, issue: grant.issue, unsaved: None };
+    let start = Start {
+        request,
+        cursor,
+        mark,
+        epoch,
+        skip_backlog,
+        issue: grant.issue,
+        unsaved: None,
+        highest_heard: LoginNumber(0),
+    };
     Ok(Login {
         home: cx.config.homes.of(&grant.user),
         grant,

@@ -1,7 +1,7 @@
 //! What a shard and the rest of the cluster tell each other: who comes and goes, and what other gateways have done.
 //!
-//! A login is named by its connection's serial. Only a login that is alive and welcomed ever replaces another, so a
-//! route that has been left behind ends nobody's session.
+//! A route is named by its connection's serial. Routes only say where to send things, so one that is missing or has been
+//! left behind ends nobody's session.
 
 use std::net::IpAddr;
 
@@ -14,17 +14,12 @@ use crate::ledger::{Epoch, Outcome};
 /// A change to which users and channels are on this gateway.
 #[derive(Debug, PartialEq)]
 pub enum RouteUpdate {
-    /// A session has reached its home, and its login state has yet to be read.
-    Arrived(Route),
-    /// A resync repeats the route of a session that has been here all along.
-    Resynced(Route),
-    /// An older login on another gateway has tried to take this session's device over.
-    Contested(Route, LoginId),
-    /// `event`, here and in `Left`, goes to `hooks.events` unless the user is on another gateway too.
+    /// A session has reached its home, or a resync repeats its route.
+    Present(Route),
+    /// Only the presence hooks need to know that a route is welcomed, so only for them is it written again. `event`, here
+    /// and in `Left`, goes to `hooks.events` unless the user is on another gateway too.
     Welcomed {
-        serial: u64,
-        /// Only the presence hooks need to know that a route is welcomed, so only for them is it written again.
-        route: Option<Box<Route>>,
+        route: Route,
         event: Option<Box<Event>>,
     },
     Left {
@@ -45,7 +40,6 @@ pub struct Route {
     pub user: Id,
     pub serial: u64,
     pub presence: Presence,
-    pub attempt: Attempt,
     pub is_welcomed: bool,
 }
 
@@ -55,13 +49,6 @@ pub struct Presence {
     pub device: Id,
     pub address: IpAddr,
     pub since_unix_ms: u64,
-}
-
-/// Which of a client's logins a session came from. A `run` of 0 means that the client did not say.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attempt {
-    pub run: u32,
-    pub number: u32,
 }
 
 /// A walk over all connections, by which their routes are written again.
@@ -78,31 +65,6 @@ pub enum ClusterEvent {
     Committed(Epoch, Outcome),
     /// Some commits of other gateways can no longer be learned.
     Missed,
-    Takeover(Takeover),
     /// The shard is to repeat its next few routes.
     Resync(RouteResync),
-}
-
-/// Says that a login on another gateway has the device of this user's login `serial`.
-#[derive(Clone)]
-pub struct Takeover {
-    pub user: Id,
-    pub serial: u64,
-    pub by: LoginId,
-    pub attempt: Attempt,
-    /// When the other login began. It is set only where Redis has not seen which came first, so the clocks must decide.
-    pub since_unix_ms: Option<u64>,
-}
-
-/// Names a login in the whole cluster, by its gateway's incarnation and its connection's serial.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LoginId {
-    pub incarnation: u64,
-    pub serial: u64,
-}
-
-impl Attempt {
-    pub(super) fn is_later_than(self, other: Self) -> bool {
-        self.run != 0 && self.run == other.run && self.number > other.number
-    }
 }

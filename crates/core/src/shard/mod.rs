@@ -62,7 +62,7 @@ mod wheel;
 mod tests;
 
 pub use crate::packed::Packed;
-pub use cluster::{Attempt, ClusterEvent, LoginId, Presence, Route, RouteResync, RouteUpdate, Takeover};
+pub use cluster::{ClusterEvent, Presence, Route, RouteResync, RouteUpdate};
 pub use config::{Capacity, ShardConfig};
 pub use effects::{Effects, Order, TurnMetrics};
 pub use homes::Homes;

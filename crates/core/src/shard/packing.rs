@@ -6,11 +6,10 @@ use ringgate_auth::ChannelClaims;
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::Key;
-use super::cluster::Attempt;
 use super::homes::Homes;
 use super::state::{Bucket, ChannelState, Cursor, Phase, Session};
 use super::turn::Shard;
-use crate::ledger::Revocations;
+use crate::ledger::{Attempt, LoginNumber, Revocations};
 use crate::packed::{Packed, PackedSession, PackedSubscription};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -89,6 +88,7 @@ impl Shard {
             device: session.device.to_string(),
             run: session.attempt.run,
             attempt: session.attempt.number,
+            login_number: session.login_number.0,
             expires_unix_ms: (session.expires_ms < u64::MAX)
                 .then(|| now.unix_ms.saturating_add(session.expires_ms.saturating_sub(now.ms))),
             may_send: session.may_send,
@@ -131,6 +131,7 @@ impl Shard {
             sibling: self.connections.users[user].newest_session.replace(key),
             device,
             attempt: Attempt { run: packed.run, number: packed.attempt },
+            login_number: LoginNumber(packed.login_number),
             expires_ms: now.ms.saturating_add(left_ms),
             may_send: packed.may_send,
             is_unlimited: packed.is_unlimited,

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
-use redis::Client;
 
+use super::finder::Redis;
 use crate::durable::DurableState;
 
 /// The series that the cache keeps up to date.
@@ -20,18 +20,18 @@ pub struct Cache {
     pub durable: Arc<DurableState>,
     /// How long an inbox stays after its last entry.
     pub life_ms: u64,
-    /// The server that is taking entries, if one is. Readers try no other.
-    pub server: Mutex<Option<Arc<Client>>>,
+    /// The masters that are taking entries, if any are. Readers try no others.
+    pub redis: Mutex<Option<Arc<Redis>>>,
     pub metrics: CacheMetrics,
 }
 
 impl Cache {
-    pub fn server(&self) -> Option<Arc<Client>> {
-        self.server.lock().expect("no holder panics").clone()
+    pub fn redis(&self) -> Option<Arc<Redis>> {
+        self.redis.lock().expect("no holder panics").clone()
     }
 
-    pub fn set_server(&self, server: Option<Arc<Client>>) {
-        self.metrics.up.set(server.is_some().into());
-        *self.server.lock().expect("no holder panics") = server;
+    pub fn set_redis(&self, redis: Option<Arc<Redis>>) {
+        self.metrics.up.set(redis.is_some().into());
+        *self.redis.lock().expect("no holder panics") = redis;
     }
 }

@@ -1,11 +1,11 @@
-//! A connection on which a server that hangs costs one timeout, however many commands are waiting for it.
+//! A connection to one Redis server.
 
 use std::time::Duration;
 
 use redis::{Client, ConnectionLike, InfoDict, RedisResult, Value};
 
-/// A connection to Redis that gives up at the first timeout. The `redis` crate's own goes on to the next answer, and so
-/// waits once for each command of a pipeline.
+/// A connection whose answers can be read one by one, so that a server that hangs costs one timeout. The `redis` crate's
+/// pipelines go on to the next answer, and so wait once for each command.
 ///
 /// It must be dropped after a failed read or write, since late answers may still come.
 pub struct Connection(redis::Connection);
@@ -37,6 +37,10 @@ impl Connection {
         unless_refused(redis::cmd("INFO").query(self))
     }
 
+    pub fn send(&mut self, commands: &[u8]) -> RedisResult<()> {
+        self.0.send_packed_command(commands)
+    }
+
     /// The next answer, or the next message of a subscription.
     pub fn receive(&mut self) -> RedisResult<Value> {
         self.0.recv_response()
@@ -48,16 +52,8 @@ impl ConnectionLike for Connection {
         self.0.req_packed_command(command)
     }
 
-    /// The first `skipped` answers only say whether a transaction has queued its commands.
     fn req_packed_commands(&mut self, commands: &[u8], skipped: usize, count: usize) -> RedisResult<Vec<Value>> {
-        self.0.send_packed_command(commands)?;
-        let mut refusal = None;
-        for _ in 0..skipped {
-            refusal = refusal.or(self.receive()?.extract_error().err());
-        }
-        let answers: Vec<_> = (0..count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
-        // The crate would call a refused `EXEC` an invalid response, and leave out the server's reason.
-        refusal.map_or_else(|| answers.into_iter().map(Value::extract_error).collect(), Err)
+        self.0.req_packed_commands(commands, skipped, count)
     }
 
     fn get_db(&self) -> i64 {

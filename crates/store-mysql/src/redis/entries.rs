@@ -8,6 +8,7 @@ use ringgate_core::ledger::{Content, Entry, Mark, PageRange, up_to};
 use ringgate_protocol::{Id, Seq};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::slots::HASH_WHOLE_KEY;
 use crate::durable::CacheScope;
 use crate::generation::StoreGeneration;
 
@@ -17,7 +18,7 @@ pub const MAX_ENTRY_BYTES: usize = 4096;
 /// Returns the key of a user's inbox. The 2 is the layout's version, so gateways of other versions never misread each
 /// other's entries.
 pub fn key(scope: &CacheScope, user: &Id) -> String {
-    format!("ringgate:{}:2:{:016x}:{user}", scope.generation, scope.id)
+    format!("ringgate:{}:2:{:016x}:{HASH_WHOLE_KEY}:{user}", scope.generation, scope.id)
 }
 
 /// Returns a pattern that matches the inboxes of `generation` in any layout, and none of the keys of routes.

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
-use redis::{Pipeline, RedisError, RedisResult};
+use foldhash::HashMap;
+use redis::{RedisError, RedisResult, cmd};
 use ringgate_core::ledger::{Entry, Notification, Outcome};
 use ringgate_core::queue;
 use ringgate_protocol::Id;
 use ringgate_store::OutcomeSink;
 
 use super::cache::Cache;
-use super::connection::{Connection, connect};
 use super::entries;
 use super::finder::Finder;
+use super::masters::{Batch, Masters};
 use super::memory::MemoryGuard;
 use crate::durable::CacheScope;
 
@@ -26,6 +27,11 @@ const TRIM_EVERY: u64 = 32;
 const INBOXES_PER_ROUND_TRIP: usize = 500;
 /// About what Redis needs for a member of a sorted set beside its bytes, if the set is new.
 const OVERHEAD_BYTES: usize = 256;
+/// Entries gather for this long, or up to one of these counts, so that those of one inbox share their commands.
+const GATHER: Duration = Duration::from_millis(100);
+const GATHERED_ENTRIES: usize = 10_000;
+const GATHERED_COMMITS: usize = 1024;
+const PROBE_KEY: &str = "ringgate:probe";
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The pause between tries to connect, and between checks of the server.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -35,17 +41,18 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub struct CachingSink<O> {
     sink: O,
     cache: Arc<Cache>,
-    queue: queue::Sender<Batch>,
+    queue: queue::Sender<NewEntries>,
 }
 
 pub struct Feed {
     cache: Arc<Cache>,
     finder: Finder,
-    queue: queue::Receiver<Batch>,
+    queue: queue::Receiver<NewEntries>,
     memory: MemoryGuard,
 }
 
-struct Batch {
+/// The entries of one commit.
+struct NewEntries {
     scope: CacheScope,
     entries: Vec<(Id, Entry)>,
 }
@@ -73,7 +80,7 @@ impl<O: OutcomeSink> OutcomeSink for CachingSink<O> {
             && let Some(scope) = self.cache.durable.cache_scope()
         {
             let bytes = entries.iter().map(|one| size_of_val(one) + one.1.content.bytes().len()).sum();
-            _ = self.queue.try_send(Batch { scope, entries }, bytes);
+            _ = self.queue.try_send(NewEntries { scope, entries }, bytes);
         }
     }
 }
@@ -90,8 +97,8 @@ impl Feed {
     pub fn run(mut self) {
         let mut has_warned = false;
         while let Err(Ended::Failed(error)) = self.serve() {
-            let was_up = self.cache.server().is_some();
-            self.cache.set_server(None);
+            let was_up = self.cache.redis().is_some();
+            self.cache.set_redis(None);
             if was_up || !has_warned {
                 tracing::warn!(%error, "{} cannot be used; inboxes are read from MySQL meanwhile", self.finder.url);
                 has_warned = true;
@@ -106,73 +113,96 @@ impl Feed {
     }
 
     fn serve(&mut self) -> Result<Infallible, Ended> {
-        let server = self.finder.find()?;
-        let mut connection = connect(&server, TIMEOUT)?;
-        self.check(&mut connection)?;
+        let redis = self.finder.find()?;
+        let mut masters = Masters::new(redis.clone(), TIMEOUT);
+        self.check(&mut masters)?;
         tracing::info!("caching inboxes in {}", self.finder.url);
-        self.cache.set_server(Some(Arc::new(server)));
+        self.cache.set_redis(Some(Arc::new(redis)));
         loop {
             let due = Instant::now() + PAUSE;
             while Instant::now() < due
-                && let Some(batch) = self.next(due)?
+                && let Some(first) = self.next(due)?
             {
-                self.write(batch, &mut connection)?;
+                let commits = self.gather(first)?;
+                self.write(&commits, &mut masters)?;
             }
-            self.check(&mut connection)?;
+            self.check(&mut masters)?;
         }
     }
 
-    /// Looks at the server's memory, and then whether it takes a write: a replica and a full server answer a ping.
-    fn check(&mut self, connection: &mut Connection) -> RedisResult<()> {
-        self.memory.check(connection, self.cache.durable.generation())?;
-        redis::cmd("SET").arg("ringgate:probe").arg(1).arg("PX").arg(1000).exec(connection)
+    /// Looks at the masters' memory, and then whether a write is taken: a replica and a full server answer a ping.
+    fn check(&mut self, masters: &mut Masters) -> RedisResult<()> {
+        self.memory.check(masters, self.cache.durable.generation())?;
+        masters.ask(PROBE_KEY, [cmd("SET").arg(PROBE_KEY).arg(1).arg("PX").arg(1000)])
     }
 
-    fn next(&self, until: Instant) -> Result<Option<Batch>, Ended> {
+    fn next(&self, until: Instant) -> Result<Option<NewEntries>, Ended> {
         match self.queue.gather(until, 0) {
-            Ok(mut batches) => Ok(batches.pop()),
+            Ok(mut commits) => Ok(commits.pop()),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(Ended::Stopped),
         }
     }
 
-    /// Caches a batch's entries, and leaves out those that the server has no room for.
-    fn write(&mut self, mut batch: Batch, connection: &mut Connection) -> RedisResult<()> {
-        batch.entries.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let mut inboxes = batch.entries.chunk_by(|(one, _), (other, _)| one == other).peekable();
+    fn gather(&self, first: NewEntries) -> Result<Vec<NewEntries>, Ended> {
+        let (until, mut entries, mut commits) = (Instant::now() + GATHER, first.entries.len(), vec![first]);
+        while entries < GATHERED_ENTRIES
+            && commits.len() < GATHERED_COMMITS
+            && let Some(commit) = self.next(until)?
+        {
+            entries += commit.entries.len();
+            commits.push(commit);
+        }
+        Ok(commits)
+    }
+
+    /// Caches the entries, and leaves out those that the masters have no room for.
+    fn write(&mut self, commits: &[NewEntries], masters: &mut Masters) -> RedisResult<()> {
+        // After a restore, the commits from before it are of no use.
+        let scope = commits[commits.len() - 1].scope;
+        let mut inboxes = HashMap::<_, Vec<_>>::default();
+        for commit in commits.iter().filter(|one| (one.scope.generation, one.scope.id) == (scope.generation, scope.id))
+        {
+            for (user, entry) in &commit.entries {
+                inboxes.entry(user).or_default().push((entry, commit.scope.store_ms));
+            }
+        }
+        let mut inboxes = inboxes.into_iter().peekable();
         while inboxes.peek().is_some() && self.memory.allowance() > 0 {
-            // The commands run as a transaction, so that no key is left without its time to live.
-            let mut pipeline = redis::pipe();
-            pipeline.atomic();
-            for inbox in inboxes.by_ref().take(INBOXES_PER_ROUND_TRIP) {
-                let bytes = self.add_inbox(&mut pipeline, &batch, inbox);
+            let mut batch = Batch::default();
+            for (user, inbox) in inboxes.by_ref().take(INBOXES_PER_ROUND_TRIP) {
+                let bytes = self.add_inbox(&mut batch, &entries::key(&scope, user), &inbox);
                 self.memory.spend(bytes);
                 if self.memory.allowance() == 0 {
                     break;
                 }
             }
-            pipeline.exec(connection)?;
+            masters.run(&batch)?;
             if self.memory.allowance() == 0 {
-                self.memory.check(connection, Some(batch.scope.generation))?;
+                self.memory.check(masters, Some(scope.generation))?;
             }
         }
         Ok(())
     }
 
-    /// Adds the commands for one user's part of `batch`, and returns about how much memory that will take.
-    fn add_inbox(&self, pipeline: &mut Pipeline, batch: &Batch, inbox: &[(Id, Entry)]) -> usize {
-        let (key, newest) = (entries::key(&batch.scope, &inbox[0].0), inbox[inbox.len() - 1].1.seq.0);
-        let mut bytes = 0;
-        pipeline.cmd("ZADD").arg(&key);
-        for (_, entry) in inbox.iter().filter(|(_, entry)| entry.seq.0 + KEPT_ENTRIES > newest) {
-            let member = entries::encode(&key, entry, batch.scope.store_ms);
+    /// Adds the commands for one user's entries, each with its time by the store clock. They are one transaction, so that
+    /// no key is left without its time to live. Returns about how much memory they will take.
+    fn add_inbox(&self, batch: &mut Batch, key: &str, inbox: &[(&Entry, u64)]) -> usize {
+        let newest = inbox.iter().map(|(entry, _)| entry.seq.0).max().unwrap_or(0);
+        let (mut commands, mut bytes) = (vec![cmd("ZADD"), cmd("PEXPIRE")], 0);
+        commands[0].arg(key);
+        for &(entry, store_ms) in inbox.iter().filter(|(entry, _)| entry.seq.0 + KEPT_ENTRIES > newest) {
+            let member = entries::encode(key, entry, store_ms);
             bytes += member.len() + OVERHEAD_BYTES;
-            pipeline.arg(entry.seq.0).arg(member);
+            commands[0].arg(entry.seq.0).arg(member);
         }
-        pipeline.cmd("PEXPIRE").arg(&key).arg(self.cache.life_ms);
-        if newest > KEPT_ENTRIES && (inbox.len() > 1 || newest.is_multiple_of(TRIM_EVERY)) {
-            pipeline.cmd("ZREMRANGEBYSCORE").arg(&key).arg(0).arg(newest - KEPT_ENTRIES);
+        commands[1].arg(key).arg(self.cache.life_ms);
+        if newest > KEPT_ENTRIES && inbox.iter().any(|(entry, _)| entry.seq.0.is_multiple_of(TRIM_EVERY)) {
+            let mut trim = cmd("ZREMRANGEBYSCORE");
+            trim.arg(key).arg(0).arg(newest - KEPT_ENTRIES);
+            commands.push(trim);
         }
+        batch.add(key, &commands);
         bytes
     }
 }

@@ -5,10 +5,13 @@
 
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use redis::RedisResult;
+use ringgate_config::urls::Host;
 
 use super::connection::{Connection, unless_refused};
 use super::entries;
+use super::masters::{Batch, Masters};
 use crate::generation::StoreGeneration;
 
 /// The percentages of the server's memory below which entries are cached, and from which they are deleted.
@@ -21,58 +24,75 @@ const KEYS_PER_SCAN: usize = 1000;
 const DELETE_FOR: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_hours(1);
 
-/// What the feed knows of the server's memory.
+/// What the feed knows of the masters' memory. Keys are spread evenly, so the fullest master decides for all.
 pub struct MemoryGuard {
     /// How many bytes may be cached before the next check.
     allowance: usize,
-    /// Where the scan for cached inboxes goes on.
-    cursor: u64,
-    /// How often the scan must reach its end before all are gone: twice, since it may have passed the newest already.
-    scans_left: u8,
+    scans: HashMap<Host, Scan>,
     quiet_until: Instant,
+}
+
+/// The search for cached inboxes on one master.
+struct Scan {
+    cursor: u64,
+    /// How often it must reach its end before all are gone: twice, since it may have passed the newest already.
+    rounds_left: u8,
 }
 
 impl MemoryGuard {
     pub fn new() -> Self {
-        Self { allowance: 0, cursor: 0, scans_left: 1, quiet_until: Instant::now() }
+        Self { allowance: 0, scans: HashMap::default(), quiet_until: Instant::now() }
     }
 
-    /// How many bytes may be cached before the next `check`. It is 0 while the server is too full.
+    /// How many bytes may be cached before the next `check`. It is 0 while a master is too full.
     pub fn allowance(&self) -> usize {
         self.allowance
     }
 
     pub fn spend(&mut self, bytes: usize) {
         self.allowance = self.allowance.saturating_sub(bytes);
-        self.scans_left = 2;
+        self.scans.values_mut().for_each(|scan| scan.rounds_left = 2);
     }
 
-    /// Renews the allowance, and deletes inboxes of `generation` if the server is nearly full.
-    pub fn check(&mut self, connection: &mut Connection, generation: Option<StoreGeneration>) -> RedisResult<()> {
-        let until = Instant::now() + DELETE_FOR;
+    /// Renews the allowance, and deletes inboxes of `generation` from the masters that are nearly full.
+    pub fn check(&mut self, masters: &mut Masters, generation: Option<StoreGeneration>) -> RedisResult<()> {
+        let (until, mut allowance) = (Instant::now() + DELETE_FOR, usize::MAX);
+        for host in masters.slots().hosts().to_vec() {
+            allowance = allowance.min(self.check_master(masters, &host, generation, until)?);
+        }
+        self.allowance = allowance;
+        Ok(())
+    }
+
+    /// Returns the allowance that this master gives.
+    fn check_master(
+        &mut self,
+        masters: &mut Masters,
+        host: &Host,
+        generation: Option<StoreGeneration>,
+        until: Instant,
+    ) -> RedisResult<usize> {
+        let scan = self.scans.entry(host.clone()).or_insert(Scan { cursor: 0, rounds_left: 1 });
         loop {
-            let Some((used, limit)) = measure(connection)? else {
-                self.allowance = usize::MAX;
-                return Ok(());
+            let Some((used, limit)) = measure(masters.connection(host)?)? else {
+                return Ok(usize::MAX);
             };
             if used * 100 < limit * CACHE_BELOW {
-                self.allowance = (limit * WRITTEN_PER_CHECK / 100) as usize;
-                return Ok(());
+                return Ok((limit * WRITTEN_PER_CHECK / 100) as usize);
             }
-            self.allowance = 0;
             if Instant::now() >= self.quiet_until {
                 self.quiet_until = Instant::now() + LOG_INTERVAL;
                 tracing::info!(
-                    "Redis uses {used} of its {limit} bytes. To leave room for routes, nothing is cached from \
+                    "Redis at {host} uses {used} of its {limit} bytes. To leave room for routes, nothing is cached from \
                      {CACHE_BELOW}% on, and replays read MySQL; a larger maxmemory avoids that"
                 );
             }
-            let must_delete = used * 100 >= limit * DELETE_FROM && self.scans_left > 0 && Instant::now() < until;
+            let must_delete = used * 100 >= limit * DELETE_FROM && scan.rounds_left > 0 && Instant::now() < until;
             let Some(generation) = generation.filter(|_| must_delete) else {
-                return Ok(());
+                return Ok(0);
             };
-            self.cursor = delete_some(connection, generation, self.cursor)?.unwrap_or(0);
-            self.scans_left -= u8::from(self.cursor == 0);
+            scan.cursor = delete_some(masters, host, generation, scan.cursor)?.unwrap_or(0);
+            scan.rounds_left -= u8::from(scan.cursor == 0);
         }
     }
 }
@@ -85,14 +105,19 @@ fn measure(connection: &mut Connection) -> RedisResult<Option<(u64, u64)>> {
 }
 
 /// Returns the cursor to go on from, which is 0 at the end of a scan. `None` if the user may not scan.
-fn delete_some(connection: &mut Connection, generation: StoreGeneration, cursor: u64) -> RedisResult<Option<u64>> {
+fn delete_some(
+    masters: &mut Masters,
+    host: &Host,
+    generation: StoreGeneration,
+    cursor: u64,
+) -> RedisResult<Option<u64>> {
     let mut scan = redis::cmd("SCAN");
     scan.arg(cursor).arg("MATCH").arg(entries::pattern(generation)).arg("COUNT").arg(KEYS_PER_SCAN);
-    let Some((next, keys)) = unless_refused(scan.query::<(u64, Vec<Vec<u8>>)>(connection))? else {
+    let Some((next, keys)) = unless_refused(scan.query::<(u64, Vec<String>)>(masters.connection(host)?))? else {
         return Ok(None);
     };
-    if !keys.is_empty() {
-        redis::cmd("DEL").arg(keys).exec(connection)?;
-    }
+    let mut batch = Batch::default();
+    keys.iter().for_each(|key| batch.add(key, [&*redis::cmd("DEL").arg(key)]));
+    masters.run(&batch)?;
     Ok(Some(next))
 }

@@ -12,8 +12,10 @@ mod connection;
 mod entries;
 mod feed;
 mod finder;
+mod masters;
 mod memory;
 mod reader;
+mod slots;
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -24,10 +26,12 @@ use ringgate_store::{Error, OutcomeSink, Parts};
 use crate::durable::DurableState;
 use cache::Cache;
 pub use cache::CacheMetrics;
-pub use connection::{Connection, connect, unless_refused};
+pub use connection::{Connection, unless_refused};
 use feed::{CachingSink, Feed};
-pub use finder::Finder;
+pub use finder::{Finder, Redis};
+pub use masters::{Batch, IS_IN_CLUSTER, Masters};
 use reader::CachedReader;
+pub use slots::HASH_WHOLE_KEY;
 
 const LONGEST_LIFE: Duration = Duration::from_hours(1);
 
@@ -48,7 +52,7 @@ pub fn attach<W, R, S, O: OutcomeSink>(
     metrics: CacheMetrics,
 ) -> Result<Cached<W, R, S, O>, Error> {
     let life_ms = LONGEST_LIFE.min(inbox_retention / 2).as_millis() as u64;
-    let cache = Arc::new(Cache { durable, life_ms, server: Mutex::default(), metrics });
+    let cache = Arc::new(Cache { durable, life_ms, redis: Mutex::default(), metrics });
     let (feed, sink) = Feed::new(cache.clone(), finder, sink);
     let thread = thread::Builder::new().name("cache-feed".into()).spawn(|| feed.run())?;
     let readers =

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Client, RedisError, RedisResult};
+use redis::{FromRedisValue, RedisError, RedisResult};
 use ringgate_core::ledger::{Entry, Outcome, Page, PageRange, Read};
 use ringgate_store::{Error, Reader};
 
 use super::cache::Cache;
-use super::connection::{Connection, connect};
 use super::entries;
+use super::finder::Redis;
+use super::masters::{Batch, Masters};
 use crate::durable::CacheScope;
 
 /// A reader waits `TIMEOUT` for a slow Redis, and then does without it for `REST`.
@@ -20,51 +21,49 @@ const ENTRIES_PER_PAGE: usize = 64;
 pub struct CachedReader<R> {
     cache: Arc<Cache>,
     store: R,
-    /// The open connection, and the server that it leads to.
-    connection: Option<(Connection, Arc<Client>)>,
+    /// The open connections, and what they were made from.
+    masters: Option<(Masters, Arc<Redis>)>,
     rest_until: Instant,
 }
 
 impl<R> CachedReader<R> {
     pub(super) fn new(cache: Arc<Cache>, store: R) -> Self {
-        Self { cache, store, connection: None, rest_until: Instant::now() }
+        Self { cache, store, masters: None, rest_until: Instant::now() }
     }
 
     /// Returns what Redis has of each range. The result is empty if Redis cannot be asked.
     fn look_up(&mut self, ranges: &[&PageRange]) -> Vec<Vec<Entry>> {
         let usable = !ranges.is_empty() && Instant::now() >= self.rest_until;
-        let Some((server, scope)) = usable.then(|| self.cache.server().zip(self.cache.durable.cache_scope())).flatten()
+        let Some((redis, scope)) = usable.then(|| self.cache.redis().zip(self.cache.durable.cache_scope())).flatten()
         else {
             return Vec::new();
         };
-        self.ask(server, &scope, ranges).unwrap_or_else(|error| {
+        self.ask(redis, &scope, ranges).unwrap_or_else(|error| {
             tracing::debug!(%error, "a read from Redis failed");
             self.rest_until = Instant::now() + REST;
             Vec::new()
         })
     }
 
-    fn ask(&mut self, server: Arc<Client>, scope: &CacheScope, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
-        let (keys, mut pipeline): (Vec<_>, _) =
-            (ranges.iter().map(|range| entries::key(scope, &range.user)).collect(), redis::pipe());
+    fn ask(&mut self, redis: Arc<Redis>, scope: &CacheScope, ranges: &[&PageRange]) -> RedisResult<Vec<Vec<Entry>>> {
+        let keys: Vec<_> = ranges.iter().map(|range| entries::key(scope, &range.user)).collect();
+        let mut batch = Batch::default();
         for (key, range) in keys.iter().zip(ranges) {
-            pipeline.cmd("ZRANGEBYSCORE").arg(key).arg(range.after.next().0).arg(range.through.0);
-            pipeline.arg("LIMIT").arg(0).arg(range.max_entries.min(ENTRIES_PER_PAGE));
+            let mut read = redis::cmd("ZRANGEBYSCORE");
+            read.arg(key).arg(range.after.next().0).arg(range.through.0);
+            batch.add(key, [&*read.arg("LIMIT").arg(0).arg(range.max_entries.min(ENTRIES_PER_PAGE))]);
         }
-        let ask = |mut connection| Ok((pipeline.query::<Vec<Vec<Vec<u8>>>>(&mut connection)?, connection));
-        let open = self.connection.take().filter(|(_, to)| Arc::ptr_eq(to, &server));
+        let ask = |mut masters: Masters| Ok((masters.run(&batch)?, masters));
+        let open = self.masters.take().filter(|(_, of)| Arc::ptr_eq(of, &redis));
         // A server with a `timeout` closes a connection that lies idle.
-        let answer = open.map(|(connection, _)| ask(connection));
+        let answer = open.map(|(masters, _)| ask(masters));
         let answer = answer.filter(|answer| !answer.as_ref().is_err_and(RedisError::is_connection_dropped));
-        let (found, connection) = answer.unwrap_or_else(|| ask(connect(&server, TIMEOUT)?))?;
-        self.connection = Some((connection, server));
-        let oldest_ms = scope.horizon.inbox_ms;
-        Ok(found
-            .into_iter()
-            .zip(keys)
-            .zip(ranges)
-            .map(|((members, key), range)| entries::run_of(&key, members, range, oldest_ms))
-            .collect())
+        let (found, masters) = answer.unwrap_or_else(|| ask(Masters::new(Redis::clone(&redis), TIMEOUT)))?;
+        self.masters = Some((masters, redis));
+        let run = |((members, key), range): ((_, String), &&PageRange)| {
+            Ok(entries::run_of(&key, Vec::from_redis_value(members)?, range, scope.horizon.inbox_ms))
+        };
+        found.into_iter().zip(keys).zip(ranges).map(run).collect()
     }
 }
 

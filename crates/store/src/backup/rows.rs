@@ -23,7 +23,9 @@ impl Row {
         };
         let of_device = |key: DeviceKey, kind| row(Some(&key.user), Some(&key.device), None, kind);
         Some(match record {
-            Record::Contact { .. } | Record::Inbox { head: InboxHead { seq: Seq(0), .. }, .. } => return None,
+            Record::Contact { .. }
+            | Record::Login { .. }
+            | Record::Inbox { head: InboxHead { seq: Seq(0), .. }, .. } => return None,
             Record::Message(stored) => {
                 let lag_ms = stored.stamp().lag_ms();
                 Self { lag_ms, ..row(None, None, Some(&stored.conversation), Kind::Message(stored.message)) }
@@ -34,6 +36,7 @@ impl Row {
                     Item::Note(note) => (None, EntryRow { note: Some(NoteRow { content: Some(note) }), ..entry }),
                     Item::Message(pointer) => {
                         let Pointer { conversation, position, id, from, bytes } = Arc::unwrap_or_clone(pointer);
+                        let from = from.map(|from| from.to_string()).unwrap_or_default();
                         (Some(conversation), EntryRow { position: position.0, id, from, bytes: bytes as u64, ..entry })
                     }
                 };
@@ -94,7 +97,7 @@ impl Row {
                 Record::Message(Box::new(StoredMessage::new(conversation?, message, store_ms)))
             }
             Kind::Entry(EntryRow { seq, time_ms, format_1_note, note, position, id, from, bytes }) => {
-                let (position, bytes) = (Position(position), bytes as usize);
+                let (position, from, bytes) = (Position(position), from.parse().ok(), bytes as usize);
                 let item = match note.map(|note| note.content).or(format_1_note.map(Some)) {
                     Some(content) => Item::Note(content?),
                     None => Item::Message(Arc::new(Pointer { conversation: conversation?, position, id, from, bytes })),

@@ -78,7 +78,16 @@ impl Batch<'_> {
     /// Makes a record of everything that has changed in the state.
     pub(super) fn finish(self) -> (Changes, Vec<Outcome>) {
         let Self {
-            state, ids, time_ms, store_ms, mut records, outcomes, cursors, changed_members, moved_contacts, ..
+            state,
+            ids,
+            time_ms,
+            store_ms,
+            mut records,
+            mut outcomes,
+            cursors,
+            changed_members,
+            moved_contacts,
+            ..
         } = self;
         records.extend(cursors.into_iter().map(|(device, seq)| Record::Cursor { device, seq }));
         for (group, user) in changed_members {
@@ -89,6 +98,12 @@ impl Batch<'_> {
         }
         for (device, last_cid, is_new) in state.last_cids.into_changed() {
             records.push(Record::Device { device, last_cid, is_new });
+        }
+        for (device, login, is_new) in state.logins.into_changed() {
+            // This follows the replies, so a session that replaces another on its shard is online before that one goes.
+            outcomes
+                .push(Outcome::Notification(Notification::LoggedIn { device: device.clone(), number: login.number }));
+            records.push(Record::Login { device, login, is_new });
         }
         for (conversation, head, is_new) in state.conversations.into_changed() {
             records.push(Record::Conversation { conversation, head, is_new });

@@ -20,10 +20,6 @@ impl Batch<'_> {
         self.state.jobs.has_missed |= plan.is_none();
         let claimed = match plan? {
             ClaimPlan::Nothing => return None,
-            ClaimPlan::Doubt => {
-                self.destination(name).as_mut()?.lease.as_mut()?.doubted_ms = Some(claim.unix_ms);
-                return None;
-            }
             ClaimPlan::ToCancel(jobs) => return self.cancel_some(name, jobs),
             ClaimPlan::Due { claimed, next, floor_ms, search, latest_wait_started_ms, moves } => {
                 let destination = self.destination(name).as_mut()?;
@@ -39,7 +35,8 @@ impl Batch<'_> {
                 // new would drop them if they were handed over now.
                 destination.lease = None;
                 moves.into_iter().for_each(|change| self.reschedule(change));
-                self.destination(name).as_mut()?.lease = Some(Lease { worker, until_ms, through_ms, doubted_ms: None });
+                let until_store_ms = self.store_ms + claimed.lease_ms();
+                self.destination(name).as_mut()?.lease = Some(Lease { worker, until_ms, through_ms, until_store_ms });
                 claimed
             }
         };

@@ -104,13 +104,13 @@ impl Batch<'_> {
     /// scheduler, which cannot be told in time. If that gateway's lease has run out, the lease is dropped instead, and
     /// the result is true, as it is for a job that nobody has claimed.
     pub(super) fn withdraw(&mut self, job: &Arc<Job>) -> bool {
-        let (worker, time_ms) = (self.ids.worker(), self.time_ms);
+        let (worker, store_ms) = (self.ids.worker(), self.store_ms);
         let Some(destination) = self.destination(&job.destination) else {
             return true;
         };
         match destination.lease.filter(|lease| job.wake_ms <= lease.through_ms) {
             Some(lease) if lease.worker == worker => self.notify_scheduler(JobNews::Withdrawn(job.clone())),
-            Some(lease) if lease.until_ms > time_ms => return false,
+            Some(lease) if lease.until_store_ms > store_ms => return false,
             // Should that gateway come back, it finds that it has to start again.
             Some(_) => destination.lease = None,
             None => {}

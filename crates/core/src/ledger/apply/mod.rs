@@ -10,7 +10,7 @@
 //! | `transactions` | Prepared messages and tasks, and their verdicts |
 //! | `messages` | Sends, and the backend's messages |
 //! | `tasks` | Tasks and delayed messages |
-//! | `groups`, `receipts`, `revocations`, `queues`, `events` | One kind of change each |
+//! | `groups`, `receipts`, `revocations`, `logins`, `queues`, `events` | One kind of change each |
 //! | `contacts` | Keeping each user's index of conversations in order |
 //! | `job_records` | Saving a job, and keeping its destination true |
 //! | `batch` | The state, inbox entries, counters, and the final list of records |
@@ -21,6 +21,7 @@ mod contacts;
 mod events;
 mod groups;
 mod job_records;
+mod logins;
 mod messages;
 mod queues;
 mod receipts;
@@ -105,6 +106,7 @@ impl Batch<'_> {
             }
             Command::Job(command) => return self.job_command(command, oversized),
             Command::Count(count) => return Ok(Reply::Number(self.count(count))),
+            Command::LogIn { device, attempt } => return self.log_in(device, *attempt).map(Reply::LoggedIn),
             Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,

@@ -7,8 +7,8 @@ use crate::ledger::stored::{Destination, Lease, Place};
 /// How far ahead jobs are claimed. A commit may take nearly this long and make none late.
 pub const AHEAD_MS: u64 = 3000;
 /// How long the jobs of a gateway that has died wait for another.
-pub(crate) const LEASE_MS: u64 = 10_000;
-/// Gateways' clocks may differ by this much, and a lease still be one's alone.
+const LEASE_MS: u64 = 10_000;
+/// Gateways' store clocks may differ by this much, and a lease still be one's alone.
 pub const CLOCK_MARGIN_MS: u64 = 2000;
 /// A wait counts as starting in the future only beyond this. It is above `AHEAD_MS`, so such a job is in no claim.
 pub(crate) const CLOCK_TOLERANCE_MS: u64 = 5000;

@@ -29,5 +29,5 @@ pub use events::{EVENT_BYTES, WantedEvents};
 pub(super) use job::{LAST_WAKE_MS, no_such_job};
 pub use job::{NEVER_MS, task_key, transaction_key};
 pub use leases::CLOCK_MARGIN_MS;
-pub(super) use leases::{CLOCK_TOLERANCE_MS, LEASE_MS, claim_through_ms};
+pub(super) use leases::{CLOCK_TOLERANCE_MS, claim_through_ms};
 pub use queries::{JobQuery, Listing, Scan};

@@ -7,11 +7,9 @@ use std::sync::Arc;
 
 use prost::Message as _;
 
+use super::context::Context;
 use super::rescheduling::Rescheduling;
-use crate::ledger::jobs::{
-    CLOCK_MARGIN_MS, Claim, Claimed, Destination, Job, LAST_WAKE_MS, LEASE_MS, Lease, NEVER_MS, Place, Scan,
-    claim_through_ms,
-};
+use crate::ledger::jobs::{Claim, Claimed, Destination, Job, LAST_WAKE_MS, NEVER_MS, Place, Scan, claim_through_ms};
 use crate::ledger::source::Source;
 
 /// A claim delays the messages of its batch, so it is kept short.
@@ -25,8 +23,6 @@ const NEXT_JOB_SEARCH_MS: u64 = 60_000;
 pub(crate) enum ClaimPlan {
     /// There is no such destination, or another gateway has it.
     Nothing,
-    /// Another gateway's lease ends too far ahead. Either that gateway renews it, or it counts as ended in `LEASE_MS`.
-    Doubt,
     /// The destination's queue is being deleted, and these jobs are the next to cancel.
     ToCancel(Vec<Job>),
     /// This gateway gets or keeps the lease.
@@ -42,12 +38,12 @@ pub(crate) enum ClaimPlan {
 }
 
 impl Claim {
-    /// Reads what this claim needs from the store, for the gateway with the number `worker`.
+    /// Reads what this claim needs from the store.
     pub(crate) fn plan<S: Source>(
         &self,
         source: &mut S,
         destination: Option<&Destination>,
-        worker: u32,
+        Context { worker, store_ms, .. }: Context,
     ) -> Result<ClaimPlan, S::Error> {
         let Some(destination) = destination else {
             return Ok(ClaimPlan::Nothing);
@@ -62,10 +58,8 @@ impl Claim {
         if destination.is_closing {
             return scan(destination.next.clone(), NEVER_MS, JOBS_PER_CLAIM, BYTES_PER_CLAIM).map(ClaimPlan::ToCancel);
         }
-        if let Some(plan) =
-            destination.lease.filter(|lease| lease.worker != worker).and_then(|lease| self.yield_to(lease))
-        {
-            return Ok(plan);
+        if destination.lease.is_some_and(|lease| lease.worker != worker && lease.until_store_ms > store_ms) {
+            return Ok(ClaimPlan::Nothing);
         }
         let is_new = destination.lease.is_none_or(|lease| lease.worker != worker || lease.is_from_future(self.unix_ms));
 
@@ -108,17 +102,6 @@ impl Claim {
         let is_idle = floor_ms > through_ms && search.is_none();
         let claimed = Claimed { is_new, url: destination.url.clone(), jobs: ready, has_more, is_idle };
         Ok(ClaimPlan::Due { claimed, next, floor_ms, search, latest_wait_started_ms, moves })
-    }
-
-    /// What another gateway's lease leaves this claim to do. `None` if that lease has ended.
-    fn yield_to(&self, lease: Lease) -> Option<ClaimPlan> {
-        if !lease.is_from_future(self.unix_ms) {
-            return (lease.until_ms > self.unix_ms).then_some(ClaimPlan::Nothing);
-        }
-        match lease.doubted_ms.filter(|doubted_ms| *doubted_ms <= self.unix_ms + CLOCK_MARGIN_MS) {
-            Some(doubted_ms) => (doubted_ms + LEASE_MS > self.unix_ms).then_some(ClaimPlan::Nothing),
-            None => Some(ClaimPlan::Doubt),
-        }
     }
 
     pub(crate) fn through_ms(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! The committing gateway's own settings, as far as they change what a batch loads and does.
+//! The committing gateway's own settings and time, as far as they change what a batch loads and does.
 
 use crate::ledger::jobs::WantedEvents;
 
@@ -7,5 +7,7 @@ use crate::ledger::jobs::WantedEvents;
 pub struct Context {
     /// The gateway's worker number, which is in its message ids and names it in leases.
     pub worker: u32,
+    /// The time of the batch by the store clock.
+    pub store_ms: u64,
     pub wanted_events: WantedEvents,
 }

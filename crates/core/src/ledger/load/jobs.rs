@@ -78,7 +78,7 @@ impl Jobs {
         for command in job_commands(writes) {
             if let JobCommand::Claim(claim) = command {
                 let destination = destinations.get(&claim.destination).as_ref();
-                claim_plans.push_back(claim.plan(source, destination, context.worker)?);
+                claim_plans.push_back(claim.plan(source, destination, context)?);
             }
         }
         Ok(Self { by_key, destinations, claim_plans, has_missed: false })

@@ -14,6 +14,7 @@ use crate::ledger::conversation::{Conversation, ConversationHead, Member};
 use crate::ledger::counters;
 use crate::ledger::inbox::{DeviceKey, Epoch, InboxHead};
 use crate::ledger::jobs::{JobCommand, WantedEvents};
+use crate::ledger::logins::LastLogin;
 use crate::ledger::messages::BackendMessage;
 use crate::ledger::records::StoredSend;
 use crate::ledger::requests::{Command, GroupChange, SendRequest, Write, commands};
@@ -36,6 +37,7 @@ pub struct State {
     pub(crate) oversized: Option<usize>,
     pub(crate) epoch: Epoch,
     pub(crate) last_cids: WorkingSet<DeviceKey, Cid>,
+    pub(crate) logins: WorkingSet<DeviceKey, LastLogin>,
     pub(crate) conversations: WorkingSet<Conversation, ConversationHead>,
     pub(crate) idempotency_records: WorkingSet<String, Option<IdempotencyRecord>>,
     pub(crate) sends: HashMap<(DeviceKey, Cid), StoredSend>,
@@ -63,12 +65,13 @@ impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
         source.prefetch(|| named_keys(writes))?;
         let last_cids = WorkingSet::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
-        let is_repeat = |send: &SendRequest| send.cid <= *last_cids.get(&send.sender);
+        let logins = WorkingSet::fetch(source, logins(writes).cloned(), S::logins)?;
         let named = load_named(source, writes)?;
-        let mut touches = Vec::with_capacity(writes.len());
+        let (mut touches, mut repeats) = (Vec::with_capacity(writes.len()), Vec::new());
         for (index, write) in writes.iter().enumerate() {
-            if !matches!(write, Write::Send(send) if is_repeat(send)) {
-                Touch::each_of(write, |touch| touches.push((index, touch)));
+            match write {
+                Write::Send(send) if send.cid <= *last_cids.get(&send.sender) => repeats.push((index, send)),
+                _ => Touch::each_of(write, |touch| touches.push((index, touch))),
             }
             if let Write::Command { command: Command::Job(command), .. } = write {
                 touches.extend(messages_of(command, &named).map(|message| (index, Touch::of_message(&message))));
@@ -90,7 +93,8 @@ impl State {
             _ => None,
         });
         let idempotency_records = WorkingSet::fetch(source, keys, S::idempotency_records)?;
-        let repeats = sends(writes).filter(|send| is_repeat(send)).map(|send| (send.sender.clone(), send.cid));
+        let repeats =
+            repeats.iter().take_while(|(index, _)| *index < fits).map(|(_, send)| (send.sender.clone(), send.cid));
         let sends = Table::fetch(source, repeats, S::earlier_sends)?;
         let sends = sends.into_rows().filter_map(|(key, send)| Some((key, send?))).collect();
         let members = load_members(source, touches.clone())?;
@@ -110,6 +114,7 @@ impl State {
             oversized,
             epoch: source.epoch(),
             last_cids,
+            logins,
             conversations,
             idempotency_records,
             sends,
@@ -126,6 +131,7 @@ impl State {
     pub(crate) fn check_no_miss(&self) -> Result<(), NotLoaded> {
         let misses = [
             ("a device", self.last_cids.has_missed()),
+            ("a login", self.logins.has_missed()),
             ("a conversation", self.conversations.has_missed()),
             ("an idempotency key", self.idempotency_records.has_missed()),
             ("a group's members", self.members.has_missed()),
@@ -185,8 +191,11 @@ impl<'a> Touch<'a> {
 
 /// Lists the keys that the writes name themselves, as far as fetching them at once keeps the order of a store's locks.
 fn named_keys(writes: &[Write]) -> Prefetch {
-    let mut keys =
-        Prefetch { last_cids: sends(writes).map(|send| send.sender.clone()).collect(), ..Prefetch::default() };
+    let mut keys = Prefetch {
+        last_cids: sends(writes).map(|send| send.sender.clone()).collect(),
+        logins: logins(writes).cloned().collect(),
+        ..Prefetch::default()
+    };
     // Jobs are locked before conversations, and can name further ones.
     if commands(writes).any(|command| matches!(command, Command::Job(command) if command.key().is_some())) {
         return keys;
@@ -302,4 +311,8 @@ fn counter_names(writes: &[Write], jobs: &Jobs, wanted_events: WantedEvents) -> 
 
 fn sends(writes: &[Write]) -> impl Iterator<Item = &SendRequest> {
     writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None })
+}
+
+fn logins(writes: &[Write]) -> impl Iterator<Item = &DeviceKey> {
+    commands(writes).filter_map(|command| if let Command::LogIn { device, .. } = command { Some(device) } else { None })
 }

@@ -13,6 +13,7 @@ use crate::ledger::conversation::{Conversation, ConversationHead, Member};
 use crate::ledger::inbox::{DeviceKey, Entry, Epoch, InboxHead};
 use crate::ledger::jobs::{Destination, Job, Listing, Scan};
 use crate::ledger::load::{Context, State};
+use crate::ledger::logins::LastLogin;
 use crate::ledger::outcomes::{Outcome, Ticket};
 use crate::ledger::read::answer;
 use crate::ledger::records::{Changes, Item, Record, StoredMessage, StoredSend};
@@ -49,6 +50,7 @@ pub struct Memory {
     members: BTreeMap<Id, BTreeMap<Id, Member>>,
     own: BTreeMap<(Conversation, Id, Position), u64>,
     last_cids: BTreeMap<DeviceKey, Cid>,
+    logins: BTreeMap<DeviceKey, LastLogin>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
     idempotency_records: BTreeMap<String, IdempotencyRecord>,
     revocations: BTreeMap<Holder, u64>,
@@ -63,7 +65,7 @@ impl Memory {
     pub fn commit_at(&mut self, writes: Vec<Write>, stamp: Stamp) -> Vec<Outcome> {
         let (mut rest, mut all) = (&writes[..], Vec::new());
         while !rest.is_empty() {
-            let batch = rest.split_off(..State::load(self, rest, self.context).unwrap().fits).unwrap();
+            let batch = rest.split_off(..State::load(self, rest, self.context_at(stamp)).unwrap().fits).unwrap();
             let (changes, outcomes) = self.prepare_at(batch, stamp);
             self.write(&changes);
             all.extend(outcomes);
@@ -78,7 +80,7 @@ impl Memory {
 
     pub fn prepare_at(&mut self, batch: &[Write], stamp: Stamp) -> (Changes, Vec<Outcome>) {
         let mut ids = Snowflakes::resume(self.context.worker as u16, self.id_ceiling_ms);
-        apply(State::load(self, batch, self.context).unwrap(), batch, &mut ids, stamp).unwrap()
+        apply(State::load(self, batch, self.context_at(stamp)).unwrap(), batch, &mut ids, stamp).unwrap()
     }
 
     pub fn read(&mut self, read: Read) -> Outcome {
@@ -102,6 +104,10 @@ impl Memory {
         self.id_ceiling_ms = changes.id_ceiling_ms;
         self.store_ms = changes.store_ms;
         others.into_iter().chain(entries).for_each(|record| self.put(record));
+    }
+
+    fn context_at(&self, stamp: Stamp) -> Context {
+        Context { store_ms: stamp.store_ms, ..self.context }
     }
 
     fn kept<'a>(&self, stored: &'a StoredMessage) -> Option<&'a wire::Message> {
@@ -131,6 +137,7 @@ impl Memory {
             Record::Device { device, last_cid, is_new } => {
                 assert_eq!(self.last_cids.insert(device, last_cid).is_none(), is_new);
             }
+            Record::Login { device, login, is_new } => assert_eq!(self.logins.insert(device, login).is_none(), is_new),
             Record::Cursor { device, seq } => {
                 self.cursor_times.insert(device.clone(), self.store_ms);
                 self.cursors.insert(device, seq);
@@ -183,6 +190,10 @@ impl Source for Memory {
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, DecodeError> {
         find_or_zero(&self.last_cids, devices)
+    }
+
+    fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, DecodeError> {
+        Ok(find(&self.logins, devices)?.into_iter().map(Option::unwrap_or_default).collect())
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, DecodeError> {

@@ -38,12 +38,23 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
     let holders = |DeviceKey { user, device }: &DeviceKey| {
         [Scope::User, Scope::Device(device.clone()), Scope::Unbound].map(|scope| Holder { user: user.clone(), scope })
     };
-    view.prefetch(|| Prefetch {
-        last_cids: devices().cloned().collect(),
-        cursors: devices().cloned().collect(),
-        revocations: devices().flat_map(holders).collect(),
-        heads: devices().map(|device| device.user.clone()).collect(),
-        ..Prefetch::default()
+    view.prefetch(|| {
+        let mut keys = Prefetch::default();
+        for (device, marked) in logins() {
+            keys.last_cids.push(device.clone());
+            keys.cursors.push(device.clone());
+            keys.revocations.extend(holders(device));
+            keys.heads.push(device.user.clone());
+            match marked {
+                Marked::None => {}
+                Marked::At(seq) => keys.marks.push((device.user.clone(), seq)),
+                Marked::AtSavedCursor { or_head } => {
+                    keys.marks_at_cursors.push(device.clone());
+                    keys.marks_at_heads.extend(or_head.then(|| device.user.clone()));
+                }
+            }
+        }
+        keys
     })?;
     let last_cids = Table::fetch(view, devices().cloned(), V::last_cids)?;
     let cursors = Table::fetch(view, devices().cloned(), V::cursors)?;

@@ -82,12 +82,20 @@ fn another_gateway_gets_the_jobs_only_when_the_lease_has_ended() {
 }
 
 #[test]
-fn a_lease_from_a_clock_that_was_ahead_is_taken_over_unless_its_holder_renews_it() {
+fn a_wall_clock_that_is_ahead_neither_lengthens_a_lease_nor_ends_anothers() {
     let (mut memory, ahead_ms) = (Memory::with_queue(), 90 * 86_400_000);
-    memory.add(2000);
-    let claims = [(1, ahead_ms), (2, 0), (1, ahead_ms + 9000), (2, 10_000), (2, 19_999), (2, 20_000)];
-    let is_granted = claims.map(|(worker, after_ms)| memory.claim(worker, TASKS, after_ms).is_some());
-    assert_eq!(is_granted, [true, false, true, false, false, true]);
+    let key = memory.add(2000).key;
+    let mut is_granted = |worker, wall_ms: u64, store_ms: u64, command: &dyn Fn(u64) -> JobCommand| {
+        memory.context.worker = worker;
+        let stamp = Stamp { unix_ms: UNIX_MS + wall_ms, store_ms: UNIX_MS + store_ms };
+        let outcomes = memory.commit_at(vec![job_command(command(stamp.unix_ms))], stamp);
+        matches!(outcomes.last(), Some(Outcome::Done { result: Ok(Reply::Claimed(Some(_)) | Reply::Job(_)), .. }))
+    };
+    let (claim, cancel) =
+        (|unix_ms| JobCommand::Claim(claim(TASKS, unix_ms)), |_| JobCommand::Cancel { key: key.clone() });
+    assert!(is_granted(1, ahead_ms, 0, &claim) && !is_granted(2, 9999, 9999, &claim));
+    assert!(is_granted(2, 10_000, 10_000, &claim));
+    assert!(!is_granted(1, ahead_ms, 10_001, &claim) && !is_granted(1, ahead_ms, 10_001, &cancel));
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub struct ApprovedLogin {
 
 /// Publishes a new session's route, and queues the read of its login state.
 pub fn begin_login(session: &SessionMut, cx: &mut Context) {
-    cx.update_routes(|| RouteUpdate::Arrived(route_of(session.to_ref())));
+    cx.update_routes(|| RouteUpdate::Present(route_of(session.to_ref())));
     cx.reads.push(session, ReadKind::LoginState);
 }
 
@@ -30,13 +30,8 @@ pub fn login_state_read(session: &SessionMut, ticket: Ticket) -> Option<Read> {
     Some(Read::LoginState { ticket, device: session.device_key(), marked })
 }
 
-/// Judges a login by what the store has said, which is `None` if the read failed. If it passes, the session counts as
-/// welcomed from here on.
-pub fn approve_login(
-    session: &mut SessionMut,
-    login_state: Option<LoginState>,
-    cx: &Context,
-) -> Result<ApprovedLogin, Problem> {
+/// Judges a login by what the store has said, which is `None` if the read failed.
+pub fn check_login(session: &SessionMut, login_state: Option<LoginState>, cx: &Context) -> Result<LoginState, Problem> {
     let mut login_state = login_state.ok_or_else(|| ledger::unavailable("the store cannot be read"))?;
     if login_state.epoch != cx.epoch {
         return Err(new_epoch());
@@ -44,16 +39,17 @@ pub fn approve_login(
     // Another gateway may have told of a revocation since the store was read.
     let told_since = session.state.revocations.as_deref().copied().unwrap_or_default();
     login_state.revocations = login_state.revocations.and(told_since);
-    let start = session.state.joining.take().expect("a session's login state is read once");
-    if let Err(problem) = check_not_revoked(start.issue, &login_state.revocations) {
-        // The session ends as one that was never online.
-        session.state.joining = Some(start);
-        return Err(problem);
-    }
+    let start = session.state.joining.as_ref().expect("a session is judged before its welcome");
+    check_not_revoked(start.issue, &login_state.revocations).map(|()| login_state)
+}
+
+/// Charges for a login that has passed. The session counts as welcomed from here on.
+pub fn approve_login(session: &mut SessionMut, login_state: LoginState, cx: &Context) -> ApprovedLogin {
+    let start = session.state.joining.take().expect("a session is approved once");
     // Only a login that passes is charged, so that a revoked token cannot use up its user's allowance.
     let is_known = login_state.cursor.is_some() || login_state.last_cid > Cid(0) || start.unsaved.is_some();
     cx.limiter(session).charge_login(session, is_known);
-    Ok(ApprovedLogin { start, login_state })
+    ApprovedLogin { start, login_state }
 }
 
 impl ApprovedLogin {

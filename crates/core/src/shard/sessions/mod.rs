@@ -5,26 +5,28 @@
 //! session afterwards.
 
 mod login;
+pub mod ordering;
 mod revocation;
 mod routes;
 
+use foldhash::HashMap;
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Cid, Id};
 
 use super::Key;
 use super::closing::full;
-use super::cluster::{Attempt, Presence, RouteUpdate};
+use super::cluster::{Presence, RouteUpdate};
 use super::context::Context;
 use super::drain::draining;
 use super::hooks::presence_write;
 use super::inbox::Inbox;
 use super::limiter::Limiter;
-use super::state::{ChannelState, Connections, EndedSession, Login, Session, SessionMut, UserKey};
+use super::state::{ChannelState, Connections, EndedSession, Login, Session, SessionMut, SessionRef, UserKey};
 use crate::ledger::jobs::{Event, EventKind};
-use crate::ledger::{self, DeviceKey, Period};
-pub use login::{ApprovedLogin, approve_login, begin_login, login_state_read, new_epoch, refresh};
+use crate::ledger::{Attempt, DeviceKey, LoginNumber, LoginState, Period};
+pub use login::{ApprovedLogin, approve_login, begin_login, check_login, login_state_read, new_epoch, refresh};
 pub use revocation::{RevocationSource, record_revocation};
-pub use routes::{judge_takeover, resync_routes};
+pub use routes::resync_routes;
 
 /// A device may have one session that is online, and a few that wait for the store before they replace it.
 const SESSIONS_PER_DEVICE: usize = 4;
@@ -35,11 +37,14 @@ pub struct Sessions {
     repeat_window: Period,
     /// This turn's online and offline events, for `hooks.events`.
     presence_events: Vec<Event>,
+    /// What has been read for the logins that wait for their numbers, by their serials. Each still has its place in the
+    /// lane of logins, which bounds them.
+    pub awaiting_numbers: HashMap<u64, LoginState>,
 }
 
 impl Sessions {
     pub fn new() -> Self {
-        Self { count: 0, repeat_window: Period(0), presence_events: Vec::new() }
+        Self { count: 0, repeat_window: Period(0), presence_events: Vec::new(), awaiting_numbers: HashMap::default() }
     }
 
     pub fn count(&self) -> usize {
@@ -57,14 +62,16 @@ impl Sessions {
         connections: &mut Connections,
         key: Key,
         login: Login,
-        has_ended: impl FnOnce() -> bool,
+        has_ended: impl Fn() -> bool,
         inbox: &Inbox,
         cx: &Context,
     ) -> Result<Session, Problem> {
         let Login { grant, device, attempt, mut start, .. } = login;
         let device = DeviceKey { user: grant.user, device };
         Limiter::new(&cx.config, grant.is_unlimited, cx.now).check_reading(&connections.users, &device.user)?;
-        self.check_and_count(connections, &device, attempt, || connections[key].info.ended || has_ended(), cx)?;
+        let has_ended = || connections[key].info.ended || has_ended();
+        self.check_and_count(connections, &device, attempt, has_ended, cx)?;
+        let login_number = if cx.config.may_have_peers && has_ended() { ordering::UNORDERED } else { LoginNumber(0) };
         start.unsaved = inbox.unsaved_cursor(&device);
         let user = connections.users.find_or_add(device.user);
         Ok(Session {
@@ -75,6 +82,7 @@ impl Sessions {
             may_send: grant.may_send,
             is_unlimited: grant.is_unlimited,
             attempt,
+            login_number,
             revocations: None,
             since_unix_ms: cx.now.unix_ms,
             joining: Some(Box::new(start)),
@@ -95,21 +103,15 @@ impl Sessions {
         fits
     }
 
-    /// Reports that the approved session at `key` is online, and returns its device's earlier sessions, which it
-    /// replaces. That has to wait for the approval, because a revoked token must not end anybody's session.
-    pub fn go_online(&mut self, connections: &Connections, key: Key, cx: &mut Context) -> Vec<Key> {
+    /// Reports that the approved session at `key` is online.
+    pub fn go_online(&mut self, connections: &Connections, key: Key, cx: &mut Context) {
         let Some(session) = connections.session_ref(key) else {
-            return Vec::new();
+            return;
         };
         let event = self.note_presence(connections, session.state.user, key, EventKind::Online, cx);
-        let hooks = cx.config.hooks;
-        cx.update_routes(|| RouteUpdate::Welcomed {
-            serial: session.info.serial,
-            route: (hooks.reports_online || hooks.reports_offline).then(|| routes::route_of(session).into()),
-            event,
-        });
-        let earlier = connections.sessions_of(session.state.user).skip_while(|other| other.key != key).skip(1);
-        earlier.filter(|other| other.state.device == session.state.device).map(|other| other.key).collect()
+        if cx.config.hooks.reports_online || cx.config.hooks.reports_offline {
+            cx.update_routes(|| RouteUpdate::Welcomed { route: routes::route_of(session), event });
+        }
     }
 
     pub fn welcome(&self, session: &mut SessionMut, approved: ApprovedLogin, inbox: &mut Inbox, cx: &mut Context) {
@@ -169,11 +171,7 @@ impl Sessions {
             }
             return Ok(());
         }
-        // After a stall, an attempt that the client gave up on can get home behind its successor. Replacing the
-        // successor would tell the client to stop for good.
-        if same_device().any(|other| other.state.attempt.is_later_than(attempt)) {
-            return Err(ledger::unavailable("a later login of this client has come first"));
-        }
+        same_device().try_for_each(|other| attempt.check_not_given_up(other.state.attempt))?;
         if same_device().any(|other| !other.info.ended) && has_ended() {
             return Err(Problem::new(Code::Replaced, "this device is logged in on a connection that is still open"));
         }
@@ -207,6 +205,14 @@ impl Sessions {
         self.presence_events.push(event);
         None
     }
+}
+
+/// The sessions of the same device that arrived before the one at `key`.
+pub fn earlier_sessions(connections: &Connections, key: Key) -> impl Iterator<Item = SessionRef<'_>> {
+    connections.session_ref(key).into_iter().flat_map(move |session| {
+        let earlier = connections.sessions_of(session.state.user).skip_while(move |other| other.key != key).skip(1);
+        earlier.filter(move |other| other.state.device == session.state.device)
+    })
 }
 
 pub fn online_devices(connections: &Connections, user: &Id) -> Vec<Presence> {

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use ringgate_auth::{Grant, Issue};
 use ringgate_protocol::{Id, Seq};
 
-use crate::ledger::{LoginState, Mark, Marked};
-use crate::shard::cluster::Attempt;
+use crate::ledger::{Attempt, LoginNumber, LoginState, Mark, Marked};
 use crate::transport::Wire;
 
 /// A connection whose token is good, on its way to its user's home shard.
@@ -31,6 +30,8 @@ pub struct Start {
     pub issue: Issue,
     /// An ack that the store may not have had when it was read.
     pub unsaved: Option<Seq>,
+    /// The highest number of any login of the device that the shard has heard of since this one arrived.
+    pub highest_heard: LoginNumber,
 }
 
 impl Start {

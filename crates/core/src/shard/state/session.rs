@@ -9,9 +9,8 @@ use super::login::Start;
 use super::pending::PendingRequests;
 use super::subscriptions::{ChannelState, Subscription, may_not_subscribe};
 use super::users::UserKey;
-use crate::ledger::Revocations;
+use crate::ledger::{Attempt, LoginNumber, Revocations};
 use crate::shard::Key;
-use crate::shard::cluster::Attempt;
 
 pub struct Session {
     pub user: UserKey,
@@ -19,6 +18,8 @@ pub struct Session {
     pub sibling: Option<Key>,
     pub device: Id,
     pub attempt: Attempt,
+    /// It stays 0 on a gateway that can have no peers.
+    pub login_number: LoginNumber,
     pub expires_ms: u64,
     pub may_send: bool,
     /// Whether its token lifts the limits on users.
@@ -26,7 +27,7 @@ pub struct Session {
     /// The revocations that bear on its device, if any. They are kept up to date, so `Refresh` needs no read.
     pub revocations: Option<Box<Revocations>>,
     pub since_unix_ms: u64,
-    /// Set until `Welcome`, while the login state is read.
+    /// Set until `Welcome`, while the store is asked.
     pub joining: Option<Box<Start>>,
     /// While this is set, the socket is not read, and further frames wait in the unread bytes.
     pub paused: Option<Pause>,

@@ -3,7 +3,7 @@ use ringgate_protocol::Seq;
 use super::*;
 use crate::ledger::Notification;
 use crate::ledger::memory::{EPOCH, id};
-use crate::ledger::{Holder, Read};
+use crate::ledger::{DeviceKey, Holder, LoginNumber, Read};
 
 fn member() -> World {
     World::with(|config| config.may_have_peers = true)
@@ -56,31 +56,70 @@ fn a_revocation_that_is_heard_during_a_login_counts_though_the_read_has_missed_i
     assert!(world.heard(new).is_empty());
 }
 
+fn logged_in(device: &str, number: u64) -> ClusterEvent {
+    let (device, number) = (DeviceKey { user: id("ana"), device: id(device) }, LoginNumber(number));
+    ClusterEvent::Committed(EPOCH, Outcome::Notification(Notification::LoggedIn { device, number }))
+}
+
 #[test]
-fn a_takeover_ends_only_the_login_that_it_names_and_only_if_that_is_the_older() {
-    let since_ms = UNIX_S * 1000;
-    let cases = [
-        (0, (7, 1), None, false),
-        (1, (0, 0), None, false),
-        (0, (0, 0), None, true),
-        (0, (7, 3), Some(since_ms - 1), true),
-        (0, (0, 0), Some(since_ms + 1), true),
-        (0, (0, 0), Some(since_ms - 1), false),
-    ];
-    for (index, (off_by, (run, number), since_unix_ms, ends)) in cases.into_iter().enumerate() {
-        let mut world = member();
-        let ana = world.greet(wire::Hello { run: 7, attempt: 2, ..hello("ana", "") });
-        let RouteUpdate::Arrived(Route { user, serial, .. }) = route_updates(&mut world).remove(0) else { panic!() };
-        world.frames(ana);
-        let (by, attempt) = (LoginId { incarnation: 3, serial: 4 }, Attempt { run, number });
-        tell(
-            &mut world,
-            ClusterEvent::Takeover(Takeover { user, serial: serial + off_by, by, attempt, since_unix_ms }),
-        );
-        assert_eq!(world.heard(ana) == ["goodbye REPLACED"], ends, "case {index}");
-        let contests = matches!(route_updates(&mut world)[..], [RouteUpdate::Contested(_, whom)] if whom == by);
-        assert_eq!(contests, [0, 5].contains(&index), "case {index}");
+fn only_a_login_of_the_same_device_with_a_higher_number_replaces_a_session() {
+    let mut world = member();
+    let ana = world.log_in("ana", "phone");
+    let number = world.memory.store_ms;
+    for event in [logged_in("phone", number - 1), logged_in("phone", number), logged_in("desk", number + 1)] {
+        tell(&mut world, event);
+        assert!(world.heard(ana).is_empty());
     }
+    tell(&mut world, logged_in("phone", number + 1));
+    assert_eq!(world.heard(ana), ["goodbye REPLACED"]);
+}
+
+#[test]
+fn a_login_that_is_heard_of_before_ones_own_number_is_judged_when_that_comes() {
+    for (number, first) in [(1, "welcome"), (u64::MAX - 1, "goodbye REPLACED")] {
+        let mut world = member();
+        world.stall_writes = true;
+        let ana = world.greet(hello("ana", "phone"));
+        tell(&mut world, logged_in("phone", number));
+        assert!(world.heard(ana).is_empty());
+        world.stall_writes = false;
+        world.run();
+        assert_eq!(world.heard(ana)[0], first);
+    }
+}
+
+#[test]
+fn the_store_refuses_an_attempt_whose_successor_has_logged_in_on_another_gateway() {
+    let mut worlds = [member(), member()];
+    worlds[0].greet(wire::Hello { run: 7, attempt: 2, ..hello("ana", "") });
+    for (run, attempt, first) in [(7, 1, "goodbye UNAVAILABLE"), (7, 3, "welcome"), (8, 1, "welcome")] {
+        worlds[1].memory = worlds[0].memory.clone();
+        let ana = worlds[1].greet(wire::Hello { run, attempt, ..hello("ana", "") });
+        assert_eq!(worlds[1].heard(ana)[0], first);
+    }
+}
+
+#[test]
+fn a_revocation_that_is_heard_while_a_login_waits_for_its_number_counts() {
+    let mut world = member();
+    world.stall_writes = true;
+    let ana = world.greet(hello("ana", ""));
+    let revoked = Notification::Revoked { holder: Holder::new(id("ana"), None), through_s: UNIX_S };
+    tell(&mut world, ClusterEvent::Committed(EPOCH, Outcome::Notification(revoked)));
+    world.stall_writes = false;
+    world.run();
+    assert_eq!(world.heard(ana), ["goodbye REVOKED"]);
+}
+
+#[test]
+fn a_crowd_of_logins_has_a_bounded_number_of_writes_with_the_store() {
+    let mut world = member();
+    world.stall_writes = true;
+    let peers: Vec<_> = (0..300).map(|number| world.greet(hello(&format!("u{number}"), ""))).collect();
+    assert_eq!(world.writes.len(), 128);
+    world.stall_writes = false;
+    world.run();
+    assert!(peers.into_iter().all(|peer| world.heard(peer)[0] == "welcome"));
 }
 
 #[test]
@@ -93,7 +132,7 @@ fn a_resync_names_every_session_a_few_at_a_time() {
         tell(&mut world, ClusterEvent::Resync(resync));
         let updates = route_updates(&mut world);
         counts.push(
-            updates.iter().filter(|one| matches!(one, RouteUpdate::Resynced(Route { is_welcomed: true, .. }))).count(),
+            updates.iter().filter(|one| matches!(one, RouteUpdate::Present(Route { is_welcomed: true, .. }))).count(),
         );
         next =
             updates.iter().find_map(|one| if let RouteUpdate::ResyncedUpTo(next) = one { Some(*next) } else { None });

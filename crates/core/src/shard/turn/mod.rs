@@ -1,9 +1,10 @@
 //! The shard, and the order of its turn.
 //!
 //! Whatever concerns several parts is put in order in this module, so that the parts need not know each other. Each of
-//! its files calls only those after it: `outcomes`, `sockets`, `client_frames`, `signal_routing` and `phases`.
+//! its files calls only those after it: `outcomes`, `logins`, `sockets`, `client_frames`, `signal_routing` and `phases`.
 
 mod client_frames;
+mod logins;
 mod outcomes;
 mod phases;
 mod signal_routing;

@@ -3,12 +3,12 @@
 use ringgate_protocol::wire::{self, Problem};
 
 use super::Shard;
-use crate::ledger::{self, Found, LoginState, Notification, Outcome, Ticket};
+use crate::ledger::{self, Found, Notification, Outcome, Ticket};
 use crate::shard::cluster::ClusterEvent;
 use crate::shard::reads::ReadKind;
 use crate::shard::relay::Relay;
 use crate::shard::requests::sends;
-use crate::shard::sessions::{self, RevocationSource};
+use crate::shard::sessions::{self, RevocationSource, ordering};
 use crate::shard::signals::CheckedSignal;
 
 impl Shard {
@@ -22,7 +22,10 @@ impl Shard {
             }
             Outcome::CursorsSaved { saved, .. } => self.inbox.handle_cursors_saved(saved, cx),
             Outcome::Done { ticket, result } => {
-                if let Some(session) = &mut connections.session(ticket.key) {
+                if let Some(login_state) = self.sessions.awaiting_numbers.remove(&ticket.serial) {
+                    cx.reads.note_finished(ReadKind::LoginState);
+                    self.handle_login_number(ticket, login_state, result);
+                } else if let Some(session) = &mut connections.session(ticket.key) {
                     self.requests.handle_done(session, ticket.serial, result.map(drop), &mut self.channels, cx);
                 }
             }
@@ -39,10 +42,7 @@ impl Shard {
                     self.send_group_signal(ticket.key, signal);
                 }
             }
-            Outcome::LoginState { ticket, login_state } => {
-                cx.reads.note_finished(ReadKind::LoginState);
-                self.finish_login(ticket, login_state);
-            }
+            Outcome::LoginState { ticket, login_state } => self.handle_login_state(ticket, login_state),
             Outcome::Page { ticket, page } => {
                 cx.reads.note_finished(ReadKind::Page);
                 if let Some(session) = &mut connections.session_with_serial(ticket.key, ticket.serial) {
@@ -79,6 +79,10 @@ impl Shard {
                     self.goodbye(key, ringgate_auth::revoked());
                 }
             }
+            Notification::LoggedIn { device, number } => {
+                let earlier = ordering::note_login(connections, &device, number);
+                self.replace(earlier);
+            }
             Notification::NewEpoch(epoch) => {
                 self.end_all_sessions(&sessions::new_epoch());
                 self.cx.epoch = epoch;
@@ -99,11 +103,6 @@ impl Shard {
                 self.end_all_sessions(&ledger::unavailable("the gateway has been cut off for too long"));
                 self.forget_members(None);
             }
-            ClusterEvent::Takeover(takeover) => {
-                if let Some(loser) = sessions::judge_takeover(&self.connections, &takeover, &mut self.cx) {
-                    self.goodbye(loser, sessions::replaced());
-                }
-            }
             ClusterEvent::Resync(resync) => sessions::resync_routes(&self.connections, resync, &mut self.cx),
         }
     }
@@ -111,25 +110,6 @@ impl Shard {
     /// Takes a signal from another shard or gateway, or from the backend.
     pub fn handle_relay(&mut self, relay: Relay) {
         self.signals.deliver_relay(&mut self.connections, &relay, None, &self.channels, &mut self.cx);
-    }
-
-    /// Welcomes a session whose login state has been read, in place of its device's earlier sessions.
-    fn finish_login(&mut self, Ticket { key, serial, .. }: Ticket, login_state: Option<LoginState>) {
-        let Some(session) = &mut self.connections.session_with_serial(key, serial) else {
-            return;
-        };
-        let approved = match sessions::approve_login(session, login_state, &self.cx) {
-            Ok(approved) => approved,
-            Err(problem) => return self.goodbye(key, problem),
-        };
-        for earlier in self.sessions.go_online(&self.connections, key, &mut self.cx) {
-            self.goodbye(earlier, sessions::replaced());
-        }
-        if let Some(session) = &mut self.connections.session(key) {
-            self.sessions.welcome(session, approved, &mut self.inbox, &mut self.cx);
-            self.inbox.catch_up(session, &mut self.cx);
-        }
-        self.handle_received(key, &[]);
     }
 
     /// Takes what `hooks.before_send` has said of a signal.

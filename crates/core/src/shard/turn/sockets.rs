@@ -15,8 +15,8 @@ impl Shard {
         key
     }
 
-    /// Takes in a connection whose home this is. `has_ended` is asked only if it would replace another.
-    pub fn handle_arrival(&mut self, mut login: Login, has_ended: impl FnOnce() -> bool) -> Key {
+    /// Takes in a connection whose home this is. `has_ended` is asked only if it may replace another.
+    pub fn handle_arrival(&mut self, mut login: Login, has_ended: impl Fn() -> bool) -> Key {
         // The connection has counted towards the lobby all the way here, so it starts in a phase that does too.
         let key = self.insert(Phase::Closing, std::mem::take(&mut login.wire), login.client);
         match self.sessions.admit(&mut self.connections, key, login, has_ended, &self.inbox, &self.cx) {
