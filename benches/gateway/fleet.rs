@@ -11,6 +11,8 @@ use crate::size::assert_target;
 use crate::stores::tuned_mysql;
 
 const CROWD: u64 = 30_000;
+/// The most gateways in a list.
+const LISTED: usize = 8;
 const WATCH: Duration = Duration::from_secs(20);
 
 struct Fleet {
@@ -31,7 +33,7 @@ impl Fleet {
             gateway.set("cluster.etcd", etcd.url()).unset("drain.duration").started()
         };
         let gateways: Vec<_> = capacities.iter().map(member).collect();
-        await_list(ipconfig.process.address, &gateways);
+        eventually("the list is whole", || listed_at(ipconfig.process.address).len() == gateways.len().min(LISTED));
         Self { gateways, ipconfig, etcd, redis, mysql, database }
     }
 

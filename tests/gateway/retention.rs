@@ -138,7 +138,7 @@ fn a_pass_on_mysql_goes_on_where_it_stood_and_deletes_only_what_has_expired() {
     let count = |rows: &str| server.count(&format!("{database}.{rows}"));
     server.sql(&format!(
         "USE {database}; UPDATE im_message_receive SET store_time = 1 WHERE seq <= 2500; UPDATE im_login SET login = 1;
-         DELETE FROM im_sweep; INSERT INTO im_sweep VALUES ('im_message_receive', 1, 'ana\\n999')"
+         DELETE FROM im_sweep; INSERT INTO im_sweep VALUES ('im_message_receive', 1, 9e12, 'ana\\n999')"
     ));
     gateway.start();
     eventually("the passes have ended", || count("im_login") == 0 && count("im_sweep WHERE last_key IS NOT NULL") == 0);

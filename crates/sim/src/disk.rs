@@ -150,7 +150,7 @@ impl Disk {
             let mut notices = Notices::default();
             changes.records.iter().filter_map(Record::as_news).for_each(|news| notices.add(&news));
             notices.logins.retain(|_| self.sabotage != Some(Sabotage::HidesLogins));
-            self.commits.push((worker, notices));
+            self.commits.extend((!changes.records.is_empty()).then_some((worker, notices)));
             changes.id_ceiling_ms = changes.id_ceiling_ms.max(self.synced.id_ceiling_ms);
         }
         self.synced.write(&changes);

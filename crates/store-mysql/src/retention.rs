@@ -19,6 +19,7 @@ use super::{lease, migration};
 /// is slow, and a gateway that has yet to hear the others' time.
 const LONGEST_LAG_MS: u64 = 60_000;
 
+/// Gateways take up a change of the retention within this time.
 const TAKEN_UP_AFTER: Duration = Duration::from_millis(1500);
 
 /// A connection for changing the retention. Gateways may be running, and follow the change within a second.
@@ -98,7 +99,7 @@ impl RetentionStore for MysqlRetention {
 
     fn record(&mut self, retention: Retention) -> Result<(), Error> {
         record(&mut self.0, retention)?;
-        // Gateways take the change up within a second. Passes then begin anew, so that what has expired goes at once.
+        // The sweeper's passes then begin anew, so that what has expired goes at once.
         if lease::any_is_held(&mut self.0)? {
             std::thread::sleep(TAKEN_UP_AFTER);
         }

@@ -197,6 +197,7 @@ CREATE TABLE IF NOT EXISTS im_login (
 CREATE TABLE IF NOT EXISTS im_sweep (
     table_name VARBINARY(32) NOT NULL PRIMARY KEY,
     cutoff     BIGINT UNSIGNED NOT NULL, -- rows before this time had expired when it began
+    next_time  BIGINT UNSIGNED NOT NULL, -- when the next one is due
     last_key   VARBINARY(512) NULL -- how far it has come, until it has ended
 ) ENGINE = InnoDB;
 

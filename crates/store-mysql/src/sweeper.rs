@@ -18,6 +18,7 @@ use super::sql::Value;
 
 const PASSES_PER_RETENTION: u64 = 4;
 /// A step reads this many rows and deletes the expired ones, in one transaction that is small enough to hold nobody up.
+/// After a step has failed, as one with very large rows can, the next reads half as many.
 const ROWS_PER_STEP: usize = 2000;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -43,6 +44,7 @@ pub struct MysqlSweeper {
     connection: Option<SqlConnection>,
     /// Counts the steps, by which the tables take turns.
     steps: usize,
+    rows_per_step: usize,
     lag_seconds: Gauge,
 }
 
@@ -58,18 +60,16 @@ struct Table {
 /// A pass that is under way or due.
 struct Pass {
     table: &'static Table,
-    /// The cutoff now, and when the pass began.
     cutoff_ms: u64,
-    first_cutoff_ms: u64,
-    /// The last key that has been read.
+    /// When the pass after this one is due, by the store clock.
+    next_ms: u64,
+    /// The last key that has been read. It is empty before the first step, and `None` until the pass is recorded.
     after: Option<Vec<u8>>,
-    /// For how long the next pass has been due.
-    late_ms: u64,
 }
 
 impl MysqlSweeper {
     pub(super) fn new(server: Server, durable: Arc<DurableState>, lag_seconds: Gauge) -> Self {
-        Self { server, durable, connection: None, steps: 0, lag_seconds }
+        Self { server, durable, connection: None, steps: 0, rows_per_step: ROWS_PER_STEP, lag_seconds }
     }
 }
 
@@ -86,14 +86,17 @@ impl Sweeper for MysqlSweeper {
             true => due_passes(&mut connection, horizon, lease.store_ms)?,
             false => Vec::new(),
         };
-        let late_ms = passes.iter().map(|pass| pass.late_ms).max().unwrap_or(0);
+        let late_ms = passes.iter().map(|pass| lease.store_ms.saturating_sub(pass.next_ms)).max().unwrap_or(0);
         self.lag_seconds.set((late_ms / 1000) as i64);
         if passes.is_empty() {
             let shortest_retention = Duration::from_millis(lease.store_ms.saturating_sub(horizon.inbox_ms));
             return Ok((shortest_retention / 16).clamp(SHORTEST_REST, LONGEST_REST));
         }
         self.steps += 1;
-        passes[self.steps % passes.len()].step(&mut connection)?;
+        let rows = self.rows_per_step;
+        self.rows_per_step = rows.div_ceil(2);
+        passes[self.steps % passes.len()].step(&mut connection, rows)?;
+        self.rows_per_step = ROWS_PER_STEP.min(rows + rows.div_ceil(8));
         self.connection = Some(connection);
         // The busier the server, the longer the rest, until a pass is late.
         Ok(if late_ms == 0 { started.elapsed() } else { Duration::ZERO })
@@ -107,47 +110,46 @@ fn is_sweeping_gateway(connection: &mut SqlConnection, holder: u64) -> Result<bo
 }
 
 fn due_passes(connection: &mut SqlConnection, horizon: Horizon, store_ms: u64) -> Result<Vec<Pass>, Error> {
-    let recorded = connection.all("SELECT table_name, cutoff, last_key FROM im_sweep", |row| {
-        Ok((row.text()?, row.parse::<u64>()?, row.bytes().ok()))
+    let recorded = connection.all("SELECT table_name, cutoff, next_time, last_key FROM im_sweep", |row| {
+        Ok((row.text()?, (row.parse::<u64>()?, row.parse::<u64>()?, row.bytes().ok())))
     })?;
     let due_pass = |table: &'static Table| {
         let cutoff_ms = (table.cutoff_ms)(horizon, store_ms);
-        let (first_cutoff_ms, after) = (recorded.iter().find(|(name, ..)| name == table.name))
-            .map_or((0, None), |(_, first_cutoff_ms, after)| (*first_cutoff_ms, after.clone()));
-        let next_ms = first_cutoff_ms + store_ms.saturating_sub(cutoff_ms) / PASSES_PER_RETENTION;
-        match after {
-            Some(_) => {
-                Some(Pass { table, cutoff_ms, first_cutoff_ms, after, late_ms: cutoff_ms.saturating_sub(next_ms) })
+        let last = recorded.iter().find(|(name, _)| name == table.name).map(|(_, last)| last.clone());
+        match last.unwrap_or_default() {
+            (_, next_ms, after @ Some(_)) => Some(Pass { table, cutoff_ms, next_ms, after }),
+            (last_cutoff_ms, due_ms, None) if cutoff_ms > last_cutoff_ms && store_ms >= due_ms => {
+                let next_ms = store_ms + store_ms.saturating_sub(cutoff_ms) / PASSES_PER_RETENTION;
+                Some(Pass { table, cutoff_ms, next_ms, after: None })
             }
-            None => (cutoff_ms > next_ms).then_some(Pass {
-                table,
-                cutoff_ms,
-                first_cutoff_ms: cutoff_ms,
-                after,
-                late_ms: 0,
-            }),
+            _ => None,
         }
     };
     Ok(TABLES.iter().filter_map(due_pass).collect())
 }
 
 impl Pass {
-    fn step(&self, connection: &mut SqlConnection) -> Result<(), Error> {
-        let &Self { table: table @ &Table { name, time, .. }, cutoff_ms, first_cutoff_ms, .. } = self;
-        let (columns, is_new) = (table.key.join(", "), table.compare(self.after.as_deref(), ">", ">"));
+    fn step(&self, connection: &mut SqlConnection, rows: usize) -> Result<(), Error> {
+        let &Self { table: table @ &Table { name, time, .. }, cutoff_ms, next_ms, .. } = self;
+        // A pass is recorded before it deletes anything, so that one whose steps all fail becomes late.
+        let Some(after) = &self.after else {
+            return connection.execute(&format!("REPLACE INTO im_sweep VALUES ('{name}', {cutoff_ms}, {next_ms}, '')"));
+        };
+        let (columns, lower_bound) = (table.key.join(", "), table.compare(after, ">", ">"));
         let select = format!(
-            "SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) WHERE {is_new} ORDER BY {columns} LIMIT {}, 1",
-            ROWS_PER_STEP - 1
+            "SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) WHERE {lower_bound} ORDER BY {columns} LIMIT {}, 1",
+            rows - 1
         );
         let read_key = |row: &mut Cells| table.key.iter().map(|_| row.bytes()).collect::<Result<Vec<_>, _>>();
         let last = connection.one(&select, read_key)?.map(|cells| cells.join(&SEPARATOR));
-        let is_in_step = table.compare(last.as_deref(), "<", "<=");
+        let upper_bound = table.compare(last.as_deref().unwrap_or_default(), "<", "<=");
         connection.execute(&format!(
             "START TRANSACTION;
-             DELETE FROM {name} WHERE {is_new} AND {is_in_step} AND {time} < {cutoff_ms};
-             REPLACE INTO im_sweep VALUES ('{name}', {first_cutoff_ms}, {});
+             DELETE FROM {name} WHERE {lower_bound} AND {upper_bound} AND {time} < {cutoff_ms};
+             UPDATE im_sweep SET last_key = {} WHERE table_name = '{name}' AND last_key = {};
              COMMIT",
-            last.map_or(Value::Null, Value::from)
+            last.map_or(Value::Null, Value::from),
+            Value::from(&after[..])
         ))
     }
 }
@@ -162,12 +164,12 @@ impl Table {
         Self { name, key, time, cutoff_ms }
     }
 
-    /// Returns a condition that compares a row's key with `bound`, and is true if there is none. The last column is
+    /// Returns a condition that compares a row's key with `bound`, and is true if that is empty. The last column is
     /// compared by `last_operator`. MariaDB would not use the index for a comparison of whole rows.
-    fn compare(&self, bound: Option<&[u8]>, operator: &str, last_operator: &str) -> String {
-        let Some(bound) = bound else {
+    fn compare(&self, bound: &[u8], operator: &str, last_operator: &str) -> String {
+        if bound.is_empty() {
             return "TRUE".into();
-        };
+        }
         let cells: Vec<_> = self.key.iter().zip(bound.splitn(self.key.len(), |&byte| byte == SEPARATOR)).collect();
         cells.into_iter().rev().fold(String::new(), |later, (column, cell)| {
             let number =

@@ -15,7 +15,7 @@ use ringgate_store_mysql::redis::Masters;
 
 use super::envelope::Outbox;
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
-use super::routes::{ADDRESSES_AT_ONCE, RemoteRoute, RouteCommands, address_of, concerns_all_peers};
+use super::routes::{ADDRESSES_AT_ONCE, FoundRoute, RouteCommands, address_of, concerns_all_peers};
 use crate::driver::{ClusterMessage, Control};
 use crate::metrics::Metrics;
 
@@ -33,7 +33,7 @@ pub struct Dispatcher {
 #[derive(Default)]
 struct Routes {
     /// Addresses without any route are left out.
-    by_address: HashMap<Address, Vec<RemoteRoute>>,
+    by_address: HashMap<Address, Vec<FoundRoute>>,
     peers: Vec<IncarnationId>,
 }
 
@@ -97,9 +97,10 @@ impl Routes {
         for addresses in Vec::from_iter(addresses).chunks(ADDRESSES_AT_ONCE) {
             let mut commands = RouteCommands::new(incarnation);
             addresses.iter().for_each(|address| commands.look_up(address));
-            let answers = commands.run(masters)?;
+            let mut answers = commands.run(masters)?;
             *is_alone = answers.peers.is_empty();
             routes.peers = answers.peers;
+            answers.routes.iter_mut().for_each(|found| found.retain(|route| !route.is_own));
             let found = addresses.iter().cloned().zip(answers.routes);
             routes.by_address.extend(found.filter(|(_, others)| !others.is_empty()));
         }
@@ -131,7 +132,7 @@ impl Routes {
                 }
                 ClusterMessage::PresenceRequest(user, reply) => {
                     let routes = self.by_address.get(&Address::User(user)).into_iter().flatten();
-                    _ = reply.send(routes.filter_map(RemoteRoute::presence).collect());
+                    _ = reply.send(routes.filter_map(FoundRoute::presence).collect());
                 }
             }
         }

@@ -11,12 +11,14 @@
 //! | `heartbeat` | Begins and renews incarnations, and receives envelopes |
 //! | `server_state` | Tells from `INFO` that the server has failed over, or has evicted keys |
 //! | `route_writer` | Writes this gateway's routes |
+//! | `presence` | Tells from a user's routes whether they have come online or gone offline |
 //! | `dispatcher` | Reads the other gateways' routes, and sends to them |
 
 mod dispatcher;
 mod envelope;
 mod heartbeat;
 mod incarnation;
+mod presence;
 mod proto;
 mod route_writer;
 mod routes;

@@ -10,13 +10,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use foldhash::HashMap;
 use ringgate_core::ledger::Read;
+use ringgate_core::ledger::jobs::Event;
 use ringgate_core::queue;
 use ringgate_core::shard::{self, ClusterEvent, RouteResync, RouteUpdate};
 use ringgate_protocol::{Address, Id};
 use ringgate_store::OutcomeSink;
 
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
-use super::routes::{ADDRESSES_AT_ONCE, Change, LIFE, RemoteRoute, RouteCommands};
+use super::presence::{Departure, UndecidedDepartures, is_online_elsewhere};
+use super::routes::{ADDRESSES_AT_ONCE, Change, FoundRoute, LIFE, RouteCommands};
 use crate::driver::{Context, RouteBatch, RouteLag};
 
 /// Routes are written again long before they expire.
@@ -35,6 +37,7 @@ pub struct RouteWriter {
     cx: Context,
     lag: Arc<RouteLag>,
     last_resync: Option<LastResync>,
+    departures: UndecidedDepartures,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +51,7 @@ struct LastResync {
 
 impl RouteWriter {
     pub fn new(session: RedisSession, cx: Context, lag: Arc<RouteLag>) -> Self {
-        Self { session, cx, lag, last_resync: None }
+        Self { session, cx, lag, last_resync: None, departures: UndecidedDepartures::default() }
     }
 
     /// Writes routes until the shards have stopped. Dropping `_at_work` then tells the heartbeat to end.
@@ -56,9 +59,10 @@ impl RouteWriter {
         loop {
             let batches = queue.gather(Instant::now() + IDLE_CHECK, BYTES_AT_ONCE).unwrap_or_default();
             if batches.is_empty() && self.cx.control.stopped.load(SeqCst) {
-                return;
+                return self.decide_departures(None);
             }
             self.resync_if_due();
+            self.decide_departures(Some(Instant::now()));
             let (mut updates, mut reads) = (Vec::new(), Vec::new());
             for batch in batches {
                 updates.extend(batch.updates.into_iter().map(|update| (batch.shard, update)));
@@ -120,21 +124,22 @@ impl RouteWriter {
         }
     }
 
-    /// Writes the updates, and does what follows from them. Without Redis, no other route is found.
+    /// Writes the updates, and does what follows from them.
     fn write_routes(&mut self, updates: Vec<(u32, RouteUpdate)>) {
-        let answers = self.session.incarnation().and_then(|incarnation| {
-            let commands = commands_of(&incarnation, &updates);
-            self.session.run(&incarnation, |masters| commands.run(masters))
-        });
-        let mut found = answers.into_iter().flat_map(|answers| answers.routes);
-        let (mut events, mut resyncs) = (HashMap::<_, Vec<_>>::default(), Vec::new());
+        let mut found = self.run_commands(|incarnation| commands_of(incarnation, &updates));
+        let (mut events, mut resyncs) = (Vec::new(), Vec::new());
         for (shard, update) in updates {
             match update {
-                RouteUpdate::Welcomed { event: Some(event), .. } | RouteUpdate::Left { event: Some(event), .. } => {
-                    let is_elsewhere = found.next().is_some_and(|others| others.iter().any(RemoteRoute::is_welcomed));
-                    if !is_elsewhere {
-                        events.entry(shard).or_default().push(*event);
-                    }
+                RouteUpdate::Welcomed { event: Some(event), .. } => {
+                    events.extend((!is_online_elsewhere(&found.next().unwrap_or_default())).then_some((shard, event)));
+                }
+                RouteUpdate::Left { user, event: Some(event), .. } => {
+                    let offline = self.departures.decide(
+                        Departure { shard, user, event, looks: 0 },
+                        &found.next().unwrap_or_default(),
+                        true,
+                    );
+                    events.extend(offline.map(|departure| (shard, departure.event)));
                 }
                 RouteUpdate::ResyncedUpTo(resync) => {
                     if let Some(last) = self.last_resync.as_mut().filter(|last| last.number == resync.number) {
@@ -145,12 +150,48 @@ impl RouteWriter {
                 _ => {}
             }
         }
-        // Nobody waits for the answers to these events, so refusals are ignored.
+        self.store_events(events);
+        self.cx.router.send_cluster_events(resyncs);
+    }
+
+    /// Looks again at the departures that are due `by` then. Without a time it decides all, for good.
+    fn decide_departures(&mut self, by: Option<Instant>) {
+        while let due = self.departures.take_due(by)
+            && !due.is_empty()
+        {
+            let mut found = self.run_commands(|incarnation| {
+                let mut commands = RouteCommands::new(incarnation);
+                due.iter().for_each(|departure| commands.look_up(&Address::User(departure.user.clone())));
+                commands
+            });
+            let offline = due
+                .into_iter()
+                .filter_map(|one| self.departures.decide(one, &found.next().unwrap_or_default(), by.is_some()));
+            let events = offline.map(|departure| (departure.shard, departure.event)).collect();
+            self.store_events(events);
+        }
+    }
+
+    /// Returns the routes that each look-up has found. Without Redis it returns nothing, which counts as no routes.
+    fn run_commands(
+        &mut self,
+        make: impl FnOnce(&Incarnation) -> RouteCommands,
+    ) -> std::vec::IntoIter<Vec<FoundRoute>> {
+        let answers = self.session.incarnation().and_then(|incarnation| {
+            let commands = make(&incarnation);
+            self.session.run(&incarnation, |masters| commands.run(masters))
+        });
+        answers.map(|answers| answers.routes).unwrap_or_default().into_iter()
+    }
+
+    /// Nobody waits for the answers to these events, so refusals are ignored.
+    fn store_events(&self, events: Vec<(u32, Box<Event>)>) {
+        let mut by_shard = HashMap::<_, Vec<_>>::default();
+        events.into_iter().for_each(|(shard, event)| by_shard.entry(shard).or_default().push(*event));
         _ = self
             .cx
             .store
-            .write(events.into_iter().map(|(shard, events)| shard::presence_write(shard, events)).collect());
-        self.cx.router.send_cluster_events(resyncs);
+            .write(by_shard.into_iter().map(|(shard, events)| shard::presence_write(shard, events)).collect());
     }
 }
 

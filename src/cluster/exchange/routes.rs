@@ -21,9 +21,10 @@ pub const LIFE: Duration = Duration::from_hours(3);
 /// The most addresses in one round trip.
 pub const ADDRESSES_AT_ONCE: usize = 500;
 
-/// A route to another gateway that is alive.
-pub struct RemoteRoute {
+/// A route to a gateway that is alive.
+pub struct FoundRoute {
     pub incarnation: IncarnationId,
+    pub is_own: bool,
     value: Vec<u8>,
 }
 
@@ -42,8 +43,8 @@ pub enum Change<'a> {
 }
 
 pub struct Answers {
-    /// The other gateways' routes that each look-up has found, in order.
-    pub routes: Vec<Vec<RemoteRoute>>,
+    /// The routes that each look-up has found, in order.
+    pub routes: Vec<Vec<FoundRoute>>,
     /// The other gateways that are alive.
     pub peers: Vec<IncarnationId>,
 }
@@ -88,15 +89,14 @@ impl<'a> RouteCommands<'a> {
         }
         let (mut routes, mut ended) = (Vec::new(), Batch::default());
         for ((_, key), hash) in self.asked.iter().zip(hashes) {
-            let mut others = Vec::new();
+            let mut found = Vec::new();
             for (field, value) in hash {
                 match living(&field, &roster) {
-                    Some(incarnation) if incarnation == own => {}
-                    Some(incarnation) => others.push(RemoteRoute { incarnation, value }),
+                    Some(incarnation) => found.push(FoundRoute { incarnation, is_own: incarnation == own, value }),
                     None => ended.add(key, [&*cmd("HDEL").arg(key).arg(field)]),
                 }
             }
-            routes.push(others);
+            routes.push(found);
         }
         masters.run(&ended)?;
         roster.retain(|&id| id != own);
@@ -122,7 +122,7 @@ impl<'a> RouteCommands<'a> {
     }
 }
 
-impl RemoteRoute {
+impl FoundRoute {
     pub fn is_welcomed(&self) -> bool {
         Login::decode(&self.value[..]).is_ok_and(|login| login.is_welcomed)
     }

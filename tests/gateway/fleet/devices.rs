@@ -37,6 +37,35 @@ fn a_user_is_online_from_their_first_device_on_any_gateway_to_their_last() {
 }
 
 #[test]
+fn a_user_is_not_reported_as_offline_while_a_login_is_under_way_elsewhere() {
+    let (backend, redis) = (Receiver::new(), Redis::new(""));
+    let member = |gateway: Gateway| gateway.set("hooks.events", backend.url("/events")).set("store.redis", redis.url());
+    let [one, other] = started(Gateway::fleet().1.map(member));
+    let events = |user: &str| {
+        let calls = backend.calls("/events").into_iter();
+        let all = calls.flat_map(|call| call.json()["events"].as_array().unwrap().clone());
+        pluck(&all.filter(|event| event["user"] == user).collect::<Vec<_>>(), "/type")
+    };
+    let old = one.log_in("ana", "phone");
+    eventually("she has come", || events("ana") == ["user.online"]);
+
+    // Bob's route shows the other gateway's incarnation, under which ana gets a route that is not welcomed.
+    let _bob = other.log_in("bob", "phone");
+    await_devices(&one, "bob", &["phone"]);
+    let key = |user: &str| redis.command::<Vec<String>>(&["KEYS", &format!("*:user:{user}")]).remove(0);
+    let field = format!("{}9", redis.command::<Vec<String>>(&["HKEYS", &key("bob")])[0]);
+    let ana_key = key("ana");
+    redis.command::<()>(&["HSET", &ana_key, &field, ""]);
+    drop(old);
+    await_devices(&other, "ana", &[]);
+    drop(one.log_in("cy", ""));
+    eventually("later events have come", || events("cy").len() == 2);
+    assert_eq!(events("ana"), ["user.online"]);
+    redis.command::<()>(&["HDEL", &ana_key, &field]);
+    eventually("the login has failed, so she has gone", || events("ana") == ["user.online", "user.offline"]);
+}
+
+#[test]
 fn logins_that_race_or_are_refused_hide_no_coming_and_no_going() {
     let backend = Receiver::new();
     let hooked = |gateway: Gateway| gateway.set("hooks.events", backend.url("/events"));

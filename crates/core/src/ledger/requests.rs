@@ -92,6 +92,8 @@ pub enum Command {
     LogIn {
         device: DeviceKey,
         attempt: Attempt,
+        /// When the login reached its shard, if it is to give way to one that has overtaken it since.
+        arrived_unix_ms: Option<u64>,
     },
     Job(JobCommand),
     Count(Count),

@@ -201,6 +201,7 @@ fn check_hello(ClientFrame { kind, request }: ClientFrame, cx: &Context) -> Resu
         issue: grant.issue,
         unsaved: None,
         highest_heard: LoginNumber(0),
+        is_watched: cx.config.may_have_peers,
     };
     Ok(Login {
         home: cx.config.homes.of(&grant.user),

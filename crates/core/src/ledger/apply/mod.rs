@@ -106,7 +106,9 @@ impl Batch<'_> {
             }
             Command::Job(command) => return self.job_command(command, oversized),
             Command::Count(count) => return Ok(Reply::Number(self.count(count))),
-            Command::LogIn { device, attempt } => return self.log_in(device, *attempt).map(Reply::LoggedIn),
+            Command::LogIn { device, attempt, arrived_unix_ms } => {
+                return self.log_in(device, *attempt, *arrived_unix_ms).map(Reply::LoggedIn);
+            }
             Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,

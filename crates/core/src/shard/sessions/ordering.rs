@@ -8,18 +8,23 @@ use crate::shard::Key;
 use crate::shard::context::Context;
 use crate::shard::state::{Connections, SessionMut};
 
-/// The number of a session whose client had shut its side down when it arrived. That may be an attempt which was given
-/// up, so it asks for no number and replaces nobody. It ends by itself once it has had its answers.
+/// The number of a session whose client has already shut its side down. That may be a login which was given up, so it asks
+/// for no number and replaces nobody on another gateway. It ends by itself once it has had its answers.
 pub const UNORDERED: LoginNumber = LoginNumber(u64::MAX);
 
-pub fn needs_number(session: &SessionMut, cx: &Context) -> bool {
+pub fn needs_number(session: &mut SessionMut, cx: &Context) -> bool {
+    if session.info.ended {
+        session.state.login_number = UNORDERED;
+    }
     cx.config.may_have_peers && session.state.login_number != UNORDERED
 }
 
-pub fn ask_for_number(session: &SessionMut, cx: &mut Context) {
+/// A login that `has_replaced_another` on this shard gives way to none, since that one's write may be the last.
+pub fn ask_for_number(session: &SessionMut, has_replaced_another: bool, cx: &mut Context) {
+    let arrived_unix_ms = (!has_replaced_another).then_some(session.state.since_unix_ms);
     cx.effects.writes.push(Write::Command {
         ticket: cx.ticket(session.key, session.info.serial),
-        command: Command::LogIn { device: session.device_key(), attempt: session.state.attempt },
+        command: Command::LogIn { device: session.device_key(), attempt: session.state.attempt, arrived_unix_ms },
         stale_at_ms: cx.config.stale_at_ms(session.info.since_ms + cx.config.store_timeout_ms),
     });
 }

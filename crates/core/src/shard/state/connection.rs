@@ -164,6 +164,7 @@ impl Connection {
                 return order(if matches!(self.phase, Phase::Closed) { Order::Close } else { Order::Detach });
             }
             Phase::Greeting { .. } | Phase::Session(_) if handover.is_frozen() => false,
+            Phase::Session(Session { joining: Some(start), .. }) => start.is_watched && self.wire.is_between_frames(),
             Phase::Session(session) => session.takes_frames(),
             Phase::Greeting { .. } | Phase::Closing => true,
         };

@@ -32,6 +32,8 @@ pub struct Start {
     pub unsaved: Option<Seq>,
     /// The highest number of any login of the device that the shard has heard of since this one arrived.
     pub highest_heard: LoginNumber,
+    /// Whether the socket is read until a frame comes. That shows if the client leaves while the store is asked.
+    pub is_watched: bool,
 }
 
 impl Start {

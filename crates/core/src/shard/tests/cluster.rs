@@ -100,6 +100,29 @@ fn the_store_refuses_an_attempt_whose_successor_has_logged_in_on_another_gateway
 }
 
 #[test]
+fn a_login_whose_client_leaves_while_the_store_is_read_takes_no_number() {
+    let mut world = member();
+    (world.stall_reads, world.stall_writes) = (true, true);
+    let ana = world.greet(hello("ana", ""));
+    world.hang_up(ana);
+    world.stall_reads = false;
+    world.run();
+    assert!(world.writes.is_empty() && world.is_closed(ana));
+}
+
+#[test]
+fn a_login_that_has_been_overtaken_while_it_waited_replaces_nobody() {
+    let [mut slow, mut quick] = [member(), member()];
+    slow.stall_writes = true;
+    let overtaken = slow.greet(wire::Hello { run: 7, ..hello("ana", "") });
+    [&mut slow, &mut quick].into_iter().for_each(|world| world.advance(500));
+    quick.greet(wire::Hello { run: 8, ..hello("ana", "") });
+    (slow.memory, slow.stall_writes) = (quick.memory.clone(), false);
+    slow.run();
+    assert_eq!(slow.heard(overtaken), ["goodbye UNAVAILABLE"]);
+}
+
+#[test]
 fn a_revocation_that_is_heard_while_a_login_waits_for_its_number_counts() {
     let mut world = member();
     world.stall_writes = true;

@@ -12,16 +12,17 @@ impl Shard {
     /// A login replaces nobody until it has passed its checks, because a revoked token must not end anybody's session.
     pub(super) fn handle_login_state(&mut self, ticket: Ticket, login_state: Option<LoginState>) {
         let Ticket { key, serial, .. } = ticket;
-        let Some(session) = &self.connections.session_with_serial(key, serial) else {
+        let joining = sessions::earlier_sessions(&self.connections, key).filter(|one| !one.state.is_welcomed());
+        let joining: Vec<_> = joining.map(|session| session.key).collect();
+        let Some(session) = &mut self.connections.session_with_serial(key, serial) else {
             return self.cx.reads.note_finished(ReadKind::LoginState);
         };
         match sessions::check_login(session, login_state, &self.cx) {
             Ok(login_state) if ordering::needs_number(session, &self.cx) => {
-                ordering::ask_for_number(session, &mut self.cx);
+                ordering::ask_for_number(session, !joining.is_empty(), &mut self.cx);
                 self.sessions.awaiting_numbers.insert(serial, login_state);
                 // An earlier login whose read is slower would get the higher number, and yet be replaced by this one.
-                let joining = sessions::earlier_sessions(&self.connections, key).filter(|one| !one.state.is_welcomed());
-                self.replace(joining.map(|session| session.key).collect());
+                self.replace(joining);
             }
             verdict => {
                 self.cx.reads.note_finished(ReadKind::LoginState);
