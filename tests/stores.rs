@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use ringgate_config::secret::Secret;
 use ringgate_config::urls::MysqlUrl;
+use ringgate_config::{CurrentSecrets, Secrets};
 use ringgate_core::ledger::memory::{self, EPOCH, Memory, all_reads, random_job_writes, random_writes};
 use ringgate_core::ledger::{
     self, Answer, Changes, DailyLimits, Found, Marked, Outcome, Period, Periods, Query, Read, Retention, SendRequest,
@@ -12,7 +14,7 @@ use ringgate_protocol::{Seq, wire};
 use ringgate_store::backup::{self, Import, Snapshot, StoreMetadata};
 use ringgate_store::{Error, Parts, Reader, Sweeper, Writer};
 use ringgate_store_embedded::{Embedded, EmbeddedImport, EmbeddedSnapshot};
-use ringgate_store_mysql::{Commits, ConfigFingerprint, Mysql, MysqlImport, MysqlSnapshot, Server};
+use ringgate_store_mysql::{Commits, Mysql, MysqlImport, MysqlSnapshot, Server, SharedSettings};
 use tempfile::TempDir;
 
 const DAY_MS: u64 = 86_400_000;
@@ -88,7 +90,7 @@ impl Location for InMysql {
     }
 
     fn open(&self, asked: Periods) -> Parts<impl Writer, impl Reader, impl Sweeper> {
-        Mysql::open(self.1.clone(), self.0.path(), asked, Default::default(), None)
+        Mysql::open(self.1.clone(), self.0.path(), asked, shared_settings(false), None)
             .unwrap()
             .into_parts(None, Default::default())
     }
@@ -148,8 +150,18 @@ fn run_beside(writer: &mut impl Writer, memory: &mut Memory, rounds: std::ops::R
     for round in rounds {
         let (rng, stamp) = (&mut fastrand::Rng::with_seed(round), stamp_of(round));
         let writes = [random_writes(rng, round, 40), random_job_writes(rng, memory, stamp.unix_ms, 30)].concat();
-        assert_eq!(commit(writer, &writes, stamp), memory.commit_at(writes, stamp), "round {round}");
+        let (found, expected) = (commit(writer, &writes, stamp), memory.commit_at(writes, stamp));
+        assert_eq!(with_bans_sorted(found), with_bans_sorted(expected), "round {round}");
     }
+}
+
+/// The bans of different users may be announced in any order.
+fn with_bans_sorted(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    outcomes.sort_by_key(|outcome| match outcome {
+        Outcome::Notification(ringgate_core::ledger::Notification::Banned { user, .. }) => Some(user.clone()),
+        _ => None,
+    });
+    outcomes
 }
 
 fn assert_same_reads(reader: &mut impl Reader, memory: &mut Memory, reads: &[Read]) {
@@ -325,14 +337,19 @@ fn an_import_that_fails_can_be_run_again_and_never_overwrites<P: Location>() {
     assert_same_reads(&mut location.open(Periods::default()).readers[0][0], &mut memory, &all_reads());
 }
 
+fn shared_settings(has_redis: bool) -> SharedSettings {
+    let one = vec![Secret::parse(&format!("whsec_{}", "A".repeat(32))).unwrap()];
+    let secrets = CurrentSecrets::new(Secrets { tokens: one.clone(), api_keys: one.clone(), hooks: one });
+    SharedSettings { has_redis, takes_hs256: true, secrets }
+}
+
 #[test]
 fn a_commits_row_is_deleted_after_300_rounds_and_a_gateway_that_comes_later_notices() {
-    let (InMysql(_, server, _), fingerprint) =
-        (InMysql::empty(), ConfigFingerprint { has_redis: true, ..Default::default() });
+    let InMysql(_, server, _) = InMysql::empty();
     let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
-    let [mut writer, in_time, late] = folders
-        .each_ref()
-        .map(|folder| Mysql::open(server.clone(), folder.path(), Periods::default(), fingerprint, None).unwrap());
+    let [mut writer, in_time, late] = folders.each_ref().map(|folder| {
+        Mysql::open(server.clone(), folder.path(), Periods::default(), shared_settings(true), None).unwrap()
+    });
     // It was alone when it was opened. A committer would roll back at the conflict that tells it otherwise.
     writer.roll_back().unwrap();
     commit(&mut writer, &[Write::Send(memory::send("ana", "d", 1, "user:bob", ""))], stamp_of(1));

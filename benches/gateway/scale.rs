@@ -81,7 +81,7 @@ pub fn upgrade() {
             "the longest pause is {longest:.2?}; {}",
             log.lines().rfind(|line| line.contains("handed over")).unwrap()
         );
-        assert_eq!((gateway.metric("ringgate_connections"), logins), (200_200, 0));
+        assert_eq!((gateway.metric("ringgate_connections"), logins), (200_200, 200_200));
         slowest = slowest.max(longest);
     }
     load.interrupt();

@@ -67,6 +67,7 @@ fn logged_in(count: usize) -> (Shard, Vec<u32>) {
         },
         heartbeat: wire::Heartbeat { timeout_ms: 300_000, ..Default::default() },
         websocket_ping_ms: 25_000,
+        renew_within_ms: 60_000,
         hello_timeout_ms: 10_000,
         resend_after_ms: 30_000,
         store_timeout_ms: 5000,
@@ -118,7 +119,15 @@ fn from_an_empty_store(read: Read) -> Outcome {
     match read {
         Read::LoginState { ticket, .. } => Outcome::LoginState {
             ticket,
-            login_state: Some(LoginState { epoch: EPOCH, head, last_cid, cursor: None, revocations, mark: None }),
+            login_state: Some(LoginState {
+                epoch: EPOCH,
+                head,
+                last_cid,
+                cursor: None,
+                revocations,
+                ban: Default::default(),
+                mark: None,
+            }),
         },
         Read::Query { ticket, .. } => Outcome::Found { ticket, result: Ok(Found::Channel(Default::default())) },
         Read::Page { .. } | Read::Posts { .. } => unreachable!("nothing is stored"),

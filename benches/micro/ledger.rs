@@ -23,12 +23,14 @@ fn apply_batch(bencher: Bencher, messages: usize) {
     let send = |number| SendRequest {
         ticket: Ticket::default(),
         sender: DeviceKey { user: user(number), device: "phone".parse().unwrap() },
+        login: Default::default(),
         cid: Cid(1),
         prev_cid: None,
         to: Address::User(user(fastrand::usize(..200_000))),
         body: Body::Data(BODY.to_vec().into()),
         may_send: true,
         veto: None,
+        arrived_us: 0,
         paid_members: 0,
         expected_members: 0,
         daily_limits: Default::default(),
@@ -56,6 +58,10 @@ impl Source for Empty {
 
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Infallible> {
         nothing(devices)
+    }
+
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<ringgate_core::ledger::Ban>, Infallible> {
+        nothing(users)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Infallible> {

@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(".ringgate.backup.Job", "::ringgate_core::ledger::jobs::Job")
         .extern_path(".ringgate.backup.Destination", "::ringgate_core::ledger::jobs::Destination")
         .extern_path(".ringgate.backup.Counter", "::ringgate_core::ledger::counters::Counter")
+        .extern_path(".ringgate.backup.Ban", "::ringgate_core::ledger::Ban")
         .boxed(".ringgate.backup.Row.kind.job")
         .boxed(".ringgate.backup.Row.kind.destination")
         .enum_attribute(".ringgate.backup.EntryRow.format_1_note", use_content_as("Format1Note"))

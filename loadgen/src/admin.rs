@@ -16,6 +16,7 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 #[derive(Clone)]
 pub struct Admin {
     pub address: SocketAddr,
+    scheme: &'static str,
     key: Secret,
     client: Client,
 }
@@ -36,15 +37,21 @@ struct Problem {
 }
 
 impl Admin {
-    pub fn new(address: SocketAddr, key: Secret) -> Self {
-        // A proxy or a redirect would carry the key elsewhere. The port is plain HTTP, so no authorities are loaded.
-        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).tls_certs_only([]);
-        Self { address, key, client: builder.build().expect("these options read nothing from the host") }
+    /// `tls` is given for an admin port that has a certificate.
+    pub fn new(address: SocketAddr, key: Secret, tls: Option<&rustls::ClientConfig>) -> Self {
+        // A proxy or a redirect would carry the key elsewhere.
+        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let (scheme, builder) = match tls {
+            Some(tls) => ("https", builder.tls_backend_preconfigured(tls.clone())),
+            None => ("http", builder.tls_certs_only([])),
+        };
+        Self { address, scheme, key, client: builder.build().expect("these options read nothing from the host") }
     }
 
     /// Sends one `PUT`, and succeeds only if the answer is 200.
     pub async fn put(&self, path: &str, json: String) -> Result<(), Failure> {
-        let request = self.client.put(format!("http://{}{path}", self.address)).bearer_auth(self.key.as_str());
+        let request =
+            self.client.put(format!("{}://{}{path}", self.scheme, self.address)).bearer_auth(self.key.as_str());
         let mut response = request.header(CONTENT_TYPE, "application/json").body(json).send().await?;
         // The body is read even after a success, so that the connection can be used again.
         let mut body = Vec::new();
@@ -103,7 +110,7 @@ mod tests {
 
     fn put_to(address: SocketAddr) -> Result<(), Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(Admin::new(address, Secret::parse(KEY).unwrap()).put("/v1/groups/g", "{}".into()))
+        runtime.block_on(Admin::new(address, Secret::parse(KEY).unwrap(), None).put("/v1/groups/g", "{}".into()))
     }
 
     /// Runs a request against a server that reads it, writes `answer` and closes.

@@ -42,7 +42,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
-use ringgate_config::{self as config, Layers, Settings, values};
+use ringgate_auth::{Tokens, pinning};
+use ringgate_config::secret::{Secret, SecretFile};
+use ringgate_config::{self as config, Layers, SecretSource, Settings, values};
 
 use arguments::{Access, Arguments, ProbeArguments};
 use discovery::Discovery;
@@ -115,9 +117,12 @@ pub fn main() -> ExitCode {
 /// Runs one scenario and reports it. Returns true if it went without a fault.
 fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<bool> {
     let flags = [("admin", &arguments.admin), ("auth.api_key", &arguments.api_key), ("io", &arguments.io)];
-    let settings = find_settings(&arguments.access, &flags)?;
+    let (settings, secrets) = find_settings(&arguments.access, &flags)?;
     arguments.check(scenario, &settings).unwrap_or_else(|error| error.exit());
     let plan = make_plan(scenario, arguments, &settings)?;
+    if let Some(tokens) = plan.tokens.clone() {
+        std::thread::spawn(move || follow_secret(&secrets, &tokens));
+    }
     let admin = arguments.group_size.map(|_| find_admin(&settings)).transpose()?;
     let (json, page) = (Output::create(&arguments.json)?, Output::create(&arguments.report)?);
 
@@ -135,7 +140,7 @@ fn run_scenario(scenario: Scenario, arguments: &Arguments) -> anyhow::Result<boo
 
 /// Probes one gateway, the first if there is a list, and reports the findings. Returns true if the probe passed.
 fn run_probe(arguments: &ProbeArguments) -> anyhow::Result<bool> {
-    let settings = find_settings(&arguments.access, &[])?;
+    let (settings, _) = find_settings(&arguments.access, &[])?;
     arguments.access.check(&settings).unwrap_or_else(|error| error.exit());
     let (routes, discovery) = find_routes(&arguments.access, Protocol::Ringgate, &settings, arguments.timeout)?;
     let (route, tokens) = (&routes[0], settings.tokens()?);
@@ -191,14 +196,31 @@ fn make_plan(scenario: Scenario, arguments: &Arguments, settings: &Settings) -> 
     })
 }
 
-fn find_settings(access: &Access, flags: &[(&'static str, &Option<String>)]) -> Result<Settings, config::Error> {
+fn find_settings(
+    access: &Access,
+    flags: &[(&'static str, &Option<String>)],
+) -> Result<(Settings, SecretSource), config::Error> {
     let flags = [&[("auth.secret", &access.secret), ("data_dir", &access.data_dir)], flags].concat();
     let layers = Layers::load(access.config.as_deref(), &flags)?;
     layers
         .warnings
         .iter()
         .for_each(|warning| ringgate_command::tell(format_args!("ringgate-loadgen: warning: {warning}")));
-    Settings::parse(&layers)
+    let settings = Settings::parse(&layers)?;
+    let secrets = SecretSource::new(layers, settings.data_dir.clone());
+    Ok((settings, secrets))
+}
+
+/// Reads the secret's file every second, so that a run outlasts a rotation. While it cannot be read, the last secret signs.
+fn follow_secret(source: &SecretSource, tokens: &Tokens) {
+    // Ctrl-C has to reach the thread that waits for it.
+    nix::sys::signal::SigSet::all().thread_block().expect("the set is valid");
+    loop {
+        std::thread::sleep(Duration::from_secs(1));
+        if let Ok(secrets) = source.read_kind(&SecretFile::TOKENS) {
+            tokens.replace_secrets(secrets.iter().map(Secret::as_bytes));
+        }
+    }
 }
 
 /// Returns the route to the target or, with `--discover`, the routes of a first list of gateways.
@@ -227,8 +249,9 @@ fn find_routes(
     Ok((vec![route.into()], None))
 }
 
-fn find_admin(settings: &Settings) -> Result<admin::Admin, config::Error> {
-    Ok(admin::Admin::new(settings.local_admin(), settings.api_key()?))
+fn find_admin(settings: &Settings) -> anyhow::Result<admin::Admin> {
+    let tls = settings.api.tls_files().map(|files| pinning::only(files.cert_setting, &files.cert)).transpose()?;
+    Ok(admin::Admin::new(settings.local_admin(), settings.api_key()?, tls.as_deref()))
 }
 
 impl Output {

@@ -1,4 +1,4 @@
-//! The console: a page and its files, built into the binary, and the one route that it needs beyond `/v1`.
+//! The console: a page and its files, built into the binary, and the routes that it needs beyond `/v1`.
 //!
 //! The files contain no secret and need no key. The routes under `/console/` need the key, and are not public API.
 
@@ -14,6 +14,7 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use ringgate_auth::Claims;
+use ringgate_core::ranking::Report;
 use ringgate_core::transport::PlainFrom;
 use ringgate_protocol::Id;
 use serde::Serialize;
@@ -37,8 +38,10 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "image/svg+xml": ["console/icon.svg"],
     "text/css; charset=utf-8": ["console/style.css"],
     "text/javascript; charset=utf-8": [
-        "console/admin.js", "console/charts.js", "console/chat.js", "console/lookup.js", "console/main.js",
-        "console/metrics.js", "console/page.js", "console/thread.js",
+        "console/admin.js", "console/bans.js", "console/charts.js", "console/chat.js", "console/connections.js",
+        "console/dialog.js", "console/events.js", "console/fleet.js", "console/lookup.js", "console/main.js",
+        "console/metrics.js", "console/page.js", "console/panel.js", "console/status.js", "console/tasks.js",
+        "console/thread.js", "console/top-users.js",
         "src/client.js", "src/copies.js", "src/error.js", "src/fleet.js", "src/inbox.js", "src/index.js",
         "src/leases.js", "src/lifecycle.js", "src/link.js", "src/locks.js", "src/names.js", "src/orphans.js",
         "src/outbox.js", "src/outboxes.js", "src/pings.js", "src/probe.js", "src/requests.js", "src/slot.js",
@@ -49,7 +52,17 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
 #[derive(Serialize)]
 struct Chat {
     url: String,
-    tokens: BTreeMap<&'static str, String>,
+    /// `None` if the gateway would not take its own tokens.
+    tokens: Option<BTreeMap<&'static str, String>>,
+}
+
+#[derive(Serialize)]
+struct Fleet {
+    gateway: String,
+    /// The gateways in etcd, or without etcd this one.
+    gateways: Vec<Report>,
+    /// How many other gateways MySQL shows.
+    peers: i64,
 }
 
 /// The client port, as a browser reaches it.
@@ -60,7 +73,8 @@ struct ClientPort {
 }
 
 pub fn routes() -> Router<Arc<Backend>> {
-    let routes = Router::new().route("/", get(page)).route("/console/chat", post(open_chat));
+    let routes =
+        Router::new().route("/", get(page)).route("/console/chat", post(open_chat)).route("/console/fleet", get(fleet));
     ASSETS.iter().fold(routes, |routes, &(path, kind, text)| routes.route(path, get((file_headers(kind), text))))
 }
 
@@ -73,13 +87,21 @@ async fn page(State(backend): Shared, headers: HeaderMap) -> impl IntoResponse {
     (file_headers("text/html; charset=utf-8"), [(header::CONTENT_SECURITY_POLICY, policy)], PAGE)
 }
 
+async fn fleet(State(backend): Shared) -> Json<Fleet> {
+    let gateways = backend.store_client.config.transport.ranking.reports().unwrap_or_default();
+    Json(Fleet { gateway: backend.name.clone(), gateways, peers: backend.metrics.peers.in_mysql.get() })
+}
+
 async fn open_chat(State(backend): Shared, headers: HeaderMap) -> Json<Chat> {
     let tokens = USERS.map(|name| {
         let user: Id = name.parse().expect("it is an id");
         let StoreClient { config, clock, .. } = &backend.store_client;
         (name, config.tokens.sign(&Claims::new(&user, clock.now().unix_ms, TOKEN_LIFETIME)))
     });
-    Json(Chat { url: ClientPort::of(&backend, &headers).url(), tokens: tokens.into() })
+    Json(Chat {
+        url: ClientPort::of(&backend, &headers).url(),
+        tokens: backend.store_client.config.tokens.takes_hs256().then(|| tokens.into()),
+    })
 }
 
 fn file_headers(kind: &'static str) -> [(HeaderName, &'static str); 3] {
@@ -92,7 +114,15 @@ impl ClientPort {
         let page_host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
         let policy = &backend.store_client.config.transport;
         let certified_host = policy.tls.as_ref().and_then(|tls| tls.certificate.leaf().host);
-        Self::new(backend.listen, policy.plain_from, page_host, certified_host)
+        // A page that came over TLS may open a plain WebSocket only to loopback.
+        let wants_tls =
+            backend.api_certificate.is_some() && policy.tls.is_some() && policy.plain_from == PlainFrom::Anywhere;
+        Self::new(
+            backend.listen,
+            if wants_tls { PlainFrom::LoopbackAndProxies } else { policy.plain_from },
+            page_host,
+            certified_host,
+        )
     }
 
     /// Chooses the host for the browser to connect to. That is the page's own host if the listener names none, or if a

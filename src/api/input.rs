@@ -212,16 +212,17 @@ fn whole_number(value: Value) -> Option<u64> {
 }
 
 impl Millis {
-    pub fn as_delay(self) -> Result<u64, Failure> {
-        let too_long = || Failure::invalid(format!("delay_ms: the most is {LONGEST_DELAY_MS}, which is ten years"));
+    /// `field` is the name that a failure gives, here and in `as_time`.
+    pub fn as_delay(self, field: &str) -> Result<u64, Failure> {
+        let too_long = || Failure::invalid(format!("{field}: the most is {LONGEST_DELAY_MS}, which is ten years"));
         (self.0 <= LONGEST_DELAY_MS).then_some(self.0).ok_or_else(too_long)
     }
 
-    pub fn as_time(self) -> Result<u64, Failure> {
+    pub fn as_time(self, field: &str) -> Result<u64, Failure> {
         if SECONDS_OF_OUR_TIME.contains(&self.0) {
-            return Err(Failure::invalid("deliver_at_ms: this looks like seconds; give Unix milliseconds"));
+            return Err(Failure::invalid("this looks like seconds; give Unix milliseconds").at(field));
         }
-        let too_far = || Failure::invalid("deliver_at_ms: it is over ten years from now; give Unix milliseconds");
+        let too_far = || Failure::invalid("it is over ten years from now; give Unix milliseconds").at(field);
         (self.0 <= clock::unix_ms() + LONGEST_DELAY_MS).then_some(self.0).ok_or_else(too_far)
     }
 }

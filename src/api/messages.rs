@@ -199,8 +199,8 @@ impl NewMessage {
                 })?;
         let when = match (self.delay_ms, self.deliver_at_ms) {
             (Some(_), Some(_)) => return Err(Failure::invalid("set delay_ms or deliver_at_ms, not both")),
-            (Some(delay), None) => Some(When::After(delay.as_delay()?)),
-            (None, time) => time.map(Millis::as_time).transpose()?.map(When::At),
+            (Some(delay), None) => Some(When::After(delay.as_delay("delay_ms")?)),
+            (None, time) => time.map(|time| time.as_time("deliver_at_ms")).transpose()?.map(When::At),
         };
         Ok(BackendMessage { from: self.from.map(|JsonId(from)| from), to, body: body.expect("checked above"), when })
     }

@@ -3,10 +3,14 @@
 //! A route checks its input, asks the store with a request from `ledger::ask`, and shapes the reply as JSON. The doc
 //! comments of routes and of their types become the OpenAPI document, so they are written for the backend's developer.
 
+mod admission;
 mod backend;
+mod backlog_ages;
+mod bans;
 mod console;
 mod failure;
 mod formats;
+mod gateway;
 mod groups;
 mod health;
 mod idempotency;
@@ -19,33 +23,33 @@ mod protocol_schemas;
 mod queues;
 mod tasks;
 mod transactions;
-mod undecided;
 mod users;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::http::{Method, header};
+use axum::middleware;
 use axum::routing::get;
 use ringgate_protocol::wire::Code;
-use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use backend::Shared;
 pub use backend::{Backend, InFlight};
 use failure::Failure;
-pub use port::Port;
+pub use port::{Listening, Port};
 
-/// Serves the admin port. Dropping the future ends all its connections.
-pub async fn serve(listener: TcpListener, port: Arc<Port>, backend: Backend) {
+/// Serves the admin port, and that of `metrics.listen` if there is one. Dropping the future ends all their connections.
+pub async fn serve(admin: Listening, metrics: Option<Listening>, backend: Backend) {
     let backend = Arc::new(backend);
-    tokio::join!(port::serve(listener, port, router(backend.clone())), undecided::measure(&backend));
+    let serve_metrics = async {
+        if let Some(metrics) = metrics {
+            let elsewhere =
+                async || Failure::new(Code::NotFound, "this port serves only /metrics, /healthz and /readyz");
+            port::serve(metrics, health::routes().fallback(elsewhere).with_state(backend.clone())).await;
+        }
+    };
+    tokio::join!(port::serve(admin, router(backend.clone())), serve_metrics, backlog_ages::measure(&backend));
 }
 
 fn router(backend: Arc<Backend>) -> Router {
@@ -59,6 +63,11 @@ fn router(backend: Arc<Backend>) -> Router {
         .routes(routes!(users::mark_read))
         .routes(routes!(users::get_presence))
         .routes(routes!(users::revoke_tokens))
+        .routes(routes!(bans::put_ban, bans::get_ban, bans::delete_ban))
+        .routes(routes!(bans::list_bans))
+        .routes(routes!(gateway::list_top_users))
+        .routes(routes!(gateway::list_connections))
+        .routes(routes!(gateway::drain))
         .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))
         .routes(routes!(groups::put_member, groups::delete_member))
         .routes(routes!(queues::list_queues))
@@ -78,10 +87,8 @@ fn router(backend: Arc<Backend>) -> Router {
         .split_for_parts();
     routes
         .merge(console::routes())
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(health::readiness))
-        .route("/metrics", get(health::scrape))
-        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], openapi::finish(document))))
+        .merge(health::routes())
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], openapi::finish(document, backend.api_certificate.is_some()))))
         .fallback(async || {
             Failure::new(
                 Code::NotFound,
@@ -91,38 +98,6 @@ fn router(backend: Arc<Backend>) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Failure::new(Code::Unsupported, format!("this route does not take {method}"))
         })
-        .layer(middleware::from_fn_with_state(backend.clone(), admit))
+        .layer(middleware::from_fn_with_state(backend.clone(), admission::admit))
         .with_state(backend)
-}
-
-/// Guards all of `/v1` and `/console`, before any of a body is read.
-async fn admit(State(backend): Shared, request: Request, next: Next) -> Response {
-    let is_api = request.uri().path().starts_with("/v1/");
-    if !is_api && !request.uri().path().starts_with("/console/") {
-        return next.run(request).await;
-    }
-    let _counted = backend.in_flight.enter();
-    let response = match check_key(request.headers(), backend.api_key.as_str()) {
-        Err(failure) => failure.into_response(),
-        Ok(()) if backend.control.draining.load(SeqCst) => {
-            Failure::new(Code::Draining, "the gateway is stopping").into_response()
-        }
-        Ok(()) => next.run(request).await,
-    };
-    if is_api {
-        backend.metrics.count_api_answer(response.status().as_u16());
-    }
-    response
-}
-
-fn check_key(headers: &HeaderMap, key: &str) -> Result<(), Failure> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, given)) if given.trim().as_bytes().ct_eq(key.as_bytes()).into() => Ok(()),
-        Some(_) => Err(Failure::new(Code::BadToken, "this is not the API key; `ringgate api-key` prints it")),
-        None => Err(Failure::new(
-            Code::BadToken,
-            "send the header Authorization: Bearer KEY; `ringgate api-key` prints the key",
-        )),
-    }
 }

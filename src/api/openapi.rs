@@ -12,17 +12,21 @@ use utoipa::{PartialSchema, ToSchema};
 use super::failure::Failure;
 use super::{formats, protocol_schemas};
 
-/// A route's tag is the first part of its path after `/v1`. Generators make a module or a class of each.
-const TAGS: [(&str, &str); 8] = [
+/// A route's tag is the first part of its path after `/v1`, if that is one of these, and otherwise `gateway`.
+/// Generators make a module or a class of each.
+const TAGS: [(&str, &str); 10] = [
     ("messages", "Messages that are stored and delivered"),
     ("signals", "Messages for whoever is online, which are not stored"),
-    ("users", "A user's inbox, conversations, presence and tokens"),
+    ("users", "A user's inbox, conversations, presence, tokens and ban"),
+    ("bans", "All users who are banned"),
+    (GATEWAY_TAG, "The heaviest users and the connections of the one gateway that is asked"),
     ("groups", "Groups and their members"),
     ("queues", "Queues, which call your backend when a task is due"),
     ("tasks", "The tasks of queues, delayed messages, and callbacks that have failed for good"),
     ("transactions", "Messages and tasks that count only if your own transaction commits"),
     ("ids", "Unique ids for your own records"),
 ];
+const GATEWAY_TAG: &str = "gateway";
 const KEY_SCHEME: &str = "api_key";
 
 /// The answer that says only that it is done.
@@ -30,13 +34,14 @@ const KEY_SCHEME: &str = "api_key";
 pub struct Empty {}
 
 /// Adds what all routes share, and returns the JSON.
-pub fn finish(mut document: OpenApi) -> String {
+pub fn finish(mut document: OpenApi, has_tls: bool) -> String {
     document.info = Info::new("ringgate", env!("CARGO_PKG_VERSION"));
     document.security = Some(vec![SecurityRequirement::new(KEY_SCHEME, [""; 0])]);
     document.tags =
         Some(TAGS.map(|(name, about)| TagBuilder::new().name(name).description(Some(about)).build()).into());
     let admin = ServerVariableBuilder::new().default_value("127.0.0.1:7701").description(Some("The setting `admin`"));
-    document.servers = Some(vec![ServerBuilder::new().url("http://{admin}").parameter("admin", admin).build()]);
+    let url = if has_tls { "https://{admin}" } else { "http://{admin}" };
+    document.servers = Some(vec![ServerBuilder::new().url(url).parameter("admin", admin).build()]);
     let components = document.components.get_or_insert_default();
     components.add_security_scheme(KEY_SCHEME, SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     components.schemas.insert(Failure::name().into(), Failure::schema());
@@ -54,7 +59,8 @@ pub fn finish(mut document: OpenApi) -> String {
 }
 
 fn finish_operation(path: &str, operation: &mut Operation) {
-    operation.tags = path.split('/').nth(2).map(|tag| vec![tag.into()]);
+    let tag = path.split('/').nth(2).filter(|part| TAGS.iter().any(|(tag, _)| tag == part));
+    operation.tags = Some(vec![tag.unwrap_or(GATEWAY_TAG).into()]);
     // OpenAPI requires a description of every answer.
     for response in operation.responses.responses.values_mut() {
         if let RefOr::T(response) = response {

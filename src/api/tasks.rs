@@ -188,7 +188,8 @@ impl NewTask {
         if bytes > most {
             return Err(Failure::new(Code::TooLarge, format!("message: {bytes} bytes are over the limit of {most}")));
         }
-        let (delay_ms, confirm_id) = (self.delay_ms.as_delay()?, self.confirm_id.map(|JsonId(id)| id.to_string()));
+        let (delay_ms, confirm_id) =
+            (self.delay_ms.as_delay("delay_ms")?, self.confirm_id.map(|JsonId(id)| id.to_string()));
         Ok(jobs::Task { queue: queue.to_string(), message: self.message, confirm_id, delay_ms })
     }
 }

@@ -1,14 +1,16 @@
 //! What the backend can see and do of one user.
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use ringgate_core::ledger::ask::{History, InboxPage, ListConversations, MarkRead, ReadInbox, Revoke};
 use ringgate_core::ledger::{Holder, Mark};
+use ringgate_core::shard::UserPresence;
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Position, Seq, wire};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::admission::{Audited, audited};
 use super::backend::Shared;
 use super::failure::Failure;
 use super::input::{Ids, JsonBody, JsonId, JsonNumber, ListParams, Nothing, Params, narrow, number};
@@ -68,6 +70,20 @@ pub struct Inbox {
 pub struct Presence {
     online: bool,
     devices: Vec<OnlineDevice>,
+    /// The user's last five connections that have ended, or logins that were refused. The newest is first.
+    disconnects: Vec<Disconnect>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Disconnect {
+    device: String,
+    address: String,
+    /// The code of the gateway's goodbye, such as `IDLE`; `CLOSED` if the client closed; `RESET` if the connection broke.
+    cause: &'static str,
+    /// When it ended, in Unix milliseconds.
+    time_ms: String,
+    /// How long it had lasted.
+    duration_ms: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -154,7 +170,7 @@ pub async fn mark_read(
     Ok(Json(Empty {}))
 }
 
-/// See which of a user's devices are online
+/// See which of a user's devices are online, and why their last connections ended
 #[utoipa::path(get, path = "/v1/users/{user}/presence", params(("user" = String, Path)),
     responses((status = 200, body = Presence)))]
 pub async fn get_presence(
@@ -162,13 +178,20 @@ pub async fn get_presence(
     Ids([user]): Ids<1>,
     _: Params<Nothing>,
 ) -> Result<Json<Presence>, Failure> {
-    let online = backend.presence(user).await?;
+    let UserPresence { devices: online, disconnects } = backend.presence(user).await?;
     let devices = online.iter().map(|one| OnlineDevice {
         device: one.device.to_string(),
         address: one.address.to_string(),
         since_ms: one.since_unix_ms.to_string(),
     });
-    Ok(Json(Presence { online: !online.is_empty(), devices: devices.collect() }))
+    let disconnects = disconnects.iter().map(|one| Disconnect {
+        device: one.device.to_string(),
+        address: one.address.to_string(),
+        cause: one.cause.name(),
+        time_ms: one.unix_ms.to_string(),
+        duration_ms: one.duration_ms.to_string(),
+    });
+    Ok(Json(Presence { online: !online.is_empty(), devices: devices.collect(), disconnects: disconnects.collect() }))
 }
 
 /// End a user's connections and revoke their tokens
@@ -181,7 +204,8 @@ pub async fn revoke_tokens(
     Ids([user]): Ids<1>,
     _: Params<Nothing>,
     JsonBody(Revocation { device }): JsonBody<Revocation>,
-) -> Result<Json<Empty>, Failure> {
+) -> Result<(Extension<Audited>, Json<Empty>), Failure> {
+    let detail = device.as_ref().map(|JsonId(device)| format!("device {device}"));
     backend.store_client.ask(Revoke(Holder::new(user, device.map(|JsonId(device)| device)))).await?;
-    Ok(Json(Empty {}))
+    Ok((audited(detail), Json(Empty {})))
 }

@@ -52,9 +52,8 @@ pub fn options(
     };
     let address = settings.local_address();
     Ok(match settings.tls.files().filter(|_| settings.tls.plain_from().needs_tls_at(address.ip())) {
-        Some(files) => {
-            Options::new(&format!("tls://{address}"), device, token).tls(ringgate_auth::pinning::only(&files.cert)?)
-        }
+        Some(files) => Options::new(&format!("tls://{address}"), device, token)
+            .tls(ringgate_auth::pinning::only(files.cert_setting, &files.cert)?),
         None => Options::new(&format!("tcp://{address}"), device, token),
     })
 }

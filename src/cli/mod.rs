@@ -144,7 +144,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
         layers.warnings.iter().for_each(|warning| tell(format_args!("ringgate: warning: {warning}")));
     }
     let done = match command {
-        Command::Serve => serve::run(&settings, Start::Afresh, &layers.warnings),
+        Command::Serve => serve::run(&settings, Start::Afresh, layers),
         Command::Doctor { connections } => {
             let diagnosis = doctor::examine(&settings, connections)?;
             print(&diagnosis)?;
@@ -156,7 +156,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
             if daemon {
                 upgrade::daemonize()?;
             }
-            serve::run(&settings, Start::ByUpgrade, &layers.warnings)
+            serve::run(&settings, Start::ByUpgrade, layers)
         }
         Command::Ipconfig => serve::run_ipconfig(&settings, &layers.warnings),
         Command::Send(arguments) => local_client::block_on(send::run(&settings, arguments)),

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use ringgate_config::{Log, LogFormat, Settings};
+use ringgate_config::{Layers, Log, LogFormat, SecretSource, Settings};
 use ringgate_core::transport::PlainFrom;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -16,9 +16,11 @@ use crate::server::{self, Ready, Start};
 /// Lines waiting for standard error. Further ones are dropped, so a blocked log blocks no shard.
 const LOG_QUEUE_LINES: usize = 4096;
 
-pub fn run(settings: &Settings, start: Start, warnings: &[String]) -> anyhow::Result<()> {
-    let _flush_at_exit = start_log(&settings.log, warnings);
-    server::serve(settings, start, |ready| _ = super::print(banner(settings, ready)))
+pub fn run(settings: &Settings, start: Start, layers: Layers) -> anyhow::Result<()> {
+    let _flush_at_exit = start_log(&settings.log, &layers.warnings);
+    server::serve(settings, SecretSource::new(layers, settings.data_dir.clone()), start, |ready| {
+        _ = super::print(banner(settings, ready))
+    })
 }
 
 pub fn run_ipconfig(settings: &Settings, warnings: &[String]) -> anyhow::Result<()> {
@@ -50,12 +52,12 @@ pub(super) fn start_log(log: &Log, warnings: &[String]) -> WorkerGuard {
 }
 
 fn banner(settings: &Settings, ready: &Ready) -> String {
-    let Ready { listen, admin, io, shard_count, max_connections, epoch, retention } = ready;
+    let Ready { listen, admin, metrics, io, shard_count, max_connections, epoch, retention } = ready;
     let backend = server::stores::choose(settings);
     format!(
         "ringgate {version} is ready
   clients   {listen} ({transports}; WebSocket at {scheme}://{listen}/ws)
-  admin     http://{admin} (/openapi.json, /metrics, /healthz, /readyz)
+  admin     {admin_scheme}://{admin} (/openapi.json, /metrics, /healthz, /readyz){metrics}
   console   {console}
   capacity  {max_connections} connections, {shard_count} worker{plural}, io {io}
   store     {store}, epoch {epoch}
@@ -64,6 +66,8 @@ Try, from this folder and with the same settings:
   ringgate send --as ana --to user:bob hello
   ringgate listen bob",
         version = env!("CARGO_PKG_VERSION"),
+        admin_scheme = settings.api.scheme(),
+        metrics = metrics.map(|address| format!("\n  metrics   http://{address}/metrics")).unwrap_or_default(),
         console = console_link(settings, *admin),
         plural = if *shard_count == 1 { "" } else { "s" },
         transports = match (&settings.tls.files(), settings.tls.plain_from()) {
@@ -86,10 +90,11 @@ fn console_link(settings: &Settings, mut admin: SocketAddr) -> String {
     if admin.ip().is_unspecified() {
         admin.set_ip(if admin.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
+    let scheme = settings.api.scheme();
     match settings.api_key() {
         Ok(key) if io::stdout().is_terminal() => {
-            format!("http://{admin}/#key={}", utf8_percent_encode(key.as_str(), NON_ALPHANUMERIC))
+            format!("{scheme}://{admin}/#key={}", utf8_percent_encode(key.as_str(), NON_ALPHANUMERIC))
         }
-        _ => format!("http://{admin}/ (`ringgate api-key` prints its key)"),
+        _ => format!("{scheme}://{admin}/ (`ringgate api-key` prints its key)"),
     }
 }

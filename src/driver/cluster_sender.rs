@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use ringgate_core::ledger::{Epoch, Notification, Outcome, Query, Read};
 use ringgate_core::queue;
-use ringgate_core::shard::{Presence, Relay, RouteUpdate};
+use ringgate_core::shard::{Relay, RouteUpdate, UserPresence};
 use ringgate_protocol::Id;
 use tokio::sync::oneshot;
 
@@ -56,7 +56,7 @@ pub enum ClusterMessage {
     Outcomes(Epoch, Vec<Outcome>),
     Signals(Vec<Relay>),
     /// Asks which of this user's devices are on other gateways. It is dropped unanswered if that cannot be told.
-    PresenceRequest(Id, oneshot::Sender<Vec<Presence>>),
+    PresenceRequest(Id, oneshot::Sender<UserPresence>),
 }
 
 impl ClusterSender {
@@ -112,8 +112,8 @@ impl ClusterSender {
         }
     }
 
-    /// The user's devices on other gateways. `None` if Redis cannot say.
-    pub async fn presence(&self, user: Id) -> Option<Vec<Presence>> {
+    /// The user's devices on other gateways, and their disconnects on any. `None` if Redis cannot say.
+    pub async fn presence(&self, user: Id) -> Option<UserPresence> {
         let (reply, answer) = oneshot::channel();
         self.messages.try_send(ClusterMessage::PresenceRequest(user, reply), size_of::<ClusterMessage>()).ok()?;
         answer.await.ok()

@@ -7,18 +7,18 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use ringgate_core::clock;
 use ringgate_core::ledger::{self, Outcome, Read, Write};
 use ringgate_core::shard::{
-    ClusterEvent, DrainRequest, HookRequest, Key, Login, Order, Presence, Relay, RouteUpdate, Shard, ShardIo,
+    ClusterEvent, DrainRequest, HookRequest, Inspection, Key, Login, Order, Relay, RouteUpdate, Shard, ShardIo,
     TurnMetrics,
 };
 use ringgate_core::transport::Piece;
-use ringgate_protocol::Id;
 use ringgate_ring::{Accepting, Event, Place, Ring};
-use tokio::sync::oneshot;
 
 use super::context::Context;
 use super::router::{Arrival, ShardReceiver};
+use crate::metrics::Durations;
 
 /// How many sockets accepting freely may bring in one turn. With fewer descriptors to spare, it could take the store's.
 const ACCEPT_BURST: usize = 8192;
@@ -57,7 +57,6 @@ impl RingIo {
 
 impl ShardIo for RingIo {
     type Socket = OwnedFd;
-    type PresenceReply = oneshot::Sender<Vec<Presence>>;
 
     fn report_socket_events(&mut self, shard: &mut Shard) {
         let mut received_bytes = 0;
@@ -87,8 +86,8 @@ impl ShardIo for RingIo {
         self.cx.metrics.received_bytes.inc_by(received_bytes);
     }
 
-    fn take_presence_requests(&mut self) -> Vec<(Id, Self::PresenceReply)> {
-        self.receiver.presence_requests().map(|request| (request.user, request.reply)).collect()
+    fn take_inspections(&mut self, most: usize) -> Vec<Inspection> {
+        self.receiver.inspections().take(most).collect()
     }
 
     fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome> {
@@ -97,10 +96,6 @@ impl ShardIo for RingIo {
 
     fn take_cluster_events(&mut self) -> impl Iterator<Item = ClusterEvent> {
         self.receiver.cluster_events()
-    }
-
-    fn answer_presence(&mut self, reply: Self::PresenceReply, devices: Vec<Presence>) {
-        _ = reply.send(devices);
     }
 
     fn take_relays(&mut self) -> impl Iterator<Item = Relay> {
@@ -190,6 +185,15 @@ impl ShardIo for RingIo {
         turn.handshakes.drain(..).for_each(|result| _ = metrics.tls_handshakes[result as usize].inc());
         turn.refusals.drain(..).for_each(|code| _ = metrics.refusals[code as usize].inc());
         turn.goodbyes.drain(..).for_each(|code| _ = metrics.goodbyes[code as usize].inc());
+        turn.login_failures.drain(..).for_each(|code| _ = metrics.login_failures[code as usize].inc());
+        turn.signers.drain(..).for_each(|signer| metrics.count_token(signer));
+        for (count, counter) in [&mut turn.closed, &mut turn.reset].into_iter().zip(&metrics.client_disconnects) {
+            if *count > 0 {
+                counter.inc_by(std::mem::take(count));
+            }
+        }
+        observe_delays(&mut turn.acked_arrivals_us, &metrics.ack_time);
+        observe_delays(&mut turn.delivered_arrivals_us, &metrics.delivery_time);
     }
 
     fn submit_writes(&mut self, writes: Vec<Write>) -> Vec<Outcome> {
@@ -209,5 +213,15 @@ impl ShardIo for RingIo {
             return refused.into_inner().into_iter().map(|request| request.refuse(problem.clone())).collect();
         }
         Vec::new()
+    }
+}
+
+/// Empties `arrivals_us`. The times are the wall clock's, since a send may have arrived at another gateway.
+fn observe_delays(arrivals_us: &mut Vec<u64>, histogram: &Durations) {
+    if !arrivals_us.is_empty() {
+        let now_us = clock::unix_us();
+        for arrived_us in arrivals_us.drain(..) {
+            histogram.observe(Duration::from_micros(now_us.saturating_sub(arrived_us)));
+        }
     }
 }

@@ -85,7 +85,7 @@ impl Contents {
     /// Notes the head that an outcome tells of. Returns false if the outcome has to be kept as it is.
     fn keep_head(&mut self, outcome: &Outcome) -> bool {
         match outcome {
-            Outcome::Notification(Notification::Appended { user, entry }) => {
+            Outcome::Notification(Notification::Appended { user, entry, .. }) => {
                 raise(&mut self.inbox_heads, user, entry.seq)
             }
             Outcome::Notification(Notification::Advanced { user, head }) => raise(&mut self.inbox_heads, user, *head),
@@ -127,7 +127,7 @@ mod tests {
 
     fn appended(user: &str, seq: u64) -> Outcome {
         let entry = Entry { seq: Seq(seq), mark: Mark(0), content: Content::Message(vec![0; 1 << 20].into()) };
-        Outcome::Notification(Notification::Appended { user: id(user), entry })
+        Outcome::Notification(Notification::Appended { user: id(user), entry, arrived_us: 0 })
     }
 
     fn advanced(user: &str, head: u64) -> Outcome {

@@ -6,7 +6,7 @@
 //! | cluster events, hand-over commands | the cluster's or the hand-over's thread waits |
 //! | arrivals | the connection stays with its sender, which tries again |
 //! | relays | the signals are dropped, and counted |
-//! | presence requests | the backend is answered `UNAVAILABLE` |
+//! | inspections | the backend is answered `UNAVAILABLE` |
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use ringgate_core::ledger::{Addressee, Epoch, Outcome};
 use ringgate_core::queue;
-use ringgate_core::shard::{Audience, ClusterEvent, Homes, Login, Presence, Relay, SharedCounters};
+use ringgate_core::shard::{Audience, ClusterEvent, Homes, Inspection, Login, Relay, Shard, SharedCounters};
 use ringgate_protocol::Id;
 use ringgate_ring::Waker;
 use ringgate_store as store;
@@ -29,19 +29,13 @@ const OUTCOME_BATCHES: usize = 128;
 const HANDOVER_COMMANDS: usize = 4;
 const ARRIVALS: usize = 256;
 const RELAY_BATCHES: usize = 4096;
-const PRESENCE_REQUESTS: usize = 1024;
+const INSPECTIONS: usize = 1024;
 const RELAY_BYTES: usize = 16 << 20;
 
 /// A connection on its way home.
 pub struct Arrival {
     pub login: Login,
     pub socket: OwnedFd,
-}
-
-/// Asks a user's home which of their devices are online.
-pub struct PresenceRequest {
-    pub user: Id,
-    pub reply: oneshot::Sender<Vec<Presence>>,
 }
 
 /// The sending ends of every shard's queues.
@@ -61,7 +55,7 @@ pub struct ShardReceiver {
     cluster_events: Receiver<Vec<ClusterEvent>>,
     handover_commands: Receiver<HandoverCommand>,
     relays: queue::Receiver<Vec<Relay>>,
-    presence_requests: Receiver<PresenceRequest>,
+    inspections: Receiver<Inspection>,
 }
 
 struct ShardSender {
@@ -70,7 +64,7 @@ struct ShardSender {
     cluster_events: Sender<Vec<ClusterEvent>>,
     handover_commands: Sender<HandoverCommand>,
     relays: queue::Sender<Vec<Relay>>,
-    presence_requests: Sender<PresenceRequest>,
+    inspections: Sender<Inspection>,
     waker: Waker,
 }
 
@@ -84,13 +78,13 @@ impl ShardRouter {
         let ends = wakers.map(|waker| {
             let (outcomes, arrivals, cluster_events) =
                 (Arc::<Mailbox>::default(), bounded(ARRIVALS), bounded(OUTCOME_BATCHES));
-            let (relays, presence_requests) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(PRESENCE_REQUESTS));
+            let (relays, inspections) = (queue::weighed(RELAY_BATCHES, RELAY_BYTES), bounded(INSPECTIONS));
             let handover_commands = bounded(HANDOVER_COMMANDS);
             let receiver = ShardReceiver {
                 outcomes: outcomes.clone(),
                 arrivals: arrivals.1,
                 relays: relays.1,
-                presence_requests: presence_requests.1,
+                inspections: inspections.1,
                 cluster_events: cluster_events.1,
                 handover_commands: handover_commands.1,
             };
@@ -99,7 +93,7 @@ impl ShardRouter {
                     outcomes,
                     arrivals: arrivals.0,
                     relays: relays.0,
-                    presence_requests: presence_requests.0,
+                    inspections: inspections.0,
                     cluster_events: cluster_events.0,
                     handover_commands: handover_commands.0,
                     waker,
@@ -123,12 +117,12 @@ impl ShardRouter {
     /// How many connections and batches wait for the shards.
     pub fn queue_depth(&self) -> usize {
         let depth = |sender: &ShardSender| {
-            let ShardSender { outcomes, arrivals, cluster_events, relays, presence_requests, .. } = sender;
+            let ShardSender { outcomes, arrivals, cluster_events, relays, inspections, .. } = sender;
             outcomes.waiting_batches()
                 + arrivals.len()
                 + cluster_events.len()
                 + relays.waiting_items()
-                + presence_requests.len()
+                + inspections.len()
         };
         self.senders.iter().map(depth).sum()
     }
@@ -137,10 +131,14 @@ impl ShardRouter {
         &self.pending_replies
     }
 
-    /// The user's devices on this gateway. `None` if their home has too many presence requests waiting, or has stopped.
-    pub async fn presence(&self, user: Id) -> Option<Vec<Presence>> {
-        let (sender, (reply, answer)) = (&self.senders[self.homes.of(&user) as usize], oneshot::channel());
-        sender.presence_requests.try_send(PresenceRequest { user, reply }).ok()?;
+    /// Has a shard run `ask` in its next turn. `None` if it has too many inspections waiting, or has stopped.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        shard: u32,
+        ask: impl FnOnce(&mut Shard) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, (reply, answer)) = (&self.senders[shard as usize], oneshot::channel());
+        sender.inspections.try_send(Box::new(|shard| _ = reply.send(ask(shard)))).ok()?;
         sender.waker.wake();
         answer.await.ok()
     }
@@ -287,8 +285,8 @@ impl ShardReceiver {
         waiting(&self.cluster_events).flatten()
     }
 
-    pub(super) fn presence_requests(&self) -> impl Iterator<Item = PresenceRequest> {
-        waiting(&self.presence_requests)
+    pub(super) fn inspections(&self) -> impl Iterator<Item = Inspection> {
+        waiting(&self.inspections)
     }
 
     pub(super) fn arrivals(&self) -> impl Iterator<Item = Arrival> {
@@ -297,6 +295,10 @@ impl ShardReceiver {
 
     pub(super) fn handover_command(&self, waits: bool) -> Option<HandoverCommand> {
         if waits { self.handover_commands.recv().ok() } else { self.handover_commands.try_recv().ok() }
+    }
+
+    pub(super) fn has_inspections(&self) -> bool {
+        !self.inspections.is_empty()
     }
 
     pub(super) fn has_arrivals(&self) -> bool {

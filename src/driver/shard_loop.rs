@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use prost::Message as _;
+use ringgate_core::clock;
 use ringgate_core::shard::{Shard, ShardIo as _};
 use ringgate_ring::{Ring, prefetch};
 
@@ -46,6 +47,7 @@ impl Driver {
                 }
             });
             let started = Instant::now();
+            self.shard.set_arrival_time(clock::unix_us());
             self.shard.run_turn(self.io.cx.clock.now(), &mut self.io);
             self.do_housekeeping(started);
             self.io.cx.metrics.loop_lag.observe(started.elapsed());
@@ -73,11 +75,12 @@ impl Driver {
 
     /// How long the ring may wait. Nothing wakes the shard when a full queue of arrivals has room again, so it polls.
     fn timeout(&self) -> Duration {
-        let most_ms = match (self.io.receiver.has_arrivals(), self.io.has_departures()) {
-            (true, _) => 0,
-            (false, true) => 1,
-            (false, false) => u64::MAX,
-        };
+        let most_ms =
+            match (self.io.receiver.has_arrivals() || self.io.receiver.has_inspections(), self.io.has_departures()) {
+                (true, _) => 0,
+                (false, true) => 1,
+                (false, false) => u64::MAX,
+            };
         Duration::from_millis(self.shard.idle_ms().min(most_ms))
     }
 

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::header::{DATE, RETRY_AFTER};
 use reqwest::{Client, ClientBuilder, Response, redirect};
+use ringgate_config::CurrentSecrets;
 use ringgate_config::addresses::Resolver;
 use ringgate_core::clock;
 use ringgate_core::scheduler::failure::{Cause, Failure};
@@ -24,7 +25,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_mins(4);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct WebhookClient {
-    key: hmac::Key,
+    secrets: CurrentSecrets,
     plain: Client,
     /// The client for `https`. It is made at its first use, because it loads the system's certificates, which a host
     /// may not even have.
@@ -33,9 +34,9 @@ pub struct WebhookClient {
 }
 
 impl WebhookClient {
-    pub fn new(key: &[u8], metrics: Arc<Metrics>) -> reqwest::Result<Self> {
+    pub fn new(secrets: CurrentSecrets, metrics: Arc<Metrics>) -> reqwest::Result<Self> {
         let plain = builder().tls_certs_only([]).build()?;
-        Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), plain, tls: OnceLock::new(), metrics })
+        Ok(Self { secrets, plain, tls: OnceLock::new(), metrics })
     }
 
     /// Posts a payload, and returns the body of a 2xx answer if the payload is a question. To any other payload the
@@ -69,8 +70,9 @@ impl WebhookClient {
             false => &self.plain,
         };
         let unix_s = clock::unix_ms() / 1000;
+        let signatures: Vec<_> = self.secrets.get().hook_keys().map(|key| sign(&key, &id, unix_s, &body)).collect();
         let request = (client.post(url).header("content-type", "application/json"))
-            .header("webhook-signature", sign(&self.key, &id, unix_s, &body))
+            .header("webhook-signature", signatures.join(" "))
             .header("webhook-id", id)
             .header("webhook-timestamp", unix_s);
         request.body(body).send().await.map_err(broken)
@@ -127,8 +129,8 @@ fn builder() -> ClientBuilder {
     builder.pool_idle_timeout(IDLE_TIMEOUT).user_agent(concat!("ringgate/", env!("CARGO_PKG_VERSION")))
 }
 
-fn sign(key: &hmac::Key, id: &str, unix_s: u64, body: &[u8]) -> String {
-    let mut signature = hmac::Context::with_key(key);
+fn sign(key: &[u8], id: &str, unix_s: u64, body: &[u8]) -> String {
+    let mut signature = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
     signature.update(format!("{id}.{unix_s}.").as_bytes());
     signature.update(body);
     format!("v1,{}", STANDARD.encode(signature.sign()))

@@ -8,11 +8,12 @@ use std::time::Duration;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+use super::registrar::Series;
 use super::striped::Striped;
 
-const BOUNDS_US: [u64; 15] = [
+const BOUNDS_US: [u64; 17] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
-    5_000_000,
+    5_000_000, 10_000_000, 30_000_000,
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -20,16 +21,35 @@ pub struct Durations(Arc<Striped<Buckets>>);
 
 #[derive(Debug, Default)]
 struct Buckets {
-    sum_ns: AtomicU64,
+    sum_us: AtomicU64,
     /// One count for each bound, and one for all longer durations.
     counts: [AtomicU64; BOUNDS_US.len() + 1],
 }
 
 impl Durations {
     pub fn observe(&self, duration: Duration) {
-        let (ns, buckets) = (duration.as_nanos() as u64, self.0.own());
-        buckets.sum_ns.fetch_add(ns, Relaxed);
-        buckets.counts[BOUNDS_US.partition_point(|bound_us| bound_us * 1000 < ns)].fetch_add(1, Relaxed);
+        let (us, buckets) = ((duration.as_nanos() as u64 + 500) / 1000, self.0.own());
+        buckets.sum_us.fetch_add(us, Relaxed);
+        buckets.counts[BOUNDS_US.partition_point(|bound_us| *bound_us < us)].fetch_add(1, Relaxed);
+    }
+}
+
+impl Buckets {
+    /// The sum, and then each count.
+    fn field(&self, index: usize) -> &AtomicU64 {
+        if index == 0 { &self.sum_us } else { &self.counts[index - 1] }
+    }
+}
+
+impl Series for Durations {
+    fn counts(&self) -> Vec<u64> {
+        (0..BOUNDS_US.len() + 2).map(|index| self.0.sum(|buckets| buckets.field(index))).collect()
+    }
+
+    fn add_counts(&self, counts: &[u64]) {
+        for (index, count) in counts.iter().enumerate() {
+            self.0.own().field(index).fetch_add(*count, Relaxed);
+        }
     }
 }
 
@@ -39,7 +59,7 @@ impl EncodeMetric for Durations {
         let buckets: Vec<_> = bounds.zip((0..).map(|index| self.0.sum(|buckets| &buckets.counts[index]))).collect();
         let count = buckets.iter().map(|(_, count)| count).sum();
         encoder.encode_histogram::<NoLabelSet>(
-            self.0.sum(|buckets| &buckets.sum_ns) as f64 / 1e9,
+            self.0.sum(|buckets| &buckets.sum_us) as f64 / 1e6,
             count,
             &buckets,
             None,

@@ -1,6 +1,6 @@
 //! A running gateway: its threads, how they start, and the two ways in which they end.
 
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
@@ -28,8 +28,8 @@ use crate::store_threads;
 
 /// The time that a drain gets beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
-/// A lone gateway with no more clients than this disconnects them all at once, since so few can reconnect together.
-const FEW_CLIENTS: usize = 100;
+/// How many of the connections that the admin port may have go to `metrics.listen`, at most.
+const METRICS_CONNECTIONS: usize = 64;
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a stop waits for the threads. A long compaction is abandoned, since the store opens as well without it.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,6 +38,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Ready {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    pub metrics: Option<SocketAddr>,
     pub io: Io,
     pub shard_count: usize,
     pub max_connections: usize,
@@ -56,12 +57,13 @@ pub(super) struct Gateway {
     /// The store's [kind](stores::Backend::kind), which a new process must share.
     pub store_kind: u32,
     pub jobs: jobs::SchedulerHandle,
-    pub port: Arc<api::Port>,
+    /// The admin port, and that of `metrics.listen` if there is one.
+    pub ports: Vec<Arc<api::Port>>,
     pub drain_duration: Duration,
     pub send_timeout: Duration,
     /// The descriptors that are free while the backend is neither served nor called.
     pub spare_files: usize,
-    metrics: Arc<Metrics>,
+    pub metrics: Arc<Metrics>,
     control: Arc<Control>,
     listing: Listing,
     shard_threads: Vec<JoinHandle<()>>,
@@ -101,6 +103,10 @@ impl Gateway {
         cx.before_send = hook_requests;
         other_threads.push(thread);
         other_threads.extend(member.map(|member| member.start(&cx)).transpose()?.unwrap_or_default());
+        let (status, steered) = (store.status(), control.clone());
+        let is_ready = move || !steered.leaving.load(SeqCst) && status.trouble().is_none();
+        config.transport.readiness.get_or_init(|| Box::new(is_ready));
+        tokio::spawn(prepared.secret_watcher.follow(router.clone()));
         let mut shard_threads = Vec::new();
         for (((mut shard, mut ring), receiver), cpu) in shards.into_iter().zip(rings).zip(receivers).zip(cpus) {
             shard.set_repeat_window(retention.inbox());
@@ -110,6 +116,7 @@ impl Gateway {
         }
 
         let (address, tls) = settings.cluster.advertised(listen, settings.tls.is_enabled())?;
+        let name = if address.is_empty() { name_by_host(listen) } else { address.clone() };
         let (status, counted) = (store.status(), shared_counters.clone());
         let shard_config = config.clone();
         let listing =
@@ -125,12 +132,23 @@ impl Gateway {
 
         let send_timeout = Duration::from_millis(config.send_timeout_ms());
         let store_client = StoreClient { config, clock, store: store.clone(), router: router.clone() };
-        let (port, in_flight) = (Arc::new(api::Port::new(admin_connections)), api::InFlight::default());
+        let in_flight = api::InFlight::default();
+        let for_metrics =
+            resources.metrics.as_ref().map_or(0, |_| METRICS_CONNECTIONS.min(admin_connections.div_ceil(4)));
+        let admin_port =
+            api::Listening::new(&resources.admin, admin_connections - for_metrics, prepared.api_certificate.clone())?;
+        let metrics_port =
+            resources.metrics.as_ref().map(|listener| api::Listening::new(listener, for_metrics, None)).transpose()?;
+        let metrics_address = resources.metrics.as_ref().map(TcpListener::local_addr).transpose()?;
         let backend = api::Backend {
-            api_key: prepared.api_key,
+            name,
+            secrets: prepared.secrets,
+            api_certificate: prepared.api_certificate,
+            audit_log: Default::default(),
             listen,
             max_group_members: settings.limits.group_members,
             first_check_ms: settings.transactions.first_check.as_millis() as u64,
+            drain_ms: settings.drain.duration.as_millis() as u64,
             ids: ids::Service::new(store_client.clone(), settings.ids.step, store_backend.is_shared()),
             store_client,
             cluster_sender,
@@ -140,9 +158,9 @@ impl Gateway {
             control: control.clone(),
             in_flight: in_flight.clone(),
         };
-        let admin_listener = tokio::net::TcpListener::from_std(resources.admin.try_clone()?)?;
         let gateway = Self {
-            api: tokio::spawn(api::serve(admin_listener, port.clone(), backend)),
+            ports: metrics_port.iter().chain([&admin_port]).map(|listening| listening.port.clone()).collect(),
+            api: tokio::spawn(api::serve(admin_port, metrics_port, backend)),
             drain_duration: settings.drain.duration,
             spare_files: admin_connections + callbacks,
             jobs: scheduler,
@@ -153,7 +171,6 @@ impl Gateway {
             store,
             running_store,
             store_kind: store_backend.kind(),
-            port,
             send_timeout,
             metrics,
             control,
@@ -163,7 +180,10 @@ impl Gateway {
             in_flight,
             stop_jobs,
         };
-        Ok((gateway, Ready { listen, admin, io, shard_count, max_connections, epoch, retention }))
+        Ok((
+            gateway,
+            Ready { listen, admin, metrics: metrics_address, io, shard_count, max_connections, epoch, retention },
+        ))
     }
 
     /// Stops in order: leaves the list of gateways, disconnects the clients, saves their cursors and ends the threads.
@@ -172,7 +192,8 @@ impl Gateway {
         self.listing.leave().await;
         let peers = &self.metrics.peers;
         let has_peers = [&peers.in_mysql, &peers.in_redis, &peers.in_etcd].iter().any(|count| count.get() > 0);
-        if has_peers || self.shared_counters.sessions.get() > FEW_CLIENTS {
+        // The clients of a lone gateway have nowhere to go, so sending them away gradually would only prolong the outage.
+        if has_peers {
             self.shed().await;
         }
         match timeout(self.send_timeout + DRAIN_MARGIN, self.drain()).await {
@@ -221,6 +242,11 @@ impl Gateway {
         threads.extend(self.other_threads);
         _ = timeout(patience, until(|| threads.iter().all(JoinHandle::is_finished))).await;
     }
+}
+
+/// Names a gateway that listens on every address, and advertises none.
+fn name_by_host(listen: SocketAddr) -> String {
+    format!("{}:{}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy(), listen.port())
 }
 
 fn spawn_shard(index: u32, cpu: usize, is_crowded: bool, driver: Driver) -> anyhow::Result<JoinHandle<()>> {

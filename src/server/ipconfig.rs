@@ -32,7 +32,11 @@ pub fn serve(settings: &Settings, on_ready: impl FnOnce(SocketAddr)) -> anyhow::
     let most = MOST_CONNECTIONS.min(host::raise_open_file_limit().context("cannot read the open-file limit")? / 2);
     crate::runtime::new()?.block_on(async {
         let mut stop_signals = StopSignals::new()?;
-        let policy = Arc::new(shard_config::transport(settings, signal(SignalKind::hangup())?, Gauge::default())?);
+        // SIGHUP is caught even without a certificate to reload.
+        let _hang_up = signal(SignalKind::hangup())?;
+        let policy = Arc::new(shard_config::transport(settings, Gauge::default())?);
+        let ranking = policy.ranking.clone();
+        policy.readiness.get_or_init(|| Box::new(move || ranking.reports().is_some()));
         let listener = TcpListener::from_std(os_resources::listen("listen", settings.listen)?)?;
         tokio::spawn(discovery::follow(etcd, policy.ranking.clone()));
         on_ready(listener.local_addr()?);

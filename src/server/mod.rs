@@ -18,6 +18,7 @@ mod jwks;
 mod os_resources;
 mod prepared;
 mod rings;
+mod secrets;
 mod shard_config;
 mod stop_signals;
 mod upgrade_socket;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use ringgate_config::Settings;
+use ringgate_config::{SecretSource, Settings};
 use sd_notify::NotifyState;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -47,9 +48,14 @@ pub enum Start {
 }
 
 /// Runs the gateway until SIGTERM or SIGINT, or until it has handed over to another process.
-pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -> anyhow::Result<()> {
+pub fn serve(
+    settings: &Settings,
+    secrets: SecretSource,
+    start: Start,
+    on_ready: impl FnOnce(&Ready),
+) -> anyhow::Result<()> {
     crate::runtime::for_host()?.block_on(async {
-        let (prepared, acquired, mut stop_signals) = acquire(settings, start).await?;
+        let (prepared, acquired, mut stop_signals) = acquire(settings, secrets, start).await?;
         let (mut gateway, ready) = Gateway::start(settings, prepared, acquired)?;
         let callers = UnixListener::from_std(gateway.resources.upgrade_socket.try_clone()?)?;
         on_ready(&ready);
@@ -109,12 +115,16 @@ pub fn serve(settings: &Settings, start: Start, on_ready: impl FnOnce(&Ready)) -
     })
 }
 
-async fn acquire(settings: &Settings, start: Start) -> anyhow::Result<(Prepared, Acquired, StopSignals)> {
-    // SIGHUP is caught even without a certificate to reload: a terminal that closes must not drop every client.
+async fn acquire(
+    settings: &Settings,
+    secrets: SecretSource,
+    start: Start,
+) -> anyhow::Result<(Prepared, Acquired, StopSignals)> {
+    // SIGHUP is caught from the start: a terminal that closes must not drop every client.
     let hang_up = signal(SignalKind::hangup())?;
     if let Start::ByUpgrade = start {
         upgrade_socket::check(&settings.data_dir)?;
-        let mut prepared = Prepared::new(settings, hang_up).await?;
+        let mut prepared = Prepared::new(settings, secrets, hang_up).await?;
         if let Some(trouble) = prepared.config.transport.certificate_trouble(std::time::SystemTime::now()) {
             anyhow::bail!("{trouble}, and the running gateway may still be serving a valid one; renew it first");
         }
@@ -123,8 +133,8 @@ async fn acquire(settings: &Settings, start: Start) -> anyhow::Result<(Prepared,
         return Ok((prepared, acquired, stop_signals));
     }
     let (stop_signals, resources) = (StopSignals::new()?, OsResources::take(settings)?);
-    let prepared = Prepared::new(settings, hang_up).await?;
-    let store = stores::choose(settings).open(prepared.store_files, None)?;
+    let prepared = Prepared::new(settings, secrets, hang_up).await?;
+    let store = stores::choose(settings).open(prepared.store_files, &prepared.secrets, None)?;
     let shards = prepared.shards(store.epoch());
     Ok((prepared, Acquired { resources, store, shards }, stop_signals))
 }

@@ -1,4 +1,4 @@
-//! What only one gateway at a time can have: the lock of the data folder, the two ports and the upgrade socket. A start
+//! What only one gateway at a time can have: the lock of the data folder, the ports and the upgrade socket. A start
 //! takes them from the operating system, and an upgrade inherits them from the old process.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -18,6 +18,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use super::upgrade_socket;
 
 pub const LOCK_FILE: &str = "lock";
+const METRICS_SETTING: &str = "metrics.listen";
 /// How long a start waits for the lock or a port. A killed gateway keeps both until the kernel has closed all its
 /// sockets.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,6 +30,7 @@ const UNSENT_BYTES: u32 = 128 << 10;
 pub struct OsResources {
     pub listener: Arc<TcpListener>,
     pub admin: TcpListener,
+    pub metrics: Option<TcpListener>,
     pub upgrade_socket: UnixListener,
     lock: File,
 }
@@ -37,28 +39,26 @@ impl OsResources {
     pub fn take(settings: &Settings) -> anyhow::Result<Self> {
         let (folder, lock) = (&settings.data_dir, lock_folder(&settings.data_dir)?);
         let (listener, admin) = (listen("listen", settings.listen)?.into(), listen("admin", settings.admin)?);
+        let metrics = settings.metrics.listen.map(|address| listen(METRICS_SETTING, address)).transpose()?;
         let upgrade_socket =
             upgrade_socket::open(folder).with_context(|| format!("cannot make a socket in {}", folder.display()))?;
-        Ok(Self { listener, admin, upgrade_socket, lock })
+        Ok(Self { listener, admin, metrics, upgrade_socket, lock })
     }
 
     /// Takes over the `descriptors` of a running gateway. An address that has changed gets a new listener.
     pub fn inherit(settings: &Settings, descriptors: Vec<OwnedFd>) -> anyhow::Result<Self> {
         let mut descriptors = descriptors.into_iter();
         let mut next = || descriptors.next().context("the running gateway has not sent its listeners");
-        let mut keep_or_make = |setting, wanted: SocketAddr| {
-            let inherited = TcpListener::from(next()?);
-            let has = inherited.local_addr()?;
-            let is_same = has.ip() == wanted.ip() && [0, has.port()].contains(&wanted.port());
-            if is_same { Ok(inherited) } else { listen_beside(setting, wanted, Some(&inherited)) }
-        };
-        let (listener, admin) =
-            (keep_or_make("listen", settings.listen)?.into(), keep_or_make("admin", settings.admin)?);
-        Ok(Self { listener, admin, upgrade_socket: next()?.into(), lock: next()?.into() })
+        let listener = keep_or_make("listen", settings.listen, Some(next()?))?.into();
+        let admin = keep_or_make("admin", settings.admin, Some(next()?))?;
+        let (upgrade_socket, lock) = (next()?.into(), next()?.into());
+        let metrics = settings.metrics.listen.map(|wanted| keep_or_make(METRICS_SETTING, wanted, next().ok()));
+        Ok(Self { listener, admin, metrics: metrics.transpose()?, upgrade_socket, lock })
     }
 
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
-        [self.listener.as_fd(), self.admin.as_fd(), self.upgrade_socket.as_fd(), self.lock.as_fd()]
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let always = [self.listener.as_fd(), self.admin.as_fd(), self.upgrade_socket.as_fd(), self.lock.as_fd()];
+        always.into_iter().chain(self.metrics.as_ref().map(AsFd::as_fd)).collect()
     }
 
     /// Writes this process's id into the lock file. Only people read it, so a failure is ignored.
@@ -101,12 +101,22 @@ pub fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener>
     listen_beside(setting, address, None)
 }
 
+fn keep_or_make(setting: &str, wanted: SocketAddr, inherited: Option<OwnedFd>) -> anyhow::Result<TcpListener> {
+    let Some(inherited) = inherited.map(TcpListener::from) else {
+        return listen(setting, wanted);
+    };
+    let has = inherited.local_addr()?;
+    let is_same = has.ip() == wanted.ip() && [0, has.port()].contains(&wanted.port());
+    if is_same { Ok(inherited) } else { listen_beside(setting, wanted, Some(&inherited)) }
+}
+
 /// Like `listen`, but the address may overlap that of the `replaced` listener, as 0.0.0.0 does 127.0.0.1.
 fn listen_beside(setting: &str, address: SocketAddr, replaced: Option<&TcpListener>) -> anyhow::Result<TcpListener> {
     let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     match patiently(|| bind(address, replaced), in_use) {
         Err(error) if in_use(&error) => {
-            bail!("the address {address} is in use; stop the program that has it, or set another with --{setting}")
+            let flag = if setting == METRICS_SETTING { "" } else { "--" };
+            bail!("the address {address} is in use; stop the program that has it, or set another with {flag}{setting}")
         }
         result => result.with_context(|| format!("cannot listen on {address} ({setting})")),
     }

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use ringgate_config::Settings;
-use ringgate_config::secret::Secret;
+use ringgate_config::{CurrentSecrets, SecretSource, Settings};
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::Epoch;
 use ringgate_core::shard::{Shard, ShardConfig, SharedCounters};
+use ringgate_core::transport::ServedCertificate;
 use ringgate_ring::{Io, Ring};
 use tokio::signal::unix::Signal;
 
+use super::certificate::CertificateWatcher;
 use super::os_resources::OsResources;
 use super::rings::{self, Rings};
+use super::secrets::SecretWatcher;
 use super::shard_config;
 use super::stores::{self, OpenStore};
 use crate::cluster::discovery::{self, Etcd};
@@ -31,7 +33,9 @@ pub struct Prepared {
     pub metrics: Arc<Metrics>,
     pub config: Arc<ShardConfig>,
     pub shared_counters: Arc<SharedCounters>,
-    pub api_key: Secret,
+    pub secrets: CurrentSecrets,
+    pub secret_watcher: SecretWatcher,
+    pub api_certificate: Option<Arc<ServedCertificate>>,
     pub webhook_client: WebhookClient,
     pub etcd: Option<Etcd>,
 }
@@ -44,7 +48,7 @@ pub struct Acquired {
 }
 
 impl Prepared {
-    pub async fn new(settings: &Settings, hang_up: Signal) -> anyhow::Result<Self> {
+    pub async fn new(settings: &Settings, source: SecretSource, hang_up: Signal) -> anyhow::Result<Self> {
         settings.cluster.advertised(settings.listen, settings.tls.is_enabled())?;
         let etcd = discovery::etcd_at(&settings.cluster.etcd)?;
         if etcd.is_some() && !stores::choose(settings).joins_cluster() {
@@ -60,12 +64,18 @@ impl Prepared {
             tracing::warn!("{shortfall}");
         }
         let (clock, metrics) = (Clock::start_with_past(), Metrics::new(io.name(), plan.capacity.sessions));
+        let secrets = CurrentSecrets::new(source.read()?);
+        let config = shard_config::make(settings, plan.shards, plan.capacity, &secrets.get(), clock, &metrics).await?;
+        let (tokens, is_refused) = (config.tokens.clone(), metrics.secret_files_refused.clone());
+        let watch = |files| CertificateWatcher::start(&files, metrics.api_files_refused.clone());
         Ok(Self {
             cpus: rings::cpus(plan.shards)?.take(plan.shards).collect(),
-            config: Arc::new(shard_config::make(settings, plan.shards, plan.capacity, hang_up, clock, &metrics).await?),
+            config: Arc::new(config),
             shared_counters: Arc::default(),
-            api_key: settings.api_key()?,
-            webhook_client: WebhookClient::new(&settings.hook_key()?, metrics.clone())?,
+            secret_watcher: SecretWatcher { source, current: secrets.clone(), tokens, hang_up, is_refused },
+            api_certificate: settings.api.tls_files().map(watch).transpose()?,
+            webhook_client: WebhookClient::new(secrets.clone(), metrics.clone())?,
+            secrets,
             io,
             rings,
             store_files,

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
 use ringgate_auth::Tokens;
-use ringgate_config::Settings;
+use ringgate_config::secret::Secret;
+use ringgate_config::{Secrets, Settings};
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::DailyLimits;
 use ringgate_core::ledger::jobs::EventKind;
 use ringgate_core::shard::{Capacity, Homes, Hooks, ShardConfig};
 use ringgate_core::transport::{Policy, TlsConfig};
 use ringgate_protocol::wire::Heartbeat;
-use tokio::signal::unix::Signal;
 
 use super::certificate::CertificateWatcher;
 use super::jwks::JwksFetcher;
@@ -24,7 +24,7 @@ pub async fn make(
     settings: &Settings,
     shards: usize,
     capacity: Capacity,
-    hang_up: Signal,
+    secrets: &Secrets,
     clock: Clock,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<ShardConfig> {
@@ -39,8 +39,8 @@ pub async fn make(
     getrandom::fill(&mut home_key).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
     Ok(ShardConfig {
         homes: Homes::new(home_key, shards as u32),
-        transport: transport(settings, hang_up, metrics.tls_files_refused.clone())?,
-        tokens: tokens(settings, clock, metrics).await?,
+        transport: transport(settings, metrics.tls_files_refused.clone())?,
+        tokens: tokens(settings, secrets, clock, metrics).await?,
         capacity,
         may_have_peers: stores::choose(settings).joins_cluster(),
         hooks: Hooks {
@@ -57,6 +57,7 @@ pub async fn make(
         },
         websocket_ping_ms: ms(heartbeat.websocket_ping).into(),
         hello_timeout_ms: ms(limits.hello_timeout).into(),
+        renew_within_ms: ms(settings.auth.renew_within).into(),
         resend_after_ms: ms(delivery.resend_after).into(),
         store_timeout_ms: ms(settings.store.timeout).into(),
         window: delivery.window,
@@ -73,21 +74,27 @@ pub async fn make(
 }
 
 /// Makes the client port's policy. The gauge `files_refused` is set while an earlier certificate is served.
-pub fn transport(settings: &Settings, hang_up: Signal, files_refused: Gauge) -> anyhow::Result<Policy> {
+pub fn transport(settings: &Settings, files_refused: Gauge) -> anyhow::Result<Policy> {
     let mut policy =
         Policy { plain_from: settings.tls.plain_from(), proxies: settings.proxy.trusted.clone(), ..Policy::default() };
     if let Some(files) = &settings.tls.files() {
-        let watcher = CertificateWatcher::load(files)?;
-        policy.tls = Some(TlsConfig::new(watcher.served.clone())?);
-        tokio::spawn(watcher.follow(hang_up, files_refused));
+        policy.tls = Some(TlsConfig::new(CertificateWatcher::start(files, files_refused)?)?);
     }
     Ok(policy)
 }
 
 /// Makes the checker of tokens. An identity provider that is down does not keep the gateway from starting.
-async fn tokens(settings: &Settings, clock: Clock, metrics: &Arc<Metrics>) -> anyhow::Result<Tokens> {
-    let (tokens, keys) = (settings.tokens()?, settings.public_keys()?);
-    let Some(url) = &settings.auth.jwks_url else {
+async fn tokens(
+    settings: &Settings,
+    secrets: &Secrets,
+    clock: Clock,
+    metrics: &Arc<Metrics>,
+) -> anyhow::Result<Tokens> {
+    let (auth, keys) = (&settings.auth, settings.public_keys()?);
+    let tokens =
+        Tokens::new(secrets.tokens[0].as_bytes(), auth.issuer.clone(), auth.audience.clone()).with_hs256(auth.hs256);
+    tokens.replace_secrets(secrets.tokens.iter().map(Secret::as_bytes));
+    let Some(url) = &auth.jwks_url else {
         return Ok(tokens.trusting(keys, None));
     };
     let mut fetcher = JwksFetcher::new(url, clock, metrics.clone())?;

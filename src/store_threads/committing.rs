@@ -102,11 +102,14 @@ impl<W: Writer, P: OutcomeSink> Committing<W, P> {
 
     /// Has the committer measure the disk, and publishes the result.
     fn check_space(&mut self) {
-        let Some(Space { store_bytes, free_bytes, reserve_bytes, throttled }) = self.committer.check_space() else {
+        let Some(Space { store_bytes, disk_bytes, free_bytes, reserve_bytes, throttled }) =
+            self.committer.check_space()
+        else {
             return;
         };
         let metrics = &self.status.metrics;
         metrics.store_bytes.set(store_bytes as i64);
+        metrics.store_disk_bytes.set(disk_bytes as i64);
         metrics.store_free_bytes.set(free_bytes as i64);
         metrics.store_min_free_bytes.set(reserve_bytes as i64);
         metrics.store_throttled.inc_by(throttled.as_secs_f64());

@@ -63,7 +63,8 @@ fn a_revoked_token_stays_revoked_after_a_restart(store: &str) {
         presence["devices"][0]["since_ms"].as_str().unwrap().parse::<u64>().unwrap() <= ringgate_core::clock::unix_ms()
     );
     assert_eq!(gateway.call("POST /v1/users/ana/revoke", Value::Null), json!({}));
-    assert_eq!(gateway.fetch("/v1/users/ana/presence"), json!({"online": false, "devices": []}));
+    let presence = gateway.fetch("/v1/users/ana/presence");
+    assert_eq!((&presence["online"], &presence["devices"]), (&json!(false), &json!([])));
     assert_eq!(phone.goodbye().code(), Code::Revoked);
     bob.assert_quiet();
 
@@ -249,7 +250,7 @@ fn every_route_is_in_the_document_and_the_manual_and_needs_the_key() {
             count += 1;
         }
     }
-    assert_eq!(count, 32);
+    assert_eq!(count, 39);
     let referred: BTreeSet<_> =
         text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert!(

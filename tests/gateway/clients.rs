@@ -28,6 +28,7 @@ on_each_client!(
     a_restarted_app_stores_its_unsent_messages_once,
     a_restarted_app_gets_again_what_it_had_not_finished_with,
     a_subscription_outlasts_cuts_and_a_restart,
+    a_token_whose_secret_is_dropped_is_replaced_on_the_same_connection,
     a_subscription_ends_when_the_token_no_longer_allows_it,
     a_reset_is_told_and_the_new_history_follows,
     requests_and_signals_are_carried,
@@ -230,6 +231,18 @@ fn a_subscription_outlasts_cuts_and_a_restart(language: Language) {
     expect(&mut ana, "post", 201..=212);
     ana.call(json!({"do": "unsubscribe", "conversation": "channel:news"})).unwrap();
     gateway.await_metric("ringgate_subscriptions", 0);
+}
+
+fn a_token_whose_secret_is_dropped_is_replaced_on_the_same_connection(language: Language) {
+    const NEW_SECRET: &str = "another-secret-of-thirty-two-bytes-or-more";
+    let mut secrets = MountedSecrets::new(&[("main", SECRET)]);
+    let gateway = Gateway::new("auto").unset("auth.secret").set("auth.secret_file", secrets.path("main")).started();
+    let ana = Puppet::with(language, gateway.address, json!({}), || token("ana", HOUR));
+    gateway.await_metric("ringgate_logins_total", 1);
+    ana.set_tokens(|| token_by(NEW_SECRET, "ana", HOUR));
+    secrets.change(&[("main", NEW_SECRET)]);
+    gateway.await_metric(r#"ringgate_logins_by_key_total{key="main"}"#, 2);
+    assert_eq!(gateway.metric("ringgate_logins_total"), 1);
 }
 
 fn a_subscription_ends_when_the_token_no_longer_allows_it(language: Language) {

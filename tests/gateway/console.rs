@@ -73,6 +73,27 @@ fn two_users_chat_through_going_offline_and_a_restart() {
 }
 
 #[test]
+fn an_operator_on_a_phone_finds_and_bans_a_flooder_with_the_keyboard_alone() {
+    let (backend, gateway) = (Receiver::new(), Gateway::new("auto").set("callbacks.attempts", 1).started());
+    gateway.put_queue("mail", backend.url("/500"));
+    gateway.await_task(&gateway.add_task("mail", "", 0), "dead");
+    let (flooder, mut ana) = ("<img src=x> eve", gateway.log_in("ana", "phone"));
+    let mut eve = gateway.log_in(flooder, "bot");
+    eve.send_many(1..=200, "user:bob", number);
+    ana.send(1, "user:bob", "hello").unwrap();
+    run_in_browser("console-on-call.js", &[&format!("http://{}/", gateway.admin), API_KEY, flooder], |request| {
+        match request {
+            "check the ban" => assert_eq!(gateway.fetch("/v1/bans")["bans"][0]["reason"], "flood"),
+            "mend the queue" => gateway.put_queue("mail", backend.url("/200")),
+            other => panic!("the script asks for {other:?}"),
+        }
+    });
+    backend.await_calls("/200", 1);
+    assert_eq!(gateway.fetch("/v1/bans")["bans"], json!([]));
+    assert_eq!(gateway.fetch("/v1/users/ana/presence")["disconnects"][0]["cause"], "REVOKED");
+}
+
+#[test]
 fn the_page_needs_no_key_and_its_tokens_do() {
     let gateway = Gateway::new("auto").started();
     let url = format!("http://{}/", gateway.admin);

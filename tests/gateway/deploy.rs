@@ -61,6 +61,62 @@ fn prometheus_scrapes_every_series_that_the_dashboard_and_the_alerts_name() {
 }
 
 #[test]
+fn every_alert_has_a_runbook_and_a_test() {
+    let [alerts, tests, runbooks] = ["alerts.yml", "alerts.test.yml", "../docs/runbooks.md"]
+        .map(|name| fs::read_to_string(format!("{DEPLOY}/{name}")).unwrap());
+    let names: Vec<_> = alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
+    assert_eq!(names.len(), runbooks.matches("\n### ").count());
+    for name in names {
+        assert!(alerts.contains(&format!("runbook_url: docs/runbooks.md#{}\n", name.to_lowercase())), "{name}");
+        assert!(
+            runbooks.contains(&format!("\n### {name}\n")) && tests.contains(&format!("alertname: {name}\n")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_manifest_fits_the_schemas_of_kubernetes_and_its_settings_start_a_gateway() {
+    const READ: &str = "
+import json, sys, yaml, kubernetes_validate
+objects = list(yaml.safe_load_all(open(sys.argv[1])))
+for one in objects:
+    kubernetes_validate.validate(one, '1.35', strict=True)
+json.dump(objects, sys.stdout)
+";
+    let mut python = program("/usr/bin/python3");
+    python.env("PYTHONPATH", python_packages()).args(["-c", READ, &format!("{DEPLOY}/kubernetes.yaml")]);
+    let objects: Value = serde_json::from_slice(&succeed(&mut python)).unwrap();
+
+    let (mysql, redis) = (Mysql::shared().url(&Mysql::shared().database()), Redis::shared().url());
+    let secrets = MountedSecrets::new(&[
+        ("auth-secret", SECRET),
+        ("api-key", API_KEY),
+        ("hooks-secret", &format!("whsec_{}", "A".repeat(32))),
+        ("auth-extra-secrets", ""),
+        ("extra-api-keys", ""),
+        ("hooks-extra-secrets", ""),
+        ("mysql-url", &mysql),
+        ("redis-url", &redis),
+    ]);
+    let (certificates, metrics) = (Certificates::with_key("DNS:chat.test", Certificates::P_256), free_address());
+    let settings = (objects[0]["data"]["ringgate.toml"].as_str().unwrap())
+        .replace("/etc/ringgate/secrets/", &secrets.path(""))
+        .replace("/etc/ringgate/tls/tls.crt", &certificates.path("server.pem"))
+        .replace("/etc/ringgate/tls/tls.key", &certificates.path("server.key"))
+        .replace("0.0.0.0:7702", &metrics.to_string());
+    let gateway =
+        Gateway::new("epoll").unset("auth.secret").unset("auth.api_key").variable("RINGGATE_CONFIG", "pod.toml");
+    fs::write(gateway.path("pod.toml"), settings).unwrap();
+    let gateway = gateway.started();
+    for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+        let path = objects[1]["spec"]["template"]["spec"]["containers"][0][probe]["httpGet"]["path"].as_str().unwrap();
+        assert_eq!(try_http(metrics, &format!("GET {path}"), "", b"").unwrap().0, 200);
+    }
+    gateway.log_in("ana", "").send(1, "user:bob", "hello").unwrap();
+}
+
+#[test]
 fn the_package_has_its_manuals_and_a_sound_unit_and_runs_for_an_ordinary_user() {
     let folder = tempfile::tempdir().unwrap();
     let (root, mut make) = (folder.path().join("root"), program(format!("{DEPLOY}/make-deb")));

@@ -28,6 +28,7 @@ macro_rules! on_mysql {
 
 mod api;
 mod backup;
+mod bans;
 mod channels;
 mod chaos;
 mod clients;
@@ -59,7 +60,9 @@ mod mysql_bulk;
 mod mysql_faults;
 mod mysql_round_trips;
 mod mysql_start;
+mod on_call;
 mod pipeline;
+mod ports;
 mod power_cuts;
 mod providers;
 mod receiving;
@@ -69,6 +72,7 @@ mod restores;
 mod retention;
 mod revocation;
 mod ring;
+mod secrets;
 mod sending;
 mod strangers;
 mod switchover;

@@ -12,13 +12,14 @@ on_both!(churn_adds_no_series_and_no_memory);
 
 fn churn_adds_no_series_and_no_memory(io: &str) {
     let _turn = many_sockets();
-    let gateway = Gateway::new(io).started();
+    let gateway = Gateway::new(io).set("max_connections", 10_000).started();
     let series = || gateway.metrics().into_keys().collect::<Vec<_>>();
     let (first, mut warm_bytes) = (series(), 0);
     for round in 0..100 {
         let mut peers = gateway.log_in_many(&format!("u{round}-"), 1000);
         assert_eq!(peers[0].send(0, "user:bob", ""), Err(Code::Invalid));
-        if round == 9 {
+        // By then the memory of disconnects is full.
+        if round == 19 {
             warm_bytes = gateway.resident_bytes();
         }
     }

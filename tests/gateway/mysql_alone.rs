@@ -12,7 +12,7 @@ fn await_pipeline(gateway: &Gateway) {
 #[test]
 fn what_a_visiting_gateway_has_stored_is_not_overwritten_or_answered_from_the_cache() {
     for is_repeat in [false, true] {
-        let (_, [first, visitor]) = Gateway::fleet();
+        let (database, [first, visitor]) = Gateway::fleet();
         let first = first.started();
         let mut ana = first.log_in("ana", "phone");
         ana.send(1, "user:bob", "1").unwrap();
@@ -23,6 +23,8 @@ fn what_a_visiting_gateway_has_stored_is_not_overwritten_or_answered_from_the_ca
         let mut visitor = visitor.set("store.redis", format!("redis://{}/0", free_address())).started();
         visitor.log_in("ana", "phone").send(2, "user:bob", "2").unwrap();
         visitor.stop();
+        // With the visitor's login on record, the send below would be refused before its cid mattered.
+        Mysql::shared().sql(&format!("DELETE FROM {database}.im_login"));
         let cid = if is_repeat { 2 } else { 3 };
         ana.say(send(cid, Some(cid - 1), "user:bob", &number(cid)));
         first.signal(nix::sys::signal::Signal::SIGCONT);

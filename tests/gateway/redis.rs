@@ -278,7 +278,7 @@ fn what_the_server_refuses_is_named_in_the_log_and_by_the_doctor() {
     let mut chat = Chat::on(member("whole"));
     chat.await_caching();
     chat.gateway.await_metric("ringgate_routes_up", 1);
-    for (user, cause) in [("mute", "channels"), ("no-exec", "'exec'")] {
+    for (user, cause) in [("mute", "channel"), ("no-exec", "'exec'")] {
         let found = diagnosis(&member(user));
         assert!(found.contains("warn Redis") && found.contains(cause) && found.contains("&ringgate:*"), "{found}");
         Chat::on(member(user)).gateway.await_log(cause);

@@ -46,7 +46,7 @@ fn tls_goes_on_through_failed_and_successful_upgrades_and_no_nonce_is_used_twice
             _ => {
                 gateway = gateway.set("io", if round == 3 { "epoll" } else { io }).set("workers", round);
                 gateway.upgrade();
-                assert_eq!([gateway.metric("ringgate_connections"), gateway.metric("ringgate_logins_total")], [3, 0]);
+                assert_eq!([gateway.metric("ringgate_connections"), gateway.metric("ringgate_logins_total")], [3, 3]);
             }
         }
         eventually("the failure is over", || gateway.log().matches("carries on").count() as u64 == round / 2 + 1);

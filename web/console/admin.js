@@ -22,21 +22,33 @@ export function forgetKey() {
 
 /**
  * The JSON of a route behind the key. What it throws is worded for the page.
- * @param {"GET" | "POST"} method
+ * @param {"GET" | "POST" | "PUT" | "DELETE"} method
  * @param {string} path
+ * @param {object} [body]
  */
-export async function call(method, path) {
+export async function call(method, path, body) {
   const key = sessionStorage.getItem(KEY_ITEM) ?? "";
   const stray = key.match(/[^ -~]/u)?.[0];
   if (stray) {
     const code = stray.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
     throw new Error(`this is not the API key: no key has the character U+${code}; copy it from \`ringgate api-key\``);
   }
-  const { status, text } = await request(path, { method, headers: { authorization: `Bearer ${key}` } });
+  const headers = { authorization: `Bearer ${key}` };
+  const { status, text } = await request(path, { method, headers, body: body && JSON.stringify(body) });
   const answer = parseJson(text);
   if (status === 200 && answer) return answer;
   if (status === 401 && /^["'`].*["'`]$/.test(key)) throw new Error("this is not the API key; leave out the quotes");
-  throw new Error(answer?.reason ?? `something other than the gateway has answered, with HTTP ${status}`);
+  const reason = answer?.reason ?? `something other than the gateway has answered, with HTTP ${status}`;
+  throw new Error(reason, { cause: answer?.code });
+}
+
+/**
+ * The start of the routes for one user.
+ * @param {string} user
+ */
+export function userPath(user) {
+  if (user === "." || user === "..") throw new Error("a browser cannot put this id into a URL");
+  return `v1/users/${encodeURIComponent(user)}`;
 }
 
 /**

@@ -36,11 +36,11 @@ const CHARTS = [
     },
   },
   {
-    title: "Commit latency",
+    title: "Delivery latency",
     unit: " ms",
     lines: {
-      median: (now, earlier) => scaled(now.quantile("ringgate_commit_seconds", 0.5, earlier), 1000),
-      p99: (now, earlier) => scaled(now.quantile("ringgate_commit_seconds", 0.99, earlier), 1000),
+      median: (now, earlier) => scaled(now.quantile("ringgate_delivery_seconds", 0.5, earlier), 1000),
+      p99: (now, earlier) => scaled(now.quantile("ringgate_delivery_seconds", 0.99, earlier), 1000),
     },
   },
   {
@@ -53,12 +53,14 @@ const CHARTS = [
   },
 ];
 
-export function startCharts() {
+/** @param {(now: Scrape | undefined) => void} onScrape */
+export function startCharts(onScrape) {
   const updates = CHARTS.map(addChart);
   /** @param {Scrape} [earlier] */
   const poll = async (earlier) => {
     const now = await scrape();
     for (const update of updates) update(now, earlier);
+    onScrape(now);
     setTimeout(poll, INTERVAL_MS, now);
   };
   void poll();

@@ -13,6 +13,7 @@ const RECENT_MESSAGES = 50;
 /** @param {{ url: string, tokens: Record<string, string> }} chat */
 export function startChat({ url, tokens }) {
   const [one, other] = Object.keys(tokens);
+  find("#chat").hidden = false;
   find("#panes").append(new Pane(url, one, other).element, new Pane(url, other, one).element);
 }
 

@@ -1,10 +1,16 @@
 // Gets the API key, from the link's fragment or from the user, and then starts the console's parts.
 
 import { call, forgetKey, hasKey, keepKey } from "./admin.js";
+import { startBans } from "./bans.js";
 import { startCharts } from "./charts.js";
 import { startChat } from "./chat.js";
+import { startConnections } from "./connections.js";
+import { startFleet } from "./fleet.js";
 import { startLookup } from "./lookup.js";
 import { describe, find } from "./page.js";
+import { startStatus } from "./status.js";
+import { startTasks } from "./tasks.js";
+import { startTopUsers } from "./top-users.js";
 
 find("#gate").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -35,9 +41,14 @@ async function unlock() {
     if (!find("#console").hidden) return;
     find("#gate").hidden = true;
     find("#console").hidden = find("#lock").hidden = false;
-    startCharts();
+    startCharts(startStatus());
+    startTopUsers();
     startLookup();
-    startChat(chat);
+    startConnections();
+    startBans();
+    startTasks();
+    startFleet();
+    if (chat.tokens) startChat(chat);
   } catch (error) {
     find("#gate").hidden = false;
     find("#gate-problem").textContent = describe(error);

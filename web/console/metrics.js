@@ -58,7 +58,7 @@ export class Scrape {
   }
 
   /**
-   * Unknown across a restart, at which counters begin again.
+   * Unknown across a restart, at which counters begin again, and across an upgrade, which looks the same.
    * @param {string} series
    * @param {Scrape | undefined} earlier
    */

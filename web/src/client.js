@@ -298,6 +298,7 @@ export class Client {
     else if (frame.refused) this.#outbox.handleRefused(frame.refused);
     else if (frame.post) this.#subscriptions.handlePost(frame.post);
     else if (frame.unsubscribed) this.#subscriptions.handleUnsubscribed(frame.unsubscribed);
+    else if (frame.refresh_wanted) this.#tokens.handleRefreshWanted();
     else if (signal) notify(() => this.#app.onSignal?.(signal), this.#report);
     else if (frame.failed && frame.request === SIGNAL_REQUEST) this.#report(errorOf(frame.failed));
     else if (frame.request) this.#requests.handleAnswer(frame.request, frame);

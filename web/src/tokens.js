@@ -74,6 +74,13 @@ export class Tokens {
     this.#schedule();
   }
 
+  /** The gateway no longer takes the current token, so the next login does not use it either. */
+  handleRefreshWanted() {
+    if (!this.isRenewable) return;
+    this.discard();
+    this.#timer.set(0, () => this.#renew());
+  }
+
   handleDisconnected() {
     this.#clockOffsetMs = undefined;
     this.#timer.clear();

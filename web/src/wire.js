@@ -33,7 +33,7 @@ import { RinggateError } from "./error.js";
  * @typedef {Partial<{
  *   request: number, welcome: Welcome, pong: {}, sent: Sent, refused: Refused, event: InboxEvent, signal: Signal,
  *   synced: Synced, goodbye: Problem, done: {}, failed: Problem, page: Page, conversations: ConversationList,
- *   subscribed: SubscribedFrame, post: Message, unsubscribed: Unsubscribed,
+ *   subscribed: SubscribedFrame, post: Message, unsubscribed: Unsubscribed, refresh_wanted: { within_ms: number },
  * }>} ServerFrame
  */
 

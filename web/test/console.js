@@ -78,7 +78,7 @@ await inBrowser(async (context) => {
   await page.locator(".reading", { hasText: /^[1-9].* MiBresident$/ }).waitFor();
   await page.locator(".reading", { hasText: /^\d.*stored$/ }).waitFor();
   await ana.send("for the charts");
-  for (const title of ["Connections", "Messages a second", "Commit latency", "Memory"]) {
+  for (const title of ["Connections", "Messages a second", "Delivery latency", "Memory"]) {
     await page.locator(".chart", { hasText: title }).locator(".first[d^=M]").waitFor({ state: "attached" });
   }
 

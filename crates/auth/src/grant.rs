@@ -2,6 +2,8 @@
 
 use ringgate_protocol::Id;
 
+use crate::secrets::Signer;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub user: Id,
@@ -13,6 +15,7 @@ pub struct Grant {
     pub is_unlimited: bool,
     pub channels: ChannelClaims,
     pub issue: Issue,
+    pub signer: Signer,
 }
 
 /// The channels that a token opens, as patterns of channel ids in which a final `*` matches any rest.

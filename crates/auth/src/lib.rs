@@ -13,11 +13,12 @@ pub mod pinning;
 mod audience;
 mod grant;
 mod keys;
+mod secrets;
 
 use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, TokenData, Validation};
+use jsonwebtoken::{Algorithm, Header, TokenData, Validation};
 use ringgate_protocol::wire::{Code, Problem};
 use ringgate_protocol::{Id, Now};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,8 @@ use serde_json::value::RawValue;
 
 pub use grant::{ChannelClaims, Grant, Issue};
 pub use keys::{FRESH_MS, KeySet, PublicKey, Published};
+use secrets::Secrets;
+pub use secrets::{KeyId, Signer};
 
 const ALGORITHMS: [Algorithm; 10] = {
     use Algorithm::*;
@@ -35,11 +38,12 @@ const KEYS_RETRY_MS: u32 = 1000;
 /// The issuer's clock may be this far ahead of ours.
 const NOT_BEFORE_LEEWAY_S: f64 = 60.0;
 
-/// Signs and verifies tokens.
+/// Signs and verifies tokens. Its clones share their secrets.
 #[derive(Clone)]
 pub struct Tokens {
-    signing_key: EncodingKey,
-    /// The gateway's secret, and the keys of `auth.public_key`.
+    secrets: Arc<Secrets>,
+    takes_hs256: bool,
+    /// The keys of `auth.public_key`.
     keys: Vec<PublicKey>,
     key_set: Option<Arc<KeySet>>,
     /// The library's rules for validation, one set for each algorithm that a key can have.
@@ -101,15 +105,13 @@ impl Tokens {
             validation.set_issuer(&[issuer]);
             validation.required_spec_claims.insert("iss".into());
         }
-        let signing_key = EncodingKey::from_secret(secret).expect("a secret is long enough");
-        let key = DecodingKey::from_secret(secret).expect("a secret is long enough");
-        let keys = vec![PublicKey { id: None, algorithms: vec![Algorithm::HS256], key }];
         let validations = ALGORITHMS.map(|algorithm| {
             let mut validation = validation.clone();
             validation.algorithms = vec![algorithm];
             validation
         });
-        Self { signing_key, keys, key_set: None, validations: validations.into(), issuer, audience }
+        let (secrets, validations) = (Arc::new(Secrets::new(secret)), validations.into());
+        Self { secrets, takes_hs256: true, keys: Vec::new(), key_set: None, validations, issuer, audience }
     }
 
     /// Also takes tokens that any of these keys verifies.
@@ -118,13 +120,42 @@ impl Tokens {
         Self { key_set, ..self }
     }
 
+    /// Sets whether the gateway's own secrets count. Without them, only an identity provider's tokens pass.
+    pub fn with_hs256(self, takes_hs256: bool) -> Self {
+        Self { takes_hs256, ..self }
+    }
+
+    pub fn takes_hs256(&self) -> bool {
+        self.takes_hs256
+    }
+
+    /// Puts other secrets in force. The first is the main one, which also signs.
+    pub fn replace_secrets<'a>(&self, secrets: impl Iterator<Item = &'a [u8]>) {
+        self.secrets.replace(secrets);
+    }
+
+    /// Counts the times that a secret has been dropped.
+    pub fn drops(&self) -> u64 {
+        self.secrets.drops()
+    }
+
+    pub fn main_key(&self) -> KeyId {
+        self.secrets.get()[0].id
+    }
+
+    /// Whether a token that this key has verified would still pass.
+    pub fn has_key(&self, id: KeyId) -> bool {
+        id == KeyId::PROVIDER || self.takes_hs256 && self.secrets.get().iter().any(|secret| secret.id == id)
+    }
+
     pub fn sign(&self, claims: &Claims) -> String {
         let issued = Issued { claims, iss: self.issuer.as_deref(), aud: self.audience.as_deref() };
-        jsonwebtoken::encode(&Header::default(), &issued, &self.signing_key).expect("HS256 signs any claims")
+        jsonwebtoken::encode(&Header::default(), &issued, &self.secrets.get()[0].signing)
+            .expect("HS256 signs any claims")
     }
 
     pub fn verify(&self, token: &str, device: &Id, now: Now) -> Result<Grant, Problem> {
-        let claims = self.open(token, now)?;
+        let (claims, signer) = self.open(token, now)?;
         let user = subject(claims.sub.as_deref())?;
         let now_s = now.unix_ms as f64 / 1000.0;
         if claims.nbf.is_some_and(|not_before_s| not_before_s > now_s + NOT_BEFORE_LEEWAY_S) {
@@ -148,11 +179,11 @@ impl Tokens {
             publish: claims.publish.unwrap_or_default(),
         };
         let (may_send, is_unlimited) = (claims.send.unwrap_or(true), claims.unlimited.unwrap_or(false));
-        Ok(Grant { user, expires_ms, may_send, is_unlimited, channels, issue })
+        Ok(Grant { user, expires_ms, may_send, is_unlimited, channels, issue, signer })
     }
 
     /// Verifies the signature with the keys that the header could mean, and returns the claims.
-    fn open(&self, token: &str, now: Now) -> Result<Presented, Problem> {
+    fn open(&self, token: &str, now: Now) -> Result<(Presented, Signer), Problem> {
         let unknown_algorithm = || bad_token(format!("the token's alg is none of {ALGORITHMS:?}"));
         let Header { alg, kid, .. } = jsonwebtoken::decode_header(token).map_err(|error| match error.kind() {
             ErrorKind::Json(error) if error.is_data() => unknown_algorithm(),
@@ -160,19 +191,22 @@ impl Tokens {
         })?;
         let validation = self.validations.iter().find(|validation| validation.algorithms == [alg]);
         let validation = validation.ok_or_else(unknown_algorithm)?;
+        if alg == Algorithm::HS256 && !self.takes_hs256 {
+            return Err(bad_token("this gateway takes no HS256 tokens, since auth.hs256 is false"));
+        }
         let key_set = self.key_set.as_ref().filter(|_| alg != Algorithm::HS256);
-        let fetched = key_set.and_then(|key_set| key_set.get());
+        let (secrets, fetched) = (self.secrets.get(), key_set.and_then(|key_set| key_set.get()));
+        let own = (secrets.iter().enumerate().filter(|_| alg == Algorithm::HS256))
+            .map(|(place, secret)| (&secret.verifying, Signer::Secret { place, id: secret.id }));
+        let public = (self.keys.iter().chain(fetched.iter().flat_map(|fetched| &fetched.keys)))
+            .filter(|key| key.algorithms.contains(&alg) && (key.id.is_none() || kid.is_none() || key.id == kid))
+            .map(|key| (&key.key, Signer::Provider));
         let mut has_tried = false;
-        for PublicKey { id, algorithms, key } in
-            self.keys.iter().chain(fetched.iter().flat_map(|fetched| &fetched.keys))
-        {
-            if !algorithms.contains(&alg) || (id.is_some() && kid.is_some() && *id != kid) {
-                continue;
-            }
+        for (key, signer) in own.chain(public) {
             match jsonwebtoken::decode(token, key, validation) {
                 Ok(TokenData { claims, .. }) => {
                     audience::check(&claims, self.audience.as_deref(), alg != Algorithm::HS256).map_err(bad_token)?;
-                    return Ok(claims);
+                    return Ok((claims, signer));
                 }
                 Err(error) if *error.kind() != ErrorKind::InvalidSignature => {
                     return Err(bad_token(describe(error.kind())));
@@ -203,6 +237,10 @@ impl<'a> Claims<'a> {
 
 pub fn expired() -> Problem {
     Problem::new(Code::TokenExpired, "the token has expired")
+}
+
+pub fn secret_dropped() -> Problem {
+    bad_token("the secret that signed the token has been dropped")
 }
 
 pub fn revoked() -> Problem {
@@ -250,6 +288,7 @@ fn describe(error: &ErrorKind) -> String {
 
 #[cfg(test)]
 mod tests {
+    use jsonwebtoken::EncodingKey;
     use serde_json::json;
 
     use super::*;
@@ -280,7 +319,8 @@ mod tests {
                 may_send: true,
                 is_unlimited: false,
                 channels: ChannelClaims::default(),
-                issue: Issue::default()
+                issue: Issue::default(),
+                signer: Signer::Secret { place: 0, id: Tokens::new(SECRET, None, None).main_key() }
             }
         );
     }
@@ -332,6 +372,17 @@ mod tests {
         let unsigned = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0.";
         assert!(check(&tokens, unsigned).unwrap_err().starts_with("BAD_TOKEN"));
         assert!(check(&tokens, "").unwrap_err().contains("not a JWT"));
+    }
+
+    #[test]
+    fn a_secret_keeps_its_id_as_an_extra_and_passes_until_it_is_dropped() {
+        let tokens = Tokens::new(SECRET, None, None);
+        let (id, token) = (tokens.main_key(), tokens.sign(&Claims { sub: "a", exp: 2000, ..Claims::default() }));
+        tokens.clone().replace_secrets([&[1; 32], SECRET].into_iter());
+        assert_eq!((check(&tokens, &token).unwrap().signer, tokens.drops()), (Signer::Secret { place: 1, id }, 0));
+        assert!(check(&tokens.clone().with_hs256(false), &token).unwrap_err().contains("auth.hs256"));
+        tokens.replace_secrets([&[1; 32][..]].into_iter());
+        assert!(check(&tokens, &token).is_err() && !tokens.has_key(id) && tokens.drops() == 1);
     }
 
     #[test]

@@ -18,9 +18,10 @@ struct Pinned<F> {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-pub fn only(file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
+/// A client that accepts only the certificate in `file`, which `setting` names.
+pub fn only(setting: &'static str, file: &Path) -> anyhow::Result<Arc<ClientConfig>> {
     let file = file.to_owned();
-    let read = |file: &Path| PemFile::read("tls.cert", file)?.certificates();
+    let read = move |file: &Path| PemFile::read(setting, file)?.certificates();
     read(&file)?;
     // The file is read at each handshake, so that a running command outlasts a renewal.
     client_config(move |presented| {

@@ -12,14 +12,17 @@ use ringgate_core::transport::PlainFrom;
 use crate::advertised::Advertised;
 use crate::error::Error;
 use crate::secret::{self, Secret, SecretFile};
-use crate::settings::{Auth, Cluster, Hooks, Settings, Store, Tls};
+use crate::settings::{Api, Auth, Cluster, Hooks, Settings, Store, Tls};
 use crate::urls::EtcdUrl;
 
-/// The paths of the gateway's certificate and its key.
+/// The paths of a certificate and its key.
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
+    /// The names of the two settings, for errors.
+    pub cert_setting: &'static str,
+    pub key_setting: &'static str,
 }
 
 impl Settings {
@@ -33,28 +36,18 @@ impl Settings {
         keys.map_err(|why| Error(format!("auth.public_key {}: {why}", path.display())))
     }
 
-    /// Returns the signer and verifier of tokens. It uses the configured secret, or else the one in the data folder.
+    /// Returns the signer of tokens, for a command. It uses the configured secret, or else the one in the data folder.
     pub fn tokens(&self) -> Result<Tokens, Error> {
-        let Auth { issuer, audience, .. } = &self.auth;
-        Ok(Tokens::new(self.token_secret()?.as_str().as_bytes(), issuer.clone(), audience.clone()))
+        let Auth { issuer, audience, hs256, .. } = &self.auth;
+        if !hs256 {
+            return Err(Error("auth.hs256 is false, so the gateway takes only the identity provider's tokens".into()));
+        }
+        Ok(Tokens::new(self.token_secret()?.as_bytes(), issuer.clone(), audience.clone()))
     }
 
     /// Returns the configured API key, or else the one in the data folder.
     pub fn api_key(&self) -> Result<Secret, Error> {
         self.auth.api_key.clone().map_or_else(|| SecretFile::API_KEY.read(&self.data_dir), Ok)
-    }
-
-    /// Returns the key that signs callbacks: the configured one, or else the one in the data folder.
-    pub fn hook_key(&self) -> Result<Vec<u8>, Error> {
-        let secret = self.hooks.secret.clone().map_or_else(|| SecretFile::HOOKS.read(&self.data_dir), Ok)?;
-        Ok(secret.webhook_key().expect("it was parsed as one"))
-    }
-
-    /// Returns digests of the token secret, the API key and the callbacks' secret, by which gateways compare theirs.
-    pub fn secret_digests(&self) -> Result<[u64; 3], Error> {
-        let secrets = [self.token_secret()?.as_str().into(), self.api_key()?.as_str().into(), self.hook_key()?];
-        let digest = |secret: Vec<u8>| secret::derive(&secret, "ringgate: compared by gateways");
-        Ok(secrets.map(|secret| u64::from_be_bytes(*digest(secret).first_chunk().expect("it is longer"))))
     }
 
     /// Returns the members of etcd, or an error if none is set. It is for commands that cannot work without etcd.
@@ -67,7 +60,7 @@ impl Settings {
     pub fn create_secrets(&self) -> std::io::Result<()> {
         // On MySQL the callbacks' secret is derived from the token secret, so all gateways agree on it without being given it.
         let shared = self.auth.secret.as_ref().filter(|_| self.store.mysql.is_some());
-        let shared = shared.map(|secret| secret::derive(secret.as_str().as_bytes(), "ringgate: signs callbacks"));
+        let shared = shared.map(|secret| secret::derive(secret.as_bytes(), "ringgate: signs callbacks"));
         let files = [
             (&self.auth.secret, SecretFile::TOKENS, None),
             (&self.auth.api_key, SecretFile::API_KEY, None),
@@ -106,7 +99,12 @@ impl Tls {
     }
 
     pub fn files(&self) -> Option<TlsFiles> {
-        Some(TlsFiles { cert: self.cert.clone()?, key: self.key.clone()? })
+        Some(TlsFiles {
+            cert: self.cert.clone()?,
+            key: self.key.clone()?,
+            cert_setting: "tls.cert",
+            key_setting: "tls.key",
+        })
     }
 
     /// Returns the peers from which connections without TLS are accepted.
@@ -116,6 +114,18 @@ impl Tls {
             None if self.is_enabled() => PlainFrom::LoopbackAndProxies,
             Some(false) | None => PlainFrom::Anywhere,
         }
+    }
+}
+
+impl Api {
+    pub fn tls_files(&self) -> Option<TlsFiles> {
+        let (cert, key) = (self.tls_cert.clone()?, self.tls_key.clone()?);
+        Some(TlsFiles { cert, key, cert_setting: "api.tls_cert", key_setting: "api.tls_key" })
+    }
+
+    /// The scheme of the admin port's URLs.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls_cert.is_some() { "https" } else { "http" }
     }
 }
 

@@ -34,7 +34,11 @@ impl Given {
                  rename it to {cleaned:?}"
             )));
         }
-        Ok(Self { key, is_file, text: cleaned.into(), origin })
+        let text = match key.has_lines && !is_file {
+            true => split_at_commas(cleaned).map_err(|why| Error(format!("{origin}: {why}")))?,
+            false => cleaned.into(),
+        };
+        Ok(Self { key, is_file, text, origin })
     }
 
     /// The setting's name, as it was written.
@@ -77,6 +81,9 @@ impl Given {
         // UTF-16 without a byte-order mark is valid UTF-8, with a zero after each letter.
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or("the file is not text in UTF-8; save it as UTF-8")?;
+        if self.key.has_lines {
+            return as_lines(text.split(['\r', '\n']));
+        }
         let lines = clean(&text, true)?.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
         match lines.collect::<Vec<_>>()[..] {
             [] => Err("the file is empty".into()),
@@ -96,6 +103,20 @@ pub fn clean(text: &str, is_secret: bool) -> Result<&str, String> {
         return Err("the value is in quotes, which would become part of it; remove them".into());
     }
     Ok(text)
+}
+
+/// Puts each secret of a list that is written as one text on a line of its own.
+pub fn split_at_commas(text: &str) -> Result<String, String> {
+    as_lines(text.split([',', '\r', '\n']))
+}
+
+fn as_lines<'a>(items: impl Iterator<Item = &'a str>) -> Result<String, String> {
+    let items = items.map(|item| clean(item, true)).filter(|item| *item != Ok(""));
+    let lines = items.collect::<Result<Vec<_>, _>>()?.join("\n");
+    if lines.starts_with('[') && lines.ends_with(']') {
+        return Err("the list is in brackets, which would become part of its secrets; remove them".into());
+    }
+    Ok(lines)
 }
 
 /// Whether `text` names a file, or is written like the path of one that is missing. A leading slash alone does not tell,

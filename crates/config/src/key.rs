@@ -10,6 +10,7 @@ pub struct Key {
     pub help: &'static str,
     pub is_secret: bool,
     pub is_list: bool,
+    pub has_lines: bool,
     pub is_boolean: bool,
     pub refuses_empty: bool,
 }
@@ -18,7 +19,16 @@ impl Key {
     pub const fn new(name: &'static str, default: Option<&'static str>, help: &'static str) -> Self {
         // The help text is a doc comment, which begins with a space.
         let help = help.trim_ascii_start();
-        Self { name, default, help, is_secret: false, is_list: false, is_boolean: false, refuses_empty: false }
+        Self {
+            name,
+            default,
+            help,
+            is_secret: false,
+            is_list: false,
+            has_lines: false,
+            is_boolean: false,
+            refuses_empty: false,
+        }
     }
 
     /// Marks a secret, or a URL that may hold one. Its value is never printed, and it has a `…_file` form.
@@ -29,6 +39,11 @@ impl Key {
     /// Lets the value be a TOML array. The parser gets the items with commas between them.
     pub const fn list(self) -> Self {
         Self { is_list: true, ..self }
+    }
+
+    /// Marks a list of secrets. A secret may contain commas, so the parser gets the items with line breaks between them.
+    pub const fn secret_list(self) -> Self {
+        Self { has_lines: true, ..self.secret().list() }
     }
 
     /// Lets the value be TOML's `true` or `false`, without quotes.

@@ -170,16 +170,20 @@ fn read_table(
             (None, _) => return Err(Error(format!("{here}: unknown key {name:?}{}", hint(prefix, &name)))),
         };
         let text = match value.get_ref() {
+            DeValue::String(text) if key.has_lines && !is_file => {
+                given::split_at_commas(text).map_err(|why| Error(format!("{here}: {name}: {why}")))?
+            }
             DeValue::String(text) => text.to_string(),
             DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
                 Ok(number) => number.to_string(),
                 Err(_) => number.as_str().to_owned(),
             },
             DeValue::Boolean(is_on) if key.is_boolean => is_on.to_string(),
-            DeValue::Array(items) if key.is_list && !is_file && items.is_empty() => EMPTY_LIST.into(),
+            DeValue::Array(items) if key.is_list && !key.has_lines && !is_file && items.is_empty() => EMPTY_LIST.into(),
             DeValue::Array(items) if key.is_list && !is_file => {
                 let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
-                texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?.join(",")
+                let texts = texts.ok_or_else(|| Error(format!("{here}: each item of {name} must be quoted")))?;
+                texts.join(if key.has_lines { "\n" } else { "," })
             }
             other => {
                 let found = other.type_str();

@@ -19,6 +19,7 @@ mod given;
 mod key;
 mod layers;
 mod lookup;
+mod secrets;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ pub use advertised::Advertised;
 pub use derived::TlsFiles;
 pub use error::Error;
 pub use layers::Layers;
+pub use secrets::{CurrentSecrets, SecretSource, Secrets};
 pub use settings::*;
 
 impl Settings {
@@ -40,9 +42,13 @@ impl Settings {
 
     /// Describes the first pair of settings that do not fit together, if there is one.
     fn conflict(&self) -> Option<&'static str> {
-        let Self { store, auth, tls, .. } = self;
+        let Self { store, auth, tls, api, .. } = self;
         if tls.cert.is_some() != tls.key.is_some() {
             Some("set both tls.cert and tls.key; they may name the same file")
+        } else if api.tls_cert.is_some() != api.tls_key.is_some() {
+            Some("set both api.tls_cert and api.tls_key; they may name the same file")
+        } else if !auth.hs256 && auth.public_key.is_none() && auth.jwks_url.is_none() {
+            Some("with auth.hs256 = false nobody could log in; set auth.jwks_url or auth.public_key")
         } else if store.redis.is_some() && store.mysql.is_none() {
             Some("store.redis is a cache beside MySQL; set store.mysql too, or unset store.redis")
         } else if auth.jwks_url.is_some() && (auth.issuer.is_none() || auth.audience.is_none()) {

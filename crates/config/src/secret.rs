@@ -17,15 +17,19 @@ const MIN_BYTES: usize = 32;
 /// The prefix and the least length of a signing key are those of the Standard Webhooks specification.
 const WEBHOOK_PREFIX: &str = "whsec_";
 const MIN_WEBHOOK_BYTES: usize = 24;
+/// A token that is wrong is tried against every secret, so there may be only a few.
+pub const MOST_EXTRAS: usize = 4;
 
 /// A secret, which is used as the bytes that were typed and is not decoded. `Debug` does not show it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Secret(String);
 
 /// Where a secret that is not configured is kept. The file has its setting's name.
 pub struct SecretFile {
-    setting: &'static str,
-    parse: fn(&str) -> Result<Secret, String>,
+    pub(super) setting: &'static str,
+    /// The setting with the further secrets of this kind.
+    pub(super) extras: &'static str,
+    pub(super) parse: fn(&str) -> Result<Secret, String>,
     write: fn([u8; MIN_BYTES]) -> String,
 }
 
@@ -50,20 +54,27 @@ impl Secret {
             .ok_or_else(|| format!("expected {WEBHOOK_PREFIX} and then at least {MIN_WEBHOOK_BYTES} bytes in base64"))
     }
 
-    pub(super) fn webhook_key(&self) -> Option<Vec<u8>> {
+    pub fn webhook_key(&self) -> Option<Vec<u8>> {
         STANDARD_NO_PAD.decode(self.0.strip_prefix(WEBHOOK_PREFIX)?.trim_end_matches('=')).ok()
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
 }
 
 impl SecretFile {
-    pub const TOKENS: Self = Self { setting: "auth.secret", parse: Secret::parse, write: hex };
-    pub const API_KEY: Self = Self { setting: "auth.api_key", parse: Secret::parse_for_header, write: hex };
+    pub const TOKENS: Self =
+        Self { setting: "auth.secret", extras: "auth.extra_secrets", parse: Secret::parse, write: hex };
+    pub const API_KEY: Self =
+        Self { setting: "auth.api_key", extras: "auth.extra_api_keys", parse: Secret::parse_for_header, write: hex };
     pub const HOOKS: Self = Self {
         setting: "hooks.secret",
+        extras: "hooks.extra_secrets",
         parse: Secret::parse_for_webhooks,
         write: |random| format!("{WEBHOOK_PREFIX}{}", STANDARD.encode(random)),
     };
@@ -104,6 +115,18 @@ impl SecretFile {
 impl std::fmt::Debug for Secret {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Secret(hidden)")
+    }
+}
+
+/// Parses a list of secrets, one on each line.
+pub fn extras(parse: fn(&str) -> Result<Secret, String>) -> impl Fn(&str) -> Result<Vec<Secret>, String> {
+    move |text| {
+        let count = text.lines().count();
+        if count > MOST_EXTRAS {
+            return Err(format!("it has {count} secrets, and the most is {MOST_EXTRAS}"));
+        }
+        let parse_one = |(number, line)| parse(line).map_err(|why| format!("secret {number} of {count}: {why}"));
+        (1..).zip(text.lines()).map(parse_one).collect()
     }
 }
 

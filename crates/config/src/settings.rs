@@ -6,8 +6,8 @@
 //! ```
 //!
 //! A setting without a default has an `Option` or a `Vec` for its type. The parser turns the user's text into the value,
-//! and most parsers are in [`crate::values`]. The flags are `secret`, `list`, `boolean` and `not_empty`, which the methods
-//! of [`Key`] with those names explain. A test checks that the manual has a row for each setting.
+//! and most parsers are in [`crate::values`]. The flags are `secret`, `list`, `secret_list`, `boolean` and `not_empty`, which the
+//! methods of [`Key`] with those names explain. A test checks that the manual has a row for each setting.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ use crate::advertised::Advertised;
 use crate::declare::{Source, declare_settings};
 use crate::error::Error;
 use crate::key::Key;
-use crate::secret::Secret;
+use crate::secret::{Secret, extras};
 use crate::urls::{EtcdUrl, MysqlUrl, RedisUrl};
 use crate::values::*;
 
@@ -52,8 +52,16 @@ declare_settings! {
     [auth: Auth] {
         /// Signs HS256 tokens; at least 32 bytes. Unset: made at first start and kept in data_dir.
         secret: Option<Secret>, Secret::parse, secret, not_empty;
+        /// Further secrets whose tokens pass, for a rotation. Files of secrets are read again when they change.
+        extra_secrets: Vec<Secret>, extras(Secret::parse), secret_list;
+        /// false refuses all HS256 tokens, and leaves only the identity provider.
+        hs256: bool = "true", switch, boolean;
+        /// When a secret is dropped, the sessions that it let in have at most this long to bring a new token.
+        renew_within: Duration = "1m", duration;
         /// The backend's key for /v1; at least 32 bytes. Unset: made and kept like auth.secret.
         api_key: Option<Secret>, Secret::parse_for_header, secret, not_empty;
+        /// Further keys that the API takes, for a rotation.
+        extra_api_keys: Vec<Secret>, extras(Secret::parse_for_header), secret_list;
         /// A PEM file of public keys, for tokens that an identity provider signs.
         public_key: Option<PathBuf>, path, not_empty;
         /// Where an identity provider publishes such keys. It needs issuer and audience.
@@ -131,6 +139,18 @@ declare_settings! {
         required: Option<bool>, switch, boolean, not_empty;
     }
 
+    [api: Api] {
+        /// A PEM file with a certificate and its chain. The admin port then takes only TLS.
+        tls_cert: Option<PathBuf>, path, not_empty;
+        /// A PEM file with its key. Both are read again when they change.
+        tls_key: Option<PathBuf>, path, not_empty;
+    }
+
+    [metrics: Metrics] {
+        /// A further port, which serves only /metrics, /healthz and /readyz.
+        listen: Option<SocketAddr>, address;
+    }
+
     [proxy: Proxy] {
         /// The networks whose connections may begin with a PROXY header, such as 10.0.0.0/8.
         trusted: Vec<IpNet>, networks, list;
@@ -153,6 +173,8 @@ declare_settings! {
         undelivered_after: Duration = "10s", duration;
         /// The whsec_ key that signs every callback. Unset: made and kept like auth.secret.
         secret: Option<Secret>, Secret::parse_for_webhooks, secret;
+        /// Further keys, for a rotation. A callback carries a signature by each.
+        extra_secrets: Vec<Secret>, extras(Secret::parse_for_webhooks), secret_list;
     }
 
     [callbacks: Callbacks] {
@@ -188,7 +210,7 @@ declare_settings! {
     }
 
     [drain: Drain] {
-        /// On SIGTERM, clients are sent away evenly over this time.
+        /// On SIGTERM, a gateway of a fleet sends its clients away evenly over this time.
         duration: Duration = "30s", duration_or_zero;
     }
 

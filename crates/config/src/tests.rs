@@ -51,6 +51,26 @@ fn a_fault_in_the_file_is_named_with_its_line() {
 }
 
 #[test]
+fn extra_secrets_are_a_list_in_every_form_and_no_fault_quotes_one() {
+    let (one, other) = ("one-secret-that-has-thirty-two-bytes", "another-secret-that-has-thirty-two-bytes");
+    let extras = |file: &str, variables: &[(&str, &str)]| {
+        Vec::from_iter(settings(file, variables).auth.extra_secrets.iter().map(|secret| secret.as_str().to_owned()))
+    };
+    assert_eq!(extras(&format!("auth.extra_secrets = ['{one},', '{other}']"), &[]), [&format!("{one},"), other]);
+    assert_eq!(extras("", &[("RINGGATE_AUTH__EXTRA_SECRETS", &format!("{one}, {other},"))]), [one, other]);
+    assert!(extras("auth.extra_secrets = []", &[("RINGGATE_AUTH__EXTRA_SECRETS", "")]).is_empty());
+    for (value, cause) in [
+        (format!("['{one}', 'short']"), "secret 2 of 2: it has 5 bytes"),
+        (format!("'{}'", [one; 5].join(",")), "the most is 4"),
+        (format!(r#"'["{one}", "{other}"]'"#), "brackets"),
+        (format!(r#"'{one},"{other}"'"#), "quotes"),
+    ] {
+        let fault = fault(format!("auth.extra_secrets = {value}"));
+        assert!(fault.contains(cause) && fault.contains("auth.extra_secrets") && !fault.contains(one), "{fault}");
+    }
+}
+
+#[test]
 fn an_unknown_variable_is_a_warning() {
     let variables = [("RINGGATE_HEARTBEAT_TIMEOUT", "1s"), ("RINGGATE_CONFIG", "x"), ("HOME", "x")];
     assert_eq!(
@@ -194,8 +214,7 @@ fn an_empty_value_is_unset_unless_that_is_unsafe() {
             }
         }
     }
-    let expected =
-        "data_dir auth.secret auth.api_key auth.public_key auth.jwks_url store.mysql tls.cert tls.key tls.required";
+    let expected = "data_dir auth.secret auth.api_key auth.public_key auth.jwks_url store.mysql tls.cert tls.key tls.required api.tls_cert api.tls_key";
     assert_eq!(refused.join(" "), expected);
     assert!(variable_fault(&[("RINGGATE_STORE__MYSQL_FILE", "")]).contains("store.mysql_file is empty"));
 

@@ -39,5 +39,9 @@ impl Clock {
 }
 
 pub fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+    unix_us() / 1000
+}
+
+pub fn unix_us() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
 }

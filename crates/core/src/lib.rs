@@ -14,6 +14,7 @@
 
 pub mod clock;
 pub mod ledger;
+pub mod log_limit;
 pub mod queue;
 pub mod ranking;
 pub mod scheduler;

@@ -38,7 +38,13 @@ pub struct Reports(VecDeque<Report>);
 
 /// The gateways that take clients, for any thread to draw from. `None` while nothing is known.
 #[derive(Default)]
-pub struct Ranking(RwLock<Option<Arc<[Candidate]>>>);
+pub struct Ranking(RwLock<Option<Arc<Standings>>>);
+
+struct Standings {
+    candidates: Vec<Candidate>,
+    /// The newest report of each gateway, also of those that take no clients.
+    reports: Vec<Report>,
+}
 
 /// A gateway as clients are told of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -72,7 +78,10 @@ impl Reports {
 impl Ranking {
     /// Replaces the candidates by those of `gateways` that are ready and have room.
     pub fn update<'a>(&self, gateways: impl Iterator<Item = &'a Reports>) {
-        let open: Vec<_> = gateways.filter_map(|reports| Some((reports, reports.newest_if_open()?))).collect();
+        let gateways: Vec<_> = gateways.collect();
+        let reports = gateways.iter().filter_map(|reports| reports.0.front().cloned()).collect();
+        let open: Vec<_> =
+            gateways.into_iter().filter_map(|reports| Some((reports, reports.newest_if_open()?))).collect();
         let traffic = |reports: &Reports| reports.mean(|report| report.bytes_per_second);
         // Traffic is divided by capacity, so that a gateway of twice the size may carry twice as much.
         let usual = QUIET_BYTES
@@ -84,18 +93,28 @@ impl Ranking {
             let gateway = Listed { address: newest.address.clone(), tls: newest.tls };
             Candidate { gateway, weight: free * 2.0 * usual / (usual + own) }
         });
-        let candidates = Some(candidates.collect());
-        *self.0.write().expect("no thread panics with this lock") = candidates;
+        let standings = Some(Arc::new(Standings { candidates: candidates.collect(), reports }));
+        *self.0.write().expect("no thread panics with this lock") = standings;
+    }
+
+    /// The newest report of each gateway. `None` while nothing is known.
+    pub fn reports(&self) -> Option<Vec<Report>> {
+        self.standings().map(|standings| standings.reports.clone())
     }
 
     /// Draws an order of gateways for one client, the best first. Each rank goes to one of the remaining gateways, with
     /// a chance in proportion to its weight.
     pub fn draw(&self, rng: &mut fastrand::Rng) -> Option<Vec<Listed>> {
-        let candidates = self.0.read().expect("no thread panics with this lock").clone()?;
+        let standings = self.standings()?;
         // Sorting by an exponential random time, with the weight as its rate, gives that distribution in one pass.
-        let mut race: Vec<_> = candidates.iter().map(|one| (-(1.0 - rng.f64()).ln() / one.weight, one)).collect();
+        let mut race: Vec<_> =
+            standings.candidates.iter().map(|one| (-(1.0 - rng.f64()).ln() / one.weight, one)).collect();
         race.sort_unstable_by(|(one, _), (other, _)| one.total_cmp(other));
         Some(race.into_iter().take(LISTED).map(|(_, one)| one.gateway.clone()).collect())
+    }
+
+    fn standings(&self) -> Option<Arc<Standings>> {
+        self.0.read().expect("no thread panics with this lock").clone()
     }
 }
 

@@ -323,6 +323,10 @@ impl Source for Loader<'_> {
         self.0.epoch()
     }
 
+    fn has_other_writers(&self) -> bool {
+        !self.0.is_alone
+    }
+
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, Error> {
         self.0.load(|memory| memory.last_cids(devices))
     }
@@ -353,6 +357,10 @@ impl Source for Loader<'_> {
 
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, Error> {
         self.0.load(|memory| memory.revocations(holders))
+    }
+
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, Error> {
+        self.0.load(|memory| memory.bans(users))
     }
 
     fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {

@@ -1,15 +1,14 @@
 //! Plays one shard's ring and queues. The turn that runs against them is the gateway's own, [`Shard::run_turn`].
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::rc::Rc;
 
 use ringgate_core::ledger::{Outcome, Read, Write};
 use ringgate_core::shard::{
-    ClusterEvent, DrainRequest, HookRequest, Key, Login, Order, Presence, Relay, RouteUpdate, Shard, ShardIo,
+    ClusterEvent, DrainRequest, HookRequest, Inspection, Key, Login, Order, Relay, RouteUpdate, Shard, ShardIo,
     TurnMetrics,
 };
-use ringgate_protocol::{Id, Now};
+use ringgate_protocol::Now;
 
 use super::cluster::Cluster;
 use super::delayed::{Delayed, NEVER};
@@ -164,10 +163,9 @@ impl Inputs {
     }
 }
 
-/// The simulation has no presence requests, drain or `before_send`, and never runs out of descriptors.
+/// The simulation has no inspections, drain or `before_send`, and never runs out of descriptors.
 impl ShardIo for SimulatedIo<'_> {
     type Socket = Rc<Link>;
-    type PresenceReply = Infallible;
 
     fn report_socket_events(&mut self, shard: &mut Shard) {
         let now_ms = self.scene.now_ms();
@@ -185,7 +183,7 @@ impl ShardIo for SimulatedIo<'_> {
         }
     }
 
-    fn take_presence_requests(&mut self) -> Vec<(Id, Infallible)> {
+    fn take_inspections(&mut self, _: usize) -> Vec<Inspection> {
         Vec::new()
     }
 
@@ -202,8 +200,6 @@ impl ShardIo for SimulatedIo<'_> {
     fn take_cluster_events(&mut self) -> impl Iterator<Item = ClusterEvent> {
         std::iter::from_fn(|| self.inputs.cluster_events.pop(self.scene.now_ms()))
     }
-
-    fn answer_presence(&mut self, _: Infallible, _: Vec<Presence>) {}
 
     fn take_relays(&mut self) -> impl Iterator<Item = Relay> {
         std::iter::from_fn(|| self.inputs.relays.pop(self.scene.now_ms())).inspect(|_| self.scene.saw(Sight::Relay))

@@ -43,6 +43,7 @@ pub fn draw_shard_config(scene: &Scene) -> ShardConfig {
             retry_interval_ms: 1000,
             retries: scene.choose(&[0, 2, 5]),
         },
+        renew_within_ms: 60_000,
         hello_timeout_ms: scene.choose(&[1000, 10_000]),
         resend_after_ms: scene.choose(&[700, 2000, 30_000]),
         store_timeout_ms: scene.draw(300..=LONGEST_STORE_TIMEOUT_MS),

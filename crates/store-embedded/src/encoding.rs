@@ -80,6 +80,7 @@ pub fn encode_records(changes: &Changes, meta: &Meta, out: &mut Batch) {
             Record::Revocation { ref holder, through_s } => {
                 put(out, &keys::revocation(holder), &Number { number: through_s })
             }
+            Record::Ban { ref user, ref ban, .. } => put(out, &keys::ban(user), ban),
             Record::Idempotency { ref key, ref record } => put(out, &keys::idempotency(key), record),
             Record::Job { ref before, ref after } => jobs::write(out, before.as_deref(), after.as_deref()),
             Record::Destination { ref name, ref destination, .. } => match destination {

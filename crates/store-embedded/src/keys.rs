@@ -5,7 +5,7 @@
 //! an inbox or a conversation reads in order. All of one owner's records lie together, and the hash spreads every
 //! table's keys evenly. A key's family is all of it up to the kind.
 //!
-//! Jobs and destinations are read in order, so their keys have no hash.
+//! Jobs, destinations and bans are read in order, so their keys have no hash.
 
 use std::ops::RangeInclusive;
 
@@ -44,6 +44,7 @@ pub enum ParsedKey {
     /// An entry of the unordered index of format 1.
     Format1Contact(Id, Conversation),
     Revocation(Holder),
+    Ban(Id),
     Send,
     LastCid(DeviceKey),
     Cursor(DeviceKey),
@@ -121,6 +122,16 @@ pub fn destinations() -> RangeInclusive<Key> {
 
 pub fn destination(name: &str) -> Key {
     Key::family(b"l"[..].into()).with(name.as_bytes())
+}
+
+pub fn ban(user: &Id) -> Key {
+    Key::family(b"b"[..].into()).with(user.as_str().as_bytes())
+}
+
+/// The keys of the bans of all users after `after`.
+pub fn bans(after: Option<&Id>) -> RangeInclusive<Key> {
+    let (first, last) = whole(Key::family(b"b"[..].into())).into_inner();
+    after.map_or(first, |user| ban(user).with(&[0]))..=last
 }
 
 pub fn entry(user: &Id, seq: Seq) -> Key {
@@ -203,6 +214,7 @@ pub fn percent_of_users_before(key: &[u8]) -> usize {
 pub fn parse(key: &[u8]) -> Result<ParsedKey, Error> {
     let parsed = match key {
         META | FLUSHED => Some(ParsedKey::Meta),
+        [b'b', rest @ ..] => KeyParser(rest).text().and_then(|user| user.parse().ok()).map(ParsedKey::Ban),
         [b'c', _, _, _, rest @ ..] => KeyParser(rest).of_conversation(),
         [b'k', _, _, _, rest @ ..] => KeyParser(rest).text().map(ParsedKey::Idempotency),
         [b'n', _, _, _, rest @ ..] => KeyParser(rest).text().map(ParsedKey::Counter),

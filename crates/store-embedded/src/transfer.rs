@@ -109,6 +109,7 @@ impl View {
             ParsedKey::Revocation(holder) => {
                 Some(Record::Revocation { holder, through_s: decode::<Number>(value)?.number })
             }
+            ParsedKey::Ban(user) => Some(Record::Ban { user, ban: decode(value)?, is_new: true }),
             ParsedKey::Job(_) => Some(Record::Job { before: None, after: Some(Arc::new(decode(value)?)) }),
             ParsedKey::Destination(name) => {
                 Some(Record::Destination { name, destination: Some(decode(value)?), is_new: true })

@@ -153,6 +153,10 @@ impl Source for View {
         self.each(holders, keys::revocation, |through_s: Option<Number>| Some(through_s?.number))
     }
 
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, Error> {
+        self.each(users, keys::ban, Option::unwrap_or_default)
+    }
+
     fn heads(&mut self, users: &[Id]) -> Result<Vec<InboxHead>, Error> {
         self.each(users, keys::inbox_head, |head: Option<records::InboxHead>| head.unwrap_or_default().into())
     }
@@ -203,6 +207,14 @@ impl ledger::View for View {
 
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
         self.list(listing)
+    }
+
+    fn list_bans(&mut self, after: Option<&Id>, most: usize) -> Result<Vec<(Id, Ban)>, Error> {
+        let ban = |found| match read(found)? {
+            (ParsedKey::Ban(user), ban) => Ok((user, ban)),
+            _ => Err(misplaced()),
+        };
+        self.snapshot.range(keys::bans(after), Order::Rising).take(most).map(ban).collect()
     }
 
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Error> {

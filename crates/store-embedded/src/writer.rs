@@ -42,8 +42,9 @@ impl Writer for Embedded {
     }
 
     fn space(&mut self) -> Option<Space> {
-        let (store_bytes, FreeSpace { free_bytes, reserve_bytes }) = self.engine.with(Engine::space).ok()?;
-        Some(Space { store_bytes, free_bytes, reserve_bytes, throttled: self.log.take_throttled() })
+        let (store_bytes, FreeSpace { disk_bytes, free_bytes, reserve_bytes }) =
+            self.engine.with(Engine::space).ok()?;
+        Some(Space { store_bytes, disk_bytes, free_bytes, reserve_bytes, throttled: self.log.take_throttled() })
     }
 
     fn close(&mut self) {

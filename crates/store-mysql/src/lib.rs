@@ -1,6 +1,6 @@
 //! The store on MySQL or MariaDB: one transaction a batch.
 //!
-//! A batch locks its gateway's lease, then devices, logins, jobs, conversations, inboxes, destinations and counters, each in
+//! A batch locks its gateway's lease, then devices, logins, bans, jobs, conversations, inboxes, destinations and counters, each in
 //! sorted order. So several gateways can write to one database. A gateway that is alone needs only the first lock.
 //!
 //! | Files | Job |
@@ -56,7 +56,7 @@ pub use commits::{Commits, Round};
 use connection::Purpose;
 pub use connection::Server;
 pub use durable::{CacheScope, DurableState};
-pub use fingerprint::ConfigFingerprint;
+pub use fingerprint::SharedSettings;
 pub use generation::StoreGeneration;
 use lease::Lease;
 use migration::OlderGateways;
@@ -89,7 +89,7 @@ impl Mysql {
         server: Server,
         data_dir: &Path,
         asked: Periods,
-        fingerprint: ConfigFingerprint,
+        settings: SharedSettings,
         inherited: Option<SeenBatches>,
     ) -> Result<Self, Error> {
         let (commit_marker, known) = CommitMarker::open::<Lease>(&data_dir.join(COMMIT_MARKER_FILE))?;
@@ -109,8 +109,11 @@ impl Mysql {
                 schema::check_server(&mut connection)?;
                 let kind =
                     Kind::First { watermarks: &watermarks, bulk_lease: bulk::last_lease(data_dir), asked: Some(asked) };
-                acquire::lease(&mut connection, &Applicant { known, holder, fingerprint: &fingerprint, kind })
-                    .map(|lease| (connection, lease))
+                acquire::lease(
+                    &mut connection,
+                    &Applicant { known, holder, fingerprint: &settings.fingerprint(), kind },
+                )
+                .map(|lease| (connection, lease))
             });
             match attempt {
                 // An upgrade does not retry: clients are waiting, and the old process can go on serving them.
@@ -130,7 +133,7 @@ impl Mysql {
             tracing::warn!("this is not the database that this gateway served last; its clients will be reset");
         }
         let progress = SharedProgress::new(lease, commit_marker, Some(watermarks));
-        let mut store = Self::closed(server, data_dir.into(), fingerprint, progress, None);
+        let mut store = Self::closed(server, data_dir.into(), settings, progress, None);
         if let Some(seen_batches) = inherited {
             store.durable().init_seen_batches(lease.generation(), seen_batches);
         }
@@ -195,7 +198,7 @@ impl Mysql {
         let (server, progress) = (self.server.clone(), self.progress.clone());
         Parts {
             readers: std::array::from_fn(|_| std::iter::repeat_with(reader).take(readers.unwrap_or(READERS)).collect()),
-            syncer: Box::new(MysqlSyncer { server, progress, tells_others: self.fingerprint.has_redis }),
+            syncer: Box::new(MysqlSyncer { server, progress, tells_others: self.settings.has_redis }),
             sweeper: MysqlSweeper::new(self.server.clone(), self.durable(), expiry_lag),
             sharing: Sharing::Shared(Box::new(self.bulk_opener())),
             writer: self,
@@ -209,13 +212,14 @@ impl Mysql {
 
     /// Returns a function that opens the second writer. It fails while this one is closed.
     fn bulk_opener(&self) -> impl FnMut() -> Result<Self, Error> + Send + use<> {
-        let (server, fingerprint, first) = (self.server.clone(), self.fingerprint, self.durable());
+        let (server, settings, first) = (self.server.clone(), self.settings.clone(), self.durable());
         let data_dir = self.data_dir.clone();
         move || {
             let (commit_marker, known) = CommitMarker::open(&data_dir.join(bulk::COMMIT_MARKER_FILE))?;
-            let (connection, lease) = bulk::acquire(&server, &first, known, &fingerprint)?;
+            let (connection, lease) = bulk::acquire(&server, &first, known, &settings.fingerprint())?;
             let progress = SharedProgress::new(lease, commit_marker, None);
-            let mut store = Self::closed(server.clone(), data_dir.clone(), fingerprint, progress, Some(first.clone()));
+            let mut store =
+                Self::closed(server.clone(), data_dir.clone(), settings.clone(), progress, Some(first.clone()));
             store.resume(connection, lease).map(|()| store)
         }
     }

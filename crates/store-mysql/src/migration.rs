@@ -41,7 +41,7 @@ const LIST_SOURCES: [(&str, &str, &str); 2] = [
 const LIST_ROWS_PER_STEP: usize = 20_000;
 
 /// The migration's steps: a table, the column that shows the step to be done, and the change that adds that column.
-const STEPS: [(&str, &str, &str); 12] = [
+const STEPS: [(&str, &str, &str); 13] = [
     ("im_message_send", "store_time", RENAME_TIME),
     ("im_message_send", "clock_lag", ADD_LAG),
     ("im_message_send", "send_time", ADD_TIME),
@@ -66,6 +66,7 @@ const STEPS: [(&str, &str, &str); 12] = [
         "ADD stored_until BIGINT UNSIGNED NOT NULL DEFAULT 0, ADD conversations_until BIGINT UNSIGNED NOT NULL DEFAULT 0, \
          ADD list_moves BIGINT UNSIGNED NOT NULL DEFAULT 0",
     ),
+    ("im_gateway", "extras", "ADD extras VARBINARY(512) NOT NULL DEFAULT ''"),
     ("im_committer", "store_time", "ADD store_time BIGINT UNSIGNED NOT NULL DEFAULT 0"),
     (
         "im_store",

@@ -87,7 +87,7 @@ impl Results {
     }
 }
 
-impl<K: Ord + Hash, V: Copy, const N: usize> Lookup<K, V, N> {
+impl<K: Ord + Hash, V: Clone, const N: usize> Lookup<K, V, N> {
     pub fn new(
         head: String,
         tail: &str,
@@ -119,7 +119,7 @@ impl<K: Ord + Hash, V: Copy, const N: usize> Lookup<K, V, N> {
     pub fn get(&self, queries: &mut Queries, keys: &[K]) -> Result<Vec<Option<V>>, Error> {
         let missing = keys.iter().filter(|key| !self.prefetched.contains_key(key)).map(self.key);
         let mut found = queries.find(&self.head, missing, &self.tail, self.read)?.into_iter();
-        Ok(keys.iter().map(|key| self.prefetched.get(key).copied().unwrap_or_else(|| found.next().flatten())).collect())
+        Ok(keys.iter().map(|key| self.prefetched.get(key).cloned().unwrap_or_else(|| found.next().flatten())).collect())
     }
 }
 

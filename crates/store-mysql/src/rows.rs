@@ -21,6 +21,7 @@ pub const HEAD_COLUMNS: &str =
     "position, last_id, first_read, second_read, members, first_own, second_own, first_block, second_block";
 pub const INBOX_COLUMNS: &str = "head, stored_until, conversations_until, list_moves";
 pub const LOGIN_COLUMNS: &str = "login, run, attempt";
+pub const BAN_COLUMNS: &str = "version, until_time, only_sending, reason, ban_time";
 pub const MEMBER_COLUMNS: &str = "joined_after, joined_id, read_position, own, list_block";
 
 /// A job is stored as protobuf, beside the columns that its indexes need.
@@ -63,6 +64,13 @@ pub fn write_state(script: &mut Script, records: &[Record], epoch: Epoch, stamp:
                 row![&device.user, &device.device, number.0, u64::from(attempt.run), u64::from(attempt.number)]
             }),
             &tail(LOGIN_COLUMNS),
+        );
+        script.add_rows(
+            &format!("INSERT INTO im_ban (user_id, {BAN_COLUMNS}) VALUES"),
+            rows!(records, Record::Ban { user, ban, is_new } if *is_new == new => {
+                row![user, ban.version, ban.until_ms, u64::from(ban.only_sending), &ban.reason, ban.time_ms]
+            }),
+            &tail(BAN_COLUMNS),
         );
         script.add_rows(
             &format!("INSERT INTO im_conversation (conversation, {HEAD_COLUMNS}) VALUES"),
@@ -207,6 +215,11 @@ pub fn write_messages(script: &mut Script, records: &[Record]) {
 fn overwrite(columns: &str) -> String {
     let each: Vec<_> = columns.split(", ").map(|column| format!("{column} = VALUES({column})")).collect();
     format!("ON DUPLICATE KEY UPDATE {}", each.join(", "))
+}
+
+pub fn ban(row: &mut Cells) -> Result<Ban, Error> {
+    let (version, until_ms, only_sending) = (row.parse()?, row.parse()?, row.parse::<u8>()? == 1);
+    Ok(Ban { version, until_ms, only_sending, reason: row.text()?, time_ms: row.parse()? })
 }
 
 pub fn message(row: &mut Cells) -> Result<wire::Message, Error> {

@@ -139,6 +139,16 @@ CREATE TABLE IF NOT EXISTS im_revocation (
     PRIMARY KEY (user_id, device)
 ) ENGINE = InnoDB;
 
+-- Each user's latest ban. It is in force while until_time is ahead.
+CREATE TABLE IF NOT EXISTS im_ban (
+    user_id      VARBINARY(128) NOT NULL PRIMARY KEY,
+    version      BIGINT UNSIGNED NOT NULL,
+    until_time   BIGINT UNSIGNED NOT NULL, -- 0 once it is lifted, and the highest number if it has no end
+    only_sending TINYINT UNSIGNED NOT NULL,
+    reason       VARBINARY(1024) NOT NULL,
+    ban_time     BIGINT UNSIGNED NOT NULL
+) ENGINE = InnoDB;
+
 CREATE TABLE IF NOT EXISTS im_idempotency (
     request_key VARBINARY(255) NOT NULL PRIMARY KEY,
     answer      MEDIUMBLOB NOT NULL, -- protobuf
@@ -180,7 +190,8 @@ CREATE TABLE IF NOT EXISTS im_gateway (
     auth_secret  BIGINT UNSIGNED NOT NULL,
     api_key      BIGINT UNSIGNED NOT NULL,
     hooks_secret BIGINT UNSIGNED NOT NULL,
-    syncs        BIGINT UNSIGNED NOT NULL -- raised to have the server sync what other gateways have committed
+    syncs        BIGINT UNSIGNED NOT NULL, -- raised to have the server sync what other gateways have committed
+    extras       VARBINARY(512) NOT NULL DEFAULT '' -- the extra secrets of the three kinds, as in "1 2,,3"
 ) ENGINE = InnoDB;
 
 -- Each device's latest login, for a day. Only gateways with Redis write it.

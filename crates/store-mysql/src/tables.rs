@@ -15,7 +15,8 @@ use ringgate_store::Error;
 use super::connection::{Cells, unreadable};
 use super::queries::{Lookup, Queries};
 use super::rows::{
-    self, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, LOGIN_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS, counter, decoded,
+    self, BAN_COLUMNS, HEAD_COLUMNS, INBOX_COLUMNS, ITEM_COLUMNS, LOGIN_COLUMNS, MEMBER_COLUMNS, MESSAGE_COLUMNS,
+    counter, decoded,
 };
 use super::sql::{Value, row};
 
@@ -26,6 +27,7 @@ pub struct Tables<'a> {
     horizon: Horizon,
     last_cids: Lookup<DeviceKey, Cid, 2>,
     logins: Lookup<DeviceKey, LastLogin, 2>,
+    bans: Lookup<Id, Ban, 1>,
     conversations: Lookup<Conversation, ConversationHead, 1>,
     members: Lookup<(Id, Id), Member, 2>,
     revocations: Lookup<Holder, u64, 2>,
@@ -55,6 +57,7 @@ impl<'a> Tables<'a> {
             horizon,
             last_cids: Lookup::new(of_device("last_cid", "im_device"), lock, device_key, |row| row.parse().map(Cid)),
             logins: Lookup::new(of_device(LOGIN_COLUMNS, "im_login"), lock, device_key, rows::login),
+            bans: Lookup::new(select("user_id", BAN_COLUMNS, "im_ban"), lock, |user| row![user], rows::ban),
             conversations: Lookup::new(
                 select("conversation", HEAD_COLUMNS, "im_conversation"),
                 lock,
@@ -92,15 +95,20 @@ impl Source for Tables<'_> {
         self.epoch
     }
 
+    fn has_other_writers(&self) -> bool {
+        !self.lock.is_empty()
+    }
+
     fn prefetch(&mut self, keys: impl FnOnce() -> Prefetch) -> Result<(), Error> {
         let mut keys = keys();
         let (
-            [last_cids, logins, conversations, members, revocations, heads, cursors, marks, at_cursors, at_heads],
+            [last_cids, logins, bans, conversations, members, revocations, heads, cursors, marks, at_cursors, at_heads],
             mut results,
         ) = self.queries.run(|script| {
             [
                 self.last_cids.add(script, &mut keys.last_cids),
                 self.logins.add(script, &mut keys.logins),
+                self.bans.add(script, &mut keys.bans),
                 self.conversations.add(script, &mut keys.conversations),
                 self.members.add(script, &mut keys.members),
                 self.revocations.add(script, &mut keys.revocations),
@@ -121,6 +129,7 @@ impl Source for Tables<'_> {
         })?;
         self.last_cids.keep(keys.last_cids, results.rows(last_cids))?;
         self.logins.keep(keys.logins, results.rows(logins))?;
+        self.bans.keep(keys.bans, results.rows(bans))?;
         self.conversations.keep(keys.conversations, results.rows(conversations))?;
         self.members.keep(keys.members, results.rows(members))?;
         self.revocations.keep(keys.revocations, results.rows(revocations))?;
@@ -141,6 +150,10 @@ impl Source for Tables<'_> {
 
     fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, Error> {
         self.logins.get(&mut self.queries, devices).map(or_zero)
+    }
+
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, Error> {
+        self.bans.get(&mut self.queries, users).map(or_zero)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Error> {
@@ -230,6 +243,13 @@ impl View for Tables<'_> {
 
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Error> {
         self.list(listing)
+    }
+
+    fn list_bans(&mut self, after: Option<&Id>, most: usize) -> Result<Vec<(Id, Ban)>, Error> {
+        let after = Value::from(after.map_or("", Id::as_str));
+        let select =
+            format!("SELECT user_id, {BAN_COLUMNS} FROM im_ban WHERE user_id > {after} ORDER BY user_id LIMIT {most}");
+        self.queries.all(&select, |row| Ok((row.parse()?, rows::ban(row)?)))
     }
 
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Error> {

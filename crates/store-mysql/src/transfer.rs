@@ -92,6 +92,9 @@ impl Snapshot for MysqlSnapshot {
                 let (conversation, user, position) = (row.conversation()?, row.parse()?, rows::position(row)?);
                 Ok(Record::Own { conversation, user, position, count: row.parse()?, store_ms: row.parse()? })
             })?;
+            copy(format!("user_id, {} FROM im_ban", rows::BAN_COLUMNS), |row| {
+                Ok(Record::Ban { user: row.parse()?, ban: Box::new(rows::ban(row)?), is_new: true })
+            })?;
         }
         let entries = format!("im_message_receive WHERE store_time >= {inbox_ms}");
         copy(format!("msg_to, seq, send_time, store_time, {ITEM_COLUMNS} FROM {entries}"), |row| {

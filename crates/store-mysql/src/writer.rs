@@ -16,7 +16,7 @@ use ringgate_store::{Error, Writer};
 use super::acquire::{self, Applicant, Kind};
 use super::connection::{Cells, Purpose, Server, SqlConnection};
 use super::durable::DurableState;
-use super::fingerprint::ConfigFingerprint;
+use super::fingerprint::{ConfigFingerprint, SharedSettings};
 use super::lease::{self, Lease};
 use super::progress::SharedProgress;
 use super::queries::Queries;
@@ -33,7 +33,9 @@ const LOCKING_AFTER_CONFLICT: Duration = Duration::from_secs(10);
 pub struct Mysql {
     pub(super) server: Server,
     pub(super) data_dir: PathBuf,
-    pub(super) fingerprint: ConfigFingerprint,
+    pub(super) settings: SharedSettings,
+    /// What `im_gateway` is known to have of those settings.
+    recorded: Option<ConfigFingerprint>,
     pub(super) progress: SharedProgress,
     /// For the [second writer](bulk), the first one's state. The readers follow that, and not this writer's.
     first: Option<Arc<DurableState>>,
@@ -53,14 +55,15 @@ impl Mysql {
     pub(super) fn closed(
         server: Server,
         data_dir: PathBuf,
-        fingerprint: ConfigFingerprint,
+        settings: SharedSettings,
         progress: SharedProgress,
         first: Option<Arc<DurableState>>,
     ) -> Self {
         Self {
             server,
             data_dir,
-            fingerprint,
+            settings,
+            recorded: None,
             progress,
             first,
             connection: None,
@@ -108,6 +111,21 @@ impl Mysql {
         self.durable().set_horizon(retention.map(|retention| retention.horizon(store_ms)).unwrap_or_default());
         self.retention = retention;
         self.read_store_ms = store_ms;
+        Ok(())
+    }
+
+    /// Records a change of the secrets, by which the gateways that join are judged.
+    fn record_secrets(&mut self) -> Result<(), Error> {
+        let fingerprint = self.settings.fingerprint();
+        if self.recorded.as_ref() != Some(&fingerprint) {
+            let update = fingerprint.update_statement(&self.lease());
+            match self.on_connection(|connection| connection.execute(&update)) {
+                Ok(()) => self.recorded = Some(fingerprint),
+                // The next keep-alive tries again.
+                Err(Error::Conflict(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok(())
     }
 
@@ -174,6 +192,7 @@ impl Writer for Mysql {
 
     /// This also keeps the server from closing a connection that has nothing else to do.
     fn refresh(&mut self) -> Result<(), Error> {
+        self.record_secrets()?;
         self.read_clock()
     }
 
@@ -193,7 +212,7 @@ impl Writer for Mysql {
             rows::lock_without_waiting(&mut script, &changes.records);
         }
         rows::write_messages(&mut script, &changes.records);
-        let lease = transaction::commit(&mut script, &self.lease(), &[changes], self.fingerprint.has_redis);
+        let lease = transaction::commit(&mut script, &self.lease(), &[changes], self.settings.has_redis);
         let others = self.count_batches_beside_first()?;
         self.on_connection(|connection| connection.run(&script).map(|()| connection.lock_waits.note_commit()))?;
         self.progress.lock().confirm(lease)?;
@@ -202,7 +221,7 @@ impl Writer for Mysql {
         }
         if changes.records.is_empty() {
             self.progress.lock().close_long_idle_connections();
-            self.read_clock()?;
+            self.refresh()?;
             self.look_for_others()?;
         }
         Ok(())
@@ -245,8 +264,9 @@ impl Writer for Mysql {
     fn reopen(&mut self) -> Result<(), Error> {
         self.close();
         self.is_alone = false;
+        self.recorded = None;
         let progress = self.progress.lock();
-        let (known, holder, fingerprint) = (Some(progress.lease), progress.lease.holder, &self.fingerprint);
+        let (known, holder, fingerprint) = (Some(progress.lease), progress.lease.holder, &self.settings.fingerprint());
         let (connection, lease) = match &self.first {
             Some(first) => bulk::acquire(&self.server, first, known, fingerprint)?,
             None => {

@@ -1,7 +1,7 @@
 //! What the commits of unknown outcome have touched. Such a commit may be stored after all, and its recipients may
-//! never send another frame, so the shards are told the true heads once the store works again.
+//! never send another frame, so the shards are told the true heads, bans and logins once the store works again.
 
-use ringgate_core::ledger::{Changes, Conversation, Notification, Source};
+use ringgate_core::ledger::{Changes, Conversation, DeviceKey, Notification, Record, Source};
 use ringgate_protocol::Id;
 
 #[derive(Default)]
@@ -9,6 +9,8 @@ pub struct InDoubt {
     inboxes: Vec<Id>,
     channels: Vec<Conversation>,
     groups: Vec<Id>,
+    banned: Vec<Id>,
+    logins: Vec<DeviceKey>,
 }
 
 impl InDoubt {
@@ -16,6 +18,15 @@ impl InDoubt {
         self.inboxes.extend(changes.inboxes().cloned());
         self.channels.extend(changes.channels().cloned());
         self.groups.extend(changes.changed_groups().cloned());
+        for record in &changes.records {
+            match record {
+                Record::Ban { user, .. } => self.banned.push(user.clone()),
+                Record::Login { device, .. } => self.logins.push(device.clone()),
+                _ => {}
+            }
+        }
+        sort_and_dedup(&mut self.banned);
+        sort_and_dedup(&mut self.logins);
         sort_and_dedup(&mut self.inboxes);
         sort_and_dedup(&mut self.channels);
         sort_and_dedup(&mut self.groups);
@@ -23,6 +34,7 @@ impl InDoubt {
 
     /// Reads what is really stored, and returns the notifications of it.
     pub fn resolve<S: Source>(&self, source: &mut S) -> Result<Vec<Notification>, S::Error> {
+        let (logins, bans) = (source.logins(&self.logins)?, source.bans(&self.banned)?);
         let (channel_heads, heads) = (source.conversations(&self.channels)?, source.heads(&self.inboxes)?);
         let changed = self.groups.iter().cloned().map(Notification::GroupChanged);
         let advanced = self
@@ -33,7 +45,14 @@ impl InDoubt {
         let posted = self.channels.iter().zip(channel_heads).filter_map(|(conversation, head)| {
             Some(Notification::Posted { channel: conversation.channel()?.clone(), head: head.position, post: None })
         });
-        Ok(changed.chain(advanced).chain(posted).collect())
+        let banned = self
+            .banned
+            .iter()
+            .zip(bans)
+            .map(|(user, ban)| Notification::Banned { user: user.clone(), ban: ban.state() });
+        let logged_in = (self.logins.iter().zip(logins))
+            .map(|(device, login)| Notification::LoggedIn { device: device.clone(), number: login.number });
+        Ok(changed.chain(banned).chain(logged_in).chain(advanced).chain(posted).collect())
     }
 }
 

@@ -68,6 +68,7 @@ pub enum Sharing<W> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Space {
     pub store_bytes: u64,
+    pub disk_bytes: u64,
     pub free_bytes: u64,
     /// The free space that sends may not use.
     pub reserve_bytes: u64,

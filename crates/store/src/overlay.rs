@@ -129,6 +129,14 @@ impl<S: Source> Source for Overlay<'_, S> {
         }))
     }
 
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, S::Error> {
+        let stored = self.store.bans(users)?;
+        Ok(self.replace(users, stored, |record| match record {
+            Record::Ban { user, ban, .. } => Some((user.clone(), Ban::clone(ban))),
+            _ => None,
+        }))
+    }
+
     fn revocations(&mut self, holders: &[Holder]) -> Result<Vec<Option<u64>>, S::Error> {
         let stored = self.store.revocations(holders)?;
         Ok(self.replace(holders, stored, |record| match record {

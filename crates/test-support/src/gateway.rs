@@ -113,7 +113,7 @@ impl Gateway {
         let banner = self.banner();
         let after = |label| banner.split_whitespace().skip_while(|word| *word != label).nth(1).unwrap();
         self.address = after("clients").parse().unwrap();
-        self.admin = after("admin").trim_start_matches("http://").parse().unwrap();
+        self.admin = after("admin").rsplit('/').next().unwrap().parse().unwrap();
         true
     }
 

@@ -218,8 +218,12 @@ impl Peer {
 }
 
 pub fn token(user: &str, ttl: Duration) -> String {
+    token_by(SECRET, user, ttl)
+}
+
+pub fn token_by(secret: &str, user: &str, ttl: Duration) -> String {
     let user = user.parse().unwrap();
-    Tokens::new(SECRET.as_bytes(), None, None).sign(&Claims::new(&user, ringgate_core::clock::unix_ms(), ttl))
+    Tokens::new(secret.as_bytes(), None, None).sign(&Claims::new(&user, ringgate_core::clock::unix_ms(), ttl))
 }
 
 pub fn hello(user: &str, device: &str) -> wire::Hello {

@@ -94,6 +94,26 @@ impl Callback {
         serde_json::from_str(&self.text).unwrap()
     }
 
+    /// Whether the `standardwebhooks` library takes all of these calls as signed by `secret`.
+    pub fn all_verify(calls: &[Self], secret: &str) -> bool {
+        const VERIFY: &str = "
+import json, sys, standardwebhooks
+secret, calls = json.load(sys.stdin)
+try:
+    for text, headers in calls:
+        standardwebhooks.Webhook(secret).verify(text, headers)
+    print('all', end='')
+except standardwebhooks.WebhookVerificationError:
+    pass
+";
+        let mut input = tempfile::NamedTempFile::new().unwrap();
+        let calls: Vec<_> = calls.iter().map(|call| (&call.text, &call.headers)).collect();
+        input.write_all(&serde_json::to_vec(&(secret, calls)).unwrap()).unwrap();
+        let mut python = crate::program("/usr/bin/python3");
+        python.env("PYTHONPATH", crate::python_packages()).args(["-c", VERIFY]).stdin(input.reopen().unwrap());
+        crate::succeed(&mut python) == b"all"
+    }
+
     /// Returns how late the task's callback came. It is negative if the callback was early.
     pub fn lateness_us(&self) -> i64 {
         self.unix_us as i64 - 1000 * digits(&self.json()["due_ms"]) as i64

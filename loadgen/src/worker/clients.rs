@@ -63,6 +63,11 @@ impl Worker<'_> {
             // A token outlasts the run, so a new one would do no better.
             Action::Goodbye(problem) => self.verifier.note(Count::Stopped, format!("goodbye {problem}")),
             Action::Expired { .. } => self.verifier.note(Count::Faults, "events were passed over".into()),
+            // The secret is being rotated. A client that is offline stays so, as its goodbye has been counted.
+            Action::NeedToken if self.members[member].online => {
+                let token = self.plan.token(self.user(member), self.now.unix_ms).expect("the server is ringgate");
+                self.drive(member, |client, _, actions| client.set_token(token, actions));
+            }
             Action::NeedToken | Action::Synced | Action::Signal(_) | Action::Reply(_) => {}
         }
     }

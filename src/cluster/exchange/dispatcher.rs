@@ -9,10 +9,11 @@ use crossbeam_channel::Sender;
 use foldhash::HashMap;
 use redis::RedisResult;
 use ringgate_core::queue;
-use ringgate_core::shard::{Audience, Relay};
-use ringgate_protocol::Address;
-use ringgate_store_mysql::redis::Masters;
+use ringgate_core::shard::{Audience, Disconnect, Relay, UserPresence};
+use ringgate_protocol::{Address, Id};
+use ringgate_store_mysql::redis::{Batch, Masters};
 
+use super::disconnects;
 use super::envelope::Outbox;
 use super::incarnation::{IDLE_CHECK, Incarnation, IncarnationId, RedisSession};
 use super::routes::{ADDRESSES_AT_ONCE, FoundRoute, RouteCommands, address_of, concerns_all_peers};
@@ -35,6 +36,8 @@ struct Routes {
     /// Addresses without any route are left out.
     by_address: HashMap<Address, Vec<FoundRoute>>,
     peers: Vec<IncarnationId>,
+    /// The last disconnects of the users whose presence is asked for.
+    disconnects: HashMap<Id, Vec<Disconnect>>,
 }
 
 impl Dispatcher {
@@ -88,7 +91,7 @@ impl Routes {
         messages: &[ClusterMessage],
         is_alone: &mut bool,
     ) -> RedisResult<Self> {
-        let mut routes = Self::default();
+        let mut routes = Self { disconnects: read_disconnects(incarnation, masters, messages)?, ..Self::default() };
         // A lone gateway so pays one small round trip for a batch of any size.
         if *is_alone && RouteCommands::new(incarnation).run(masters)?.peers.is_empty() {
             return Ok(routes);
@@ -131,8 +134,10 @@ impl Routes {
                     }
                 }
                 ClusterMessage::PresenceRequest(user, reply) => {
+                    let disconnects = self.disconnects.get(&user).cloned().unwrap_or_default();
                     let routes = self.by_address.get(&Address::User(user)).into_iter().flatten();
-                    _ = reply.send(routes.filter_map(FoundRoute::presence).collect());
+                    _ = reply
+                        .send(UserPresence { devices: routes.filter_map(FoundRoute::presence).collect(), disconnects });
                 }
             }
         }
@@ -164,6 +169,22 @@ impl Routes {
         incarnations.dedup();
         incarnations.into_iter()
     }
+}
+
+fn read_disconnects(
+    incarnation: &Incarnation,
+    masters: &mut Masters,
+    messages: &[ClusterMessage],
+) -> RedisResult<HashMap<Id, Vec<Disconnect>>> {
+    let (mut users, mut batch) = (Vec::new(), Batch::default());
+    for message in messages {
+        if let ClusterMessage::PresenceRequest(user, _) = message {
+            let key = incarnation.disconnects_of(user);
+            batch.add(&key, [&disconnects::read(&key)]);
+            users.push(user.clone());
+        }
+    }
+    users.into_iter().zip(masters.run(&batch)?).map(|(user, answer)| Ok((user, disconnects::parse(answer)?))).collect()
 }
 
 fn addresses_of(message: &ClusterMessage) -> Vec<Address> {

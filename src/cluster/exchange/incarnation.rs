@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use redis::RedisResult;
-use ringgate_protocol::Address;
+use ringgate_protocol::{Address, Id};
 use ringgate_store_mysql::StoreGeneration;
 use ringgate_store_mysql::redis::{Connection, HASH_WHOLE_KEY, Masters, Redis, unless_refused};
 
@@ -57,6 +57,11 @@ impl Incarnation {
     /// Returns the key of the hash with the routes to `address`.
     pub fn routes_to(&self, address: &Address) -> String {
         format!("{}:{HASH_WHOLE_KEY}:{address}", self.prefix)
+    }
+
+    /// Returns the key of the list with the user's last disconnects.
+    pub fn disconnects_of(&self, user: &Id) -> String {
+        format!("{}:{HASH_WHOLE_KEY}:disconnects:{user}", self.prefix)
     }
 
     /// Returns the pub/sub channel on which incarnation `id` receives envelopes.

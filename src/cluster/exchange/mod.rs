@@ -14,6 +14,7 @@
 //! | `presence` | Tells from a user's routes whether they have come online or gone offline |
 //! | `dispatcher` | Reads the other gateways' routes, and sends to them |
 
+mod disconnects;
 mod dispatcher;
 mod envelope;
 mod heartbeat;

@@ -208,6 +208,10 @@ fn commands_of<'a>(incarnation: &'a Incarnation, updates: &[(u32, RouteUpdate)])
             RouteUpdate::Left { user: id, serial, event } => (user(id), Change::Erase(*serial), event.is_some()),
             RouteUpdate::Subscribed(id) => (channel(id), Change::Write((*shard).into(), None), false),
             RouteUpdate::Unsubscribed(id) => (channel(id), Change::Erase((*shard).into()), false),
+            RouteUpdate::Disconnected { user, disconnect } => {
+                commands.add_disconnect(user, disconnect);
+                continue;
+            }
             RouteUpdate::ResyncedUpTo(_) => continue,
         };
         if has_event { commands.look_up_and_change(&address, change) } else { commands.change(&address, change) }

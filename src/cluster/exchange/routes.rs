@@ -8,10 +8,11 @@ use std::time::Duration;
 use prost::Message;
 use redis::{Cmd, FromRedisValue, RedisResult, cmd};
 use ringgate_core::ledger::{DeviceKey, Holder, Notification, Outcome};
-use ringgate_core::shard::{Presence, Route};
-use ringgate_protocol::Address;
+use ringgate_core::shard::{Disconnect, Presence, Route};
+use ringgate_protocol::{Address, Id};
 use ringgate_store_mysql::redis::{Batch, Masters};
 
+use super::disconnects;
 use super::incarnation::{Incarnation, IncarnationId};
 use super::proto::Login;
 
@@ -57,6 +58,11 @@ impl<'a> RouteCommands<'a> {
     pub fn change(&mut self, address: &Address, change: Change) {
         let key = self.incarnation.routes_to(address);
         self.batch.add(&key, &self.commands_of(&key, change));
+    }
+
+    pub fn add_disconnect(&mut self, user: &Id, disconnect: &Disconnect) {
+        let key = self.incarnation.disconnects_of(user);
+        self.batch.add(&key, &disconnects::push(&key, disconnect));
     }
 
     pub fn look_up(&mut self, address: &Address) {
@@ -147,6 +153,7 @@ pub fn address_of(outcome: &Outcome) -> Option<Address> {
     match outcome {
         Outcome::Notification(Notification::Appended { user, .. })
         | Outcome::Notification(Notification::Advanced { user, .. })
+        | Outcome::Notification(Notification::Banned { user, .. })
         | Outcome::Notification(Notification::LoggedIn { device: DeviceKey { user, .. }, .. })
         | Outcome::Notification(Notification::Revoked { holder: Holder { user, .. }, .. }) => {
             Some(Address::User(user.clone()))

@@ -16,7 +16,8 @@ pub fn examine(settings: &Settings) -> impl Iterator<Item = Finding> {
             Err(error) => finding(error.to_string()).fail_if(true, "mend that, or auth.public_key"),
         }
     });
-    settings.tls.files().map(|files| served_certificate(&files)).into_iter().chain(public_keys)
+    let certificates = settings.tls.files().into_iter().chain(settings.api.tls_files());
+    certificates.map(|files| served_certificate(&files)).chain(public_keys)
 }
 
 fn served_certificate(files: &TlsFiles) -> Finding {
@@ -28,6 +29,7 @@ fn served_certificate(files: &TlsFiles) -> Finding {
                 .warn_if(leaf.is_nearly_expired(now), "renew it; less than a tenth of its time is left"),
             Err(lapse) => finding(format!("{path} {lapse}")).fail_if(true, "renew it, or set this host's clock"),
         },
-        Err(error) => finding(format!("{error:#}")).fail_if(true, "mend that, or tls.cert and tls.key"),
+        Err(error) => finding(format!("{error:#}"))
+            .fail_if(true, format!("mend that, or {} and {}", files.cert_setting, files.key_setting)),
     }
 }

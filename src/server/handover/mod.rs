@@ -6,7 +6,7 @@
 //! | `Offer`, with the listeners and the folder's lock | Checks that it can take it all: `Proceed` |
 //! | Flushes the store. Pauses its clients, lets what is in flight end, and closes the store: `StoreReleased` | Opens the store, unless that needs a migration |
 //! | `Connections`, with copies of their descriptors | Puts each into its shard: `Proceed` |
-//! | `End` | Has the store open: `Proceed` |
+//! | `End`, with the metrics' counts | Has the store open: `Proceed` |
 //! | `Go` | Starts |
 //!
 //! Invariants:

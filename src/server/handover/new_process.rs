@@ -10,7 +10,7 @@ use ringgate_core::shard::Shard;
 use ringgate_ring::Place;
 use ringgate_store::{self as store, SeenBatches};
 
-use super::messages::{Body, Connections, Offer, StoreReleased, VERSION};
+use super::messages::{Body, Connections, End, Offer, StoreReleased, VERSION};
 use super::socket::HandoverSocket;
 use crate::server::os_resources::OsResources;
 use crate::server::prepared::{Acquired, Prepared};
@@ -52,7 +52,7 @@ pub fn take_over<T>(
     let store = match store {
         InheritedStore::Open(store) => store,
         InheritedStore::NeedsMigration(seen_batches) => {
-            stores::choose(settings).open(prepared.store_files, Some(seen_batches))?
+            stores::choose(settings).open(prepared.store_files, &prepared.secrets, Some(seen_batches))?
         }
     };
     Ok((Acquired { resources, store, shards }, made))
@@ -70,11 +70,11 @@ fn receive_all(
     peer.send(Body::Proceed(()))?;
 
     let (Body::StoreReleased(StoreReleased { seen_batches }), _) = peer.receive()? else { bail!(peer.unreadable()) };
-    let (mut shards, files) = (prepared.shards(epoch), prepared.store_files);
+    let (mut shards, files, secrets) = (prepared.shards(epoch), prepared.store_files, prepared.secrets.clone());
     let store = std::thread::scope(|scope| {
         let opening = scope.spawn(|| match offer.store_format < store::FORMAT {
             true => Ok(InheritedStore::NeedsMigration(seen_batches)),
-            false => stores::choose(settings).open(files, Some(seen_batches)).map(InheritedStore::Open),
+            false => stores::choose(settings).open(files, &secrets, Some(seen_batches)).map(InheritedStore::Open),
         });
         receive_connections(peer, &mut shards, prepared)?;
         opening.join().expect("opening does not panic")
@@ -113,7 +113,10 @@ fn receive_connections(peer: &mut HandoverSocket, shards: &mut [Shard], prepared
     loop {
         let (connections, sockets): (_, Vec<OwnedFd>) = match peer.receive()? {
             (Body::Connections(Connections { all }), sockets) if all.len() == sockets.len() => (all, sockets),
-            (Body::End(()), _) => return Ok(()),
+            (Body::End(End { counts }), _) => {
+                prepared.metrics.add_counts(&counts.into_iter().map(|(name, counts)| (name, counts.all)).collect());
+                return Ok(());
+            }
             _ => bail!(peer.unreadable()),
         };
         peer.send(Body::Proceed(()))?;

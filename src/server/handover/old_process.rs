@@ -11,7 +11,7 @@ use ringgate_core::ledger::Epoch;
 use ringgate_store::SeenBatches;
 use sd_notify::NotifyState;
 
-use super::messages::{Body, Connections, Offer, StoreReleased, VERSION};
+use super::messages::{Body, Connections, End, Offer, SeriesCounts, StoreReleased, VERSION};
 use super::socket::{HandoverSocket, MOST_DESCRIPTORS};
 use crate::driver::{Chunk, HandoverCommand};
 use crate::server::gateway::Gateway;
@@ -90,7 +90,8 @@ impl<'a> OldProcess<'a> {
         router.broadcast_handover_command(|| HandoverCommand::StandStill);
         peer.send(Body::StoreReleased(StoreReleased { seen_batches }))?;
         let sessions = self.send_connections(peer)?;
-        peer.send(Body::End(()))?;
+        let counts = self.gateway.metrics.counts().into_iter().map(|(name, all)| (name, SeriesCounts { all }));
+        peer.send(Body::End(End { counts: counts.collect() }))?;
         peer.await_proceed()?;
         ensure!(!self.is_stopping.load(SeqCst), "the gateway has been told to stop");
 
@@ -123,16 +124,16 @@ impl<'a> OldProcess<'a> {
     /// Pauses the jobs, the API and the shards, and waits until nothing is in flight. Returns when clients began to
     /// wait.
     fn pause(&mut self) -> anyhow::Result<Instant> {
-        let Gateway { router, jobs, port, .. } = self.gateway;
+        let Gateway { router, jobs, ports, .. } = self.gateway;
         self.has_paused = true;
         let (mut jobs_settled, began) = (jobs.pause(), Instant::now());
-        port.pause();
+        ports.iter().for_each(|port| port.pause());
         let mut are_jobs_settled = false;
         until(began + GRACE, || {
             are_jobs_settled |= jobs_settled.try_recv().is_ok();
             are_jobs_settled
         });
-        self.await_within_timeout("the backend's requests do not end", || port.is_empty())?;
+        self.await_within_timeout("the backend's requests do not end", || ports.iter().all(|port| port.is_empty()))?;
 
         let paused_at = Instant::now();
         router.broadcast_handover_command(|| HandoverCommand::Freeze);
@@ -175,7 +176,7 @@ impl<'a> OldProcess<'a> {
     }
 
     fn undo(&self, peer: HandoverSocket) {
-        let Gateway { router, jobs, port, store, .. } = self.gateway;
+        let Gateway { router, jobs, ports, store, .. } = self.gateway;
         if self.has_released_store {
             let handle = store.clone();
             // Clients do not wait for a process that cannot be ended.
@@ -188,7 +189,7 @@ impl<'a> OldProcess<'a> {
         if self.has_paused {
             router.broadcast_handover_command(|| HandoverCommand::Resume);
             jobs.resume();
-            port.resume();
+            ports.iter().for_each(|port| port.resume());
         }
     }
 

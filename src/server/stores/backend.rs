@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use ringgate_config::Settings;
+use ringgate_config::{CurrentSecrets, Settings};
 use ringgate_core::clock::Clock;
 use ringgate_core::ledger::jobs::{EventKind, WantedEvents};
 use ringgate_core::ledger::{Epoch, Retention};
@@ -52,7 +52,12 @@ pub trait Backend {
     /// caller must have locked the data folder.
     ///
     /// In an upgrade, `inherited` is what [`RunningStore::progress`] returned in the old process.
-    fn open(&self, open_files: usize, inherited: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>>;
+    fn open(
+        &self,
+        open_files: usize,
+        secrets: &CurrentSecrets,
+        inherited: Option<SeenBatches>,
+    ) -> anyhow::Result<Box<dyn OpenStore>>;
 
     /// Checks before an upgrade that this is the store which the old process serves in `epoch`, and that it can be
     /// migrated from `format`. The old process can go on, whatever the result.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
-use ringgate_config::Settings;
+use ringgate_config::{CurrentSecrets, Settings};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_ring::host::usable_cores;
 use ringgate_store::backup::{self, Summary};
@@ -58,7 +58,12 @@ impl Backend for EmbeddedBackend<'_> {
         space::examine(self.folder(), self.min_free()).into_iter().collect()
     }
 
-    fn open(&self, open_files: usize, _: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
+    fn open(
+        &self,
+        open_files: usize,
+        _: &CurrentSecrets,
+        _: Option<SeenBatches>,
+    ) -> anyhow::Result<Box<dyn OpenStore>> {
         let resources = Resources { open_files, min_free: self.min_free(), cores: usable_cores() };
         let store = Embedded::open(self.folder(), resources, self.settings.store.retention_periods());
         Ok(Box::new(store.with_context(|| self.cannot_open())?))

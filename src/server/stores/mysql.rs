@@ -5,16 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use ringgate_config::Settings;
 use ringgate_config::urls::{MysqlUrl, RedisUrl};
+use ringgate_config::{CurrentSecrets, Settings};
 use ringgate_core::ledger::{Epoch, Retention};
 use ringgate_store::backup::{self, Summary};
 use ringgate_store::{Error, FORMAT, SeenBatches, Writer};
 use ringgate_store_embedded::Embedded;
 use ringgate_store_mysql::redis::{CacheMetrics, Finder, attach};
-use ringgate_store_mysql::{
-    ConfigFingerprint, DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, Server,
-};
+use ringgate_store_mysql::{DurableState, Mysql, MysqlImport, MysqlRetention, MysqlSnapshot, Server, SharedSettings};
 
 use super::backend::{Backend, OpenStore, RetentionWork, RunningStore, StartContext, Started};
 use super::redis_check;
@@ -68,7 +66,12 @@ impl Backend for MysqlBackend<'_> {
         findings
     }
 
-    fn open(&self, _: usize, inherited: Option<SeenBatches>) -> anyhow::Result<Box<dyn OpenStore>> {
+    fn open(
+        &self,
+        _: usize,
+        secrets: &CurrentSecrets,
+        inherited: Option<SeenBatches>,
+    ) -> anyhow::Result<Box<dyn OpenStore>> {
         let server = self.server()?;
         let folder = &self.settings.data_dir;
         if Embedded::exists(folder) {
@@ -78,8 +81,12 @@ impl Backend for MysqlBackend<'_> {
             );
         }
         let redis = self.redis_url().map(Finder::new).transpose().context("cannot use store.redis")?;
-        let fingerprint = ConfigFingerprint { has_redis: redis.is_some(), secrets: self.settings.secret_digests()? };
-        let store = Mysql::open(server, folder, self.settings.store.retention_periods(), fingerprint, inherited)
+        let shared = SharedSettings {
+            has_redis: redis.is_some(),
+            takes_hs256: self.settings.auth.hs256,
+            secrets: secrets.clone(),
+        };
+        let store = Mysql::open(server, folder, self.settings.store.retention_periods(), shared, inherited)
             .with_context(|| self.cannot_open())?;
         tracing::info!("message ids are those of worker {}", store.worker());
         Ok(Box::new(OpenMysql { store, redis }))

@@ -37,7 +37,7 @@ pub fn sparing_reserve<T: Send>(
     export: impl FnOnce(SparingReserve) -> Result<T, Error> + Send,
 ) -> Result<T, Error> {
     let folder = File::open(data_dir)?;
-    let FreeSpace { free_bytes, reserve_bytes } = FreeSpace::of(&folder, Embedded::size(data_dir), min_free)?;
+    let FreeSpace { free_bytes, reserve_bytes, .. } = FreeSpace::of(&folder, Embedded::size(data_dir), min_free)?;
     // A disk that is short already can be backed up all the same, to another one.
     let least_free_bytes = match free_bytes.checked_sub(reserve_bytes) {
         Some(spare_bytes) => reserve_bytes + EXPORT_MARGIN_BYTES.min(spare_bytes / 2),

@@ -32,17 +32,18 @@ fn those_whose_turn_has_not_come_are_served_and_it_exits_with_the_last() {
 }
 
 #[test]
-fn a_lone_gateway_takes_its_time_only_with_many_clients_and_until_a_second_signal() {
-    let mut gateway = slow(Gateway::new("auto")).started();
-    let few = gateway.log_in_many("u", 100);
-    gateway.stop();
-    few.into_iter().for_each(|mut peer| assert_eq!(peer.goodbye().code(), Code::Draining));
+fn only_a_gateway_with_peers_takes_its_time_and_only_until_a_second_signal() {
+    let mut lone = slow(Gateway::new("auto")).started();
+    let clients = lone.log_in_many("u", 200);
+    lone.stop();
+    clients.into_iter().for_each(|mut peer| assert_eq!(peer.goodbye().code(), Code::Draining));
 
-    gateway.start();
-    let _many = gateway.log_in_many("u", 101);
+    let [mut gateway, _peer] = started(Gateway::fleet().1.map(slow));
+    gateway.await_metric(r#"ringgate_peers{server="mysql"}"#, 1);
+    let _clients = gateway.log_in_many("u", 10);
     gateway.signal(SIGTERM);
     gateway.await_metric(DRAINED, 1);
-    assert_eq!(gateway.metric("ringgate_connections"), 100);
+    assert_eq!(gateway.metric("ringgate_connections"), 9);
     gateway.stop();
 }
 

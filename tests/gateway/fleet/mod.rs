@@ -6,8 +6,10 @@ mod devices;
 mod drain;
 mod etcd;
 mod joining;
+mod on_call;
 mod ranking;
 mod redis_cluster;
+mod rotation;
 
 use ringgate_test_support::*;
 

@@ -90,5 +90,5 @@ fn chromium() {
         assert_eq!(request, "upgrade");
         gateway.upgrade();
     });
-    assert_eq!(gateway.metric("ringgate_logins_total"), 0);
+    assert_eq!(gateway.metric("ringgate_logins_total"), 1);
 }

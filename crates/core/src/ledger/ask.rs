@@ -13,6 +13,7 @@ use std::sync::Arc;
 use ringgate_protocol::wire::{self, Problem};
 use ringgate_protocol::{Id, Position, Seq};
 
+use super::bans::NewBan;
 use super::counters::Count;
 use super::inbox::Epoch;
 use super::jobs::{Destination, Job, JobCommand, JobQuery, JobState, Place, Task, Transaction, Verdict};
@@ -21,6 +22,7 @@ use super::outcomes::{Found, Outcome, Reply, wrong_reply};
 use super::requests::{Command, GroupChange, Query};
 use super::revocations::Holder;
 use super::stamp::Mark;
+use super::stored::Ban;
 
 /// Something to ask of the store, together with the type of its reply.
 pub trait Request {
@@ -115,6 +117,39 @@ request! {
     Revoke => ();
     Self(holder) => command Command::Revoke(holder);
     Reply::Nothing => ();
+}
+
+/// Replaces a user's ban, or with `None` lifts it.
+pub struct ChangeBan {
+    pub user: Id,
+    pub ban: Option<NewBan>,
+}
+
+request! {
+    ChangeBan => Ban;
+    Self { user, ban } => command Command::Ban { user, ban };
+    Reply::Ban(ban) => *ban;
+}
+
+/// Reads a user's latest ban, which may be over.
+pub struct GetBan(pub Id);
+
+request! {
+    GetBan => Ban;
+    Self(user) => query Query::Ban(user);
+    Found::Ban(ban) => *ban;
+}
+
+/// Lists the latest bans of the users after `after`, also those that are over.
+pub struct ListBans {
+    pub after: Option<Id>,
+    pub limit: usize,
+}
+
+request! {
+    ListBans => Vec<(Id, Ban)>;
+    Self { after, limit } => query Query::Bans { after, limit };
+    Found::Bans(bans) => bans;
 }
 
 /// Reads a page of a conversation as `user` sees it. The other fields are those of [`wire::History`].
@@ -362,4 +397,13 @@ request! {
     ListUndecided => Vec<Job>;
     Self { after } => query Query::Jobs(JobQuery::Undecided { after });
     Found::Jobs { jobs, .. } => jobs;
+}
+
+/// Finds the oldest job of events that waits for `hooks.events`.
+pub struct GetOldestEvents;
+
+request! {
+    GetOldestEvents => Option<Job>;
+    Self => query Query::Jobs(JobQuery::OldestEvents);
+    Found::Jobs { mut jobs, .. } => jobs.pop();
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use prost::Message as _;
+use ringgate_protocol::scan::{Fields, Value};
 use ringgate_protocol::{Id, Seq, wire};
 
 use super::stamp::Mark;
@@ -50,6 +51,13 @@ impl Content {
     pub fn bytes(&self) -> &Bytes {
         let (Self::Message(bytes) | Self::Receipt(bytes) | Self::Membership(bytes)) = self;
         bytes
+    }
+
+    /// The `time_ms` of a message, read without decoding the rest.
+    pub fn message_time_ms(&self) -> Option<u64> {
+        const TIME_FIELD: u32 = 5;
+        let Self::Message(bytes) = self else { return None };
+        Fields::new(bytes).find_map(|field| if let (TIME_FIELD, Value::Number(ms)) = field { Some(ms) } else { None })
     }
 
     pub fn decode(self) -> Result<wire::event::Kind, prost::DecodeError> {

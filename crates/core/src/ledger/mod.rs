@@ -16,7 +16,7 @@
 //! | [`ask`], `notices` | Requests with a reply of their own type, and notifications for other gateways |
 //! | `requests`, `outcomes` | What the store's queues carry in and out |
 //! | [`counters`], `records`, [`jobs`] | What a store keeps |
-//! | `messages`, `inbox`, `usage`, `contacts`, `conversation`, `revocations`, `retention`, `stamp`, `shared_frame` | The basic types |
+//! | `messages`, `inbox`, `usage`, `contacts`, `conversation`, `revocations`, `bans`, `retention`, `stamp`, `shared_frame` | The basic types |
 //! | `stored` | The types that are generated from `proto/stored.proto` |
 //!
 //! Invariants:
@@ -29,6 +29,7 @@ pub mod jobs;
 pub mod memory;
 
 mod apply;
+mod bans;
 mod contacts;
 mod conversation;
 mod inbox;
@@ -53,6 +54,7 @@ mod usage;
 mod tests;
 
 pub use apply::apply;
+pub use bans::{BanState, NewBan};
 pub use contacts::{Contact, ListCursor, Rank};
 pub use conversation::*;
 pub use inbox::{DeviceKey, Entry, Epoch, InboxHead};
@@ -70,5 +72,5 @@ pub use source::{Prefetch, Source, Span, Tail, View, up_to};
 pub use stamp::{Mark, Stamp, first_store_ms};
 pub use stored::delayed_message::When;
 pub use stored::inbox_notice::Content;
-pub use stored::{IdempotencyRecord, Notices, Retention};
+pub use stored::{Ban, IdempotencyRecord, Notices, Retention};
 pub use usage::{DailyLimits, Usage};

@@ -8,6 +8,7 @@ use prost::Message as _;
 use ringgate_protocol::wire::server_frame::Kind;
 use ringgate_protocol::{Position, Seq};
 
+use super::bans::BanState;
 use super::inbox::{DeviceKey, Entry};
 use super::logins::LoginNumber;
 use super::outcomes::{Notification, Outcome};
@@ -15,7 +16,7 @@ use super::records::Record;
 use super::revocations::{Holder, Scope};
 use super::shared_frame::SharedFrame;
 use super::stamp::Mark;
-use super::stored::{ChannelNotice, InboxNotice, LoginNotice, Notices, RevocationNotice};
+use super::stored::{BanNotice, ChannelNotice, InboxNotice, LoginNotice, Notices, RevocationNotice};
 
 /// A larger entry or post is only announced. Whoever needs it reads it from the store.
 const CARRIED_BYTES: usize = 16 << 10;
@@ -24,9 +25,9 @@ impl Notices {
     /// Adds what concerns the clients of other gateways in `outcome`, if anything does.
     pub fn add(&mut self, outcome: &Outcome) {
         match outcome {
-            Outcome::Notification(Notification::Appended { user, entry }) => {
+            Outcome::Notification(Notification::Appended { user, entry, arrived_us }) => {
                 let carried = Some(entry).filter(|entry| entry.content.bytes().len() <= CARRIED_BYTES);
-                self.add_head(user.as_str(), entry.seq, carried);
+                self.add_head(user.as_str(), entry.seq, carried.map(|entry| (entry, *arrived_us)));
             }
             Outcome::Notification(Notification::Advanced { user, head }) => self.add_head(user.as_str(), *head, None),
             Outcome::Notification(Notification::Posted { channel, head, post }) => {
@@ -43,6 +44,12 @@ impl Notices {
             Outcome::Notification(Notification::LoggedIn { device: DeviceKey { user, device }, number }) => {
                 self.logins.push(LoginNotice { user: user.to_string(), device: device.to_string(), number: number.0 });
             }
+            &Outcome::Notification(Notification::Banned {
+                ref user,
+                ban: BanState { version, until_ms, only_sending },
+            }) => {
+                self.bans.push(BanNotice { user: user.to_string(), version, until_ms, only_sending });
+            }
             Outcome::Notification(Notification::GroupChanged(group))
                 if self.groups.last().is_none_or(|last| last != group.as_str()) =>
             {
@@ -54,13 +61,14 @@ impl Notices {
 
     /// Turns the notices back into notifications. A notice that this version does not understand is skipped.
     pub fn into_outcomes(self) -> impl Iterator<Item = Outcome> {
-        let inboxes = self.inboxes.into_iter().flat_map(|InboxNotice { users, heads, content, mark }| {
+        let inboxes = self.inboxes.into_iter().flat_map(|InboxNotice { users, heads, content, mark, arrived_us }| {
             users.into_iter().zip(heads).filter_map(move |(user, head)| {
                 let (user, head) = (user.parse().ok()?, Seq(head));
                 Some(match content.clone() {
                     Some(content) => Outcome::Notification(Notification::Appended {
                         user,
                         entry: Entry { seq: head, mark: Mark(mark), content },
+                        arrived_us,
                     }),
                     None => Outcome::Notification(Notification::Advanced { user, head }),
                 })
@@ -84,14 +92,25 @@ impl Notices {
             let device = DeviceKey { user: user.parse().ok()?, device: device.parse().ok()? };
             Some(Outcome::Notification(Notification::LoggedIn { device, number: LoginNumber(number) }))
         });
+        let bans = self.bans.into_iter().filter_map(|BanNotice { user, version, until_ms, only_sending }| {
+            let ban = BanState { version, until_ms, only_sending };
+            Some(Outcome::Notification(Notification::Banned { user: user.parse().ok()?, ban }))
+        });
         // The heads go last, so that a connection which is ended, or a removed member, is sent nothing more.
-        revocations.chain(logins).chain(groups).chain(inboxes).chain(channels)
+        revocations.chain(bans).chain(logins).chain(groups).chain(inboxes).chain(channels)
     }
 
-    fn add_head(&mut self, user: &str, head: Seq, entry: Option<&Entry>) {
+    /// `carried` is the entry at the head, with the time of its arrival.
+    fn add_head(&mut self, user: &str, head: Seq, carried: Option<(&Entry, u64)>) {
+        let (entry, arrived_us) = carried.unzip();
         let (content, mark) = (entry.map(|entry| &entry.content), entry.map_or(0, |entry| entry.mark.0));
         if self.inboxes.last().is_none_or(|last| last.content.as_ref() != content || last.mark != mark) {
-            self.inboxes.push(InboxNotice { content: content.cloned(), mark, ..InboxNotice::default() });
+            self.inboxes.push(InboxNotice {
+                content: content.cloned(),
+                mark,
+                arrived_us: arrived_us.unwrap_or(0),
+                ..InboxNotice::default()
+            });
         }
         let last = self.inboxes.last_mut().expect("one was just added");
         last.users.push(user.into());
@@ -114,6 +133,9 @@ impl Record {
             Self::Revocation { holder, through_s } => {
                 Outcome::Notification(Notification::Revoked { holder: holder.clone(), through_s: *through_s })
             }
+            Self::Ban { user, ban, .. } => {
+                Outcome::Notification(Notification::Banned { user: user.clone(), ban: ban.state() })
+            }
             Self::Login { device, login, .. } => {
                 Outcome::Notification(Notification::LoggedIn { device: device.clone(), number: login.number })
             }
@@ -133,6 +155,7 @@ mod tests {
             Outcome::Notification(Notification::Appended {
                 user: user.parse().unwrap(),
                 entry: Entry { seq: Seq(7), mark: Mark(5), content: Content::Message(vec![1; bytes].into()) },
+                arrived_us: 3,
             })
         };
         let revoked = Outcome::Notification(Notification::Revoked {

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use ringgate_protocol::wire::{self, Code, Problem};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
+use super::bans::BanState;
 use super::inbox::{DeviceKey, Entry, Epoch};
 use super::jobs::{Claimed, Destination, Job, JobNews};
 use super::logins::LoginNumber;
 use super::revocations::{Holder, Revocations};
 use super::shared_frame::SharedFrame;
 use super::stamp::Mark;
+use super::stored::Ban;
 
 /// How long a client is told to wait while the store cannot answer. Sooner retries would feed an overload.
 const UNAVAILABLE_RETRY_MS: u32 = 1000;
@@ -63,8 +65,8 @@ pub enum Outcome {
 /// What a commit tells the shards without having been asked.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notification {
-    /// The user's inbox has a new entry.
-    Appended { user: Id, entry: Entry },
+    /// The user's inbox has a new entry. Its send arrived at `arrived_us`, in Unix microseconds.
+    Appended { user: Id, entry: Entry, arrived_us: u64 },
     /// The user's inbox reaches as far as `head`, whatever their shard was told before.
     Advanced { user: Id, head: Seq },
     /// The channel reaches as far as `head`. `post` is its newest post, where that is at hand.
@@ -75,6 +77,8 @@ pub enum Notification {
     GroupChanged(Id),
     /// The holder's tokens that were issued up to the second `through_s` no longer log in.
     Revoked { holder: Holder, through_s: u64 },
+    /// The user has been banned, or their ban has been lifted.
+    Banned { user: Id, ban: BanState },
     /// The device has a login with this number, which replaces those with lower ones.
     LoggedIn { device: DeviceKey, number: LoginNumber },
     /// The store has gone back in time, so every seq that was known before is void.
@@ -92,6 +96,7 @@ pub enum Reply {
     Claimed(Option<Claimed>),
     Number(u64),
     LoggedIn(LoginNumber),
+    Ban(Box<Ban>),
 }
 
 /// The result of a send.
@@ -114,6 +119,7 @@ pub struct LoginState {
     /// The last seq that the device acked in this epoch.
     pub cursor: Option<Seq>,
     pub revocations: Revocations,
+    pub ban: BanState,
     /// The mark that was asked for, with its seq, unless that entry is gone.
     pub mark: Option<(Seq, Mark)>,
 }
@@ -142,6 +148,8 @@ pub enum Found {
     Members(Option<Vec<Id>>),
     /// Where a subscription starts.
     Channel(wire::Subscribed),
+    Bans(Vec<(Id, Ban)>),
+    Ban(Box<Ban>),
     Job(Box<Job>),
     Jobs {
         jobs: Vec<Job>,
@@ -208,6 +216,7 @@ impl Notification {
             Self::Appended { user, .. }
             | Self::Advanced { user, .. }
             | Self::GroupSize { user, .. }
+            | Self::Banned { user, .. }
             | Self::LoggedIn { device: DeviceKey { user, .. }, .. }
             | Self::Revoked { holder: Holder { user, .. }, .. } => Addressee::HomeOf(user),
             Self::Posted { channel, .. } => Addressee::SubscribersOf(channel),

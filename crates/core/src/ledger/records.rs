@@ -17,7 +17,7 @@ use super::logins::LastLogin;
 use super::revocations::Holder;
 use super::stamp::Stamp;
 use super::stored::inbox_notice::Content;
-use super::stored::{Counter, IdempotencyRecord};
+use super::stored::{Ban, Counter, IdempotencyRecord};
 
 /// All that one commit writes.
 #[derive(Debug, Default)]
@@ -92,6 +92,11 @@ pub enum Record {
     Revocation {
         holder: Holder,
         through_s: u64,
+    },
+    Ban {
+        user: Id,
+        ban: Box<Ban>,
+        is_new: bool,
     },
     /// The first reply under an idempotency key.
     Idempotency {

@@ -9,12 +9,13 @@ use ringgate_protocol::framing::MAX_FRAME_BYTES;
 use ringgate_protocol::wire::{self, Code, Problem, send::Body};
 use ringgate_protocol::{Address, Cid, Id, Position, Seq};
 
+use super::bans::NewBan;
 use super::contacts::ListCursor;
 use super::conversation::Conversation;
 use super::counters::Count;
 use super::inbox::{DeviceKey, Epoch};
 use super::jobs::{JobCommand, JobQuery};
-use super::logins::Attempt;
+use super::logins::{Attempt, LoginNumber};
 use super::messages::{BackendMessage, IdempotencyKey};
 use super::outcomes::{Answer, Outcome, Ticket, unavailable};
 use super::revocations::Holder;
@@ -51,6 +52,8 @@ pub enum Write {
 pub struct SendRequest {
     pub ticket: Ticket,
     pub sender: DeviceKey,
+    /// The number of the login whose connection the send came on.
+    pub login: LoginNumber,
     pub cid: Cid,
     pub prev_cid: Option<Cid>,
     pub to: Address,
@@ -58,13 +61,15 @@ pub struct SendRequest {
     /// Whether the token permits this send. It is checked after the cids, so that a repeat of a stored message is never
     /// answered `FORBIDDEN`.
     pub may_send: bool,
-    /// The refusal of `hooks.before_send`, if it refused. It is checked last.
+    /// The refusal of `hooks.before_send` or of a ban, if there is one. It is checked last.
     pub veto: Option<Box<Problem>>,
     /// The size of the group, as the sender's rate was charged for it.
     pub paid_members: u32,
     /// The size of the group as its shard last heard it, or 0.
     pub expected_members: u32,
     pub daily_limits: DailyLimits,
+    /// When the send was read, in Unix microseconds. The metrics time its delivery from then.
+    pub arrived_us: u64,
     /// The send is refused if its commit has not begun by this time. Under overload the store then works only for
     /// clients who are still waiting.
     pub stale_at_ms: u64,
@@ -88,6 +93,11 @@ pub enum Command {
         max_members: usize,
     },
     Revoke(Holder),
+    /// Replaces the user's ban. `None` lifts it.
+    Ban {
+        user: Id,
+        ban: Option<NewBan>,
+    },
     /// Makes this login its device's latest, in a fleet.
     LogIn {
         device: DeviceKey,
@@ -197,6 +207,13 @@ pub enum Query {
         channel: Id,
         after: Option<PostCursor>,
     },
+    /// Reads the stored bans of the first `limit` users after `after`, also those that are over.
+    Bans {
+        after: Option<Id>,
+        limit: usize,
+    },
+    /// Reads the stored ban of one user.
+    Ban(Id),
     Jobs(JobQuery),
 }
 

@@ -16,7 +16,7 @@ use super::requests::PageRange;
 use super::retention::Horizon;
 use super::revocations::Holder;
 use super::stamp::Mark;
-use super::stored::{Counter, IdempotencyRecord};
+use super::stored::{Ban, Counter, IdempotencyRecord};
 
 /// A store, as a batch loads from it. Each call is given each key once, and answers in the order of the keys. A record
 /// that is absent is answered with its default value.
@@ -29,6 +29,10 @@ pub trait Source {
     const IS_SORTED: bool = true;
 
     fn epoch(&self) -> Epoch;
+    /// Whether other gateways may be committing too. Only then can a send arrive behind a later login of its device.
+    fn has_other_writers(&self) -> bool {
+        false
+    }
     /// Announces keys that the next calls are likely to ask for. A store on another server fetches them in one round trip.
     fn prefetch(&mut self, _keys: impl FnOnce() -> Prefetch) -> Result<(), Self::Error> {
         Ok(())
@@ -38,6 +42,7 @@ pub trait Source {
     fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, Self::Error> {
         Ok(vec![LastLogin::default(); devices.len()])
     }
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, Self::Error>;
     fn jobs(&mut self, keys: &[String]) -> Result<Vec<Option<Job>>, Self::Error>;
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, Self::Error>;
     fn idempotency_records(&mut self, keys: &[String]) -> Result<Vec<Option<IdempotencyRecord>>, Self::Error>;
@@ -74,6 +79,8 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
     fn first_own_counts(&mut self, user: &Id, tails: &[Tail]) -> Result<Vec<Option<u64>>, Self::Error>;
     fn horizon(&self) -> Horizon;
     fn list_jobs(&mut self, listing: &Listing) -> Result<Vec<Job>, Self::Error>;
+    /// The bans of the first `most` users after `after` who have ever had one, in the order of the ids' bytes.
+    fn list_bans(&mut self, after: Option<&Id>, most: usize) -> Result<Vec<(Id, Ban)>, Self::Error>;
     /// Every destination, sorted by name.
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, Self::Error>;
 }
@@ -83,6 +90,7 @@ pub trait View: Source<Error: From<prost::DecodeError>> {
 pub struct Prefetch {
     pub last_cids: Vec<DeviceKey>,
     pub logins: Vec<DeviceKey>,
+    pub bans: Vec<Id>,
     pub conversations: Vec<Conversation>,
     pub members: Vec<(Id, Id)>,
     pub revocations: Vec<Holder>,

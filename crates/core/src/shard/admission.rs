@@ -199,6 +199,7 @@ fn check_hello(ClientFrame { kind, request }: ClientFrame, cx: &Context) -> Resu
         epoch,
         skip_backlog,
         issue: grant.issue,
+        signer: grant.signer,
         unsaved: None,
         highest_heard: LoginNumber(0),
         is_watched: cx.config.may_have_peers,

@@ -7,7 +7,6 @@ use ringgate_protocol::wire::{Code, Problem};
 
 use super::Key;
 use super::context::Context;
-use super::drain::draining;
 use super::state::{Connection, Connections, Phase};
 
 const FULL_RETRY_MS: u32 = 1000;
@@ -42,9 +41,9 @@ pub fn ending_if_done(connections: &Connections, key: Key, cx: &Context) -> Opti
         }
         _ => return None,
     };
-    let is_drained = if connection.session().is_some() { cx.drain.covers_session(key) } else { cx.drain.covers_all() };
+    let is_drained = connection.session().map_or(cx.drain.covers_all(), |session| cx.drain.covers(session));
     if is_drained {
-        Some(Ending::Goodbye(draining()))
+        Some(Ending::Goodbye(cx.drain.problem()))
     } else if !connection.info.ended || is_busy {
         None
     } else if connection.wire.is_between_frames() {

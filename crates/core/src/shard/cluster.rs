@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use ringgate_protocol::Id;
 
 use super::Key;
+use super::disconnects::Disconnect;
 use crate::ledger::jobs::Event;
 use crate::ledger::{Epoch, Outcome};
 
@@ -26,6 +27,11 @@ pub enum RouteUpdate {
         user: Id,
         serial: u64,
         event: Option<Box<Event>>,
+    },
+    /// A connection of the user has ended, or its login was refused. Any gateway may be asked why.
+    Disconnected {
+        user: Id,
+        disconnect: Disconnect,
     },
     /// The shard has its first subscriber to this channel or, in a resync, still has one.
     Subscribed(Id),
@@ -49,6 +55,13 @@ pub struct Presence {
     pub device: Id,
     pub address: IpAddr,
     pub since_unix_ms: u64,
+}
+
+/// A user's devices that are online, and their last disconnects, the newest first.
+#[derive(Default)]
+pub struct UserPresence {
+    pub devices: Vec<Presence>,
+    pub disconnects: Vec<Disconnect>,
 }
 
 /// A walk over all connections, by which their routes are written again.

@@ -23,6 +23,7 @@ pub struct ShardConfig {
     pub heartbeat: Heartbeat,
     pub websocket_ping_ms: u64,
     pub hello_timeout_ms: u64,
+    pub renew_within_ms: u64,
     pub resend_after_ms: u64,
     pub store_timeout_ms: u64,
     pub window: u32,

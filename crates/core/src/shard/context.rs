@@ -6,6 +6,7 @@ use ringgate_protocol::Now;
 use ringgate_protocol::wire::{Problem, server_frame::Kind};
 
 use super::Key;
+use super::activity::Activity;
 use super::buffer_room::BufferRoom;
 use super::cluster::RouteUpdate;
 use super::config::ShardConfig;
@@ -27,6 +28,9 @@ pub struct Context {
     pub counters: Arc<SharedCounters>,
     pub epoch: Epoch,
     pub now: Now,
+    /// When this turn's frames count as having arrived, in Unix microseconds. Only the metrics go by it.
+    pub arrived_us: u64,
+    pub activity: Activity,
     pub drain: Drain,
     pub handover: HandoverStage,
     /// The sessions that wait for a read. Their reads become effects when the store has room.
@@ -45,7 +49,9 @@ impl Context {
             counters,
             epoch,
             now,
-            drain: Drain::No,
+            arrived_us: 0,
+            activity: Activity::default(),
+            drain: Drain::default(),
             handover: HandoverStage::None,
             reads: ReadQueue::default(),
             room: BufferRoom::default(),
@@ -82,15 +88,20 @@ impl Context {
 
     /// Answers a request with `Failed`, and counts the refusal.
     pub fn fail(&mut self, session: &mut SessionMut, request: u32, problem: Problem) {
-        self.effects.metrics.refusals.push(problem.code());
+        self.count_refusal(session, &problem);
         session.reply(request, Kind::Failed(problem));
+    }
+
+    pub fn count_refusal(&mut self, session: &SessionMut, problem: &Problem) {
+        self.effects.metrics.refusals.push(problem.code());
+        self.activity.count_refusal(session);
     }
 
     /// Counts a refused signal. Its sender is told only if it gave the signal a request number.
     pub fn refuse_signal(&mut self, session: &mut SessionMut, request: u32, problem: Problem) {
         self.effects.metrics.signals_dropped += 1;
         match request {
-            0 => self.effects.metrics.refusals.push(problem.code()),
+            0 => self.count_refusal(session, &problem),
             _ => self.fail(session, request, problem),
         }
     }

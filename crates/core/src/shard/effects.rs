@@ -1,5 +1,6 @@
 //! What a turn asks of the world.
 
+use ringgate_auth::Signer;
 use ringgate_protocol::wire::Code;
 
 use super::Key;
@@ -51,5 +52,14 @@ pub struct TurnMetrics {
     pub signals_offline: u64,
     pub refusals: Vec<Code>,
     pub goodbyes: Vec<Code>,
+    pub login_failures: Vec<Code>,
+    /// The sessions that their clients have closed, and those that broke.
+    pub closed: u64,
+    pub reset: u64,
+    /// The key of each token that a login or a `Refresh` has brought.
+    pub signers: Vec<Signer>,
+    /// For each `Sent` and for each event with a message, when its send arrived, in Unix microseconds.
+    pub acked_arrivals_us: Vec<u64>,
+    pub delivered_arrivals_us: Vec<u64>,
     pub handshakes: Vec<Handshake>,
 }

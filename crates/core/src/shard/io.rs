@@ -3,12 +3,13 @@
 //! The order in which a turn takes its inputs and hands out its effects is part of the rules, so it is written once,
 //! here. The gateway implements [`ShardIo`] with a ring and queues between threads, and the simulation in memory.
 
-use ringgate_protocol::{Id, Now};
+use ringgate_protocol::Now;
 
 use super::Key;
-use super::cluster::{ClusterEvent, Presence, RouteUpdate};
+use super::cluster::{ClusterEvent, RouteUpdate};
 use super::effects::{Order, TurnMetrics};
 use super::hooks::HookRequest;
+use super::inspection::Inspection;
 use super::relay::Relay;
 use super::state::Login;
 use super::turn::Shard;
@@ -16,6 +17,7 @@ use crate::ledger::{Outcome, Read, Write};
 
 /// How many connections a turn takes in from other shards.
 const ARRIVALS_PER_TURN: usize = 64;
+const INSPECTIONS_PER_TURN: usize = 16;
 
 /// How far the gateway wants its shards drained.
 #[derive(Clone, Copy, Default)]
@@ -29,15 +31,12 @@ pub struct DrainRequest {
 /// The sockets and queues around a shard. No method waits, and a turn calls them in the order in which they stand here.
 pub trait ShardIo {
     type Socket;
-    /// Where the answer to a presence request goes.
-    type PresenceReply;
 
     /// Tells the shard what has happened on its sockets and its listener, through its `handle_*` methods.
     fn report_socket_events(&mut self, shard: &mut Shard);
-    fn take_presence_requests(&mut self) -> Vec<(Id, Self::PresenceReply)>;
+    fn take_inspections(&mut self, most: usize) -> Vec<Inspection>;
     fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome>;
     fn take_cluster_events(&mut self) -> impl Iterator<Item = ClusterEvent>;
-    fn answer_presence(&mut self, reply: Self::PresenceReply, devices: Vec<Presence>);
     fn take_relays(&mut self) -> impl Iterator<Item = Relay>;
     /// Takes up to `most` of the connections that other shards have sent home to this one.
     fn take_arrivals(&mut self, most: usize) -> Vec<(Login, Self::Socket)>;
@@ -84,13 +83,13 @@ impl Shard {
 
     /// Handles what other threads have queued for this shard.
     pub fn take_queued(&mut self, io: &mut impl ShardIo) {
-        // Presence requests are taken before the outcomes and answered after them, so that an answer shows all that
+        // Inspections are taken before the outcomes and run after them, so that an answer shows all that
         // the backend was told before it asked.
-        let presence_requests = io.take_presence_requests();
+        let inspections = io.take_inspections(INSPECTIONS_PER_TURN);
         io.take_outcomes().for_each(|outcome| self.handle_outcome(outcome));
         io.take_cluster_events().for_each(|event| self.handle_cluster_event(event));
-        for (user, reply) in presence_requests {
-            io.answer_presence(reply, self.presence(&user));
+        for inspection in inspections {
+            inspection(self);
         }
         io.take_relays().for_each(|relay| self.handle_relay(relay));
         for (login, socket) in io.take_arrivals(ARRIVALS_PER_TURN) {

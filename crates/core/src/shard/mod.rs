@@ -10,14 +10,15 @@
 //! | Part | Job | Owns | Is also handed |
 //! |---|---|---|---|
 //! | `admission` | From accept to a good `Hello` | the lobby | |
-//! | `sessions` | Login, `Refresh`, presence, revocation, routes | the session count, presence events | `inbox` |
+//! | `sessions` | Login, `Refresh`, presence, revocations, bans, routes | the session count, presence events | `inbox` |
 //! | `inbox` | Events, acks and pulls | the acks that are not saved yet | |
 //! | `requests` | Sends, commands and queries, each answered in order | the queue of queries | `channels`, cached members |
 //! | `channels` | Subscriptions and posts | subscribers and recent posts | |
 //! | `signals` | Signals to users, groups and channels | the signals that wait for subscribers | `channels`, to read |
 //!
 //! `frames`, `timers` and `closing` decide when a connection is read, when it is due, and when it ends. `cost` and
-//! `limiter` charge users for their work, and `buffer_room` keeps output within its limit. All parts work
+//! `limiter` charge users for their work, and `buffer_room` keeps output within its limit. `activity` and
+//! `disconnects` keep what an operator asks for through `inspection`. All parts work
 //! on the plain data in `state`, and share one `Context` with the time, the settings and the turn's effects. No part
 //! knows the `Shard`, and none ends a connection: it returns the reason, and `turn` tells the other parts.
 //!
@@ -26,6 +27,7 @@
 //! - Every session of a user is on that user's home shard.
 //! - A connection has no queue of events. It has a cursor, and what it is behind on stays in the store.
 
+mod activity;
 mod admission;
 mod buffer_room;
 mod channels;
@@ -34,6 +36,7 @@ mod cluster;
 mod config;
 mod context;
 mod cost;
+mod disconnects;
 mod drain;
 mod effects;
 mod frames;
@@ -43,6 +46,7 @@ mod handover;
 mod homes;
 mod hooks;
 mod inbox;
+mod inspection;
 mod io;
 mod limiter;
 mod packing;
@@ -62,11 +66,14 @@ mod wheel;
 mod tests;
 
 pub use crate::packed::Packed;
-pub use cluster::{ClusterEvent, Presence, Route, RouteResync, RouteUpdate};
+pub use activity::{ACTIVITY_MINUTES, Leaders, Measure, highest};
+pub use cluster::{ClusterEvent, Presence, Route, RouteResync, RouteUpdate, UserPresence};
 pub use config::{Capacity, ShardConfig};
+pub use disconnects::{Cause, DISCONNECTS_PER_USER, Disconnect};
 pub use effects::{Effects, Order, TurnMetrics};
 pub use homes::Homes;
 pub use hooks::{HookRequest, Hooks, presence_write};
+pub use inspection::{ConnectionFilter, Inspection, ListedConnection, Rest};
 pub use io::{DrainRequest, ShardIo};
 pub use relay::{Audience, Relay};
 pub use shared_counters::SharedCounters;

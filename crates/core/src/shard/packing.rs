@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use ringgate_auth::ChannelClaims;
+use ringgate_auth::{ChannelClaims, KeyId};
 use ringgate_protocol::{Cid, Id, Position, Seq};
 
 use super::Key;
 use super::homes::Homes;
-use super::state::{Bucket, ChannelState, Cursor, Phase, Session};
+use super::state::{Bucket, ChannelState, Cursor, Phase, Restrictions, Session};
 use super::turn::Shard;
-use crate::ledger::{Attempt, LoginNumber, Revocations};
+use crate::ledger::{Attempt, BanState, LoginNumber, Revocations};
 use crate::packed::{Packed, PackedSession, PackedSubscription};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -72,7 +72,7 @@ impl Shard {
 
     fn pack_session(&self, session: &Session, frozen_since_ms: u64) -> PackedSession {
         let (user, now) = (&self.connections.users[session.user], self.cx.now);
-        let revocations = session.revocations.as_deref().copied().unwrap_or_default();
+        let (revocations, ban) = (session.revocations(), session.ban());
         let [may_subscribe, may_publish] =
             session.channels.as_ref().map(|state| state.claims.to_lists()).unwrap_or_default();
         let subscriptions = session.subscriptions().iter().filter_map(|subscription| {
@@ -91,6 +91,10 @@ impl Shard {
             login_number: session.login_number.0,
             expires_unix_ms: (session.expires_ms < u64::MAX)
                 .then(|| now.unix_ms.saturating_add(session.expires_ms.saturating_sub(now.ms))),
+            token_key: Some(session.token_key.0),
+            ban_version: ban.version,
+            ban_until_ms: ban.until_ms,
+            ban_only_sending: ban.only_sending,
             may_send: session.may_send,
             is_unlimited: session.is_unlimited,
             user_revoked_s: revocations.user_s,
@@ -125,6 +129,11 @@ impl Shard {
             device_s: packed.device_revoked_s,
             unbound_s: packed.unbound_revoked_s,
         };
+        let ban = BanState {
+            version: packed.ban_version,
+            until_ms: packed.ban_until_ms,
+            only_sending: packed.ban_only_sending,
+        };
         let left_ms = packed.expires_unix_ms.map_or(u64::MAX, |unix_ms| unix_ms.saturating_sub(now.unix_ms));
         let session = Session {
             user,
@@ -133,9 +142,11 @@ impl Shard {
             attempt: Attempt { run: packed.run, number: packed.attempt },
             login_number: LoginNumber(packed.login_number),
             expires_ms: now.ms.saturating_add(left_ms),
+            token_key: packed.token_key.map_or_else(|| self.cx.config.tokens.main_key(), KeyId),
             may_send: packed.may_send,
+            is_draining: false,
             is_unlimited: packed.is_unlimited,
-            revocations: (revocations != Revocations::default()).then(|| revocations.into()),
+            restrictions: Restrictions { revocations, ban }.boxed_unless_empty(),
             since_unix_ms: packed.since_unix_ms,
             joining: None,
             paused: None,

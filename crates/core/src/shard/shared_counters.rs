@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::disconnects::EndingLog;
 use super::subscriber_index::SubscriberIndex;
 
 #[derive(Default)]
 pub struct SharedCounters {
+    pub(super) ending_log: EndingLog,
     pub sessions: Count,
     /// Connections that are logging in, on their way home, or closing.
     pub lobby: Count,

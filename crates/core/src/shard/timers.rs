@@ -84,7 +84,8 @@ pub fn check_deadlines(connection: &mut Connection, cx: &Context) -> Option<Endi
     }
     let session = connection.session_mut()?;
     if now.ms >= session.expires_ms {
-        return Some(Ending::Goodbye(auth::expired()));
+        let has_key = config.tokens.has_key(session.token_key);
+        return Some(Ending::Goodbye(if has_key { auth::expired() } else { auth::secret_dropped() }));
     }
     let cursor = &mut session.cursor;
     let is_stalled = cursor.stalled_since_ms().is_some_and(|since_ms| now.ms >= since_ms + config.resend_after_ms);

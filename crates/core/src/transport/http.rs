@@ -12,8 +12,8 @@ use tungstenite::http::StatusCode;
 
 use super::encoding::Format;
 use super::fault::Fault;
-use super::{gateways, proxy};
-use crate::ranking::Ranking;
+use super::policy::Policy;
+use super::{gateways, health, proxy};
 
 const PATH: &str = "/ws";
 const MAX_HEADERS: usize = 128;
@@ -25,11 +25,13 @@ pub enum Answered {
     Finished,
 }
 
-/// Takes a whole head off `bytes` and answers it. `None` until it is whole.
+/// Takes a whole head off `bytes` and answers it. `None` until it is whole. If the connection lacks the TLS that it
+/// needs, `admitted` has the refusal, which spares only the health checks.
 pub fn answer(
     bytes: &mut &[u8],
-    ranking: &Ranking,
+    policy: &Policy,
     is_tls: bool,
+    admitted: Result<(), Problem>,
     out: &mut Vec<u8>,
 ) -> Result<Option<Answered>, Fault> {
     let too_large = |what: String| Fault::new(431, Code::TooLarge, format!("the request's head has over {what}"));
@@ -44,12 +46,20 @@ pub fn answer(
         Err(error) => return Err(malformed(format!("this is not an HTTP/1.1 request: {error}"))),
     };
     // The query is passed over, and never quoted: people put tokens there.
-    let answered = match request.path.and_then(|path| path.split('?').next()) {
-        Some(PATH) => Answered::Upgraded(upgrade(&request, out)?),
-        Some(gateways::PATH) => gateways::answer(&request, ranking, is_tls, out).map(|()| Answered::Finished)?,
+    let answered = match (request.path.and_then(|path| path.split('?').next()), admitted) {
+        (Some(path @ (health::LIVENESS_PATH | health::READINESS_PATH)), _) => {
+            health::answer(&request, path, policy, out).map(|()| Answered::Finished)?
+        }
+        (_, Err(refusal)) => return Err(refusal.into()),
+        (Some(PATH), _) => Answered::Upgraded(upgrade(&request, out)?),
+        (Some(gateways::PATH), _) => {
+            gateways::answer(&request, &policy.ranking, is_tls, out).map(|()| Answered::Finished)?
+        }
         _ => {
-            let reason =
-                format!("this port serves a WebSocket at {PATH}, and {}; the API is on the admin port", gateways::PATH);
+            let reason = format!(
+                "this port serves a WebSocket at {PATH}, {}, /healthz and /readyz; the API is on the admin port",
+                gateways::PATH
+            );
             return Err(Fault::new(404, Code::NotFound, reason));
         }
     };

@@ -119,11 +119,13 @@ impl Wire {
         while let Some(&first) = bytes.first().filter(|_| !self.has_ended) {
             match self.stage {
                 Stage::MaybeProxied | Stage::Unknown => self.recognize(first, policy)?,
-                Stage::Http => match http::answer(bytes, &policy.ranking, self.tls.is_some(), self.output.tail())? {
-                    Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
-                    Some(Answered::Finished) => self.has_ended = true,
-                    None => break,
-                },
+                Stage::Http => {
+                    match http::answer(bytes, policy, self.tls.is_some(), self.check_tls(policy), self.output.tail())? {
+                        Some(Answered::Upgraded(format)) => self.stage = Stage::Framed(format),
+                        Some(Answered::Finished) => self.has_ended = true,
+                        None => break,
+                    }
+                }
                 Stage::Framed(Format::Tcp) => received.frames.to_mut().extend_from_slice(std::mem::take(bytes)),
                 Stage::Framed(format) => {
                     let limit =
@@ -157,6 +159,15 @@ impl Wire {
                 ));
             }
         };
+        // A load balancer may check the health in plain HTTP, so a request is judged once its path is known.
+        if self.stage == Stage::Http && policy.plain_from != PlainFrom::Nowhere {
+            Ok(())
+        } else {
+            self.check_tls(policy)
+        }
+    }
+
+    fn check_tls(&self, policy: &Policy) -> Result<(), Problem> {
         let refusal = match policy.plain_from {
             PlainFrom::Nowhere if self.tls.is_none() => "this gateway takes only TLS",
             PlainFrom::LoopbackAndProxies if self.tls.is_none() && self.is_remote => {

@@ -13,6 +13,7 @@ mod certificate;
 mod encoding;
 mod fault;
 mod gateways;
+mod health;
 mod http;
 mod incoming;
 mod json;
@@ -69,7 +70,7 @@ pub struct Wire {
     is_remote: bool,
     /// `output` may begin with the rest of a frame whose start has gone out.
     begins_midway: bool,
-    /// The client has ended its WebSocket or its TLS, or has had its list of gateways, and what it sends now is dropped.
+    /// The client has ended its WebSocket or its TLS, or has had its answer over HTTP, and what it sends now is dropped.
     has_ended: bool,
     /// What a WebSocket's close frame is to be answered with, or 0.
     close_code: u16,

@@ -1,7 +1,7 @@
 //! What the client port accepts: TLS, connections without it, and PROXY headers.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::tls::TlsConfig;
 use crate::ranking::Ranking;
@@ -31,9 +31,16 @@ pub struct Policy {
     /// Connections from these may begin with a PROXY header.
     pub proxies: Vec<ipnet::IpNet>,
     pub ranking: Arc<Ranking>,
+    /// Says whether the process can serve clients. It is set once the process runs, and must not block.
+    pub readiness: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Policy {
+    pub fn is_ready(&self) -> bool {
+        self.readiness.get().is_some_and(|is_ready| is_ready())
+            && self.certificate_trouble(std::time::SystemTime::now()).is_none()
+    }
+
     /// Why clients would refuse the certificate that is served, if they would.
     pub fn certificate_trouble(&self, now: std::time::SystemTime) -> Option<String> {
         let lapse = self.tls.as_ref()?.certificate.leaf().check_dates(now).err()?;

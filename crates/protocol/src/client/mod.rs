@@ -58,7 +58,7 @@ pub enum Action {
     Transmit(ClientFrame),
     /// Close the connection. The client already counts it as gone.
     Disconnect,
-    /// Call `set_token`; the client stays offline until then.
+    /// Call `set_token`. A client that is offline stays so until then, and one that is online is soon ended without it.
     NeedToken,
     /// Logged in. With `reset`, what the app holds belongs to another history.
     Welcome(wire::Welcome),
@@ -250,6 +250,7 @@ impl Client {
             (Link::Online(_), Down::Sent(sent)) => self.outbox.handle_sent(now, sent, actions),
             (Link::Online(_), Down::Refused(refused)) => self.outbox.handle_refused(now, refused, actions),
             (Link::Online(_), Down::Signal(signal)) => actions.push(Action::Signal(signal)),
+            (Link::Online(_), Down::RefreshWanted(_)) => actions.push(Action::NeedToken),
             (Link::Online(_), kind) => {
                 actions.push(Action::Reply(ServerFrame { kind: Some(kind), request: frame.request }));
             }

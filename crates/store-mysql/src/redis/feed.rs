@@ -66,7 +66,7 @@ enum Ended {
 impl<O: OutcomeSink> OutcomeSink for CachingSink<O> {
     fn deliver(&self, outcomes: Vec<Outcome>) {
         let small = outcomes.iter().filter_map(|outcome| match outcome {
-            Outcome::Notification(Notification::Appended { user, entry })
+            Outcome::Notification(Notification::Appended { user, entry, .. })
                 if entry.content.bytes().len() <= entries::MAX_ENTRY_BYTES =>
             {
                 Some((user.clone(), entry.clone()))

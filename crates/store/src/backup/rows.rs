@@ -63,6 +63,7 @@ impl Row {
                 let device = holder.scope.name().into();
                 Self { device, ..row(Some(&holder.user), None, None, Kind::RevokedThroughS(through_s)) }
             }
+            Record::Ban { user, ban, .. } => row(Some(&user), None, None, Kind::Ban(*ban)),
             Record::Idempotency { key, record } => {
                 row(None, None, None, Kind::Idempotency(IdempotencyRow { key, record: Some(record) }))
             }
@@ -127,6 +128,7 @@ impl Row {
             Kind::Idempotency(IdempotencyRow { key, record }) => {
                 Record::Idempotency { key, record: record.unwrap_or_default() }
             }
+            Kind::Ban(ban) => Record::Ban { user: user?, ban: Box::new(ban), is_new: true },
             Kind::Job(job) => Record::Job { before: None, after: Some(job.into()) },
             Kind::Destination(found) => Record::Destination { name: self.name, destination: Some(found), is_new: true },
             Kind::Counter(counter) => Record::Counter { name: self.name, counter, is_new: true },

@@ -63,7 +63,7 @@ fn a_move_gives_back_every_kind_of_record_over_several_blocks() {
     let records = records(500).into_iter().cycle().take(40_000).collect::<Vec<_>>();
     let kinds: std::collections::HashSet<_> = records.iter().map(std::mem::discriminant).collect();
     let file = file_of(&records, true);
-    assert!(kinds.len() == 13 && file.len() > BLOCK_BYTES);
+    assert!(kinds.len() == 14 && file.len() > BLOCK_BYTES);
     assert!(read(&file, true).unwrap() == (METADATA, records));
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Batch<'a> {
     pub time_ms: u64,
     pub store_ms: u64,
     pub mark: Mark,
+    /// When the write that is being applied arrived. For any but a send, that is taken to be when the batch began.
+    pub arrived_us: u64,
     /// The records that are written once and never changed. The others are made at the end, from what has changed in
     /// the state.
     pub records: Vec<Record>,
@@ -67,6 +69,7 @@ impl Batch<'_> {
         self.outcomes.push(Outcome::Notification(Notification::Appended {
             user: user.clone(),
             entry: Entry { seq, mark: self.mark, content },
+            arrived_us: self.arrived_us,
         }));
         head
     }
@@ -98,6 +101,10 @@ impl Batch<'_> {
         }
         for (device, last_cid, is_new) in state.last_cids.into_changed() {
             records.push(Record::Device { device, last_cid, is_new });
+        }
+        for (user, ban, is_new) in state.bans.into_changed() {
+            outcomes.push(Outcome::Notification(Notification::Banned { user: user.clone(), ban: ban.state() }));
+            records.push(Record::Ban { user, ban: Box::new(ban), is_new });
         }
         for (device, login, is_new) in state.logins.into_changed() {
             // This follows the replies, so a session that replaces another on its shard is online before that one goes.

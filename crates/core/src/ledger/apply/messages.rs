@@ -1,8 +1,9 @@
 //! Stores messages: a device's sends, and the backend's messages.
 //!
-//! A send is judged in a fixed order: is it a repeat, does it follow the device's last cid, is it permitted, and is it
-//! within the daily limits. A message that passes takes its conversation's next position and an entry in each recipient's inbox. Every stored
-//! message runs through this file, so it should allocate and look up as little as it can.
+//! A send is judged in a fixed order: is it a repeat, is it of the device's latest login, does it follow the device's last
+//! cid, is it permitted, and is it within the daily limits. A message that passes takes its conversation's next position and an
+//! entry in each recipient's inbox. Every stored message runs through this file, so it should allocate and look up as little as
+//! it can.
 
 use std::sync::Arc;
 
@@ -12,8 +13,9 @@ use ringgate_protocol::{Address, Cid, Id, Position};
 use super::batch::Batch;
 use crate::ledger::conversation::{Conversation, ConversationHead, no_such_group, not_a_member};
 use crate::ledger::load::MAX_ENTRIES;
+use crate::ledger::logins::LoginNumber;
 use crate::ledger::messages::{BackendMessage, IdempotencyKey, may_not_send};
-use crate::ledger::outcomes::{Answer, Notification, Outcome};
+use crate::ledger::outcomes::{Answer, Notification, Outcome, unavailable};
 use crate::ledger::records::{Item, Record, StoredMessage, StoredSend, digest};
 use crate::ledger::requests::SendRequest;
 use crate::ledger::shared_frame::SharedFrame;
@@ -40,6 +42,9 @@ impl Batch<'_> {
         let refuse = |problem| Answer::Refused { problem, last_cid };
         let answer = if send.cid <= last_cid {
             self.repeat(send).map_or_else(refuse, Answer::Sent)
+        } else if self.is_overtaken(send) {
+            // It might otherwise be stored behind what the later login has sent.
+            refuse(unavailable("this device has logged in again since it sent this"))
         } else if let Some(prev_cid) = send.prev_cid.filter(|&prev_cid| prev_cid != last_cid) {
             let reason = format!("prev_cid is {}, but this device's last stored cid is {}", prev_cid.0, last_cid.0);
             refuse(Problem::new(Code::Gap, reason))
@@ -50,6 +55,13 @@ impl Batch<'_> {
             }
         };
         self.outcomes.push(Outcome::Answered { ticket: send.ticket, answer });
+    }
+
+    /// Whether the send's device has a later login. A session without a number, as on a gateway without Redis, has none.
+    fn is_overtaken(&self, send: &SendRequest) -> bool {
+        self.state.has_senders_logins
+            && send.login != LoginNumber(0)
+            && self.state.logins.get(&send.sender).number > send.login
     }
 
     /// Does `work` and records its results under `key`. If the key has been used before, returns the first results

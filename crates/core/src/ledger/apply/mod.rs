@@ -10,11 +10,12 @@
 //! | `transactions` | Prepared messages and tasks, and their verdicts |
 //! | `messages` | Sends, and the backend's messages |
 //! | `tasks` | Tasks and delayed messages |
-//! | `groups`, `receipts`, `revocations`, `logins`, `queues`, `events` | One kind of change each |
+//! | `groups`, `receipts`, `revocations`, `bans`, `logins`, `queues`, `events` | One kind of change each |
 //! | `contacts` | Keeping each user's index of conversations in order |
 //! | `job_records` | Saving a job, and keeping its destination true |
 //! | `batch` | The state, inbox entries, counters, and the final list of records |
 
+mod bans;
 mod batch;
 mod claims;
 mod contacts;
@@ -61,6 +62,7 @@ pub fn apply(
         time_ms: stamp.unix_ms,
         store_ms: stamp.store_ms,
         mark: stamp.mark(),
+        arrived_us: 0,
         records: Vec::with_capacity(writes.len() * 9),
         indexed_records: 0,
         outcomes: Vec::with_capacity(writes.len() * 3),
@@ -74,6 +76,7 @@ pub fn apply(
     let claims = writes.iter().enumerate().filter(|(_, write)| write.is_claim());
     let others = writes.iter().enumerate().filter(|(_, write)| !write.is_claim());
     for (index, write) in claims.chain(others) {
+        batch.arrived_us = if let Write::Send(send) = write { send.arrived_us } else { stamp.unix_ms * 1000 };
         match *write {
             Write::Send(ref send) => batch.send(send),
             Write::SaveCursors { ticket, epoch, ref cursors } => {
@@ -109,6 +112,7 @@ impl Batch<'_> {
             Command::LogIn { device, attempt, arrived_unix_ms } => {
                 return self.log_in(device, *attempt, *arrived_unix_ms).map(Reply::LoggedIn);
             }
+            Command::Ban { user, ban } => return Ok(Reply::Ban(Box::new(self.change_ban(user, ban.as_ref())))),
             Command::TakeIds(count) => return Ok(Reply::Number(self.ids.take(self.time_ms, *count))),
             Command::MarkRead { user, conversation, position } => self.mark_read(user, conversation, *position)?,
             Command::ChangeGroup { group, change, max_members } => self.change_group(group, change, *max_members)?,

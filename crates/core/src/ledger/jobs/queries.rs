@@ -31,6 +31,8 @@ pub enum JobQuery {
     Undecided {
         after: Option<(String, Place)>,
     },
+    /// The first job that waits for `hooks.events`, if any does.
+    OldestEvents,
 }
 
 /// A read of the jobs of one state in the order of their keys. It ends with the job that reaches either limit.

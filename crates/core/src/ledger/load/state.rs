@@ -20,7 +20,7 @@ use crate::ledger::records::StoredSend;
 use crate::ledger::requests::{Command, GroupChange, SendRequest, Write, commands};
 use crate::ledger::revocations::Holder;
 use crate::ledger::source::{Prefetch, Source};
-use crate::ledger::stored::{Counter, IdempotencyRecord};
+use crate::ledger::stored::{Ban, Counter, IdempotencyRecord};
 use crate::ledger::table::{GroupMembers, Table, WorkingSet};
 
 /// A batch ends with the write that takes it to this many inbox entries.
@@ -38,6 +38,9 @@ pub struct State {
     pub(crate) epoch: Epoch,
     pub(crate) last_cids: WorkingSet<DeviceKey, Cid>,
     pub(crate) logins: WorkingSet<DeviceKey, LastLogin>,
+    /// Whether `logins` has those of the senders.
+    pub(crate) has_senders_logins: bool,
+    pub(crate) bans: WorkingSet<Id, Ban>,
     pub(crate) conversations: WorkingSet<Conversation, ConversationHead>,
     pub(crate) idempotency_records: WorkingSet<String, Option<IdempotencyRecord>>,
     pub(crate) sends: HashMap<(DeviceKey, Cid), StoredSend>,
@@ -63,9 +66,11 @@ enum Touch<'a> {
 
 impl State {
     pub fn load<S: Source>(source: &mut S, writes: &[Write], context: Context) -> Result<Self, S::Error> {
-        source.prefetch(|| named_keys(writes))?;
+        let has_senders_logins = source.has_other_writers();
+        source.prefetch(|| named_keys(writes, has_senders_logins))?;
         let last_cids = WorkingSet::fetch(source, sends(writes).map(|send| send.sender.clone()), S::last_cids)?;
-        let logins = WorkingSet::fetch(source, logins(writes).cloned(), S::logins)?;
+        let logins = WorkingSet::fetch(source, logins(writes, has_senders_logins).cloned(), S::logins)?;
+        let bans = WorkingSet::fetch(source, banned_users(writes).cloned(), S::bans)?;
         let named = load_named(source, writes)?;
         let (mut touches, mut repeats) = (Vec::with_capacity(writes.len()), Vec::new());
         for (index, write) in writes.iter().enumerate() {
@@ -115,6 +120,8 @@ impl State {
             epoch: source.epoch(),
             last_cids,
             logins,
+            has_senders_logins,
+            bans,
             conversations,
             idempotency_records,
             sends,
@@ -132,6 +139,7 @@ impl State {
         let misses = [
             ("a device", self.last_cids.has_missed()),
             ("a login", self.logins.has_missed()),
+            ("a ban", self.bans.has_missed()),
             ("a conversation", self.conversations.has_missed()),
             ("an idempotency key", self.idempotency_records.has_missed()),
             ("a group's members", self.members.has_missed()),
@@ -190,10 +198,11 @@ impl<'a> Touch<'a> {
 }
 
 /// Lists the keys that the writes name themselves, as far as fetching them at once keeps the order of a store's locks.
-fn named_keys(writes: &[Write]) -> Prefetch {
+fn named_keys(writes: &[Write], has_senders_logins: bool) -> Prefetch {
     let mut keys = Prefetch {
         last_cids: sends(writes).map(|send| send.sender.clone()).collect(),
-        logins: logins(writes).cloned().collect(),
+        logins: logins(writes, has_senders_logins).cloned().collect(),
+        bans: banned_users(writes).cloned().collect(),
         ..Prefetch::default()
     };
     // Jobs are locked before conversations, and can name further ones.
@@ -313,6 +322,14 @@ fn sends(writes: &[Write]) -> impl Iterator<Item = &SendRequest> {
     writes.iter().filter_map(|write| if let Write::Send(send) = write { Some(send) } else { None })
 }
 
-fn logins(writes: &[Write]) -> impl Iterator<Item = &DeviceKey> {
-    commands(writes).filter_map(|command| if let Command::LogIn { device, .. } = command { Some(device) } else { None })
+fn logins(writes: &[Write], with_senders: bool) -> impl Iterator<Item = &DeviceKey> {
+    writes.iter().filter_map(move |write| match write {
+        Write::Command { command: Command::LogIn { device, .. }, .. } => Some(device),
+        Write::Send(send) if with_senders => Some(&send.sender),
+        _ => None,
+    })
+}
+
+fn banned_users(writes: &[Write]) -> impl Iterator<Item = &Id> {
+    commands(writes).filter_map(|command| if let Command::Ban { user, .. } = command { Some(user) } else { None })
 }

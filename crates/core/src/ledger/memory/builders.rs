@@ -17,11 +17,13 @@ pub fn send(user: &str, device: &str, cid: u64, to: &str, text: &str) -> SendReq
     SendRequest {
         ticket: Ticket::default(),
         sender: DeviceKey { user: id(user), device: id(device) },
+        login: Default::default(),
         cid: Cid(cid),
         prev_cid: None,
         to: to.parse().unwrap(),
         body: wire::send::Body::Text(text.into()),
         may_send: true,
+        arrived_us: 0,
         veto: None,
         paid_members: 0,
         expected_members: 0,

@@ -23,7 +23,7 @@ use crate::ledger::revocations::Holder;
 use crate::ledger::source::{Source, Span, Tail, View, up_to};
 use crate::ledger::stamp::{Mark, Stamp};
 use crate::ledger::stored::inbox_notice::Content;
-use crate::ledger::stored::{Counter, IdempotencyRecord, Retention};
+use crate::ledger::stored::{Ban, Counter, IdempotencyRecord, Retention};
 use crate::snowflake::Snowflakes;
 
 pub const EPOCH: Epoch = Epoch(0xe);
@@ -32,6 +32,7 @@ pub const EPOCH: Epoch = Epoch(0xe);
 pub struct Memory {
     /// The store's epoch, if that is not [`EPOCH`].
     pub new_epoch: Option<Epoch>,
+    pub has_other_writers: bool,
     pub id_ceiling_ms: u64,
     pub store_ms: u64,
     /// The retention only hides what has expired. This store frees nothing.
@@ -50,10 +51,11 @@ pub struct Memory {
     members: BTreeMap<Id, BTreeMap<Id, Member>>,
     own: BTreeMap<(Conversation, Id, Position), u64>,
     last_cids: BTreeMap<DeviceKey, Cid>,
-    logins: BTreeMap<DeviceKey, LastLogin>,
+    pub logins: BTreeMap<DeviceKey, LastLogin>,
     sends: BTreeMap<(DeviceKey, Cid), StoredSend>,
     idempotency_records: BTreeMap<String, IdempotencyRecord>,
     revocations: BTreeMap<Holder, u64>,
+    bans: BTreeMap<Id, Ban>,
 }
 
 impl Memory {
@@ -158,6 +160,7 @@ impl Memory {
                 };
             }
             Record::Revocation { holder, through_s } => _ = self.revocations.insert(holder, through_s),
+            Record::Ban { user, ban, is_new } => assert_eq!(self.bans.insert(user, *ban).is_none(), is_new),
             Record::Idempotency { key, record } => assert!(self.idempotency_records.insert(key, record).is_none()),
             Record::Job { before, after } => {
                 assert_eq!(before.as_ref().and_then(|job| self.jobs.remove(&job.key)).as_ref(), before.as_deref());
@@ -188,12 +191,20 @@ impl Source for Memory {
         self.new_epoch.unwrap_or(EPOCH)
     }
 
+    fn has_other_writers(&self) -> bool {
+        self.has_other_writers
+    }
+
     fn last_cids(&mut self, devices: &[DeviceKey]) -> Result<Vec<Cid>, DecodeError> {
         find_or_zero(&self.last_cids, devices)
     }
 
     fn logins(&mut self, devices: &[DeviceKey]) -> Result<Vec<LastLogin>, DecodeError> {
         Ok(find(&self.logins, devices)?.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    fn bans(&mut self, users: &[Id]) -> Result<Vec<Ban>, DecodeError> {
+        find_or_zero(&self.bans, users)
     }
 
     fn conversations(&mut self, conversations: &[Conversation]) -> Result<Vec<ConversationHead>, DecodeError> {
@@ -275,6 +286,11 @@ impl View for Memory {
         let jobs = jobs.filter(|job| !job.has_expired(self.horizon()));
         let jobs = jobs.filter(|job| listing.queue.is_none_or(|queue| job.queue == queue.as_str()));
         Ok(up_to(listing.max_bytes, jobs.take(listing.max_jobs).cloned(), Job::encoded_len).collect())
+    }
+
+    fn list_bans(&mut self, after: Option<&Id>, most: usize) -> Result<Vec<(Id, Ban)>, DecodeError> {
+        let later = self.bans.iter().filter(|(user, _)| Some(*user) > after);
+        Ok(later.take(most).map(|(user, ban)| (user.clone(), ban.clone())).collect())
     }
 
     fn all_destinations(&mut self) -> Result<Vec<(String, Destination)>, DecodeError> {

@@ -6,6 +6,7 @@ use super::builders::{
     backend_message, change_group, claim, command, id, job_command, prepare, put_queue, send, set_group, task,
 };
 use super::store::{EPOCH, Memory};
+use crate::ledger::bans::NewBan;
 use crate::ledger::contacts::ListCursor;
 use crate::ledger::conversation::Conversation;
 use crate::ledger::counters;
@@ -35,6 +36,11 @@ pub fn random_writes(rng: &mut fastrand::Rng, round: u64, count: usize) -> Vec<W
             1 => change_group(group, GroupChange::Add(id(user))),
             2 if rng.u8(0..4) == 0 => change_group(group, GroupChange::Delete),
             2 => change_group(group, GroupChange::Remove(id(user))),
+            3 if rng.bool() => {
+                let ban =
+                    NewBan { until_ms: rng.bool().then_some(round), only_sending: rng.bool(), reason: other.into() };
+                command(Command::Ban { user: id(user), ban: rng.bool().then_some(ban) })
+            }
             3 => command(Command::Revoke(Holder::new(id(user), rng.bool().then(|| id(other))))),
             4 | 5 => {
                 let key =
@@ -110,6 +116,8 @@ pub fn all_reads() -> Vec<Read> {
     for user in NEAR_IDS.map(id) {
         let mut queries = vec![
             Query::Members { group: user.clone() },
+            Query::Ban(user.clone()),
+            Query::Bans { after: Some(user.clone()), limit: 2 },
             Query::Channel { channel: user.clone(), after: Some(PostCursor { position: Position(1), id: 0 }) },
             Query::Channel { channel: user.clone(), after: Some(PostCursor { position: Position(9), id: 1 << 57 }) },
             Query::inbox(user.clone(), Seq(2), None, 500),

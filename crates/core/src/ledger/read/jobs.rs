@@ -57,6 +57,15 @@ pub fn find<V: View>(view: &mut V, query: &JobQuery) -> Result<Result<Found, Pro
             let jobs = undecided(view, after.clone().unwrap_or_default())?;
             Found::Jobs { has_more: !jobs.is_empty(), jobs }
         }
+        JobQuery::OldestEvents => {
+            let (destination, mut jobs) = (Destination::EVENTS, Vec::new());
+            if let Some(found) = view.destinations(&[destination.into()])?.remove(0) {
+                let from = Place::at(found.floor_ms.min(LAST_WAKE_MS));
+                jobs =
+                    view.scan_jobs(&Scan { destination, from, through_ms: LAST_WAKE_MS, max_jobs: 1, max_bytes: 1 })?;
+            }
+            Found::Jobs { jobs, has_more: false }
+        }
     }))
 }
 

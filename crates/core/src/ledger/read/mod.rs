@@ -44,6 +44,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
             keys.last_cids.push(device.clone());
             keys.cursors.push(device.clone());
             keys.revocations.extend(holders(device));
+            keys.bans.push(device.user.clone());
             keys.heads.push(device.user.clone());
             match marked {
                 Marked::None => {}
@@ -59,6 +60,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
     let last_cids = Table::fetch(view, devices().cloned(), V::last_cids)?;
     let cursors = Table::fetch(view, devices().cloned(), V::cursors)?;
     let revoked = Table::fetch(view, devices().flat_map(holders), V::revocations)?;
+    let bans = Table::fetch(view, devices().map(|device| device.user.clone()), V::bans)?;
     let heads = Table::fetch(view, devices().map(|device| device.user.clone()), V::heads)?;
     let marked_entry = |(device, marked): (&DeviceKey, Marked)| {
         let seq = match marked {
@@ -79,6 +81,7 @@ pub fn answer<V: View>(view: &mut V, reads: &[Read]) -> Result<Vec<Outcome>, V::
                 last_cid: *last_cids.get(device),
                 cursor: *cursors.get(device),
                 revocations: Revocations { user_s, device_s, unbound_s },
+                ban: bans.get(&device.user).state(),
                 mark: marked_entry((device, marked)).and_then(|entry| Some((entry.1, (*marks.get(&entry))?))),
             };
             Ok(Outcome::LoginState { ticket, login_state: Some(login_state) })
@@ -130,6 +133,8 @@ fn find<V: View>(view: &mut V, query: &Query) -> Result<Result<Found, Problem>, 
         Query::Channel { ref channel, after } => {
             Found::Channel(subscribe(view, &Conversation::Channel(channel.clone()), after)?)
         }
+        Query::Bans { ref after, limit } => Found::Bans(view.list_bans(after.as_ref(), limit)?),
+        Query::Ban(ref user) => Found::Ban(Box::new(view.bans(std::slice::from_ref(user))?.remove(0))),
         Query::Jobs(ref query) => return jobs::find(view, query),
         Query::Members { ref group } => {
             let exists = view.conversations(&[Conversation::Group(group.clone())])?[0].members.is_some();

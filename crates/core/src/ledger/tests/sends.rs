@@ -32,6 +32,19 @@ fn a_stored_message_is_never_answered_forbidden() {
 }
 
 #[test]
+fn a_send_that_a_later_login_has_overtaken_is_not_stored() {
+    let mut memory = Memory::default();
+    memory.has_other_writers = true;
+    let of_login = |login, cid| SendRequest { login: LoginNumber(login), ..send("ana", "d", cid, "user:bob", "hi") };
+    let first = commit(&mut memory, of_login(7, 1)).unwrap();
+    memory.logins.insert(of_login(7, 1).sender, LastLogin { number: LoginNumber(8), ..LastLogin::default() });
+    assert_eq!(commit(&mut memory, of_login(7, 1)), Ok(wire::Sent { duplicate: true, ..first }));
+    assert_eq!(commit(&mut memory, of_login(7, 2)), Err((Code::Unavailable, 1)));
+    assert!(commit(&mut memory, of_login(8, 2)).is_ok());
+    assert!(commit(&mut memory, of_login(0, 3)).is_ok());
+}
+
+#[test]
 fn the_same_bytes_as_data_are_another_message() {
     let mut memory = Memory::default();
     commit(&mut memory, send("ana", "d", 1, "user:bob", "hi")).unwrap();
@@ -114,7 +127,7 @@ fn random_batches_agree_with_the_model() {
                 assert_eq!(*first, (sent.id, sent.time_ms), "seed {seed}");
             }
             appended.extend(outcomes.into_iter().filter_map(|outcome| match outcome {
-                Outcome::Notification(Notification::Appended { user, entry }) => {
+                Outcome::Notification(Notification::Appended { user, entry, .. }) => {
                     Some(((user, entry.seq), entry.content))
                 }
                 _ => None,

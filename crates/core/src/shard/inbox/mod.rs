@@ -14,7 +14,7 @@ use super::cost;
 use super::limiter::Limiter;
 use super::reads::ReadKind;
 use super::state::{Connections, EndedSession, PageState, SessionMut, Users};
-use crate::ledger::{DeviceKey, Entry, Page, PageRange, Read, Ticket, WALKED_SEQS};
+use crate::ledger::{Content, DeviceKey, Entry, Page, PageRange, Read, Ticket, WALKED_SEQS};
 use crate::transport::Wire;
 use held::HeldEvents;
 use saves::CursorSaves;
@@ -31,13 +31,13 @@ pub struct Inbox {
 
 /// Delivering events.
 impl Inbox {
-    /// Notes that the user's inbox now reaches `head`. `entry` is the entry there, if it is at hand.
+    /// Notes that the user's inbox now reaches `head`. `entry` is the entry there and its time of arrival, if it is at hand.
     pub fn handle_head(
         &mut self,
         connections: &mut Connections,
         user: &Id,
         head: Seq,
-        entry: Option<&Entry>,
+        entry: Option<(&Entry, u64)>,
         cx: &mut Context,
     ) {
         let Some(user) = connections.users.find(user) else {
@@ -50,7 +50,7 @@ impl Inbox {
             && let Some(mut session) = connections.session(key)
         {
             next = session.state.sibling;
-            if let Some(entry) = entry
+            if let Some((entry, arrived_us)) = entry
                 && session.state.is_welcomed()
                 && session.state.cursor.page == PageState::None
                 && session.state.cursor.sent().next() == entry.seq
@@ -62,6 +62,9 @@ impl Inbox {
                 let earlier_bytes = session.wire.backlog_bytes();
                 session.wire.write_event(entry.clone(), session.state.cursor.advance(cx.now, entry.seq));
                 self.held.note_event(&mut session, earlier_bytes, cx.now);
+                if let Content::Message(_) = entry.content {
+                    cx.effects.metrics.delivered_arrivals_us.push(arrived_us);
+                }
                 cx.effects.metrics.events_sent += 1;
             }
             session.touch();
@@ -90,10 +93,15 @@ impl Inbox {
         let cursor = &mut session.state.cursor;
         if cursor.sent() == head {
             cursor.backlog = 0;
+            cursor.is_lagging = false;
             if std::mem::take(&mut cursor.replaying) {
                 write_synced(session.wire, head, head);
             }
-        } else if cursor.page == PageState::None && cursor.room(cx.config.window) > 0 && !session.wire.is_sending() {
+            return;
+        }
+        let has_room = cursor.room(cx.config.window) > 0;
+        cursor.is_lagging |= !has_room || session.wire.backlog_bytes() >= EVENT_BACKLOG_BYTES;
+        if cursor.page == PageState::None && has_room && !session.wire.is_sending() {
             cursor.page = PageState::Asked;
             cx.reads.push(session, ReadKind::Page);
         }
@@ -137,6 +145,13 @@ impl Inbox {
                 if !cx.room.admits_event(session.wire, entry.content.bytes().len()) {
                     cursor.page = PageState::Postponed;
                     break;
+                }
+                // A replay, a resend and a slow client's events are late through no fault of the gateway, so they are not timed.
+                if !cursor.replaying && !cursor.is_lagging && entry.seq > cursor.furthest() {
+                    cx.effects
+                        .metrics
+                        .delivered_arrivals_us
+                        .extend(entry.content.message_time_ms().map(|ms| ms * 1000));
                 }
                 let prev_seq = cursor.advance(cx.now, entry.seq);
                 session.wire.write_event(entry, prev_seq);

@@ -19,7 +19,6 @@ use super::Key;
 use super::channels::{Channels, parse_channel};
 use super::context::Context;
 use super::cost;
-use super::drain::draining;
 use super::signals::MemberCache;
 use super::state::{Connections, EndedSession, Pending, Purpose, SessionMut, Stage};
 use crate::ledger::{self, Command, Conversation, Found, PostCursor, Query, Write};
@@ -325,8 +324,8 @@ fn enqueue(
     cx: &mut Context,
 ) -> Result<(), Problem> {
     let window = cx.config.window;
-    if cx.drain.covers_session(session.key) {
-        return Err(draining());
+    if cx.drain.covers(session.state) {
+        return Err(cx.drain.problem());
     }
     if session.state.requests.len() >= window as usize {
         let reason = format!("{window} requests and group signals of this connection are waiting, which is the most");

@@ -7,7 +7,6 @@ use crate::ledger::{self, Answer, DailyLimits, SendRequest, Ticket, Write};
 use crate::shard::channels::Channels;
 use crate::shard::context::Context;
 use crate::shard::cost::{self, Reach};
-use crate::shard::drain::draining;
 use crate::shard::group_sizes::GroupSizes;
 use crate::shard::hooks::HookRequest;
 use crate::shard::limiter::Limiter;
@@ -22,6 +21,7 @@ pub fn handle_send(
     cx: &mut Context,
 ) {
     let (serial, cid) = (cx.next_serial(), Cid(send.cid));
+    cx.activity.count_send(session, send.body.as_ref().map_or(0, |body| body.as_bytes().len()));
     let mut unpriced_tokens = session.state.answers.unpriced_tokens();
     let answer = match check(session, cx.ticket(session.key, serial), send, groups, channels, cx) {
         Ok(send) => {
@@ -33,8 +33,8 @@ pub fn handle_send(
         }
         Err(problem) => Some(Answer::refused(problem)),
     };
-    let deadline_ms = cx.now.ms + cx.config.send_timeout_ms();
-    session.state.answers.push(Unanswered { serial, cid, request, deadline_ms, answer, unpriced_tokens });
+    let (deadline_ms, arrived_us) = (cx.now.ms + cx.config.send_timeout_ms(), cx.arrived_us);
+    session.state.answers.push(Unanswered { serial, cid, request, deadline_ms, arrived_us, answer, unpriced_tokens });
     write_answers(session, cx);
 }
 
@@ -47,17 +47,18 @@ pub fn handle_answer(session: &mut SessionMut, serial: u64, answer: Answer, cx: 
 
 /// Answers the oldest sends, as far as they have their answers or have run out of time.
 pub fn write_answers(session: &mut SessionMut, cx: &mut Context) {
-    while let Some(Unanswered { cid, request, answer, .. }) = session.state.answers.pop_ready(cx.now.ms) {
+    while let Some(Unanswered { cid, request, answer, arrived_us, .. }) = session.state.answers.pop_ready(cx.now.ms) {
         let known = &mut session.state.last_cid;
         let kind = match answer.unwrap_or_else(|| Answer::unavailable("the store did not answer in time")) {
             Answer::Sent(sent) => {
                 *known = cid.max(*known);
+                cx.effects.metrics.acked_arrivals_us.push(arrived_us);
                 Kind::Sent(sent)
             }
             Answer::Refused { problem, last_cid } => {
                 *known = last_cid.max(*known);
-                cx.effects.metrics.refusals.push(problem.code());
-                Kind::Refused(wire::Refused { cid: cid.0, last_cid: known.0, problem: Some(problem) })
+                cx.count_refusal(session, &problem);
+                Kind::Refused(wire::Refused { cid: cid.0, last_cid: session.state.last_cid.0, problem: Some(problem) })
             }
         };
         session.reply(request, kind);
@@ -86,8 +87,8 @@ fn check(
     channels: &Channels,
     cx: &Context,
 ) -> Result<SendRequest, Problem> {
-    if cx.drain.covers_session(session.key) {
-        return Err(draining());
+    if cx.drain.covers(session.state) {
+        return Err(cx.drain.problem());
     }
     let body = send.body.as_ref().map(Body::as_bytes);
     let (size, limiter) = (groups.known_size(session, &send.to), cx.limiter(session));
@@ -107,10 +108,12 @@ fn check(
         body: send.body.expect("check_message refuses a send without a body"),
         ticket,
         sender: session.device_key(),
+        login: session.state.login_number,
         cid: Cid(send.cid),
         prev_cid: send.prev_cid.map(Cid),
         may_send,
-        veto: None,
+        veto: session.state.ban().check_sending(cx.now.unix_ms).err().map(Box::new),
+        arrived_us: cx.arrived_us,
         to,
         paid_members: size.charged,
         expected_members: size.expected,
@@ -123,11 +126,11 @@ fn check(
 fn submit(send: SendRequest, last_cid: Cid, cx: &mut Context) {
     if cx.config.hooks.before_send_ms.is_none() {
         cx.effects.writes.push(Write::Send(send));
-    } else if send.may_send && send.cid > last_cid {
+    } else if send.may_send && send.veto.is_none() && send.cid > last_cid {
         cx.effects.hook_requests.push(HookRequest::Send(send));
     } else {
-        // The ledger answers a repeat or a forbidden send before it looks at the veto, which is only a safeguard.
-        let veto = Some(ledger::unavailable("it has not been approved").into());
+        // The ledger answers a repeat or a forbidden send before it looks at the veto, which for those is only a safeguard.
+        let veto = send.veto.clone().or_else(|| Some(ledger::unavailable("it has not been approved").into()));
         cx.effects.hook_requests.push(HookRequest::Pass(SendRequest { veto, ..send }));
     }
 }

@@ -6,12 +6,12 @@ use ringgate_protocol::{Cid, Seq, VERSION};
 
 use super::revocation::check_not_revoked;
 use super::routes::route_of;
-use crate::ledger::{self, LoginState, Period, Read, Revocations, Ticket};
+use crate::ledger::{self, LoginState, Period, Read, Ticket};
 use crate::shard::cluster::RouteUpdate;
 use crate::shard::context::Context;
 use crate::shard::cost;
 use crate::shard::reads::ReadKind;
-use crate::shard::state::{SessionMut, Start};
+use crate::shard::state::{Restrictions, SessionMut, Start};
 
 /// A login against which the store has nothing.
 pub struct ApprovedLogin {
@@ -36,11 +36,12 @@ pub fn check_login(session: &SessionMut, login_state: Option<LoginState>, cx: &C
     if login_state.epoch != cx.epoch {
         return Err(new_epoch());
     }
-    // Another gateway may have told of a revocation since the store was read.
-    let told_since = session.state.revocations.as_deref().copied().unwrap_or_default();
-    login_state.revocations = login_state.revocations.and(told_since);
+    // The shard may have been told of a revocation or a ban since the store was read.
+    login_state.revocations = login_state.revocations.and(session.state.revocations());
+    login_state.ban = login_state.ban.max(session.state.ban());
     let start = session.state.joining.as_ref().expect("a session is judged before its welcome");
-    check_not_revoked(start.issue, &login_state.revocations).map(|()| login_state)
+    check_not_revoked(start.issue, &login_state.revocations)?;
+    login_state.ban.check_login(cx.now.unix_ms).map(|()| login_state)
 }
 
 /// Charges for a login that has passed. The session counts as welcomed from here on.
@@ -80,8 +81,8 @@ pub fn write_welcome(
 
     session.user_mut().head = head;
     session.info.since_ms = cx.now.ms;
-    session.state.revocations =
-        (login_state.revocations != Revocations::default()).then(|| Box::new(login_state.revocations));
+    session.state.restrictions =
+        Restrictions { revocations: login_state.revocations, ban: login_state.ban }.boxed_unless_empty();
     session.state.cursor.restart(cx.now, cursor.unwrap_or_default(), head);
     session.state.last_cid = login_state.last_cid;
     let welcome = wire::Welcome {
@@ -101,19 +102,20 @@ pub fn write_welcome(
         mark: login_state.mark.filter(|&(seq, _)| Some(seq) == cursor).map_or(0, |(_, mark)| mark.0),
     };
     cx.effects.metrics.logins += 1;
+    cx.effects.metrics.signers.push(start.signer);
     session.reply(start.request, Kind::Welcome(welcome));
 }
 
 /// Puts the session under a new token, and returns what that token allows of channels.
-pub fn refresh(session: &mut SessionMut, token: &str, cx: &Context) -> Result<ChannelClaims, Problem> {
+pub fn refresh(session: &mut SessionMut, token: &str, cx: &mut Context) -> Result<ChannelClaims, Problem> {
     cx.charge(session, cost::REQUEST)?;
     let grant = cx.config.tokens.verify(token, &session.state.device, cx.now)?;
     if grant.user != session.user().id {
         return Err(Problem::new(Code::BadToken, "the token is for another user"));
     }
-    if let Some(revocations) = &session.state.revocations {
-        check_not_revoked(grant.issue, revocations)?;
-    }
+    check_not_revoked(grant.issue, &session.state.revocations())?;
+    cx.effects.metrics.signers.push(grant.signer);
+    session.state.token_key = grant.signer.id();
     session.state.expires_ms = grant.expires_ms;
     session.state.may_send = grant.may_send;
     session.state.is_unlimited = grant.is_unlimited;

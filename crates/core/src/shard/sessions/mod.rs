@@ -6,6 +6,7 @@
 
 mod login;
 pub mod ordering;
+mod renewal;
 mod revocation;
 mod routes;
 
@@ -17,7 +18,6 @@ use super::Key;
 use super::closing::full;
 use super::cluster::{Presence, RouteUpdate};
 use super::context::Context;
-use super::drain::draining;
 use super::hooks::presence_write;
 use super::inbox::Inbox;
 use super::limiter::Limiter;
@@ -25,8 +25,9 @@ use super::state::{ChannelState, Connections, EndedSession, Login, Session, Sess
 use crate::ledger::jobs::{Event, EventKind};
 use crate::ledger::{Attempt, DeviceKey, LoginNumber, LoginState, Period};
 pub use login::{ApprovedLogin, approve_login, begin_login, check_login, login_state_read, new_epoch, refresh};
-pub use revocation::{RevocationSource, record_revocation};
-pub use routes::resync_routes;
+pub use renewal::Renewals;
+pub use revocation::{RevocationSource, record_ban, record_revocation};
+pub use routes::{presence_of, resync_routes};
 
 /// A device may have one session that is online, and a few that wait for the store before they replace it.
 const SESSIONS_PER_DEVICE: usize = 4;
@@ -79,11 +80,13 @@ impl Sessions {
             sibling: connections.users[user].newest_session.replace(key),
             device: device.device,
             expires_ms: grant.expires_ms,
+            token_key: grant.signer.id(),
             may_send: grant.may_send,
+            is_draining: false,
             is_unlimited: grant.is_unlimited,
             attempt,
             login_number,
-            revocations: None,
+            restrictions: None,
             since_unix_ms: cx.now.unix_ms,
             joining: Some(Box::new(start)),
             paused: None,
@@ -121,6 +124,7 @@ impl Sessions {
             inbox.renew_cursor(session.device_key(), saved, cx);
         }
         login::write_welcome(session, approved, unsaved, self.repeat_window, cx);
+        renewal::ask_if_dropped(session, cx);
     }
 
     /// Undoes `admit`, and reports that the session has gone.
@@ -158,8 +162,8 @@ impl Sessions {
         has_ended: impl FnOnce() -> bool,
         cx: &Context,
     ) -> Result<(), Problem> {
-        if cx.drain.has_begun() {
-            return Err(draining());
+        if cx.drain.refuses_logins() {
+            return Err(cx.drain.problem());
         }
         let same_device = || connections.sessions_by_id(user).filter(|other| other.state.device == *device);
         if same_device().next().is_none() {

@@ -1,9 +1,10 @@
-//! Applies revocations to the sessions that are online, and to the tokens that they present.
+//! Applies revocations and bans to the sessions that are online, and to the tokens that they present.
 
 use ringgate_auth::{self as auth, Issue};
 use ringgate_protocol::wire::{Code, Problem};
+use ringgate_protocol::{Id, Now};
 
-use crate::ledger::{Holder, Revocations, Scope};
+use crate::ledger::{BanState, Holder, Revocations, Scope};
 use crate::shard::Key;
 use crate::shard::state::Connections;
 
@@ -32,7 +33,7 @@ pub fn record_revocation(
         if !scope.concerns(&session.state.device) {
             continue;
         }
-        let known_s = session.state.revocations.get_or_insert_default().of_scope(scope);
+        let known_s = session.state.restrictions.get_or_insert_default().revocations.of_scope(scope);
         let is_new = source == RevocationSource::OwnCommit || *known_s < Some(through_s);
         if is_new {
             *known_s = Some(through_s);
@@ -44,6 +45,20 @@ pub fn record_revocation(
         }
     }
     revoked
+}
+
+/// Notes a change of the user's ban in their sessions, unless they know of a later one. Returns the sessions that it ends.
+pub fn record_ban(connections: &mut Connections, user: &Id, ban: BanState, now: Now) -> Vec<(Key, Problem)> {
+    let keys: Vec<_> = connections.sessions_by_id(user).map(|session| session.key).collect();
+    let end_if_banned = |key| {
+        let session = connections.session(key)?.state;
+        let known = &mut session.restrictions.get_or_insert_default().ban;
+        *known = ban.max(*known);
+        // A session that is still logging in is judged when its login state comes, which may have a later version.
+        let problem = known.check_login(now.unix_ms).err().filter(|_| session.is_welcomed())?;
+        Some((key, problem))
+    };
+    keys.into_iter().filter_map(end_if_banned).collect()
 }
 
 pub fn check_not_revoked(issue: Issue, revocations: &Revocations) -> Result<(), Problem> {

@@ -124,6 +124,7 @@ impl Signals {
 #[inline(always)]
 pub fn check(session: &mut SessionMut, request: u32, signal: SignalRef, cx: &mut Context) -> Option<CheckedSignal> {
     let body_bytes = signal.body.map(|body| body.as_bytes().len());
+    cx.activity.count_send(session, body_bytes.unwrap_or(0));
     if let Err(problem) = cx.charge(session, cost::delivery(body_bytes.unwrap_or(0), Reach::User)) {
         cx.refuse_signal(session, request, problem);
         return None;
@@ -193,7 +194,10 @@ pub fn send_to_user(connections: &mut Connections, origin: Key, user: Id, signal
 /// address good and their home to be here, which spares parsing and hashing it.
 #[inline(always)]
 fn find_local_recipient(session: &SessionMut, to: &str, body_bytes: Option<usize>, cx: &Context) -> Option<UserKey> {
-    let passes = body_bytes? <= cx.config.body_bytes && session.state.may_send && !cx.config.hooks.checks_signals;
+    let passes = body_bytes? <= cx.config.body_bytes
+        && session.state.may_send
+        && !session.state.ban().is_in_force(cx.now.unix_ms)
+        && !cx.config.hooks.checks_signals;
     session.users.find_by_text(to.strip_prefix("user:").filter(|_| passes)?)
 }
 
@@ -212,6 +216,7 @@ fn check_in_full(session: &mut SessionMut, request: u32, signal: SignalRef, cx: 
 
 fn check_address(session: &SessionMut, signal: SignalRef, cx: &Context) -> Result<Address, Problem> {
     let to = ledger::check_message(signal.to, signal.body.map(BodyRef::as_bytes), cx.config.body_bytes)?;
+    session.state.ban().check_sending(cx.now.unix_ms)?;
     if session.state.may_send_to(&to) { Ok(to) } else { Err(ledger::may_not_send(&to)) }
 }
 

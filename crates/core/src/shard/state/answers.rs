@@ -32,6 +32,7 @@ pub struct Unanswered {
     pub cid: Cid,
     pub request: u32,
     pub deadline_ms: u64,
+    pub arrived_us: u64,
     pub answer: Option<Answer>,
     /// What this send and those before it have paid, of those that go to groups of unknown size.
     pub unpriced_tokens: u32,

@@ -15,7 +15,7 @@ pub struct Connection {
     pub wire: Wire,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 272);
+const _: () = assert!(size_of::<Connection>() <= 280);
 
 /// What a shard records of a connection in every phase.
 pub struct ConnectionInfo {

@@ -22,6 +22,8 @@ pub struct Cursor {
     resends: u8,
     /// Whether the client is owed a `Synced` when it reaches the head.
     pub replaying: bool,
+    /// Whether the client has kept events waiting since it last reached the head, by not acking or not reading.
+    pub is_lagging: bool,
     pub page: PageState,
 }
 
@@ -41,7 +43,8 @@ impl Cursor {
         let ([acked, sent, furthest], progress_ms) =
             ([acked, sent, furthest].map(Seq), now_ms.saturating_sub(stalled_ms));
         let resends = resends.min(MAX_RESENDS.into()) as u8;
-        let cursor = Self { acked, sent, furthest, progress_ms, backlog: 0, resends, replaying, page: PageState::None };
+        let (is_lagging, page) = (sent < head, PageState::None);
+        let cursor = Self { acked, sent, furthest, progress_ms, backlog: 0, resends, replaying, is_lagging, page };
         [acked, sent, furthest, head, Seq(u64::MAX / 2)].is_sorted().then_some(cursor)
     }
 
@@ -58,6 +61,14 @@ impl Cursor {
 
     pub fn sent(&self) -> Seq {
         self.sent
+    }
+
+    pub fn acked(&self) -> Seq {
+        self.acked
+    }
+
+    pub fn furthest(&self) -> Seq {
+        self.furthest
     }
 
     /// How many more events the window allows.

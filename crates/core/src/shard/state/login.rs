@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ringgate_auth::{Grant, Issue};
+use ringgate_auth::{Grant, Issue, Signer};
 use ringgate_protocol::{Id, Seq};
 
 use crate::ledger::{Attempt, LoginNumber, LoginState, Mark, Marked};
@@ -28,6 +28,7 @@ pub struct Start {
     pub epoch: String,
     pub skip_backlog: bool,
     pub issue: Issue,
+    pub signer: Signer,
     /// An ack that the store may not have had when it was read.
     pub unsaved: Option<Seq>,
     /// The highest number of any login of the device that the shard has heard of since this one arrived.

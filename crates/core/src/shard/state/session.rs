@@ -1,5 +1,6 @@
 //! The state of a connection that is logged in.
 
+use ringgate_auth::KeyId;
 use ringgate_protocol::wire::Problem;
 use ringgate_protocol::{Address, Cid, Id};
 
@@ -9,7 +10,7 @@ use super::login::Start;
 use super::pending::PendingRequests;
 use super::subscriptions::{ChannelState, Subscription, may_not_subscribe};
 use super::users::UserKey;
-use crate::ledger::{Attempt, LoginNumber, Revocations};
+use crate::ledger::{Attempt, BanState, LoginNumber, Revocations};
 use crate::shard::Key;
 
 pub struct Session {
@@ -21,11 +22,15 @@ pub struct Session {
     /// It stays 0 on a gateway that can have no peers.
     pub login_number: LoginNumber,
     pub expires_ms: u64,
+    /// The key that has verified its token.
+    pub token_key: KeyId,
     pub may_send: bool,
+    /// It is to be sent away once it has had its answers.
+    pub is_draining: bool,
     /// Whether its token lifts the limits on users.
     pub is_unlimited: bool,
-    /// The revocations that bear on its device, if any. They are kept up to date, so `Refresh` needs no read.
-    pub revocations: Option<Box<Revocations>>,
+    /// `None` if its user has never had a revocation or a ban.
+    pub restrictions: Option<Box<Restrictions>>,
     pub since_unix_ms: u64,
     /// Set until `Welcome`, while the store is asked.
     pub joining: Option<Box<Start>>,
@@ -39,6 +44,13 @@ pub struct Session {
     pub cursor: Cursor,
 }
 
+/// The revocations and the ban that bear on a device. They are kept up to date, so a send or a `Refresh` needs no read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Restrictions {
+    pub revocations: Revocations,
+    pub ban: BanState,
+}
+
 /// Why a session's frames have to wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
@@ -48,7 +60,22 @@ pub enum Pause {
     Turn,
 }
 
+impl Restrictions {
+    pub fn boxed_unless_empty(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
+}
+
 impl Session {
+    pub fn revocations(&self) -> Revocations {
+        self.restrictions.as_ref().map(|restrictions| restrictions.revocations).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn ban(&self) -> BanState {
+        self.restrictions.as_ref().map(|restrictions| restrictions.ban).unwrap_or_default()
+    }
+
     pub fn is_welcomed(&self) -> bool {
         self.joining.is_none()
     }

@@ -1,5 +1,6 @@
 //! The shard's rules on a virtual clock, against the real ledger and a store in memory.
 
+mod bans;
 mod channels;
 mod cluster;
 mod drain;
@@ -10,6 +11,7 @@ mod handover;
 mod limits;
 mod login;
 mod receiving;
+mod renewal;
 mod requests;
 mod revocation;
 mod sending;

@@ -82,6 +82,7 @@ impl World {
                 retry_interval_ms: 20_000,
                 retries: 5,
             },
+            renew_within_ms: 60_000,
             hello_timeout_ms: 10 * SECOND,
             resend_after_ms: 30 * SECOND,
             store_timeout_ms: 5 * SECOND,
@@ -357,6 +358,7 @@ fn describe(frame: &ServerFrame) -> String {
     let words = match frame.kind.as_ref().unwrap() {
         Down::Welcome(_) => "welcome".into(),
         Down::Pong(_) => "pong".into(),
+        Down::RefreshWanted(_) => "refresh wanted".into(),
         Down::Done(_) => "done".into(),
         Down::Sent(sent) => format!("sent {}{}", sent.cid, if sent.duplicate { " again" } else { "" }),
         Down::Refused(wire::Refused { cid, last_cid, problem }) => {

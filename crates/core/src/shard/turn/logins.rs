@@ -1,6 +1,6 @@
 //! Takes a login through the store's answers: its login state and, in a fleet, its number.
 
-use ringgate_protocol::wire::Problem;
+use ringgate_protocol::wire::{Code, Problem};
 
 use super::Shard;
 use crate::ledger::{self, LoginState, Reply, Ticket};
@@ -60,7 +60,13 @@ impl Shard {
         let session = &mut self.connections.session(key).expect("the caller has found it");
         let approved = match verdict {
             Ok(login_state) => sessions::approve_login(session, login_state, &self.cx),
-            Err(problem) => return self.goodbye(key, problem),
+            Err(problem) => {
+                // A banned user is charged, so that one who keeps trying is soon refused before the store is read.
+                if problem.code() == Code::Forbidden {
+                    self.cx.limiter(session).charge_login(session, true);
+                }
+                return self.goodbye(key, problem);
+            }
         };
         self.sessions.go_online(&self.connections, key, &mut self.cx);
         self.replace(sessions::earlier_sessions(&self.connections, key).map(|session| session.key).collect());

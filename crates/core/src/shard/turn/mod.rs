@@ -1,9 +1,11 @@
 //! The shard, and the order of its turn.
 //!
 //! Whatever concerns several parts is put in order in this module, so that the parts need not know each other. Each of
-//! its files calls only those after it: `outcomes`, `logins`, `sockets`, `client_frames`, `signal_routing` and `phases`.
+//! its files calls only those after it: `outcomes`, `logins`, `sockets`, `client_frames`, `signal_routing`, `phases` and
+//! `endings`.
 
 mod client_frames;
+mod endings;
 mod logins;
 mod outcomes;
 mod phases;
@@ -12,23 +14,23 @@ mod sockets;
 
 use std::sync::Arc;
 
-use ringgate_protocol::{Id, Now};
+use ringgate_protocol::Now;
 
 use super::Key;
 use super::admission::Admission;
 use super::buffer_room::BufferRoom;
 use super::channels::Channels;
 use super::closing::{self, BufferBudget};
-use super::cluster::Presence;
 use super::config::ShardConfig;
 use super::context::Context;
+use super::disconnects::Disconnects;
 use super::effects::Effects;
 use super::frames::{self, FrameReader};
 use super::group_sizes::GroupSizes;
 use super::inbox::Inbox;
 use super::reads::{ReadKind, ReadQueue};
 use super::requests::{Requests, sends};
-use super::sessions::{self, Sessions};
+use super::sessions::{self, Renewals, Sessions};
 use super::shared_counters::SharedCounters;
 use super::signals::{MemberCache, Signals};
 use super::state::Connections;
@@ -55,6 +57,8 @@ pub struct Shard {
     signals: Signals,
 
     pub(super) frames: FrameReader,
+    pub(super) disconnects: Disconnects,
+    renewals: Renewals,
     timers: Timers,
     buffers: BufferBudget,
     group_sizes: GroupSizes,
@@ -67,6 +71,8 @@ impl Shard {
         // Reserved address space costs nothing until it is used, and growing a full slab would stall a turn.
         let expected = config.capacity.expected_per_shard(config.homes.count());
         Self {
+            disconnects: Disconnects::new(config.capacity.sessions, config.homes.count()),
+            renewals: Renewals::default(),
             cx: Context::new(index, config, counters, epoch, now),
             connections: Connections::with_capacity(expected),
             admission: Admission::default(),
@@ -101,11 +107,6 @@ impl Shard {
         self.connections.get(key)
     }
 
-    /// The user's devices that are online on this shard.
-    pub fn presence(&self, user: &Id) -> Vec<Presence> {
-        sessions::online_devices(&self.connections, user)
-    }
-
     /// How long the shard can sleep if nothing happens.
     pub fn idle_ms(&self) -> u64 {
         if self.connections.has_touched()
@@ -119,7 +120,10 @@ impl Shard {
         let timers_ms = if self.cx.handover.is_frozen() { u64::MAX } else { self.timers.next_due_ms() };
         let due_in_ms =
             timers_ms.min(self.inbox.save_due_ms()).min(self.inbox.held.due_ms()).saturating_sub(self.cx.now.ms);
-        due_in_ms.min(self.admission.next_check_ms(&self.cx)).min(self.cx.drain.next_check_ms())
+        due_in_ms
+            .min(self.admission.next_check_ms(&self.cx))
+            .min(self.cx.drain.next_check_ms())
+            .min(self.renewals.next_check_ms())
     }
 }
 
@@ -145,6 +149,12 @@ impl Shard {
         let Context { config, counters, .. } = &self.cx;
         self.cx.room = BufferRoom::new(counters.buffered_bytes.get(), config.buffered_bytes, config.homes.count());
         self.cx.now = now;
+        self.cx.activity.set_time(now);
+    }
+
+    /// Sets when the next turn's frames count as having arrived. The metrics need a finer clock than the rules do.
+    pub fn set_arrival_time(&mut self, unix_us: u64) {
+        self.cx.arrived_us = unix_us;
     }
 
     /// Ends a turn. The caller carries out and empties the effects.
@@ -152,6 +162,7 @@ impl Shard {
         if !self.cx.handover.is_frozen() {
             self.run_timers();
             self.cx.drain.advance(&mut self.connections, self.cx.now);
+            self.renewals.advance(&mut self.connections, &self.cx);
             while let Some((key, ending)) = self.admission.next_eviction(&self.connections, &self.cx) {
                 self.end(key, ending);
             }
@@ -262,11 +273,16 @@ impl Shard {
     }
 }
 
-/// Draining, as a gateway does before it stops.
+/// Draining, as a gateway does before it stops, or to even out a fleet.
 impl Shard {
     /// Refuses logins, and ends the sessions evenly until `until_ms`. A drain that has begun is left as it is.
     pub fn shed_until(&mut self, until_ms: u64) {
-        self.cx.drain.start_shedding(self.cx.now, until_ms, self.sessions.count());
+        self.cx.drain.start_stopping(self.cx.now, until_ms, self.sessions.count());
+    }
+
+    /// Ends so many `sessions` evenly within `over_ms`. Logins go on.
+    pub fn shed(&mut self, sessions: usize, over_ms: u64) {
+        self.cx.drain.start_shedding(self.cx.now, self.cx.now.ms + over_ms, sessions);
     }
 
     /// Ends every connection as soon as it has had its answers.

@@ -64,8 +64,8 @@ impl Shard {
     fn handle_notification(&mut self, notification: Notification, source: RevocationSource) {
         let (connections, cx) = (&mut self.connections, &mut self.cx);
         match notification {
-            Notification::Appended { user, entry } => {
-                self.inbox.handle_head(connections, &user, entry.seq, Some(&entry), cx)
+            Notification::Appended { user, entry, arrived_us } => {
+                self.inbox.handle_head(connections, &user, entry.seq, Some((&entry, arrived_us)), cx)
             }
             Notification::Advanced { user, head } => self.inbox.handle_head(connections, &user, head, None, cx),
             Notification::Posted { channel, head, post } => self.channels.handle_head(&channel, head, post),
@@ -77,6 +77,11 @@ impl Shard {
             Notification::Revoked { holder, through_s } => {
                 for key in sessions::record_revocation(connections, &holder, through_s, source) {
                     self.goodbye(key, ringgate_auth::revoked());
+                }
+            }
+            Notification::Banned { user, ban } => {
+                for (key, problem) in sessions::record_ban(connections, &user, ban, cx.now) {
+                    self.goodbye(key, problem);
                 }
             }
             Notification::LoggedIn { device, number } => {

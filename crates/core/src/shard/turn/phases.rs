@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ringgate_protocol::wire::Problem;
 
 use super::Shard;
+use super::endings::Owner;
 use crate::shard::Key;
 use crate::shard::closing::Ending;
 use crate::shard::state::{Connection, EndedSession, Phase};
@@ -45,9 +46,12 @@ impl Shard {
     }
 
     pub(super) fn goodbye(&mut self, key: Key, fault: impl Into<Fault>) {
-        let (fault, client) = (fault.into(), self.connections[key].info.client);
-        tracing::debug!(shard = self.cx.shard, key, %client, reason = ?fault.problem.to_string(), "goodbye");
-        self.cx.effects.metrics.goodbyes.push(fault.problem.code());
+        self.goodbye_to(key, self.owner_of(key), fault.into());
+    }
+
+    /// As `goodbye`, for a connection whose `owner` is known although it may have no session.
+    pub(super) fn goodbye_to(&mut self, key: Key, owner: Option<Owner>, fault: Fault) {
+        self.note_goodbye(key, owner, &fault.problem);
         self.set_phase(key, Phase::Closing);
         self.connections[key].wire.write_goodbye(fault);
     }
@@ -60,6 +64,7 @@ impl Shard {
                 return;
             }
         }
+        self.note_departure(key);
         let wire = &mut self.connections[key].wire;
         wire.finish();
         if wire.has_unsent_output() {

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 
 use super::Shard;
+use super::endings::Owner;
+use crate::ledger::DeviceKey;
 use crate::shard::closing::Ending;
 use crate::shard::state::{Login, Phase};
 use crate::shard::{Key, frames, sessions};
@@ -19,9 +21,12 @@ impl Shard {
     pub fn handle_arrival(&mut self, mut login: Login, has_ended: impl Fn() -> bool) -> Key {
         // The connection has counted towards the lobby all the way here, so it starts in a phase that does too.
         let key = self.insert(Phase::Closing, std::mem::take(&mut login.wire), login.client);
+        let device = DeviceKey { user: login.grant.user.clone(), device: login.device.clone() };
         match self.sessions.admit(&mut self.connections, key, login, has_ended, &self.inbox, &self.cx) {
             Ok(session) => self.set_phase(key, Phase::Session(session)),
-            Err(problem) => self.goodbye(key, problem),
+            Err(problem) => {
+                self.goodbye_to(key, Some(Owner { device, since_unix_ms: self.cx.now.unix_ms }), problem.into())
+            }
         }
         if let Some(session) = &self.connections.session(key) {
             sessions::begin_login(session, &mut self.cx);
@@ -85,6 +90,7 @@ impl Shard {
     pub fn handle_broken(&mut self, key: Key) {
         // A socket that is moving is found broken at home, where its place in the lobby is given up.
         if !self.connections[key].is_detaching() {
+            self.note_departure(key);
             self.end(key, Ending::Abort);
         }
     }

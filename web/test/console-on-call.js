@@ -1,0 +1,71 @@
+// The console at a phone's width, with the keyboard alone. tests/gateway/console.rs runs it, on a gateway with a flooder,
+// the user ana and a dead task.
+
+import assert from "node:assert/strict";
+
+import { ask, inBrowser } from "./browser.js";
+
+const [consoleUrl, key, flooder] = process.argv.slice(2);
+const MOST_TABS = 200;
+
+await inBrowser(async (context) => {
+  const page = await context.newPage();
+  await page.setViewportSize({ width: 360, height: 740 });
+  const hasFocus = (locator) => locator.and(page.locator(":focus")).count();
+  const tabTo = async (locator) => {
+    await locator.waitFor();
+    for (let tabs = 0; !(await hasFocus(locator)); tabs++) {
+      assert(tabs < MOST_TABS, `the keyboard does not reach ${locator}`);
+      await page.keyboard.press("Tab");
+    }
+  };
+  const press = async (within, name) => {
+    await tabTo(page.locator(within).getByRole("button", { name, exact: true }));
+    await page.keyboard.press("Enter");
+  };
+  const type = async (label, text) => {
+    await tabTo(page.getByLabel(label));
+    await page.keyboard.type(`${text}\n`);
+  };
+  const shows = (within, text) => page.locator(within).getByText(text).first().waitFor();
+  const assertFits = async () => assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
+
+  await page.goto(consoleUrl);
+  await type("API key", key);
+  await shows("#status", /\d+% full/);
+  await shows("#fleet", "(this one)");
+  await shows("#top-users li:first-child", flooder);
+  await tabTo(page.getByRole("radio", { name: "Sends" }));
+  await page.keyboard.press("ArrowRight");
+  await shows("#top-users li:first-child", "492 B");
+
+  await press("#top-users", `Show ${flooder}`);
+  await shows("#found .conversations", "user:bob");
+  await press("#found", `Ban ${flooder}`);
+  await page.keyboard.press("Escape");
+  assert(await hasFocus(page.getByRole("button", { name: `Ban ${flooder}` })));
+  await page.keyboard.press("Enter");
+  await assertFits();
+  await type("Reason", "flood");
+  await shows("#found", "FORBIDDEN: the user is banned");
+  await shows("#bans", "flood");
+  await ask("check the ban");
+  await assertFits();
+  await press("#bans", `Lift the ban of ${flooder}`);
+  await press("dialog", "Lift");
+  await shows("#bans", "Nobody is banned");
+
+  await type("Address or network", "127.0.0.0/8");
+  await press("#connections", "Show ana");
+  await press("#found", "Revoke the device phone");
+  await press("dialog", "Revoke");
+  await shows("#found", "REVOKED");
+
+  await shows("#tasks", "it answered 500");
+  await ask("mend the queue");
+  await press("#tasks", /^Retry/);
+  await press("dialog", "Retry");
+  await shows("#tasks", "No task is dead");
+  await assertFits();
+  assert.equal(await page.locator("main img").count(), 0);
+});
