@@ -1,7 +1,8 @@
 //! Finds a shard's heaviest users of the last minutes, in bounded memory.
 //!
-//! Each minute has a Misra-Gries summary for each measure. A user who causes over a two-hundredth of a shard's load in a
-//! minute is sure to be in it. A count is never too high, and is exact for a user who has stayed in the summary.
+//! Each minute has a Misra-Gries summary for each measure. Once a summary has been full, only a sample of the light newcomers
+//! enters it, since inserting and evicting each would cost a signal a sixth of its instructions. A heavy user comes often, and so
+//! soon gets in. A count is never too high, and is exact from the moment at which its user entered.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -17,6 +18,8 @@ pub const ACTIVITY_MINUTES: u64 = 5;
 /// A summary that reaches the first number of users is cut down to the second at most.
 const MOST_USERS: usize = 448;
 const KEPT_USERS: usize = 200;
+/// The sample takes one in 2 to the power of this.
+const SAMPLE_BITS: u32 = 4;
 
 /// What users are ranked by.
 #[derive(Clone, Copy)]
@@ -49,9 +52,13 @@ struct Run {
 }
 
 #[derive(Default)]
-struct Summary(HashMap<Id, Entry>);
+struct Summary {
+    entries: HashMap<Id, Entry>,
+    /// What the last cut took from each weight. A newcomer who brings no more is light.
+    last_cut: u64,
+    light_newcomers: u64,
+}
 
-#[derive(Default)]
 struct Entry {
     count: u64,
     /// The count, less what each cut has taken from all. So a newcomer can overtake those who were there first.
@@ -118,21 +125,34 @@ impl Activity {
 
 impl Summary {
     fn add(&mut self, user: &Id, count: u64) {
-        let entry = self.0.entry(user.clone()).or_default();
-        entry.count += count;
-        entry.weight += count;
-        if self.0.len() == MOST_USERS {
-            let mut weights: Vec<_> = self.0.values().map(|entry| Reverse(entry.weight)).collect();
-            let Reverse(cut) = *weights.select_nth_unstable(KEPT_USERS).1;
-            self.0.retain(|_, entry| {
-                entry.weight = entry.weight.saturating_sub(cut);
-                entry.weight > 0
-            });
+        if let Some(entry) = self.entries.get_mut(user) {
+            entry.count += count;
+            entry.weight += count;
+        } else if count > self.last_cut || self.is_next_in_sample() {
+            self.entries.insert(user.clone(), Entry { count, weight: count });
+            if self.entries.len() == MOST_USERS {
+                self.cut();
+            }
         }
     }
 
+    /// Fibonacci hashing spreads the sample, so that users who take turns in a fixed order all get their chance.
+    fn is_next_in_sample(&mut self) -> bool {
+        self.light_newcomers += 1;
+        self.light_newcomers.wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() >= SAMPLE_BITS
+    }
+
+    fn cut(&mut self) {
+        let mut weights: Vec<_> = self.entries.values().map(|entry| Reverse(entry.weight)).collect();
+        self.last_cut = weights.select_nth_unstable(KEPT_USERS).1.0;
+        self.entries.retain(|_, entry| {
+            entry.weight = entry.weight.saturating_sub(self.last_cut);
+            entry.weight > 0
+        });
+    }
+
     fn counts(&self) -> impl Iterator<Item = (Id, u64)> {
-        self.0.iter().map(|(user, entry)| (user.clone(), entry.count))
+        self.entries.iter().map(|(user, entry)| (user.clone(), entry.count))
     }
 }
 
@@ -158,7 +178,7 @@ mod tests {
         }
         for number in 0..100_000 {
             activity.count_refused_login(&id(&if number % 20 == 0 { "eve".into() } else { format!("user{number}") }));
-            assert!(activity.summaries[Measure::Refusals as usize].0.len() < MOST_USERS);
+            assert!(activity.summaries[Measure::Refusals as usize].entries.len() < MOST_USERS);
         }
         let mut first_in = |minute: u64| {
             activity.set_time(Now { ms: minute * MINUTE_MS, unix_ms: 0 });
