@@ -26,6 +26,8 @@ use crate::jobs;
 use crate::metrics::Metrics;
 use crate::store_threads;
 
+/// The further time that a drain gets for each session that it has to end at once.
+const GOODBYE_TIME: Duration = Duration::from_micros(30);
 /// The time that a drain gets beyond `store.timeout`, for goodbyes to be read and the last cursors saved.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
 /// How many of the connections that the admin port may have go to `metrics.listen`, at most.
@@ -196,7 +198,8 @@ impl Gateway {
         if has_peers {
             self.shed().await;
         }
-        match timeout(self.send_timeout + DRAIN_MARGIN, self.drain()).await {
+        let for_goodbyes = GOODBYE_TIME * self.shared_counters.sessions.get() as u32;
+        match timeout(self.send_timeout + DRAIN_MARGIN + for_goodbyes, self.drain()).await {
             Ok(()) => self.stop(STOP_PATIENCE, |resources| resources).await,
             Err(_) => tracing::warn!("stopping before the last cursors are saved; those devices may get events again"),
         }

@@ -40,6 +40,9 @@ impl SecretWatcher {
             if let Some(why) = refusal.as_ref().filter(|_| is_asked || refusal != last_refusal) {
                 tracing::error!("the earlier secrets stay in force: {why}");
             }
+            if refusal.is_none() && last_refusal.is_some() {
+                tracing::info!("the files of secrets can be used again");
+            }
             last_refusal = refusal;
         }
     }

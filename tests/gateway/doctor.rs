@@ -94,3 +94,9 @@ fn the_script_applies_checks_and_reverts_and_lowers_no_limit() {
     assert!(tune("revert") == 0 && !installed.exists());
     assert_eq!(values(), before.map(|(_, value)| value.replace('\t', " ")));
 }
+
+#[test]
+fn it_warns_of_more_readers_than_mysql_takes_from_a_fleet() {
+    let output = Gateway::new("mysql").set("store.readers", 64).run(&["doctor", "--connections", "100"]).1;
+    assert!(output.contains("warn MySQL") && output.contains("up to 199 connections"), "{output}");
+}

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use crate::error::Error;
 use crate::key::{FILE_SUFFIX, Key};
+use crate::secret::MIN_BYTES;
 use crate::values;
 
 /// A secret's file is read no further, in case the path names a device or a database.
@@ -82,12 +83,14 @@ impl Given {
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or("the file is not text in UTF-8; save it as UTF-8")?;
         if self.key.has_lines {
-            return as_lines(text.split(['\r', '\n']));
+            let lines =
+                text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).filter(|line| !is_comment(line));
+            return as_lines(lines.map(check_listed_secret).collect::<Result<Vec<_>, _>>()?.into_iter());
         }
         let lines = clean(&text, true)?.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
         match lines.collect::<Vec<_>>()[..] {
             [] => Err("the file is empty".into()),
-            [line] => Ok(line.into()),
+            [line] => check_no_name(line).map(Into::into),
             ref lines if self.key.is_list => Ok(lines.join(",")),
             ref lines => Err(format!("the file has {} lines; it must hold the value alone, on one line", lines.len())),
         }
@@ -108,6 +111,33 @@ pub fn clean(text: &str, is_secret: bool) -> Result<&str, String> {
 /// Puts each secret of a list that is written as one text on a line of its own.
 pub fn split_at_commas(text: &str) -> Result<String, String> {
     as_lines(text.split([',', '\r', '\n']))
+}
+
+fn is_comment(line: &str) -> bool {
+    line.strip_prefix('#').is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '#']))
+}
+
+/// Refuses a line of a file of secrets that is probably more than one secret. It would be accepted as a whole otherwise.
+fn check_listed_secret(line: &str) -> Result<&str, String> {
+    if line.starts_with('#') || line.contains(" #") || line.contains("\t#") {
+        return Err(
+            "a # in it may be a comment or part of a secret; put a comment on a line of its own, after \"# \"".into()
+        );
+    }
+    if line.ends_with(',') || line.split(',').filter(|part| part.len() >= MIN_BYTES).count() > 1 {
+        return Err("a line has a comma after a secret; put each secret on a line of its own, without commas".into());
+    }
+    check_no_name(line)
+}
+
+/// Refuses a line in the form of an env file, such as `SECRET=…`. In base64, only further `=` follow one.
+fn check_no_name(line: &str) -> Result<&str, String> {
+    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=').unwrap_or_default();
+    let is_name = name.len() >= 3 && name.chars().all(|char| char.is_ascii_uppercase() || char == '_');
+    if is_name && value.len() > 1 {
+        return Err("the line begins with a name and =, which would become part of the value; remove them".into());
+    }
+    Ok(line)
 }
 
 fn as_lines<'a>(items: impl Iterator<Item = &'a str>) -> Result<String, String> {

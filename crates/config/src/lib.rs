@@ -47,6 +47,8 @@ impl Settings {
             Some("set both tls.cert and tls.key; they may name the same file")
         } else if api.tls_cert.is_some() != api.tls_key.is_some() {
             Some("set both api.tls_cert and api.tls_key; they may name the same file")
+        } else if self.metrics.listen.is_some_and(|own| own.port() != 0 && [self.listen, self.admin].contains(&own)) {
+            Some("metrics.listen is the same as listen or admin; give it a port of its own, or unset it")
         } else if !auth.hs256 && auth.public_key.is_none() && auth.jwks_url.is_none() {
             Some("with auth.hs256 = false nobody could log in; set auth.jwks_url or auth.public_key")
         } else if store.redis.is_some() && store.mysql.is_none() {

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::key::variable_for;
 
 /// HS256 is no stronger than its key, and asks for one as long as its hash (RFC 7518, section 3.2).
-const MIN_BYTES: usize = 32;
+pub(crate) const MIN_BYTES: usize = 32;
 /// The prefix and the least length of a signing key are those of the Standard Webhooks specification.
 const WEBHOOK_PREFIX: &str = "whsec_";
 const MIN_WEBHOOK_BYTES: usize = 24;

@@ -51,6 +51,29 @@ fn a_fault_in_the_file_is_named_with_its_line() {
 }
 
 #[test]
+fn no_comment_or_name_in_a_file_becomes_a_secret() {
+    let (secret, folder) = ("one-secret-that-has-thirty-two-bytes", tempfile::tempdir().unwrap());
+    let naming = |key: &str, text: String| {
+        let path = folder.path().join("secrets");
+        std::fs::write(&path, text).unwrap();
+        format!("auth.{key}_file = {path:?}")
+    };
+    let commented =
+        naming("extra_secrets", format!("\u{feff}# remove this one after the rotation\r\n#\r\n{secret}\r\n"));
+    assert_eq!(Vec::from_iter(settings(&commented, &[]).auth.extra_secrets.iter().map(|one| one.as_str())), [secret]);
+    for (key, text, cause) in [
+        ("extra_secrets", format!("#{secret}"), "comment"),
+        ("extra_secrets", format!("{secret} # old"), "comment"),
+        ("extra_secrets", format!("{secret},{secret}"), "comma"),
+        ("extra_secrets", format!("OLD={secret}"), "a name"),
+        ("secret", format!("export AUTH_SECRET={secret}"), "a name"),
+    ] {
+        let fault = fault(naming(key, text));
+        assert!(fault.contains(cause) && !fault.contains(secret), "{fault}");
+    }
+}
+
+#[test]
 fn extra_secrets_are_a_list_in_every_form_and_no_fault_quotes_one() {
     let (one, other) = ("one-secret-that-has-thirty-two-bytes", "another-secret-that-has-thirty-two-bytes");
     let extras = |file: &str, variables: &[(&str, &str)]| {

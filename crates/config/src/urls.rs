@@ -231,6 +231,11 @@ impl<'a> Pieces<'a> {
         // An option's value may hold an @ too.
         let options_at = OPTION_STARTS.iter().filter_map(|start| rest.find(start)).min().unwrap_or(rest.len());
         let (login, rest) = rest[..options_at].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
+        let is_repeated =
+            |(first, rest): (&str, &str)| !first.is_empty() && rest.contains(',') && rest.ends_with(first);
+        if login.split_once('@').is_some_and(is_repeated) {
+            return Err("write the scheme and the password once, and then the hosts with commas between them".into());
+        }
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let [user, password] =
             [decode(user)?, decode(password)?].map(|text| Some(text).filter(|text| !text.is_empty()));
@@ -247,7 +252,7 @@ impl<'a> Pieces<'a> {
     }
 
     fn hosts(&self, default_port: u16) -> Result<Vec<Host>, String> {
-        let hosts = self.hosts.split(',').map(|host| Host::parse(host, default_port)).collect::<Option<_>>();
+        let hosts = self.hosts.split(',').map(|host| Host::parse(host.trim(), default_port)).collect::<Option<_>>();
         hosts.ok_or_else(|| "a host or a port is wrong; write HOST, HOST:PORT or [IPV6]:PORT".into())
     }
 
@@ -363,6 +368,8 @@ mod tests {
             ("redis://:hunter2@a,b", "redis+sentinel"),
             ("redis+sentinel://a", "MASTER"),
             ("redis+cluster://a,b/2", "only the database 0"),
+            ("redis+cluster://:hunter2@a,redis+cluster://:hunter2@b", "password once"),
+            ("redis+cluster://a, ,b", "a host or a port"),
             ("redis+ring://a", "redis+cluster"),
             ("redis://h/hunter2", "number"),
             ("redis://h?ca=x", "rediss"),

@@ -179,6 +179,12 @@ impl Mysql {
         Ok((connection.one("SELECT VERSION()", |row| row.text())?.unwrap_or_default(), schema::risks(&mut connection)?))
     }
 
+    /// Returns the most connections that a gateway opens with this `store.readers`, and how many the server takes.
+    pub fn count_connections(server: &Server, readers: Option<usize>) -> Result<(usize, usize), Error> {
+        let allowed = server.connect(Purpose::Reading)?.one("SELECT @@max_connections", |row| row.parse())?;
+        Ok((7 + 3 * readers.unwrap_or(READERS), allowed.unwrap_or_default()))
+    }
+
     pub fn stored_epoch(server: &Server) -> Result<Option<Epoch>, Error> {
         let mut connection = server.connect(Purpose::Reading)?;
         let has_store = schema::version(&mut connection)? > 0;

@@ -61,7 +61,7 @@ impl Backend for MysqlBackend<'_> {
     }
 
     fn examine(&self) -> Vec<Finding> {
-        let mut findings = vec![examine_mysql(self.url)];
+        let mut findings = vec![examine_mysql(self.url, self.settings.store.readers)];
         findings.extend(self.redis_url().map(redis_check::examine));
         findings
     }
@@ -184,12 +184,20 @@ impl RunningStore for RunningMysql {
     }
 }
 
-fn examine_mysql(url: &MysqlUrl) -> Finding {
+fn examine_mysql(url: &MysqlUrl, readers: Option<usize>) -> Finding {
     let finding = |found: String| Finding::new("MySQL", format!("{url}{found}"), "a server that syncs every commit");
-    match Server::new(url, DOCTOR_TIMEOUT).and_then(|server| Mysql::examine(&server)) {
-        Ok((version, risks)) => {
+    let ask = |server: Server| Ok((Mysql::examine(&server)?, Mysql::count_connections(&server, readers)?));
+    match Server::new(url, DOCTOR_TIMEOUT).and_then(ask) {
+        Ok(((version, risks), (needed, allowed))) => {
+            let crowded = format!(
+                "each gateway opens up to {needed} connections, and the server takes {allowed}; raise its max_connections, or \
+                 lower store.readers"
+            );
             let durability = if risks.is_empty() { "durable" } else { "a crash can lose acknowledged messages" };
-            finding(format!(", version {version}; {durability}")).warn_if(!risks.is_empty(), risks.join(". And "))
+            finding(format!(", version {version}; {durability}"))
+                .warn_if(!risks.is_empty(), risks.join(". And "))
+                // That leaves room for a small fleet, or for the two processes of an upgrade.
+                .warn_if(3 * needed > allowed, crowded)
         }
         Err(error) => finding(format!(": {error}")).fail_if(true, "mend that, or store.mysql"),
     }

@@ -23,7 +23,10 @@ pub fn examine(url: &RedisUrl) -> Finding {
     };
     let (infos, rights) = match ask() {
         Ok(found) => found,
-        Err(error) => return finding(format!(": {error}")).warn_if(true, "mend that, or store.redis"),
+        Err(error) => {
+            let tls = if url.tls { "; rediss needs the server's tls-port" } else { "" };
+            return finding(format!(": {error}")).warn_if(true, format!("mend that, or store.redis{tls}"));
+        }
     };
     // Each of these has the distinct values that the masters give.
     let [version, role, most, policy, cluster] =
@@ -33,12 +36,14 @@ pub fn examine(url: &RedisUrl) -> Finding {
             values.dedup();
             values
         });
+    let lacks_replica = url.is_cluster() && infos.iter().any(|info| info.get("connected_slaves") == Some(0));
     let lacks_most = most.iter().any(|bytes| bytes == "0");
     let [version, role, most, policy] = [version, role, most, policy].map(|values| values.join(" or "));
     let refusal = rights.err().map(|error| error.to_string());
     let needed = "its user needs `~ringgate:* &ringgate:* +@all -@dangerous +info`";
     finding(format!(", version {version}, a {role}; maxmemory {most}, {policy}"))
         .warn_if(cluster == ["1"] && !url.is_cluster(), IS_IN_CLUSTER)
+        .warn_if(lacks_replica, "give every master a replica, since the loss of one stops the whole cluster")
         .warn_if(role != "master", "give the master, or its sentinels, in store.redis")
         .warn_if(refusal.is_some(), format!("{}; {needed}", refusal.unwrap_or_default()))
         .warn_if(

@@ -46,6 +46,7 @@ struct Ballast(Option<File>);
 /// The free space on a disk, and how much of it a store keeps from sends.
 #[derive(Clone, Copy)]
 pub struct FreeSpace {
+    /// The disk's size without what only root may use, as `df` counts it for its percentage.
     pub disk_bytes: u64,
     pub free_bytes: u64,
     pub reserve_bytes: u64,
@@ -55,13 +56,14 @@ impl FreeSpace {
     /// Measures the disk of `folder`, for a store of `store_bytes`.
     pub fn of(folder: &File, store_bytes: u64, min_free: Option<u64>) -> io::Result<Self> {
         let disk = fstatvfs(folder)?;
-        let disk_bytes = bytes(&disk, disk.blocks());
         // Half of a small disk is enough, since no flush or merge needs more than the store has.
-        let by_default = (BASE_RESERVE_BYTES + store_bytes / 100).min(disk_bytes / 2);
+        let by_default = (BASE_RESERVE_BYTES + store_bytes / 100).min(bytes(&disk, disk.blocks()) / 2);
         // Whatever the setting, sends must not take the room that a ballast has given up for expiry.
         let least = expiry_ballast_bytes(store_bytes, LARGE_TABLE_BYTES) + SPARED_BYTES;
         let reserve_bytes = min_free.unwrap_or(by_default).max(least);
-        Ok(Self { disk_bytes, free_bytes: bytes(&disk, disk.blocks_available()), reserve_bytes })
+        let (used_bytes, free_bytes) =
+            (bytes(&disk, disk.blocks().saturating_sub(disk.blocks_free())), bytes(&disk, disk.blocks_available()));
+        Ok(Self { disk_bytes: used_bytes + free_bytes, free_bytes, reserve_bytes })
     }
 
     pub fn is_below_reserve(self) -> bool {

@@ -95,13 +95,13 @@ impl Feed {
     }
 
     pub fn run(mut self) {
-        let mut has_warned = false;
+        let mut last_warning = String::new();
         while let Err(Ended::Failed(error)) = self.serve() {
             let was_up = self.cache.redis().is_some();
             self.cache.set_redis(None);
-            if was_up || !has_warned {
+            if was_up || last_warning != error.to_string() {
                 tracing::warn!(%error, "{} cannot be used; inboxes are read from MySQL meanwhile", self.finder.url);
-                has_warned = true;
+                last_warning = error.to_string();
             }
             let until = Instant::now() + PAUSE;
             while Instant::now() < until {

@@ -80,7 +80,9 @@ impl Masters {
 
     pub fn connection(&mut self, host: &Host) -> RedisResult<&mut Connection> {
         if !self.open.contains_key(host) {
-            self.open.insert(host.clone(), connect(&self.redis.client(host)?, self.timeout)?);
+            let connection = connect(&self.redis.client(host)?, self.timeout);
+            self.open
+                .insert(host.clone(), connection.map_err(|error| io::Error::other(format!("at {host}: {error}")))?);
         }
         Ok(self.open.get_mut(host).expect("it is there now"))
     }
